@@ -1,0 +1,207 @@
+"""What a worker, or a user's function, can do during one call.
+
+Every service is one JSON request through a port, so the same class serves in a node and in a runner.
+"""
+
+import base64
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from dispatch.model.card import Card, Result, Signal
+from dispatch.model.states import State
+
+Port = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class CommandResult:
+    returncode: int
+    stdout: str
+    stderr: str
+
+
+@dataclass(frozen=True)
+class Budget:
+    limit_usd: float | None
+    spent_usd: float
+
+
+@dataclass(frozen=True)
+class Records:
+    """A namespace of JSON values that are written once."""
+
+    _port: Port
+    _namespace: str
+    _shared: bool
+
+    def get(self, key: str) -> Any:
+        return self._port("get_record", self._namespace, self._shared, key)
+
+    def put(self, key: str, value: Any) -> Any:
+        """Store the value unless the key is taken, and return what the key holds."""
+        return self._port("put_record", self._namespace, self._shared, key, value)
+
+    def scan(self, prefix: str = "") -> Iterator[tuple[str, Any]]:
+        """Keys and values, oldest first."""
+        after = 0
+        while page := self._port("scan_records", self._namespace, self._shared, prefix, after):
+            yield from ((key, value) for _, key, value in page)
+            after = page[-1][0]
+
+
+class RunsCode:
+    """Starts code in a supervised runner, which is killed with all it started if the call must end."""
+
+    _port: Port
+
+    def run(self, target: str, payload: Any = None, *, timeout: float | None = None) -> Any:
+        """Call `target(context, payload)`, named as `module:function`, and return its JSON value.
+
+        Raises CodeFailed if it raises, crashes or outlasts `timeout`; Retryable passes through.
+        """
+        return self._port("run", target, payload, timeout)
+
+    def run_command(
+        self,
+        argv: Sequence[str],
+        *,
+        env: Mapping[str, str | None] | None = None,
+        cwd: Path | None = None,
+        stdin: str = "",
+        timeout: float | None = None,
+    ) -> CommandResult:
+        """Run a program without a shell. `env` adds to the node's variables; None removes one."""
+        request = {"argv": list(argv), "env": dict(env or {}), "cwd": cwd and str(cwd), "stdin": stdin}
+        return CommandResult(**self.run("dispatch.runner.entries:run_command", request, timeout=timeout))
+
+
+@dataclass(kw_only=True)
+class Context(Card, RunsCode):
+    """The card, and the services of the node that holds its lease. Every write is fenced by that lease."""
+
+    _port: Port = field(repr=False)
+
+    @property
+    def goal(self) -> str:
+        return str(self._port("goal"))
+
+    def log(self, text: str) -> None:
+        self._port("log", text + "\n")
+
+    def checkpoint(self, state: Any) -> None:
+        """Keep a JSON value that this attempt finds as `checkpointed` if it has to resume."""
+        self._port("checkpoint", state)
+        self.checkpointed = state
+
+    def sleep(self, seconds: float) -> None:
+        """Sleep, but raise Interrupted as soon as the call must end."""
+        self._port("sleep", seconds)
+
+    # Money and limits
+
+    def charge(self, usd: float | None) -> None:
+        """Record cost as it is incurred. None says that something was bought at an unknown price."""
+        self._port("charge", usd)
+
+    def budget(self) -> Budget:
+        return Budget(*self._port("budget"))
+
+    def throttle(self, name: str | None = None, per_minute: float | None = None) -> None:
+        """Call before each paid request: waits for the fleet's turn, and raises BudgetExhausted.
+
+        The name and the rate default to the role's limits.
+        """
+        self._port("throttle", name, per_minute)
+
+    def back_off(self, seconds: float, name: str | None = None) -> None:
+        """Hold every node's requests and new cards under this limit name, as after a 429."""
+        self._port("back_off", seconds, name)
+
+    # Files
+
+    @property
+    def workdir(self) -> Path:
+        """A private folder, removed when the call ends."""
+        return Path(self._port("workdir"))
+
+    @property
+    def run_folder(self) -> Path:
+        """The run's folder on this node."""
+        return Path(self._port("run_folder"))
+
+    def save(self, content: bytes | os.PathLike[str] | str) -> str:
+        """Put bytes, or the file or folder at a path, in the store and return a reference."""
+        if isinstance(content, bytes):
+            return str(self._port("save_bytes", base64.b64encode(content).decode()))
+        return str(self._port("save_path", str(Path(content).absolute())))
+
+    def attach(self, name: str, content: bytes | os.PathLike[str] | str) -> str:
+        """Save content as an artifact of the result, or the failure, with which this call ends."""
+        reference = self.save(content)
+        self._port("attach", name, reference)
+        return reference
+
+    def fetch(self, reference: str) -> Path:
+        """A private copy of a saved file or folder, removed when the call ends."""
+        return Path(self._port("fetch", reference))
+
+    def folder(self, name: str) -> Path:
+        """A private copy of a folder that the card was handed."""
+        return self.fetch(self.folders[name])
+
+    # Other cards
+
+    def children(self, *, prefix: str = "", state: State | None = None) -> Iterator[Result]:
+        """The children whose key starts with `prefix`, in the order spawned, read page by page."""
+        return self._results(None, self.path, prefix, state)
+
+    def child(self, key: str) -> Result | None:
+        return self.result(f"{self.path}/{key}")
+
+    def child_counts(self) -> dict[str, int]:
+        return dict(self._port("child_counts"))
+
+    def cancel_children(self, keys: Sequence[str]) -> None:
+        """Cancel children whose results are no longer wanted. A retry of the run leaves them alone."""
+        self._port("cancel_children", list(keys))
+
+    def results(self, parent: str | None = None, *, run_id: str | None = None) -> Iterator[Result]:
+        """The stages, or the children of the card at `parent`, of this run or another."""
+        return self._results(run_id, parent, "", None)
+
+    def result(self, path: str, *, run_id: str | None = None) -> Result | None:
+        found = self._port("result", run_id, path)
+        return Result(**found) if found else None
+
+    def fingerprint(self, role: str) -> str:
+        """A hash of a role's worker, config and code, for cache keys."""
+        return str(self._port("fingerprint", role))
+
+    def records(self, namespace: str, *, shared: bool = False) -> Records:
+        """Records of this run or, if `shared`, of the whole store."""
+        return Records(self._port, namespace, shared)
+
+    def _results(
+        self, run_id: str | None, parent: str | None, prefix: str, state: State | None
+    ) -> Iterator[Result]:
+        after = 0
+        while page := self._port("results", run_id, parent, prefix, state, after):
+            yield from (Result(**result) for _, result in page)
+            after = page[-1][0]
+
+
+_CARD_FIELDS = [each.name for each in fields(Card)]
+
+
+def card_to_json(card: Card) -> dict[str, Any]:
+    return {name: getattr(card, name) for name in _CARD_FIELDS} | {
+        "signal": card.signal and asdict(card.signal)
+    }
+
+
+def context_from_json(card: Mapping[str, Any], port: Port) -> Context:
+    signal = card.get("signal")
+    return Context(**{**card, "signal": signal and Signal(**signal)}, _port=port)

@@ -1,0 +1,80 @@
+"""Every error that Dispatch raises on purpose."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One thing wrong with an input: what, in which file, and where in it."""
+
+    message: str
+    file: str = ""
+    place: str = ""
+
+    def __str__(self) -> str:
+        return ": ".join(part for part in (self.file, self.place, self.message) if part)
+
+
+class DispatchError(Exception):
+    """The base of all errors that are reported without a traceback."""
+
+
+class BadInput(DispatchError):
+    """A file or an argument is wrong. `problems` lists everything that was found."""
+
+    def __init__(self, *problems: Problem | str) -> None:
+        self.problems = [Problem(each) if isinstance(each, str) else each for each in problems]
+        super().__init__("\n".join(map(str, self.problems)))
+
+
+class NotFound(BadInput):
+    """No run, card or plug-in has that name."""
+
+
+class Refused(DispatchError):
+    """The move is not legal in the present state. Nothing was changed."""
+
+
+class StoreUnavailable(DispatchError):
+    """The store cannot be reached, written or understood."""
+
+
+class Retryable(DispatchError):
+    """Raise this from your own code when the fault is the infrastructure's and may pass."""
+
+    def __init__(self, message: str = "", retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class CodeFailed(DispatchError):
+    """Code in a runner did not return: CODE_RAISED, RUNNER_CRASHED, TIMED_OUT or OUTPUT_INVALID."""
+
+    def __init__(self, code: str, message: str, traceback: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+        self.traceback = traceback
+
+
+# The next two are not Exceptions, so that an `except Exception` in an agent's loop lets them through.
+
+
+class Interrupted(BaseException):
+    """The call must end now: its card was cancelled, timed out, or belongs to another node."""
+
+
+class BudgetExhausted(BaseException):
+    """The run's budget is spent. The card waits, and the same call is made again once it is raised."""
+
+
+def unknown_name(kind: str, name: object, known: Iterable[str]) -> str:
+    """Word a failed look-up, with the nearest valid name."""
+    names = sorted(known)
+    message = f'unknown {kind} "{name}".'
+    if nearest := get_close_matches(str(name), names, n=1, cutoff=0.5):
+        message += f' Did you mean "{nearest[0]}"?'
+    if names:
+        message += f" Known: {', '.join(names[:20])}{', ...' if len(names) > 20 else '.'}"
+    return message

@@ -1,0 +1,99 @@
+"""What a worker's calls return."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Completed:
+    """The card's result. `artifacts` maps names to references from `Context.save`."""
+
+    summary: str = ""
+    output: Any = None
+    artifacts: Mapping[str, str] = field(default_factory=dict)
+    external_id: str | None = None
+    # Cost that was not already reported through `Context.charge`.
+    cost_usd: float | None = None
+    # The output is the list of the children's outputs, assembled when it is read.
+    gather: bool = False
+
+
+@dataclass(frozen=True)
+class Failed:
+    """The attempt failed. If `retryable` and the card has retries left, a new attempt follows."""
+
+    code: str
+    message: str
+    retryable: bool = False
+    retry_after: float | None = None
+    # The failure is itself a finding, like an agent's crash in an evaluation. Only
+    # `dispatch retry --errors` redoes it.
+    is_result: bool = False
+    output: Any = None
+    artifacts: Mapping[str, str] = field(default_factory=dict)
+    external_id: str | None = None
+    cost_usd: float | None = None
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """Give up the slot until a person acts or, for an external wait, `poll_after` seconds pass."""
+
+    reason: Literal["approval", "evidence", "external"]
+    handle: Any = None
+    poll_after: float = 1.0
+    message: str = ""
+    # What the person is asked about, and a hash of it to which the approval is tied.
+    details: Any = None
+    subject: str | None = None
+    external_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Take:
+    """A part of another card's result, such as `Take("act", "output.answer")`."""
+
+    card: str
+    part: str = "output"
+
+
+@dataclass(frozen=True)
+class Child:
+    """A card to spawn. `after` and any `Take` name siblings spawned earlier, by key."""
+
+    key: str
+    role: str | None = None
+    instruction: str = ""
+    params: Mapping[str, Any] = field(default_factory=dict)
+    inputs: Mapping[str, Any | Take] = field(default_factory=dict)
+    folders: Mapping[str, str | Take] = field(default_factory=dict)
+    item: Any = None
+    after: Sequence[str] = ()
+    retries: int | None = None
+    priority: int | None = None
+    # A live card anywhere in the store that completed under this key answers for this one.
+    cache_key: str | None = None
+    # Start from the instruction, params, inputs, folders and retries of the card at this path,
+    # and from its role unless `role` is given.
+    like: str | None = None
+
+
+@dataclass(frozen=True)
+class Spawned:
+    """Add children, which may be a generator, and be polled when all or any of them have settled."""
+
+    children: Iterable[Child] = ()
+    handle: Any = None
+    wake: Literal["all", "any"] = "all"
+
+
+Outcome = Completed | Failed | Waiting | Spawned
+
+
+@dataclass(frozen=True)
+class Stopped:
+    """What `cancel` achieved. With `try_again`, it is called again later."""
+
+    message: str
+    try_again: bool = False

@@ -1,0 +1,104 @@
+"""A role after compiling: all that a node needs to work on its cards."""
+
+import re
+from functools import cached_property
+from pathlib import PurePath
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from dispatch.model.card import digest
+from dispatch.model.errors import BadInput
+from dispatch.model.states import Mode
+
+QUEUE_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
+
+
+class Limits(BaseModel):
+    """Fleet-wide. Roles and runs that use one name share the count; without one, it is per run and role."""
+
+    name: str | None = Field(None, min_length=1, max_length=200)
+    concurrency: int | None = Field(None, ge=1, le=1_000_000)
+    per_minute: float | None = Field(None, gt=0, allow_inf_nan=False)
+
+
+class Snapshot(BaseModel):
+    """A role's files. `root` and `code_folders` are the paths they had where the run was submitted."""
+
+    reference: str
+    root: str
+    named: list[str]
+    # Those of `named` that are folders.
+    folders: list[str]
+    code_folders: list[str]
+    excluded: list[str]
+
+
+class Traits(BaseModel):
+    """What the engine needs to know of a worker class. `Worker` explains each."""
+
+    queue: str = "default"
+    default_mode: Mode = "live"
+    coordinates: bool = False
+    spawns_in_dry_run: bool = False
+    paid: bool = True
+    cancels: bool = False
+    polls_many: bool = False
+    preload: list[str] = []
+
+
+class Role(BaseModel):
+    # None for gates and reports, which no runtime map names.
+    name: str | None
+    worker: str
+    module: str | None = None
+    queue: str
+    mode: Mode
+    config: dict[str, Any] = {}
+    # The folder of the file that defined the role.
+    base: str = "/"
+    snapshot: Snapshot | None = None
+    limits: Limits = Limits()
+    cost_per_card_usd: float | None = None
+    env: list[str] = []
+    # Variables whose values are scrubbed: `env`, and those the worker's config names.
+    secrets: list[str] = []
+    python: str | None = None
+    mounts: dict[str, str] = {}
+    traits: Traits = Traits()
+
+    @property
+    def really_runs(self) -> bool:
+        return self.mode == "live" or (self.mode == "mock" and self.traits.coordinates)
+
+    @property
+    def paid(self) -> bool:
+        return self.mode == "live" and self.traits.paid and not self.traits.coordinates
+
+    @property
+    def stoppable(self) -> bool:
+        return self.really_runs and self.traits.cancels
+
+    @property
+    def home_folder(self) -> str:
+        """The role's own folder if the snapshot reaches that far up, or else the folder around its code."""
+        if self.snapshot is None or PurePath(self.base).is_relative_to(self.snapshot.root):
+            return self.base
+        return next(iter(self.snapshot.code_folders), self.snapshot.root)
+
+    @cached_property
+    def digest(self) -> str:
+        # Without defaults, so that a field added later leaves stored digests true.
+        return digest(self.model_dump(mode="json", exclude_defaults=True))
+
+    @property
+    def fingerprint(self) -> str:
+        """Covers what decides a result, and not where or how fast it is computed."""
+        code = self.snapshot and self.snapshot.reference
+        return digest([self.worker, self.module, self.mode, self.config, code, self.python, self.mounts])
+
+
+def queue_name(name: str) -> str:
+    if not re.fullmatch(QUEUE_NAME, name):
+        raise BadInput(f"{name!r} cannot name a queue: use letters, digits, dots, dashes and underscores")
+    return name

@@ -1,0 +1,48 @@
+"""The states of a card, the legal moves between them, and how a run's status follows."""
+
+from collections.abc import Collection, Mapping
+from typing import Literal
+
+State = Literal[
+    "todo", "ready", "running", "waiting", "completed", "planned", "failed", "blocked", "cancelled"
+]
+WaitReason = Literal["approval", "evidence", "external", "children", "retry", "budget"]
+RunStatus = Literal["running", "waiting", "completed", "planned", "failed", "cancelled"]
+Mode = Literal["dry-run", "mock", "live"]
+# What a node does next with a card: begin an attempt, or repeat or continue the one under way.
+Step = Literal["begin", "submit", "poll"]
+
+UNFINISHED: tuple[State, ...] = ("todo", "ready", "running", "waiting")
+SUCCEEDED: tuple[State, ...] = ("completed", "planned")
+UNSUCCESSFUL: tuple[State, ...] = ("failed", "blocked", "cancelled")
+NEEDS_PERSON: tuple[WaitReason, ...] = ("approval", "evidence", "budget")
+
+# Only a retry moves a card back to todo, and a card that succeeded goes back only as an ancestor.
+LEGAL_MOVES: Mapping[State, Collection[State]] = {
+    "todo": {"ready", "waiting", "blocked", "cancelled"},
+    "ready": {"running", "waiting", "todo", "failed", "cancelled"},
+    "running": {"completed", "planned", "failed", "waiting", "ready", "cancelled"},
+    "waiting": {"ready", "waiting", "todo", "failed", "cancelled"},
+    "completed": {"todo"},
+    "planned": {"todo"},
+    "failed": {"todo"},
+    "blocked": {"todo"},
+    "cancelled": {"todo"},
+}
+
+
+def open_status(counts: Mapping[str, int]) -> RunStatus | None:
+    """The status of a run with unfinished cards, or None. Waiting cards are counted by their reason."""
+    if any(counts.get(column) for column in ("ready", "running", "external", "retry")):
+        return "running"
+    if any(counts.get(reason) for reason in NEEDS_PERSON):
+        return "waiting"
+    return None
+
+
+def final_status(stage_states: Collection[str]) -> RunStatus:
+    if "cancelled" in stage_states:
+        return "cancelled"
+    if "failed" in stage_states or "blocked" in stage_states:
+        return "failed"
+    return "planned" if "planned" in stage_states else "completed"

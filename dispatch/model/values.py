@@ -1,0 +1,47 @@
+"""Checks on values that workers and users' code hand to the store."""
+
+import json
+import math
+from typing import Any
+
+from dispatch.model import bounds
+from dispatch.model.errors import BadInput
+
+
+def to_json(value: Any, what: str) -> str:
+    try:
+        text = json.dumps(value, separators=(",", ":"), allow_nan=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise BadInput(f"{what} is not JSON: {error}") from None
+    if len(text) > bounds.OUTPUT_BYTES:
+        raise BadInput(
+            f"{what} is larger than the limit of {bounds.megabytes(bounds.OUTPUT_BYTES)}. Attach it as an artifact."
+        )
+    if text.count("[") + text.count("{") > bounds.NESTING and _is_too_deep(value):
+        raise BadInput(f"{what} is nested deeper than the limit of {bounds.NESTING} levels")
+    return text
+
+
+def storable(value: Any, what: str) -> Any:
+    """The value, once it is known that it cannot make a transaction fail."""
+    to_json(value, what)
+    return value
+
+
+def amount(value: Any, what: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value) or value < 0:
+        raise BadInput(f"{what} must be a number of zero or more, not {value!r}")
+    return float(value)
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(bounds.NESTING + 1):
+        containers = [
+            each.values() if isinstance(each, dict) else each
+            for each in level
+            if isinstance(each, dict | list | tuple)
+        ]
+        if not (level := [inner for container in containers for inner in container]):
+            return False
+    return True

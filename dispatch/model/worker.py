@@ -1,0 +1,190 @@
+"""The worker contract. docs/writing-a-worker.md is its manual."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Generic, Protocol, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
+
+from dispatch.model.card import Card, Signal
+from dispatch.model.context import Context, Port, RunsCode
+from dispatch.model.outcomes import Completed, Failed, Outcome, Stopped
+from dispatch.model.role import Role, Traits
+from dispatch.model.states import Mode
+
+
+class Locator(Protocol):
+    """Turns a path in a config into a path that is valid here: the source, or the node's snapshot."""
+
+    def __call__(self, path: str | Path, *, ship: bool = True, code: bool = False) -> Path: ...
+
+
+def _locating(**how: bool) -> Callable[[Any, ValidationInfo], Any]:
+    def locate(value: Any, info: ValidationInfo) -> Any:
+        return info.context(value, **how) if info.context and isinstance(value, str | Path) else value
+
+    return locate
+
+
+def _locate_code(value: Any, info: ValidationInfo) -> Any:
+    if not isinstance(value, str):
+        return value
+    source, _, name = value.rpartition(":")
+    if not source or not name.isidentifier():
+        raise ValueError(f'"{value}" should look like "file.py:name" or "package.module:name"')
+    if info.context is None:
+        return value
+    # A written path remembers the file that held it; its slices do not.
+    written = getattr(value, "with_text", str)
+    if source.endswith(".py"):
+        return f"{info.context(written(source), code=True)}:{name}"
+    package = source.partition(".")[0]
+    for candidate in (f"{package}.py", package):
+        beside = info.context(written(candidate), ship=False)
+        if beside.exists():
+            info.context(beside.parent, code=True)
+    return value
+
+
+# A file or folder that travels with the run.
+ShippedPath = Annotated[Path, BeforeValidator(_locating())]
+# A path that is made absolute at submit and looked up on the node.
+NodePath = Annotated[Path, BeforeValidator(_locating(ship=False))]
+# "file.py:name" or "package.module:name". The folder around the code travels with the run.
+CodeRef = Annotated[str, BeforeValidator(_locate_code)]
+
+
+class Config(BaseModel):
+    """The keys that every role's `config` takes. A worker's own config adds to them."""
+
+    model_config = ConfigDict(extra="allow")
+
+    deadline_ms: int | None = Field(None, gt=0)
+    mock_evidence_dir: ShippedPath | None = None
+    mock_evidence_file: ShippedPath | None = None
+    complete_when_file: NodePath | None = None
+
+
+class Preflight(Protocol):
+    """What `Worker.preflight` can ask and say while a run is compiled."""
+
+    @property
+    def cards(self) -> Sequence[Card]:
+        """The stages bound to this role, with placeholders for their inputs."""
+
+    def problem(self, message: str, key: str = "") -> None:
+        """Refuse the run. `key` is the config key at fault."""
+
+    def warn(self, message: str, key: str = "") -> None: ...
+
+    def map_section(self, name: str) -> Mapping[str, Any]:
+        """A top-level section of the runtime map. `Worker.path` resolves the paths in it."""
+
+    def setting(self, name: str) -> Any:
+        """A top-level value or table of dispatch.toml, or None."""
+
+    def ship(self, path: str | Path, *, code: bool = False) -> Path:
+        """Send a file or folder with the role; with `code`, the folder around it too."""
+
+    def exclude(self, path: str | Path) -> None:
+        """Keep a file or folder out of the role's snapshot."""
+
+    def secret(self, variable: str) -> None:
+        """Scrub this environment variable's value from all that is stored."""
+
+    def use_role(self, name: str, key: str = "") -> None:
+        """Declare that this role spawns cards for another role of the map."""
+
+    def add_role(self, name: str, definition: Mapping[str, Any]) -> None:
+        """Define a role for children, as a runtime map would. The map's entry of that name overrides it."""
+
+
+@dataclass
+class NodeCheck(RunsCode):
+    """What `Worker.preflight_node` can do and say. Code run from here gets None as its context."""
+
+    _port: Port
+    problem: Callable[[str], None]
+    warn: Callable[[str], None]
+
+
+ConfigT = TypeVar("ConfigT", bound=Config)
+
+
+class Worker(Generic[ConfigT]):
+    """One kind of work. An instance serves one role, from many threads at once."""
+
+    config_type: ClassVar[type[Config]] = Config
+    queue: ClassVar[str] = "default"
+    default_mode: ClassVar[Mode] = "live"
+    # Parents, gates and reports: they really run in mock mode, and cost nothing themselves.
+    coordinates: ClassVar[bool] = False
+    # A coordinator that also runs in a dry run, so that its children show their plans.
+    spawns_in_dry_run: ClassVar[bool] = False
+    # False for work that never costs money, which a budget then leaves alone. `preflight` may set it.
+    paid: bool = True
+    # Installed modules to import before runners are forked, so that they share the time and memory.
+    preload: ClassVar[Sequence[str]] = ()
+
+    def __init__(self, role: Role, config: ConfigT, locate: Locator) -> None:
+        self.role = role
+        self.config = config
+        self._locate = locate
+
+    def path(self, written: str | Path) -> Path:
+        """Where a shipped file is on this machine. A relative path starts at the role's own file."""
+        return self._locate(written)
+
+    @property
+    def code_folder(self) -> Path:
+        """Where the role's runners start: its file's folder within the snapshot."""
+        return self._locate(self.role.home_folder)
+
+    def preflight(self, check: Preflight) -> None:
+        """At submit, in every mode. Nodes get `self.config` as this leaves it."""
+
+    def preflight_node(self, check: NodeCheck) -> None:
+        """On each node, before it takes the role's first live card."""
+
+    def plan(self, card: Context) -> Any:
+        """What `submit` would send or run, as JSON. No side effects."""
+        return {"worker": self.role.worker, "instruction": card.instruction, "inputs": card.inputs}
+
+    def synthesize(self, card: Context) -> Completed | None:
+        """A mock result in this worker's own shape, where evidence would not do."""
+        return None
+
+    def submit(self, card: Context) -> Outcome:
+        """Begin the attempt. After a lost lease it is called again with the same idempotency key."""
+        raise NotImplementedError
+
+    def poll(self, card: Context) -> Outcome:
+        """Continue after `Waiting` or `Spawned`."""
+        return Failed("WORKER_ERROR", f"{type(self).__name__} waited, but has no poll method")
+
+    def poll_many(self, cards: Sequence[Context]) -> Iterable[Outcome]:
+        """Override to answer a role's due polls with one outside call. One outcome per card, in order."""
+        return [self.poll(card) for card in cards]
+
+    def cancel(self, card: Context) -> Stopped:
+        """Override to stop outside work. The attempt may have no handle yet."""
+        return Stopped("nothing to stop")
+
+    @classmethod
+    def check_signal(cls, card: Card, signal: Signal) -> Iterable[str]:
+        """Reasons to refuse a person's move before it is stored. The card's inputs are not filled in."""
+        return ()
+
+
+def traits_of(worker: type[Worker[Any]]) -> Traits:
+    return Traits(
+        queue=worker.queue,
+        default_mode=worker.default_mode,
+        coordinates=worker.coordinates,
+        spawns_in_dry_run=worker.spawns_in_dry_run,
+        paid=worker.paid,
+        cancels=worker.cancel is not Worker.cancel,
+        polls_many=worker.poll_many is not Worker.poll_many,
+        preload=list(worker.preload),
+    )

@@ -1,0 +1,113 @@
+"""Settings: a flag wins over the environment, which wins over dispatch.toml."""
+
+import io
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from dotenv import dotenv_values
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from dispatch.files import read_text, read_toml
+from dispatch.model import bounds
+from dispatch.validation import parse
+
+_FROM_ENVIRONMENT = (
+    "home",
+    "store_url",
+    "broker_url",
+    "lease_seconds",
+    "grace_seconds",
+    "slots",
+    "webhook_url",
+)
+
+
+class Settings(BaseModel):
+    # Other tables belong to workers, which read them through `Preflight.setting`.
+    model_config = ConfigDict(extra="allow")
+
+    # The folder of dispatch.toml and .env.
+    project: Path
+    home: Path
+    store_url: str | None = None
+    broker_url: str | None = None
+    # Too short, and a busy node loses its cards; too long, and a dead node's cards wait.
+    lease_seconds: float = Field(15, ge=1, le=3600)
+    # How long a node that is told to stop lets its cards finish.
+    grace_seconds: float = Field(30, ge=0)
+    slots: int = Field(16, ge=1, le=bounds.SLOTS)
+    webhook_url: str | None = Field(None, pattern="^https?://")
+    # Where this machine keeps the data that roles mount, by mount name.
+    mounts: dict[str, Path] = {}
+    # Installed modules that runners import once, before they are forked.
+    preload: list[str] = []
+
+    @field_validator("broker_url")
+    @classmethod
+    def _is_redis(cls, url: str | None) -> str | None:
+        if url is not None and not url.startswith(("redis://", "rediss://", "redis+socket://")):
+            raise ValueError("should start with redis://, rediss:// or redis+socket://")
+        return url
+
+    @classmethod
+    def load(cls, **flags: Any) -> "Settings":
+        here = Path.cwd()
+        file, found_home = _nearest("dispatch.toml"), _nearest(".dispatch")
+        project = file.parent if file else found_home.parent if found_home else here
+        values = read_toml(file) if file else {}
+        if isinstance(values.get("home"), str):
+            values["home"] = project / Path(values["home"]).expanduser()
+        environment = _environment(project)
+        values |= {
+            name: value
+            for name in _FROM_ENVIRONMENT
+            if (value := environment.get(f"DISPATCH_{name.upper()}"))
+        }
+        values |= {name: value for name, value in flags.items() if value is not None}
+        defaults = {"project": project, "home": found_home or here / ".dispatch"}
+        settings = parse(cls, defaults | values, file or "settings")
+        settings.home = settings.home.expanduser().absolute()
+        if (
+            settings.store_url
+            and settings.store_url.startswith("sqlite:///")
+            and ":memory:" not in settings.store_url
+        ):
+            # Nodes start in another folder.
+            database = settings.store_url.removeprefix("sqlite:///")
+            settings.store_url = f"sqlite:///{Path(database).absolute()}"
+        return settings
+
+    @property
+    def embedded(self) -> bool:
+        """Whether commands start a local fleet by themselves."""
+        return self.broker_url is None
+
+    def environment(self) -> dict[str, str]:
+        """The process's variables, over those in the project's .env."""
+        return _environment(self.project)
+
+    def as_environment(self) -> dict[str, str]:
+        """The variables that give a child process these settings."""
+        values = {name: getattr(self, name) for name in _FROM_ENVIRONMENT}
+        return {f"DISPATCH_{name.upper()}": str(value) for name, value in values.items() if value is not None}
+
+    def make_home(self) -> Path:
+        if not self.home.is_dir():
+            self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (self.home / ".gitignore").write_text("*\n")
+        return self.home
+
+
+def _nearest(name: str) -> Path | None:
+    here = Path.cwd()
+    return next((folder / name for folder in (here, *here.parents) if (folder / name).exists()), None)
+
+
+def _environment(project: Path) -> dict[str, str]:
+    file = project / ".env"
+    written: Mapping[str, str | None] = (
+        dotenv_values(stream=io.StringIO(read_text(file))) if file.is_file() else {}
+    )
+    return {name: value for name, value in written.items() if value is not None} | dict(os.environ)

@@ -1,0 +1,64 @@
+"""A role's snapshot: taken where the run is submitted, and laid out again on each node."""
+
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from dispatch import folders
+from dispatch.model.role import Role, Snapshot
+
+
+def absolute(path: str | Path, base: str | Path) -> Path:
+    # Links are left unresolved: a virtual environment's interpreter is one.
+    return Path(os.path.normpath(Path(base) / os.path.expanduser(path)))  # noqa: PTH111
+
+
+def take_snapshot(
+    named: Iterable[str | Path],
+    code_folders: Iterable[str | Path],
+    excluded: Iterable[str | Path],
+    put: folders.Put,
+    scrub: Callable[[bytes], bytes],
+    left_out: list[Path],
+) -> Snapshot:
+    files, code, unwanted = (
+        [Path(path) for path in dict.fromkeys(paths)] for paths in (named, code_folders, excluded)
+    )
+    wanted = [path for path in [*files, *code] if not any(path.is_relative_to(each) for each in unwanted)]
+    root = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in [*files, *code]]))
+    found = [
+        file
+        for path in wanted
+        for file in (folders.project_files(path, left_out, unwanted) if path.is_dir() else [path])
+    ]
+    reference = folders.pack_files({file.relative_to(root).as_posix(): file for file in found}, put, scrub)
+    return Snapshot(
+        reference=reference,
+        root=str(root),
+        named=list(map(str, files)),
+        folders=[str(path) for path in files if path.is_dir()],
+        code_folders=list(map(str, code)),
+        excluded=list(map(str, unwanted)),
+    )
+
+
+class SnapshotPaths:
+    """Maps the paths that a role had at submit into the folder where a node has laid its snapshot out."""
+
+    def __init__(self, role: Role, folder: Path) -> None:
+        self._role = role
+        self.folder = folder
+
+    def __call__(self, path: str | Path, *, ship: bool = True, code: bool = False) -> Path:
+        original = absolute(path, self._role.base)
+        if not ship or original.is_relative_to(self.folder):
+            return original
+        root = self._role.snapshot.root if self._role.snapshot else self._role.base
+        if original.is_relative_to(root):
+            return self.folder / original.relative_to(root)
+        # Even where the original is at hand, using it would work on one machine only.
+        return self.folder / "not-shipped" / original.name
+
+    def code(self, reference: str) -> str:
+        source, _, name = reference.rpartition(":")
+        return f"{self(source)}:{name}" if source.endswith(".py") else reference

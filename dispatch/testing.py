@@ -1,0 +1,92 @@
+"""For users' own tests: the real store, runners and workers, inside the test's process and without Celery."""
+
+import tempfile
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from dispatch.board.board import Board, Source
+from dispatch.board.waking import Waker
+from dispatch.fleet.node import Node
+from dispatch.model.views import RunView
+from dispatch.settings import Settings
+
+__all__ = ["inline_board", "run_workflow"]
+
+
+@contextmanager
+def inline_board(
+    home: str | PathLike[str] | None = None, *, slots: int = 8, store_url: str | None = None
+) -> Iterator[Board]:
+    """A Board with one node of its own, in a temporary folder unless `home` is given.
+
+    Leaving the block stops the node and its runners. The same home can be opened again.
+    """
+    with tempfile.TemporaryDirectory(prefix="dispatch-test-") as scratch:
+        # Whatever store the environment names, a test must not write to it.
+        own = {
+            "home": Path(home or scratch).absolute(),
+            "store_url": store_url,
+            "broker_url": None,
+            "webhook_url": None,
+        }
+        settings = Settings.load(slots=slots).model_copy(update=own)
+        with Board(settings) as board:
+            node = Node(settings, board._store, _ThreadLanes)
+            board._waker = _InlineWaker(board, node)
+            serving = threading.Thread(target=node.run, name="node", daemon=True)
+            serving.start()
+            try:
+                yield board
+            finally:
+                node.drain(0)
+                serving.join()
+
+
+def run_workflow(
+    workflow: Source,
+    runtime_map: Source | Sequence[Source] | None = None,
+    *,
+    timeout: float = 60,
+    **options: Any,
+) -> RunView:
+    """Run a workflow until it ends or needs a person. The view has every card, with its whole output."""
+    with inline_board() as board:
+        run = board.submit(workflow, runtime_map, **options)
+        return run.wait(timeout).model_copy(update={"cards": run.cards()})
+
+
+class _ThreadLanes:
+    has_failed = False
+
+    def __init__(self, lane: Callable[[], None]) -> None:
+        self._lane = lane
+        self._threads: list[threading.Thread] = []
+        self._slots = 0
+        self._lock = threading.Lock()
+
+    def listen(self, queues: Collection[str], slots: int) -> None:
+        self._slots = slots
+
+    def wake(self, wanted: Mapping[str, int]) -> None:
+        with self._lock:
+            self._threads = [thread for thread in self._threads if thread.is_alive()]
+            for _ in range(min(sum(wanted.values()), self._slots - len(self._threads))):
+                self._threads.append(threading.Thread(target=self._lane, name="lane", daemon=True))
+                self._threads[-1].start()
+
+
+class _InlineWaker(Waker):
+    def __init__(self, board: Board, node: Node) -> None:
+        super().__init__(board._settings, board._store)
+        self._node = node
+
+    def wake(self, queues: Collection[str], named_variables: Collection[str] | None = None) -> list[str]:
+        self._node.look_now()
+        return []
+
+    def keep_going(self, named_variables: Collection[str] | None = None, *, after_down: bool = True) -> None:
+        """The node is always there."""
