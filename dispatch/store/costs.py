@@ -1,0 +1,38 @@
+"""What attempts cost, as far as it is known."""
+
+from dispatch.store.ledger import Ledger
+from dispatch.store.rows import CardRow
+
+
+def charge(ledger: Ledger, card: CardRow, usd: float | None, *, estimated: bool = False) -> None:
+    if usd is None:
+        ledger.change(card, attempt_has_unknown_cost=True)
+        return
+    ledger.run(card.run_id).cost_usd += usd
+    still_reserved = (card.reserved_usd or 0) - usd
+    ledger.change(
+        card,
+        cost_usd=(card.cost_usd or 0) + usd,
+        attempt_cost_usd=(card.attempt_cost_usd or 0) + usd,
+        reserved_usd=still_reserved if still_reserved > 0 else None,
+    )
+    if usd:
+        ledger.event(card, "charged", {"usd": usd, "estimated": estimated})
+
+
+def close_attempt(ledger: Ledger, card: CardRow, *, completed: bool) -> None:
+    """Account for an attempt that has ended, and learn from it what the role's cards cost."""
+    line = ledger.line(card.line_id)
+    # A parent's cost is its children's.
+    if not line.paid or card.dry or card.children:
+        return
+    run = ledger.run(card.run_id)
+    known = card.attempt_cost_usd is not None and not card.attempt_has_unknown_cost
+    if not known and line.cost_per_card_usd is not None:
+        charge(ledger, card, max(line.cost_per_card_usd - (card.attempt_cost_usd or 0), 0), estimated=True)
+    elif not known:
+        run.unknown_cost_attempts += 1
+        if completed:
+            run.highest_costs.setdefault(line.role, None)
+    elif completed:
+        run.highest_costs[line.role] = max(run.highest_costs.get(line.role) or 0, card.attempt_cost_usd or 0)

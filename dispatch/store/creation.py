@@ -1,0 +1,194 @@
+"""Adding cards: a run's stages, and a parent's children."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import Table, func, insert, select
+
+from dispatch.model import bounds
+from dispatch.model.errors import BadInput, unknown_name
+from dispatch.model.plan import Plan, Stage
+from dispatch.model.role import Role
+from dispatch.model.states import SUCCEEDED, UNSUCCESSFUL, State
+from dispatch.store.ledger import SELECT_CARDS, Ledger
+from dispatch.store.rows import LINE_COUNTERS, CardRow
+from dispatch.store.tables import cards, edges, lines, runs
+
+_FRESH_CARD = dict.fromkeys(
+    ["children", "open_children", "attempt", "retries_used", "losses", "stop_tries"], 0
+) | {
+    "step": "begin",
+    "wake_on_any": False,
+    "has_news": False,
+    "attempt_has_unknown_cost": False,
+}
+
+
+def create_run(ledger: Ledger, run_id: str, plan: Plan, key: str | None, budget_usd: float | None) -> str:
+    """Store the run and return its id, or the id of the run that already has this key."""
+    if key is not None and (existing := ledger.connection.scalar(select(runs.c.id).where(runs.c.key == key))):
+        return str(existing)
+    run = {
+        "id": run_id,
+        "key": key,
+        "workflow_id": plan.workflow_id,
+        "goal": plan.goal,
+        "status": "running",
+        "counts": {},
+        "roles": {name: role.model_dump(mode="json") for name, role in plan.roles.items()},
+        "origin": plan.origin.model_dump(),
+        "budget_usd": budget_usd,
+        "cost_usd": 0,
+        "unknown_cost_attempts": 0,
+        "highest_costs": {},
+        "created_at": ledger.now,
+    }
+    ledger.connection.execute(insert(runs), run)
+    ledger.run_event(run_id, "run_submitted")
+    _add_cards(ledger, run_id, None, plan.stages, plan.roles, {})
+    return run_id
+
+
+def spawn(ledger: Ledger, parent: CardRow, children: Sequence[Stage]) -> int:
+    """Add those children whose keys are new, and return how many that was."""
+    paths = {f"{parent.path}/{key}" for child in children for key in (child.id, *child.depends_on)}
+    found = ledger.find(SELECT_CARDS.where(cards.c.run_id == parent.run_id, cards.c.path.in_(paths)))
+    if taken := [card.path for card in found if card.parent_id != parent.id]:
+        raise BadInput(f'the path "{taken[0]}" already belongs to another parent\'s child')
+    existing = {card.path.removeprefix(f"{parent.path}/"): card for card in found}
+    new: dict[str, Stage] = {}
+    for child in children:
+        if child.id in existing or child.id in new:
+            continue
+        if missing := [key for key in child.depends_on if key not in existing and key not in new]:
+            raise BadInput(f'the child "{child.id}" comes after "{missing[0]}", which has not been spawned')
+        new[child.id] = child
+    if not new:
+        return 0
+    if sum(ledger.run(parent.run_id).counts.values()) + len(new) > bounds.CARDS_PER_RUN:
+        raise BadInput(f"the run would pass the limit of {bounds.CARDS_PER_RUN:,} cards")
+    stored = ledger.connection.scalar(select(runs.c.roles).where(runs.c.id == parent.run_id))
+    roles = {name: Role.model_validate(role) for name, role in stored.items()}
+    for child in new.values():
+        if child.role not in roles:
+            known = [name for name in roles if ":" not in name]
+            raise BadInput(
+                f"{unknown_name('role', child.role, known)} A parent declares its roles in preflight."
+            )
+    ledger.event(parent, "spawned", {"children": len(new)})
+    opened = _add_cards(ledger, parent.run_id, parent, list(new.values()), roles, existing)
+    has_news = parent.has_news or opened < len(new)
+    ledger.change(
+        parent,
+        children=parent.children + len(new),
+        open_children=parent.open_children + opened,
+        has_news=has_news,
+        losses=0,
+    )
+    return len(new)
+
+
+def line_settings(run_id: str, key: str, role: Role) -> dict[str, Any]:
+    return {
+        "role_digest": role.digest,
+        "worker": role.worker,
+        "queue": role.queue,
+        "mode": role.mode,
+        "paid": role.paid,
+        "stoppable": role.stoppable,
+        "limit_name": role.limits.name or f"{run_id}/{key}",
+        "concurrency": role.limits.concurrency,
+        "per_minute": role.limits.per_minute,
+        "cost_per_card_usd": role.cost_per_card_usd,
+    }
+
+
+def card_settings(spec: Mapping[str, Any], role: Role) -> dict[str, Any]:
+    deadline_ms = spec.get("deadline_ms") or role.config.get("deadline_ms")
+    return {
+        "spec": spec,
+        "retries": spec.get("retries", 0),
+        "backoff_seconds": spec.get("backoff_ms", 1000) / 1000,
+        "deadline_seconds": deadline_ms and deadline_ms / 1000,
+    }
+
+
+def next_id(ledger: Ledger, table: Table) -> int:
+    return int(ledger.connection.scalar(select(func.max(table.c.id))) or 0) + 1
+
+
+def _add_cards(
+    ledger: Ledger,
+    run_id: str,
+    parent: CardRow | None,
+    stages: Sequence[Stage],
+    roles: Mapping[str, Role],
+    existing: Mapping[str, CardRow],
+) -> int:
+    """Insert cards and their edges; returns how many are unfinished."""
+    line_ids = _line_ids(ledger, run_id, {(stage.role, stage.priority) for stage in stages}, roles)
+    ids = {stage.id: number for number, stage in enumerate(stages, start=next_id(ledger, cards))}
+    ids |= {key: card.id for key, card in existing.items()}
+    states: dict[str, State] = {key: card.state for key, card in existing.items()}
+    depended_on = {key for stage in stages for key in stage.depends_on}
+    inherits_dry = parent is not None and (parent.dry or ledger.line(parent.line_id).mode == "dry-run")
+    rows = []
+    for stage in stages:
+        before = [states.get(key, "todo") for key in stage.depends_on]
+        unmet = sum(state not in SUCCEEDED for state in before)
+        state: State = (
+            "blocked" if any(each in UNSUCCESSFUL for each in before) else "todo" if unmet else "ready"
+        )
+        states[stage.id] = state
+        rows.append(
+            {
+                **_FRESH_CARD,
+                **card_settings(stage.spec, roles[stage.role]),
+                "id": ids[stage.id],
+                "run_id": run_id,
+                "line_id": line_ids[stage.role, stage.priority],
+                "parent_id": parent.id if parent else 0,
+                "path": f"{parent.path}/{stage.id}" if parent else stage.id,
+                "state": state,
+                "claim_as": "to_admit" if state == "ready" else None,
+                "ready_at": ledger.now if state == "ready" else None,
+                "dry": inherits_dry or "planned" in before,
+                "unmet_dependencies": unmet,
+                "has_dependents": stage.id in depended_on,
+            }
+        )
+    ledger.connection.execute(insert(cards), rows)
+    if links := [
+        {"card_id": ids[stage.id], "dependency_id": ids[key]} for stage in stages for key in stage.depends_on
+    ]:
+        ledger.connection.execute(insert(edges), links)
+    for key in depended_on & existing.keys():
+        ledger.change(existing[key], has_dependents=True)
+    for (line_id, state, claim_as), number in Counter(
+        (row["line_id"], row["state"], row["claim_as"]) for row in rows
+    ).items():
+        ledger.count(line_id, state, None, claim_as, number)
+    return sum(row["state"] != "blocked" for row in rows)
+
+
+def _line_ids(
+    ledger: Ledger, run_id: str, wanted: set[tuple[str, int]], roles: Mapping[str, Role]
+) -> dict[tuple[str, int], int]:
+    present = ledger.connection.execute(
+        select(lines.c.role, lines.c.priority, lines.c.id).where(lines.c.run_id == run_id)
+    )
+    ids = {(role, priority): line_id for role, priority, line_id in present}
+    for key, priority in sorted(wanted - ids.keys()):
+        ids[key, priority] = next_id(ledger, lines)
+        line = {
+            "id": ids[key, priority],
+            "run_id": run_id,
+            "role": key,
+            "priority": priority,
+            "active": False,
+        }
+        ledger.connection.execute(
+            insert(lines), line | dict.fromkeys(LINE_COUNTERS, 0) | line_settings(run_id, key, roles[key])
+        )
+    return ids

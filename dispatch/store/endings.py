@@ -1,0 +1,172 @@
+"""Recording how a call ended."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from sqlalchemy import exists, select
+
+from dispatch.model.outcomes import Completed, Failed, Spawned, Stopped, Waiting
+from dispatch.store import costs, leases, lifecycle
+from dispatch.store.ledger import Ledger
+from dispatch.store.rows import CardRow, Lease
+from dispatch.store.tables import cards
+
+MOST_LOSSES = 10
+MOST_STOP_TRIES = 300
+
+
+@dataclass(frozen=True)
+class GivenBack:
+    """The call did not finish. The same attempt goes on later, and uses up no retry."""
+
+    why: Literal["lost", "drained", "budget"]
+
+
+@dataclass
+class Ending:
+    lease: Lease
+    outcome: Completed | Failed | Waiting | Spawned | Stopped | GivenBack
+    # The outcome's output as JSON text, so that encoding it does not hold the write lock.
+    output: str | None = None
+    source: str = "run"
+    log: str = ""
+
+
+def record(ledger: Ledger, endings: Sequence[Ending]) -> None:
+    """Record each ending whose lease still holds, and release that lease. The others change nothing."""
+    leases.append_logs(ledger, [(ending.lease, ending.log) for ending in endings if ending.log])
+    found = ledger.cards(ending.lease.card_id for ending in endings)
+    for ending in endings:
+        if leases.is_held(ledger, card := found.get(ending.lease.card_id), ending.lease):
+            assert card is not None
+            _record(ledger, card, ending)
+
+
+def give_back(ledger: Ledger, card: CardRow, why: str) -> None:
+    """Release the lease of a call that did not finish."""
+    ledger.change(card, lease=None, lease_until=None)
+    if card.state != "running":
+        lifecycle.release_permit(ledger, card)
+    elif why == "budget":
+        wait = {"message": f"the budget of ${ledger.run(card.run_id).budget_usd or 0:.4g} is spent"}
+        released = dict.fromkeys(["permit", "reserved_usd", "deadline_at"])
+        ledger.move(card, "waiting", detail={"for": "budget"}, waiting_for="budget", wait=wait, **released)
+    elif why == "drained":
+        lifecycle.wake(ledger, card, "handed_back")
+    elif card.losses + 1 < MOST_LOSSES:
+        lifecycle.wake(ledger, card, "lease_lost", losses=card.losses + 1)
+    else:
+        error = {"code": "NODE_LOST", "message": f"its node was lost {MOST_LOSSES} times in a row"}
+        lifecycle.fail(ledger, card, error, retryable=False)
+
+
+def _record(ledger: Ledger, card: CardRow, ending: Ending) -> None:
+    outcome = ending.outcome
+    if isinstance(outcome, GivenBack):
+        give_back(ledger, card, outcome.why)
+        return
+    ledger.change(card, lease=None, lease_until=None)
+    if isinstance(outcome, Stopped):
+        _record_stop(ledger, card, outcome)
+        return
+    # Even after a cancel, money was spent, and the stop needs to know what to stop.
+    if isinstance(outcome, Completed | Failed) and outcome.cost_usd is not None:
+        costs.charge(ledger, card, outcome.cost_usd)
+    if isinstance(outcome, Waiting | Spawned):
+        ledger.change(card, handle=outcome.handle)
+    if not isinstance(outcome, Spawned) and outcome.external_id is not None:
+        ledger.change(card, external_id=outcome.external_id)
+    if card.state != "running":
+        lifecycle.release_permit(ledger, card)
+        return
+    if ending.lease.signal:
+        ledger.change(card, signal=None)
+    match outcome:
+        case Completed():
+            _complete(ledger, card, outcome, ending)
+        case Failed():
+            _fail(ledger, card, outcome, ending)
+        case Waiting():
+            _wait(ledger, card, outcome)
+        case Spawned():
+            _wait_for_children(ledger, card, outcome)
+
+
+def _complete(ledger: Ledger, card: CardRow, outcome: Completed, ending: Ending) -> None:
+    planned = ending.lease.mode == "dry-run" or (card.children > 0 and _has_planned_child(ledger, card))
+    if ending.source == "run":
+        costs.close_attempt(ledger, card, completed=True)
+    lifecycle.end_attempt(ledger, card)
+    result = {
+        "summary": outcome.summary,
+        "artifacts": outcome.artifacts,
+        "source": ending.source,
+        "gather": outcome.gather,
+    }
+    changes: dict[str, Any] = {"result": result, "output": ending.output}
+    if ending.lease.mode == "live" and not planned and (cache_key := ending.lease.spec.get("cache_key")):
+        changes["cache_key"] = cache_key
+    lifecycle.settle(ledger, card, "planned" if planned else "completed", **changes)
+
+
+def _fail(ledger: Ledger, card: CardRow, outcome: Failed, ending: Ending) -> None:
+    if ending.output is not None or outcome.artifacts:
+        result = {"summary": "", "artifacts": outcome.artifacts, "source": ending.source, "gather": False}
+        ledger.change(card, result=result, output=ending.output)
+    lifecycle.fail(
+        ledger,
+        card,
+        {"code": outcome.code, "message": outcome.message},
+        retryable=outcome.retryable,
+        retry_after=outcome.retry_after,
+        kept_as="result" if outcome.is_result else None,
+    )
+
+
+def _wait(ledger: Ledger, card: CardRow, outcome: Waiting) -> None:
+    wait = {"message": outcome.message, "details": outcome.details, "subject": outcome.subject}
+    changes: dict[str, Any] = {"waiting_for": outcome.reason, "step": "poll", "losses": 0, "wait": wait}
+    if outcome.reason == "external":
+        changes["due_at"] = ledger.now + outcome.poll_after
+    else:
+        changes |= {"permit": None, "reserved_usd": None}
+    ledger.move(card, "waiting", detail={"for": outcome.reason}, **changes)
+
+
+def _wait_for_children(ledger: Ledger, card: CardRow, outcome: Spawned) -> None:
+    ledger.change(
+        card,
+        step="poll",
+        losses=0,
+        wake_on_any=outcome.wake == "any",
+        permit=None,
+        reserved_usd=None,
+        wait=None,
+    )
+    # Children may have settled while the parent was still running.
+    if lifecycle.children_are_due(card):
+        lifecycle.wake(ledger, card)
+    else:
+        ledger.move(card, "waiting", detail={"for": "children"}, waiting_for="children")
+
+
+def _record_stop(ledger: Ledger, card: CardRow, outcome: Stopped) -> None:
+    tries = card.stop_tries + 1
+    again = outcome.try_again and tries < MOST_STOP_TRIES
+    gave_up = outcome.try_again and not again
+    report = f"gave up after {tries} tries: {outcome.message}" if gave_up else outcome.message
+    stop_at = ledger.now + min(2 ** (tries - 1), lifecycle.LONGEST_BACKOFF_SECONDS) if again else None
+    ledger.change(card, stop_at=stop_at, stop_tries=tries, stop_report=report)
+    ledger.event(card, "stop_failed" if outcome.try_again else "stopped", {"report": report})
+    lifecycle.release_permit(ledger, card)
+
+
+def _has_planned_child(ledger: Ledger, card: CardRow) -> bool:
+    if not ledger.run(card.run_id).counts.get("planned"):
+        return False
+    ledger.flush()
+    planned = exists().where(
+        cards.c.run_id == card.run_id, cards.c.parent_id == card.id, cards.c.state == "planned"
+    )
+    return bool(ledger.connection.scalar(select(planned)))

@@ -1,0 +1,116 @@
+"""Nodes, queues and limits: who is there, what is paused, and what is backing up."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+from sqlalchemy import Connection, delete, func, select
+
+from dispatch.model.views import LimitView, NodeView, QueueView
+from dispatch.store.database import upsert
+from dispatch.store.ledger import ACTIVE_LINES, Ledger
+from dispatch.store.rows import LineRow
+from dispatch.store.tables import cards, events, lines, nodes, pauses, runs
+
+_FINISHING = ("completed", "planned", "failed")
+
+
+def report_node(ledger: Ledger, node: NodeView, seconds: float) -> None:
+    values: dict[str, Any] = {"alive_until": ledger.now + seconds, "report": node.model_dump()}
+    ledger.connection.execute(delete(nodes).where(nodes.c.alive_until < ledger.now))
+    row = upsert(ledger.connection, nodes).values(id=node.id, **values)
+    ledger.connection.execute(row.on_conflict_do_update(index_elements=["id"], set_=values))
+
+
+def remove_node(ledger: Ledger, node_id: str) -> None:
+    ledger.connection.execute(delete(nodes).where(nodes.c.id == node_id))
+
+
+def live_nodes(connection: Connection, now: float) -> list[NodeView]:
+    reports = connection.scalars(select(nodes.c.report).where(nodes.c.alive_until > now).order_by(nodes.c.id))
+    return [NodeView.model_validate(report) for report in reports]
+
+
+def set_paused(ledger: Ledger, queue: str, paused: bool) -> None:
+    pause = upsert(ledger.connection, pauses).values(queue=queue).on_conflict_do_nothing()
+    ledger.connection.execute(pause if paused else delete(pauses).where(pauses.c.queue == queue))
+
+
+def paused_queues(connection: Connection) -> set[str]:
+    return set(connection.scalars(select(pauses.c.queue)))
+
+
+def active_lines(connection: Connection) -> list[LineRow]:
+    return [LineRow(*row) for row in connection.execute(ACTIVE_LINES)]
+
+
+def used_queues(connection: Connection) -> set[str]:
+    return set(connection.scalars(select(lines.c.queue).distinct()))
+
+
+def queue_views(connection: Connection, now: float) -> list[QueueView]:
+    present, paused = live_nodes(connection, now), paused_queues(connection)
+    by_queue = defaultdict(list)
+    for line in active_lines(connection):
+        by_queue[line.queue].append(line)
+    finished = _finished_since(connection, now - 60)
+    unfinished_runs = select(runs.c.id).where(runs.c.finished_at.is_(None))
+    names = {"default", *paused, *by_queue, *finished, *(queue for node in present for queue in node.queues)}
+    names |= set(connection.scalars(select(lines.c.queue).where(lines.c.run_id.in_(unfinished_runs))))
+    views = []
+    for name in sorted(names):
+        serving = [node for node in present if node.serves(name)]
+        oldest = min((at for line in by_queue[name] for at in _oldest_ready(connection, line)), default=None)
+        views.append(
+            QueueView(
+                name=name,
+                paused=name in paused,
+                depth=sum(line.to_admit + line.to_resume + line.to_poll for line in by_queue[name]),
+                running=sum(line.running for line in by_queue[name]),
+                oldest_ready_seconds=oldest and round(max(now - oldest, 0), 3),
+                slots=sum(node.slots for node in serving),
+                nodes=len(serving),
+                finished_last_minute=finished[name],
+            )
+        )
+    return views
+
+
+def limit_views(connection: Connection, now: float) -> list[LimitView]:
+    in_use = dict(
+        connection.execute(
+            select(cards.c.permit, func.count()).where(cards.c.permit.is_not(None)).group_by(cards.c.permit)
+        ).all()
+    )
+    views = {
+        line.limit_name: LimitView(
+            name=line.limit_name,
+            concurrency=line.concurrency,
+            per_minute=line.per_minute,
+            in_use=in_use.get(line.limit_name, 0),
+            backed_off_seconds=max((line.held_until or 0) - now, 0),
+        )
+        for line in active_lines(connection)
+        if line.concurrency or line.per_minute or (line.held_until or 0) > now
+    }
+    return list(views.values())
+
+
+def _oldest_ready(connection: Connection, line: LineRow) -> list[float]:
+    oldest = select(func.min(cards.c.ready_at)).where(cards.c.line_id == line.id)
+    kinds = [kind for kind in ("to_admit", "to_resume", "to_poll") if getattr(line, kind)]
+    return [connection.execute(oldest.where(cards.c.claim_as == kind)).scalar_one() for kind in kinds]
+
+
+def _finished_since(connection: Connection, moment: float) -> Counter[str]:
+    # Events have no index by time, but their ids are in time order, so this reads only the recent ones.
+    before = connection.scalar(
+        select(events.c.id).where(events.c.at < moment).order_by(events.c.id.desc()).limit(1)
+    )
+    recent = (
+        select(lines.c.queue, func.count())
+        .select_from(
+            events.join(cards, cards.c.id == events.c.card_id).join(lines, lines.c.id == cards.c.line_id)
+        )
+        .where(events.c.id > (before or 0), events.c.kind.in_(_FINISHING))
+    )
+    return Counter(dict(connection.execute(recent.group_by(lines.c.queue)).all()))

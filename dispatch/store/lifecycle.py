@@ -1,0 +1,161 @@
+"""The moves that every other move is made of: becoming ready, failing, settling, being cancelled."""
+
+import random
+from typing import Any, Literal
+
+from sqlalchemy import and_, bindparam
+
+from dispatch.model.states import SUCCEEDED, UNFINISHED, State
+from dispatch.store import costs
+from dispatch.store.ledger import SELECT_CARDS, Ledger
+from dispatch.store.rows import CardRow
+from dispatch.store.tables import cards, edges
+
+LONGEST_BACKOFF_SECONDS = 300
+
+KeptAs = Literal["result", "dropped"] | None
+
+_DEPENDENTS = SELECT_CARDS.join_from(edges, cards, edges.c.card_id == cards.c.id).where(
+    edges.c.dependency_id == bindparam("id")
+)
+
+
+def make_ready(ledger: Ledger, card: CardRow) -> None:
+    """Queue a card for a new attempt, which must wait for the last one's call and stop."""
+    if card.lease or card.stop_at is not None:
+        ledger.move(card, "waiting", detail={"for": "retry"}, waiting_for="retry", due_at=ledger.now)
+    else:
+        ledger.move(card, "ready", claim_as="to_admit")
+
+
+def wake(ledger: Ledger, card: CardRow, kind: str | None = None, detail: Any = None, **changes: Any) -> None:
+    """Queue the next call of the attempt under way."""
+    claim_as = "to_poll" if card.step == "poll" else "to_resume"
+    ledger.move(card, "ready", kind, detail, claim_as=claim_as, **changes)
+
+
+def fail(
+    ledger: Ledger,
+    card: CardRow,
+    error: dict[str, Any],
+    *,
+    retryable: bool,
+    retry_after: float | None = None,
+    kept_as: KeptAs = None,
+) -> None:
+    """End the attempt as failed; the card fails too unless it has a retry left."""
+    _abandon_attempt(ledger, card)
+    if not retryable or card.retries_used >= card.retries:
+        settle(ledger, card, "failed", error, error=error, kept_as=kept_as)
+        return
+    # Jitter keeps cards that failed together from returning together.
+    backoff = min(card.backoff_seconds * 2 ** min(card.retries_used, 30), LONGEST_BACKOFF_SECONDS)
+    due_at = ledger.now + max(backoff * random.uniform(1, 1.25), retry_after or 0)
+    changes = {
+        "waiting_for": "retry",
+        "due_at": due_at,
+        "retries_used": card.retries_used + 1,
+        "error": error,
+    }
+    ledger.move(card, "waiting", "attempt_failed", error, **changes)
+    release_permit(ledger, card)
+
+
+def cancel(ledger: Ledger, card: CardRow, error: dict[str, Any], kept_as: KeptAs = None) -> None:
+    """Final at once. A call in progress keeps its lease until it has ended, but cannot record a result."""
+    if card.state in UNFINISHED:
+        _abandon_attempt(ledger, card)
+        settle(ledger, card, "cancelled", error, error=error, kept_as=kept_as)
+
+
+def cancel_children(
+    ledger: Ledger, run_id: str, parent_id: int, error: dict[str, Any], kept_as: KeptAs = None
+) -> None:
+    """Cancel all that is unfinished below a card or, for parent 0, in a run."""
+    unfinished = and_(cards.c.run_id == run_id, cards.c.parent_id == parent_id, cards.c.state.in_(UNFINISHED))
+    changes: dict[str, Any] = {"error": error, "kept_as": kept_as, "finished_at": ledger.now}
+    untouched = and_(unfinished, cards.c.step == "begin", cards.c.open_children == 0)
+    ledger.move_all(untouched, "cancelled", detail=error, **changes)
+    # Every sibling is cancelled, so there is nobody to block and no parent to wake.
+    for child in ledger.find(SELECT_CARDS.where(unfinished)):
+        _abandon_attempt(ledger, child)
+        ledger.move(child, "cancelled", detail=error, **changes)
+        release_permit(ledger, child)
+        if child.open_children:
+            cancel_children(ledger, run_id, child.id, error, kept_as)
+    if parent_id:
+        ledger.change(ledger.card(parent_id), open_children=0)
+
+
+def settle(ledger: Ledger, card: CardRow, state: State, detail: Any = None, **changes: Any) -> None:
+    """Finish a card, and pass the news to its children, its dependents and its parent."""
+    ledger.move(card, state, detail=detail, finished_at=ledger.now, **changes)
+    release_permit(ledger, card)
+    if card.open_children:
+        reason = (
+            changes["error"]
+            if state == "cancelled"
+            else {"code": "CANCELLED", "message": f"{card.path} is {state}"}
+        )
+        dropped = state in SUCCEEDED or card.kept_as == "dropped"
+        cancel_children(ledger, card.run_id, card.id, reason, "dropped" if dropped else None)
+    settled = 1
+    if state in SUCCEEDED:
+        _release_dependents(ledger, card)
+    else:
+        settled += _block_dependents(ledger, card)
+    if card.parent_id:
+        parent = ledger.card(card.parent_id)
+        ledger.change(parent, open_children=parent.open_children - settled, has_news=True)
+        if parent.waiting_for == "children" and children_are_due(parent):
+            wake(ledger, parent)
+
+
+def children_are_due(parent: CardRow) -> bool:
+    return parent.open_children == 0 or (parent.wake_on_any and parent.has_news)
+
+
+def end_attempt(ledger: Ledger, card: CardRow) -> None:
+    ledger.change(card, step="begin", deadline_at=None, reserved_usd=None, losses=0)
+
+
+def release_permit(ledger: Ledger, card: CardRow) -> None:
+    """Give the permit back, unless a call or outside work of the last attempt may still be going."""
+    if card.permit and card.step == "begin" and not card.lease and card.stop_at is None:
+        ledger.change(card, permit=None)
+
+
+def _abandon_attempt(ledger: Ledger, card: CardRow) -> None:
+    if card.step == "begin":
+        return
+    if ledger.line(card.line_id).stoppable and not card.dry:
+        ledger.change(card, stop_at=ledger.now, stop_tries=0, stop_report=None)
+    costs.close_attempt(ledger, card, completed=False)
+    end_attempt(ledger, card)
+
+
+def _waiting_dependents(ledger: Ledger, card: CardRow) -> list[CardRow]:
+    dependents = ledger.load(_DEPENDENTS, id=card.id) if card.has_dependents else []
+    return [dependent for dependent in dependents if dependent.state == "todo"]
+
+
+def _release_dependents(ledger: Ledger, card: CardRow) -> None:
+    for dependent in _waiting_dependents(ledger, card):
+        dry = dependent.dry or card.state == "planned"
+        ledger.change(dependent, unmet_dependencies=dependent.unmet_dependencies - 1, dry=dry)
+        if dependent.unmet_dependencies == 0:
+            make_ready(ledger, dependent)
+
+
+def _block_dependents(ledger: Ledger, card: CardRow) -> int:
+    blocked, causes = 0, [card]
+    while causes:
+        cause = causes.pop()
+        for dependent in _waiting_dependents(ledger, cause):
+            ledger.move(dependent, "blocked", detail={"by": cause.path}, finished_at=ledger.now)
+            if dependent.open_children:
+                error = {"code": "CANCELLED", "message": f"{dependent.path} is blocked"}
+                cancel_children(ledger, card.run_id, dependent.id, error)
+            causes.append(dependent)
+            blocked += 1
+    return blocked

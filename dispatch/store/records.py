@@ -1,0 +1,39 @@
+"""Workers' own values, written once under a key. The scope is a run's id, or "" for the whole store."""
+
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, and_, func, select
+
+from dispatch.store.database import upsert
+from dispatch.store.tables import records
+
+_PAGE = 200
+
+
+def get_record(connection: Connection, scope: str, namespace: str, key: str) -> Any:
+    return connection.scalar(select(records.c.value).where(_within(scope, namespace), records.c.key == key))
+
+
+def put_record(connection: Connection, scope: str, namespace: str, key: str, value: Any) -> Any:
+    row = upsert(connection, records).values(scope=scope, namespace=namespace, key=key, value=value)
+    connection.execute(row.on_conflict_do_nothing())
+    return get_record(connection, scope, namespace, key)
+
+
+def scan_records(
+    connection: Connection, scope: str, namespace: str, prefix: str, after: int
+) -> list[list[Any]]:
+    chosen = and_(_within(scope, namespace), records.c.id > after, starts_with(records.c.key, prefix))
+    page = (
+        select(records.c.id, records.c.key, records.c.value).where(chosen).order_by(records.c.id).limit(_PAGE)
+    )
+    return [list(row) for row in connection.execute(page)]
+
+
+def starts_with(column: ColumnElement[str], prefix: str) -> ColumnElement[bool]:
+    # Not LIKE, which ignores case in SQLite.
+    return func.substr(column, 1, len(prefix)) == prefix
+
+
+def _within(scope: str, namespace: str) -> ColumnElement[bool]:
+    return and_(records.c.scope == scope, records.c.namespace == namespace)

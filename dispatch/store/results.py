@@ -1,0 +1,100 @@
+"""Reading cards' results, for the cards that take them as input and for their parents."""
+
+import json
+from collections.abc import Collection
+from typing import Any
+
+from sqlalchemy import Connection, func, select
+
+from dispatch.model import bounds
+from dispatch.model.card import Result
+from dispatch.model.plan import role_name
+from dispatch.store.records import starts_with
+from dispatch.store.rows import AnyRow
+from dispatch.store.tables import cards, lines
+
+_PAGE = 500
+_RESULTS = select(
+    *cards.c["id", "run_id", "path", "state", "attempt", "result", "output", "error", "cost_usd"],
+    lines.c.role,
+).join_from(cards, lines, lines.c.id == cards.c.line_id)
+
+
+def results_at(connection: Connection, run_id: str, paths: Collection[str]) -> dict[str, Result]:
+    rows = connection.execute(_RESULTS.where(cards.c.run_id == run_id, cards.c.path.in_(paths))).all()
+    return {row.path: _result(connection, row, row.path.rpartition("/")[2]) for row in rows}
+
+
+def results_below(
+    connection: Connection, run_id: str, parent: str | None, prefix: str, state: str | None, after: int
+) -> list[tuple[int, Result]]:
+    """A page of a card's children, or of the stages, each with the cursor that follows it."""
+    parent_id = card_id_at(connection, run_id, parent) if parent else 0
+    above = f"{parent}/" if parent else ""
+    page = _RESULTS.where(cards.c.run_id == run_id, cards.c.parent_id == parent_id, cards.c.id > after)
+    if prefix:
+        page = page.where(starts_with(cards.c.path, above + prefix))
+    if state:
+        page = page.where(cards.c.state == state)
+    # Outputs may be large, so a page is cut by size as well as by count.
+    sizes = page.with_only_columns(cards.c.id, func.length(cards.c.output)).order_by(cards.c.id).limit(_PAGE)
+    last, total = after, 0
+    for last, size in connection.execute(sizes).all():  # noqa: B007
+        if (total := total + (size or 0)) > bounds.OUTPUT_BYTES:
+            break
+    rows = connection.execute(page.where(cards.c.id <= last).order_by(cards.c.id)).all()
+    return [(row.id, _result(connection, row, row.path.removeprefix(above))) for row in rows]
+
+
+def cached_result(connection: Connection, cache_key: str) -> Result | None:
+    row = connection.execute(_RESULTS.where(cards.c.cache_key == cache_key).limit(1)).first()
+    return _result(connection, row, "") if row else None
+
+
+def child_counts(connection: Connection, run_id: str, parent_id: int) -> dict[str, int]:
+    below = select(cards.c.state, func.count()).where(
+        cards.c.run_id == run_id, cards.c.parent_id == parent_id
+    )
+    return dict(connection.execute(below.group_by(cards.c.state)).all())
+
+
+def card_id_at(connection: Connection, run_id: str, path: str) -> int | None:
+    found: int | None = connection.scalar(
+        select(cards.c.id).where(cards.c.run_id == run_id, cards.c.path == path)
+    )
+    return found
+
+
+def output_of(connection: Connection, row: AnyRow) -> Any:
+    """The output in a row of cards; a fan-out's is assembled from its children's."""
+    if not (row.result and row.result["gather"]):
+        return row.output and json.loads(row.output)
+    children = select(*cards.c["id", "run_id", "result", "output"]).where(
+        cards.c.run_id == row.run_id, cards.c.parent_id == row.id
+    )
+    return [output_of(connection, child) for child in connection.execute(children.order_by(cards.c.id))]
+
+
+def _result(connection: Connection, row: AnyRow, key: str) -> Result:
+    result = row.result or {}
+    return Result(
+        key=key,
+        path=row.path,
+        role=role_name(row.role),
+        state=row.state,
+        attempt=row.attempt,
+        summary=result.get("summary", ""),
+        output=output_of(connection, row),
+        artifacts=result.get("artifacts", {}),
+        error=row.error,
+        cost_usd=row.cost_usd,
+        source=result.get("source", "run"),
+    )
+
+
+def is_without_news(connection: Connection, parent_id: int) -> bool:
+    """Whether no child of a running parent is unfinished, or has settled since the parent was claimed."""
+    open_children, has_news = connection.execute(
+        select(cards.c.open_children, cards.c.has_news).where(cards.c.id == parent_id)
+    ).one()
+    return not open_children and not has_news

@@ -1,0 +1,116 @@
+"""The parts of runs, lines and cards that moves work on. tables.py explains the fields."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+from sqlalchemy import Column, Row, Select, Table
+
+from dispatch.model.states import Mode, RunStatus, State, Step, WaitReason
+
+AnyRow = Row[*tuple[Any, ...]]
+AnySelect = Select[*tuple[Any, ...]]
+ClaimAs = Literal["to_admit", "to_resume", "to_poll"]
+LINE_COUNTERS = ("to_admit", "to_resume", "to_poll", "running", "to_stop")
+
+
+@dataclass(slots=True, eq=False)
+class RunRow:
+    id: str
+    status: RunStatus
+    counts: dict[str, int]
+    budget_usd: float | None
+    cost_usd: float
+    unknown_cost_attempts: int
+    highest_costs: dict[str, float | None]
+    finished_at: float | None
+
+
+@dataclass(slots=True, eq=False)
+class LineRow:
+    id: int
+    run_id: str
+    role: str
+    priority: int
+    role_digest: str
+    queue: str
+    mode: Mode
+    paid: bool
+    stoppable: bool
+    limit_name: str
+    concurrency: int | None
+    per_minute: float | None
+    cost_per_card_usd: float | None
+    to_admit: int
+    to_resume: int
+    to_poll: int
+    running: int
+    to_stop: int
+    # Joined from pauses and paces.
+    paused: bool
+    next_start_at: float | None
+    held_until: float | None
+
+    def counters(self) -> dict[str, int]:
+        return {name: getattr(self, name) for name in LINE_COUNTERS}
+
+
+@dataclass(slots=True, eq=False)
+class CardRow:
+    id: int
+    run_id: str
+    line_id: int
+    parent_id: int
+    path: str
+    state: State
+    waiting_for: WaitReason | None
+    step: Step
+    claim_as: ClaimAs | None
+    dry: bool
+    unmet_dependencies: int
+    has_dependents: bool
+    children: int
+    open_children: int
+    wake_on_any: bool
+    has_news: bool
+    attempt: int
+    retries: int
+    retries_used: int
+    losses: int
+    backoff_seconds: float
+    deadline_seconds: float | None
+    kept_as: str | None
+    lease: str | None
+    lease_until: float | None
+    ready_at: float | None
+    due_at: float | None
+    deadline_at: float | None
+    stop_at: float | None
+    stop_tries: int
+    permit: str | None
+    reserved_usd: float | None
+    cost_usd: float | None
+    attempt_cost_usd: float | None
+    attempt_has_unknown_cost: bool
+    last_charge: str | None
+
+
+@dataclass(slots=True, eq=False)
+class Lease:
+    """A node's right to make one call on a card, with what the call needs."""
+
+    token: str
+    call: Literal["submit", "poll", "stop"]
+    card_id: int
+    run_id: str
+    path: str
+    attempt: int
+    mode: Mode
+    line: LineRow
+    spec: dict[str, Any]
+    handle: Any
+    checkpoint: Any
+    signal: dict[str, Any] | None
+
+
+def columns_of(row_type: type, table: Table) -> list[Column[Any]]:
+    return [table.c[each.name] for each in fields(row_type) if each.name in table.c]

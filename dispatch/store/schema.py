@@ -1,0 +1,87 @@
+"""Which version of the schema a store has, and bringing it up to this one."""
+
+import sqlite3
+import time
+from contextlib import closing
+from pathlib import Path
+
+from sqlalchemy import Column, Connection, MetaData, String, Table, inspect, select
+
+from dispatch.model.errors import StoreUnavailable
+from dispatch.store.database import Database
+from dispatch.store.tables import metadata
+
+# Oldest first. They are listed here because importing Alembic would slow every command.
+REVISIONS = ("0001",)
+
+version_table = Table("dispatch_version", MetaData(), Column("version_num", String(32), primary_key=True))
+
+
+def require_current(database: Database) -> None:
+    """Create the tables in an empty store; refuse one that is older or newer than this code."""
+    with database.read() as connection:
+        found = _revision(connection)
+    if found is None:
+        found = _create(database)
+    _refuse_newer(database, found)
+    if found != REVISIONS[-1]:
+        raise StoreUnavailable(f"the store at {database} is at version {found}. Run: dispatch migrate")
+
+
+def migrate(database: Database) -> tuple[str | None, str]:
+    """Apply the migrations that the store lacks, in one transaction. Returns the old and new versions."""
+    from alembic import command
+    from alembic.config import Config
+
+    _use_write_ahead_log(database)
+    config = Config()
+    config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+    with database.write() as (connection, _):
+        found = _revision(connection)
+        _refuse_newer(database, found)
+        config.attributes["connection"] = connection
+        command.upgrade(config, "head")
+    return found, REVISIONS[-1]
+
+
+def _create(database: Database) -> str:
+    _use_write_ahead_log(database)
+    with database.write() as (connection, _):
+        if found := _revision(connection):
+            return found
+        if taken := set(inspect(connection).get_table_names()) & set(metadata.tables):
+            raise StoreUnavailable(f"{database} has another program's tables ({', '.join(sorted(taken))})")
+        metadata.create_all(connection, checkfirst=False)
+        version_table.create(connection)
+        connection.execute(version_table.insert().values(version_num=REVISIONS[-1]))
+    return REVISIONS[-1]
+
+
+def _use_write_ahead_log(database: Database) -> None:
+    if database.url.get_backend_name() != "sqlite":
+        return
+    # SQLite does not wait for this lock, and two first commands may start together.
+    for tries_left in reversed(range(100)):
+        try:
+            with closing(sqlite3.connect(str(database.url.database))) as connection:
+                connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if not tries_left or error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                raise StoreUnavailable(f"the store at {database} cannot be used: {error}") from error
+            time.sleep(0.05)
+
+
+def _revision(connection: Connection) -> str | None:
+    if not inspect(connection).has_table(version_table.name):
+        return None
+    found: str | None = connection.scalar(select(version_table.c.version_num))
+    return found
+
+
+def _refuse_newer(database: Database, found: str | None) -> None:
+    if found is not None and found not in REVISIONS:
+        raise StoreUnavailable(
+            f"the store at {database} is at version {found}, newer than this Dispatch knows"
+            f" ({REVISIONS[-1]}). Upgrade Dispatch on this machine."
+        )

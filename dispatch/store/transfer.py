@@ -1,0 +1,60 @@
+"""A run's rows, out of one store and into another."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+from sqlalchemy import Connection, insert, select
+
+from dispatch.model.errors import Refused
+from dispatch.store import creation, queries
+from dispatch.store.ledger import Ledger
+from dispatch.store.tables import cards, edges, lines, metadata, runs
+
+TABLES = ("runs", "lines", "cards", "edges", "events", "logs", "records")
+_PAGE = 200
+
+
+def dump(connection: Connection, name: str, run_id: str) -> Iterator[dict[str, Any]]:
+    table = metadata.tables[name]
+    if table is runs:
+        yield dict(connection.execute(select(runs).where(runs.c.id == run_id)).mappings().one())
+        return
+    paged = cards if table is edges else table
+    ours = paged.c["scope" if name == "records" else "run_id"] == run_id
+    after = 0
+    while ids := connection.scalars(
+        select(paged.c.id).where(ours, paged.c.id > after).order_by(paged.c.id).limit(_PAGE)
+    ).all():
+        key = edges.c.card_id if table is edges else table.c.id
+        yield from map(dict, connection.execute(select(table).where(key.in_(ids)).order_by(key)).mappings())
+        after = ids[-1]
+
+
+def load(ledger: Ledger, run: dict[str, Any], rows_of: Callable[[str], Iterable[dict[str, Any]]]) -> None:
+    """Insert a dumped run, with ids that are free here."""
+    if ledger.connection.scalar(select(runs.c.id).where(runs.c.id == run["id"])):
+        raise Refused(f"{run['id']} is already in this store")
+    if run["key"] and (other := queries.run_with_key(ledger.connection, run["key"])):
+        raise Refused(f"{other} in this store has the same key as {run['id']}")
+    line, card = (
+        creation.next_id(ledger, table) - next(iter(rows_of(table.name)))["id"] for table in (lines, cards)
+    )
+    shifts = {
+        "lines": {"id": line},
+        "cards": {"id": card, "parent_id": card, "line_id": line},
+        "edges": {"card_id": card, "dependency_id": card},
+        "events": {"card_id": card},
+        "logs": {"card_id": card},
+    }
+    for name in TABLES:
+        rows = (_moved(row, name, shifts.get(name, {})) for row in rows_of(name))
+        while page := list(islice(rows, _PAGE)):
+            ledger.connection.execute(insert(metadata.tables[name]), page)
+    ledger.run_event(run["id"], "run_imported")
+
+
+def _moved(row: dict[str, Any], table: str, shifts: dict[str, int]) -> dict[str, Any]:
+    if table in ("events", "logs", "records"):
+        del row["id"]
+    return row | {column: row[column] + shift for column, shift in shifts.items() if row[column]}
