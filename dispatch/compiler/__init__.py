@@ -1,0 +1,1 @@
+"""Workflow + runtime map + roles -> plan. Every input error is found here."""

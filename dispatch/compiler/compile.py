@@ -1,0 +1,204 @@
+"""Puts stages and roles together as a plan, with the files that travel with it."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dispatch import folders
+from dispatch.compiler.documents import Loaded, Source, load
+from dispatch.compiler.maps import RuntimeMap, read_maps
+from dispatch.compiler.roles import CompiledRole, RoleCompiler, coordinator_role
+from dispatch.compiler.stages import Draft, StageReader
+from dispatch.model.errors import Problem, unknown_name
+from dispatch.model.plan import Origin, Plan, Stage, role_key
+from dispatch.model.role import Role
+from dispatch.model.scrub import REDACTED, Scrubber, looks_secret, scrub_credentials
+from dispatch.model.states import Mode
+from dispatch.settings import Settings
+from dispatch.snapshots import take_snapshot
+from dispatch.validation import Findings
+
+
+@dataclass
+class Cargo:
+    """The content that a plan refers to, and the files that were left behind."""
+
+    scrubber: Scrubber
+    blobs: dict[str, bytes] = field(default_factory=dict)
+    left_out: list[Path] = field(default_factory=list)
+
+    def pack_folder(self, folder: Path) -> str:
+        files = {
+            file.relative_to(folder).as_posix(): file for file in folders.project_files(folder, self.left_out)
+        }
+        return folders.pack_files(files, self.blobs.__setitem__, self.scrubber.content)
+
+    def with_snapshot(
+        self, role: Role, named: Iterable[Any], code_folders: Iterable[Any], excluded: Iterable[Any]
+    ) -> Role:
+        snapshot = take_snapshot(
+            named, code_folders, excluded, self.blobs.__setitem__, self.scrubber.content, self.left_out
+        )
+        return Role.model_validate(role.model_dump() | {"snapshot": snapshot})
+
+
+@dataclass
+class Compiled:
+    plan: Plan
+    cargo: Cargo
+    warnings: list[Problem]
+
+
+def compile_run(
+    workflow: Source, maps: Sequence[Source], *, goal: str, mode: Mode | None, settings: Settings
+) -> Compiled:
+    """Raises BadInput with every problem of every file."""
+    findings = Findings()
+    loaded = load(workflow, "workflow", findings)
+    runtime_map = read_maps(maps, settings.project, findings)
+    drafts = StageReader(loaded, findings).read() if loaded else {}
+    cards = defaultdict(list)
+    for draft in drafts.values():
+        if draft.document.type == "task" and draft.document.role is not None:
+            cards[draft.document.role].append(draft.as_card(goal))
+    compiled = RoleCompiler(runtime_map, cards, mode, settings, findings).compile_all()
+    runtime_map.report_unused_sections(findings)
+    if loaded:
+        _check_roles(loaded, drafts, runtime_map, compiled, findings)
+    findings.raise_problems()
+    assert loaded is not None
+
+    used = list(cards)
+    for name in used:
+        used += [each for each in compiled[name].check.used_roles if each not in used]
+    secrets = sorted(
+        {name for role in used for name in (*compiled[role].role.env, *compiled[role].check.secrets)}
+    )
+    cargo = Cargo(Scrubber(settings.environment(), secrets))
+    roles = {name: _finish_role(compiled[name], secrets, cargo) for name in used}
+    stages = [_stage(draft, goal, roles, mode, cargo) for draft in drafts.values()]
+    map_files = [str(file) for file in runtime_map.files if file]
+    origin = Origin(
+        workflow_file=str(loaded.file) if loaded.file else None,
+        map_files=map_files if len(map_files) == len(maps) else None,
+        mode=mode,
+    )
+    workflow_id = str(loaded.content.get("workflow_id") or (loaded.file.stem if loaded.file else "workflow"))
+    plan = Plan(
+        workflow_id=cargo.scrubber.text(workflow_id),
+        goal=cargo.scrubber.prose(goal),
+        roles=roles,
+        stages=stages,
+        origin=origin,
+    )
+    return Compiled(plan, cargo, list(dict.fromkeys(findings.warnings)))
+
+
+def retake_snapshots(roles: dict[str, Role], origin: Origin, settings: Settings) -> Compiled:
+    """Today's files for a run that was submitted as dicts, which cannot be compiled again."""
+    cargo = Cargo(
+        Scrubber(settings.environment(), [name for role in roles.values() for name in role.secrets])
+    )
+    fresh = {
+        key: cargo.with_snapshot(role, old.named, old.code_folders, old.excluded)
+        for key, role in roles.items()
+        if (old := role.snapshot)
+    }
+    return Compiled(Plan(workflow_id="", goal="", roles=fresh, stages=[], origin=origin), cargo, [])
+
+
+def _check_roles(
+    workflow: Loaded,
+    drafts: dict[str, Draft],
+    runtime_map: RuntimeMap,
+    compiled: dict[str, CompiledRole],
+    findings: Findings,
+) -> None:
+    def role_of(draft: Draft) -> Role | None:
+        if draft.document.revise and (revised := drafts.get(draft.document.revise.stage)):
+            draft = revised
+        return found.role if (found := compiled.get(draft.document.role or "")) else None
+
+    for draft in drafts.values():
+        name = draft.document.role
+        if draft.document.type != "task" or name is None:
+            continue
+        if name not in runtime_map.roles and runtime_map.is_whole:
+            hint = "" if runtime_map.files else " Name a runtime map with --map."
+            findings.problem(
+                unknown_name("role", name, runtime_map.roles) + hint, workflow.label, (*draft.place, "role")
+            )
+        elif name in compiled and compiled[name].role.mode == "live":
+            for source in draft.sources:
+                if (feeder := role_of(drafts[source])) and _synthesizes(feeder):
+                    message = f'runs live on synthesized evidence: "{source}" is a mock with no fixture'
+                    findings.warn(message, workflow.label, draft.place)
+
+
+def _synthesizes(role: Role) -> bool:
+    return role.mode == "mock" and not role.config.keys() & {"mock_evidence_dir", "mock_evidence_file"}
+
+
+def _finish_role(compiled: CompiledRole, secrets: list[str], cargo: Cargo) -> Role:
+    role, check = compiled.role, compiled.check
+    config = _without_credentials(cargo.scrubber.data(role.config))
+    if config != role.config:
+        check.warn(
+            "a secret in its config is not stored, so nodes will not get it. Name an environment variable instead."
+        )
+    role = Role.model_validate(role.model_dump() | {"config": config, "secrets": secrets})
+    return cargo.with_snapshot(role, check.named, check.code_folders, check.excluded) if check.named else role
+
+
+def _without_credentials(value: Any, key: str = "") -> Any:
+    if isinstance(value, dict):
+        return {name: _without_credentials(inner, name) for name, inner in value.items()}
+    if isinstance(value, list):
+        return [_without_credentials(inner, key) for inner in value]
+    if isinstance(value, str) and (looks_secret(key) or key.lower() == "authorization"):
+        return REDACTED if REDACTED in scrub_credentials(f"{key}={value}") else value
+    return value
+
+
+def _stage(draft: Draft, goal: str, roles: dict[str, Role], mode: Mode | None, cargo: Cargo) -> Stage:
+    document, scrubber = draft.document, cargo.scrubber
+    key = document.role or ""
+    coordinator = {"human_gate": "gate", "report": "report"}.get(document.type)
+    if coordinator or document.for_each is not None or document.revise:
+        serving = None if coordinator else roles[key]
+        coordinator = coordinator or ("revise" if document.revise else "for-each")
+        key = role_key(serving.name if serving else None, coordinator)
+        if key not in roles:
+            roles[key] = coordinator_role(coordinator, serving, mode)
+    params = dict(document.params)
+    if params.get("instruction"):
+        params["instruction"] = scrubber.prose(params["instruction"])
+    stage = dict(draft.stage)
+    if draft.rows is not None:
+        stage["rows"] = folders.pack_bytes(scrubber.content(draft.rows), cargo.blobs.__setitem__)
+    spec = {
+        "instruction": scrubber.prose(draft.instruction(goal)),
+        "params": params,
+        "inputs": draft.inputs,
+        "folders": {name: cargo.pack_folder(folder) for name, folder in draft.folders.items()},
+        "stage": stage,
+        "takes": draft.takes,
+        "takes_folders": draft.takes_folders,
+        "takes_stage": draft.takes_stage,
+        "retries": document.retry.max,
+        "deadline_ms": document.deadline_ms,
+    }
+    spec = {name: value for name, value in spec.items() if value} | (
+        {"backoff_ms": document.retry.backoff_ms} if document.retry.max else {}
+    )
+    plain = json.loads(json.dumps(spec))
+    return Stage(
+        id=document.id,
+        role=key,
+        depends_on=draft.depends_on,
+        priority=document.priority,
+        spec=scrubber.data(plain),
+    )

@@ -1,0 +1,198 @@
+"""The shape of workflows and runtime maps. The published JSON Schemas are made from these models."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+
+from dispatch import files
+from dispatch.model import bounds
+from dispatch.model.card import is_safe_relative_path
+from dispatch.model.errors import BadInput
+from dispatch.model.role import QUEUE_NAME, Limits
+from dispatch.model.states import Mode
+from dispatch.validation import Findings
+
+Source = str | os.PathLike[str] | Mapping[str, Any]
+ModelT = TypeVar("ModelT", bound=BaseModel)
+
+
+def _one_name(text: str) -> str:
+    if (
+        not text.isprintable()
+        or set(text) & set("/\\:")
+        or not is_safe_relative_path(text)
+        or text != text.strip()
+    ):
+        raise ValueError(
+            f"{text!r} cannot be a name: it must not be empty or hold a slash, a colon or a line break"
+        )
+    return text
+
+
+Name = Annotated[str, Field(max_length=100), AfterValidator(_one_name)]
+
+
+class _Document(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True, use_attribute_docstrings=True)
+
+    description: str | None = None
+
+
+class Retry(BaseModel):
+    max: int = Field(0, ge=0, le=1000)
+    backoff_ms: int = Field(1000, ge=0, le=10**9)
+
+
+class Revise(BaseModel):
+    stage: str
+    max: int = Field(3, ge=0, le=1000)
+
+
+class ReportOutput(BaseModel):
+    path: str = "report.md"
+
+
+class EvidenceContract(BaseModel):
+    schema_version: Literal["sdtk.hermes-evidence-contract.v1"] | None = None
+    required_text: list[str] = []
+    require_structured_findings: bool = False
+
+
+class StageDocument(_Document):
+    id: Name
+    type: Literal["task", "human_gate", "report"] = "task"
+    role: str | None = None
+    """A role of the runtime map. Tasks need one."""
+    depends_on: list[str] = []
+    """Stages that must complete first. This only orders; `inputs` hands over."""
+    params: dict[str, Any] = {}
+    """Free-form, but for `instruction` and `evidence_contract`."""
+    inputs: dict[str, Any] = {}
+    """By name: STAGE.summary, STAGE.output[.key...], STAGE.artifacts.NAME, or {value: ...}."""
+    folders: dict[Name, str] = {}
+    """By name: a folder beside the workflow, or STAGE.artifacts.NAME."""
+    for_each: Any = None
+    """A list, a reference to one, or {file: rows.jsonl}. Makes one child card per item."""
+    retry: Retry = Retry()
+    deadline_ms: int | None = Field(None, gt=0)
+    priority: int = Field(0, ge=-1_000_000, le=1_000_000)
+    """Higher goes first."""
+    prompt: str | None = None
+    """What a gate asks."""
+    revise: Revise | None = None
+    output: ReportOutput = ReportOutput()
+
+
+class WorkflowDocument(_Document):
+    json_schema: str | None = Field(None, alias="$schema")
+    schema_version: Literal["sdtk.agent-workflow.v1"] | None = None
+    workflow_id: Annotated[str, Field(max_length=200, pattern=r"^[^\x00-\x1f]*$")] | None = None
+    stages: list[StageDocument] = Field(min_length=1, max_length=bounds.STAGES)
+
+
+class RoleDocument(_Document):
+    use: str | None = None
+    """A role definition to start from: NAME for roles/NAME.yaml, or a path."""
+    adapter: str | None = None
+    """The worker's name."""
+    module: str | None = None
+    """Your own worker, as package.module:Class or file.py:Class."""
+    mode: Mode | None = None
+    queue: str | None = Field(None, pattern=QUEUE_NAME)
+    config: dict[str, Any] = {}
+    limits: Limits = Limits()
+    cost_per_card_usd: float | None = Field(None, ge=0, allow_inf_nan=False)
+    env: list[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]] = []
+    """Names of variables that must be set on the node."""
+    python: str | None = None
+    mounts: dict[Name, str] = {}
+
+
+class MapDocument(_Document):
+    json_schema: str | None = Field(None, alias="$schema")
+    schema_version: Literal["sdtk.agent-runtime-map.v1"] | None = None
+    environment_id: str | None = None
+    roles: dict[Name, RoleDocument] = {}
+
+
+class Written(str):
+    """Text that remembers the folder of the file that held it, in case it turns out to be a path."""
+
+    base: Path
+
+    @classmethod
+    def within(cls, value: Any, base: Path) -> Any:
+        if isinstance(value, Mapping):
+            return {key: cls.within(inner, base) for key, inner in value.items()}
+        if isinstance(value, list | tuple):
+            return [cls.within(inner, base) for inner in value]
+        if isinstance(value, str | Path) and not isinstance(value, cls):
+            value = cls(value)
+            value.base = base
+        return value
+
+    def with_text(self, text: str) -> Any:
+        return self.within(str(text), self.base)
+
+
+@dataclass(frozen=True)
+class Loaded:
+    content: dict[str, Any]
+    # As the user wrote it, for messages.
+    label: str
+    base: Path
+    file: Path | None
+
+
+def load(source: Source, kind: str, findings: Findings) -> Loaded | None:
+    file = None if isinstance(source, Mapping) else Path(source)
+    label = str(file or kind)
+    try:
+        content = files.read_document(file) if file else files.checked(source, label)
+    except BadInput as error:
+        findings.problems += error.problems
+        return None
+    if not isinstance(content, dict):
+        findings.problem(
+            "is empty" if content is None else f"a {kind} is an object of keys and values", label
+        )
+        return None
+    base = file.absolute().parent if file else Path.cwd()
+    return Loaded(Written.within(_without_nulls(content), base), label, base, file and file.absolute())
+
+
+def salvage(model: type[ModelT], document: Any) -> ModelT | None:
+    """The document without its faulty keys, so that the rest of it can still be checked."""
+    for _ in range(2):
+        try:
+            return model.model_validate(document)
+        except ValidationError as error:
+            faulty = {each["loc"][0] for each in error.errors() if each["loc"]}
+            document = (
+                {key: value for key, value in document.items() if key not in faulty}
+                if isinstance(document, dict)
+                else None
+            )
+    return None
+
+
+def _without_nulls(content: dict[str, Any]) -> dict[str, Any]:
+    """In YAML a key with nothing after it is null, which on a stage or a role means the default."""
+
+    def tidy(entry: Any) -> Any:
+        return (
+            {key: value for key, value in entry.items() if value is not None}
+            if isinstance(entry, dict)
+            else entry
+        )
+
+    content = dict(tidy(content))
+    if isinstance(content.get("stages"), list):
+        content["stages"] = [tidy(stage) for stage in content["stages"]]
+    if isinstance(content.get("roles"), dict):
+        content["roles"] = {name: tidy(role) for name, role in content["roles"].items()}
+    return content

@@ -1,0 +1,116 @@
+"""Reads runtime maps, and merges each role's definitions: what it `use`s, then map over map."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dispatch.compiler.documents import MapDocument, RoleDocument, Source, load
+from dispatch.files import data_folder
+from dispatch.model.errors import unknown_name
+from dispatch.snapshots import absolute
+from dispatch.validation import Findings, misspelling_of
+
+_SUFFIXES = (".yaml", ".yml", ".json", ".jsonc")
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A role as written. `file` is where its problems are reported."""
+
+    content: dict[str, Any]
+    file: str
+    base: Path
+
+    def under(self, upper: "Definition") -> "Definition":
+        """This definition, overridden by another. One that names another worker starts afresh."""
+        if upper.content.get("adapter", self.content.get("adapter")) != self.content.get("adapter"):
+            return upper
+        merged = self.content | upper.content
+        for key in ("config", "limits", "mounts"):
+            if isinstance(self.content.get(key), dict) and isinstance(upper.content.get(key), dict):
+                merged[key] = self.content[key] | upper.content[key]
+        return Definition(merged, upper.file, self.base)
+
+
+@dataclass
+class RuntimeMap:
+    roles: dict[str, Definition] = field(default_factory=dict)
+    # Top-level keys that the engine does not know, with their files. A worker may ask for them.
+    sections: dict[str, tuple[Any, str]] = field(default_factory=dict)
+    asked_for: set[str] = field(default_factory=set)
+    files: list[Path | None] = field(default_factory=list)
+    # False if a file could not be read, so that its roles are not reported as unknown too.
+    is_whole: bool = True
+
+    def report_unused_sections(self, findings: Findings) -> None:
+        for name, (_, file) in self.sections.items():
+            if name in self.asked_for:
+                continue
+            known = (
+                self.asked_for - self.sections.keys()
+                | {"schema_version", "environment_id"}
+                | (set() if self.roles else {"roles"})
+            )
+            if meant := misspelling_of(name, known):
+                findings.problem(f'unknown key "{name}". Did you mean "{meant}"?', file, (name,))
+            else:
+                findings.warn(f'unknown key "{name}" is not used', file, (name,))
+
+
+def read_maps(sources: Sequence[Source], project: Path, findings: Findings) -> RuntimeMap:
+    merged = RuntimeMap()
+    known = {each.alias or name for name, each in MapDocument.model_fields.items()}
+    for source in sources:
+        if (loaded := load(_ready_map(source), "runtime map", findings)) is None:
+            merged.is_whole = False
+            continue
+        merged.files.append(loaded.file)
+        findings.validate(
+            MapDocument,
+            {key: value for key, value in loaded.content.items() if key in known},
+            file=loaded.label,
+        )
+        merged.sections |= {
+            str(key): (value, loaded.label) for key, value in loaded.content.items() if key not in known
+        }
+        roles = loaded.content.get("roles")
+        for name, content in roles.items() if isinstance(roles, dict) else ():
+            definition = Definition(content if isinstance(content, dict) else {}, loaded.label, loaded.base)
+            definition = with_uses(definition, name, project, findings)
+            merged.roles[name] = merged.roles[name].under(definition) if name in merged.roles else definition
+    return merged
+
+
+def with_uses(definition: Definition, role: str, project: Path, findings: Findings) -> Definition:
+    chain, seen = [definition], []
+    while isinstance(use := chain[-1].content.get("use"), str):
+        folders = [chain[-1].base / "roles", project / "roles", data_folder("roles")]
+        candidates = [folder / f"{use}{suffix}" for folder in folders for suffix in _SUFFIXES]
+        if use.endswith(_SUFFIXES):
+            candidates = [absolute(use, chain[-1].base)]
+        # Skipping files already used lets a project's roles/x.yaml build on the ready role of that name.
+        file = next((each for each in candidates if each.is_file() and each not in seen), None)
+        if file is None:
+            names = {each.stem for folder in folders for each in folder.glob("*") if each.suffix in _SUFFIXES}
+            circular = any(each in seen for each in candidates)
+            message = f'"{use}" uses itself' if circular else unknown_name("role definition", use, names)
+            findings.problem(message, definition.file, ("roles", role, "use"))
+            break
+        seen.append(file)
+        if (loaded := load(file, "role", findings)) is None:
+            break
+        findings.validate(RoleDocument, loaded.content, file=loaded.label)
+        chain.append(Definition(loaded.content, loaded.label, loaded.base))
+    merged = chain.pop()
+    while chain:
+        merged = merged.under(chain.pop())
+    return Definition(merged.content, definition.file, definition.base)
+
+
+def _ready_map(source: Source) -> Source:
+    """`--map mock` means the ready map of that name, unless there is such a file."""
+    if isinstance(source, str) and "/" not in source and not Path(source).exists():
+        ready = data_folder("runtime-maps") / f"{source}.yaml"
+        return ready if ready.is_file() else source
+    return source

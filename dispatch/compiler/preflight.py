@@ -1,0 +1,94 @@
+"""What a worker's `preflight` talks to."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dispatch.compiler.documents import Written
+from dispatch.compiler.maps import Definition, RuntimeMap
+from dispatch.files import missing_file
+from dispatch.model.card import Card
+from dispatch.model.errors import BadInput, Problem, unknown_name
+from dispatch.settings import Settings
+from dispatch.snapshots import absolute
+from dispatch.validation import Findings
+
+
+@dataclass
+class RolePreflight:
+    """Gathers one role's problems, files, secrets and the roles that it spawns."""
+
+    name: str
+    definition: Definition
+    cards: Sequence[Card]
+    runtime_map: RuntimeMap
+    settings: Settings
+    findings: Findings
+    named: list[Path] = field(default_factory=list)
+    code_folders: list[Path] = field(default_factory=list)
+    excluded: list[Path] = field(default_factory=list)
+    secrets: list[str] = field(default_factory=list)
+    used_roles: list[str] = field(default_factory=list)
+    added_roles: dict[str, Definition] = field(default_factory=dict)
+
+    def problem(self, message: str, key: str = "") -> None:
+        self.findings.problem(message, self.definition.file, self._place(key))
+
+    def warn(self, message: str, key: str = "") -> None:
+        self.findings.warn(message, self.definition.file, self._place(key))
+
+    def map_section(self, name: str) -> Mapping[str, Any]:
+        self.runtime_map.asked_for.add(name)
+        section, file = self.runtime_map.sections.get(name, ({}, ""))
+        if isinstance(section, dict):
+            return section
+        self.findings.problem("should be an object of keys and values", file, (name,))
+        return {}
+
+    def setting(self, name: str) -> Any:
+        return (self.settings.model_extra or {}).get(name)
+
+    def locate(self, path: str | Path, *, ship: bool = True, code: bool = False) -> Path:
+        """The Locator for configs. pydantic turns its ValueError into a problem at the right key."""
+        found = absolute(path, getattr(path, "base", self.definition.base))
+        if ship:
+            if not (found.is_file() or found.is_dir()):
+                raise ValueError(f"{path}: {missing_file(found)}")
+            self.named.append(found)
+            if code:
+                self.code_folders.append(found if found.is_dir() else found.parent)
+        return found
+
+    def resolve(self, path: str | Path, *, ship: bool = True, code: bool = False) -> Path:
+        """The Locator for `Worker.path`, which only looks."""
+        return self.locate(path, ship=False)
+
+    def locate_at(self, path: str, ship: bool, code: bool) -> Path:
+        return self.ship(path, code=code) if ship else self.resolve(path)
+
+    def ship(self, path: str | Path, *, code: bool = False) -> Path:
+        try:
+            return self.locate(path, code=code)
+        except ValueError as error:
+            raise BadInput(Problem(str(error))) from None
+
+    def exclude(self, path: str | Path) -> None:
+        self.excluded.append(self.resolve(path))
+
+    def secret(self, variable: str) -> None:
+        self.secrets.append(variable)
+
+    def use_role(self, name: str, key: str = "") -> None:
+        if name in self.runtime_map.roles:
+            self.used_roles.append(name)
+        else:
+            self.problem(unknown_name("role", name, self.runtime_map.roles), key)
+
+    def add_role(self, name: str, definition: Mapping[str, Any]) -> None:
+        content = Written.within(definition, self.definition.base)
+        self.added_roles[name] = Definition(content, self.definition.file, self.definition.base)
+        self.used_roles.append(name)
+
+    def _place(self, key: str) -> tuple[str, ...]:
+        return ("roles", self.name, "config", key) if key else ("roles", self.name)

@@ -1,0 +1,174 @@
+"""Turns role definitions into Roles: finds each one's worker, checks its config, and runs its preflight."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from dispatch.compiler.documents import RoleDocument, salvage
+from dispatch.compiler.maps import Definition, RuntimeMap
+from dispatch.compiler.preflight import RolePreflight
+from dispatch.model.card import Card
+from dispatch.model.context import card_to_json
+from dispatch.model.errors import BadInput, DispatchError
+from dispatch.model.role import Role, Traits
+from dispatch.model.states import Mode
+from dispatch.model.worker import CodeRef, Worker, traits_of
+from dispatch.plugins import load_extension
+from dispatch.runner.pool import RunnerPool, Workplace
+from dispatch.settings import Settings
+from dispatch.validation import Findings
+
+# What a role that a worker adds takes over from the role that added it.
+_INHERITED = ("mode", "env", "python", "mounts")
+
+
+@dataclass
+class CompiledRole:
+    role: Role
+    check: RolePreflight
+
+
+@dataclass
+class RoleCompiler:
+    runtime_map: RuntimeMap
+    cards: Mapping[str, Sequence[Card]]
+    mode: Mode | None
+    settings: Settings
+    findings: Findings
+
+    def compile_all(self) -> dict[str, CompiledRole]:
+        compiled: dict[str, CompiledRole] = {}
+        definitions = dict(self.runtime_map.roles)
+        # An entry with no worker may only override a role that some worker adds, so it goes last.
+        pending = sorted(definitions, key=lambda name: (not _names_a_worker(definitions[name]), "." in name))
+        while pending:
+            name = pending.pop(0)
+            if (done := self._compile(name, definitions[name])) is None:
+                continue
+            compiled[name] = done
+            inherited = {key: value for key, value in definitions[name].content.items() if key in _INHERITED}
+            for added, definition in done.check.added_roles.items():
+                definition = Definition(inherited | definition.content, definition.file, definition.base)
+                override = self.runtime_map.roles.get(added)
+                definitions[added] = definition.under(override) if override else definition
+                pending = [added, *(each for each in pending if each != added)]
+        return compiled
+
+    def _compile(self, name: str, definition: Definition) -> CompiledRole | None:
+        if (document := salvage(RoleDocument, definition.content)) is None:
+            return None
+        check = RolePreflight(
+            name, definition, self.cards.get(name, ()), self.runtime_map, self.settings, self.findings
+        )
+        try:
+            # SDTK's npm package name has no colon, and means nothing here.
+            role = (
+                self._own(document, check)
+                if ":" in (document.module or "")
+                else self._installed(document, check)
+            )
+        except DispatchError as error:
+            for problem in error.problems if isinstance(error, BadInput) else [error]:
+                check.problem(str(problem))
+            return None
+        if role is None:
+            return None
+        for mount, path in role.mounts.items():
+            check.excluded += [
+                Path(path),
+                definition.base / mount,
+                *(folder / mount for folder in check.code_folders),
+            ]
+        return CompiledRole(role, check)
+
+    def _installed(self, document: RoleDocument, check: RolePreflight) -> Role | None:
+        file, place = check.definition.file, ("roles", check.name)
+        if document.adapter is None:
+            # A misspelt key or a bad `use` explains it, and so does a fault in the role that would add this one.
+            faulty = f"roles.{check.name.partition('.')[0]}"
+            if not any(each.place.startswith(faulty) for each in self.findings.problems):
+                self.findings.problem(
+                    "is required: the name of a worker, such as function", file, (*place, "adapter")
+                )
+            return None
+        try:
+            worker_class: type[Worker[Any]] = load_extension("dispatch.workers", document.adapter)
+        except BadInput as error:
+            self.findings.problem(str(error), file, (*place, "adapter"))
+            return None
+        role = self._role(document, check, traits_of(worker_class))
+        written = check.definition.content.get("config", {})
+        config = self.findings.validate(
+            worker_class.config_type, written, file=file, place=(*place, "config"), context=check.locate
+        )
+        if config is None:
+            return None
+        worker = worker_class(role, config, check.resolve)
+        worker.preflight(check)
+        role.traits.paid = worker.paid
+        role.config = worker.config.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+        return role
+
+    def _own(self, document: RoleDocument, check: RolePreflight) -> Role | None:
+        try:
+            module = TypeAdapter(CodeRef).validate_python(
+                check.definition.content["module"], context=check.locate
+            )
+        except ValidationError as error:
+            raise BadInput(f"module: {error.errors()[0]['ctx']['error']}") from None
+        workplace = Workplace(check.definition.base, tuple(check.code_folders), _interpreter(check))
+        with RunnerPool(self.settings.environment()) as pool:
+            run = pool.port_without_card(
+                workplace, lambda service, *arguments: getattr(check, service)(*arguments)
+            )
+            traits = Traits.model_validate(run("run", "dispatch.runner.own_workers:describe", module, None))
+            role = self._role(document, check, traits).model_copy(
+                update={"module": module, "config": document.config}
+            )
+            request = {
+                "role": role.model_dump(mode="json"),
+                "cards": [card_to_json(card) for card in check.cards],
+            }
+            if (checked := run("run", "dispatch.runner.own_workers:preflight", request, None)) is None:
+                return None
+        role.config, role.traits.paid = checked["config"], checked["paid"]
+        return role
+
+    def _role(self, document: RoleDocument, check: RolePreflight, traits: Traits) -> Role:
+        written_mounts = check.definition.content.get("mounts", {})
+        return Role(
+            name=check.name,
+            worker=document.adapter or "own",
+            queue=document.queue or traits.queue,
+            mode=self.mode or document.mode or traits.default_mode,
+            base=str(check.definition.base),
+            limits=document.limits,
+            cost_per_card_usd=document.cost_per_card_usd,
+            env=document.env,
+            python=_interpreter(check),
+            mounts={name: str(check.resolve(written_mounts[name])) for name in document.mounts},
+            traits=traits,
+        )
+
+
+def coordinator_role(worker: str, serving: Role | None, mode: Mode | None) -> Role:
+    """The role behind a gate or a report, or behind the parent card of a role's fan-out or revise loop."""
+    traits = traits_of(load_extension("dispatch.workers", worker))
+    if serving is None:
+        return Role(name=None, worker=worker, queue=traits.queue, mode=mode or "live", traits=traits)
+    return Role(name=serving.name, worker=worker, queue=serving.queue, mode=serving.mode, traits=traits)
+
+
+def _names_a_worker(definition: Definition) -> bool:
+    return "adapter" in definition.content or "module" in definition.content
+
+
+def _interpreter(check: RolePreflight) -> str | None:
+    python = check.definition.content.get("python")
+    if not isinstance(python, str):
+        return None
+    # A bare name is looked up on the node's PATH.
+    return str(check.resolve(python)) if "/" in python else str(python)

@@ -1,0 +1,1 @@
+"""Nodes and what runs in them: wake-ups, lanes, leases, calls, modes, and the local supervisor."""

@@ -1,0 +1,190 @@
+"""Celery's part: carrying wake-ups to nodes. A wake-up only hints that work is ready; it may be lost or doubled."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from typing import Any
+
+from celery import Celery
+from kombu.utils.url import maybe_sanitize_url
+
+from dispatch.model.errors import DispatchError
+from dispatch.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_TASK = "dispatch.wake"
+# Threads are made on demand; the prefetch count is what limits a node to its slots.
+_MOST_THREADS = 4000
+_SECONDS_BETWEEN_TOP_UPS = 0.02
+
+
+class BrokerDown(DispatchError):
+    """Wake-ups cannot be sent. Nothing is lost: nodes send them again once the broker is back."""
+
+
+def make_app(settings: Settings) -> Celery:
+    app = Celery("dispatch", set_as_current=False, fixups=[])
+    app.conf.update(
+        task_ignore_result=True,
+        task_serializer="json",
+        accept_content=["json"],
+        # With these two, a full node takes no more messages.
+        task_acks_late=True,
+        worker_prefetch_multiplier=1,
+        worker_enable_prefetch_count_reduction=False,
+        worker_cancel_long_running_tasks_on_connection_loss=False,
+        worker_enable_remote_control=False,
+        broker_connection_retry_on_startup=True,
+        broker_channel_error_retry=True,
+        broker_connection_max_retries=None,
+        task_publish_retry=False,
+        task_default_queue=_celery_queue("-idle"),
+    )
+    # These two outrank CELERY_BROKER_URL, which may be set for another program.
+    app.conf.broker_read_url = app.conf.broker_write_url = settings.broker_url or "localhost"
+    if settings.broker_url is None:
+        app.conf.broker_transport = "dispatch.fleet.folder_broker:Transport"
+        app.conf.broker_transport_options = {"folder": str(settings.make_home() / "broker")}
+        return app
+    app.conf.broker_transport_options = {
+        # No visibility timeout, so no redelivery, and no crash when the broker is lost with a message unacknowledged.
+        "ack_emulation": False,
+        "socket_timeout": 5,
+        "socket_connect_timeout": 5,
+        "socket_keepalive": True,
+        "priority_steps": [0],
+    }
+    if settings.broker_url.startswith("rediss:") and "ssl_cert_reqs" not in settings.broker_url:
+        # kombu's default is not to check the server's certificate.
+        joiner = "&" if "?" in settings.broker_url else "?"
+        app.conf.broker_read_url = app.conf.broker_write_url = (
+            f"{settings.broker_url}{joiner}ssl_cert_reqs=required"
+        )
+    return app
+
+
+class Publisher:
+    def __init__(self, settings: Settings, app: Celery | None = None) -> None:
+        self._app = app or make_app(settings)
+        self._name = (
+            maybe_sanitize_url(settings.broker_url).partition("?")[0]
+            if settings.broker_url
+            else "the folder broker"
+        )
+        self._connection: Any = None
+        self._lock = threading.Lock()
+
+    def top_up(self, wanted: Mapping[str, int]) -> None:
+        """Make each queue hold at least this many wake-ups."""
+        with self._lock:
+            # The first failure may only mean that a kept connection has gone stale.
+            for is_last_try in (self._connection is None, True):
+                try:
+                    return self._publish(wanted)
+                except Exception as error:
+                    self.close()
+                    if is_last_try:
+                        raise BrokerDown(f"the broker at {self._name} cannot be reached: {error}") from error
+
+    def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            with suppress(Exception):
+                connection.collect()
+
+    def _publish(self, wanted: Mapping[str, int]) -> None:
+        if self._connection is None:
+            self._connection = self._app.connection_for_write()
+            self._connection.ensure_connection(max_retries=0)
+        channel = self._connection.default_channel
+        producer = self._app.amqp.Producer(channel, auto_declare=False)
+        for queue, number in wanted.items():
+            for _ in range(number - channel._size(_celery_queue(queue))):
+                self._app.send_task(_TASK, queue=_celery_queue(queue), producer=producer, ignore_result=True)
+
+
+class CeleryLanes:
+    """A Celery worker with the threads pool, inside the node. Each wake-up that it takes becomes a lane."""
+
+    def __init__(self, settings: Settings, lane: Callable[[], None]) -> None:
+        self._app = make_app(settings)
+
+        def wake() -> None:
+            lane()
+
+        self._app.task(name=_TASK, shared=False)(wake)
+        # The pool's threads look the task up in the default app.
+        self._app.set_default()
+        self._publisher = Publisher(settings, self._app)
+        self._wanted: dict[str, int] = {}
+        self._asked = threading.Event()
+        self._worker: Any = None
+        self._consuming = threading.Thread(target=self._consume, name="celery", daemon=True)
+        self._queues: set[str] = set()
+        self._slots = 1
+
+    @property
+    def has_failed(self) -> bool:
+        return self._consuming.ident is not None and not self._consuming.is_alive()
+
+    def listen(self, queues: Collection[str], slots: int) -> None:
+        """Take wake-ups from these queues, at most `slots` at a time. Called again and again, as both may change."""
+        self._queues, self._slots = set(map(_celery_queue, queues if slots else ())), max(slots, 1)
+        if self._consuming.ident is None:
+            self._consuming.start()
+            threading.Thread(target=self._publish, name="wake-ups", daemon=True).start()
+        elif (
+            (consumer := getattr(self._worker, "consumer", None)) and consumer.task_consumer and consumer.qos
+        ):
+            present = {queue.name for queue in consumer.task_consumer.queues} - {
+                self._app.conf.task_default_queue
+            }
+            if present != self._queues or consumer.qos.value != self._slots:
+                consumer.call_soon(self._adjust, consumer)
+
+    def wake(self, wanted: Mapping[str, int]) -> None:
+        self._wanted.update(wanted)
+        self._asked.set()
+
+    def _consume(self) -> None:
+        self._worker = self._app.WorkController(
+            pool_cls="threads",
+            concurrency=_MOST_THREADS,
+            queues=[self._app.conf.task_default_queue, *self._queues],
+            without_gossip=True,
+            without_mingle=True,
+            without_heartbeat=True,
+        )
+        self._worker.consumer.initial_prefetch_count = self._slots
+        self._worker.start()
+
+    def _adjust(self, consumer: Any) -> None:
+        present = {queue.name for queue in consumer.task_consumer.queues} - {
+            self._app.conf.task_default_queue
+        }
+        for queue in self._queues - present:
+            consumer.add_task_queue(queue)
+        for queue in present - self._queues:
+            consumer.cancel_task_queue(queue)
+        consumer.initial_prefetch_count = consumer.qos.value = self._slots
+
+    def _publish(self) -> None:
+        was_down = False
+        while self._asked.wait():
+            self._asked.clear()
+            wanted = {queue: self._wanted.pop(queue) for queue in list(self._wanted)}
+            try:
+                self._publisher.top_up(wanted)
+                was_down = False
+            except BrokerDown as error:
+                if not was_down:
+                    log.warning("broker_down", extra={"error": str(error)})
+                was_down = True
+            time.sleep(0.5 if was_down else _SECONDS_BETWEEN_TOP_UPS)
+
+
+def _celery_queue(queue: str) -> str:
+    return f"dispatch.{queue}"

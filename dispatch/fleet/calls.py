@@ -1,0 +1,123 @@
+"""One leased call on a card, as the node's threads share it."""
+
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from sqlalchemy import Connection
+
+from dispatch.fleet.card_log import CardLog
+from dispatch.fleet.sites import Site
+from dispatch.model.errors import Interrupted, StoreUnavailable
+from dispatch.runner.handle import Runner
+from dispatch.runner.pool import RunnerPool
+from dispatch.settings import Settings
+from dispatch.store.ledger import Ledger
+from dispatch.store.rows import Lease
+from dispatch.store.store import Store
+
+T = TypeVar("T")
+Why = Literal["lost", "drained"]
+
+
+@dataclass(frozen=True)
+class Equipment:
+    """What every call of a node works with."""
+
+    node_id: str
+    settings: Settings
+    store: Store
+    pool: RunnerPool
+    # Asks for wake-ups on queues where cards have become ready.
+    wake: Callable[[set[str]], None]
+
+
+class Call:
+    def __init__(self, lease: Lease, site: Site, equipment: Equipment, valid_until: float) -> None:
+        self.lease = lease
+        self.site = site
+        self.equipment = equipment
+        # By the monotonic clock, and safely before the lease runs out.
+        self.valid_until = valid_until
+        self.log = CardLog(site.scrubber)
+        self.artifacts: dict[str, str] = {}
+        self.interrupted: Why | None = None
+        self._stopped = threading.Event()
+        self._runners: set[Runner] = set()
+        self._lock = threading.Lock()
+        self._folder: Path | None = None
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        return {"run": self.lease.run_id, "card": self.lease.path, "attempt": self.lease.attempt}
+
+    def interrupt(self, why: Why) -> None:
+        with self._lock:
+            if self.interrupted:
+                return
+            self.interrupted = why
+            self._stopped.set()
+            for runner in self._runners:
+                runner.stop()
+
+    def raise_if_interrupted(self) -> None:
+        if time.monotonic() > self.valid_until:
+            self.interrupt("lost")
+        if self.interrupted:
+            raise Interrupted("the card was told to stop")
+
+    def sleep(self, seconds: float) -> None:
+        self._stopped.wait(seconds)
+        self.raise_if_interrupted()
+
+    def run(self, request: dict[str, Any], port: Callable[..., Any], timeout: float | None) -> Any:
+        self.raise_if_interrupted()
+        with self.equipment.pool.runner(self.site.workplace) as runner:
+            with self._lock:
+                self._runners.add(runner)
+                if self.interrupted:
+                    runner.stop()
+            try:
+                return runner.call(request, port, self.log.write, timeout)
+            finally:
+                with self._lock:
+                    self._runners.discard(runner)
+
+    def read(self, query: Callable[[Connection], T]) -> T:
+        def attempt() -> T:
+            with self.equipment.store.read() as connection:
+                return query(connection)
+
+        return self.through_outages(attempt)
+
+    def write(self, move: Callable[[Ledger], T]) -> T:
+        def attempt() -> T:
+            with self.equipment.store.write(self.equipment.node_id) as ledger:
+                result = move(ledger)
+            self.equipment.wake(ledger.woken_queues)
+            return result
+
+        return self.through_outages(attempt)
+
+    def through_outages(self, attempt: Callable[[], T]) -> T:
+        """Try until the store answers, for as long as the lease can still be ours."""
+        while True:
+            try:
+                return attempt()
+            except StoreUnavailable:
+                self.sleep(0.2)
+
+    def folder(self, name: str) -> Path:
+        with self._lock:
+            if self._folder is None:
+                self._folder = Path(tempfile.mkdtemp(prefix="call-", dir=self.equipment.pool.scratch))
+        return self._folder / name
+
+    def clean_up(self) -> None:
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)

@@ -1,0 +1,198 @@
+"""Lanes: a wake-up takes a slot and runs ready cards until none is left.
+
+Lanes share their transactions. Whichever thread finds the desk free records every ending that is
+waiting, and claims a card for every lane that is, in one commit.
+"""
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from dispatch.fleet.calls import Call, Equipment
+from dispatch.fleet.perform import perform
+from dispatch.fleet.roster import Roster
+from dispatch.model.errors import StoreUnavailable
+from dispatch.store import claims, endings, sweep
+from dispatch.store.endings import Ending
+from dispatch.store.rows import Lease, LineRow
+
+log = logging.getLogger(__name__)
+
+# Polls and stops have threads of their own, so that they never wait for a slot or for each other.
+_SIDE_THREADS = 8
+_POLLS_PER_CALL = 250
+
+Kind = Literal["lane", "poll", "stop", "tick"]
+
+
+@dataclass(eq=False)
+class _Visit:
+    kind: Kind
+    endings: Sequence[Ending] = ()
+    next_call: Call | None = None
+    is_served: bool = False
+    # Released when the visit is served, or when it is its turn to serve the others.
+    called: threading.Lock = field(default_factory=threading.Lock)
+
+
+class Desk:
+    def __init__(
+        self,
+        equipment: Equipment,
+        roster: Roster,
+        serves: Callable[[str], bool],
+        wake: Callable[[Mapping[str, int]], None],
+        safe_seconds: float,
+    ) -> None:
+        self.slots = 0
+        self.takes_side_calls = True
+        # By lease token, oldest first.
+        self.held: dict[str, Call] = {}
+        self._equipment = equipment
+        self._roster = roster
+        self._serves = serves
+        self._wake = wake
+        self._safe_seconds = safe_seconds
+        self._claimant = claims.Claimant(equipment.settings.lease_seconds, self.takes, self._polls_per_call)
+        self._lock = threading.Lock()
+        self._visits: list[_Visit] = []
+        self._is_manned = False
+        self._busy: Counter[Kind] = Counter()
+        self._in_slots: dict[str, Call] = {}
+
+    @property
+    def calls_in_slots(self) -> list[Call]:
+        return list(self._in_slots.values())
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._is_manned and not self.held
+
+    def takes(self, line: LineRow) -> bool:
+        return self._serves(line.queue) and self._roster.ready_site(line) is not None
+
+    def lane(self) -> None:
+        """The body of a wake-up."""
+        ended: Sequence[Ending] = ()
+        while call := self._visit(_Visit("lane", ended)):
+            ended = perform([call])
+
+    def tick(self) -> None:
+        """Sweep, start the polls and stops that are due, and ask for wake-ups for what nobody woke."""
+        self._visit(_Visit("tick"))
+
+    def _visit(self, visit: _Visit) -> Call | None:
+        visit.called.acquire()
+        with self._lock:
+            self._visits.append(visit)
+            must_wait, self._is_manned = self._is_manned, True
+        if must_wait:
+            visit.called.acquire()
+        if not visit.is_served:
+            self._serve_all()
+        return visit.next_call
+
+    def _serve_all(self) -> None:
+        with self._lock:
+            visits, self._visits = self._visits, []
+        try:
+            self._serve(visits)
+        finally:
+            for visit in visits:
+                visit.is_served = True
+                visit.called.release()
+            with self._lock:
+                self._is_manned = bool(self._visits)
+                if self._visits:
+                    self._visits[0].called.release()
+
+    def _serve(self, visits: list[_Visit]) -> None:
+        ended = [ending for visit in visits for ending in visit.endings]
+        for ending in ended:
+            self._in_slots.pop(ending.lease.token, None)
+        self._busy.subtract(visit.kind for visit in visits if visit.kind in ("poll", "stop"))
+        try:
+            self._take_turn(visits, ended)
+        except Exception:
+            log.exception("turn_failed")
+            # Whatever is wrong with one ending, the others' results must be kept.
+            for ending in ended:
+                self._record_alone(ending)
+        for ending in ended:
+            self.held.pop(ending.lease.token, None)
+
+    def _take_turn(self, visits: list[_Visit], ended: list[Ending]) -> None:
+        lanes = [visit for visit in visits if visit.kind == "lane"]
+        while True:
+            valid_until = time.monotonic() + self._safe_seconds
+            side_threads = _SIDE_THREADS if self.takes_side_calls else 0
+            try:
+                with self._equipment.store.write(self._equipment.node_id) as ledger:
+                    ledger.active_lines()
+                    endings.record(ledger, ended)
+                    if any(visit.kind == "tick" for visit in visits):
+                        sweep.sweep(ledger)
+                    claimed = claims.claim(
+                        ledger,
+                        self._claimant,
+                        slots=min(len(lanes), self.slots - len(self._in_slots)),
+                        poll_calls=side_threads - self._busy["poll"],
+                        stop_calls=side_threads - self._busy["stop"],
+                    )
+                break
+            except StoreUnavailable as error:
+                # Results are worth waiting for as long as their leases may hold.
+                if not any(self.held[ending.lease.token].valid_until > time.monotonic() for ending in ended):
+                    log.warning("store_unavailable", extra={"error": str(error)})
+                    return
+                time.sleep(0.1)
+        for visit, lease in zip(lanes, claimed.cards, strict=False):
+            visit.next_call = self._in_slots[lease.token] = self._hold(lease, valid_until)
+        for leases in claimed.polls:
+            self._start_beside("poll", [self._hold(lease, valid_until) for lease in leases])
+        for lease in claimed.stops:
+            self._start_beside("stop", [self._hold(lease, valid_until)])
+        self._ask_for_lanes(claimed.left_over, ledger.woken_queues)
+        if log.isEnabledFor(logging.INFO):
+            for ending in ended:
+                log.info(
+                    "call_ended",
+                    extra=self.held[ending.lease.token].labels
+                    | {"outcome": type(ending.outcome).__name__.lower()},
+                )
+
+    def _record_alone(self, ending: Ending) -> None:
+        try:
+            with self._equipment.store.write(self._equipment.node_id) as ledger:
+                endings.record(ledger, [ending])
+        except Exception:
+            log.exception(
+                "ending_not_recorded", extra={"run": ending.lease.run_id, "card": ending.lease.path}
+            )
+
+    def _hold(self, lease: Lease, valid_until: float) -> Call:
+        call = self.held[lease.token] = Call(
+            lease, self._roster.site(lease.line), self._equipment, valid_until
+        )
+        return call
+
+    def _start_beside(self, kind: Kind, calls: list[Call]) -> None:
+        self._busy[kind] += 1
+        threading.Thread(
+            target=lambda: self._visit(_Visit(kind, perform(calls))), name=kind, daemon=True
+        ).start()
+
+    def _ask_for_lanes(self, left_over: Counter[str], woken: set[str]) -> None:
+        # One wake-up is enough for another node: it asks for as many more as it has slots.
+        free = max(self.slots - len(self._in_slots), 1)
+        wanted = {queue: 1 for queue in woken if not (self.slots and self._serves(queue))}
+        if wanted := wanted | {queue: min(number, free) for queue, number in left_over.items()}:
+            self._wake(wanted)
+
+    def _polls_per_call(self, line: LineRow) -> int:
+        role = self._roster.site(line).role
+        return _POLLS_PER_CALL if role.traits.polls_many or not role.really_runs else 1

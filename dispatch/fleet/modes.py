@@ -1,0 +1,89 @@
+"""Dry-run and mock, written once for every worker."""
+
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+from dispatch.files import read_document
+from dispatch.model.card import input_hash, is_safe_relative_path
+from dispatch.model.context import Context
+from dispatch.model.errors import BadInput, Problem
+from dispatch.model.evidence import make_evidence, shape_problems
+from dispatch.model.fixtures import FIXTURE_SCHEMA, RUN_ID_MARK, fixture_name
+from dispatch.model.outcomes import Completed, Failed, Outcome, Waiting
+from dispatch.model.worker import Worker
+
+# An outcome, and where it came from.
+Sourced = tuple[Outcome, str]
+
+
+def dry_run(worker: Worker[Any], card: Context) -> Sourced:
+    return Completed("Planned; nothing was run.", worker.plan(card)), "plan"
+
+
+def mock(worker: Worker[Any], card: Context) -> Sourced:
+    config = worker.config
+    if card.handle is None:
+        # A template or a payload that would fail live should fail in rehearsal.
+        card.log(
+            f"mock; live would do this: {json.dumps(worker.plan(card), ensure_ascii=False, default=str):.20000}"
+        )
+    if config.complete_when_file and not config.complete_when_file.exists():
+        since = card.handle or time.time()
+        poll_after = min(max((time.time() - since) / 10, 0.2), 30)
+        return Waiting("external", since, poll_after, f"until {config.complete_when_file} exists"), "run"
+    names = [fixture_name(card.path), f"{card.path}.evidence.json"]
+    by_path = [config.mock_evidence_dir / name for name in names] if config.mock_evidence_dir else []
+    if file := next((each for each in by_path if each.is_file()), config.mock_evidence_file):
+        return _from_file(file, card), "fixture"
+    return worker.synthesize(card) or _synthesize(card), "synthesized"
+
+
+def _from_file(file: Path, card: Context) -> Completed | Failed:
+    document = read_document(file)
+    if isinstance(document, dict) and document.get("schema_version") == FIXTURE_SCHEMA:
+        return _replay(json.loads(json.dumps(document).replace(RUN_ID_MARK, card.run_id)), file, card)
+    if problems := list(shape_problems(document)):
+        raise BadInput(*(Problem(problem, file.name) for problem in problems))
+    return Completed(document["summary"], make_evidence(card, document))
+
+
+def _replay(fixture: dict[str, Any], file: Path, card: Context) -> Completed | Failed:
+    if fixture.get("input_hash") not in (None, input_hash(card)):
+        message = (
+            "this card's instruction or inputs have changed since its fixture was recorded. Record it again."
+        )
+        return Failed("FIXTURE_STALE", message)
+    artifacts = {}
+    for name, relative in fixture.get("artifacts", {}).items():
+        if not is_safe_relative_path(relative):
+            raise BadInput(Problem(f'the artifact "{relative}" is outside the fixture\'s folder', file.name))
+        # A snapshot has no empty folders.
+        path = file.parent / relative
+        artifacts[name] = card.save(path if path.exists() else card.workdir)
+    if error := fixture.get("error"):
+        return Failed(
+            error["code"],
+            error["message"],
+            is_result=fixture.get("is_result", False),
+            output=fixture.get("output"),
+            artifacts=artifacts,
+        )
+    return Completed(fixture.get("summary", ""), fixture.get("output"), artifacts)
+
+
+def _synthesize(card: Context) -> Completed:
+    summary = f"Synthesized evidence for {card.path}: no work was done."
+    finding = {
+        "claim": f"A synthesized finding of {card.path}.",
+        "evidence": "None: this is a mock.",
+        "source": "mock",
+    }
+    document = {
+        "summary": summary,
+        "verification_evidence": "None: this is a mock.",
+        "warnings": ["synthesized in mock mode"],
+        "fields": {"synthesized": True, "validation_status": "success", "findings": [finding]},
+    }
+    return Completed(summary, make_evidence(card, document))

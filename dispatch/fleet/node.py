@@ -1,0 +1,226 @@
+"""A node: keeps its leases alive, watches for cancels, sweeps, and drains when it is told to."""
+
+import logging
+import math
+import os
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Protocol
+
+from dispatch.fleet.calls import Equipment
+from dispatch.fleet.lanes import Desk
+from dispatch.fleet.roster import Roster
+from dispatch.fleet.sites import Site
+from dispatch.fleet.webhooks import Courier
+from dispatch.model.errors import StoreUnavailable
+from dispatch.model.views import NodeView
+from dispatch.runner.handle import STOP_GRACE_SECONDS
+from dispatch.runner.pool import RunnerPool
+from dispatch.settings import Settings
+from dispatch.store import fleet_state, leases, sweep
+from dispatch.store.store import Store
+
+log = logging.getLogger(__name__)
+
+_TICK_SECONDS = 0.15
+_LOG_SECONDS = 0.4
+
+
+class Lanes(Protocol):
+    """Whatever turns wake-ups into lanes: Celery, or plain threads in `dispatch.testing`."""
+
+    @property
+    def has_failed(self) -> bool: ...
+    def listen(self, queues: Collection[str], slots: int) -> None: ...
+    def wake(self, wanted: Mapping[str, int]) -> None: ...
+
+
+class Node:
+    def __init__(
+        self,
+        settings: Settings,
+        store: Store,
+        make_lanes: Callable[[Callable[[], None]], Lanes],
+        queues: Sequence[str] = (),
+        excluded: Sequence[str] = (),
+    ) -> None:
+        host = socket.gethostname()
+        self.view = NodeView(
+            id=f"{host}-{os.getpid()}-{secrets.token_hex(2)}",
+            host=host,
+            pid=os.getpid(),
+            queues=list(queues),
+            excluded=list(excluded),
+            slots=settings.slots,
+            busy=0,
+            draining=False,
+            started_at=time.time(),
+            unfit={},
+        )
+        self._settings = settings
+        self._store = store
+        # Runners get TERM this long before a lease that was not renewed ends, and KILL halfway there.
+        margin = min(settings.lease_seconds / 3, 3)
+        self._safe_seconds = settings.lease_seconds - margin
+        self._pool = RunnerPool(settings.environment(), grace=margin / 2, deadline=0)
+        self._roster = Roster(store, self._pool, settings, self._on_site_prepared)
+        equipment = Equipment(self.view.id, settings, store, self._pool, self._wake_queues)
+        self._lanes = make_lanes(lambda: self._desk.lane())
+        self._desk: Desk = Desk(
+            equipment, self._roster, self.view.serves, self._lanes.wake, self._safe_seconds
+        )
+        self._desk.slots = settings.slots
+        self._courier = Courier(settings, store)
+        self._seen_queues = {"default", *queues}
+        self._hand_back_at = math.inf
+        self._stopped = False
+        self._look_now = threading.Event()
+        self._report_now = threading.Event()
+
+    def run(self) -> bool:
+        """Serve until drained. False if the node had to stop by itself."""
+        self._renew()
+        log.info("node_started", extra={"queues": self.view.queues or "all", "slots": self.view.slots})
+        self._repeat(self._renew, min(self._settings.lease_seconds / 5, 2), self._report_now)
+        self._repeat(self._watch, _TICK_SECONDS)
+        self._repeat(self._send_logs, _LOG_SECONDS)
+        self._repeat(self._look_for_work, _TICK_SECONDS, self._look_now)
+        if self._settings.webhook_url:
+            self._repeat(self._courier.deliver, 0.5)
+        while not self._is_drained():
+            if self._lanes.has_failed and not self.view.draining:
+                log.error("consumer_failed")
+                self.drain(math.inf)
+            self._hand_back_excess()
+            time.sleep(0.05)
+        self._shut_down()
+        return not self._lanes.has_failed
+
+    def resize(self, slots: int, grace: float) -> None:
+        """Cards beyond the new size may finish within `grace` seconds; then they go back to ready."""
+        if slots < self._desk.slots or self.view.draining:
+            self._hand_back_at = min(self._hand_back_at, time.monotonic() + grace)
+        self.view.slots = self._desk.slots = 0 if self.view.draining else slots
+        self._look_now.set()
+        self._report_now.set()
+
+    def drain(self, grace: float) -> None:
+        """Take nothing new, and stop once the cards in hand are finished or handed back."""
+        self.view.draining = True
+        self._desk.takes_side_calls = False
+        self.resize(0, grace)
+
+    def look_now(self) -> None:
+        self._look_now.set()
+
+    def _is_drained(self) -> bool:
+        # Code in the node itself cannot be killed, so it is waited for only so long.
+        is_overdue = time.monotonic() > self._hand_back_at + STOP_GRACE_SECONDS + 3
+        return self.view.draining and (self._desk.is_idle or is_overdue)
+
+    def _hand_back_excess(self) -> None:
+        excess = (
+            list(self._desk.held.values())
+            if self.view.draining
+            else self._desk.calls_in_slots[self._desk.slots :]
+        )
+        if not excess and not self.view.draining:
+            self._hand_back_at = math.inf
+        elif time.monotonic() >= self._hand_back_at:
+            for call in excess:
+                call.interrupt("drained")
+
+    def _shut_down(self) -> None:
+        self._stopped = True
+        self._pool.close()
+        try:
+            with self._store.write() as ledger:
+                fleet_state.remove_node(ledger, self.view.id)
+        except StoreUnavailable as error:
+            log.warning("store_unavailable", extra={"error": str(error)})
+        log.info("node_stopped")
+
+    def _repeat(
+        self, chore: Callable[[], None], seconds: float, sooner: threading.Event | None = None
+    ) -> None:
+        def loop(alarm: threading.Event) -> None:
+            was_failing = False
+            while not self._stopped:
+                alarm.clear()
+                try:
+                    chore()
+                    was_failing = False
+                except StoreUnavailable as error:
+                    if not was_failing:
+                        log.warning("store_unavailable", extra={"error": str(error)})
+                    was_failing = True
+                except Exception:
+                    log.exception("chore_failed")
+                alarm.wait(min(seconds, 0.2) if was_failing else seconds)
+
+        threading.Thread(
+            target=loop, args=[sooner or threading.Event()], name=chore.__name__, daemon=True
+        ).start()
+
+    def _renew(self) -> None:
+        valid_until = time.monotonic() + self._safe_seconds
+        calls = list(self._desk.held.values())
+        self.view.busy, self.view.unfit = len(self._desk.calls_in_slots), self._roster.unfit()
+        with self._store.write() as ledger:
+            renewed = leases.renew(ledger, [call.lease for call in calls], self._settings.lease_seconds)
+            if not self._stopped:
+                fleet_state.report_node(ledger, self.view, self._settings.lease_seconds)
+        for call in calls:
+            if call.lease.token in renewed:
+                call.valid_until = valid_until
+            else:
+                call.interrupt("lost")
+        self._pool.extend(valid_until)
+        self._pool.trim(2 * self.view.slots + 8)
+        self._roster.forget_unused({call.site for call in calls})
+
+    def _watch(self) -> None:
+        if not (calls := list(self._desk.held.values())):
+            return
+        for call in calls:
+            if call.valid_until < time.monotonic():
+                call.interrupt("lost")
+        with self._store.read() as connection:
+            wanted = leases.still_wanted(connection)
+        for call in calls:
+            if call.lease.call != "stop" and call.lease.token not in wanted:
+                call.interrupt("lost")
+
+    def _send_logs(self) -> None:
+        if not any(call.log.has_news for call in list(self._desk.held.values())):
+            return
+        # Taken under the write lock, so that a call's last lines cannot overtake these.
+        with self._store.write() as ledger:
+            texts = [(call.lease, call.log.take()) for call in list(self._desk.held.values())]
+            leases.append_logs(ledger, [(lease, text) for lease, text in texts if text])
+
+    def _look_for_work(self) -> None:
+        with self._store.read() as connection:
+            must_sweep = sweep.is_needed(connection, self._store.now(connection))
+            lines = fleet_state.active_lines(connection)
+        self._seen_queues |= {line.queue for line in lines}
+        self._lanes.listen([queue for queue in self._seen_queues if self.view.serves(queue)], self.view.slots)
+        waiting = [
+            line
+            for line in lines
+            if line.to_poll or line.to_stop or (not line.paused and line.to_admit + line.to_resume)
+        ]
+        if must_sweep or any([self._desk.takes(line) for line in waiting]):  # noqa: C419  (asking prepares each role)
+            self._desk.tick()
+
+    def _wake_queues(self, queues: set[str]) -> None:
+        if queues:
+            self._lanes.wake(dict.fromkeys(queues, 1))
+
+    def _on_site_prepared(self, site: Site) -> None:
+        self._look_now.set()
+        if site.problems or self.view.unfit:
+            self._report_now.set()

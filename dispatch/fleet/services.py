@@ -1,0 +1,215 @@
+"""The node's side of a Context: each method answers the request of the same name."""
+
+import base64
+import random
+import secrets
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from dispatch import folders
+from dispatch.fleet.calls import Call
+from dispatch.model import bounds
+from dispatch.model.card import is_safe_relative_path
+from dispatch.model.context import Context, card_to_json
+from dispatch.model.errors import BadInput, BudgetExhausted, unknown_name
+from dispatch.model.values import amount, storable
+from dispatch.store import leases, lifecycle, pacing, queries, records, results
+from dispatch.store.admission import ROUNDING_USD
+from dispatch.store.blobs import BlobWriter, read_blob
+from dispatch.store.ledger import Ledger
+
+_LONGEST_HOLD_SECONDS = 3600
+
+
+class Services:
+    context: Context
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._lease = call.lease
+        self._scrubber = call.site.scrubber
+        self._store = call.equipment.store
+        self._fetched: dict[str, str] = {}
+
+    def __call__(self, service: str, *arguments: Any) -> Any:
+        return getattr(self, service)(*arguments)
+
+    def run(self, target: str, payload: Any, timeout: float | None) -> Any:
+        return self._call.run(
+            {"target": target, "payload": payload, "card": card_to_json(self.context)}, self, timeout
+        )
+
+    def goal(self) -> str:
+        return self._call.read(lambda connection: queries.run_summary(connection, self._lease.run_id)).goal
+
+    def log(self, text: str) -> None:
+        self._call.log.write(text)
+
+    def sleep(self, seconds: float) -> None:
+        self._call.sleep(seconds)
+
+    def checkpoint(self, state: Any) -> None:
+        state = storable(self._scrubber.data(state), "the checkpoint")
+        self._call.write(lambda ledger: leases.checkpoint(ledger, self._lease, state))
+        self.context.checkpointed = state
+
+    # Money and limits
+
+    def charge(self, usd: float | None) -> None:
+        cost, receipt = None if usd is None else amount(usd, "a charge"), secrets.token_hex(8)
+        self._call.write(lambda ledger: leases.charge(ledger, self._lease, cost, receipt))
+
+    def budget(self) -> tuple[float | None, float]:
+        run = self._call.read(lambda connection: queries.run_summary(connection, self._lease.run_id))
+        return run.budget_usd, run.cost_usd or 0.0
+
+    def throttle(self, name: str | None, per_minute: float | None) -> None:
+        line = self._lease.line
+        if name in (None, line.limit_name):
+            per_minute = per_minute or line.per_minute
+        limit = name or line.limit_name
+        self._call.raise_if_interrupted()
+        while True:
+            if per_minute:
+                self._call.sleep(
+                    self._call.write(partial(pacing.book_request, name=limit, per_minute=per_minute))
+                )
+            held = self._call.read(
+                lambda connection: pacing.held_until(connection, limit) - self._store.now(connection)
+            )
+            if held <= 0:
+                break
+            # Jitter keeps the fleet from returning all at once.
+            self._call.sleep(held * random.uniform(1, 1.1))
+        limit_usd, spent_usd = self.budget()
+        if limit_usd is not None and spent_usd >= limit_usd - ROUNDING_USD and self._lease.call != "stop":
+            raise BudgetExhausted
+
+    def back_off(self, seconds: float, name: str | None) -> None:
+        seconds = min(amount(seconds, "a back-off"), _LONGEST_HOLD_SECONDS)
+        self._call.write(lambda ledger: pacing.hold(ledger, name or self._lease.line.limit_name, seconds))
+
+    # Files
+
+    def workdir(self) -> str:
+        folder = self._call.folder("work")
+        folder.mkdir(exist_ok=True)
+        return str(folder)
+
+    def run_folder(self) -> str:
+        folder = self._call.equipment.settings.make_home() / "runs" / self._lease.run_id
+        folder.mkdir(parents=True, exist_ok=True)
+        return str(folder)
+
+    def save_bytes(self, encoded: str) -> str:
+        content = base64.b64decode(encoded)
+        if len(content) > bounds.FILE_BYTES:
+            raise BadInput(f"the content is larger than the limit of {bounds.megabytes(bounds.FILE_BYTES)}")
+        return self._save(lambda put: folders.pack_bytes(self._scrubber.content(content), put))
+
+    def save_path(self, path: str) -> str:
+        return self._save(lambda put: folders.pack_path(Path(path), put, self._scrubber.content))
+
+    def attach(self, name: str, reference: str) -> None:
+        if not is_safe_relative_path(name):
+            raise BadInput(f"{name!r} cannot name an artifact: use a relative path such as plots/fit.svg")
+        self._call.artifacts[name] = reference
+
+    def fetch(self, reference: str) -> str:
+        if reference not in self._fetched:
+            target = self._call.folder(f"fetched-{secrets.token_hex(4)}")
+            if folders.REFERENCE.fullmatch(reference):
+                self._call.through_outages(
+                    lambda: folders.unpack(reference, partial(read_blob, self._store), target)
+                )
+            elif reference.startswith("<"):
+                # A rehearsal's placeholder stands for a folder that nobody made.
+                target.mkdir()
+            else:
+                raise BadInput(f"{reference!r:.100} is not a reference to a saved file or folder")
+            self._fetched[reference] = str(target)
+        return self._fetched[reference]
+
+    def _save(self, pack: Callable[[folders.Put], str]) -> str:
+        def attempt() -> str:
+            writer = BlobWriter(self._store)
+            reference = pack(writer.put)
+            writer.flush()
+            return reference
+
+        return self._call.through_outages(attempt)
+
+    # Other cards
+
+    def results(
+        self, run_id: str | None, parent: str | None, prefix: str, state: str | None, after: int
+    ) -> list[Any]:
+        page = self._call.read(
+            lambda connection: results.results_below(
+                connection, run_id or self._lease.run_id, parent, prefix, state, after
+            )
+        )
+        return [(cursor, vars(result)) for cursor, result in page]
+
+    def result(self, run_id: str | None, path: str) -> dict[str, Any] | None:
+        found = self._call.read(
+            lambda connection: results.results_at(connection, run_id or self._lease.run_id, [path])
+        )
+        return vars(found[path]) if found else None
+
+    def child_counts(self) -> dict[str, int]:
+        return self._call.read(
+            lambda connection: results.child_counts(connection, self._lease.run_id, self._lease.card_id)
+        )
+
+    def cancel_children(self, keys: list[str]) -> None:
+        def cancel(ledger: Ledger, chunk: list[str]) -> None:
+            parent = leases.running_card(ledger, self._lease)
+            error = {"code": "CANCELLED", "message": f"{parent.path} no longer needs it"}
+            # Dependents come later and go first, so that they are dropped rather than blocked.
+            ids = (
+                results.card_id_at(ledger.connection, parent.run_id, f"{parent.path}/{key}") for key in chunk
+            )
+            for card_id in sorted(filter(None, ids), reverse=True):
+                lifecycle.cancel(ledger, ledger.card(card_id), error, "dropped")
+
+        for start in range(0, len(keys), 500):
+            self._call.write(partial(cancel, chunk=keys[start : start + 500]))
+
+    def fingerprint(self, role: str) -> str:
+        roles = self._call.read(lambda connection: queries.roles_of(connection, self._lease.run_id))
+        if role not in roles:
+            raise BadInput(unknown_name("role", role, roles))
+        return roles[role].fingerprint
+
+    # Records
+
+    def get_record(self, namespace: str, shared: bool, key: str) -> Any:
+        return self._call.read(
+            lambda connection: records.get_record(connection, self._scope(shared), namespace, key)
+        )
+
+    def put_record(self, namespace: str, shared: bool, key: str, value: Any) -> Any:
+        if not (namespace + key).isprintable() or len(namespace + key) > bounds.PATH_CHARS:
+            raise BadInput(
+                f"a record's namespace and key must be printable, and at most {bounds.PATH_CHARS} characters"
+            )
+        value = storable(self._scrubber.data(value), "the record")
+
+        def put(ledger: Ledger) -> Any:
+            leases.running_card(ledger, self._lease)
+            return records.put_record(
+                ledger.connection, self._scope(shared), namespace, self._scrubber.text(key), value
+            )
+
+        return self._call.write(put)
+
+    def scan_records(self, namespace: str, shared: bool, prefix: str, after: int) -> list[list[Any]]:
+        return self._call.read(
+            lambda connection: records.scan_records(connection, self._scope(shared), namespace, prefix, after)
+        )
+
+    def _scope(self, shared: bool) -> str:
+        return "" if shared else self._lease.run_id

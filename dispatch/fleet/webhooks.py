@@ -1,0 +1,82 @@
+"""Tells a URL when a run ends or needs a person. Signed as Standard Webhooks are; delivered at least once."""
+
+import base64
+import hmac
+import json
+import logging
+import time
+
+from dispatch.model.card import digest
+from dispatch.model.errors import BadInput
+from dispatch.settings import Settings
+from dispatch.store import notices, queries
+from dispatch.store.notices import Notice
+from dispatch.store.store import Store
+
+log = logging.getLogger(__name__)
+
+_TIMEOUT_SECONDS = 10
+
+
+def signing_key(settings: Settings) -> bytes:
+    secret = settings.environment().get("DISPATCH_WEBHOOK_SECRET", "")
+    if settings.webhook_url and not secret:
+        raise BadInput(
+            "a webhook URL is set, so DISPATCH_WEBHOOK_SECRET must be too: every webhook is signed"
+        )
+    if not secret.startswith("whsec_"):
+        return secret.encode()
+    try:
+        return base64.b64decode(secret.removeprefix("whsec_") + "==")
+    except ValueError:
+        raise BadInput("DISPATCH_WEBHOOK_SECRET starts with whsec_, so the rest must be base64") from None
+
+
+class Courier:
+    def __init__(self, settings: Settings, store: Store) -> None:
+        self._url = settings.webhook_url or ""
+        self._key = signing_key(settings)
+        self._store = store
+
+    def deliver(self) -> None:
+        while notice := self._take():
+            failure = self._post(notice)
+            with self._store.write() as ledger:
+                if failure is None:
+                    notices.remove(ledger, notice)
+                else:
+                    log.warning("webhook_failed", extra={"run": notice.run_id, "error": failure})
+                    notices.postpone(ledger, notice, min(max(ledger.now - notice.raised_at, 1), 300))
+
+    def _take(self) -> Notice | None:
+        with self._store.read() as connection:
+            if not notices.any_due(connection, self._store.now(connection)):
+                return None
+        with self._store.write() as ledger:
+            return notices.take(ledger, 3 * _TIMEOUT_SECONDS)
+
+    def _post(self, notice: Notice) -> str | None:
+        import httpx
+
+        with self._store.read() as connection:
+            run = queries.run_summary(connection, notice.run_id).model_dump()
+            run["needs_person"] = queries.paths_needing_a_person(connection, notice.run_id)
+        if not (run["needs_person"] if notice.kind == "run.needs_person" else run["finished_at"]):
+            return None
+        body = json.dumps({"type": notice.kind, "data": run})
+        message_id, timestamp = f"msg_{digest(vars(notice))[:24]}", str(int(time.time()))
+        signature = base64.b64encode(
+            hmac.digest(self._key, f"{message_id}.{timestamp}.{body}".encode(), "sha256")
+        )
+        headers = {
+            "content-type": "application/json",
+            "webhook-id": message_id,
+            "webhook-timestamp": timestamp,
+            "webhook-signature": f"v1,{signature.decode()}",
+        }
+        try:
+            response = httpx.post(self._url, content=body, headers=headers, timeout=_TIMEOUT_SECONDS)
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            # The URL itself may be a secret, and httpx's messages can quote it.
+            return type(error).__name__
+        return None if response.is_success else f"HTTP {response.status_code}"

@@ -1,0 +1,35 @@
+"""The engine's own targets for `Context.run`."""
+
+import os
+import subprocess
+import tempfile
+from typing import Any
+
+from dispatch.model import bounds
+from dispatch.model.context import Context
+from dispatch.model.errors import CodeFailed
+
+
+def run_command(_: Context | None, request: dict[str, Any]) -> dict[str, Any]:
+    environment = {name: value for name, value in (os.environ | request["env"]).items() if value is not None}
+    # Files, not pipes: a daemon that the program leaves behind would hold a pipe open.
+    with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+        finished = subprocess.run(
+            request["argv"],
+            env=environment,
+            cwd=request["cwd"],
+            input=request["stdin"].encode(),
+            stdout=stdout,
+            stderr=stderr,
+        )
+        if stdout.tell() > bounds.OUTPUT_BYTES:
+            raise CodeFailed(
+                "OUTPUT_INVALID", f"the program printed more than {bounds.megabytes(bounds.OUTPUT_BYTES)}"
+            )
+        stdout.seek(0)
+        stderr.seek(max(stderr.tell() - bounds.LOG_TAIL_CHARS, 0))
+        texts = {
+            "stdout": stdout.read().decode(errors="replace"),
+            "stderr": stderr.read().decode(errors="replace"),
+        }
+    return {"returncode": finished.returncode, **texts}

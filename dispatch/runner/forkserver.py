@@ -1,0 +1,248 @@
+"""Forks a node's runners, and is their watchdog.
+
+It lives in its own session, outside the node. When the node dies or stops renewing its leases, it
+ends every runner before those leases run out.
+"""
+
+import fcntl
+import gc
+import importlib
+import json
+import os
+import select
+import shutil
+import signal
+import socket
+import sys
+import time
+import traceback
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import psutil
+
+from dispatch.runner import process, wire
+
+FRAME_BYTES = 1024
+_LIFELINE_FD = 4
+_ENDING_POLL_SECONDS = 0.02
+_START_IN_OTHER_PYTHON = (
+    "import json, sys; setup = json.loads(sys.argv[1]); sys.path.append(setup['library']);"
+    " from dispatch.runner.process import serve; serve(setup)"
+)
+
+
+@dataclass
+class _Runner:
+    pid: int
+    channel: socket.socket
+    lifeline: int
+    kill_at: float | None = None
+    warned: bool = False
+    exit_code: int | None = None
+    lapsed: bool = False
+
+
+class ForkServer:
+    def __init__(self, node: socket.socket, grace: float) -> None:
+        self._node: socket.socket | None = node
+        self._grace = grace
+        self._deadline = 0.0
+        self._runners: dict[int, _Runner] = {}
+        self._warned: set[int] = set()
+
+    def serve(self) -> None:
+        child_ended, wakeup = socket.socketpair()
+        wakeup.setblocking(False)
+        signal.set_wakeup_fd(wakeup.fileno(), warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        # A service manager signals the whole unit; the node decides when runners end.
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        process.adopt_orphans()
+        gc.freeze()
+        while self._node or self._runners:
+            readable, _, _ = select.select(
+                [child_ended, *filter(None, [self._node])], [], [], self._patience()
+            )
+            if child_ended in readable:
+                child_ended.recv(4096)
+            while self._node and select.select([self._node], [], [], 0)[0]:
+                self._take_request(self._node)
+            if time.monotonic() >= self._deadline:
+                for runner in self._runners.values():
+                    runner.lapsed = True
+                    self._stop(runner, self._grace)
+            self._reap()
+            self._advance_endings()
+
+    def _patience(self) -> float | None:
+        if any(runner.kill_at is not None for runner in self._runners.values()):
+            return _ENDING_POLL_SECONDS
+        return min(max(self._deadline - time.monotonic(), 0), 60) if self._runners else None
+
+    def _take_request(self, node: socket.socket) -> None:
+        frame, descriptors = b"", list[int]()
+        with suppress(ConnectionError):
+            frame, descriptors, _, _ = socket.recv_fds(node, FRAME_BYTES, 2)
+            frame += (
+                node.recv(FRAME_BYTES - len(frame), socket.MSG_WAITALL)
+                if 0 < len(frame) < FRAME_BYTES
+                else b""
+            )
+        if len(frame) < FRAME_BYTES:
+            self._node, self._deadline = None, 0
+            return
+        request = json.loads(frame)
+        if "deadline" in request:
+            self._deadline = request["deadline"]
+        elif "stop" in request:
+            if runner := self._runners.get(request["stop"]):
+                self._stop(runner, request["grace"])
+        else:
+            self._preload(request["preload"])
+            self._fork(*descriptors)
+
+    def _preload(self, modules: list[str]) -> None:
+        if not (missing := [name for name in modules if name not in sys.modules]):
+            return
+        # An import can take seconds, during which the deadline must still hold.
+        signal.signal(signal.SIGALRM, lambda *_: self._kill_all_now())
+        signal.setitimer(
+            signal.ITIMER_REAL, min(max(self._deadline + self._grace - time.monotonic(), 0.001), 3600)
+        )
+        for name in missing:
+            with suppress(Exception):
+                importlib.import_module(name)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        # Otherwise each runner's first collection would copy every page it shares with us.
+        gc.freeze()
+
+    def _kill_all_now(self) -> None:
+        for runner in self._runners.values():
+            runner.lapsed = True
+            _signal(-runner.pid, signal.SIGKILL)
+
+    def _fork(self, channel_fd: int, log_fd: int) -> None:
+        channel = socket.socket(fileno=channel_fd)
+        lifeline_end, lifeline = os.pipe()
+        try:
+            pid = os.fork() if time.monotonic() < self._deadline else None
+        except OSError:
+            pid = None
+        if pid == 0:
+            _become_runner(channel_fd, log_fd, lifeline_end)
+        os.close(log_fd)
+        os.close(lifeline_end)
+        if pid is None:
+            _report(_Runner(0, channel, lifeline, lapsed=True))
+        else:
+            self._runners[pid] = _Runner(pid, channel, lifeline)
+
+    def _stop(self, runner: _Runner, grace: float) -> None:
+        kill_at = time.monotonic() + grace
+        runner.kill_at = min(runner.kill_at or kill_at, kill_at)
+
+    def _reap(self) -> None:
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if runner := self._runners.get(ended[0]):
+                    runner.exit_code = os.waitstatus_to_exitcode(ended[1])
+                    if runner.kill_at is None:
+                        self._stop(runner, self._grace)
+
+    def _advance_endings(self) -> None:
+        """TERM, then KILL. A runner is reported gone only when all that it started is gone too."""
+        if not (ending := [runner for runner in self._runners.values() if runner.kill_at is not None]):
+            self._warned.clear()
+            return
+        children = defaultdict(list)
+        for each in psutil.process_iter(["ppid"]):
+            children[each.info["ppid"]].append(each.pid)
+        orphans = [pid for pid in children[os.getpid()] if pid not in self._runners]
+        for runner in ending:
+            family = [runner.pid] if runner.exit_code is None else list(orphans)
+            for pid in family:
+                family += children[pid]
+            self._signal_family(runner, family)
+            if not family and not _signal(-runner.pid, 0):
+                _report(self._runners.pop(runner.pid))
+
+    def _signal_family(self, runner: _Runner, family: list[int]) -> None:
+        if time.monotonic() >= (runner.kill_at or 0):
+            for pid in (-runner.pid, *family):
+                _signal(pid, signal.SIGKILL)
+            return
+        if not runner.warned:
+            runner.warned = True
+            _signal(-runner.pid, signal.SIGTERM)
+        for pid in set(family) - self._warned:
+            self._warned.add(pid)
+            with suppress(OSError):
+                if os.getpgid(pid) != runner.pid:
+                    _signal(pid, signal.SIGTERM)
+
+
+def _signal(pid: int, number: int) -> bool:
+    """Signal a process or, for a negative id, a group. False if there is none."""
+    try:
+        os.kill(pid, number)
+    except OSError:
+        return False
+    return True
+
+
+def _report(runner: _Runner) -> None:
+    with suppress(OSError):
+        # The runner may have died in mid-line.
+        line = b"\n" + wire.encode({"exit": runner.exit_code, "lapsed": runner.lapsed})
+        runner.channel.send(line, socket.MSG_DONTWAIT)
+    runner.channel.close()
+    os.close(runner.lifeline)
+
+
+def _become_runner(channel_fd: int, log_fd: int, lifeline_fd: int) -> NoReturn:
+    try:
+        signal.set_wakeup_fd(-1)
+        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGALRM):
+            signal.signal(number, signal.SIG_DFL)
+        os.setsid()
+        process.adopt_orphans()
+        for source, target in (
+            (log_fd, 1),
+            (log_fd, 2),
+            (channel_fd, process.CHANNEL_FD),
+            (lifeline_fd, _LIFELINE_FD),
+        ):
+            os.dup2(source, target)
+        os.closerange(_LIFELINE_FD + 1, min(os.sysconf("SC_OPEN_MAX"), 1 << 20))
+        _die_with_fork_server()
+        setup: dict[str, Any] = json.loads(os.read(process.CHANNEL_FD, 1 << 17))
+        if setup["python"]:
+            os.execvp(
+                setup["python"], [setup["python"], "-P", "-c", _START_IN_OTHER_PYTHON, json.dumps(setup)]
+            )
+        process.serve(setup)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)
+
+
+def _die_with_fork_server() -> None:
+    """On Linux, the kernel kills the group when the lifeline's other end closes, even if the node is dead too."""
+    if sys.platform == "linux":
+        fcntl.fcntl(_LIFELINE_FD, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(_LIFELINE_FD, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(_LIFELINE_FD, fcntl.F_SETFL, os.O_ASYNC)
+
+
+if __name__ == "__main__":
+    node_fd, grace_seconds, scratch = sys.argv[1:]
+    # Descriptors that arrive later must not land on the two numbers that runners use.
+    node_socket = socket.socket(fileno=fcntl.fcntl(int(node_fd), fcntl.F_DUPFD, _LIFELINE_FD + 1))
+    for reserved in (process.CHANNEL_FD, _LIFELINE_FD):
+        os.dup2(0, reserved)
+    ForkServer(node_socket, float(grace_seconds)).serve()
+    shutil.rmtree(scratch, ignore_errors=True)

@@ -1,0 +1,199 @@
+"""A node's warm runners, and the fork server that makes and watches them."""
+
+import json
+import math
+import os
+import resource
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dispatch.model.context import Port
+from dispatch.model.errors import CodeFailed
+from dispatch.plugins import worker_packages
+from dispatch.runner import wire
+from dispatch.runner.forkserver import FRAME_BYTES
+from dispatch.runner.handle import Runner
+
+# Users' code leaks memory and modules, so no runner lives for ever.
+_MOST_CALLS = 1000
+_IDLE_SECONDS = 60
+# With these, users' code could write to the store without a lease.
+_WITHHELD = ("DISPATCH_STORE_URL", "DISPATCH_BROKER_URL", "DISPATCH_WEBHOOK_SECRET", "DISPATCH_BOARD_TOKEN")
+
+
+@dataclass(frozen=True)
+class Workplace:
+    """Where a runner lives. It is reused only for the same workplace."""
+
+    folder: Path
+    import_path: tuple[Path, ...] = ()
+    python: str | None = None
+    preload: tuple[str, ...] = ()
+
+
+class RunnerPool:
+    def __init__(
+        self, environment: Mapping[str, str], *, grace: float = 0.5, deadline: float = math.inf
+    ) -> None:
+        self._environment = {name: value for name, value in environment.items() if name not in _WITHHELD}
+        self._grace = grace
+        self._deadline = deadline
+        self._lock = threading.RLock()
+        self._idle: dict[Workplace, list[Runner]] = defaultdict(list)
+        # The fork server removes this when the node is gone, however it went.
+        self.scratch = Path(tempfile.mkdtemp(prefix="dispatch-")).resolve()
+        _allow_many_descriptors()
+        self._start_server()
+
+    def __enter__(self) -> "RunnerPool":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @contextmanager
+    def runner(self, workplace: Workplace) -> Iterator[Runner]:
+        runner = self._take_idle(workplace) or self._fork(workplace)
+        try:
+            yield runner
+        except KeyboardInterrupt:
+            runner.stop()
+            raise
+        finally:
+            if runner.gone or runner.calls >= _MOST_CALLS:
+                runner.close()
+            else:
+                runner.idle_since = time.monotonic()
+                with self._lock:
+                    self._idle[workplace].append(runner)
+
+    def port_without_card(self, workplace: Workplace, services: Port | None = None) -> Callable[..., Any]:
+        """A port that can only `run`, for checks. What the code prints is kept for when it crashes."""
+
+        def port(_: str, target: str, payload: Any, timeout: float | None) -> Any:
+            printed: list[str] = []
+            request = {"target": target, "payload": payload, "card": None}
+            try:
+                with self.runner(workplace) as runner:
+                    return runner.call(
+                        request,
+                        services or port,
+                        lambda text: printed.append(text) if len(printed) < 100 else None,
+                        timeout or 120,
+                    )
+            except CodeFailed as error:
+                last_words = (
+                    "".join(printed).strip().rpartition("\n")[2] if error.code == "RUNNER_CRASHED" else ""
+                )
+                raise CodeFailed(
+                    error.code, f"{error}: {last_words}".removesuffix(": "), error.traceback
+                ) from None
+
+        return port
+
+    def extend(self, deadline: float) -> None:
+        """Let runners live until this reading of the monotonic clock."""
+        self._deadline = deadline
+        self._tell_server({"deadline": deadline})
+
+    def trim(self, keep: int) -> None:
+        """End runners that have long been idle, and the oldest beyond `keep`."""
+        with self._lock:
+            idle = sorted(
+                ((runner, place) for place, runners in self._idle.items() for runner in runners),
+                key=lambda each: -each[0].idle_since,
+            )
+            for rank, (runner, place) in enumerate(idle):
+                if rank >= keep or runner.idle_since < time.monotonic() - _IDLE_SECONDS:
+                    self._idle[place].remove(runner)
+                    runner.close()
+
+    def close(self) -> None:
+        """End every runner, and wait until they are gone."""
+        self.trim(0)
+        self._socket.close()
+        self._server.wait()
+
+    def _take_idle(self, workplace: Workplace) -> Runner | None:
+        while True:
+            with self._lock:
+                if not self._idle[workplace]:
+                    return None
+                runner = self._idle[workplace].pop()
+            if runner.is_fit():
+                return runner
+            runner.close()
+
+    def _fork(self, workplace: Workplace) -> Runner:
+        ours, theirs = socket.socketpair()
+        log_fd, their_log_fd = os.pipe()
+        library = self._library() if workplace.python else None
+        setup = {
+            "folder": workplace.folder,
+            "import_path": workplace.import_path,
+            "python": workplace.python,
+            "library": library,
+        }
+        ours.sendall(wire.encode(setup))
+        self._tell_server(
+            {"preload": () if workplace.python else workplace.preload}, [theirs.fileno(), their_log_fd]
+        )
+        theirs.close()
+        os.close(their_log_fd)
+        return Runner(ours, log_fd, self._tell_server)
+
+    def _library(self) -> Path:
+        """A folder with only our own packages in it, so that another interpreter sees none of our dependencies."""
+        library = self.scratch / "library"
+        library.mkdir(exist_ok=True)
+        for package in worker_packages():
+            with suppress(FileExistsError):
+                (library / package.name).symlink_to(package)
+        return library
+
+    def _tell_server(self, request: dict[str, Any], descriptors: Sequence[int] = ()) -> None:
+        frame = json.dumps(request).encode().ljust(FRAME_BYTES)
+        with self._lock:
+            if self._socket.fileno() < 0:
+                return
+            try:
+                socket.send_fds(self._socket, [frame], descriptors)
+            except ConnectionError:
+                self._socket.close()
+                self._server.wait()
+                self._start_server()
+                socket.send_fds(self._socket, [frame], descriptors)
+
+    def _start_server(self) -> None:
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            arguments = [str(theirs.fileno()), str(self._grace), str(self.scratch)]
+            self._server = subprocess.Popen(
+                [sys.executable, "-P", "-m", "dispatch.runner.forkserver", *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                env=self._environment,
+                cwd="/",
+                start_new_session=True,
+            )
+        self._tell_server({"deadline": self._deadline})
+
+
+def _allow_many_descriptors() -> None:
+    """Each runner takes two here and two in the fork server, and the usual soft limit is 256 or 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (max(soft, 10_240 if hard < 0 else min(hard, 10_240)), hard)
+        )
