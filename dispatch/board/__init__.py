@@ -1,0 +1,1 @@
+"""The Python API. The commands and the web board go through it."""

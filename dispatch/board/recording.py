@@ -1,0 +1,75 @@
+"""`export --fixtures`: a run's results as fixtures, and the mock map that replays them."""
+
+import json
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import Connection
+
+from dispatch import folders
+from dispatch.model.card import Card, input_hash
+from dispatch.model.fixtures import FIXTURE_SCHEMA, RUN_ID_MARK, fixture_name
+from dispatch.model.role import Role
+from dispatch.store import inputs, queries, results
+from dispatch.store.blobs import read_blob
+from dispatch.store.rows import AnyRow
+from dispatch.store.tables import cards
+
+if TYPE_CHECKING:
+    from dispatch.board.run import Run
+
+_MOCK_KEYS = ("mock_evidence_dir", "mock_evidence_file", "complete_when_file")
+
+
+def record_fixtures(run: "Run", folder: Path) -> Path:
+    recorded = folders.mark_as_output(folder) / "cards"
+    recorded.mkdir(exist_ok=True)
+    with run._store.read() as connection:
+        roles = queries.roles_of(connection, run.id)
+        after = 0
+        while rows := queries.card_rows(
+            connection, cards.c.run_id == run.id, cards.c.id > after, limit=100, whole=True
+        ):
+            after = rows[-1].id
+            for row in rows:
+                if row.state in ("completed", "failed") and not roles[row.role].traits.coordinates:
+                    _record(run, connection, row, recorded / fixture_name(row.path))
+    replaying = {key: _replaying(role) for key, role in roles.items() if key == role.name}
+    file = folder / "runtime-map.json"
+    file.write_text(
+        json.dumps(
+            {"schema_version": "sdtk.agent-runtime-map.v1", "environment_id": "replay", "roles": replaying},
+            indent=2,
+        )
+        + "\n"
+    )
+    return file
+
+
+def _record(run: "Run", connection: Connection, row: AnyRow, file: Path) -> None:
+    card = Card(
+        run_id=run.id, path=row.path, **inputs.card_fields(connection, run.id, row.spec, strict=False)
+    )
+    result = row.result or {}
+    artifacts = {name: f"{file.stem}.artifacts/{name}" for name in result.get("artifacts", {})}
+    for name, relative in artifacts.items():
+        folders.unpack(result["artifacts"][name], partial(read_blob, run._store), file.parent / relative)
+    fixture = {
+        "schema_version": FIXTURE_SCHEMA,
+        "input_hash": input_hash(card),
+        "summary": result.get("summary", ""),
+        "output": results.output_of(connection, row),
+        "artifacts": artifacts,
+    }
+    if row.state == "failed":
+        fixture |= {"error": row.error, "is_result": row.kept_as == "result"}
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(json.dumps(fixture, indent=2).replace(run.id, RUN_ID_MARK) + "\n")
+
+
+def _replaying(role: Role) -> dict[str, Any]:
+    config = {key: value for key, value in role.config.items() if key not in _MOCK_KEYS}
+    worker = {"module": role.module} if role.module else {"adapter": role.worker}
+    fixtures = {} if role.traits.coordinates else {"mock_evidence_dir": "cards"}
+    return worker | {"mode": "mock", "queue": role.queue, "config": config | fixtures}

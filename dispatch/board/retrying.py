@@ -1,0 +1,74 @@
+"""`Run.retry`: noticing changed files, and reopening cards."""
+
+from typing import TYPE_CHECKING
+
+from dispatch.board.submitting import check_on_this_machine, store_cargo
+from dispatch.compiler.compile import Compiled, compile_run, retake_snapshots
+from dispatch.model.errors import BadInput, Refused
+from dispatch.model.states import SUCCEEDED
+from dispatch.model.values import amount
+from dispatch.store import queries, refresh, retries
+from dispatch.store.tables import cards
+
+if TYPE_CHECKING:
+    from dispatch.board.run import Run
+
+
+def retry(run: "Run", stage: str | None, *, take_files: bool, errors: bool, budget_usd: float | None) -> int:
+    if budget_usd is not None:
+        amount(budget_usd, "the budget")
+    today, warnings = None, []
+    if take_files:
+        today = _compile_again(run)
+        warnings = [*map(str, today.warnings), *check_on_this_machine(today, run._board._settings)]
+        store_cargo(today, run._store)
+    elif _files_have_changed(run):
+        warnings = [
+            "the run's files have changed since it was submitted. It keeps the old ones; --refresh takes the new."
+        ]
+    with run._store.write() as ledger:
+        card = None if stage is None else ledger.card(queries.find_card(ledger.connection, run.id, stage))
+        reopened = retries.retry(ledger, run.id, card, errors=errors)
+        if today:
+            refresh.refresh(ledger, run.id, today.plan)
+        if budget_usd is not None:
+            retries.set_budget(ledger, run.id, budget_usd)
+        if budget_usd is not None or today:
+            reopened += retries.release_budget_waits(ledger, run.id)
+        elif not reopened:
+            what = f'"{stage}" is {card.state}' if card else f"the run is {ledger.run(run.id).status}"
+            raise Refused(f"nothing to retry: {what}" + ("" if errors else _hint(ledger.run(run.id).counts)))
+    run.warnings = warnings + run._board._waker.wake(ledger.woken_queues, run._named_variables())
+    return reopened
+
+
+def _hint(counts: dict[str, int]) -> str:
+    if counts.get("budget"):
+        return ". Raise its budget with --budget-usd N."
+    return ". --errors also redoes failures that count as results." if counts.get("failed") else ""
+
+
+def _compile_again(run: "Run") -> Compiled:
+    with run._store.read() as connection:
+        origin, roles = queries.origin_of(connection, run.id), queries.roles_of(connection, run.id)
+    settings = run._board._settings
+    if origin.workflow_file is None or origin.map_files is None:
+        return retake_snapshots(roles, origin, settings)
+    return compile_run(
+        origin.workflow_file, origin.map_files, goal=run.summary().goal, mode=origin.mode, settings=settings
+    )
+
+
+def _files_have_changed(run: "Run") -> bool:
+    try:
+        plan = _compile_again(run).plan
+    except (BadInput, OSError):
+        return True
+    with run._store.read() as connection:
+        roles = queries.roles_of(connection, run.id)
+        stages = queries.card_rows(connection, cards.c.run_id == run.id, cards.c.parent_id == 0)
+    unfinished = {row.path: row.spec for row in stages if row.state not in SUCCEEDED}
+    has_other_role = any(
+        key not in roles or roles[key].digest != role.digest for key, role in plan.roles.items()
+    )
+    return has_other_role or any(unfinished.get(stage.id, stage.spec) != stage.spec for stage in plan.stages)

@@ -1,0 +1,83 @@
+"""What follows a commit that made work: wake-ups and, by default, a local fleet."""
+
+import socket
+from collections.abc import Collection
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import psutil
+
+from dispatch.fleet.local import LocalFleet
+from dispatch.model.views import NodeView
+from dispatch.settings import Settings
+from dispatch.store import fleet_state, notices, sweep
+from dispatch.store.store import Store
+
+if TYPE_CHECKING:
+    from dispatch.fleet.broker import Publisher
+
+
+class Waker:
+    def __init__(self, settings: Settings, store: Store) -> None:
+        self._settings = settings
+        self._store = store
+        self._local = LocalFleet(settings)
+
+    def wake(self, queues: Collection[str], named_variables: Collection[str] | None = None) -> list[str]:
+        """Returns warnings. `named_variables` asks for fresh nodes if ours differ from the local fleet's."""
+        self.keep_going(named_variables)
+        if not queues:
+            return []
+        from dispatch.fleet.broker import BrokerDown
+
+        try:
+            self._publisher.top_up(dict.fromkeys(queues, 1))
+        except BrokerDown as error:
+            return [f"{error} The work is stored, and will start when the broker is back."]
+        return []
+
+    def keep_going(self, named_variables: Collection[str] | None = None, *, after_down: bool = True) -> None:
+        """Start the local fleet if there is work that no node started by hand will take."""
+        if not self._settings.embedded:
+            return
+        state = self._local.read()
+        if state.was_stopped and not after_down:
+            return
+        if state.is_running or self._has_unserved_work():
+            self._local.ensure(named_variables)
+
+    def is_starting(self, queue: str) -> bool:
+        """Whether the local fleet will put a node on this queue by itself."""
+        state = self._local.read()
+        return state.is_running and state.scale.get(queue, (1, 1))[1] > 0
+
+    def close(self) -> None:
+        if "_publisher" in vars(self):
+            self._publisher.close()
+
+    @cached_property
+    def _publisher(self) -> "Publisher":
+        from dispatch.fleet.broker import Publisher
+
+        return Publisher(self._settings)
+
+    def _has_unserved_work(self) -> bool:
+        ours = {process.pid for process in self._local.read().processes}
+        with self._store.read() as connection:
+            now = self._store.now(connection)
+            by_hand = [
+                node
+                for node in fleet_state.live_nodes(connection, now)
+                if node.pid not in ours and may_be_alive(node)
+            ]
+            if self._settings.webhook_url and not by_hand and notices.any_recent(connection, now - 5):
+                return True
+            return any(
+                not any(node.serves(queue) for node in by_hand)
+                for queue in sweep.queues_with_work(connection)
+            )
+
+
+def may_be_alive(node: NodeView) -> bool:
+    """A killed node stays listed until its lease ends, but on this machine we can look."""
+    return node.host != socket.gethostname() or psutil.pid_exists(node.pid)

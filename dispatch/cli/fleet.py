@@ -1,0 +1,184 @@
+"""Commands that run and size the fleet."""
+
+import re
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from dispatch.cli.kit import command, emit, load_settings, open_board, say
+from dispatch.model.errors import BadInput
+
+if TYPE_CHECKING:
+    from dispatch.board.board import Board
+
+_START_PATIENCE_SECONDS = 30
+_concurrency_option = click.option(
+    "--concurrency", type=click.IntRange(min=1), metavar="N", help="Slots. Default: 16."
+)
+
+
+@command()
+@click.option("--queues", default="", metavar="A,B", help="Default: every queue.")
+@_concurrency_option
+@click.option(
+    "--mount", "mounts", multiple=True, metavar="NAME=PATH", help="Where this machine has a role's mount."
+)
+@click.option(
+    "--grace-seconds",
+    type=click.FloatRange(min=0),
+    metavar="S",
+    help="How long cards may go on after TERM. Default: 30.",
+)
+@click.option("--supervised", is_flag=True, hidden=True)
+def worker(
+    queues: str,
+    concurrency: int | None,
+    mounts: tuple[str, ...],
+    grace_seconds: float | None,
+    supervised: bool,
+) -> None:
+    """Run one node in the foreground.
+
+    TERM or Ctrl-C drains it; a second Ctrl-C hands its cards back at once.
+
+    \b
+    Example:
+      dispatch worker --queues pipelines,judges --concurrency 32
+    """
+    from dispatch.fleet.serve import serve
+    from dispatch.model.role import queue_name
+
+    settings = load_settings(slots=concurrency, grace_seconds=grace_seconds)
+    for mount in mounts:
+        name, _, path = mount.partition("=")
+        if not path:
+            raise BadInput(f'--mount "{mount}" should be NAME=PATH')
+        settings.mounts[name] = Path(path).expanduser().absolute()
+    serve(
+        settings,
+        [queue_name(name.strip()) for name in queues.split(",") if name.strip()],
+        supervised=supervised,
+    )
+
+
+@command()
+@_concurrency_option
+def up(concurrency: int | None) -> None:
+    """Start this machine's nodes in the background, and keep them until `down`.
+
+    \b
+    Example:
+      dispatch up --concurrency 32
+    """
+    import socket
+
+    board = open_board()
+    board.up(slots=concurrency)
+    give_up_at = time.monotonic() + _START_PATIENCE_SECONDS
+    while not (
+        nodes := [node for node in board.nodes() if node.host == socket.gethostname() and not node.draining]
+    ):
+        if time.monotonic() > give_up_at:
+            raise BadInput(f"no node has started. See {load_settings().home / 'fleet' / 'log.jsonl'}")
+        time.sleep(0.1)
+    emit({"nodes": nodes}, "The fleet is up. Stop it with: dispatch down")
+
+
+@command()
+def down() -> None:
+    """Drain and stop this machine's nodes. Unfinished cards keep their place.
+
+    \b
+    Example:
+      dispatch down
+    """
+    stopped = open_board().down()
+    emit({"stopped": stopped}, "The fleet is down." if stopped else "No fleet was running here.")
+
+
+@command()
+@click.argument("sizes", metavar="QUEUE=N|MIN:MAX...", nargs=-1, required=True)
+def scale(sizes: tuple[str, ...]) -> None:
+    """Give a queue slots of its own on this machine. MIN:MAX follows the backlog.
+
+    \b
+    Example:
+      dispatch scale pipelines=32 judges=0:8
+    """
+    wanted: dict[str, tuple[int, int]] = {}
+    for size in sizes:
+        if not (parsed := re.fullmatch(r"(.+)=(\d{1,9})(?::(\d{1,9}))?", size)):
+            raise BadInput(f'"{size}" should be QUEUE=N or QUEUE=MIN:MAX')
+        wanted[parsed[1]] = int(parsed[2]), int(parsed[3] or parsed[2])
+    scaled = open_board().up(scale=wanted)
+    lines = [
+        f"{queue}: {least if least == most else f'{least} to {most}'} slots"
+        for queue, (least, most) in scaled.items()
+    ]
+    emit({queue: {"min": least, "max": most} for queue, (least, most) in scaled.items()}, "\n".join(lines))
+
+
+@command()
+def queues() -> None:
+    """Show each queue's depth, oldest card, slots, nodes and rate.
+
+    \b
+    Example:
+      dispatch queues
+    """
+    from dispatch.cli import render
+
+    found = open_board().queues()
+    rows = (
+        [
+            each.name + " (paused)" * each.paused,
+            each.depth,
+            each.oldest_ready_seconds and f"{each.oldest_ready_seconds:,.0f} s",
+            each.running,
+            each.slots,
+            each.nodes,
+            each.finished_last_minute,
+        ]
+        for each in found
+    )
+    emit(
+        found,
+        lambda: render.table(["QUEUE", "READY", "OLDEST", "RUNNING", "SLOTS", "NODES", "DONE/MIN"], rows),
+    )
+
+
+@command()
+@click.argument("queue")
+def pause(queue: str) -> None:
+    """Start no more cards on a queue, on any machine.
+
+    \b
+    Example:
+      dispatch pause hermes
+    """
+    board = open_board()
+    _remark_if_idle(board, queue)
+    board.pause(queue)
+    emit({"queue": queue, "paused": True}, f"Paused {queue}. Running cards, polls and stops go on.")
+
+
+@command()
+@click.argument("queue")
+def resume(queue: str) -> None:
+    """Let a paused queue start cards again.
+
+    \b
+    Example:
+      dispatch resume hermes
+    """
+    board = open_board()
+    _remark_if_idle(board, queue)
+    board.resume(queue)
+    emit({"queue": queue, "paused": False}, f"Resumed {queue}.")
+
+
+def _remark_if_idle(board: "Board", queue: str) -> None:
+    if queue not in (known := [each.name for each in board.queues()]):
+        say(f'warning: nothing uses a queue named "{queue}" now. In use: {", ".join(known)}.')

@@ -1,0 +1,160 @@
+"""What every command shares: its common options, its output, and its exit codes."""
+
+import json
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from dispatch.model.errors import BadInput, DispatchError
+
+if TYPE_CHECKING:
+    from dispatch.board.board import Board
+    from dispatch.settings import Settings
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+DONE = 0
+RUN_FAILED = 1
+BAD_INPUT = 2
+NEEDS_PERSON_OR_TIME = 3
+STORE_UNREACHABLE = 4
+INTERRUPTED = 130
+
+_SETTING_FLAGS = {
+    "--home": ("DIR", "Where state is kept. Default: the nearest .dispatch folder."),
+    "--store-url": ("URL", "sqlite:///FILE or postgresql://USER@HOST/DATABASE."),
+    "--broker-url": ("URL", "redis://HOST. With it set, no fleet starts by itself."),
+    "--lease-seconds": ("N", "How soon a dead node's cards move on. Default: 15."),
+}
+_TERMINAL_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def common_options(*, hidden: bool = True) -> Callable[[F], F]:
+    """--json and the settings' flags, which are taken before or after a command's name."""
+
+    def remember(ctx: click.Context, option: click.Parameter, value: Any) -> None:
+        if value:
+            ctx.meta.setdefault("dispatch", {})[option.name] = value
+
+    def decorate(function: F) -> F:
+        for flag, (metavar, meaning) in reversed(_SETTING_FLAGS.items()):
+            click.option(
+                flag, metavar=metavar, help=meaning, hidden=hidden, expose_value=False, callback=remember
+            )(function)
+        meaning = "Print one JSON value on stdout."
+        return click.option(
+            "--json", is_flag=True, help=meaning, expose_value=False, is_eager=True, callback=remember
+        )(function)
+
+    return decorate
+
+
+def command(name: str | None = None, **settings: Any) -> Callable[[Callable[..., Any]], click.Command]:
+    """`click.command`, with --json and the settings' flags. A DispatchError from it is reported as exit 2 or 4."""
+
+    def decorate(function: Callable[..., Any]) -> click.Command:
+        made: click.Command = click.command(name, **settings)(function)
+        return common_options()(made)
+
+    return decorate
+
+
+def run_options(function: F) -> F:
+    """The options of every command that starts a run. They arrive as `maps`, `mode`, `budget_usd` and `key`."""
+    options = [
+        click.option(
+            "--map",
+            "maps",
+            metavar="MAP",
+            multiple=True,
+            type=click.Path(),
+            help="A runtime map. Later ones override earlier ones.",
+        ),
+        click.option(
+            "--mode", type=click.Choice(["dry-run", "mock", "live"]), help="Override every role's mode."
+        ),
+        click.option(
+            "--budget-usd",
+            type=click.FloatRange(min=0),
+            metavar="N",
+            help="Start no card that would pass this.",
+        ),
+        click.option("--key", help="The same key again returns the same run."),
+    ]
+    for option in reversed(options):
+        option(function)
+    return function
+
+
+def load_settings(**more: Any) -> "Settings":
+    from dispatch.settings import Settings
+
+    return Settings.load(**{name: value for name, value in _flags().items() if name != "json"}, **more)
+
+
+def open_board() -> "Board":
+    """The board that the command's flags and settings name. It is closed when the command ends."""
+    from dispatch.board.board import Board
+
+    return click.get_current_context().with_resource(Board(load_settings()))
+
+
+def wants_json() -> bool:
+    return bool(_flags().get("json"))
+
+
+def emit(value: Any, text: str | Callable[[], Any] = "") -> None:
+    """A command's result: `value` with --json, else the text, or the Rich renderable that a function makes."""
+    if wants_json():
+        click.echo(json.dumps(value, indent=2, default=_as_json))
+    elif callable(text):
+        from rich.console import Console
+
+        console = Console(highlight=False, markup=False, emoji=False)
+        console.width = console.width if console.is_terminal else 160
+        with console.capture() as drawn:
+            console.print(text(), crop=False)
+        click.echo("\n".join(line.rstrip() for line in drawn.get().splitlines()))
+    elif text:
+        click.echo(printable(text))
+
+
+def say(message: str) -> None:
+    """Progress and remarks go to stderr, so that stdout can be piped."""
+    click.echo(printable(message), err=True)
+
+
+def warn(warnings: list[str]) -> None:
+    for warning in warnings:
+        say(f"warning: {warning}")
+
+
+def printable(text: str) -> str:
+    """Models' text must not move the cursor or retitle the terminal."""
+    return _TERMINAL_CONTROLS.sub("\ufffd", text.replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def report_error(error: DispatchError) -> None:
+    import os
+
+    from dispatch.model.scrub import Scrubber
+
+    scrub = Scrubber(os.environ).prose
+    problems = [scrub(str(each)) for each in (error.problems if isinstance(error, BadInput) else [error])]
+    for problem in problems:
+        say(f"error: {problem}")
+    code = re.sub(r"(?<!^)(?=[A-Z])", "_", type(error).__name__).upper()
+    emit({"error": {"code": code, "message": "\n".join(problems), "problems": problems}})
+
+
+def _flags() -> dict[str, Any]:
+    flags: dict[str, Any] = click.get_current_context().meta.get("dispatch", {})
+    return flags
+
+
+def _as_json(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return value.model_dump()
+    return vars(value) if hasattr(value, "__dataclass_fields__") else str(value)

@@ -1,0 +1,88 @@
+"""A person's moves."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from dispatch.cli.kit import command, emit, open_board
+from dispatch.cli.running import wait_and_exit, wait_option
+from dispatch.model.errors import Refused
+
+if TYPE_CHECKING:
+    from dispatch.board.run import Run
+
+_note_option = click.option(
+    "--note", default="", help="Recorded with your name; a revision gets it as feedback."
+)
+_subject_option = click.option(
+    "--subject", metavar="HASH", help="Refuse unless the card still asks about this, as `show` printed it."
+)
+
+
+@command()
+@click.argument("run")
+@click.argument("stage")
+@_note_option
+@_subject_option
+@wait_option
+def approve(run: str, stage: str, note: str, subject: str | None, wait: bool) -> None:
+    """Let a gate pass.
+
+    \b
+    Example:
+      dispatch approve last review --note "Reads well"
+    """
+    found = _find(run)
+    found.approve(stage, note=note, subject=subject)
+    _report(found, f"Approved {stage}.", wait)
+
+
+@command()
+@click.argument("run")
+@click.argument("stage")
+@click.option("--needs-changes", is_flag=True, help="Ask for a new try instead of failing the gate.")
+@_note_option
+@_subject_option
+@wait_option
+def reject(run: str, stage: str, needs_changes: bool, note: str, subject: str | None, wait: bool) -> None:
+    """Fail a gate, or send the work back with a note.
+
+    \b
+    Example:
+      dispatch reject last review --needs-changes --note "Shorter, please"
+    """
+    found = _find(run)
+    found.reject(stage, needs_changes=needs_changes, note=note, subject=subject)
+    _report(found, f"Asked for changes at {stage}." if needs_changes else f"Rejected {stage}.", wait)
+
+
+@command()
+@click.argument("run")
+@click.argument("stage")
+@click.option(
+    "--evidence", required=True, metavar="FILE", type=click.Path(), help="The result, as JSON or YAML."
+)
+@wait_option
+def complete(run: str, stage: str, evidence: str, wait: bool) -> None:
+    """Hand a waiting card its evidence.
+
+    \b
+    Example:
+      dispatch complete last draft_prices --evidence prices.json
+    """
+    found = _find(run)
+    found.complete(stage, evidence)
+    _report(found, f"Evidence for {stage} accepted.", wait)
+
+
+def _find(name: str) -> "Run":
+    board = open_board()
+    if name == "last" and len(waiting := board.inbox(limit_per_run=1)) > 1:
+        raise Refused(f"several runs wait for a person, so name the one you mean: {', '.join(waiting)}")
+    return board.run(name)
+
+
+def _report(run: "Run", message: str, wait: bool) -> None:
+    if wait:
+        wait_and_exit(run)
+    emit(run.poll(), f"{message} Follow it: dispatch poll {run.id} --wait")

@@ -1,0 +1,189 @@
+"""Runs and cards as a terminal shows them."""
+
+import json
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from dispatch.cli.kit import printable
+from dispatch.model.states import UNFINISHED
+from dispatch.model.views import CardDetail, CardView, RunSummary, RunView
+
+_COLOURS = {
+    "ready": "cyan",
+    "running": "blue",
+    "waiting": "yellow",
+    "completed": "green",
+    "planned": "green",
+    "failed": "red",
+    "blocked": "magenta",
+    "cancelled": "magenta",
+}
+_COLUMNS = {
+    "To do": ("todo", "ready"),
+    "Running": ("running",),
+    "Waiting": ("waiting",),
+    "Done": ("completed", "planned"),
+    "Stopped": ("failed", "blocked", "cancelled"),
+}
+_CARDS_PER_COLUMN = 8
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
+    drawn = Table(box=None, pad_edge=False, header_style="dim")
+    for heading in headings:
+        drawn.add_column(heading, overflow="fold")
+    for row in rows:
+        drawn.add_row(
+            *(cell if isinstance(cell, Text) else _text("-" if cell is None else cell) for cell in row)
+        )
+    return drawn
+
+
+def state(name: str) -> Text:
+    return Text(name, _COLOURS.get(name, "dim"))
+
+
+def cost(run: RunSummary) -> str:
+    if run.cost_usd is None:
+        return "unknown"
+    known = f"${run.cost_usd:.2f}" if run.cost_usd == 0 or run.cost_usd >= 0.1 else f"${run.cost_usd:.3g}"
+    unknown = f" + {run.unknown_cost_attempts:,} unknown" if run.unknown_cost_attempts else ""
+    return known + unknown + ("" if run.budget_usd is None else f" of ${run.budget_usd:g}")
+
+
+def progress(run: RunSummary) -> tuple[int, int]:
+    return sum(number for name, number in run.counts.items() if name not in UNFINISHED), sum(
+        run.counts.values()
+    )
+
+
+def moment(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"
+
+
+def note(card: CardView) -> str:
+    """The one line that says most about a card."""
+    error = f"{card.error.code}: {card.error.message}" if card.error else None
+    said = [error, card.why, None if card.stopping else card.stop_report]
+    line = "; ".join(filter(None, said)) or card.summary or ""
+    first, _, rest = line.strip().partition("\n")
+    return first[:300] + (" ..." if rest or len(first) > 300 else "")
+
+
+def run_board(run: RunView) -> RenderableType:
+    rows = ([card.stage, card.role, card.mode, state(card.state), note(card)] for card in run.cards)
+    commands = list(dict.fromkeys(card.next_command for card in run.cards if card.next_command))
+    # Not wrapped, so that they can be copied.
+    following = [
+        Text("\nNext:"),
+        *(Text(f"  {printable(each)}", no_wrap=True, overflow="ignore") for each in commands[:10]),
+    ]
+    return Group(
+        _headline(run),
+        table(["STAGE", "ROLE", "MODE", "STATE", "NOTE"], rows),
+        *(following if commands else []),
+    )
+
+
+def kanban(run: RunView) -> RenderableType:
+    columns = {
+        title: [card for card in run.cards if card.state in states] for title, states in _COLUMNS.items()
+    }
+    board = Table(box=box.ROUNDED, expand=True, border_style="dim")
+    shown = {title: cards for title, cards in columns.items() if cards or title != "Stopped"}
+    for title, cards in shown.items():
+        board.add_column(f"{title} {len(cards)}", ratio=1)
+    board.add_row(*map(_column, shown.values()))
+    settled, total = progress(run)
+    return Group(_headline(run), board, ProgressBar(total, settled))
+
+
+def card_in_full(card: CardDetail) -> RenderableType:
+    facts = [
+        card.role and f"role {card.role}",
+        f"worker {card.worker}",
+        f"queue {card.queue}",
+        card.mode,
+        f"attempt {card.attempt}",
+    ]
+    sections = {
+        "Why it waits": card.why,
+        "Instruction": card.instruction,
+        "Asks about": card.details,
+        "Subject": card.subject,
+        "Item": card.item,
+        "Inputs": None if card.details else card.inputs,
+        "External id": card.external_id,
+        "Error": card.error and f"{card.error.code}: {card.error.message}",
+        "Stop": card.stop_report,
+        "Summary": card.summary,
+        "Output": card.output,
+        "Artifacts": "\n".join(card.artifacts),
+        "Cost": card.cost_usd and f"${card.cost_usd:g}",
+        "Next": card.next_command,
+    }
+    parts: list[RenderableType] = [
+        Text.assemble(
+            _text(card.stage, "bold"),
+            "  ",
+            state(card.state),
+            "  ",
+            _text(", ".join(filter(None, facts)), "dim"),
+        )
+    ]
+    for title, value in sections.items():
+        if value not in (None, "", {}, 0.0) or (title == "Output" and value is not None):
+            parts += [
+                Text(f"\n{title}", "bold"),
+                _text(value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)),
+            ]
+    history = (
+        [
+            moment(event.at),
+            event.kind,
+            event.attempt,
+            ", ".join(f"{name}: {value}" for name, value in event.detail.items() if value),
+        ]
+        for event in card.events[-20:]
+    )
+    return Group(*parts, Text("\nHistory", "bold"), table(["TIME", "EVENT", "ATTEMPT", "DETAIL"], history))
+
+
+def _headline(run: RunView) -> Text:
+    settled, total = progress(run)
+    return Text.assemble(
+        (run.run_id, "bold"),
+        "  ",
+        _text(run.workflow_id),
+        "  ",
+        state(run.status),
+        f"  {settled:,}/{total:,} cards  cost {cost(run)}",
+    )
+
+
+def _column(cards: list[CardView]) -> RenderableType:
+    lines: list[RenderableType] = []
+    for card in cards[:_CARDS_PER_COLUMN]:
+        lines.append(
+            Text.assemble(
+                _text(card.stage, _COLOURS.get(card.state, "")), " ", _text(card.role or card.worker, "dim")
+            )
+        )
+        if card.children and card.state in UNFINISHED:
+            lines += [Text(f"  {card.settled_children:,}/{card.children:,}", "dim")]
+        if card.next_command or (card.state in ("waiting", "failed") and not card.children):
+            lines.append(_text(f"  {note(card)[:100]}", "dim"))
+    if len(cards) > _CARDS_PER_COLUMN:
+        lines.append(Text(f"and {len(cards) - _CARDS_PER_COLUMN} more", "dim"))
+    return Group(*lines)
+
+
+def _text(value: Any, style: str = "") -> Text:
+    return Text(printable(str(value)), style)

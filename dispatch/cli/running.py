@@ -1,0 +1,147 @@
+"""Commands that start, follow, stop and redo runs."""
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from dispatch.cli.following import exit_code, follow, print_run
+from dispatch.cli.kit import command, emit, open_board, run_options, say, wants_json, warn
+
+if TYPE_CHECKING:
+    from dispatch.board.run import Run
+
+wait_option = click.option("--wait", is_flag=True, help="Follow the run until it ends or needs a person.")
+timeout_option = click.option(
+    "--timeout",
+    type=click.FloatRange(min=0),
+    metavar="S",
+    help="Wait at most this many seconds, then exit 3.",
+)
+_goal_option = click.option(
+    "--goal", default="", help="The instruction of stages that have none of their own."
+)
+
+
+def wait_and_exit(run: "Run", timeout: float | None = None) -> None:
+    view = follow(run, timeout)
+    print_run(view)
+    sys.exit(exit_code(view))
+
+
+@command()
+@click.argument("workflow", type=click.Path())
+@click.option("--map", "maps", metavar="MAP", multiple=True, type=click.Path(), help="A runtime map.")
+@click.option("--mode", type=click.Choice(["dry-run", "mock", "live"]), help="Override every role's mode.")
+@_goal_option
+def check(workflow: str, maps: tuple[str, ...], mode: Any, goal: str) -> None:
+    """Compile and preflight a workflow, without starting it.
+
+    \b
+    Example:
+      dispatch check workflow.yaml --map runtime-map.yaml
+    """
+    from dispatch.cli import render
+
+    report = open_board().check(workflow, maps, goal=goal, mode=mode)
+    warn(report.warnings)
+    rows = [
+        [*(stage[key] for key in ("id", "role", "worker", "queue", "mode")), ", ".join(stage["depends_on"])]
+        for stage in report.stages
+    ]
+    emit(
+        {"ok": True, **vars(report)},
+        lambda: render.table(["STAGE", "ROLE", "WORKER", "QUEUE", "MODE", "AFTER"], rows),
+    )
+    if report.left_out:
+        say("Left out of snapshots:\n" + "\n".join(f"  {path}" for path in report.left_out))
+    say(f"{report.workflow_id}: no problems.")
+
+
+@command()
+@click.argument("workflow", type=click.Path())
+@run_options
+@_goal_option
+@wait_option
+@timeout_option
+def submit(workflow: str, maps: tuple[str, ...], wait: bool, timeout: float | None, **options: Any) -> None:
+    """Start a run, and print its id.
+
+    \b
+    Example:
+      dispatch submit workflow.yaml --map runtime-map.yaml --goal "Ship 2.4" --wait
+    """
+    run = open_board().submit(workflow, maps, **options)
+    warn(run.warnings)
+    if not wants_json():
+        click.echo(run.id)
+    if wait or timeout is not None:
+        wait_and_exit(run, timeout)
+    if wants_json():
+        print_run(run.poll())
+    else:
+        say(f"Follow it: dispatch poll {run.id} --wait")
+
+
+@command()
+@click.argument("run")
+@wait_option
+@timeout_option
+def poll(run: str, wait: bool, timeout: float | None) -> None:
+    """Show a run's board, and why each card is not moving.
+
+    RUN is a run's id, a unique start of one, or `last`.
+
+    \b
+    Example:
+      dispatch poll last --wait --timeout 600
+    """
+    found = open_board().run(run)
+    if wait or timeout is not None:
+        wait_and_exit(found, timeout)
+    print_run(found.poll())
+
+
+@command()
+@click.argument("run")
+@click.argument("stage", required=False)
+@click.option("--reason", default="", help="Recorded with the cancel.")
+def cancel(run: str, stage: str | None, reason: str) -> None:
+    """Cancel a run, or one card and all below it, and stop their work.
+
+    \b
+    Example:
+      dispatch cancel last --reason "wrong branch"
+    """
+    found = open_board().run(run)
+    if (status := found.summary().status) not in ("running", "waiting"):
+        say(f"The run was already {status}.")
+    print_run(found.cancel(stage, reason=reason))
+
+
+@command()
+@click.argument("run")
+@click.argument("stage", required=False)
+@click.option("--refresh", is_flag=True, help="Take today's workflow, map and code.")
+@click.option(
+    "--errors", is_flag=True, help="Also redo failures that count as results, such as an agent's crash."
+)
+@click.option(
+    "--budget-usd", type=click.FloatRange(min=0), metavar="N", help="Set the run's whole budget, and go on."
+)
+@wait_option
+@timeout_option
+def retry(run: str, stage: str | None, wait: bool, timeout: float | None, **options: Any) -> None:
+    """Redo what failed or was cancelled. What completed is kept.
+
+    \b
+    Example:
+      dispatch retry last --refresh --wait
+    """
+    found = open_board().run(run)
+    reopened = found.retry(stage, **options)
+    warn(found.warnings)
+    say(f"Reopened {reopened:,} card{'' if reopened == 1 else 's'}.")
+    if wait or timeout is not None:
+        wait_and_exit(found, timeout)
+    print_run(found.poll())

@@ -1,0 +1,19 @@
+import time
+
+import psutil
+
+
+def until(condition, timeout=60, what=None):
+    """The condition's first true value. The timeout only ends a test that would hang."""
+    give_up_at = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < give_up_at, f"still waiting for {what or condition.__code__}"
+        time.sleep(0.02)
+    return value
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

@@ -1,0 +1,1 @@
+"""One package per kind of work. The engine finds them through entry points."""

@@ -1,0 +1,42 @@
+"""The parent behind `for_each`: one child card per item."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from dispatch import Child, Completed, Config, Context, Failed, Outcome, Spawned, Worker
+
+
+class ForEachWorker(Worker[Config]):
+    coordinates = True
+    spawns_in_dry_run = True
+
+    def submit(self, card: Context) -> Outcome:
+        items = card.stage.get("items", [])
+        if "rows" in card.stage:
+            items = _rows(card)
+        elif isinstance(items, str) and items.startswith("<") and card.mode != "live":
+            # A rehearsal cannot know the list, so one card stands for all of them.
+            items = [items]
+        elif not isinstance(items, list):
+            return Failed("NOT_A_LIST", f"for_each needs a list, but was given {json.dumps(items):.100}")
+        return Spawned(
+            Child(str(index), card.role, item=item, like=card.path) for index, item in enumerate(items)
+        )
+
+    def poll(self, card: Context) -> Outcome:
+        counts = card.child_counts()
+        total = sum(counts.values())
+        for state in ("failed", "cancelled"):
+            for first in card.children(state=state):
+                lost = counts.get("failed", 0) + counts.get("cancelled", 0)
+                cause = first.error["message"] if first.error else state
+                return Failed(
+                    "CHILD_FAILED", f"{lost:,} of {total:,} items did not complete. {first.path}: {cause}"
+                )
+        return Completed(f"{total:,} item{'' if total == 1 else 's'}", gather=True)
+
+
+def _rows(card: Context) -> Iterator[Any]:
+    with card.fetch(card.stage["rows"]).open() as lines:
+        yield from map(json.loads, lines)

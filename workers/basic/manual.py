@@ -1,0 +1,37 @@
+"""Work that a person does, and hands in with `dispatch complete`."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from dispatch import (
+    Card,
+    Completed,
+    Config,
+    Context,
+    Outcome,
+    Signal,
+    Waiting,
+    Worker,
+    evidence_problems,
+    make_evidence,
+)
+
+
+class ManualWorker(Worker[Config]):
+    paid = False
+
+    def plan(self, card: Context) -> Any:
+        return {"waits_for": "evidence from a person", "instruction": card.instruction, "inputs": card.inputs}
+
+    def submit(self, card: Context) -> Outcome:
+        return Waiting("evidence")
+
+    def poll(self, card: Context) -> Outcome:
+        if card.signal is None:
+            return Waiting("evidence")
+        evidence = make_evidence(card, card.signal.evidence)
+        return Completed(evidence["summary"], evidence)
+
+    @classmethod
+    def check_signal(cls, card: Card, signal: Signal) -> Iterable[str]:
+        return evidence_problems(card, signal.evidence)

@@ -1,0 +1,79 @@
+"""A `report` stage: gathers the run's stages into one Markdown file."""
+
+import json
+import re
+from typing import Any
+
+from dispatch import Completed, Config, Context, Outcome, Result, Worker
+
+_SHOWN_OUTPUT_CHARS = 4000
+_MARKUP = re.compile(r"[\\`*\[\]<>|~&]|(?<![^\W_])_|_(?![^\W_])|^[#+=-]", re.MULTILINE)
+
+
+class ReportWorker(Worker[Config]):
+    coordinates = True
+
+    def plan(self, card: Context) -> Any:
+        return {"writes": card.stage["path"]}
+
+    def submit(self, card: Context) -> Outcome:
+        stages = [stage for stage in card.results() if stage.path != card.path]
+        parts = [f"# Report of {card.run_id}", _text(card.goal), _overview(stages), *map(_section, stages)]
+        file = card.run_folder / card.stage["path"]
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text("\n\n".join(filter(None, parts)) + "\n", "utf-8", "replace")
+        card.attach(card.stage["path"], file)
+        return Completed(f"Wrote {file}", {"path": card.stage["path"], "file": str(file)})
+
+
+def _overview(stages: list[Result]) -> str:
+    rows = [
+        f"| {_text(stage.path)} | {_text(stage.role or '')} | {stage.state} | {stage.attempt} |"
+        for stage in stages
+    ]
+    return "\n".join(["| Stage | Role | State | Attempts |", "|---|---|---|---|", *rows])
+
+
+def _section(stage: Result) -> str:
+    parts = [f"## {_text(stage.path)}", _text(stage.summary)]
+    if stage.source in ("synthesized", "fixture"):
+        parts.append(f"*Mock result ({stage.source}).*")
+    if stage.error:
+        parts.append(_text(f"{stage.error['code']}: {stage.error['message']}"))
+    is_evidence = (
+        isinstance(stage.output, dict) and stage.output.get("schema_version") == "sdtk.agent-evidence.v1"
+    )
+    if is_evidence:
+        parts += _evidence(stage.output)
+    elif stage.output not in (None, stage.summary):
+        parts.append(_block(stage.output))
+    if stage.artifacts:
+        parts.append("Artifacts: " + _text(", ".join(stage.artifacts)))
+    return "\n\n".join(filter(None, parts))
+
+
+def _evidence(evidence: dict[str, Any]) -> list[str]:
+    findings = evidence["fields"].get("findings") if isinstance(evidence.get("fields"), dict) else None
+    lines = [
+        "- "
+        + _text(
+            f"{each.get('claim')} ({each.get('evidence')} Source: {each.get('source')})"
+            if isinstance(each, dict)
+            else str(each)
+        )
+        for each in (findings if isinstance(findings, list) else [])
+    ]
+    verified = evidence.get("verification_evidence")
+    return ["\n".join(lines), f"Verification: {_text(str(verified))}" if verified else ""]
+
+
+def _block(output: Any) -> str:
+    text = json.dumps(output, indent=2, ensure_ascii=False)
+    cut = "\n... (see `dispatch show` for the rest)" if len(text) > _SHOWN_OUTPUT_CHARS else ""
+    # An indented block cannot be closed by anything in it.
+    return "\n".join(f"    {line}" for line in (text[:_SHOWN_OUTPUT_CHARS] + cut).split("\n"))
+
+
+def _text(text: str) -> str:
+    """Models' words stay words: no link, image or HTML comes of them."""
+    return _MARKUP.sub(lambda found: "\\" + found[0], text)
