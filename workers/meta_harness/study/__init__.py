@@ -1,0 +1,1 @@
+"""Studies and refinement loops as plain Python calls, with no fleet of their own."""
