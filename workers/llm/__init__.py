@@ -1,0 +1,75 @@
+"""Language models for every kind of work. docs/workers/models.md is the manual.
+
+At submit, turn what the user wrote into a ModelConfig, and keep that in the role's config:
+
+    config = resolve_model("openai/gpt-5-mini", backends=document.get("backends"))   # raises BadInput
+    if config.api_key_env:
+        check.secret(config.api_key_env)
+    self.paid = not config.is_free
+
+On a node, `model_problems(config)` lists what is missing there. To call the model:
+
+    with bound_to(card) as meter:
+        reply = make_model(config).complete(messages, tools, system_prompt)
+        messages.append(reply.message)
+        for call in reply.tool_calls:
+            messages.append(call.answer(run(call.name, call.arguments)))
+
+Messages are chat-completions dictionaries for every provider, so they can be checkpointed as they are. A tool is
+`{"name", "description", "parameters"}`. Settings such as `max_tokens` and `output_schema` belong to the config;
+models are cheap to make, so vary them with `config.model_copy(update=...)`.
+
+Under `bound_to`, each request waits for the role's limits, respects the budget and is charged to the card: do
+not charge `reply.cost_usd` again. Give a total that users' code reports to `meter.settle`, which charges only
+what is new. `complete` retries passing faults and then raises `dispatch.Retryable`; a refusal, such as a bad
+key, is a `ModelError`. A request in flight ends at cancel only in a runner, so make long calls there.
+
+Offline: `ModelConfig(provider="scripted", replies=["text", {"tool_calls": [{"name": ..., "arguments": ...}]}])`.
+
+Names are imported on first use. `bound_to`, `as_retryable` and the reply types need only the standard library.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from workers.llm.backends import resolve_model
+    from workers.llm.config import ModelConfig, Price
+    from workers.llm.errors import ModelError, as_retryable
+    from workers.llm.meter import Meter, bound_card, bound_to, current_meter
+    from workers.llm.models import make_model, model_problems
+    from workers.llm.replies import AssistantReply, LanguageModel, RequestedTool, Usage
+
+_HOMES = {
+    "backends": "resolve_model",
+    "config": "ModelConfig Price",
+    "errors": "ModelError as_retryable",
+    "meter": "Meter bound_card bound_to current_meter",
+    "models": "make_model model_problems",
+    "replies": "AssistantReply LanguageModel RequestedTool Usage",
+}
+
+__all__ = [
+    "AssistantReply",
+    "LanguageModel",
+    "Meter",
+    "ModelConfig",
+    "ModelError",
+    "Price",
+    "RequestedTool",
+    "Usage",
+    "as_retryable",
+    "bound_card",
+    "bound_to",
+    "current_meter",
+    "make_model",
+    "model_problems",
+    "resolve_model",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names.split():
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

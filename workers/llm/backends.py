@@ -1,0 +1,164 @@
+"""Named endpoints, and the ways in which a config can refer to a model on one."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from dispatch import BadInput, Problem, parse, unknown_name
+from dispatch.files import read_document
+from workers.llm.config import Api, ModelConfig, Price, Url, Variable
+
+_EVERY_API = ["chat", "responses", "messages"]
+_LOCAL = {"key_required": False, "apis": _EVERY_API}
+_BUILT_IN: dict[str, dict[str, Any]] = {
+    "openai": {"base_url": "https://api.openai.com/v1", "apis": ["chat", "responses"]},
+    "anthropic": {"base_url": "https://api.anthropic.com/v1", "apis": ["messages"]},
+    "openrouter": {"base_url": "https://openrouter.ai/api/v1"},
+    "deepseek": {
+        "base_url": "https://api.deepseek.com",
+        "messages_url": "https://api.deepseek.com/anthropic",
+        "apis": _EVERY_API,
+        "litellm": "deepseek",
+    },
+    "fireworks": {
+        "base_url": "https://api.fireworks.ai/inference/v1",
+        "apis": _EVERY_API,
+        "litellm": "fireworks_ai",
+        # The prices that hermit 0.1.0 assumes, so that both report the same cost.
+        "prices": {
+            f"accounts/fireworks/models/{model}": {"input": fresh, "cached_input": cached, "output": output}
+            for model, fresh, cached, output in [
+                ("glm-5p3-flash", 0.15, 0.03, 0.50),
+                ("glm-5p3", 1.40, 0.26, 4.40),
+                ("deepseek-v4p1-flash", 0.30, 0.006, 1.20),
+            ]
+        },
+    },
+    "vllm": {"base_url": "http://127.0.0.1:8000/v1", "litellm": "hosted_vllm", **_LOCAL},
+    "sglang": {"base_url": "http://127.0.0.1:30000/v1", **_LOCAL},
+    "ollama": {"base_url": "http://127.0.0.1:11434/v1", **_LOCAL},
+}
+
+
+class Backend(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    base_url: Url
+    api_key_env: Variable | None = None
+    key_required: bool = True
+    apis: list[Api] = ["chat"]
+    prices: dict[str, Price] = {}
+    # Short names for model ids.
+    models: dict[str, str] = {}
+    extra_body: dict[str, Any] = {}
+    messages_url: Url | None = None
+    context_window: int | None = Field(None, gt=0)
+    litellm: str = "openai"
+    developer_role: str = "keep"
+    description: str = ""
+
+    @field_validator("apis", mode="before")
+    @classmethod
+    def _from_words(cls, apis: Any) -> Any:
+        return apis.split() if isinstance(apis, str) else apis
+
+
+def resolve_model(reference: Any, backends: Mapping[str, Any] | None = None) -> ModelConfig:
+    """The config for "backend/model", {backend, model}, {model: "backend/model"} or a ModelConfig's own keys.
+
+    `backends` is a config's section of that name. Raises BadInput.
+    """
+    if isinstance(reference, ModelConfig):
+        return reference
+    if not isinstance(reference, str | Mapping):
+        raise BadInput('model: should be "backend/model", or an object with model and base_url')
+    written = {"model": reference} if isinstance(reference, str) else dict(reference)
+    if "timeout" in written:
+        written["timeout_seconds"] = written.pop("timeout")
+    written.pop("ref", None)
+    if not (written.get("base_url") or written.get("provider")):
+        written = _on_backend(written, _known_backends(backends))
+    return parse(ModelConfig, written, "model")
+
+
+def names_an_endpoint(reference: Any, backends: Mapping[str, Any] | None = None) -> bool:
+    """False for a bare model id such as "sonnet", which only a program with its own provider can use."""
+    if isinstance(reference, str):
+        return "/" in reference and reference.partition("/")[0] in _known_backends(backends)
+    return isinstance(reference, Mapping | ModelConfig)
+
+
+def _on_backend(written: dict[str, Any], known: Mapping[str, Any]) -> dict[str, Any]:
+    name, model = written.get("backend"), str(written.get("model") or "")
+    if not name:
+        name, _, model = model.partition("/")
+    if not model:
+        raise BadInput(
+            f'model: should look like "backend/model". The backends are {", ".join(sorted(known))}.'
+        )
+    if not isinstance(name, str) or name not in known:
+        raise BadInput(f"model: {unknown_name('backend', name, known)}")
+    moved = os.environ.get(_variable(name, "BASE_URL"))
+    backend = parse(Backend, _merged(known[name], {"base_url": moved} if moved else {}), f"backends.{name}")
+    model = backend.models.get(model, model)
+    provider = "openai" if name == "openai" else "openai-compatible"
+    extra_body = written.get("extra_body") or {}
+    return {
+        "provider": "anthropic" if "chat" not in backend.apis and "messages" in backend.apis else provider,
+        **backend.model_dump(include=set(ModelConfig.model_fields)),
+        "price": backend.prices.get(model),
+        "litellm": f"{backend.litellm}/{model}",
+        **{key: value for key, value in written.items() if value is not None},
+        "backend": name,
+        "model": model,
+        "extra_body": backend.extra_body | extra_body if isinstance(extra_body, dict) else extra_body,
+    }
+
+
+def _known_backends(declared: Mapping[str, Any] | None) -> dict[str, dict[str, Any]]:
+    own_file = Path(os.environ.get("HA_BACKENDS") or "~/.config/hermit/backends.yaml").expanduser()
+    known: dict[str, dict[str, Any]] = {}
+    for source, layer in [
+        ("", _BUILT_IN),
+        (str(own_file), read_document(own_file) if own_file.is_file() else None),
+        ("backends", declared),
+    ]:
+        layer = layer or {}
+        if not isinstance(layer, Mapping) or not all(isinstance(each, Mapping) for each in layer.values()):
+            raise BadInput(Problem("should give each backend's name an object of settings", source))
+        known |= {str(name): _inherited([name], layer, known, source) for name in layer}
+    return known
+
+
+def _inherited(
+    chain: list[str], layer: Mapping[str, Any], below: Mapping[str, dict[str, Any]], source: str
+) -> dict[str, Any]:
+    """The settings of the last backend in a chain of `from` keys."""
+    name = chain[-1]
+    own = dict(layer[name])
+    origin = str(own.pop("from", None) or name)
+    if origin == name:
+        start = below.get(name) or {"api_key_env": _variable(str(name), "API_KEY")}
+    elif origin in chain:
+        raise BadInput(Problem(f"goes in a circle: {' -> '.join([*chain, origin])}", source, f"{name}.from"))
+    elif origin in layer:
+        start = _inherited([*chain, origin], layer, below, source)
+    elif origin in below:
+        start = below[origin]
+    else:
+        raise BadInput(Problem(unknown_name("backend", origin, {*below, *layer}), source, f"{name}.from"))
+    return _merged(start, own)
+
+
+def _merged(start: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    # A backend that has moved takes its Messages API along.
+    left_behind = {"messages_url": None} if "base_url" in changes else {}
+    return {**start, **left_behind, **changes}
+
+
+def _variable(backend: str, suffix: str) -> str:
+    return f"{re.sub(r'[^A-Z0-9]+', '_', backend.upper()).strip('_')}_{suffix}"

@@ -1,0 +1,162 @@
+"""Which model to call, where, and at what price."""
+
+import os
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from workers.llm.errors import ModelError
+from workers.llm.replies import Usage
+
+Api = Literal["chat", "responses", "messages"]
+
+_KEY_VARIABLES = {
+    "openai": "OPENAI_API_KEY",
+    "anthropic": "ANTHROPIC_API_KEY",
+    "openrouter": "OPENROUTER_API_KEY",
+}
+
+
+def _checked_url(url: str) -> str:
+    if not re.match(r"https?://[^/\s]", url):
+        raise ValueError("should start with http:// or https://")
+    return url.rstrip("/")
+
+
+def _checked_variable(name: str) -> str:
+    # The value is not repeated: it may well be the key itself.
+    if name and not name.isidentifier():
+        raise ValueError("should be the name of an environment variable, not the key itself")
+    return name
+
+
+Url = Annotated[str, AfterValidator(_checked_url)]
+Variable = Annotated[str, AfterValidator(_checked_variable)]
+Usd = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Price(BaseModel):
+    """USD per million tokens. Reading and writing the cache cost as much as other input, unless stated."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    input: Usd = 0
+    output: Usd = 0
+    cached_input: Usd | None = None
+    cache_write: Usd | None = None
+
+    def cost_of(self, usage: Usage) -> float:
+        fresh = max(usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens, 0)
+        return (
+            fresh * self.input
+            + usage.cached_tokens * (self.input if self.cached_input is None else self.cached_input)
+            + usage.cache_write_tokens * (self.input if self.cache_write is None else self.cache_write)
+            + usage.output_tokens * self.output
+        ) / 1e6
+
+
+class ScriptedCall(BaseModel):
+    name: str
+    arguments: dict[str, Any] = {}
+
+
+class ScriptedReply(BaseModel):
+    content: str = ""
+    tool_calls: list[ScriptedCall] = []
+    # A regular expression. The reply is for conversations whose system prompt or user messages match it.
+    when: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, value: Any) -> Any:
+        return {"content": value} if isinstance(value, str) else value
+
+    @field_validator("when")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"is not a regular expression: {error}") from None
+        return pattern
+
+
+class ModelConfig(BaseModel):
+    """Other keys are kept, for providers that are plug-ins."""
+
+    model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True)
+
+    provider: str = "openai-compatible"
+    model: str = ""
+    base_url: Url | None = None
+    api_key_env: Variable | None = None
+    key_required: bool = True
+    price: Price | None = None
+
+    max_tokens: int | None = Field(None, gt=0)
+    temperature: float | None = Field(None, ge=0)
+    # A JSON Schema that the reply's text is to follow.
+    output_schema: dict[str, Any] | None = None
+    extra_body: dict[str, Any] = {}
+    timeout_seconds: float = Field(600, gt=0)
+    max_retries: int = Field(4, ge=0)
+
+    # What a backend says of itself, for programs that call it on their own.
+    backend: str | None = None
+    apis: list[Api] | None = None
+    messages_url: Url | None = None
+    context_window: int | None = Field(None, gt=0)
+
+    # The scripted provider's answers.
+    replies: list[ScriptedReply] = []
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.provider == "openai-compatible" and not self.base_url:
+            raise ValueError('needs a base_url, or a provider such as "openai" or "anthropic"')
+        if self.provider in ("openai-compatible", *_KEY_VARIABLES) and not self.model:
+            raise ValueError("needs the name of a model")
+        if self.provider == "scripted" and not self.replies:
+            raise ValueError("needs replies, because its provider is scripted")
+        if self.provider == "openrouter":
+            self.base_url = self.base_url or "https://openrouter.ai/api/v1"
+        if "api_key_env" not in self.model_fields_set:
+            self.api_key_env = _KEY_VARIABLES.get(self.provider)
+        return self
+
+    @property
+    def is_free(self) -> bool:
+        if self.price is None:
+            return self.provider == "scripted"
+        return not any(self.price.model_dump().values())
+
+    @property
+    def messages_root(self) -> str | None:
+        """The address to which clients of the Messages API add /v1/messages."""
+        return self.messages_url or (self.base_url and self.base_url.removesuffix("/v1"))
+
+    def api_key(self) -> str | None:
+        """The key, from this machine's environment. None if the server needs none."""
+        key = os.environ.get(self.api_key_env or "", "").strip()
+        if self.api_key_env and self.key_required and not key:
+            raise ModelError(f"{self.api_key_env} is not set. It holds the key for {self.model}.")
+        return key or None
+
+    def cost_of(self, usage: Usage | None) -> float | None:
+        """None, never 0, when the price or the usage is unknown."""
+        if self.is_free:
+            return 0.0
+        return self.price.cost_of(usage) if self.price and usage else None
+
+    def as_params(self) -> dict[str, Any]:
+        """The dictionary that an agent finds as `params["model"]`. hermit's clients and `resolve_model` read it."""
+        always: dict[str, Any] = {
+            "base_url": None,
+            "api_key_env": None,
+            "price": None,
+            "timeout": self.timeout_seconds,
+        }
+        if self.backend:
+            always["ref"] = f"{self.backend}/{self.model}"
+        return always | self.model_dump(mode="json", exclude_none=True, exclude={"timeout_seconds"})

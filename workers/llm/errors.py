@@ -1,0 +1,77 @@
+"""Tells a provider's passing faults from everything else."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+
+from dispatch import DispatchError, Retryable
+
+# Classes are recognised by name, so that none of these libraries has to be imported, or even installed.
+_LIBRARIES = {"openai", "anthropic", "httpx", "httpx2"}
+_NETWORK_ERRORS = {
+    "APIConnectionError",
+    "TimeoutException",
+    "NetworkError",
+    "RemoteProtocolError",
+    "ProxyError",
+}
+
+
+class ModelError(DispatchError):
+    """The model cannot be used as configured, or refused the request. Asking again would not help."""
+
+
+def as_retryable(error: BaseException) -> Retryable | None:
+    """The error as a Retryable, if it or one of its causes is a 429, a 5xx, a network error or a Retryable."""
+    for cause in _causes(error):
+        if isinstance(cause, Retryable):
+            return cause
+        if _NETWORK_ERRORS & _library_classes(cause) or is_passing(status_of(cause)):
+            found = Retryable(f"{type(cause).__name__}: {cause}", _retry_after(cause))
+            found.__cause__ = cause
+            return found
+    return None
+
+
+def is_passing(status: object) -> bool:
+    """Whether an HTTP status says that the same request may succeed later."""
+    return isinstance(status, int) and (status in (408, 409, 429) or 500 <= status < 600)
+
+
+def status_of(error: BaseException) -> int | None:
+    """The HTTP status behind an error of one of the client libraries."""
+    if not _library_classes(error):
+        return None
+    return getattr(getattr(error, "response", None), "status_code", None)
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    pending, seen = [error], set()
+    while pending:
+        cause = pending.pop()
+        if id(cause) not in seen:
+            seen.add(id(cause))
+            yield cause
+            # Not __context__: a bug in the code that handles a 429 is still a bug.
+            pending += [cause.__cause__] if cause.__cause__ else []
+            pending += cause.exceptions if isinstance(cause, BaseExceptionGroup) else []
+
+
+def _library_classes(error: BaseException) -> set[str]:
+    return {kind.__name__ for kind in type(error).__mro__ if kind.__module__.partition(".")[0] in _LIBRARIES}
+
+
+def _retry_after(error: BaseException) -> float | None:
+    headers = getattr(getattr(error, "response", None), "headers", {})
+    readings = (
+        lambda: float(headers["retry-after-ms"]) / 1000,
+        lambda: float(headers["retry-after"]),
+        lambda: parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(),
+    )
+    for read in readings:
+        with suppress(KeyError, ValueError):
+            if math.isfinite(seconds := read()):
+                return max(seconds, 0.0)
+    return None
