@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
+from functools import cache
 from re import findall
 from typing import Any, TypeVar, get_args, get_origin
 
@@ -86,7 +87,7 @@ def _unknown_keys(annotation: Any, value: Any, place: Place) -> Iterator[tuple[P
         for key, inner in value.items():
             yield from _unknown_keys(arguments[1], inner, (*place, key))
     elif isinstance(annotation, type) and issubclass(annotation, BaseModel) and isinstance(value, dict):
-        known = {each.alias or name: each.annotation for name, each in annotation.model_fields.items()}
+        known = _annotations(annotation)
         for key, inner in value.items():
             if key not in known:
                 yield place, str(key), misspelling_of(str(key), known.keys() - value.keys())
@@ -95,6 +96,11 @@ def _unknown_keys(annotation: Any, value: Any, place: Place) -> Iterator[tuple[P
     elif origin not in (list, dict):
         for option in arguments:
             yield from _unknown_keys(option, value, place)
+
+
+@cache
+def _annotations(model: type[BaseModel]) -> dict[str, Any]:
+    return {each.alias or name: each.annotation for name, each in model.model_fields.items()}
 
 
 def _word(error: Mapping[str, Any]) -> str:

@@ -24,6 +24,7 @@ from dispatch.store import creation, fleet_state, pruning, queries
 from dispatch.store.store import Store, database_for
 
 if TYPE_CHECKING:
+    from dispatch.board.submitting import LocalChecks
     from dispatch.compiler.compile import Compiled
 
 Source = str | PathLike[str] | Mapping[str, Any]
@@ -61,6 +62,8 @@ class Board:
 
     def close(self) -> None:
         """Close connections. Runs go on."""
+        if "_local_checks" in vars(self):
+            self._local_checks.close()
         if "_waker" in vars(self):
             self._waker.close()
         if "_store" in vars(self):
@@ -239,10 +242,15 @@ class Board:
     def _waker(self) -> Waker:
         return Waker(self._settings, self._store)
 
+    @cached_property
+    def _local_checks(self) -> "LocalChecks":
+        from dispatch.board.submitting import LocalChecks
+
+        return LocalChecks(self._settings)
+
     def _compile(
         self, workflow: Source, runtime_map: Source | Sequence[Source] | None, goal: str, mode: Mode | None
     ) -> tuple["Compiled", list[str]]:
-        from dispatch.board.submitting import check_on_this_machine
         from dispatch.compiler.compile import compile_run
 
         if mode is not None and mode not in get_args(Mode):
@@ -255,4 +263,4 @@ class Board:
             else list(runtime_map)
         )
         compiled = compile_run(workflow, maps, goal=goal or "", mode=mode, settings=self._settings)
-        return compiled, [*map(str, compiled.warnings), *check_on_this_machine(compiled, self._settings)]
+        return compiled, [*map(str, compiled.warnings), *self._local_checks.run(compiled)]

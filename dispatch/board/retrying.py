@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from dispatch.board.submitting import check_on_this_machine, store_cargo
+from dispatch.board.submitting import store_cargo
 from dispatch.compiler.compile import Compiled, compile_run, retake_snapshots
 from dispatch.model.errors import BadInput, Refused
 from dispatch.model.states import SUCCEEDED
@@ -20,7 +20,7 @@ def retry(run: "Run", stage: str | None, *, take_files: bool, errors: bool, budg
     today, warnings = None, []
     if take_files:
         today = _compile_again(run)
-        warnings = [*map(str, today.warnings), *check_on_this_machine(today, run._board._settings)]
+        warnings = [*map(str, today.warnings), *run._board._local_checks.run(today)]
         store_cargo(today, run._store)
     elif _files_have_changed(run):
         warnings = [

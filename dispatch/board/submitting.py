@@ -1,6 +1,7 @@
 """The steps between a compiled plan and a stored run."""
 
 import secrets
+import threading
 import time
 
 from dispatch.compiler.compile import Compiled
@@ -17,21 +18,48 @@ def new_run_id() -> str:
     return f"run_{secrets.token_hex(4)}_{int(time.time()):x}"
 
 
-def check_on_this_machine(compiled: Compiled, settings: Settings) -> list[str]:
-    """The local fleet is this machine, so its nodes' checks can refuse a run at once. Returns warnings."""
-    roles = [role for key, role in compiled.plan.roles.items() if role.really_runs and key == role.name]
-    if not settings.embedded or not roles:
-        return []
-    with RunnerPool(settings.environment()) as pool:
-        sites = [Site(role, compiled.cargo.blobs.__getitem__, pool, settings) for role in roles]
-    file = (compiled.plan.origin.map_files or ["runtime map"])[-1]
-    if problems := [
-        Problem(problem, file, f"roles.{site.role.name}") for site in sites for problem in site.problems
-    ]:
-        raise BadInput(*problems)
-    return [
-        str(Problem(warning, file, f"roles.{site.role.name}")) for site in sites for warning in site.warnings
-    ]
+class LocalChecks:
+    """The local fleet is this machine, so its nodes' checks can refuse a run at once."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._lock = threading.Lock()
+        # Kept between submits, as starting the fork server takes longer than most checks.
+        self._pool: RunnerPool | None = None
+        self._environment: dict[str, str] = {}
+
+    def run(self, compiled: Compiled) -> list[str]:
+        """Raises BadInput for problems, and returns warnings."""
+        roles = [role for key, role in compiled.plan.roles.items() if role.really_runs and key == role.name]
+        if not self._settings.embedded or not roles:
+            return []
+        with self._lock:
+            pool = self._current_pool()
+            sites = [Site(role, compiled.cargo.blobs.__getitem__, pool, self._settings) for role in roles]
+            pool.trim(0)
+        for site in sites:
+            site.remove()
+        file = (compiled.plan.origin.map_files or ["runtime map"])[-1]
+        if problems := [
+            Problem(problem, file, f"roles.{site.role.name}") for site in sites for problem in site.problems
+        ]:
+            raise BadInput(*problems)
+        return [
+            str(Problem(warning, file, f"roles.{site.role.name}"))
+            for site in sites
+            for warning in site.warnings
+        ]
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.close()
+        self._pool = None
+
+    def _current_pool(self) -> RunnerPool:
+        if self._environment != (environment := self._settings.environment()):
+            self.close()
+        self._environment, self._pool = environment, self._pool or RunnerPool(environment)
+        return self._pool
 
 
 def store_cargo(compiled: Compiled, store: Store) -> None:

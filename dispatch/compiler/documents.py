@@ -42,7 +42,7 @@ class _Document(BaseModel):
     description: str | None = None
 
 
-class Retry(BaseModel):
+class Retry(BaseModel, frozen=True):
     max: int = Field(0, ge=0, le=1000)
     backoff_ms: int = Field(1000, ge=0, le=10**9)
 
@@ -52,7 +52,7 @@ class Revise(BaseModel):
     max: int = Field(3, ge=0, le=1000)
 
 
-class ReportOutput(BaseModel):
+class ReportOutput(BaseModel, frozen=True):
     path: str = "report.md"
 
 

@@ -108,6 +108,7 @@ class StageReader:
         if (
             stage.type == "task"
             and type_is_known
+            and "role" not in content
             and not any(misspelling_of(str(key), ["role"]) for key in content)
         ):
             self._problem("is required: a task needs a role from the runtime map", (*place, "role"))
@@ -125,7 +126,7 @@ class StageReader:
                 for near in (
                     each
                     for each in stage.params
-                    if misspelling_of(each, [key]) and abs(len(each) - len(key)) < 3
+                    if abs(len(each) - len(key)) < 3 and misspelling_of(each, [key])
                 ):
                     self._problem(f'unknown key "{near}". Did you mean "{key}"?', (*place, "params", near))
         if not isinstance(stage.params.get("instruction"), str | None):

@@ -7,10 +7,12 @@ from typing import Any
 from dispatch.model import bounds
 from dispatch.model.errors import BadInput
 
+_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+
 
 def to_json(value: Any, what: str) -> str:
     try:
-        text = json.dumps(value, separators=(",", ":"), allow_nan=False)
+        text = _encode(value)
     except (TypeError, ValueError, RecursionError) as error:
         raise BadInput(f"{what} is not JSON: {error}") from None
     if len(text) > bounds.OUTPUT_BYTES:

@@ -11,19 +11,22 @@ from sqlalchemy import bindparam
 
 from dispatch.store.admission import Admission
 from dispatch.store.ledger import SELECT_CARDS, Ledger
-from dispatch.store.rows import AnySelect, CardRow, ClaimAs, Lease, LineRow
+from dispatch.store.prepared import Prepared
+from dispatch.store.rows import CardRow, ClaimAs, Lease, LineRow
 from dispatch.store.tables import cards
 
 _WITH_CALL_DATA = SELECT_CARDS.add_columns(
     cards.c.spec, cards.c.handle, cards.c.checkpoint, cards.c.signal
 ).where(cards.c.line_id == bindparam("line_id"))
-_READY = (
+_READY = Prepared(
     _WITH_CALL_DATA.where(cards.c.claim_as == bindparam("claim_as"))
     .order_by(cards.c.ready_at, cards.c.id)
     .limit(bindparam("number"))
 )
-_TO_STOP = _WITH_CALL_DATA.where(cards.c.stop_at <= bindparam("now"), cards.c.lease.is_(None)).limit(
-    bindparam("number")
+_TO_STOP = Prepared(
+    _WITH_CALL_DATA.where(cards.c.stop_at <= bindparam("now"), cards.c.lease.is_(None)).limit(
+        bindparam("number")
+    )
 )
 
 _turns = itertools.count(1)
@@ -146,10 +149,10 @@ def _begin_attempt(ledger: Ledger, card: CardRow) -> None:
 
 
 def _read(
-    ledger: Ledger, statement: AnySelect, line: LineRow, **parameters: Any
+    ledger: Ledger, statement: Prepared, line: LineRow, **parameters: Any
 ) -> list[tuple[CardRow, tuple[Any, ...]]]:
     ledger.flush()
-    rows = ledger.connection.execute(statement, {"line_id": line.id, **parameters}).all()
+    rows = statement.rows(ledger.connection, line_id=line.id, **parameters)
     return [(ledger.adopt(row), row[-4:]) for row in rows]
 
 

@@ -12,6 +12,7 @@ from dispatch.model.plan import Plan, Stage
 from dispatch.model.role import Role
 from dispatch.model.states import SUCCEEDED, UNSUCCESSFUL, State
 from dispatch.store.ledger import SELECT_CARDS, Ledger
+from dispatch.store.prepared import insert_rows
 from dispatch.store.rows import LINE_COUNTERS, CardRow
 from dispatch.store.tables import cards, edges, lines, runs
 
@@ -158,11 +159,11 @@ def _add_cards(
                 "has_dependents": stage.id in depended_on,
             }
         )
-    ledger.connection.execute(insert(cards), rows)
+    insert_rows(ledger.connection, cards, rows)
     if links := [
         {"card_id": ids[stage.id], "dependency_id": ids[key]} for stage in stages for key in stage.depends_on
     ]:
-        ledger.connection.execute(insert(edges), links)
+        insert_rows(ledger.connection, edges, links)
     for key in depended_on & existing.keys():
         ledger.change(existing[key], has_dependents=True)
     for (line_id, state, claim_as), number in Counter(

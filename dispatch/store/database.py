@@ -86,19 +86,25 @@ class Database:
 
     @contextmanager
     def _connect(self) -> Iterator[Connection]:
+        driver: Any = self._engine.dialect.loaded_dbapi
         try:
             with self._engine.connect() as connection:
                 try:
                     yield connection
+                except driver.Error:
+                    # From a Prepared statement, so SQLAlchemy has not seen it. The connection may be dead.
+                    connection.invalidate()
+                    raise
                 except BaseException:
                     with suppress(exc.SQLAlchemyError):
                         connection.rollback()
                     raise
-        except (exc.IntegrityError, exc.ProgrammingError, exc.DataError):
-            raise
-        except (exc.DBAPIError, exc.TimeoutError) as error:
-            cause = str(getattr(error, "orig", error)).strip().splitlines()[0]
-            raise StoreUnavailable(f"the store at {self} cannot be used: {cause}") from error
+        except (exc.DBAPIError, exc.TimeoutError, driver.Error) as error:
+            cause = getattr(error, "orig", error)
+            if isinstance(cause, driver.IntegrityError | driver.ProgrammingError | driver.DataError):
+                raise
+            first_line = str(cause).strip().partition("\n")[0]
+            raise StoreUnavailable(f"the store at {self} cannot be used: {first_line}") from error
 
 
 def upsert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:

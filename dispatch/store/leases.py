@@ -3,11 +3,12 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, select, update
 
 from dispatch.model.errors import Interrupted
 from dispatch.store import costs
 from dispatch.store.ledger import Ledger
+from dispatch.store.prepared import insert_rows
 from dispatch.store.rows import CardRow, Lease
 from dispatch.store.tables import cards, logs
 
@@ -72,5 +73,4 @@ def append_logs(ledger: Ledger, texts: Sequence[tuple[Lease, str]]) -> None:
         for lease, text in texts
         if is_held(ledger, found.get(lease.card_id), lease)
     ]
-    if rows:
-        ledger.connection.execute(insert(logs).inline(), rows)
+    insert_rows(ledger.connection, logs, rows)

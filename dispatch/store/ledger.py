@@ -5,12 +5,14 @@ and keeps the counts on lines and runs.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 from sqlalchemy import (
     ColumnElement,
     Connection,
+    Table,
     bindparam,
     func,
     insert,
@@ -22,6 +24,7 @@ from sqlalchemy import (
 
 from dispatch.model.states import LEGAL_MOVES, NEEDS_PERSON, State, final_status, open_status
 from dispatch.store.database import upsert
+from dispatch.store.prepared import Prepared, insert_rows, update_by_id
 from dispatch.store.rows import AnySelect, CardRow, LineRow, RunRow, columns_of
 from dispatch.store.tables import Json, cards, events, lines, notices, paces, pauses, runs
 
@@ -37,15 +40,11 @@ SELECT_LINES: AnySelect = select(
 ACTIVE_LINES = SELECT_LINES.where(text("active"))
 
 _CARD_FIELDS = frozenset(column.name for column in CARD_COLUMNS)
-_CARD_BY_ID = SELECT_CARDS.where(cards.c.id == bindparam("id"))
-_CARDS_BY_ID = SELECT_CARDS.where(cards.c.id.in_(bindparam("ids")))
-_LINE_BY_ID = SELECT_LINES.where(lines.c.id == bindparam("id"))
-_RUN_BY_ID = select(*columns_of(RunRow, runs)).where(runs.c.id == bindparam("id"))
+_ACTIVE_LINES = Prepared(ACTIVE_LINES)
+_LINE_BY_ID = Prepared(SELECT_LINES.where(lines.c.id == bindparam("id")))
+_RUN_BY_ID = Prepared(select(*columns_of(RunRow, runs)).where(runs.c.id == bindparam("id")))
 _STAGE_STATES = select(cards.c.state).where(cards.c.run_id == bindparam("id"), cards.c.parent_id == 0)
-_UPDATE_CARD = update(cards).where(cards.c.id == bindparam("row_id"))
-_UPDATE_LINE = update(lines).where(lines.c.id == bindparam("row_id"))
-_UPDATE_RUN = update(runs).where(runs.c.id == bindparam("row_id"))
-_INSERT_EVENTS = insert(events).inline()
+_MOST_IDS = 64
 
 
 class Ledger:
@@ -67,28 +66,19 @@ class Ledger:
     # Reading
 
     def card(self, card_id: int) -> CardRow:
-        return self._cards.get(card_id) or self.load(_CARD_BY_ID, id=card_id)[0]
+        return self._cards.get(card_id) or self.cards([card_id])[card_id]
 
     def cards(self, ids: Iterable[int]) -> dict[int, CardRow]:
         """Those of the cards that exist."""
         ids = list(ids)
-        found = (
-            self.load(_CARD_BY_ID, id=ids[0])
-            if len(ids) == 1
-            else self.load(_CARDS_BY_ID, ids=ids)
-            if ids
-            else []
-        )
-        return {card.id: card for card in found}
-
-    def load(self, statement: AnySelect, **parameters: Any) -> list[CardRow]:
-        """Cards chosen by something that never changes."""
-        return [self.adopt(row) for row in self.connection.execute(statement, parameters).all()]
+        for row in self._card_rows([each for each in ids if each not in self._cards]):
+            self.adopt(row)
+        return {each: self._cards[each] for each in ids if each in self._cards}
 
     def find(self, statement: AnySelect, **parameters: Any) -> list[CardRow]:
         """Cards chosen by their present state."""
         self.flush()
-        return self.load(statement, **parameters)
+        return [self.adopt(row) for row in self.connection.execute(statement, parameters).all()]
 
     def adopt(self, row: Sequence[Any]) -> CardRow:
         if row[0] not in self._cards:
@@ -103,12 +93,13 @@ class Ledger:
     def active_lines(self) -> list[LineRow]:
         if not self._active_lines_read:
             self._active_lines_read = True
-            self._adopt_lines(ACTIVE_LINES)
+            self._adopt_lines(_ACTIVE_LINES)
         return list(self._lines.values())
 
     def run(self, run_id: str) -> RunRow:
         if run_id not in self._runs:
-            run = self._runs[run_id] = RunRow(*self.connection.execute(_RUN_BY_ID, {"id": run_id}).one())
+            (row,) = _RUN_BY_ID.rows(self.connection, id=run_id)
+            run = self._runs[run_id] = RunRow(*row)
             self._runs_as_read[run_id] = _run_values(run)
         return self._runs[run_id]
 
@@ -179,11 +170,9 @@ class Ledger:
         """Like `change`, for any number of cards. Rows already read are brought up to date."""
         self.flush()
         self.connection.execute(update(cards).where(where).values(changes))
-        known = list(self._cards)
-        for start in range(0, len(known), 1000):
-            for row in self.connection.execute(_CARDS_BY_ID, {"ids": known[start : start + 1000]}):
-                for column, value in zip(CARD_COLUMNS, row, strict=True):
-                    setattr(self._cards[row[0]], column.name, value)
+        for row in self._card_rows(list(self._cards)):
+            for column, value in zip(CARD_COLUMNS, row, strict=True):
+                setattr(self._cards[row[0]], column.name, value)
 
     def count(
         self, line_id: int, state: State, waiting_for: str | None, claim_as: str | None, number: int
@@ -225,36 +214,45 @@ class Ledger:
             if changes:
                 batches[frozenset(changes)].append({"row_id": card_id, **changes})
         self._changes.clear()
-        for batch in batches.values():
-            self.connection.execute(_UPDATE_CARD, batch)
+        for columns, batch in batches.items():
+            update_by_id(cards, columns).run(self.connection, batch)
 
     def close(self) -> None:
         self.flush()
         for line in self._lines.values():
             if (counters := line.counters()) != self._counters_as_read[line.id]:
-                self.connection.execute(
-                    _UPDATE_LINE, {"row_id": line.id, "active": any(counters.values()), **counters}
-                )
+                self._update(lines, line.id, {"active": any(counters.values()), **counters})
         for run in self._runs.values():
             if _run_values(run) != self._runs_as_read[run.id]:
                 self._settle_status(run)
-                self.connection.execute(_UPDATE_RUN, {"row_id": run.id, **_run_values(run)})
+                self._update(runs, run.id, _run_values(run))
         self._flush_events()
 
     def _arrival(self, state: State) -> dict[str, Any]:
         ready_at = self.now if state == "ready" else None
         return {"state": state, "waiting_for": None, "claim_as": None, "due_at": None, "ready_at": ready_at}
 
-    def _adopt_lines(self, statement: AnySelect, **parameters: Any) -> None:
-        for row in self.connection.execute(statement, parameters).all():
+    def _card_rows(self, ids: list[int]) -> Iterator[Sequence[Any]]:
+        for start in range(0, len(ids), _MOST_IDS):
+            some = ids[start : start + _MOST_IDS]
+            # Padded to a power of two, so that a few statements serve every size.
+            some += [0] * (2 ** (len(some) - 1).bit_length() - len(some))
+            yield from _cards_by_id(len(some)).rows(
+                self.connection, **{f"id{index}": each for index, each in enumerate(some)}
+            )
+
+    def _update(self, table: Table, row_id: int | str, values: dict[str, Any]) -> None:
+        update_by_id(table, frozenset(values)).run(self.connection, [{"row_id": row_id, **values}])
+
+    def _adopt_lines(self, statement: Prepared, **parameters: Any) -> None:
+        for row in statement.rows(self.connection, **parameters):
             if row[0] not in self._lines:
                 line = self._lines[row[0]] = LineRow(*row)
                 self._counters_as_read[line.id] = line.counters()
 
     def _flush_events(self) -> None:
-        if self._events:
-            self.connection.execute(_INSERT_EVENTS, self._events)
-            self._events = []
+        insert_rows(self.connection, events, self._events)
+        self._events = []
 
     def _settle_status(self, run: RunRow) -> None:
         before = self._runs_as_read[run.id]["counts"]
@@ -284,3 +282,8 @@ def _run_values(run: RunRow) -> dict[str, Any]:
         "highest_costs": dict(run.highest_costs),
         "finished_at": run.finished_at,
     }
+
+
+@cache
+def _cards_by_id(count: int) -> Prepared:
+    return Prepared(SELECT_CARDS.where(cards.c.id.in_([bindparam(f"id{index}") for index in range(count)])))

@@ -8,6 +8,7 @@ from sqlalchemy import and_, bindparam
 from dispatch.model.states import SUCCEEDED, UNFINISHED, State
 from dispatch.store import costs
 from dispatch.store.ledger import SELECT_CARDS, Ledger
+from dispatch.store.prepared import Prepared
 from dispatch.store.rows import CardRow
 from dispatch.store.tables import cards, edges
 
@@ -15,8 +16,10 @@ LONGEST_BACKOFF_SECONDS = 300
 
 KeptAs = Literal["result", "dropped"] | None
 
-_DEPENDENTS = SELECT_CARDS.join_from(edges, cards, edges.c.card_id == cards.c.id).where(
-    edges.c.dependency_id == bindparam("id")
+_DEPENDENTS = Prepared(
+    SELECT_CARDS.join_from(edges, cards, edges.c.card_id == cards.c.id).where(
+        edges.c.dependency_id == bindparam("id")
+    )
 )
 
 
@@ -135,7 +138,9 @@ def _abandon_attempt(ledger: Ledger, card: CardRow) -> None:
 
 
 def _waiting_dependents(ledger: Ledger, card: CardRow) -> list[CardRow]:
-    dependents = ledger.load(_DEPENDENTS, id=card.id) if card.has_dependents else []
+    dependents = (
+        map(ledger.adopt, _DEPENDENTS.rows(ledger.connection, id=card.id)) if card.has_dependents else []
+    )
     return [dependent for dependent in dependents if dependent.state == "todo"]
 
 

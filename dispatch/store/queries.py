@@ -1,5 +1,6 @@
 """Reading runs, cards, events and logs for people."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -84,7 +85,7 @@ def list_runs(
         page = page.where(runs.c.created_at < before)
     if search:
         # The goal is stored as JSON, so it is searched for in that spelling.
-        spelt = runs.c.goal.type.process_bind_param(search, None)[1:-1]  # type: ignore[attr-defined]
+        spelt = json.dumps(search)[1:-1]
         places = [
             (runs.c.id, spelt),
             (runs.c.workflow_id, search.replace("\0", "")),

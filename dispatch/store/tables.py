@@ -7,6 +7,16 @@ from sqlalchemy import BigInteger, Double, Index, Integer, LargeBinary, Text, Ty
 from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def to_json(value: Any) -> str | None:
+    return None if value is None else _encode(value)
+
+
+def from_json(text: str | None) -> Any:
+    return None if text is None else json.loads(text)
+
 
 class Json(TypeDecorator[Any]):
     """JSON as ASCII text, which both databases accept whatever the strings in it hold."""
@@ -15,10 +25,10 @@ class Json(TypeDecorator[Any]):
     cache_ok = True
 
     def process_bind_param(self, value: Any, dialect: Any) -> str | None:
-        return None if value is None else json.dumps(value, separators=(",", ":"))
+        return to_json(value)
 
     def process_result_value(self, value: str | None, dialect: Any) -> Any:
-        return None if value is None else json.loads(value)
+        return from_json(value)
 
 
 # SQLite makes only a plain INTEGER the row's own id.
