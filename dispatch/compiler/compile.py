@@ -71,9 +71,11 @@ def compile_run(
     findings.raise_problems()
     assert loaded is not None
 
-    used = list(cards)
+    used = _with_spawned(cards, compiled)
     for name in used:
-        used += [each for each in compiled[name].check.used_roles if each not in used]
+        for role, paths in compiled[name].check.hidden_from.items():
+            for each in _with_spawned([role], compiled):
+                compiled[each].check.excluded += paths
     secrets = sorted(
         {name for role in used for name in (*compiled[role].role.env, *compiled[role].check.secrets)}
     )
@@ -108,6 +110,13 @@ def retake_snapshots(roles: dict[str, Role], origin: Origin, settings: Settings)
         if (old := role.snapshot)
     }
     return Compiled(Plan(workflow_id="", goal="", roles=fresh, stages=[], origin=origin), cargo, [])
+
+
+def _with_spawned(roles: Iterable[str], compiled: dict[str, CompiledRole]) -> list[str]:
+    found = list(roles)
+    for name in found:
+        found += dict.fromkeys(each for each in compiled[name].check.used_roles if each not in found)
+    return found
 
 
 def _check_roles(

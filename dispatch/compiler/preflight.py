@@ -28,6 +28,7 @@ class RolePreflight:
     named: list[Path] = field(default_factory=list)
     code_folders: list[Path] = field(default_factory=list)
     excluded: list[Path] = field(default_factory=list)
+    hidden_from: dict[str, list[Path]] = field(default_factory=dict)
     secrets: list[str] = field(default_factory=list)
     used_roles: list[str] = field(default_factory=list)
     added_roles: dict[str, Definition] = field(default_factory=dict)
@@ -47,7 +48,7 @@ class RolePreflight:
         return {}
 
     def setting(self, name: str) -> Any:
-        return (self.settings.model_extra or {}).get(name)
+        return ((self.settings.model_extra or {}) | {"project": str(self.settings.project)}).get(name)
 
     def locate(self, path: str | Path, *, ship: bool = True, code: bool = False) -> Path:
         """The Locator for configs. pydantic turns its ValueError into a problem at the right key."""
@@ -73,8 +74,8 @@ class RolePreflight:
         except ValueError as error:
             raise BadInput(Problem(str(error))) from None
 
-    def exclude(self, path: str | Path) -> None:
-        self.excluded.append(self.resolve(path))
+    def exclude(self, path: str | Path, role: str = "") -> None:
+        (self.hidden_from.setdefault(role, []) if role else self.excluded).append(self.resolve(path))
 
     def secret(self, variable: str) -> None:
         self.secrets.append(variable)

@@ -107,6 +107,7 @@ class RoleCompiler:
         if config is None:
             return None
         worker = worker_class(role, config, check.resolve)
+        worker.environment = self.settings.environment()
         worker.preflight(check)
         role.traits.paid = worker.paid
         role.config = worker.config.model_dump(mode="json", by_alias=True, exclude_defaults=True)

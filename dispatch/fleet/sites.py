@@ -38,6 +38,7 @@ class Site:
         try:
             self._lay_out(get_blob)
             self.worker = self._build_worker()
+            self.worker.environment = environment
             if role.really_runs:
                 self._check(environment, settings.mounts, pool)
         except StoreUnavailable:

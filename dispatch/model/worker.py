@@ -1,5 +1,6 @@
 """The worker contract. docs/writing-a-worker.md is its manual."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -82,13 +83,13 @@ class Preflight(Protocol):
         """A top-level section of the runtime map. `Worker.path` resolves the paths in it."""
 
     def setting(self, name: str) -> Any:
-        """A top-level value or table of dispatch.toml, or None."""
+        """A top-level value or table of dispatch.toml, or None. "project" gives that file's folder."""
 
     def ship(self, path: str | Path, *, code: bool = False) -> Path:
         """Send a file or folder with the role; with `code`, the folder around it too."""
 
-    def exclude(self, path: str | Path) -> None:
-        """Keep a file or folder out of the role's snapshot."""
+    def exclude(self, path: str | Path, role: str = "") -> None:
+        """Keep a file or folder out of this role's snapshot, or out of that of `role` and all that it spawns."""
 
     def secret(self, variable: str) -> None:
         """Scrub this environment variable's value from all that is stored."""
@@ -126,6 +127,8 @@ class Worker(Generic[ConfigT]):
     paid: bool = True
     # Installed modules to import before runners are forked, so that they share the time and memory.
     preload: ClassVar[Sequence[str]] = ()
+    # This machine's variables, with the project's .env.
+    environment: Mapping[str, str] = os.environ
 
     def __init__(self, role: Role, config: ConfigT, locate: Locator) -> None:
         self.role = role

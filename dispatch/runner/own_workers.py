@@ -106,7 +106,8 @@ class _RemotePreflight:
         return self.locate(path, code=code)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        return lambda *arguments, key="": process.channel.ask(name, *arguments, *filter(None, [key]))
+        # `key` and `role` are the only named arguments, and each comes last.
+        return lambda *arguments, **last: process.channel.ask(name, *arguments, *last.values())
 
 
 def _worker_class(module: str | None) -> type[Worker[Any]]:
