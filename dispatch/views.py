@@ -6,12 +6,30 @@ which are data: the board does all the escaping, so a view cannot put markup on 
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     from dispatch import Board, CardDetail, Run
 
-__all__ = ["Block", "Choice", "Diff", "Facts", "Figure", "Link", "Note", "Table", "View", "ViewRequest"]
+__all__ = [
+    "Block",
+    "Choice",
+    "Diff",
+    "Facts",
+    "Figure",
+    "Graph",
+    "Link",
+    "Note",
+    "SideBySide",
+    "Table",
+    "Text",
+    "Transcript",
+    "Vertex",
+    "View",
+    "ViewRequest",
+]
+
+Tone = Literal["plain", "good", "warning", "bad"]
 
 
 @dataclass(frozen=True)
@@ -30,15 +48,19 @@ class Link:
     text: str
     stage: str | None = None
     run_id: str | None = None
-
-
-Cell = str | int | float | Link | None
+    # Becomes `ViewRequest.query` there.
+    query: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Note:
+    """A sentence. As a cell, a coloured label."""
+
     text: str
-    tone: Literal["plain", "good", "warning", "bad"] = "plain"
+    tone: Tone = "plain"
+
+
+Cell = str | int | float | Link | Note | None
 
 
 @dataclass(frozen=True)
@@ -81,5 +103,48 @@ class Choice:
     options: Mapping[str, str]
 
 
-Block = Note | Facts | Table | Diff | Figure | Choice
+@dataclass(frozen=True)
+class Text:
+    """Source code, or any text whose lines and spaces matter."""
+
+    title: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """An agent's messages, in the shape of the chat-completions or the Messages API."""
+
+    title: str
+    messages: Sequence[Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Vertex:
+    """A box in a `Graph`. `after` names the vertices from which an arrow leads to it."""
+
+    name: str
+    after: Sequence[str] = ()
+    detail: str = ""
+    tone: Tone = "plain"
+    link: Link | None = None
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Boxes and arrows without cycles, such as a lineage. The board lays them out from left to right."""
+
+    title: str
+    vertices: Sequence[Vertex]
+
+
+@dataclass(frozen=True)
+class SideBySide:
+    """Columns of blocks, by heading. A narrow screen shows them one below the other."""
+
+    title: str
+    columns: Mapping[str, Sequence["Block"]]
+
+
+Block = Note | Facts | Table | Diff | Figure | Choice | Text | Transcript | Graph | SideBySide
 View = Callable[[ViewRequest], Sequence[Block]]
