@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from dispatch.board.explain import Explainer
 from dispatch.board.run import Run
+from dispatch.board.statistics import FleetStatistics
 from dispatch.board.waking import Waker
 from dispatch.fleet.local import LocalFleet
 from dispatch.fleet.webhooks import signing_key
@@ -201,6 +202,10 @@ class Board:
     def limits(self) -> list[LimitView]:
         with self._store.read() as connection:
             return fleet_state.limit_views(connection, self._store.now(connection))
+
+    @cached_property
+    def statistics(self) -> FleetStatistics:
+        return FleetStatistics(self._store)
 
     def pause(self, queue: str) -> None:
         """Start no more cards on a queue. Running cards, polls and stops go on."""

@@ -8,11 +8,12 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, or_
 
 from dispatch import files, folders
 from dispatch.board import people
 from dispatch.board.explain import Explainer
+from dispatch.board.statistics import RunStatistics
 from dispatch.model.card import Signal
 from dispatch.model.errors import NotFound, Refused, StoreUnavailable, unknown_name
 from dispatch.model.scrub import Scrubber
@@ -46,6 +47,10 @@ class Run:
         """The status and the counts, in one cheap read."""
         with self._store.read() as connection:
             return queries.run_summary(connection, self.id)
+
+    @property
+    def statistics(self) -> RunStatistics:
+        return RunStatistics(self)
 
     def poll(self) -> RunView:
         """The run's board: one card per stage, each with the reason why it is not moving."""
@@ -84,19 +89,26 @@ class Run:
         parent: str | None = None,
         state: State | None = None,
         role: str | None = None,
+        search: str = "",
         after: int = 0,
         limit: int | None = None,
         whole: bool = True,
     ) -> list[CardView]:
-        """Cards at any depth, or one card's children, oldest first. Unless `whole`, large outputs are left out."""
+        """Cards at any depth, or one card's children, oldest first. The parent "" has the stages as children.
+
+        `search` is text in the path. Unless `whole`, large outputs are left out.
+        """
         where = [cards.c.run_id == self.id, cards.c.id > after]
         with self._store.read() as connection:
             if parent is not None:
-                where.append(cards.c.parent_id == queries.find_card(connection, self.id, parent))
+                parent_id = queries.find_card(connection, self.id, parent) if parent else 0
+                where.append(cards.c.parent_id == parent_id)
             if state is not None:
                 where.append(cards.c.state == state)
             if role is not None:
-                where.append(lines.c.role == role)
+                where.append(or_(lines.c.role == role, records.starts_with(lines.c.role, f"{role}:")))
+            if search:
+                where.append(cards.c.path.icontains(search, autoescape=True))
             rows = queries.card_rows(connection, *where, limit=limit, whole=whole)
             return self._explainer(connection).explained(list(rows), whole=whole)
 
@@ -114,12 +126,12 @@ class Run:
                 )
             after = page[-1].cursor
 
-    def card(self, stage: str) -> CardDetail:
-        """One card in full, with its latest events."""
+    def card(self, stage: str, *, whole: bool = True) -> CardDetail:
+        """One card in full, with its latest events. Unless `whole`, a large output is left out."""
         with self._store.read() as connection:
             card_id = queries.find_card(connection, self.id, stage)
-            (row,) = queries.card_rows(connection, cards.c.id == card_id, whole=True)
-            (view,) = self._explainer(connection).explained([row], whole=True)
+            (row,) = queries.card_rows(connection, cards.c.id == card_id, whole=whole)
+            (view,) = self._explainer(connection).explained([row], whole=whole)
             given = inputs.card_fields(connection, self.id, row.spec, strict=False)
             wait = row.wait if row.state == "waiting" and row.wait else {}
             return CardDetail(
@@ -138,14 +150,14 @@ class Run:
 
     def artifact(self, stage: str, name: str) -> bytes:
         """An artifact's content. For a file in a folder artifact, `name` is FOLDER/FILE."""
-        artifacts = dict(self._result(stage).artifacts)
-        for folder, reference in list(artifacts.items()):
-            if reference.startswith("folder:"):
-                manifest = json.loads(read_blob(self._store, artifacts.pop(folder)))
-                artifacts |= {f"{folder}/{inner}": entry[0] for inner, entry in manifest.items()}
+        artifacts = self._artifact_files(stage)
         if name not in artifacts:
             raise NotFound(unknown_name("artifact", name, artifacts))
         return read_blob(self._store, artifacts[name])
+
+    def artifact_names(self, stage: str) -> list[str]:
+        """Every name that `artifact` takes for this card."""
+        return list(self._artifact_files(stage))
 
     def records(self, namespace: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
         """What the run's cards have put in `Context.records`."""
@@ -265,6 +277,18 @@ class Run:
         with self._store.read() as connection:
             queries.find_card(connection, self.id, stage)
             return results.results_at(connection, self.id, [stage])[stage]
+
+    def _artifact_files(self, stage: str) -> dict[str, str]:
+        with self._store.read() as connection:
+            (row,) = queries.card_rows(
+                connection, cards.c.id == queries.find_card(connection, self.id, stage)
+            )
+        artifacts = dict((row.result or {}).get("artifacts", {}))
+        for folder, reference in list(artifacts.items()):
+            if reference.startswith("folder:"):
+                manifest = json.loads(read_blob(self._store, artifacts.pop(folder)))
+                artifacts |= {f"{folder}/{inner}": entry[0] for inner, entry in manifest.items()}
+        return artifacts
 
     def _explainer(self, connection: Connection) -> Explainer:
         return Explainer(connection, self._store.now(connection), self._board._waker.is_starting)

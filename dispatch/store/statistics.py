@@ -1,0 +1,159 @@
+"""Counts, samples and sums over many cards, for the web board and its metrics."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from sqlalchemy import ColumnElement, Connection, Integer, Text, and_, case, cast, func, select, type_coerce
+
+from dispatch.model.states import NEEDS_PERSON
+from dispatch.model.views import Event
+from dispatch.store.rows import AnyRow
+from dispatch.store.tables import cards, events, from_json, lines, logs, runs
+
+_ATTEMPT_ENDINGS = ("completed", "planned", "failed", "attempt_failed")
+_EVENTS_WITH_LINES = events.join(cards, cards.c.id == events.c.card_id).join(
+    lines, lines.c.id == cards.c.line_id
+)
+_MOST_LOG_CHUNKS = 2000
+
+# One run
+
+
+def latest_event_id(connection: Connection, run_id: str | None = None) -> int:
+    latest = select(events.c.id).order_by(events.c.id.desc()).limit(1)
+    return connection.scalar(latest if run_id is None else latest.where(events.c.run_id == run_id)) or 0
+
+
+def sample_of_state(connection: Connection, run_id: str, state: str, size: int, *, newest: bool) -> list[int]:
+    """The ids of the first cards in a state or, if `newest`, of its stages and then its last cards."""
+    in_state = select(cards.c.id, cards.c.parent_id).where(cards.c.run_id == run_id, cards.c.state == state)
+    # Stages are created first, so they have the lowest ids.
+    first = connection.execute(in_state.order_by(cards.c.id).limit(size)).all()
+    if not newest:
+        return [row.id for row in first]
+    stages = [row.id for row in first if not row.parent_id]
+    last = connection.scalars(in_state.order_by(cards.c.id.desc()).limit(size))
+    return list(dict.fromkeys([*stages, *last]))[:size]
+
+
+def samples_by_role(
+    connection: Connection, run_id: str, size: int
+) -> list[tuple[str, str, int, Sequence[int]]]:
+    """For each role key and state: how many cards, and the first ids. No index has both, so this reads the run."""
+    role_of = dict(connection.execute(select(lines.c.id, lines.c.role).where(lines.c.run_id == run_id)).all())
+    first_id = func.min(cards.c.id)
+    groups = (
+        select(cards.c.line_id, cards.c.state, func.count(), first_id)
+        .where(cards.c.run_id == run_id)
+        .group_by(cards.c.line_id, cards.c.state)
+    )
+    samples: list[tuple[str, str, int, Sequence[int]]] = []
+    for line_id, state, number, first in connection.execute(groups.order_by(first_id)).all():
+        members = select(cards.c.id).where(
+            cards.c.run_id == run_id, cards.c.state == state, cards.c.id >= first, cards.c.line_id == line_id
+        )
+        ids = connection.scalars(members.order_by(cards.c.id).limit(min(size, number))).all()
+        samples.append((role_of[line_id], state, number, ids))
+    return samples
+
+
+def events_of_kinds(connection: Connection, card_ids: Collection[int], kinds: Collection[str]) -> list[Event]:
+    chosen = (
+        select(events, cards.c.path.label("stage"))
+        .join(cards, cards.c.id == events.c.card_id)
+        .where(events.c.card_id.in_(card_ids), events.c.kind.in_(kinds))
+    )
+    return [
+        Event.model_validate({**row, "detail": row["detail"] or {}})
+        for row in connection.execute(chosen.order_by(events.c.id)).mappings()
+    ]
+
+
+def log_tail_cursor(connection: Connection, run_id: str, card_id: int | None, characters: int) -> int:
+    """The id after which about this much log follows, or 0 if that is all of it."""
+    sizes = (
+        select(logs.c.id, func.length(logs.c.text))
+        .where(logs.c.run_id == run_id if card_id is None else logs.c.card_id == card_id)
+        .order_by(logs.c.id.desc())
+        .limit(_MOST_LOG_CHUNKS + 1)
+    )
+    total = 0
+    for position, (chunk_id, size) in enumerate(connection.execute(sizes).all()):
+        if total >= characters or position == _MOST_LOG_CHUNKS:
+            return int(chunk_id)
+        total += size
+    return 0
+
+
+def people_awaited(connection: Connection, run_id: str | None = None) -> int:
+    which = runs.c.finished_at.is_(None) if run_id is None else runs.c.id == run_id
+    every = connection.scalars(select(runs.c.counts).where(which))
+    return sum(counts.get(reason, 0) for counts in every for reason in NEEDS_PERSON)
+
+
+# The whole store
+
+
+def census(connection: Connection) -> tuple[Counter[str], Counter[str], int]:
+    """Runs by status, cards by state or reason for waiting, and attempts of unknown cost."""
+    written = type_coerce(runs.c.counts, Text)
+    # Runs of one workflow end with the same counts, so grouping leaves little to decode.
+    alike = select(runs.c.status, written, func.count(), func.sum(runs.c.unknown_cost_attempts))
+    by_status: Counter[str] = Counter()
+    by_column: Counter[str] = Counter()
+    unknown_costs = 0
+    for status, counts, number, unknown in connection.execute(alike.group_by(runs.c.status, written)):
+        by_status[status] += number
+        by_column.update({column: each * number for column, each in from_json(counts).items()})
+        unknown_costs += unknown
+    return by_status, by_column, unknown_costs
+
+
+def attempt_durations(connection: Connection, after: int, bounds: Sequence[float]) -> Sequence[AnyRow]:
+    """Attempts that ended after an event: queue, how, index of the first bound that holds, number, seconds."""
+    start = events.alias("start")
+    its_start = and_(
+        start.c.card_id == events.c.card_id, start.c.attempt == events.c.attempt, start.c.kind == "started"
+    )
+    seconds = events.c.at - start.c.at
+    bucket = case(*((seconds <= bound, index) for index, bound in enumerate(bounds)), else_=len(bounds))
+    ended = (
+        select(lines.c.queue, events.c.kind, bucket.label("bucket"), seconds.label("seconds"))
+        # Outer, so that the planner starts from the new events and not from all the starts.
+        .select_from(_EVENTS_WITH_LINES.outerjoin(start, its_start))
+        .where(_after(after, _ATTEMPT_ENDINGS))
+        .subquery()
+    )
+    groups = ended.c["queue", "kind", "bucket"]
+    sums = select(*groups, func.count(ended.c.seconds), func.coalesce(func.sum(ended.c.seconds), 0))
+    return connection.execute(sums.group_by(*groups)).all()
+
+
+def repeated_events(connection: Connection, after: int, kinds: Collection[str]) -> Sequence[AnyRow]:
+    """Events of these kinds after an event: queue, kind, detail, and how many are alike in those."""
+    groups = (lines.c.queue, events.c.kind, events.c.detail)
+    alike = select(*groups, func.count()).select_from(_EVENTS_WITH_LINES).where(_after(after, kinds))
+    return connection.execute(alike.group_by(*groups)).all()
+
+
+def last_event_before(connection: Connection, moment: float) -> int:
+    # Events have no index by time, but their ids are in time order, so this reads only the later ones.
+    earlier = select(events.c.id).where(events.c.at < moment).order_by(events.c.id.desc()).limit(1)
+    return connection.scalar(earlier) or 0
+
+
+def finishes_by_minute(connection: Connection, after: int) -> Sequence[AnyRow]:
+    """Cards that finished after an event: the minute since the epoch, how, and how many."""
+    # A cast truncates in SQLite and rounds in PostgreSQL, and not every SQLite has floor().
+    minutes = events.c.at / 60
+    minute = cast(minutes if connection.dialect.name == "sqlite" else func.floor(minutes), Integer)
+    finished = (
+        select(minute.label("minute"), events.c.kind)
+        .where(_after(after, ("completed", "planned", "failed")))
+        .subquery()
+    )
+    return connection.execute(select(finished, func.count()).group_by(*finished.c)).all()
+
+
+def _after(event_id: int, kinds: Collection[str]) -> ColumnElement[bool]:
+    return and_(events.c.id > event_id, events.c.kind.in_(kinds))
