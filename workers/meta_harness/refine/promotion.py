@@ -1,0 +1,86 @@
+"""The one test that decides a promotion: the finalist against the baseline, on tasks that neither was chosen on."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel
+from scipy.special import ndtri, stdtrit
+
+Verdict = Literal["improved", "inconclusive", "no_gain"]
+
+ERROR_RATE = 0.05
+CONFIRM_REPEATS = 3
+_POWER = 0.8
+_ROUNDING = 1e-12
+# The variance of one task's paired difference, for pass/fail scores near 50%: the part that is the task's
+# own, and the part that repeats average away.
+_TASK_VARIANCE, _TRIAL_VARIANCE = 0.02, 0.30
+
+
+class Evidence(BaseModel):
+    verdict: Verdict
+    baseline: float
+    finalist: float
+    difference: float
+    # None when there are too few tasks to have one.
+    interval: tuple[float, float] | None
+    confidence: float
+    tasks: int
+    better: int
+    worse: int
+
+
+def confirm(
+    baseline: Sequence[float], finalist: Sequence[float], *, min_gain: float = 0.0, earlier_uses: int = 0
+) -> Evidence:
+    """Judge mean scores, paired by task or family. A pair with a NaN, which is a lost trial, is left out."""
+    pairs = np.array([baseline, finalist], dtype=float)
+    pairs = pairs[:, ~np.isnan(pairs).any(axis=0)]
+    differences = pairs[1] - pairs[0]
+    tasks, gain = len(differences), float(differences.mean())
+    better, worse = int((differences > _ROUNDING).sum()), int((differences < -_ROUNDING).sum())
+    error_rate = _error_rate(earlier_uses)
+    verdict: Verdict = "inconclusive"
+    interval = None
+    if tasks > 1:
+        margin = float(stdtrit(tasks - 1, 1 - error_rate / 2) * differences.std(ddof=1)) / math.sqrt(tasks)
+        interval = (gain - margin, gain + margin)
+        if interval[0] > min_gain + _ROUNDING and better >= _fewest_wins(error_rate):
+            verdict = "improved"
+        elif interval[1] <= min_gain + _ROUNDING:
+            verdict = "no_gain"
+    return Evidence(
+        verdict=verdict,
+        baseline=float(pairs[0].mean()),
+        finalist=float(pairs[1].mean()),
+        difference=gain,
+        interval=interval,
+        confidence=1 - error_rate,
+        tasks=tasks,
+        better=better,
+        worse=worse,
+    )
+
+
+def detectable_gain(
+    tasks: int, repeats: int, *, min_gain: float = 0.0, earlier_uses: int = 0
+) -> float | None:
+    """The true gain that `confirm` finds four times in five. None if these tasks can confirm no gain at all."""
+    error_rate = _error_rate(earlier_uses)
+    if tasks < _fewest_wins(error_rate):
+        return None
+    error = math.sqrt((_TASK_VARIANCE + _TRIAL_VARIANCE / repeats) / tasks)
+    errors_needed = float(stdtrit(tasks - 1, 1 - error_rate / 2) + ndtri(_POWER))
+    return max(min_gain + errors_needed * error, _fewest_wins(error_rate) / tasks)
+
+
+def _error_rate(earlier_uses: int) -> float:
+    # Each finalist that is tried on the same tasks is another chance of a lucky result.
+    return ERROR_RATE / (earlier_uses + 1)
+
+
+def _fewest_wins(error_rate: float) -> int:
+    """A few tasks that all moved alike give a narrow interval, but so many heads in a row are not rare."""
+    return math.ceil(math.log2(2 / error_rate))
