@@ -67,10 +67,12 @@ class Backend(BaseModel):
         return apis.split() if isinstance(apis, str) else apis
 
 
-def resolve_model(reference: Any, backends: Mapping[str, Any] | None = None) -> ModelConfig:
+def resolve_model(
+    reference: Any, backends: Mapping[str, Any] | None = None, environment: Mapping[str, str] = os.environ
+) -> ModelConfig:
     """The config for "backend/model", {backend, model}, {model: "backend/model"} or a ModelConfig's own keys.
 
-    `backends` is a config's section of that name. Raises BadInput.
+    `backends` is a config's section of that name, and `environment` may move one. Raises BadInput.
     """
     if isinstance(reference, ModelConfig):
         return reference
@@ -81,18 +83,26 @@ def resolve_model(reference: Any, backends: Mapping[str, Any] | None = None) -> 
         written["timeout_seconds"] = written.pop("timeout")
     written.pop("ref", None)
     if not (written.get("base_url") or written.get("provider")):
-        written = _on_backend(written, _known_backends(backends))
+        written = _on_backend(written, _known_backends(backends, environment), environment)
     return parse(ModelConfig, written, "model")
 
 
-def names_an_endpoint(reference: Any, backends: Mapping[str, Any] | None = None) -> bool:
+def names_an_endpoint(
+    reference: Any, backends: Mapping[str, Any] | None = None, environment: Mapping[str, str] = os.environ
+) -> bool:
     """False for a bare model id such as "sonnet", which only a program with its own provider can use."""
+    if isinstance(reference, Mapping):
+        if reference.get("backend") or reference.get("base_url") or reference.get("provider"):
+            return "model" in reference or "replies" in reference
+        reference = reference.get("model")
     if isinstance(reference, str):
-        return "/" in reference and reference.partition("/")[0] in _known_backends(backends)
-    return isinstance(reference, Mapping | ModelConfig)
+        return "/" in reference and reference.partition("/")[0] in _known_backends(backends, environment)
+    return isinstance(reference, ModelConfig)
 
 
-def _on_backend(written: dict[str, Any], known: Mapping[str, Any]) -> dict[str, Any]:
+def _on_backend(
+    written: dict[str, Any], known: Mapping[str, Any], environment: Mapping[str, str]
+) -> dict[str, Any]:
     name, model = written.get("backend"), str(written.get("model") or "")
     if not name:
         name, _, model = model.partition("/")
@@ -102,7 +112,7 @@ def _on_backend(written: dict[str, Any], known: Mapping[str, Any]) -> dict[str, 
         )
     if not isinstance(name, str) or name not in known:
         raise BadInput(f"model: {unknown_name('backend', name, known)}")
-    moved = os.environ.get(_variable(name, "BASE_URL"))
+    moved = environment.get(_variable(name, "BASE_URL"))
     backend = parse(Backend, _merged(known[name], {"base_url": moved} if moved else {}), f"backends.{name}")
     model = backend.models.get(model, model)
     provider = "openai" if name == "openai" else "openai-compatible"
@@ -119,8 +129,10 @@ def _on_backend(written: dict[str, Any], known: Mapping[str, Any]) -> dict[str, 
     }
 
 
-def _known_backends(declared: Mapping[str, Any] | None) -> dict[str, dict[str, Any]]:
-    own_file = Path(os.environ.get("HA_BACKENDS") or "~/.config/hermit/backends.yaml").expanduser()
+def _known_backends(
+    declared: Mapping[str, Any] | None, environment: Mapping[str, str]
+) -> dict[str, dict[str, Any]]:
+    own_file = Path(environment.get("HA_BACKENDS") or "~/.config/hermit/backends.yaml").expanduser()
     known: dict[str, dict[str, Any]] = {}
     for source, layer in [
         ("", _BUILT_IN),

@@ -39,6 +39,11 @@ def model_problems(config: ModelConfig) -> list[str]:
     return []
 
 
+def preloads_of(config: ModelConfig) -> list[str]:
+    """The provider's module, for `Worker.preload`: its client library takes about a second to import."""
+    return [f"workers.llm.providers.{_BUILT_IN[config.provider]}"] if config.provider in _BUILT_IN else []
+
+
 def _refuse_unknown(provider: str) -> None:
     if provider not in _BUILT_IN and provider not in extension_names(_GROUP):
         raise ModelError(unknown_name("model provider", provider, {*_BUILT_IN, *extension_names(_GROUP)}))

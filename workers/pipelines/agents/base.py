@@ -1,0 +1,72 @@
+"""The base class of acting agents. Standard library only."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dispatch import DispatchError
+from workers.llm import bound_card
+from workers.pipelines.types import RunOutput
+
+if TYPE_CHECKING:
+    from workers.pipelines.adapters.session import Session
+
+
+class AgentFailed(DispatchError):
+    """The agent crashed, ran out of time or gave up. Whatever it had said by then is not an answer."""
+
+
+class Agent:
+    """Subclass this and write `run`. `params` is the config's `agent.params`, and `base` the config's folder."""
+
+    def __init__(
+        self, params: Mapping[str, Any] | None = None, base: str | PathLike[str] | None = None
+    ) -> None:
+        self.params = dict(params or {})
+        self.base = Path(base or ".").resolve()
+
+    def run(self, task: dict[str, Any], adapter: Path | None) -> RunOutput:
+        raise NotImplementedError(f"{type(self).__name__} has no run method")
+
+    def session(self, adapter: Path | None, **options: Any) -> "Session | None":
+        """The adapter, opened. None in a baseline run."""
+        if adapter is None:
+            return None
+        from workers.pipelines.adapters.session import Session
+
+        return Session(adapter, **options)
+
+    def path(self, value: str | PathLike[str]) -> Path:
+        """A path from the params. A relative one starts at the config's folder."""
+        return (self.base / Path(value).expanduser()).resolve()
+
+    def log_dir(self, default: str = ".logs") -> Path:
+        """A folder for traces, made if need be: `params.logs`, or the default."""
+        return output_folder(self.params.get("logs") or default, self.base)
+
+
+def output_folder(written: str, base: Path) -> Path:
+    # On the fleet `base` is a snapshot that other cards read.
+    card = bound_card()
+    folder = (card.workdir if card else base) / Path(written).expanduser()
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def file_prefix(task: Mapping[str, Any]) -> str:
+    return re.sub(r"[^A-Za-z0-9._-]+", "_", str(task.get("id", "task")))[:60] + "-"
+
+
+@contextmanager
+def attached_on_failure(log: Path) -> Iterator[None]:
+    """A run that fails returns no RunOutput, and its log is the one most worth reading."""
+    try:
+        yield
+    except Exception:
+        if card := bound_card():
+            with suppress(DispatchError):
+                card.attach("log", log)
+        raise

@@ -1,0 +1,181 @@
+"""What can be found out about an agent before it runs: at submit, and on each node."""
+
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dispatch import BadInput, Problem, load_code, parse
+from dispatch.files import missing_file, read_text
+from workers.llm import ModelConfig, model_problems, resolve_model
+from workers.llm.backends import names_an_endpoint
+from workers.llm.models import preloads_of as model_preloads
+from workers.pipelines.agents import BUILT_IN, prompts
+from workers.pipelines.agents.settings import AgentSettings, CliSettings, ReactSettings
+
+_PLACE = "agent.params"
+_NEEDED_API = {"codex": "responses", "claude": "messages"}
+# What each CLI reads by itself when no endpoint is named.
+_OWN_KEYS = {
+    "codex": ["CODEX_API_KEY", "OPENAI_API_KEY"],
+    "claude": ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"],
+}
+_SECRET_NAME = re.compile(r"KEY|TOKEN(?!S)|SECRET|PASSWORD", re.IGNORECASE)
+_VARIABLE = re.compile(r"\$\{?(\w+)")
+
+
+@dataclass
+class PreparedAgent:
+    # For the agent's constructor on any node: models are resolved, and paths are relative to the config.
+    params: dict[str, Any]
+    # To be shipped; `code` with the folder around it.
+    files: list[Path] = field(default_factory=list)
+    code: list[Path] = field(default_factory=list)
+    # Names of variables whose values are to be scrubbed.
+    secrets: list[str] = field(default_factory=list)
+    paid: bool = True
+    warnings: list[str] = field(default_factory=list)
+
+
+def preflight_agent(
+    name: str,
+    params: Mapping[str, Any],
+    base: Path,
+    *,
+    default_model: Any = None,
+    backends: Mapping[str, Any] | None = None,
+    environment: Mapping[str, str] = os.environ,
+) -> PreparedAgent:
+    """Check any agent's params, running none of the user's code. Raises BadInput with all the problems."""
+    check = _Check(PreparedAgent(dict(params)), base)
+    reference = params.get("model") or default_model
+    model = None
+    # A bare id, such as "sonnet", is for the agent to make sense of. So is an object of its own design.
+    if reference and (name == "react" or names_an_endpoint(reference, backends, environment)):
+        try:
+            model = resolve_model(reference, backends, environment)
+        except BadInput as error:
+            check.problems += error.problems
+    if reference:
+        check.prepared.params["model"] = model.as_params() if model else reference
+    if model and model.api_key_env:
+        check.prepared.secrets.append(model.api_key_env)
+    try:
+        if name == "react":
+            check.react(model)
+        elif name in BUILT_IN:
+            check.cli(name, model)
+    except BadInput as error:
+        check.problems += error.problems
+    if check.problems:
+        raise BadInput(*check.problems)
+    return check.prepared
+
+
+def agent_problems(name: str, params: Mapping[str, Any], base: Path) -> list[str]:
+    """What keeps this machine from running a built-in agent. It imports the task's tools: call it in a runner."""
+    if name not in BUILT_IN:
+        return []
+    try:
+        agent = load_code(BUILT_IN[name])(params, base)
+    except BadInput as error:
+        return [str(problem) for problem in error.problems]
+    except Exception as error:
+        return [f"{params.get('tools') or name} cannot be loaded: {type(error).__name__}: {error}"]
+    problems = model_problems(agent.model) if agent.model else []
+    if name != "react" and not shutil.which(agent.program):
+        problems.append(f"{agent.program} is not installed. Run: npm install --global {agent.package}")
+    return problems
+
+
+def preloads_of(name: str, params: Mapping[str, Any]) -> list[str]:
+    """Modules that a runner of this agent will import. `params` are prepared ones."""
+    if name not in BUILT_IN:
+        return []
+    own = BUILT_IN[name].partition(":")[0]
+    return [own, *model_preloads(resolve_model(params["model"]))] if name == "react" else [own]
+
+
+@dataclass
+class _Check:
+    prepared: PreparedAgent
+    base: Path
+    problems: list[Problem] = field(default_factory=list)
+
+    def react(self, model: ModelConfig | None) -> None:
+        settings = parse(ReactSettings, self.prepared.params, _PLACE)
+        self._common(settings)
+        if not settings.model:
+            self._problem("model", 'is required, as in "openai/gpt-5-mini"')
+        self.prepared.paid = not (model and model.is_free)
+        if settings.tools and settings.tools.endswith(".py"):
+            self.prepared.params["tools"] = self._ship("tools", settings.tools, self.prepared.code)
+        elif settings.tools:
+            package = self.base / settings.tools.partition(".")[0]
+            if package.is_dir() or package.with_suffix(".py").is_file():
+                self.prepared.code.append(self.base)
+
+    def cli(self, name: str, model: ModelConfig | None) -> None:
+        settings = parse(CliSettings, self.prepared.params, _PLACE)
+        self._common(settings)
+        kind = (settings.backend if name == "cli" else name).removesuffix("-code")
+        if settings.files:
+            self.prepared.params["files"] = [
+                self._ship("files", each, self.prepared.files) for each in settings.files
+            ]
+        names = [Path(each).name for each in settings.files]
+        if repeated := [each for each in names if names.count(each) > 1]:
+            self._problem("files", f'two of them would be copied to "{repeated[0]}"')
+        if model:
+            self._endpoint(model, _NEEDED_API[kind])
+            self.prepared.paid = not model.model_copy(update={"price": settings.price or model.price}).is_free
+        elif not isinstance(settings.model, str | None):
+            self._problem(
+                "model", 'should be a model\'s id, "backend/model", or an object with model and base_url'
+            )
+        else:
+            self.prepared.secrets += _OWN_KEYS[kind]
+        for variable, value in settings.env.items():
+            if _SECRET_NAME.search(variable) and isinstance(value, str) and value:
+                self.prepared.secrets += (named := _VARIABLE.findall(value))
+                if not named:
+                    self._problem(
+                        f"env.{variable}",
+                        'would be stored with the run. Write "$NAME", and set NAME on the node.',
+                    )
+
+    def _endpoint(self, model: ModelConfig, api: str) -> None:
+        if not model.base_url and model.provider != ("openai" if api == "responses" else "anthropic"):
+            self._problem("model", f"needs the base_url of a server with the {api} API")
+        elif model.apis is not None and api not in model.apis:
+            served = ", ".join(model.apis)
+            self._problem(
+                "model",
+                f'this agent needs the {api} API, and the "apis" of {model.backend or model.base_url} are: {served}',
+            )
+
+    def _common(self, settings: AgentSettings) -> None:
+        for key in sorted(self.prepared.params.keys() - type(settings).model_fields.keys()):
+            self.prepared.warnings.append(f'{_PLACE}: unknown key "{key}" is not used')
+        prompt = settings.prompt or ""
+        if not prompts.names_a_file(prompt):
+            return
+        if (file := self.base / Path(prompt).expanduser()).is_file():
+            read_text(file)
+            self.prepared.params["prompt"] = self._ship("prompt", prompt, self.prepared.files)
+        elif " " not in prompt:
+            # Nobody means to pay for a run whose whole prompt is "promt.md".
+            self._problem("prompt", f"{prompt}: {missing_file(file)}")
+
+    def _ship(self, key: str, written: str, shipped: list[Path]) -> str:
+        path = Path(os.path.normpath(self.base / Path(written).expanduser()))
+        if not path.exists():
+            self._problem(key, f"{written}: {missing_file(path)}")
+        shipped.append(path)
+        return os.path.relpath(path, self.base)
+
+    def _problem(self, key: str, message: str) -> None:
+        self.problems.append(Problem(message, place=f"{_PLACE}.{key}"))

@@ -1,0 +1,139 @@
+"""A conversation with tools that can be taken up again, on any node, after any of its steps."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from dispatch import digest, unknown_name
+from workers.llm import LanguageModel, RequestedTool, current_meter
+from workers.pipelines.adapters.calls import answer_call
+from workers.pipelines.agents.settings import ReactSettings
+from workers.pipelines.types import RunOutput
+
+
+@dataclass(frozen=True)
+class Tool:
+    spec: Mapping[str, Any]
+    run: Callable[[dict[str, Any]], str]
+
+
+@dataclass
+class _Progress:
+    """All that a checkpoint holds."""
+
+    messages: list[dict[str, Any]] = field(default_factory=list)
+    # The last reply's calls that have no result yet.
+    pending: list[dict[str, Any]] = field(default_factory=list)
+    answer: str | None = None
+    asked_for_tag: bool = False
+    turns: int = 0
+    tool_calls: int = 0
+    output_tokens: int = 0
+    model_seconds: float = 0.0
+    # Each becomes None for good once a reply leaves it unknown.
+    tokens: int | None = 0
+    cost_usd: float | None = 0.0
+
+
+class ToolLoop:
+    def __init__(
+        self,
+        model: LanguageModel,
+        tools: Mapping[str, Tool],
+        settings: ReactSettings,
+        system: str,
+        question: str,
+    ) -> None:
+        self._model, self._tools, self._settings, self._system = model, tools, settings, system
+        self._question = {"role": "user", "content": question}
+        self._meter = current_meter()
+        self._key = digest([system, question, list(tools)])
+        self._progress = self._resumed()
+
+    @property
+    def transcript(self) -> list[dict[str, Any]]:
+        return [{"role": "system", "content": self._system}, self._question, *self._progress.messages]
+
+    def finish(self) -> None:
+        progress = self._progress
+        self._call_tools()
+        while progress.answer is None and not self._limit_reached():
+            self._ask([tool.spec for tool in self._tools.values()])
+            self._call_tools()
+        tag = self._settings.answer_tag
+        if tag and not progress.asked_for_tag and f"<{tag}>".lower() not in (progress.answer or "").lower():
+            # As hermit words it, so that scores can be compared.
+            reminder = f"Stop using tools. Give your final answer now inside <{tag}>...</{tag}>."
+            progress.messages.append({"role": "user", "content": reminder})
+            progress.asked_for_tag = True
+            self._ask([])
+        if card := self._meter.card:
+            # Another loop on this card, even with the same question, starts afresh.
+            card.checkpointed = None
+
+    def output(self) -> RunOutput:
+        progress = self._progress
+        speed = progress.output_tokens / progress.model_seconds if progress.model_seconds else 0
+        extra: dict[str, Any] = {"turns": progress.turns, "tool_calls": progress.tool_calls}
+        return RunOutput(
+            output=progress.answer or "",
+            cost_usd=progress.cost_usd,
+            api_speed={"output_tokens_per_s": round(speed, 1) or None, "model_calls": progress.turns},
+            messages=self.transcript,
+            tokens=progress.tokens,
+            extra=extra | ({"stopped_by": self._limit_reached()} if progress.answer is None else {}),
+        )
+
+    def _limit_reached(self) -> str | None:
+        if 0 < (self._settings.max_output_tokens or 0) <= self._progress.output_tokens:
+            return "max_output_tokens"
+        return "max_turns" if self._progress.turns >= self._settings.max_turns else None
+
+    def _ask(self, tools: Sequence[Mapping[str, Any]]) -> None:
+        progress, started = self._progress, time.monotonic()
+        reply = self._model.complete([self._question, *progress.messages], tools, self._system)
+        progress.model_seconds += time.monotonic() - started
+        progress.turns += 1
+        progress.output_tokens += reply.usage.output_tokens if reply.usage else 0
+        progress.tokens = _sum(progress.tokens, reply.usage and reply.usage.total_tokens)
+        progress.cost_usd = _sum(progress.cost_usd, reply.cost_usd)
+        progress.messages.append(reply.message)
+        if reply.tool_calls and not progress.asked_for_tag:
+            progress.pending = [vars(call) for call in reply.tool_calls]
+        else:
+            progress.answer = reply.content
+        self._checkpoint()
+
+    def _call_tools(self) -> None:
+        progress = self._progress
+        while progress.pending:
+            call = RequestedTool(**progress.pending[0])
+            progress.messages.append(
+                answer_call(call, partial(self._run, call), self._settings.tool_result_chars)
+            )
+            progress.pending.pop(0)
+            progress.tool_calls += 1
+            self._checkpoint()
+
+    def _run(self, call: RequestedTool) -> str:
+        if call.name not in self._tools:
+            raise ValueError(unknown_name("tool", call.name, self._tools))
+        return self._tools[call.name].run(call.arguments)
+
+    def _checkpoint(self) -> None:
+        if card := self._meter.card:
+            card.checkpoint({"tool_loop": self._key, "progress": vars(self._progress)})
+
+    def _resumed(self) -> _Progress:
+        saved = self._meter.card and self._meter.card.checkpointed
+        if not isinstance(saved, dict) or saved.get("tool_loop") != self._key:
+            return _Progress()
+        progress = _Progress(**saved["progress"])
+        self._meter.count(progress.cost_usd, progress.tokens or 0)
+        return progress
+
+
+def _sum(total: Any, more: Any) -> Any:
+    return None if total is None or more is None else total + more
