@@ -13,7 +13,16 @@ from typing import Any, NoReturn
 from dispatch.model import bounds
 from dispatch.model.errors import BadInput, Problem, unknown_name
 
-__all__ = ["data_folder", "read_bytes", "read_csv", "read_document", "read_jsonl", "read_text", "read_toml"]
+__all__ = [
+    "data_folder",
+    "parse_yaml",
+    "read_bytes",
+    "read_csv",
+    "read_document",
+    "read_jsonl",
+    "read_text",
+    "read_toml",
+]
 
 # Strings are matched first, so that what looks like a comment or a comma inside one is left alone.
 _JSON_STRING = r'("(?:[^"\\\n]|\\.)*+"?)'

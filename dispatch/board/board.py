@@ -1,7 +1,7 @@
 """The Board: submitting runs, finding them, and running the fleet."""
 
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -21,7 +21,7 @@ from dispatch.model.states import Mode, RunStatus
 from dispatch.model.values import amount
 from dispatch.model.views import CardView, LimitView, NodeView, QueueView, RunSummary
 from dispatch.settings import Settings
-from dispatch.store import creation, fleet_state, pruning, queries
+from dispatch.store import creation, fleet_state, pruning, queries, records
 from dispatch.store.store import Store, database_for
 
 if TYPE_CHECKING:
@@ -168,6 +168,10 @@ class Board:
                 )
                 for run_id in queries.runs_needing_a_person(connection)
             }
+
+    def records(self, namespace: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
+        """What cards have put in `Context.records` for the whole store."""
+        return records.all_records(self._store, "", namespace, prefix)
 
     def import_run(self, folder: str | PathLike[str]) -> Run:
         """Bring in a run that `Run.export` wrote from another store."""

@@ -1,6 +1,7 @@
 """`export --fixtures`: a run's results as fixtures, and the mock map that replays them."""
 
 import json
+import os
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -35,7 +36,7 @@ def record_fixtures(run: "Run", folder: Path) -> Path:
             for row in rows:
                 if row.state in ("completed", "failed") and not roles[row.role].traits.coordinates:
                     _record(run, connection, row, recorded / fixture_name(row.path))
-    replaying = {key: _replaying(role) for key, role in roles.items() if key == role.name}
+    replaying = {key: _replaying(role, folder) for key, role in roles.items() if key == role.name}
     file = folder / "runtime-map.json"
     file.write_text(
         json.dumps(
@@ -68,8 +69,19 @@ def _record(run: "Run", connection: Connection, row: AnyRow, file: Path) -> None
     file.write_text(json.dumps(fixture, indent=2).replace(run.id, RUN_ID_MARK) + "\n")
 
 
-def _replaying(role: Role) -> dict[str, Any]:
-    config = {key: value for key, value in role.config.items() if key not in _MOCK_KEYS}
-    worker = {"module": role.module} if role.module else {"adapter": role.worker}
+def _replaying(role: Role, folder: Path) -> dict[str, Any]:
+    def relative(value: Any) -> Any:
+        """Fixtures get committed, so they name the project's files from where they lie."""
+        if isinstance(value, dict):
+            return {key: relative(inner) for key, inner in value.items()}
+        if isinstance(value, list):
+            return [relative(inner) for inner in value]
+        is_shipped = (
+            role.snapshot and isinstance(value, str) and Path(value).is_relative_to(role.snapshot.root)
+        )
+        return os.path.relpath(value, folder) if is_shipped else value
+
+    config = {key: relative(value) for key, value in role.config.items() if key not in _MOCK_KEYS}
+    worker = {"module": relative(role.module)} if role.module else {"adapter": role.worker}
     fixtures = {} if role.traits.coordinates else {"mock_evidence_dir": "cards"}
     return worker | {"mode": "mock", "queue": role.queue, "config": config | fixtures}

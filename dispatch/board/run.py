@@ -161,14 +161,7 @@ class Run:
 
     def records(self, namespace: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
         """What the run's cards have put in `Context.records`."""
-        after = 0
-        while True:
-            with self._store.read() as connection:
-                page = records.scan_records(connection, self.id, namespace, prefix, after)
-            if not page:
-                return
-            yield from ((key, value) for _, key, value in page)
-            after = page[-1][0]
+        return records.all_records(self._store, self.id, namespace, prefix)
 
     def events(self, stage: str | None = None, *, after: int = 0, limit: int = 1000) -> list[Event]:
         with self._store.read() as connection:

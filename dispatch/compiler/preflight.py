@@ -14,6 +14,9 @@ from dispatch.settings import Settings
 from dispatch.snapshots import absolute
 from dispatch.validation import Findings
 
+# What a role that a worker adds takes over from the role that added it.
+_INHERITED = ("mode", "env", "python", "mounts")
+
 
 @dataclass
 class RolePreflight:
@@ -86,9 +89,17 @@ class RolePreflight:
         else:
             self.problem(unknown_name("role", name, self.runtime_map.roles), key)
 
-    def add_role(self, name: str, definition: Mapping[str, Any]) -> None:
-        content = Written.within(definition, self.definition.base)
-        self.added_roles[name] = Definition(content, self.definition.file, self.definition.base)
+    def add_role(self, name: str, definition: Mapping[str, Any], like: str = "") -> None:
+        own = self.definition
+        content = Written.within(definition, own.base)
+        if not like:
+            inherited = {key: value for key, value in own.content.items() if key in _INHERITED}
+            self.added_roles[name] = Definition(inherited | content, own.file, own.base)
+        elif model := self.runtime_map.roles.get(like):
+            self.added_roles[name] = model.under(Definition(content, model.file, model.base))
+        else:
+            self.problem(unknown_name("role", like, self.runtime_map.roles))
+            return
         self.used_roles.append(name)
 
     def _place(self, key: str) -> tuple[str, ...]:

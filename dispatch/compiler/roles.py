@@ -21,9 +21,6 @@ from dispatch.runner.pool import RunnerPool, Workplace
 from dispatch.settings import Settings
 from dispatch.validation import Findings
 
-# What a role that a worker adds takes over from the role that added it.
-_INHERITED = ("mode", "env", "python", "mounts")
-
 
 @dataclass
 class CompiledRole:
@@ -49,9 +46,7 @@ class RoleCompiler:
             if (done := self._compile(name, definitions[name])) is None:
                 continue
             compiled[name] = done
-            inherited = {key: value for key, value in definitions[name].content.items() if key in _INHERITED}
             for added, definition in done.check.added_roles.items():
-                definition = Definition(inherited | definition.content, definition.file, definition.base)
                 override = self.runtime_map.roles.get(added)
                 definitions[added] = definition.under(override) if override else definition
                 pending = [added, *(each for each in pending if each != added)]

@@ -80,6 +80,8 @@ class _Translator:
             "instruction": child.instruction and scrubber.prose(child.instruction),
             "item": scrubber.data(child.item),
             "retries": child.retries,
+            "backoff_ms": child.backoff_ms,
+            "result_codes": list(child.result_codes) or None,
             "cache_key": child.cache_key,
         }
         spec |= {

@@ -71,6 +71,9 @@ class Child:
     item: Any = None
     after: Sequence[str] = ()
     retries: int | None = None
+    backoff_ms: int | None = None
+    # Failures with these codes are findings, as with `Failed.is_result`, and are never retried.
+    result_codes: Sequence[str] = ()
     priority: int | None = None
     # A live card anywhere in the store that completed under this key answers for this one.
     cache_key: str | None = None

@@ -97,8 +97,11 @@ class Preflight(Protocol):
     def use_role(self, name: str, key: str = "") -> None:
         """Declare that this role spawns cards for another role of the map."""
 
-    def add_role(self, name: str, definition: Mapping[str, Any]) -> None:
-        """Define a role for children, as a runtime map would. The map's entry of that name overrides it."""
+    def add_role(self, name: str, definition: Mapping[str, Any], like: str = "") -> None:
+        """Define a role for children, as a runtime map would. The map's entry of that name overrides it.
+
+        It starts from the map's role `like`, or else from this role's mode, env, python and mounts.
+        """
 
 
 @dataclass

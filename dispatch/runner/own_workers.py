@@ -106,7 +106,7 @@ class _RemotePreflight:
         return self.locate(path, code=code)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        # `key` and `role` are the only named arguments, and each comes last.
+        # Only a method's last argument is ever given by name.
         return lambda *arguments, **last: process.channel.ask(name, *arguments, *last.values())
 
 

@@ -3,7 +3,7 @@
 import random
 from typing import Any, Literal
 
-from sqlalchemy import and_, bindparam
+from sqlalchemy import and_, bindparam, select
 
 from dispatch.model.states import SUCCEEDED, UNFINISHED, State
 from dispatch.store import costs
@@ -16,6 +16,7 @@ LONGEST_BACKOFF_SECONDS = 300
 
 KeptAs = Literal["result", "dropped"] | None
 
+_SPEC = select(cards.c.spec).where(cards.c.id == bindparam("id"))
 _DEPENDENTS = Prepared(
     SELECT_CARDS.join_from(edges, cards, edges.c.card_id == cards.c.id).where(
         edges.c.dependency_id == bindparam("id")
@@ -48,6 +49,8 @@ def fail(
 ) -> None:
     """End the attempt as failed; the card fails too unless it has a retry left."""
     _abandon_attempt(ledger, card)
+    if error["code"] in ledger.connection.scalar(_SPEC, {"id": card.id}).get("result_codes", ()):
+        retryable, kept_as = False, "result"
     if not retryable or card.retries_used >= card.retries:
         settle(ledger, card, "failed", error, error=error, kept_as=kept_as)
         return

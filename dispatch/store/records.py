@@ -1,10 +1,12 @@
 """Workers' own values, written once under a key. The scope is a run's id, or "" for the whole store."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, and_, func, select
 
 from dispatch.store.database import upsert
+from dispatch.store.store import Store
 from dispatch.store.tables import records
 
 _PAGE = 200
@@ -37,3 +39,14 @@ def starts_with(column: ColumnElement[str], prefix: str) -> ColumnElement[bool]:
 
 def _within(scope: str, namespace: str) -> ColumnElement[bool]:
     return and_(records.c.scope == scope, records.c.namespace == namespace)
+
+
+def all_records(store: Store, scope: str, namespace: str, prefix: str) -> Iterator[tuple[str, Any]]:
+    after = 0
+    while True:
+        with store.read() as connection:
+            page = scan_records(connection, scope, namespace, prefix, after)
+        if not page:
+            return
+        yield from ((key, value) for _, key, value in page)
+        after = page[-1][0]
