@@ -1,0 +1,233 @@
+"""The eval config: hermit's run.yaml, in which the keys that only training needs are optional."""
+
+import os
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr, model_validator
+
+from dispatch import BadInput, Problem, parse
+from dispatch.files import parse_yaml, read_document
+
+Minutes = Annotated[float, Field(gt=0, le=1_000_000)]
+
+
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("cannot hold a NUL character")
+    return text
+
+
+PathText = Annotated[str, AfterValidator(_without_nul)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_means_default(cls, written: Any) -> Any:
+        if not isinstance(written, Mapping):
+            return written
+        return {
+            key: value for key, value in written.items() if value is not None or key not in cls.model_fields
+        }
+
+
+class DataSection(_Section):
+    tasks: PathText = Field(min_length=1)
+    train: PathText | None = None
+    val: PathText | None = None
+    test: PathText | None = None
+    step_size: int = 8
+    shuffle: bool = True
+    shuffle_seed: int = 0
+
+
+class AgentSection(_Section):
+    # A built-in agent, "file.py:name" or "module:name".
+    name: PathText | None = None
+    concurrency: int = Field(4, ge=1, le=1_000_000)
+    timeout_min: Minutes | None = None
+    params: dict[str, Any] = {}
+    # Instead of `name`: a role of the runtime map, and the fields of a task that it may see.
+    role: str | None = None
+    fields: list[str] | Literal["all"] = []
+
+
+class PipelineSection(AgentSection):
+    """The older spelling of `agent`."""
+
+    run: PathText | None = None
+
+
+class EvalSection(_Section):
+    repeats: int = Field(1, ge=1, le=1_000_000)
+    # For the infrastructure's faults only. The waits double, so the defaults outlast a minute's outage.
+    retries: int = Field(8, ge=0, le=1000)
+    backoff_ms: int = Field(250, ge=0, le=10**9)
+
+
+class SandboxSection(_Section):
+    enabled: bool = True
+    profiles: dict[str, dict[str, Any] | None] = {}
+    enforce: Any = None
+    network: Any = None
+    allow: Any = None
+    read: Any = None
+    packages: Any = None
+    env: Any = None
+    audit: Any = None
+
+
+class TrainerSection(_Section):
+    run_name: str | None = Field(None, pattern=r"^[A-Za-z0-9][\w.-]{0,80}$")
+    output_dir: PathText = "runs"
+    tree_dir: PathText | None = None
+    epochs: Any = None
+    allow_early_stop: Any = None
+    resume_mode: Any = None
+    save_freq: Any = None
+    budget: Any = None
+    call_timeout_min: Any = None
+
+
+class EvalConfig(_Section):
+    data: DataSection
+    agent: AgentSection = AgentSection()
+    pipeline: PipelineSection | None = None
+    # {path, name}, {role}, or a built-in judge's name and settings. The judge worker checks those.
+    judge: dict[str, Any]
+    eval: EvalSection = EvalSection()
+    task_info: PathText | None = None
+    model: Any = None
+    backends: dict[str, Any] = {}
+    sandbox: SandboxSection = SandboxSection()
+    refine: dict[str, Any] | None = None
+
+    template: PathText | None = None
+    start_from: PathText | None = None
+    llm: Any = None
+    evolver: dict[str, Any] = {}
+    evolver_access: Any = None
+    trainer: TrainerSection = TrainerSection()
+
+    _file: Path = PrivateAttr()
+
+    @property
+    def file(self) -> Path:
+        return self._file
+
+    @property
+    def base(self) -> Path:
+        return self._file.parent
+
+    def path(self, written: str) -> Path:
+        """With $VARIABLES and ~ expanded, and relative to the config's folder."""
+        expanded = os.path.expanduser(os.path.expandvars(written))  # noqa: PTH111
+        return Path(os.path.normpath(self.base / expanded))
+
+    @property
+    def split_files(self) -> dict[str, Path]:
+        written = {"train": self.data.train, "val": self.data.val, "test": self.data.test}
+        return {name: self.path(file) for name, file in written.items() if file}
+
+    @property
+    def judge_file(self) -> Path | None:
+        written = str(self.judge.get("path") or "")
+        return self.path(written) if written.endswith(".py") else None
+
+    @property
+    def run_name(self) -> str:
+        if self.evolver.get("name") and self.template:
+            by_hermit = f"{self.evolver['name']}-{Path(self.template).name.partition('@')[0]}"
+            return self.trainer.run_name or by_hermit.replace("/", "-")
+        return self.trainer.run_name or self._file.stem
+
+    @property
+    def asks_for_sandbox(self) -> bool:
+        """hermit sandboxes by default, so a config written for it asks without saying so."""
+        is_on = self.sandbox.enabled
+        for name in ("rollout", "eval"):
+            is_on = is_on and (self.sandbox.profiles.get(name) or {}).get("enabled") is not False
+        return is_on and bool("sandbox" in self.model_fields_set or self.evolver)
+
+    def problem(self, message: str, key: str) -> Problem:
+        return Problem(message, shown_path(self._file), key)
+
+
+def load_config(file: str | Path, overrides: Sequence[str] = ()) -> EvalConfig:
+    """Each override is "key.sub=value", with the value in YAML. Raises BadInput."""
+    return config_from(read_document(Path(file)), file, overrides)
+
+
+def config_from(document: Any, file: str | Path, overrides: Sequence[str] = ()) -> EvalConfig:
+    """A config as if `file` held it."""
+    label = shown_path(Path(file).absolute())
+    if not isinstance(document, Mapping):
+        message = "is empty" if document is None else "should be an object with data, agent and judge"
+        raise BadInput(Problem(message, label))
+    written = deepcopy(dict(document))
+    for override in overrides:
+        _spell_out(written)
+        _apply(written, override)
+    _spell_out(written)
+    config = parse(EvalConfig, written, label)
+    config._file = Path(os.path.normpath(Path(file).absolute()))
+    if config.pipeline and not (config.agent.name or config.agent.role):
+        config.agent = _from_older_spelling(config.agent, config.pipeline)
+    if problems := _problems(config):
+        raise BadInput(*problems)
+    return config
+
+
+def shown_path(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def _spell_out(written: dict[str, Any]) -> None:
+    """`agent: react` and `judge: exact` are short for sections with a name."""
+    for section in ("agent", "judge"):
+        if isinstance(written.get(section), str):
+            written[section] = {"name": written[section]}
+
+
+def _apply(written: dict[str, Any], override: str) -> None:
+    key, equals, value = override.partition("=")
+    *sections, last = parts = key.strip().split(".")
+    if not equals or not all(parts):
+        raise BadInput(f'"{override}" should look like key.sub=value')
+    for section in sections:
+        if written.get(section) is None:
+            written[section] = {}
+        written = written[section]
+        if not isinstance(written, dict):
+            raise BadInput(f'{key}: "{section}" is not a section')
+    written[last] = parse_yaml(value, key)
+
+
+def _from_older_spelling(agent: AgentSection, older: PipelineSection) -> AgentSection:
+    settings = agent.model_dump(exclude_unset=True) | older.model_dump(exclude_unset=True, exclude={"run"})
+    return AgentSection(**settings | {"name": older.run or older.name, "params": agent.params | older.params})
+
+
+def _problems(config: EvalConfig) -> list[Problem]:
+    agent, judge, problems = config.agent, config.judge, []
+    if agent.name and agent.role:
+        problems.append(config.problem("has both a name and a role. Keep one.", "agent"))
+    elif not (agent.name or agent.role):
+        message = "is required: react, codex, claude-code or file.py:function. Or give agent.role."
+        problems.append(config.problem(message, "agent.name"))
+    if judge.get("role") and any(value is not None for key, value in judge.items() if key != "role"):
+        problems.append(config.problem("takes no other keys beside role", "judge"))
+    elif not any(judge.get(key) for key in ("path", "name", "role")):
+        message = "needs the path of a .py file, the name of a built-in judge such as exact, or a role"
+        problems.append(config.problem(message, "judge"))
+    problems += [
+        config.problem("should be text", f"judge.{key}")
+        for key in ("path", "name", "role")
+        if not isinstance(judge.get(key), str | None)
+    ]
+    return problems

@@ -1,0 +1,124 @@
+"""A trial is one task and repeat: an acting card and a judging card. This reads how it went."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from dispatch import Result
+from workers.pipelines.outputs import LOG_ARTIFACT, as_run_record
+
+Status = Literal["ok", "error", "judge_error", "unscored", "planned", "pending"]
+
+# Failures that are the agent's or the judge's own doing. Every other is the infrastructure's.
+RESULT_CODES = (
+    "AGENT_ERROR",
+    "JUDGE_ERROR",
+    "CODE_RAISED",
+    "COMMAND_FAILED",
+    "DEADLINE_EXCEEDED",
+    "EVIDENCE_CONTRACT",
+    "OUTPUT_INVALID",
+    "RUNNER_CRASHED",
+    "TIMED_OUT",
+)
+_UNFINISHED = ("todo", "ready", "running", "waiting")
+
+
+@dataclass
+class Trial:
+    # TASK/REPEAT below the parent, after any prefix.
+    key: str
+    status: Status
+    # The acting card's output: the fields of a RunOutput.
+    run: dict[str, Any]
+    # The reference of the agent's log, for `Context.fetch`.
+    log: str | None
+    # 0 for the agent's and the judge's errors; None when there is no score.
+    score: float | None = None
+    feedback: str = ""
+    judge_extra: dict[str, Any] = field(default_factory=dict)
+    error: str | None = None
+    traceback: str | None = None
+    # What the agent's run cost, even if its result was reused. None is unknown.
+    cost_usd: float | None = None
+    # As much of that as is known.
+    known_cost_usd: float = 0.0
+    judge_cost_usd: float = 0.0
+    is_synthesized: bool = False
+
+    @property
+    def has_failed(self) -> bool:
+        return self.status in ("error", "judge_error", "unscored")
+
+
+def read_trials(children: Iterable[Result]) -> Iterator[Trial]:
+    """The trials among a parent's children, in the order spawned. Other children are passed over."""
+    acting: dict[str, Result] = {}
+    for child in children:
+        key, _, part = child.key.rpartition("/")
+        if part == "act":
+            acting[key] = child
+        elif part == "judge" and key in acting:
+            yield read_trial(acting.pop(key), child)
+
+
+def read_trial(act: Result, judge: Result | None) -> Trial:
+    run = as_run_record(act.output, act.summary)
+    is_ours = isinstance(act.output, dict) and act.output.get("schema_version") == run["schema_version"]
+    cost = run["cost_usd"] if is_ours else act.cost_usd
+    trial = Trial(
+        key=act.key.removesuffix("/act"),
+        status="pending",
+        run=run,
+        log=act.artifacts.get(LOG_ARTIFACT),
+        cost_usd=cost,
+        known_cost_usd=(act.cost_usd or 0.0) if cost is None else cost,
+        is_synthesized="synthesized" in (act.source, judge and judge.source),
+    )
+    if act.state != "completed":
+        run["output"] = None
+        _note_unfinished(trial, act, "error", "pipeline")
+    elif judge is None:
+        trial.status, trial.error = "unscored", "it has not been judged"
+    else:
+        verdict = judge.output if isinstance(judge.output, dict) else {"score": judge.output}
+        reported = verdict.get("cost_usd")
+        trial.judge_cost_usd = reported if isinstance(reported, float) else judge.cost_usd or 0.0
+        if judge.state == "completed":
+            _note_verdict(trial, verdict, judge)
+        else:
+            _note_unfinished(trial, judge, "judge_error", "judge")
+    return trial
+
+
+def _note_unfinished(trial: Trial, card: Result, own_fault: Status, culprit: str) -> None:
+    if card.state == "planned":
+        trial.status = "planned"
+    elif card.state not in _UNFINISHED:
+        error = card.error or {"code": card.state.upper(), "message": card.state}
+        trial.traceback = card.output.get("traceback") if isinstance(card.output, dict) else None
+        if error["code"] in RESULT_CODES:
+            trial.status, trial.score, trial.error = own_fault, 0.0, error["message"]
+            trial.feedback = f"the {culprit} failed: {trial.error}"
+        else:
+            trial.status, trial.error = "unscored", f"{error['code']}: {error['message']}"
+
+
+def _note_verdict(trial: Trial, verdict: dict[str, Any], judge: Result) -> None:
+    """The judge may be any role: a score or `passed` counts, also among an evidence document's fields."""
+    if "score" not in verdict and isinstance(verdict.get("fields"), dict):
+        verdict = verdict["fields"]
+    written: Any = verdict.get("score", verdict.get("passed", trial.is_synthesized or None))
+    try:
+        score = float(written)
+    except (TypeError, ValueError, OverflowError):
+        score = math.nan
+    if math.isfinite(score):
+        extra = verdict.get("extra")
+        trial.status, trial.score, trial.feedback = "ok", score, str(verdict.get("feedback") or "")
+        trial.judge_extra = extra if isinstance(extra, dict) else {}
+    else:
+        trial.status, trial.score = "judge_error", 0.0
+        trial.error = f"the verdict has no numeric score: {judge.output!r:.200}"
+        trial.feedback = f"the judge failed: {trial.error}"

@@ -1,0 +1,82 @@
+"""The estimators. docs/workers/evaluation.md gives their measured coverage."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Literal
+
+# Differences smaller than this are floating point's, not the agents'.
+ROUNDING = 1e-12
+
+
+@dataclass(frozen=True)
+class Mean:
+    # None without a score, and the error also with only one task.
+    value: float | None
+    standard_error: float | None
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A mean difference and its two-sided interval. Fewer than two tasks give no interval."""
+
+    tasks: int
+    mean: float | None
+    standard_error: float | None
+    low: float | None
+    high: float | None
+    confidence: float
+
+    @property
+    def verdict(self) -> Literal["better", "worse", "inconclusive"]:
+        if self.low is not None and self.low > 0:
+            return "better"
+        return "worse" if self.high is not None and self.high < 0 else "inconclusive"
+
+
+def clustered_mean(scores_by_task: Iterable[Sequence[float]]) -> Mean:
+    """The mean of all scores, with the cluster-robust standard error."""
+    tasks = [(math.fsum(scores), len(scores)) for scores in scores_by_task if scores]
+    if not tasks:
+        return Mean(None, None)
+    runs = sum(count for _, count in tasks)
+    mean = math.fsum(total for total, _ in tasks) / runs
+    if len(tasks) == 1:
+        return Mean(mean, None)
+    spread = math.hypot(*(total - count * mean for total, count in tasks))
+    return Mean(mean, spread * math.sqrt(len(tasks) / (len(tasks) - 1)) / runs)
+
+
+def paired_difference(
+    before: Mapping[str, Sequence[float]], after: Mapping[str, Sequence[float]], confidence: float = 0.95
+) -> Difference:
+    """`after` minus `before`, from each task's scores. Only tasks that were scored in both count."""
+    pairs = [(fmean(old), fmean(new)) for task, old in before.items() if old and (new := after.get(task))]
+    seen = [score for pair in pairs for score in pair]
+    score_range = max(1.0, max(seen, default=0) - min(seen, default=0))
+    return mean_difference([new - old for old, new in pairs], confidence, score_range=score_range)
+
+
+def mean_difference(
+    differences: Sequence[float], confidence: float = 0.95, *, score_range: float = 1.0
+) -> Difference:
+    """Student's t interval over one difference per task. A one-sided 5% test is `low > 0` at confidence 0.9."""
+    if not 0 < confidence < 1:
+        raise ValueError(f"confidence must be between 0 and 1, not {confidence}")
+    tasks = len(differences)
+    estimate = clustered_mean([difference] for difference in differences)
+    mean, error = estimate.value, estimate.standard_error
+    if mean is None or error is None:
+        return Difference(tasks, mean, None, None, None, confidence)
+    if error > ROUNDING:
+        # SciPy takes half a second to import, and most callers want only a mean.
+        from scipy.special import stdtrit
+
+        margin = float(stdtrit(tasks - 1, (1 + confidence) / 2)) * error
+    else:
+        # Tasks that all agree show no spread, which is no proof that there is none. This share of
+        # all tasks could differ and still have been missed. For a gain, that is the sign test.
+        unseen = 1 - ((1 - confidence) / 2) ** (1 / tasks)
+        margin = unseen * (2 * abs(mean) if abs(mean) > ROUNDING else score_range)
+    return Difference(tasks, mean, error, mean - margin, mean + margin, confidence)
