@@ -85,6 +85,7 @@ def agent_problems(name: str, params: Mapping[str, Any], base: Path) -> list[str
         return [str(problem) for problem in error.problems]
     except Exception as error:
         return [f"{params.get('tools') or name} cannot be loaded: {type(error).__name__}: {error}"]
+    agent = getattr(agent, "chosen", agent)
     problems = model_problems(agent.model) if agent.model else []
     if name != "react" and not shutil.which(agent.program):
         problems.append(f"{agent.program} is not installed. Run: npm install --global {agent.package}")

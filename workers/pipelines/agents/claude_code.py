@@ -1,0 +1,136 @@
+"""Anthropic's Claude Code as an acting agent."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from workers.llm import ModelConfig, Usage
+from workers.llm.errors import is_passing
+from workers.llm.providers import NO_KEY
+from workers.pipelines.adapters.session import Session
+from workers.pipelines.agents import workspace as layout
+from workers.pipelines.agents.cli import CliAgent, Launch, Report
+
+_TOOL_START_MS = 120_000
+_OWN_TOOLS = "Agent Bash Edit Glob Grep NotebookEdit Read Skill WebFetch WebSearch Write"
+# Background work and subagents would otherwise ask the endpoint for models that it does not have.
+_MODEL_VARIABLES = [
+    "ANTHROPIC_MODEL",
+    "CLAUDE_CODE_SUBAGENT_MODEL",
+    *(f"ANTHROPIC_DEFAULT_{tier}_MODEL" for tier in ("FABLE", "OPUS", "SONNET", "HAIKU")),
+]
+
+
+class ClaudeCodeAgent(CliAgent):
+    backend = "claude"
+    package = "@anthropic-ai/claude-code"
+
+    def launch(self, workspace: Path, session: Session | None) -> Launch:
+        # Claude Code refuses to bypass permissions for root, who gets a list of allowed tools instead.
+        mode = self.settings.claude_permission_mode or (
+            "dontAsk" if os.geteuid() == 0 else "bypassPermissions"
+        )
+        allowed = [] if self.settings.claude_permission_mode else _OWN_TOOLS.split()
+        args = ["-p", "--output-format", "stream-json", "--verbose", "--no-session-persistence"]
+        # Instructions in the folders above the workspace are no part of the task.
+        above = [
+            str(folder / name)
+            for folder in workspace.parents
+            for name in ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", ".claude/**")
+        ]
+        args += ["--settings", json.dumps({"claudeMdExcludes": above})]
+        env = {
+            "DISABLE_AUTOUPDATER": "1",
+            "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
+            "MCP_TIMEOUT": str(_TOOL_START_MS),
+        }
+        if self.model:
+            args += ["--setting-sources", "project,local"]
+            env |= _endpoint(self.model)
+        if session:
+            _deploy(session, workspace)
+        if session and session.tools:
+            name = layout.server_name(session)
+            args += [
+                "--mcp-config",
+                json.dumps({"mcpServers": {name: layout.tool_server(session, workspace)}}),
+            ]
+            allowed.append(f"mcp__{name}")
+        args += ["--allowedTools", ",".join(allowed)] if allowed else []
+        args += ["--model", self.model_id] if self.model_id else []
+        return Launch([*args, "--permission-mode", mode, *self.settings.args], env)
+
+    def report(self, events: Iterator[dict[str, Any]]) -> Report:
+        report = Report()
+        # A reply with several parts is several events.
+        replies: dict[str, dict[str, Any]] = {}
+        for event in events:
+            match event:
+                case {"type": "assistant", "message": {"id": reply_id, "usage": usage}} if not event.get(
+                    "error"
+                ):
+                    replies[reply_id], report.error, report.is_passing = usage, "", False
+                case {"type": "system", "subtype": "api_retry"}:
+                    report.http_status = event.get("error_status")
+                    report.error, report.is_passing = (
+                        f"{event.get('error')} (status {report.http_status})",
+                        True,
+                    )
+                case {"type": "result"}:
+                    self._conclude(report, event)
+        report.model_calls = len(replies)
+        if replies and not report.usage:
+            # It did not finish. What it had used by then is known, if only in part.
+            total: Counter[str] = Counter()
+            for usage in replies.values():
+                total.update({name: count for name, count in usage.items() if isinstance(count, int)})
+            report.usage = Usage.from_messages_api(total)
+        return report
+
+    def _conclude(self, report: Report, result: dict[str, Any]) -> None:
+        usage = Usage.from_messages_api(result.get("usage") or {})
+        report.usage = usage if usage.total_tokens else None
+        # For a model that it does not know, Claude Code makes a figure up.
+        if not self.model or self.model.backend == "anthropic" or not self.model.base_url:
+            report.cost_usd = result.get("total_cost_usd")
+        # After an API error the subtype is still "success".
+        if not result.get("is_error") and result.get("subtype") == "success":
+            report.answer, report.error, report.is_passing = result.get("result") or "", "", False
+            return
+        report.answer, report.http_status = None, result.get("api_error_status")
+        report.error = (
+            result.get("result") or "; ".join(result.get("errors") or ()) or str(result.get("subtype"))
+        )
+        report.is_passing = is_passing(report.http_status) if report.http_status else report.is_passing
+
+
+def _deploy(session: Session, workspace: Path) -> None:
+    subagents = layout.subagents(session, "-")
+    layout.add_context(workspace / "CLAUDE.md", session, layout.renaming_note(subagents))
+    layout.copy_in(session.skills(), workspace / ".claude" / "skills")
+    for name, agent in subagents.items():
+        file = workspace / ".claude" / "agents" / f"{name}.md"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        description = json.dumps(agent["description"], ensure_ascii=False)
+        file.write_text(
+            f"---\nname: {name}\ndescription: {description}\n---\n\n{agent['body']}", encoding="utf-8"
+        )
+
+
+def _endpoint(model: ModelConfig) -> dict[str, str]:
+    root, key = model.messages_root or "https://api.anthropic.com", model.api_key() or NO_KEY
+    # Anthropic takes its keys in x-api-key, and compatible servers take a bearer token. The other variable is
+    # emptied, so that a key which the node has for something else is not sent.
+    is_anthropic = model.provider == "anthropic"
+    env = dict.fromkeys(_MODEL_VARIABLES, model.model) | {
+        "ANTHROPIC_BASE_URL": root,
+        "ANTHROPIC_API_KEY": key if is_anthropic else "",
+        "ANTHROPIC_AUTH_TOKEN": "" if is_anthropic else key,
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    }
+    if model.context_window:
+        env["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(model.context_window)
+    return env
