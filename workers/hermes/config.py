@@ -1,6 +1,7 @@
 """A Hermes role's `config`. The keys are those of SDTK's adapter, plus `workspace_root` and the timeouts."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
@@ -10,6 +11,8 @@ from pydantic import AfterValidator, Field, field_validator
 from dispatch import Config, NodePath, ShippedPath
 
 PROJECT_PATH = "project_path"
+KANBAN_VARIABLES = "HERMES_KANBAN_"
+_HANDOVER = "dispatch-workspaces"
 
 
 def _board_slug(name: str) -> str:
@@ -19,7 +22,6 @@ def _board_slug(name: str) -> str:
 
 
 BoardSlug = Annotated[str, AfterValidator(_board_slug)]
-CancelAction = Literal["reclaim", "block", "archive"]
 
 
 class HermesConfig(Config):
@@ -32,7 +34,7 @@ class HermesConfig(Config):
 
     backend: Literal["rest", "kanban-cli"] = "rest"
     live_ack: bool = False
-    cancel_action: CancelAction = "reclaim"
+    cancel_action: Literal["reclaim", "block", "archive"] = "reclaim"
     preflight_timeout_ms: int = Field(30_000, gt=0)
     request_timeout_ms: int = Field(60_000, gt=0)
     # The longest pause between two looks at a card.
@@ -75,16 +77,38 @@ class HermesConfig(Config):
 
     @property
     def board_slug(self) -> str:
-        """Each backend has its own key for it, and either is understood."""
-        return self.board or self.board_id or "default"
+        """Each backend has its own key for it, and understands the other's."""
+        own = self.board_id if self.backend == "rest" else self.board
+        return own or self.board or self.board_id or "default"
+
+    @property
+    def hermes_program(self) -> Path:
+        return Path(str(self.hermes_bin)).expanduser()
 
     @property
     def hermes_home(self) -> Path:
         return Path(self.env["HERMES_HOME"]).expanduser()
 
     @property
+    def workspace_folder(self) -> Path | None:
+        return Path(self.workspace.removeprefix("dir:")) if self.workspace.startswith("dir:") else None
+
+    @property
     def handover_root(self) -> Path | None:
-        """Where files for the agent go. Only the CLI backend is sure to share a disk with Hermes."""
-        if self.workspace_root is None and self.backend == "kanban-cli" and self.env.get("HERMES_HOME"):
-            return self.hermes_home / "dispatch-workspaces"
-        return self.workspace_root
+        """Where files for the agent go. Unless the map names a folder, only the CLI is sure to share a disk."""
+        if self.workspace_root:
+            return self.workspace_root
+        if self.workspace_folder:
+            return self.workspace_folder / _HANDOVER
+        if self.backend == "kanban-cli" and self.env.get("HERMES_HOME"):
+            return self.hermes_home / _HANDOVER
+        return None
+
+    @property
+    def longest_pause(self) -> float:
+        """In seconds. A short deadline shortens it, so that work which ends in time is seen in time."""
+        pause = self.poll_interval_ms / 1000
+        return min(pause, max(self.deadline_ms / 20_000, 0.5)) if self.deadline_ms else pause
+
+    def token_in(self, environment: Mapping[str, str]) -> str:
+        return environment.get(self.token_env or "", "").strip()

@@ -9,12 +9,14 @@ from typing import Any
 
 from dispatch import BadInput, Card, Context, scrub_credentials
 from workers.hermes.config import HermesConfig
-from workers.hermes.template import PromptTemplate
+from workers.hermes.template import PromptTemplate, rehearsed
 
-# The body reaches the CLI as one argument (at most 128 KiB), and the agent as one tool result, which
-# Hermes cuts when it is large. Past this size, the body points to a file.
-BODY_BYTES = 24_000
-CARD_FILE = "dispatch-card.md"
+# The agent gets the body in one tool result, as ASCII JSON: whole, and its start again in `worker_context`.
+# With the smallest model that Hermes accepts, it cuts a result at 38,400 characters. That is tighter than
+# the 128 KiB of one argument to the CLI. Past this size, the body points to a file.
+_SHOWN_CHARS = 32_000
+_REPEATED_CHARS = 8192
+_CARD_FILE = "dispatch-card.md"
 _TITLE_CHARS = 120
 
 
@@ -26,6 +28,8 @@ class Payload:
     assignee: str
     idempotency_key: str
     max_runtime_seconds: int | None
+    # 1 leaves retries to the workflow. The REST API has no such setting.
+    max_retries: int | None
     # "scratch" or "dir:PATH".
     workspace: str
     # What is laid out before the card is created, by path: texts, and references to folders.
@@ -42,21 +46,26 @@ def handover_folder(card: Card, config: HermesConfig) -> Path | None:
 def build_payload(card: Context, config: HermesConfig, template: PromptTemplate | None) -> Payload:
     handover = handover_folder(card, config) or Path("<workspace_root>")
     folders = {name: str(handover / name) for name in card.folders}
+    if wrong := [name for name in folders if {"", ".", "..", _CARD_FILE} & set(name.split("/"))]:
+        raise BadInput(f'"{wrong[0]}" cannot name a folder that is handed to Hermes')
     instruction = scrub_credentials(card.instruction)
     guidance = template.render(_variables(card, config, instruction, folders)) if template else ""
-    head = _procedure(card, folders) + _section("Ids", _as_json(_ids(card)))
+    head = _procedure(card, folders) + _section("Ids", _as_json(ids_of(card)))
     details = _details(card, instruction, guidance)
     files = {}
-    if len(_sendable(head + details).encode()) > BODY_BYTES:
-        files[str(handover / CARD_FILE)] = _sendable(details).lstrip()
+    if not _fits(head + details):
+        files[str(handover / _CARD_FILE)] = _sendable(details).lstrip()
         details = _section(
             "The rest of this card",
-            f"The task and its data are too long for a card. Read all of {handover / CARD_FILE} first, "
-            "page by page if need be.",
+            f"The task and its data are too long for a card. Read all of {handover / _CARD_FILE} first, "
+            "page by page if need be. `read_file` shortens long lines: read those through the terminal.",
         )
+        if not _fits(head + details):
+            raise BadInput("the evidence_contract and the folders' names are too long for a Hermes card")
     needs_disk = bool(files or folders)
     if needs_disk and config.handover_root is None and card.mode == "live":
-        what = "folders" if folders else f"a card of more than {BODY_BYTES:,} bytes"
+        size = sum(map(len, files.values()))
+        what = "folders" if folders else f"a task with its data of {size:,} characters, too long for a card,"
         raise BadInput(no_shared_disk(what))
     return Payload(
         board=config.board_slug,
@@ -65,6 +74,7 @@ def build_payload(card: Context, config: HermesConfig, template: PromptTemplate 
         assignee=str(config.profile),
         idempotency_key=card.idempotency_key,
         max_runtime_seconds=math.ceil(config.deadline_ms / 1000) if config.deadline_ms else None,
+        max_retries=1 if config.backend == "kanban-cli" else None,
         workspace=f"dir:{handover}" if needs_disk and config.workspace == "scratch" else config.workspace,
         files=files,
         folders={folders[name]: reference for name, reference in card.folders.items()},
@@ -75,8 +85,19 @@ def no_shared_disk(what: str) -> str:
     return f"{what} can reach Hermes only through a disk. Set workspace_root to a folder that both sides see."
 
 
-def _ids(card: Card) -> dict[str, str]:
+def ids_of(card: Card) -> dict[str, str]:
     return {"run_id": card.run_id, "task_id": card.path, "idempotency_key": card.idempotency_key}
+
+
+def key_in(body: str) -> str | None:
+    """The idempotency key in a body. It is the first: handed data may quote another card's."""
+    found = re.search(r'^ "idempotency_key": "(.*)"$', body, re.MULTILINE)
+    return found and found[1]
+
+
+def _fits(text: str) -> bool:
+    body = _sendable(text)
+    return len(json.dumps(body)) + len(json.dumps(body[:_REPEATED_CHARS])) <= _SHOWN_CHARS
 
 
 def _variables(
@@ -86,8 +107,8 @@ def _variables(
         "instruction": instruction,
         "goal": card.goal,
         "params": card.params,
-        "inputs": card.inputs,
-        "item": card.item,
+        "inputs": card.inputs if card.mode == "live" else rehearsed(card.inputs),
+        "item": card.item if card.mode == "live" else rehearsed(card.item),
         "folders": folders,
         "run_id": card.run_id,
         "task_id": card.path,
@@ -128,6 +149,7 @@ def _procedure(card: Card, folders: dict[str, str]) -> str:
             "Follow these steps in order. An answer in prose does not finish this card: only the tools do.",
             "",
             "1. Call `kanban_show` and read `task.body` to its end. The copy in `worker_context` may be cut.",
+            "   If `task.status` is not `running`, the card was withdrawn: stop at once and change nothing.",
             *task,
             "3. Call `kanban_comment`, with this Hermes card's id (t_...) as `task_id`, to say what you did.",
             *result,

@@ -1,13 +1,15 @@
 """A role's `prompt_template`: sandboxed Jinja, rendered once, so that what it is given stays text."""
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from jinja2 import StrictUndefined, TemplateSyntaxError, meta
+from jinja2.exceptions import SecurityError
 from jinja2.runtime import Context as JinjaContext
-from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from dispatch import BadInput, Problem, scrub_credentials, unknown_name
 from dispatch.files import read_text
@@ -26,6 +28,7 @@ VARIABLES = (
     "attempt",
 )
 _LIMIT = 1024 * 1024
+_PLACEHOLDER = re.compile(r"<[^<>\s]+\.(summary|output|artifacts)\b[^<>]*>")
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
@@ -39,6 +42,27 @@ class _Sandbox(ImmutableSandboxedEnvironment):
             if isinstance(repeated, str | list | tuple) and isinstance(times, int):
                 _refuse_beyond_limit(len(repeated) * times)
         return super().call_binop(context, operator, left, right)
+
+
+class _Placeholder(str):
+    """Stands for a result that a rehearsal does not have, and for any part of it."""
+
+    def __getitem__(self, key: Any) -> str:
+        return self if isinstance(key, slice) else _Placeholder(f"{self.removesuffix('>')}.{key}>")
+
+    def __iter__(self) -> Iterator[str]:
+        yield self[0]
+
+
+def rehearsed(value: Any) -> Any:
+    """Inputs for a dry run or a mock, in which a template can reach into results that are still to come."""
+    if isinstance(value, str) and _PLACEHOLDER.fullmatch(value):
+        return _Placeholder(value)
+    if not isinstance(value, dict):
+        return value
+    if isinstance(fields := value.get("fields"), dict) and fields.get("synthesized") is True:
+        return _Placeholder(f"<{value.get('task_id')}.output>")
+    return {key: rehearsed(inner) for key, inner in value.items()}
 
 
 def _as_text(value: Any) -> Any:

@@ -1,15 +1,47 @@
 """The `hermes-live` worker."""
 
-from dataclasses import asdict
+import random
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-from dispatch import BadInput, Context, Preflight, Worker, unknown_name
+import httpx
+
+from dispatch import (
+    BadInput,
+    Card,
+    Completed,
+    Context,
+    Failed,
+    Interrupted,
+    NodeCheck,
+    Outcome,
+    Preflight,
+    Stopped,
+    Worker,
+    unknown_name,
+)
+from workers.hermes import checks, handover
+from workers.hermes.cli import CliKanban
 from workers.hermes.config import PROJECT_PATH, HermesConfig
-from workers.hermes.payload import build_payload
+from workers.hermes.kanban import Declined, HermesError, Kanban, NoSuchTask, Task
+from workers.hermes.parking import park
+from workers.hermes.payload import build_payload, key_in
+from workers.hermes.polling import Handle, Overview, Pending
+from workers.hermes.rest import RestKanban, open_client
+from workers.hermes.results import result_of
 from workers.hermes.roster import profile_name, read_roster
+from workers.hermes.statuses import is_open
 from workers.hermes.template import PromptTemplate
+
+Progress = Completed | Failed | Pending
+
+# A round's results are recorded together, so it leaves the cards that it cannot read in time to the next.
+_ROUND_SECONDS = 10
+# How long after our last word on it a create that had no answer may still take effect.
+_LATE_CREATE_SECONDS = 10
 
 
 class HermesWorker(Worker[HermesConfig]):
@@ -20,7 +52,11 @@ class HermesWorker(Worker[HermesConfig]):
     def preflight(self, check: Preflight) -> None:
         config = self.config
         if config.workspace == PROJECT_PATH:
-            config.workspace = f"dir:{Path.cwd()}"
+            config.workspace = f"dir:{check.setting('project')}"
+        if config.token_env:
+            check.secret(config.token_env)
+        if self.role.mode == "live":
+            checks.check_live_config(check, config)
         try:
             _ = self._template
         except BadInput as error:
@@ -36,9 +72,139 @@ class HermesWorker(Worker[HermesConfig]):
                 f"{unknown_name('profile', config.profile, roster.names)} ({roster.origin})", "profile"
             )
 
+    def preflight_node(self, check: NodeCheck) -> None:
+        for problem in (problems := checks.local_problems(self.config, self.environment)):
+            check.problem(problem)
+        if not problems:
+            checks.check_hermes(check, self.config, self._kanban(check))
+
     def plan(self, card: Context) -> Any:
         return asdict(build_payload(card, self.config, self._template))
 
+    def submit(self, card: Context) -> Outcome:
+        return self._outcome(self._advance(card))
+
+    def poll(self, card: Context) -> Outcome:
+        return self.poll_many([card])[0]
+
+    def poll_many(self, cards: Sequence[Context]) -> list[Outcome]:
+        handles = [Handle.of(card) for card in cards]
+        try:
+            still_open = self._overview.open_statuses(self._kanban(cards[0]), handles)
+        except HermesError:
+            still_open = {}
+        except Interrupted:
+            # The card that ran the listing was cancelled. Raising would have the others polled one by one.
+            return [self._outcome(Pending(handle, at_once=True)) for handle in handles]
+        progress: dict[int, Progress] = {}
+        ends_at, trouble = time.monotonic() + _ROUND_SECONDS, ""
+        # The first fault ends the round. In random order, one card's own fault cannot starve the others.
+        for index in random.sample(range(len(cards)), len(cards)):
+            handle = handles[index]
+            if status := still_open.get(handle.id or ""):
+                progress[index] = Pending(replace(handle, status=status))
+            elif trouble or time.monotonic() > ends_at:
+                progress[index] = Pending(handle, trouble, at_once=not trouble)
+            else:
+                latest = progress[index] = self._advance(cards[index])
+                trouble = latest.trouble if isinstance(latest, Pending) else ""
+        return [self._outcome(progress[index]) for index in range(len(cards))]
+
+    def cancel(self, card: Context) -> Stopped:
+        kanban, task_id = self._kanban(card), Handle.of(card).id
+        sent_at = (card.checkpointed or {}).get("create_sent_at")
+        try:
+            if task_id:
+                return self._park(kanban, [task_id])
+            if sent_at and (tasks := _tasks_of(kanban, card)):
+                return self._park(kanban, [task.id for task in tasks])
+        except HermesError as error:
+            return Stopped(f"unreachable, so the agent may still be running: {error}", try_again=True)
+        if sent_at and time.time() < sent_at + _LATE_CREATE_SECONDS:
+            return Stopped("no Hermes card so far, but its create had no answer", try_again=True)
+        return Stopped("stopped: no Hermes card was created")
+
+    def _advance(self, card: Context) -> Progress:
+        """Create the Hermes card, or read it."""
+        kanban, handle = self._kanban(card), Handle.of(card)
+        try:
+            if handle.id is None:
+                return self._start(card, kanban, handle)
+            detail = kanban.show(handle.id)
+            if is_open(detail.task.status):
+                return Pending(replace(handle, status=detail.task.status))
+            return result_of(card, self.config, kanban, detail)
+        except NoSuchTask:
+            message = f'Hermes card {handle.id} is no longer on the board "{self.config.board_slug}"'
+            return Failed("HERMES_TASK_MISSING", message, external_id=handle.id)
+        except HermesError as error:
+            return Pending(handle, str(error))
+        except Interrupted:
+            return Pending(handle, at_once=True)
+        except (BadInput, OSError) as error:
+            # Not raised, as it is this card's fault alone.
+            return Failed("BAD_INPUT", str(error), retryable=isinstance(error, OSError))
+
+    def _start(self, card: Context, kanban: Kanban, handle: Handle) -> Progress:
+        payload = build_payload(card, self.config, self._template)
+        if not card.checkpointed:
+            if (earlier := self._park_last_attempt(card, kanban)) and earlier.try_again:
+                return Pending(handle, f"the last attempt's card is {earlier.message}")
+            handover.lay_out(card, self.config, payload)
+        # Hermes forgets the key of an archived card, so the key alone could have finished work done again.
+        elif tasks := _tasks_of(kanban, card):
+            card.log(f"adopted Hermes card {tasks[0].id}")
+            return Pending(replace(handle, id=tasks[0].id, status=tasks[0].status))
+        # From here on a card may exist. The checkpoint is fenced, so only the lease's holder gets past it.
+        card.checkpoint({"create_sent_at": time.time()})
+        try:
+            task = kanban.create(payload)
+        except Declined as error:
+            card.checkpoint({"create_sent_at": None})
+            return Failed("HERMES_CREATE_DECLINED", f"Hermes did not take the card: {error}")
+        except HermesError:
+            card.checkpoint({"create_sent_at": time.time()})
+            raise
+        card.log(f'created Hermes card {task.id} for {payload.assignee} on the board "{payload.board}"')
+        return Pending(replace(handle, id=task.id, status=task.status))
+
+    def _park_last_attempt(self, card: Context, kanban: Kanban) -> Stopped | None:
+        """It was parked when it ended, but a person may have unblocked it since."""
+        if card.attempt == 1:
+            return None
+        tasks = _tasks_of(kanban, replace(card, attempt=card.attempt - 1))
+        return self._park(kanban, [task.id for task in tasks if is_open(task.status)])
+
+    def _park(self, kanban: Kanban, task_ids: Sequence[str]) -> Stopped:
+        stops = [park(kanban, each, archive=self.config.cancel_action == "archive") for each in task_ids]
+        return Stopped("; ".join(stop.message for stop in stops), any(stop.try_again for stop in stops))
+
+    def _outcome(self, progress: Progress) -> Outcome:
+        return progress.waiting(self.config) if isinstance(progress, Pending) else progress
+
+    def _kanban(self, caller: Context | NodeCheck) -> Kanban:
+        config = self.config
+        timeout_ms = (
+            config.preflight_timeout_ms if isinstance(caller, NodeCheck) else config.request_timeout_ms
+        )
+        if config.backend == "rest":
+            return RestKanban(config, self._client, timeout_ms / 1000)
+        return CliKanban(config, self.environment, caller, timeout_ms / 1000)
+
+    @cached_property
+    def _client(self) -> httpx.Client:
+        return open_client(self.config, self.config.token_in(self.environment))
+
+    @cached_property
+    def _overview(self) -> Overview:
+        return Overview(self.config.longest_pause / 2)
+
     @cached_property
     def _template(self) -> PromptTemplate | None:
-        return self.config.prompt_template and PromptTemplate(self.config.prompt_template)
+        return PromptTemplate(self.config.prompt_template) if self.config.prompt_template else None
+
+
+def _tasks_of(kanban: Kanban, card: Card) -> list[Task]:
+    """An attempt's Hermes cards, found without their ids. The CLI shows no keys, but the body has ours."""
+    key = card.idempotency_key
+    return [task for task in kanban.all_tasks() if key_in(task.body or "") == key]

@@ -1,0 +1,99 @@
+"""What must hold before a live role creates anything."""
+
+from collections.abc import Mapping
+from ipaddress import ip_address
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from dispatch import NodeCheck, Preflight, unknown_name
+from workers.hermes.cli import installation_problems
+from workers.hermes.config import KANBAN_VARIABLES, HermesConfig
+from workers.hermes.kanban import HermesError, Kanban
+from workers.hermes.payload import no_shared_disk
+
+
+def check_live_config(check: Preflight, config: HermesConfig) -> None:
+    """At submit, from the map alone."""
+    if not config.live_ack:
+        check.problem("must be true in live mode, which starts real Hermes agents", "live_ack")
+    if config.backend == "rest":
+        _check_rest_config(check, config)
+    else:
+        _check_cli_config(check, config)
+    if config.handover_root is None and (stage := next((each for each in check.cards if each.folders), None)):
+        check.problem(no_shared_disk(f'the folders of "{stage.path}"'), "workspace_root")
+
+
+def _check_rest_config(check: Preflight, config: HermesConfig) -> None:
+    needed = 'is required by the "rest" backend'
+    if config.gateway_url is None:
+        other = '. To use hermes_bin, set backend to "kanban-cli".' if config.hermes_bin else ""
+        check.problem(f"{needed}: the address of `hermes serve`{other}", "gateway_url")
+    elif (url := urlsplit(config.gateway_url)).scheme == "http" and not _is_loopback(str(url.hostname)):
+        check.warn(
+            "the token would cross the network unencrypted. Reach Hermes through a tunnel.", "gateway_url"
+        )
+    if config.token_env is None:
+        check.problem(f"{needed}: the variable that holds the server's session token", "token_env")
+
+
+def _check_cli_config(check: Preflight, config: HermesConfig) -> None:
+    if not _is_absolute(config.hermes_bin):
+        check.problem("must be the absolute path of the hermes program", "hermes_bin")
+    if not _is_absolute(config.env.get("HERMES_HOME")):
+        check.problem("must set HERMES_HOME to the absolute path of the dispatcher's home", "env")
+    for name in config.env:
+        if name.startswith(KANBAN_VARIABLES):
+            check.problem(f"cannot set {name}: HERMES_HOME and `board` alone choose the board", "env")
+
+
+def local_problems(config: HermesConfig, environment: Mapping[str, str]) -> list[str]:
+    """On a node, before Hermes is asked anything."""
+    folders = {"workspace_root": config.workspace_root}
+    if config.backend == "kanban-cli":
+        problems = installation_problems(config)
+        # Hermes would create a mistyped workspace, and set the agent to work in an empty folder.
+        folders["workspace"] = config.workspace_folder
+    elif not (token := config.token_in(environment)):
+        problems = [f"token_env: the variable {config.token_env} is not set"]
+    elif not (token.isascii() and token.isprintable()):
+        problems = [f"token_env: the variable {config.token_env} holds characters that a token cannot"]
+    else:
+        problems = []
+    return problems + [
+        f"{key}: there is no folder at {folder}"
+        for key, folder in folders.items()
+        if folder and not folder.is_dir()
+    ]
+
+
+def check_hermes(check: NodeCheck, config: HermesConfig, kanban: Kanban) -> None:
+    try:
+        # This also proves the token and the board.
+        profiles = [each.name for each in kanban.assignees() if each.on_disk]
+    except HermesError as error:
+        check.problem(str(error))
+        return
+    if config.profile not in profiles:
+        # Hermes would take the card, and never start it.
+        check.problem(f"in Hermes, {unknown_name('profile', config.profile, profiles)}")
+        return
+    try:
+        if not kanban.has_gateway():
+            check.warn(
+                "nothing is dispatching on the Hermes side: no gateway is running. "
+                "Cards will wait for `hermes gateway run` or `hermes kanban dispatch`."
+            )
+    except HermesError as error:
+        check.warn(f"cannot tell whether Hermes is dispatching: {error}")
+
+
+def _is_absolute(path: str | None) -> bool:
+    return path is not None and "\0" not in path and (path.startswith("~/") or Path(path).is_absolute())
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

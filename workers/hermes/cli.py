@@ -1,0 +1,162 @@
+"""The `kanban-cli` backend. A failed call can exit 0, so only the output is believed."""
+
+import json
+import os
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from dispatch import CodeFailed, Context, NodeCheck
+from workers.hermes.config import KANBAN_VARIABLES, HermesConfig
+from workers.hermes.kanban import (
+    LOG_TAIL_BYTES,
+    Assignee,
+    Attachment,
+    Declined,
+    Detail,
+    HermesError,
+    NoSuchTask,
+    Task,
+    Verb,
+    understood,
+)
+from workers.hermes.payload import Payload
+
+_STATUSES = ("triage", "todo", "scheduled", "ready", "running", "review", "blocked", "done", "archived")
+_PASSING_FAULTS = ("kanban: board", "kanban: could not initialize")
+
+
+class _TooLong(HermesError):
+    """The program printed more than a runner hands back."""
+
+
+class CliKanban:
+    worth_showing = 2
+
+    def __init__(
+        self, config: HermesConfig, inherited: Mapping[str, str], caller: Context | NodeCheck, timeout: float
+    ) -> None:
+        self._config = config
+        self._caller = caller
+        self._timeout = timeout
+        # HERMES_KANBAN_DB, which is set inside every Hermes worker, would win even over --board.
+        dropped = dict.fromkeys(name for name in inherited if name.startswith(KANBAN_VARIABLES))
+        self._env = dropped | {"PYTHONUTF8": "1", **config.env, "HERMES_HOME": str(config.hermes_home)}
+
+    def assignees(self) -> list[Assignee]:
+        return understood(list[Assignee], self._json("assignees"))
+
+    def has_gateway(self) -> bool:
+        # It has no JSON form: a tick marks each profile whose gateway is running.
+        return "✓" in self._run("gateway", "list")[0]
+
+    def create(self, payload: Payload) -> Task:
+        options = {
+            "assignee": payload.assignee,
+            "body": payload.body,
+            "idempotency-key": payload.idempotency_key,
+            "workspace": payload.workspace,
+            "max-runtime": payload.max_runtime_seconds,
+            "max-retries": payload.max_retries,
+            "created-by": "dispatch",
+        }
+        # Joined by "=" or put after "--", no text can be taken for an option.
+        flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
+        return understood(Task, self._json("create", *flags, "--", payload.title))
+
+    def show(self, task_id: str) -> Detail:
+        return understood(Detail, self._json("show", task_id))
+
+    def tasks_in(self, statuses: Collection[str]) -> list[Task]:
+        # Status by status, because a whole listing has the body of every card ever finished.
+        if not set(statuses) <= set(_STATUSES):
+            return self._list()
+        tasks = []
+        for status in _STATUSES:
+            if status in statuses:
+                with suppress(_TooLong):
+                    tasks += self._list(f"--status={status}")
+        return tasks
+
+    def all_tasks(self) -> list[Task]:
+        try:
+            return self._list("--archived")
+        except _TooLong:
+            return self.tasks_in(_STATUSES)
+
+    def move(self, task_id: str, verb: Verb, reason: str) -> None:
+        reasons = {"reclaim": [f"--reason={reason}"], "archive": []}
+        self._kanban(verb, task_id, *reasons.get(verb, [reason]))
+
+    def log_tail(self, task_id: str) -> str:
+        return self._kanban("log", task_id, f"--tail={LOG_TAIL_BYTES}")[0]
+
+    def attachments(self, task_id: str) -> list[Attachment]:
+        return understood(list[Attachment], self._json("attachments", task_id))
+
+    def download(self, attachment: Attachment) -> Path:
+        file = Path(attachment.stored_path).resolve()
+        if not (file.is_relative_to(self._config.hermes_home.resolve()) and file.is_file()):
+            raise Declined("the file is not in Hermes's home")
+        return file
+
+    def _list(self, *filters: str) -> list[Task]:
+        return understood(list[Task], self._json("list", f"--assignee={self._config.profile}", *filters))
+
+    def _json(self, verb: str, *arguments: str) -> Any:
+        printed, complaint = self._kanban(verb, "--json", *arguments)
+        with suppress(ValueError):
+            return json.loads(printed)
+        if complaint.startswith("no such task"):
+            raise NoSuchTask(complaint)
+        if complaint.startswith("kanban: ") and not complaint.startswith(_PASSING_FAULTS):
+            raise Declined(complaint)
+        raise HermesError(
+            f"`hermes kanban {verb}` printed no JSON: {complaint or printed[:200] or 'nothing'}"
+        )
+
+    def _kanban(self, verb: str, *arguments: str) -> tuple[str, str]:
+        return self._run("kanban", f"--board={self._config.board_slug}", verb, *arguments)
+
+    def _run(self, *arguments: str) -> tuple[str, str]:
+        """What it printed, and the last line of its errors."""
+        # Before every call: in a home that is mistyped or unmounted, Hermes would start an empty board.
+        if problem := _program_problem(self._config.hermes_program) or _home_problem(
+            self._config.hermes_home
+        ):
+            raise HermesError(problem)
+        argv = [str(self._config.hermes_program), *arguments]
+        try:
+            done = self._caller.run_command(argv, env=self._env, timeout=self._timeout)
+        except CodeFailed as error:
+            kind = _TooLong if error.code == "OUTPUT_INVALID" else HermesError
+            raise kind(f"{argv[0]}: {error}") from None
+        return done.stdout, done.stderr.strip().rpartition("\n")[2][:500]
+
+
+def installation_problems(config: HermesConfig) -> list[str]:
+    """What can be told without starting Hermes, which writes to whatever home it is given."""
+    home, profile = config.hermes_home, str(config.profile)
+    settings = (home if profile == "default" else home / "profiles" / profile) / "config.yaml"
+    in_home = _home_problem(home)
+    if not in_home and not os.access(settings, os.R_OK):
+        in_home = (
+            f'Hermes has no profile "{profile}": there is no {settings}. Check that HERMES_HOME is the '
+            f"dispatcher's home, or run `hermes profile create {profile} --clone`."
+        )
+    return [problem for problem in (_program_problem(config.hermes_program), in_home) if problem]
+
+
+def _program_problem(program: Path) -> str | None:
+    if not (os.access(program, os.X_OK) and program.is_file()):
+        return f"hermes_bin: there is no program to run at {program}"
+    return None
+
+
+def _home_problem(home: Path) -> str | None:
+    if home.parent.name == "profiles":
+        return f"HERMES_HOME: {home} is a profile's home. Use the dispatcher's, {home.parent.parent}"
+    if not any(os.access(home / sign, os.R_OK) for sign in ("config.yaml", "kanban.db", "profiles")):
+        return f"HERMES_HOME: {home} is not a Hermes home: it has no config.yaml, kanban.db or profiles"
+    return None

@@ -1,0 +1,49 @@
+"""Files on the disk that the node shares with Hermes: one folder for each attempt that needs one."""
+
+import shutil
+from pathlib import Path
+
+from dispatch import BadInput, Context, mark_as_output
+from workers.hermes.config import HermesConfig
+from workers.hermes.payload import Payload, handover_folder, no_shared_disk
+
+
+def lay_out(card: Context, config: HermesConfig, payload: Payload) -> None:
+    folder = handover_folder(card, config)
+    if folder is None or not (payload.files or payload.folders):
+        return
+    # With the REST backend, a workspace may be on another machine.
+    if not folder.parent.parent.is_dir():
+        raise BadInput(no_shared_disk(f"{folder.parent.parent} is not on this node, and files"))
+    shutil.rmtree(folder, ignore_errors=True)
+    mark_as_output(folder)
+    for path, text in payload.files.items():
+        Path(path).write_text(text, encoding="utf-8")
+    for path, reference in payload.folders.items():
+        fetched = card.fetch(reference)
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        (shutil.copytree if fetched.is_dir() else shutil.copy)(fetched, path)
+
+
+def take_back(card: Context, config: HermesConfig) -> dict[str, str]:
+    """The handed folders, as the agent left them."""
+    folder = handover_folder(card, config)
+    return {name: card.save(folder / name) for name in card.folders} if folder else {}
+
+
+def find_in_workspace(card: Context, config: HermesConfig, written: str) -> tuple[str, Path] | None:
+    """The name and place of a file that the agent named. A model's path may not lead out of the workspace."""
+    handover = handover_folder(card, config)
+    for root in filter(None, (handover, config.workspace_folder)):
+        try:
+            root, path = root.resolve(), (root / written).resolve()
+            if root in path.parents and (path.is_file() or path.is_dir()):
+                return path.relative_to(root).as_posix(), path
+        except (OSError, ValueError, RuntimeError):
+            continue
+    return None
+
+
+def clear_away(card: Context, config: HermesConfig) -> None:
+    if folder := handover_folder(card, config):
+        shutil.rmtree(folder, ignore_errors=True)

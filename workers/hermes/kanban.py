@@ -1,0 +1,122 @@
+"""A Hermes Kanban board, as both backends present it."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any, Literal, Protocol, TypeVar
+
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+
+from workers.hermes.payload import Payload
+
+T = TypeVar("T")
+Verb = Literal["reclaim", "block", "schedule", "archive"]
+LOG_TAIL_BYTES = 2000
+
+
+class HermesError(Exception):
+    """Hermes gave no usable answer. What was asked may have happened, and asking later may work."""
+
+
+class Declined(HermesError):
+    """Hermes understood, and changed nothing."""
+
+
+class NoSuchTask(HermesError):
+    """The board is there, and has no card with this id."""
+
+
+class Task(BaseModel):
+    # The id goes into arguments and URLs.
+    id: str = Field(pattern=r"^\w[\w-]*$")
+    status: str
+    body: str | None = None
+    result: str | None = None
+
+
+class TaskRun(BaseModel):
+    id: int | None = None
+    outcome: str | None = None
+    summary: str | None = None
+    error: str | None = None
+    metadata: dict[str, Any] | None = None
+
+
+class Event(BaseModel):
+    kind: str
+    payload: dict[str, Any] | None = None
+    run_id: int | None = None
+
+    def get(self, key: str) -> Any:
+        return (self.payload or {}).get(key)
+
+
+class Comment(BaseModel):
+    author: str | None = None
+    body: str = ""
+
+
+class Detail(BaseModel):
+    """A card with its history, oldest first."""
+
+    task: Task
+    runs: list[TaskRun] = []
+    events: list[Event] = []
+    comments: list[Comment] = []
+
+    def last_event(self, *kinds: str) -> Event | None:
+        return next((event for event in reversed(self.events) if event.kind in kinds), None)
+
+    @property
+    def completed_run(self) -> TaskRun | None:
+        return next((run for run in reversed(self.runs) if run.outcome == "completed"), None)
+
+
+class Attachment(BaseModel):
+    id: int
+    filename: str
+    stored_path: str
+
+
+class Assignee(BaseModel):
+    name: str
+    on_disk: bool
+
+
+class Kanban(Protocol):
+    """Every method raises HermesError."""
+
+    # Up to this many cards, showing each costs less than listing the board.
+    worth_showing: int
+
+    def assignees(self) -> list[Assignee]: ...
+
+    def has_gateway(self) -> bool: ...
+
+    def create(self, payload: Payload) -> Task: ...
+
+    def show(self, task_id: str) -> Detail: ...
+
+    def tasks_in(self, statuses: Collection[str]) -> list[Task]:
+        """A quick look at many cards. It may hold others too, or leave some out."""
+
+    def all_tasks(self) -> list[Task]:
+        """At least the role's own cards, archived ones included."""
+
+    def move(self, task_id: str, verb: Verb, reason: str) -> None:
+        """Hermes may decline without a sign, so read the card again."""
+
+    def log_tail(self, task_id: str) -> str: ...
+
+    def attachments(self, task_id: str) -> list[Attachment]: ...
+
+    def download(self, attachment: Attachment) -> bytes | Path:
+        """Raises Declined if the file is gone."""
+
+
+def understood(shape: type[T], answer: Any) -> T:
+    try:
+        return TypeAdapter(shape).validate_python(answer)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"])) or "the answer"
+        raise HermesError(f"Hermes answered in an unknown form ({place}: {first['msg']})") from None

@@ -1,0 +1,84 @@
+"""When to look at Hermes again, and how many cards share one look."""
+
+import math
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+
+from dispatch import Card, Waiting
+from workers.hermes.config import HermesConfig
+from workers.hermes.kanban import Kanban
+from workers.hermes.statuses import is_open
+
+_SHORTEST_PAUSE = 1.0
+# Hermes's dispatcher ticks once a minute by default.
+_SLOW_START_SECONDS = 150
+
+
+@dataclass(frozen=True)
+class Handle:
+    """What a waiting card keeps. It has no `id` until Hermes has confirmed the create."""
+
+    id: str | None = None
+    status: str | None = None
+    since: float = field(default_factory=time.time)
+
+    @classmethod
+    def of(cls, card: Card) -> "Handle":
+        return cls(**card.handle or {})
+
+
+@dataclass(frozen=True)
+class Pending:
+    """A card that has not ended. It becomes a `Waiting` as late as possible, as its pause counts from then."""
+
+    handle: Handle
+    trouble: str = ""
+    at_once: bool = False
+
+    def waiting(self, config: HermesConfig) -> Waiting:
+        now = time.time()
+        pause = 0.0 if self.at_once else next_look(now, now - self.handle.since, config.longest_pause) - now
+        return Waiting("external", asdict(self.handle), pause, self._message(now), external_id=self.handle.id)
+
+    def _message(self, now: float) -> str:
+        handle = self.handle
+        message = f"Hermes card {handle.id} is {handle.status}" if handle.id else "no Hermes card yet"
+        if self.trouble:
+            return f"{message.replace(' is ', ' was last seen ')}; {self.trouble}"
+        if handle.status == "ready" and now - handle.since > _SLOW_START_SECONDS:
+            return f"{message}, and no worker has taken it. Is `hermes gateway run` running?"
+        if handle.status in ("triage", "scheduled"):
+            return f"{message}, and may need a person in Hermes"
+        return message
+
+
+def next_look(now: float, age: float, longest: float) -> float:
+    """The pause doubles as a card ages. It ends on a multiple of itself, so that cards fall due together."""
+    pause = longest
+    while pause > age / 5 and pause / 2 >= _SHORTEST_PAUSE:
+        pause /= 2
+    return (math.floor(now / pause) + 1) * pause
+
+
+class Overview:
+    """The statuses of a role's open cards. The calls of one round share a listing."""
+
+    def __init__(self, fresh_seconds: float) -> None:
+        self._fresh_seconds = min(fresh_seconds, _SHORTEST_PAUSE)
+        self._lock = threading.Lock()
+        self._statuses: dict[str, str] = {}
+        self._taken_at = -math.inf
+
+    def open_statuses(self, kanban: Kanban, handles: Sequence[Handle]) -> dict[str, str]:
+        """By Hermes id. A card that is left out has to be read in full."""
+        with self._lock:
+            is_fresh = time.monotonic() - self._taken_at < self._fresh_seconds
+            unseen = [each for each in handles if each.id and not (is_fresh and each.id in self._statuses)]
+            if len(unseen) <= kanban.worth_showing:
+                return self._statuses if is_fresh else {}
+            tasks = kanban.tasks_in({"running", *(str(each.status) for each in unseen)})
+            self._statuses = {task.id: task.status for task in tasks if is_open(task.status)}
+            self._taken_at = time.monotonic()
+            return self._statuses
