@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from dispatch.model.worker import CodeRef, Config, NodeCheck, NodePath, Preflight, ShippedPath, Worker
     from dispatch.plugins import extension_names, load_extension
     from dispatch.runner.loading import load_code
+    from dispatch.runner.process import keep_warm
     from dispatch.validation import parse
 
 _HOMES = {
@@ -49,6 +50,7 @@ _HOMES = {
     "model.worker": "CodeRef Config NodeCheck NodePath Preflight ShippedPath Worker",
     "plugins": "extension_names load_extension",
     "runner.loading": "load_code",
+    "runner.process": "keep_warm",
     "validation": "parse",
 }
 
@@ -92,6 +94,7 @@ __all__ = [
     "digest",
     "evidence_problems",
     "extension_names",
+    "keep_warm",
     "load_code",
     "load_extension",
     "make_evidence",

@@ -104,7 +104,7 @@ class Explainer:
         serving = [node for node in self._nodes if node.serves(row.queue)]
         if row.claim_as != "to_poll" and all(node.busy >= node.slots for node in serving):
             return f'every slot on queue "{row.queue}" is busy', _command("scale", f"{row.queue}=N")
-        if self._now - row.ready_at > 5:
+        if self._now - max(row.ready_at, min(node.started_at for node in serving)) > 10:
             return (
                 "a slot is free, so it waits for reserved budget or for the broker",
                 "dispatch doctor",

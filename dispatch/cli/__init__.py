@@ -13,6 +13,7 @@ from dispatch.plugins import extension_names, load_extension
 
 # By help section: the module under dispatch.cli, and its commands.
 _SECTIONS = {
+    "Getting started": {"starting": "demo init doctor"},
     "Runs": {"running": "check submit poll cancel retry", "looking": "show runs logs"},
     "A person's moves": {"people": "approve reject complete"},
     "The fleet": {"fleet": "worker up down scale queues pause resume"},

@@ -69,7 +69,7 @@ def make_app(settings: Settings) -> Celery:
 class Publisher:
     def __init__(self, settings: Settings, app: Celery | None = None) -> None:
         self._app = app or make_app(settings)
-        self._name = (
+        self.name = (
             maybe_sanitize_url(settings.broker_url).partition("?")[0]
             if settings.broker_url
             else "the folder broker"
@@ -87,7 +87,7 @@ class Publisher:
                 except Exception as error:
                     self.close()
                     if is_last_try:
-                        raise BrokerDown(f"the broker at {self._name} cannot be reached: {error}") from error
+                        raise BrokerDown(f"the broker at {self.name} cannot be reached: {error}") from error
 
     def close(self) -> None:
         connection, self._connection = self._connection, None

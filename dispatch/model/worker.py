@@ -178,6 +178,11 @@ class Worker(Generic[ConfigT]):
         return Stopped("nothing to stop")
 
     @classmethod
+    def diagnose(cls) -> Iterable[tuple[str, bool, str]]:
+        """For `dispatch doctor`: each thing that this work needs, whether this machine has it, and a detail."""
+        return ()
+
+    @classmethod
     def check_signal(cls, card: Card, signal: Signal) -> Iterable[str]:
         """Reasons to refuse a person's move before it is stored. The card's inputs are not filled in."""
         return ()

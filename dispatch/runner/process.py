@@ -8,6 +8,7 @@ import socket
 import sys
 import threading
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NoReturn
 
 from dispatch.model import bounds
@@ -49,6 +50,12 @@ class Channel:
 
 # The node of the call in progress, for targets that are run without a card.
 channel: Channel
+_kept_warm: set[int] = set()
+
+
+def keep_warm(pid: int) -> None:
+    """Let this child process stay from one card to the next. It still ends with the runner."""
+    _kept_warm.add(pid)
 
 
 def adopt_orphans() -> None:
@@ -114,7 +121,10 @@ def _interrupt(*_: Any) -> None:
 def _left_something_running() -> bool:
     with suppress(ChildProcessError):
         os.waitpid(-1, os.WNOHANG)
-        return True
+        # Only Linux lists a process's children. Elsewhere, any child ends the runner.
+        listing = Path(f"/proc/self/task/{os.getpid()}/children")
+        if not listing.exists() or set(map(int, listing.read_text().split())) - _kept_warm:
+            return True
     return threading.active_count() > 1
 
 

@@ -1,0 +1,103 @@
+"""Commands for the first five minutes."""
+
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import click
+
+from dispatch.cli import kit
+from dispatch.cli.following import exit_code, follow, print_run
+from dispatch.cli.kit import command, emit, open_board, say
+from dispatch.model.errors import Refused
+
+_COLOURS = {"ok": "green", "missing": "yellow", "broken": "red"}
+
+
+@command()
+def demo() -> None:
+    """Run a workflow that uses every worker, offline.
+
+    \b
+    Example:
+      dispatch demo
+    """
+    from dispatch.files import data_folder
+
+    showcase = data_folder("examples") / "showcase"
+    run = open_board().submit(showcase / "workflow.yaml", showcase / "runtime-map.yaml")
+    say("Hermes and the models are mocked. Everything else really runs, on a local fleet.")
+    while (view := follow(run)).needs_person:
+        for stage in view.needs_person:
+            say(
+                f"\n{stage} asks: {run.card(stage).message}\nThe demo answers for you: dispatch approve {run.id} {stage}\n"
+            )
+            run.approve(stage, by="the demo")
+    print_run(view)
+    ideas = {
+        f"show {run.id} review": "what the judge and the gate saw",
+        "board": "this run, in a browser",
+        "init my-project": "a project of your own",
+    }
+    say("\nTry next:\n" + "\n".join(f"  {_program()} {words:<36} # {why}" for words, why in ideas.items()))
+    say(f"The demo's files are in {showcase}")
+    sys.exit(exit_code(view))
+
+
+@command()
+@click.argument("folder", metavar="[DIR]", default=".", type=click.Path(file_okay=False, path_type=Path))
+def init(folder: Path) -> None:
+    """Write a starter project, which runs offline.
+
+    \b
+    Example:
+      dispatch init my-project
+    """
+    from dispatch.files import data_folder
+
+    starter = data_folder("examples") / "starter"
+    # pip compiles the examples that it installs.
+    names = [file.relative_to(starter) for file in sorted(starter.rglob("*.*")) if file.suffix != ".pyc"]
+    if taken := [str(folder / name) for name in names if (folder / name).exists()]:
+        raise Refused(f"nothing was written, as these exist: {', '.join(taken)}")
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(starter / name, folder / name)
+    steps = [] if folder == Path() else [shlex.join(["cd", str(folder)])]
+    steps.append(f"{_program()} submit workflow.yaml --map runtime-map.yaml --wait")
+    emit(
+        {"folder": folder, "files": names},
+        "\n".join([f"Wrote {', '.join(map(str, names))}. Run it:", *(f"  {step}" for step in steps)]),
+    )
+
+
+@command()
+def doctor() -> None:
+    """Say what is reachable and what is missing.
+
+    Exits 4 if the store is unreachable, and 1 if anything else is broken.
+
+    \b
+    Example:
+      dispatch doctor
+    """
+    from rich.text import Text
+
+    from dispatch.board.doctor import diagnose
+    from dispatch.cli import render
+
+    found = list(dict.fromkeys(diagnose(open_board())))
+    broken = [each.name for each in found if each.status == "broken"]
+    rows = ([each.name, Text(each.status, _COLOURS[each.status]), each.detail] for each in found)
+    emit({"ok": not broken, "checks": found}, lambda: render.table(["CHECK", "STATUS", "DETAIL"], rows))
+    sys.exit(kit.STORE_UNREACHABLE if "store" in broken else bool(broken))
+
+
+def _program() -> str:
+    """After `make demo`, the command is in a virtual environment that is not on the PATH."""
+    return (
+        "dispatch"
+        if shutil.which("dispatch")
+        else shlex.quote(str(Path(sys.executable).with_name("dispatch")))
+    )
