@@ -63,11 +63,14 @@ class PipelineSection(AgentSection):
     run: PathText | None = None
 
 
-class EvalSection(_Section):
-    repeats: int = Field(1, ge=1, le=1_000_000)
+class Retries(_Section):
     # For the infrastructure's faults only. The waits double, so the defaults outlast a minute's outage.
     retries: int = Field(8, ge=0, le=1000)
     backoff_ms: int = Field(250, ge=0, le=10**9)
+
+
+class EvalSection(Retries):
+    repeats: int = Field(1, ge=1, le=1_000_000)
 
 
 class SandboxSection(_Section):

@@ -27,6 +27,12 @@ def as_run_record(output: Any, summary: str = "") -> dict[str, Any]:
     return run_record(output=summary if output is None else output)
 
 
+def log_name(run: Mapping[str, Any]) -> str:
+    """What the log was called, as a name that stays inside the folder it is joined to."""
+    name = str(run["log"] or "").rpartition("/")[2]
+    return LOG_ARTIFACT if name in ("", ".", "..") else name
+
+
 def as_json(value: Any) -> Any:
     """The nearest JSON value. A paid result is not thrown away for holding a date or a NaN."""
     return json.loads(json.dumps(_with_text_keys(value), default=_plain), parse_constant=str)

@@ -1,6 +1,5 @@
 """An eval config made ready for a parent card: its roles, its tasks, and the two cards of each trial."""
 
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -8,7 +7,9 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from dispatch import BadInput, Child, Context, Preflight, ShippedPath, Take, digest
+from workers.pipelines.agents.prompts import filled
 from workers.pipelines.config import EvalConfig
+from workers.pipelines.stage_tasks import PROMPT_FIELDS
 from workers.pipelines.tasks import Task, TaskSet, load_tasks, task_key
 from workers.pipelines.trials import RESULT_CODES
 
@@ -16,7 +17,6 @@ NO_SANDBOX = (
     "the config asks for a sandbox (hermit's default), and none is in force. The agent gets its own working"
     " folder, but runs as the node's user, with its files and network. Set sandbox.enabled: false to accept that."
 )
-_PROMPT_FIELDS = ("prompt", "question", "instruction", "input")
 
 
 class Briefing(BaseModel):
@@ -27,12 +27,8 @@ class Briefing(BaseModel):
 
     def instruction(self, task: Task) -> str:
         if self.template is None:
-            return next((task[name] for name in _PROMPT_FIELDS if isinstance(task.get(name), str)), "")
-
-        def value(field: re.Match[str]) -> str:
-            return str(task[field[1]]) if isinstance(task.get(field[1]), str | int | float) else field[0]
-
-        return re.sub(r"\{(\w+)\}", value, self.template)
+            return next((task[name] for name in PROMPT_FIELDS if isinstance(task.get(name), str)), "")
+        return filled(self.template, task)
 
     def item(self, task: Task) -> Task:
         return {name: task[name] for name in task if self.fields == "all" or name in ("id", *self.fields)}
@@ -220,7 +216,7 @@ def _briefing(config: EvalConfig, tasks: TaskSet) -> Briefing:
     for task in tasks.tasks.values():
         if not briefing.fields and not briefing.instruction(task):
             message = (
-                f'the task "{task["id"]}" has no {", ".join(_PROMPT_FIELDS)} to use as the role\'s instruction.'
+                f'the task "{task["id"]}" has no {", ".join(PROMPT_FIELDS)} to use as the role\'s instruction.'
                 ' Give agent.params.prompt, such as "Solve {problem}", or agent.fields.'
             )
             raise BadInput(config.problem(message, "agent.role"))

@@ -24,9 +24,13 @@ class TaskSet:
     # What does not stop an evaluation but may flatter it: overlapping splits and repeated ids.
     flaws: list[str] = field(default_factory=list)
 
+    @property
+    def default_split(self) -> str:
+        return "test" if self.splits else "all"
+
     def split(self, name: str | None = None) -> list[Task]:
-        """A split's rows, or "all". The default is "test", or all when there are no splits."""
-        name = name or ("test" if self.splits else "all")
+        """A split's rows, or "all" of them."""
+        name = name or self.default_split
         if name != "all" and name not in self.splits:
             raise BadInput(f"{unknown_name('split', name, [*self.splits, 'all'])} Choose one with --split.")
         rows = [self.tasks[each] for each in self.splits.get(name, self.tasks)]

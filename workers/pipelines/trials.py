@@ -46,6 +46,8 @@ class Trial:
     known_cost_usd: float = 0.0
     judge_cost_usd: float = 0.0
     is_synthesized: bool = False
+    # Whether the outcome is the judging card's, and not the acting card's.
+    was_judged: bool = False
 
     @property
     def has_failed(self) -> bool:
@@ -83,7 +85,7 @@ def read_trial(act: Result, judge: Result | None) -> Trial:
         trial.status, trial.error = "unscored", "it has not been judged"
     else:
         verdict = judge.output if isinstance(judge.output, dict) else {"score": judge.output}
-        reported = verdict.get("cost_usd")
+        trial.was_judged, reported = True, verdict.get("cost_usd")
         trial.judge_cost_usd = reported if isinstance(reported, float) else judge.cost_usd or 0.0
         if judge.state == "completed":
             _note_verdict(trial, verdict, judge)

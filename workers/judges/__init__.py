@@ -1,0 +1,3 @@
+"""Judges: the `judge` worker and the built-in ways to score. Write your own with `workers.pipelines`' types."""
+
+__all__: list[str] = []

@@ -1,0 +1,66 @@
+"""Which adapter an evaluation gives its agent: none, a path, or a commit of `hermit train`."""
+
+import io
+import subprocess
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from dispatch import BadInput, ShippedPath, mark_as_output
+from workers.pipelines.adapters import check_adapter
+from workers.pipelines.config import EvalConfig
+
+
+class Arm(BaseModel):
+    # As the user wrote it.
+    label: str
+    path: ShippedPath | None = None
+    commit: str | None = None
+
+
+def find_arm(written: str, config: EvalConfig, here: Path) -> Arm | None:
+    """A relative path starts `here` or, failing that, at the config. Raises BadInput for a broken adapter."""
+    if written == "none":
+        return Arm(label=written)
+    if not written.strip():
+        return None
+    for path in (config.path(str(here / Path(written).expanduser())), config.path(written)):
+        if path.exists():
+            check_adapter(path)
+            return Arm(label=written, path=path)
+    return next(_in_hermit_trees(written, config), None)
+
+
+def no_such_arm(written: str, config: EvalConfig) -> BadInput:
+    return BadInput(
+        f'there is no adapter "{written}", either here or beside {config.file.name}.'
+        ' Give a folder, a prompt file, "none", or a tag that `hermit train` made.'
+    )
+
+
+def _in_hermit_trees(written: str, config: EvalConfig) -> Iterator[Arm]:
+    trainer, revision = config.trainer, f"{config.run_name}/final" if written == "final" else written
+    output = config.path(trainer.output_dir)
+    trees = [config.path(trainer.tree_dir)] if trainer.tree_dir else sorted(output.glob("trees/*"))
+    found = {
+        commit.decode().strip(): tree
+        for tree in trees
+        if (tree / ".git").exists()
+        and (commit := _git(tree, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}"))
+    }
+    if len(found) > 1:
+        raise BadInput(
+            f'"{written}" is in several of hermit\'s trees. Choose one with trainer.tree_dir=PATH.'
+        )
+    for commit_id, tree in found.items():
+        folder = mark_as_output(output / config.run_name / "adapters") / commit_id
+        with tarfile.open(fileobj=io.BytesIO(_git(tree, "archive", commit_id))) as archive:
+            archive.extractall(folder, filter="data")
+        check_adapter(folder)
+        yield Arm(label=written, path=folder, commit=commit_id)
+
+
+def _git(tree: Path, *arguments: str) -> bytes:
+    return subprocess.run(["git", "-C", str(tree), *arguments], capture_output=True).stdout

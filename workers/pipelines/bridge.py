@@ -1,0 +1,111 @@
+"""Lets `hermit train` run its rollouts on the fleet. In hermit's config:
+
+agent:
+  name: workers.pipelines.bridge:run
+  params:
+    fleet: {agent: pipeline.py:run}
+"""
+
+import atexit
+import threading
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dispatch import Board, DispatchError, Run, parse
+from workers.pipelines.config import Minutes, Retries
+from workers.pipelines.outputs import LOG_ARTIFACT, as_run_record, log_name
+from workers.pipelines.trials import RESULT_CODES
+
+if TYPE_CHECKING:
+    from hermit.task import RunOutput
+
+__all__ = ["run"]
+
+_STAGE = "act"
+_opening = threading.Lock()
+
+
+class FleetSettings(Retries):
+    """`agent.params.fleet`. The other params are the agent's own."""
+
+    agent: str
+    timeout_min: Minutes | None = None
+    # A runtime map whose role `agent` adds a queue, limits, variables or mounts.
+    map: str | None = None
+
+
+class AgentFailed(Exception):
+    """hermit records this as the task's error, and scores it 0."""
+
+
+def run(task: dict[str, Any], adapter: Path | None, params: dict[str, Any], base: Path) -> "RunOutput":
+    """One card for one task. hermit calls this from `agent.concurrency` threads, and judges the answer itself."""
+    from hermit.task import RunOutput
+
+    try:
+        submitted = _submit(task, adapter, params, base)
+        (card,) = submitted.wait().cards
+    except DispatchError as error:
+        raise _stop(str(error)) from None
+    if card.error and card.error.code in RESULT_CODES:
+        raise AgentFailed(f"{card.error.message} (dispatch show {submitted.id} {_STAGE})")
+    if card.state != "completed":
+        raise _stop(f"{submitted.id} is {card.state}: {card.error.message if card.error else card.why}")
+    record = as_run_record(submitted.output(_STAGE))
+    log = None
+    if LOG_ARTIFACT in card.artifacts:
+        log = submitted.save_artifact(
+            _STAGE, LOG_ARTIFACT, _logs(params, base) / submitted.id / log_name(record)
+        )
+    kept = ("output", "cost_usd", "wall_s", "api_speed", "messages", "tokens", "extra")
+    return RunOutput(log=log, **{name: record[name] for name in kept})
+
+
+def _stop(reason: str) -> SystemExit:
+    """hermit scores an Exception as a wrong answer, and would learn from it. A stopped training can resume."""
+    return SystemExit(f"The fleet could not run a task, so training stops. Run it again to resume. {reason}")
+
+
+def _submit(task: dict[str, Any], adapter: Path | None, params: dict[str, Any], base: Path) -> Run:
+    settings = parse(FleetSettings, params.get("fleet", {}), "agent.params.fleet")
+    source, _, name = settings.agent.rpartition(":")
+    # hermit's records change at every step, and hold the answers.
+    records = [base / "runs", _logs(params, base)]
+    if adapter and adapter.name == "rollout_adapter":
+        records.append(adapter.parent.parent)
+    role = {
+        "agent": f"{base / source}:{name}" if source.endswith(".py") else settings.agent,
+        "params": {key: value for key, value in params.items() if key not in ("fleet", "logs")},
+        "base": str(base),
+        "timeout_min": settings.timeout_min,
+        "exclude": [str(folder) for folder in records if not base.is_relative_to(folder)],
+    }
+    stage = {
+        "id": _STAGE,
+        "role": "agent",
+        "inputs": {"task": {"value": task}},
+        # Stored by its content now: hermit writes the next step's adapter to the same path.
+        "folders": {"adapter": str(adapter.absolute())} if adapter else {},
+        "retry": {"max": settings.retries, "backoff_ms": settings.backoff_ms},
+    }
+    maps = [
+        *([base / settings.map] if settings.map else []),
+        {"roles": {"agent": {"adapter": "pipeline", "config": role}}},
+    ]
+    with _opening:
+        board = _board()
+    return board.submit({"workflow_id": "hermit-rollout", "stages": [stage]}, maps)
+
+
+def _logs(params: dict[str, Any], base: Path) -> Path:
+    return base / str(params.get("logs") or ".logs")
+
+
+@cache
+def _board() -> Board:
+    board = Board.open()
+    # The first use creates the store and the connections that the threads then share.
+    board.nodes()
+    atexit.register(board.close)
+    return board

@@ -1,0 +1,221 @@
+"""The `eval` worker: the parent of one acting and one judging card per task and repeat."""
+
+import json
+import time
+from collections.abc import Iterable
+from itertools import chain, islice
+from typing import Any
+
+from pydantic import ConfigDict, Field
+
+from dispatch import (
+    Completed,
+    Config,
+    Context,
+    Failed,
+    NodePath,
+    Outcome,
+    Preflight,
+    Spawned,
+    Worker,
+    digest,
+)
+from workers.pipelines.arms import Arm, find_arm, no_such_arm
+from workers.pipelines.config import EvalConfig, load_config
+from workers.pipelines.schedules import RECORDS, Design, Place, Rejudging, Schedule
+from workers.pipelines.suite import Suite, define_suite
+from workers.pipelines.summary import RowWriter, Tally, json_line, likeness, result_row
+from workers.pipelines.tasks import Task
+
+# An evaluation stops if this many of its first runs all fail alike.
+_PROBE = 5
+# A run holds two million cards.
+_MOST_TRIALS = 990_000
+
+
+class EvalSettings(Config):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    config: NodePath
+    overrides: list[str] = []
+    adapter: str = "none"
+    # The adapter of stages whose params say `arm: baseline`.
+    baseline: str | None = None
+    split: str | None = None
+    repeats: int | None = Field(None, ge=1)
+    limit: int | None = Field(None, ge=1)
+    reuse: bool = False
+    rejudge: Place | None = None
+
+    # What preflight makes of the above.
+    suite: Suite | None = None
+    arms: dict[str, Arm] = {}
+
+
+class EvalWorker(Worker[EvalSettings]):
+    config_type = EvalSettings
+    queue = "pipelines"
+    coordinates = True
+    spawns_in_dry_run = True
+
+    def preflight(self, check: Preflight) -> None:
+        settings = self.config
+        config = load_config(settings.config, settings.overrides)
+        settings.suite, tasks = define_suite(check, str(self.role.name), config, acts=not settings.rejudge)
+        if settings.rejudge:
+            return
+        for flaw in tasks.flaws:
+            check.warn(flaw)
+        settings.split = settings.split or tasks.default_split
+        written = {"adapter": settings.adapter, "baseline": settings.baseline}
+        settings.arms = {
+            name: self._arm(check, name, text, config) for name, text in written.items() if text is not None
+        }
+        for card in check.cards:
+            if (arm := card.params.get("arm", "adapter")) not in list(settings.arms):
+                check.problem(
+                    f'the stage "{card.path}" asks for the arm "{arm}", which this role does not have'
+                )
+        trials = len(tasks.split(settings.split)[: settings.limit]) * (
+            settings.repeats or config.eval.repeats
+        )
+        if trials * len(settings.arms) > _MOST_TRIALS:
+            check.problem(f"{trials * len(settings.arms):,} runs are more than the limit of {_MOST_TRIALS:,}")
+
+    def submit(self, card: Context) -> Outcome:
+        first = islice(self._schedule(card).work(), self._first_batch)
+        return Spawned(chain.from_iterable(first), {"started": time.time(), "probing": True}, wake="any")
+
+    def poll(self, card: Context) -> Outcome:
+        schedule, records = self._schedule(card), card.records(RECORDS)
+        if not card.handle["probing"]:
+            return _report(card, schedule)
+        released = f"{card.path}//released"
+        if records.get(released) is None:
+            if held_back := self._probe(card, schedule):
+                return held_back
+            records.put(released, True)
+        rest = islice(schedule.work(), self._first_batch, None)
+        return Spawned(chain.from_iterable(rest), card.handle | {"probing": False})
+
+    @property
+    def _suite(self) -> Suite:
+        assert self.config.suite is not None
+        return self.config.suite
+
+    @property
+    def _first_batch(self) -> int:
+        """Enough trials to keep the slots busy until the first few have shown that anything works."""
+        return max(_PROBE, 2 * self._suite.concurrency)
+
+    def _probe(self, card: Context, schedule: Schedule) -> Outcome | None:
+        """None once the first trials show that it is worth running the rest."""
+        is_busy = card.child_counts().keys() & {"todo", "ready", "running", "waiting"}
+        ended = [trial for trial in schedule.first_trials(_PROBE) if trial.status != "pending"]
+        if not all(trial.has_failed for trial in ended) or len(set(map(likeness, ended))) > 1:
+            return None
+        # Even when it is clear that we stop, those under way are left to finish: they may be paid for.
+        if is_busy:
+            return Spawned(handle=card.handle, wake="any")
+        if len(ended) < _PROBE or self._is_overruled(card):
+            return None
+        has_more = any(islice(schedule.work(), self._first_batch, None))
+        return _report(card, schedule, alike=ended[0].error, is_cut_short=has_more)
+
+    def _is_overruled(self, card: Context) -> bool:
+        """A retry that leaves the same failures standing means "go on regardless"."""
+        attempts = digest([child.attempt for child in islice(card.children(), 2 * _PROBE)])
+        return bool(
+            card.records(RECORDS).put(f"{card.path}//stopped/{attempts}", card.attempt) != card.attempt
+        )
+
+    def _arm(self, check: Preflight, name: str, written: str, config: EvalConfig) -> Arm:
+        # A replay's map holds the arm that was found, and lies in another folder than the map that named it.
+        known = self.config.arms.get(name)
+        arm = known if known and known.label == written else find_arm(written, config, self.path("."))
+        if arm is None:
+            raise no_such_arm(written, config)
+        if arm.path:
+            check.ship(arm.path)
+        return arm
+
+    def _schedule(self, card: Context) -> Schedule:
+        records = card.records(RECORDS)
+        design = Design(**(records.get(card.path) or records.put(card.path, self._design(card).model_dump())))
+        kind = Rejudging if self.config.rejudge else Schedule
+        return kind(card, self._suite, design, reuse=self.config.reuse)
+
+    def _design(self, card: Context) -> Design:
+        settings, today = self.config, self._suite.load_tasks()
+        source: dict[str, Any] = {"config": str(settings.config), "overrides": settings.overrides}
+        if settings.rejudge:
+            earlier = Design(**card.inputs["design"])
+            # A corrected reference answer is part of today's judge.
+            with card.fetch(earlier.tasks).open() as lines:
+                rows = (today.tasks.get(str(row["id"]), row) for row in map(json.loads, lines))
+                return earlier.model_copy(update=source | {"tasks": _save_tasks(card, rows)})
+        chosen, arm = (
+            today.split(settings.split)[: settings.limit],
+            settings.arms[card.params.get("arm", "adapter")],
+        )
+        handed = card.folders.get("adapter")
+        return Design(
+            **source,
+            split=settings.split or today.default_split,
+            tasks=_save_tasks(card, chosen),
+            task_count=len(chosen),
+            repeats=settings.repeats or self._suite.repeats,
+            adapter="folders.adapter" if handed else arm.label,
+            adapter_reference=handed or (card.save(arm.path) if arm.path else None),
+            commit=None if handed else arm.commit,
+            acted_in=Place(run_id=card.run_id, stage=card.path),
+        )
+
+
+def _save_tasks(card: Context, tasks: Iterable[Task]) -> str:
+    file = card.workdir / "tasks.jsonl"
+    with file.open("wb") as lines:
+        lines.writelines(map(json_line, tasks))
+    return card.save(file)
+
+
+def _report(
+    card: Context, schedule: Schedule, alike: str | None = None, is_cut_short: bool = False
+) -> Outcome:
+    design, tally, rows = schedule.design, Tally(), RowWriter(card)
+    for (task, repeat), trial in zip(schedule.slots(), schedule.trials(), strict=False):
+        cards = f"{design.acted_in.stage}/{trial.key}/act", f"{card.path}/{trial.key}/judge"
+        rows.add(row := result_row(task["id"], repeat, trial, *cards))
+        tally.add(row, trial)
+    summary: dict[str, Any] = {
+        "run_id": card.run_id,
+        "stage": card.path,
+        **design.model_dump(include={"adapter", "commit", "split"}),
+        "tasks": design.task_count,
+        "repeats": design.repeats,
+        **tally.figures(),
+        "stopped_early": is_cut_short,
+        "rejudged_from": None if design.acted_in.run_id == card.run_id else design.acted_in.run_id,
+        "wall_s": round(time.time() - card.handle["started"], 1),
+    }
+    artifacts = rows.artifacts() | {
+        "summary.json": card.save(json.dumps(summary, indent=2).encode() + b"\n"),
+        "tasks.jsonl": design.tasks,
+    }
+    if is_cut_short:
+        message = f"stopped early: the first five runs all failed alike. {alike}"
+        return Failed("FAILING_ALIKE", message, output=summary, artifacts=artifacts)
+    if summary["errors"] == summary["runs"]:
+        first = summary["failures"][0]["error"] if summary["failures"] else "there was none to judge"
+        message = f"every run failed{', the first five all alike' if alike else ''}. {first}"
+        return Failed("ALL_RUNS_FAILED", message, output=summary, artifacts=artifacts)
+    return Completed(headline(summary), summary, artifacts)
+
+
+def headline(summary: dict[str, Any]) -> str:
+    size = f"{summary['tasks']:,} x {summary['repeats']:,} runs"
+    if summary["mean_score"] is None:
+        return f"no score from {size}"
+    error = "" if summary["standard_error"] is None else f" ± {summary['standard_error']:.3f}"
+    failed = f", {summary['errors']:,} failed" if summary["errors"] else ""
+    return f"mean score {summary['mean_score']:.3f}{error} over {size}{failed}"

@@ -1,0 +1,66 @@
+"""Whose fault an exception in users' code is. Runners import this: standard library only."""
+
+import traceback
+from collections.abc import Coroutine, Iterator
+from typing import Any
+
+from dispatch import CodeFailed, Context, Failed, scrub_credentials
+from workers.llm.errors import as_retryable, status_of
+
+# A bad key or an empty account says nothing about the agent, but asking again would not help either.
+_ACCESS_REFUSED = (401, 402, 403)
+_TRACEBACK_CHARS = 20_000
+
+
+def awaited(value: Any) -> Any:
+    if isinstance(value, Coroutine):
+        import asyncio
+
+        return asyncio.run(value)
+    return value
+
+
+def fault_of(error: BaseException) -> dict[str, Any]:
+    """In the runner: the error as JSON. Without a `code`, the fault is that of the code that raised it."""
+    fault = {
+        "message": f"{type(error).__name__}: {error}".removesuffix(": "),
+        "traceback": "".join(traceback.format_exception(error))[-_TRACEBACK_CHARS:],
+    }
+    if passing := as_retryable(error):
+        wait = passing.retry_after
+        is_usable = isinstance(wait, int | float) and 0 < wait < 1e6
+        return fault | {"code": "RETRYABLE", "retry_after": wait if is_usable else None}
+    if any(status_of(cause) in _ACCESS_REFUSED for cause in _chain(error)):
+        return fault | {"code": "ACCESS_REFUSED"}
+    return fault
+
+
+def fault_of_runner(error: CodeFailed) -> dict[str, Any]:
+    """In the node: a crash or a timeout, which the runner could not report itself."""
+    kind = "TimeoutError: " if error.code == "TIMED_OUT" else ""
+    return {"message": f"{kind}{error}", "traceback": error.traceback}
+
+
+def failure(card: Context, fault: dict[str, Any], own_code: str, output: dict[str, Any]) -> Failed:
+    trace = scrub_credentials(fault["traceback"])
+    if trace:
+        card.log(trace)
+    if wait := fault.get("retry_after"):
+        # The role's other cards would be refused too.
+        card.back_off(wait)
+    code = fault.get("code", own_code)
+    return Failed(
+        code,
+        fault["message"],
+        retryable=code == "RETRYABLE",
+        retry_after=wait,
+        output=output | {"traceback": trace or None},
+    )
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    seen: list[BaseException] = []
+    while error is not None and error not in seen:
+        seen.append(error)
+        yield error
+        error = error.__cause__
