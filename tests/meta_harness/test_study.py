@@ -131,6 +131,7 @@ def test_failed_trials_and_other_runtimes_records_are_kept():
     )
     assert trials.records[:2] == (failed, foreign)
     assert (failed.reward, trials.records[2].reward) == (0, 1)
+    assert trials.records[2].model_dump(mode="json") == as_json
 
 
 @pytest.mark.parametrize(
@@ -143,6 +144,7 @@ def test_failed_trials_and_other_runtimes_records_are_kept():
         ({"evaluate": lambda _: [0.5]}, TypeError, "TrialRecord"),
         ({"evaluate": lambda _: [{"reward": 1}]}, TypeError, "TrialRecord"),
         ({"evaluate": lambda each: scored(each)[0]}, TypeError, "a list of"),
+        ({"evaluate": lambda _: next(iter([]))}, RuntimeError, "StopIteration"),
         ({"propose": lambda *_: []}, ValueError, "at least one candidate"),
         ({"propose": lambda now, _: [now]}, ValueError, 'repeats "a"'),
         ({"propose": lambda *_: [HarnessCandidate("b", 1)]}, ValueError, 'repeats "b"'),

@@ -42,6 +42,10 @@ __all__ = [
 ]
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def __getattr__(name: str) -> Any:
     homes = [module for module, names in _HOMES.items() if name in names.split()]
     if not homes:

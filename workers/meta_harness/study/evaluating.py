@@ -57,7 +57,11 @@ class Evaluator(Generic[Value]):
 
     async def _records(self, candidate: HarnessCandidate[Value]) -> tuple[Any, ...]:
         def call() -> Any:
-            answer = self._evaluate(candidate)
+            try:
+                answer = self._evaluate(candidate)
+            except StopIteration as error:
+                # A future cannot hold this one, and would never finish.
+                raise RuntimeError("evaluate raised StopIteration") from error
             # A generator does its work as it is read, and that belongs in the thread too.
             return tuple(answer) if isinstance(answer, Iterator) else answer
 

@@ -152,12 +152,18 @@ class TrialRecord(BaseModel):
         return cls.model_validate(filled | fields)
 
 
+class _OtherRuntimesRecord(TrialRecord):
+    """A lifecycle's or a world's record has fields of its own, and they are evidence too."""
+
+    model_config = ConfigDict(extra="allow")
+
+
 def as_record(record: Any) -> Any:
     """Accept another runtime's record by its shape: an object stays as it is, and its JSON is read."""
     if isinstance(record, Mapping):
-        known = {name: value for name, value in record.items() if name in TrialRecord.model_fields}
+        kind = TrialRecord if record.keys() <= TrialRecord.model_fields.keys() else _OtherRuntimesRecord
         try:
-            return TrialRecord.model_validate(known)
+            return kind.model_validate(record)
         except ValidationError as error:
             raise TypeError(f"a dict was returned that is not a TrialRecord: {error}") from None
     trial_id = getattr(record, "trial_id", None)

@@ -1,0 +1,1 @@
+"""The repair process: its rules as pure functions, and the commands and the worker that share them."""

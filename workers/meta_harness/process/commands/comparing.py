@@ -1,0 +1,139 @@
+"""compare, recipe and example."""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from dispatch import BadInput
+from workers.meta_harness.process.commands import kit
+from workers.meta_harness.process.commands.kit import Answer, Document
+from workers.meta_harness.process.names import LEAST_GAIN
+
+
+def _words(ctx: click.Context, option: click.Parameter, prefix: str) -> list[str]:
+    try:
+        return shlex.split(prefix) or ["dispatch"]
+    except ValueError as error:
+        raise BadInput(f"--command-prefix: {error}") from None
+
+
+_prefix_option = click.option(
+    "--command-prefix",
+    "prefix",
+    default="dispatch",
+    metavar="COMMAND",
+    callback=_words,
+    help='How the scripts call Dispatch, such as "uv run dispatch".',
+)
+
+
+@kit.subcommand("compare")
+@kit.brief_option
+@kit.artefact_option("--baseline-world", "world", "The world of the baseline's run.", required=True)
+@kit.artefact_option("--baseline-run", "task_run", "The baseline's evidence.", required=True)
+@kit.artefact_option("--candidate-world", "world", "The world of the candidate's run.", required=True)
+@kit.artefact_option("--candidate-run", "task_run", "The candidate's evidence.", required=True)
+@kit.output_option("Where comparison.json and comparison.md go.")
+@click.option(
+    "--improvement-threshold",
+    type=click.FloatRange(0, 1),
+    default=LEAST_GAIN,
+    show_default=True,
+    help="A score must move by more than this to count.",
+)
+def compare(
+    brief: Document,
+    baseline_world: Document,
+    baseline_run: Document,
+    candidate_world: Document,
+    candidate_run: Document,
+    output: Path,
+    improvement_threshold: float,
+) -> Answer:
+    """Score a candidate's run against a baseline's.
+
+    \b
+    Example:
+      dispatch meta-harness compare --brief brief.json --output comparison \\
+        --baseline-world baseline-world.json --baseline-run baseline-run.json \\
+        --candidate-world candidate-world.json --candidate-run candidate-run.json
+    """
+    from workers.meta_harness.process import comparison
+    from workers.meta_harness.process.scoring import Entry
+    from workers.meta_harness.process.writing import write_files
+
+    baseline, candidate = Entry(baseline_world, baseline_run), Entry(candidate_world, candidate_run)
+    result = comparison.compare(brief, baseline, candidate, improvement_threshold)
+    write_files(output, comparison.report_files(result))
+    return Answer(result, comparison.as_markdown(result))
+
+
+@kit.subcommand("recipe")
+@kit.task_options
+@kit.output_option("The recipe's folder.")
+@kit.path_option("--baseline-world", help="The baseline's world, if you have it.")
+@kit.path_option("--baseline-run", help="The baseline's run, if you have it.")
+@kit.path_option("--candidate-world", help="The candidate's world, if you have it.")
+@kit.path_option("--candidate-run", help="The candidate's run, if you have it.")
+@kit.path_option("--baseline-experiment", help="The eval config that runs the baseline.")
+@kit.path_option("--candidate-experiment", help="The eval config that runs the candidate.")
+@kit.path_option("--models-config", help="Models for the brief and the world.")
+@kit.path_option("--reviewer-models-config", help="Models for the review.")
+@kit.path_option("--operation-models-config", help="Models for the plan.")
+@_prefix_option
+def recipe(
+    task_text: str | None,
+    task_file: Path | None,
+    process_id: str | None,
+    output: Path,
+    prefix: list[str],
+    **given: Path | None,
+) -> Answer:
+    """Write a folder with the steps and scripts of a comparison.
+
+    \b
+    Example:
+      dispatch meta-harness recipe --task-text "Does the new prompt help?" --output recipe
+    """
+    from workers.meta_harness.process.recipe import make_recipe
+    from workers.meta_harness.process.writing import write_files
+
+    result, files = make_recipe(output, kit.task_from(task_text, task_file), process_id, given, prefix)
+    write_files(output, files, keep=() if _holds_a_recipe(output) else files)
+    return Answer(result, f"Wrote the recipe. Its steps are in {output / 'README.md'}")
+
+
+@kit.subcommand("example")
+@kit.output_option("The example's folder.")
+@_prefix_option
+def example(output: Path, prefix: list[str]) -> Answer:
+    """Write a recipe with all its inputs, and run its comparison.
+
+    \b
+    Example:
+      dispatch meta-harness example --output example
+    """
+    from workers.meta_harness.process import comparison
+    from workers.meta_harness.process.documents import as_json
+    from workers.meta_harness.process.recipe import example_inputs, make_recipe
+    from workers.meta_harness.process.scoring import Entry
+    from workers.meta_harness.process.writing import write_files
+
+    inputs = example_inputs()
+    brief = inputs["brief.json"]
+    sides = (
+        Entry(inputs[f"{side}-world.json"], inputs[f"{side}-run.json"]) for side in ("baseline", "candidate")
+    )
+    compared = comparison.compare(brief, next(sides), next(sides))
+    result, files = make_recipe(output, brief["objective"], "example.meta-harness", {}, prefix)
+    files |= {name: as_json(document) for name, document in inputs.items()}
+    write_files(output, files, keep=["task.md", *inputs] if _holds_a_recipe(output) else files)
+    write_files(output / "comparison", comparison.report_files(compared))
+    text = f"{comparison.as_markdown(compared)}\nChange the files in {output}, and run {output / 'run_recipe.sh'}"
+    return Answer(result | {"status": "complete", "comparison": compared}, text)
+
+
+def _holds_a_recipe(folder: Path) -> bool:
+    """In any other folder, a README.md or a task.md is the user's own."""
+    return (folder / "recipe.json").is_file() and (folder / "run_recipe.sh").is_file()

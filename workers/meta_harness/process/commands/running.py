@@ -1,0 +1,220 @@
+"""process and autonomous."""
+
+from collections import deque
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from dispatch import BadInput
+from dispatch.commands import warn
+from workers.meta_harness.process.commands import kit
+from workers.meta_harness.process.commands.kit import Answer, Document
+from workers.meta_harness.process.names import SCOPES, STAGES
+
+if TYPE_CHECKING:
+    from workers.meta_harness.process.account import Process
+    from workers.meta_harness.process.desk import Desk, Wait
+
+_QUEUED = {
+    "task_run": "One run's evidence.",
+    "operation_plan": "Operations to try on the world.",
+    "governance_proposal": "A change that is proposed.",
+    "governance_decision": "What was decided about it.",
+}
+
+
+def _artefact_options(*, repeatable: bool) -> kit.Decorator:
+    return kit.together(
+        kit.artefact_option("--brief", "brief", "What is to be found out."),
+        kit.artefact_option("--world", "world", "The model of the problem."),
+        *(
+            kit.artefact_option(_flag(kind), kind, meaning + " Repeatable." * repeatable, multiple=repeatable)
+            for kind, meaning in _QUEUED.items()
+        ),
+        kit.output_option("Where the ledger and the packages go.", "--output-dir", required=False),
+        kit.path_option(
+            "--ledger", help="The ledger to append to. Default: process_ledger.jsonl in --output."
+        ),
+    )
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _limit(flag: str, kind: Any, meaning: str) -> kit.Decorator:
+    return click.option(flag, type=kind, help=meaning)
+
+
+_model_options = kit.together(
+    kit.model_options("intake", "writes a missing brief"),
+    kit.model_options("world", "writes a missing world"),
+    kit.model_options("review", "reviews a run that has no review"),
+    kit.model_options("operation", "writes a missing plan"),
+)
+
+
+@kit.subcommand("process")
+@click.argument("task_text")
+@kit.process_id_option
+@_artefact_options(repeatable=False)
+@_model_options
+def process(
+    task_text: str, process_id: str | None, output: Path | None, ledger: Path | None, **options: Any
+) -> Answer:
+    """Take a task as far as the given files allow, and name what is missing.
+
+    \b
+    Example:
+      dispatch meta-harness process "Why do refunds go wrong?" --brief brief.json --output out
+    """
+    from workers.meta_harness.process.account import Process
+    from workers.meta_harness.process.documents import process_id_for
+    from workers.meta_harness.process.passes import Pass
+
+    task = kit.task_from(task_text, None)
+    desk = _desk({kind: [options[kind]] for kind in _QUEUED if options[kind] is not None}, options)
+    state = Process(task, process_id or process_id_for(task), desk, makes_packages=bool(output))
+    ledger = _opened(output, ledger)
+    try:
+        only = Pass(state).run(options["brief"], options["world"])
+    finally:
+        _save(state, output, ledger)
+    result = _located(only.result, state, output, ledger)
+    return Answer(result, _in_words(result, result, only.wait))
+
+
+@kit.subcommand("autonomous")
+@kit.task_options
+@_artefact_options(repeatable=True)
+@kit.artefact_option(
+    "--world-candidate", "world", "The world after an accepted change. Repeatable.", multiple=True
+)
+@_limit("--max-iterations", int, "Default: 10.")
+@_limit("--max-world-regenerations", int, "Default: 4.")
+@_limit("--max-governance-actions", int, "Default: 8.")
+@_limit("--max-cost-usd", float, "For runs and models together. Default: none.")
+@_limit("--stagnation-window", int, "Stop when this many scores in a row are alike. Default: 3.")
+@_limit("--improvement-threshold", float, "Scores closer than this are alike. Default: 0.02.")
+@_limit("--selection-strategy", click.Choice(["hill_climb", "none"]), "Default: hill_climb.")
+@_limit("--batch-size", int, "Only passed on. Default: 1.")
+@click.option("--auto-accept-scope", type=click.Choice(SCOPES), multiple=True, help="Only run_only can be.")
+@click.option(
+    "--require-human-for", type=click.Choice(SCOPES), multiple=True, help="The world scopes always do."
+)
+@_model_options
+def autonomous(
+    task_text: str | None,
+    task_file: Path | None,
+    process_id: str | None,
+    output: Path | None,
+    ledger: Path | None,
+    **options: Any,
+) -> Answer:
+    """Repeat the process over queued files, within limits.
+
+    Each repeated option is a queue, taken in order. When one runs dry, the status names what is missing.
+
+    \b
+    Example:
+      dispatch meta-harness autonomous --task-file task.md --brief brief.json --world world.json \\
+        --task-run run.json --operation-plan plan.json --max-cost-usd 5
+    """
+    from dispatch import parse
+    from workers.meta_harness.process.account import Process
+    from workers.meta_harness.process.autonomy import Supervisor
+    from workers.meta_harness.process.endpoints import check_prices
+    from workers.meta_harness.process.limits import Limits
+
+    task = kit.task_from(task_text, task_file)
+    if len(options["governance_proposal"]) != len(options["governance_decision"]):
+        raise BadInput("give as many of --governance-proposal as of --governance-decision")
+    options["auto_accept_scopes"] = options["auto_accept_scope"] or None
+    limits = parse(Limits, {name: options[name] for name in Limits.model_fields if options[name] is not None})
+    desk = _desk({kind: options[kind] for kind in _QUEUED} | {"world": options["world_candidate"]}, options)
+    if limits.max_cost_usd is not None:
+        check_prices(desk.models)
+    state = Process(task, process_id or "process.autonomous", desk, limits, makes_packages=bool(output))
+    supervisor = Supervisor(state, limits, options["brief"], options["world"])
+    ledger = _opened(output, ledger)
+    try:
+        result = supervisor.run()
+    finally:
+        _save(state, output, ledger)
+    last = _located(result["last_result"], state, output, ledger)
+    result |= {"last_result": last, "ledger_path": last["ledger_path"]}
+    return Answer(result, _in_words(result, last, supervisor.last.wait))
+
+
+def _desk(queued: dict[str, list[Document]], options: Document) -> "Desk":
+    from workers.meta_harness.process.asking import ask_in_turn
+    from workers.meta_harness.process.desk import Desk
+    from workers.meta_harness.process.endpoints import read_endpoints
+
+    return Desk(
+        ask_in_turn,
+        {kind: deque(documents) for kind, documents in queued.items()},
+        {
+            stage: read_endpoints(options[f"{stage}_model"], options[f"{stage}_models_config"])
+            for stage in STAGES
+        },
+    )
+
+
+def _opened(output: Path | None, ledger: Path | None) -> Path | None:
+    """The ledger's path. A place that cannot be written fails here, before any model is paid."""
+    from workers.meta_harness.process.writing import LEDGER, append_to_ledger
+
+    if output:
+        output.mkdir(parents=True, exist_ok=True)
+    if path := ledger or (output and output / LEDGER):
+        append_to_ledger(path, [])
+    return path
+
+
+def _save(state: "Process", output: Path | None, ledger: Path | None) -> None:
+    from workers.meta_harness.process.writing import append_to_ledger, files_of, stamped, write_files
+
+    if output:
+        write_files(output, files_of(state))
+        for entry in state.ledger:
+            entry["artifact_refs"] = [str(output / name) for name in entry["artifact_refs"]]
+    if ledger:
+        append_to_ledger(ledger, map(stamped, state.ledger))
+    summaries = [entry["summary"] for entry in state.ledger]
+    warn([error for summary in summaries for error in summary.get("errors", [])])
+    kit.warn_of_claim(next((summary for summary in summaries if summary.get("approval")), {}))
+
+
+def _located(result: Document, state: "Process", output: Path | None, ledger: Path | None) -> Document:
+    """A pass's result, with the places where its files went."""
+    places: Document = {"ledger_path": ledger and str(ledger)}
+    if output and "world" in result:
+        folder, package = next(reversed(state.packages.items()))
+        places["harbor_task_package"] = package.summary(output / folder)
+    return result | places
+
+
+def _in_words(result: Document, last: Document, wait: "Wait | None") -> str:
+    from workers.meta_harness.process.documents import section
+
+    facts = {
+        "scores": ", ".join(map(str, result.get("score_history", []))),
+        "selected world": result.get("selected_world_id"),
+        "cost": result.get("total_cost_usd") and f"${result['total_cost_usd']:g}",
+        "logic": section(last, "logic_evaluation").get("overall_status"),
+        "plan": section(last, "operation_run").get("status"),
+        "errors": "; ".join(
+            section(last, "governance").get("errors")
+            or section(last, "operation_run.execution").get("errors", [])
+        ),
+        "ledger": last["ledger_path"],
+    }
+    if wait:
+        flags = " and ".join(map(_flag, wait.slots))
+        if result.get("score_history"):
+            flags = flags.replace("--world", "--world-candidate")
+        facts["next"] = f"it {wait.message}" + (flags and f". Run it again, adding {flags}")
+    lines = (f"  {name}: {value}" for name, value in facts.items() if value)
+    return "\n".join([f"{result['process_id']}  {result['status']}", *lines])
