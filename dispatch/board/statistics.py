@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
 from dispatch.model.plan import role_name
 from dispatch.model.states import LEGAL_MOVES, UNFINISHED
@@ -34,12 +34,17 @@ _OUTCOMES = {
 _IDS_PER_QUERY = 1000
 
 
+class SampledCard(CardView):
+    # What tells the children of a fan-out apart.
+    item: Any
+
+
 @dataclass
 class Sample:
     """How many cards are in a state, and a few of them."""
 
     total: int = 0
-    cards: list[CardView] = field(default_factory=list)
+    cards: list[SampledCard] = field(default_factory=list)
 
 
 class Attempt(BaseModel):
@@ -93,12 +98,10 @@ class RunStatistics:
         return lanes
 
     def awaiting_people(self, size: int) -> Sample:
+        """The cards that ask something of a person. One stands for all that the budget holds back."""
         with self._store.read() as connection:
-            if not (total := statistics.people_awaited(connection, self._run.id)):
-                return Sample()
-            waiting = queries.waiting_for_people(self._run.id)
-            rows = queries.card_rows(connection, *waiting, limit=min(size, total))
-            return Sample(total, self._run._explainer(connection).explained(list(rows)))
+            views = self._views(connection, statistics.questions(connection, self._run.id, size))
+            return Sample(statistics.people_awaited(connection, self._run.id), list(views.values()))
 
     def attempts(self, of: Collection[CardView]) -> dict[str, list[Attempt]]:
         """Each card's attempts, by its path."""
@@ -110,19 +113,37 @@ class RunStatistics:
             _add_to_attempts(attempts[str(event.stage)], event)
         return attempts
 
+    def ancestors(self, stage: str) -> list[str]:
+        """The paths of the cards above this one, from its stage down."""
+        # A child's key may have slashes in it, so not every start of a path is a card.
+        starts = [stage[:position] for position, character in enumerate(stage) if character == "/"]
+        above = select(cards.c.path).where(cards.c.run_id == self._run.id, cards.c.path.in_(starts))
+        with self._store.read() as connection:
+            return sorted(connection.scalars(above), key=len)
+
+    def can_revise(self, card: CardView) -> bool:
+        """Whether `needs_changes` can be asked: of a gate with `revise`, or of a role's worker, which decides."""
+        with self._store.read() as connection:
+            spec = connection.scalar(select(cards.c.spec).where(cards.c.id == card.cursor)) or {}
+        return card.role is not None or "revise" in spec.get("stage", {})
+
     def log_tail(self, stage: str | None, characters: int) -> int:
         """The `after` with which `Run.logs` gives at least the last `characters`; 0 if that is the whole log."""
         with self._store.read() as connection:
             card_id = None if stage is None else queries.find_card(connection, self._run.id, stage)
             return statistics.log_tail_cursor(connection, self._run.id, card_id, characters)
 
-    def _views(self, connection: Connection, ids: Sequence[int]) -> dict[int, CardView]:
+    def _views(self, connection: Connection, ids: Sequence[int]) -> dict[int, SampledCard]:
         rows = [
             row
             for start in range(0, len(ids), _IDS_PER_QUERY)
             for row in queries.card_rows(connection, cards.c.id.in_(ids[start : start + _IDS_PER_QUERY]))
         ]
-        return {view.cursor: view for view in self._run._explainer(connection).explained(rows)}
+        views = self._run._explainer(connection).explained(rows)
+        return {
+            row.id: SampledCard(**dict(view), item=row.spec.get("item"))
+            for row, view in zip(rows, views, strict=True)
+        }
 
 
 def _add_to_attempts(attempts: list[Attempt], event: Event) -> None:
@@ -198,7 +219,7 @@ class FleetStatistics:
             return statistics.latest_event_id(connection)
 
     def people_awaited(self) -> int:
-        """How many cards `Board.inbox` has."""
+        """How many answers people owe: approvals, evidence, and one for each spent budget."""
         with self._store.read() as connection:
             return statistics.people_awaited(connection)
 

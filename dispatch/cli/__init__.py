@@ -16,7 +16,7 @@ _SECTIONS = {
     "Getting started": {"starting": "demo init doctor"},
     "Runs": {"running": "check submit poll cancel retry", "looking": "show runs logs"},
     "A person's moves": {"people": "approve reject complete"},
-    "The fleet": {"fleet": "worker up down scale queues pause resume"},
+    "The fleet": {"fleet": "worker up down scale queues pause resume", "board": "board"},
     "The store": {"keeping": "export import prune migrate extensions"},
 }
 _BUILT_IN = {

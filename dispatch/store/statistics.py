@@ -86,9 +86,24 @@ def log_tail_cursor(connection: Connection, run_id: str, card_id: int | None, ch
 
 
 def people_awaited(connection: Connection, run_id: str | None = None) -> int:
+    """One answer frees all the cards that a run's budget holds back, so they count as one."""
     which = runs.c.finished_at.is_(None) if run_id is None else runs.c.id == run_id
     every = connection.scalars(select(runs.c.counts).where(which))
-    return sum(counts.get(reason, 0) for counts in every for reason in NEEDS_PERSON)
+    return sum(each.get("approval", 0) + each.get("evidence", 0) + ("budget" in each) for each in every)
+
+
+def questions(connection: Connection, run_id: str, size: int) -> list[int]:
+    """The ids of the first cards that `people_awaited` counts."""
+    counts = connection.scalar(select(runs.c.counts).where(runs.c.id == run_id)) or {}
+    waiting = (
+        select(cards.c.id).where(cards.c.run_id == run_id, cards.c.state == "waiting").order_by(cards.c.id)
+    )
+    ids: list[int] = []
+    for reason in counts.keys() & NEEDS_PERSON:
+        # Asking for no more than there are lets the scan stop at the last one.
+        number = 1 if reason == "budget" else counts[reason]
+        ids += connection.scalars(waiting.where(cards.c.waiting_for == reason).limit(min(number, size)))
+    return sorted(ids)[:size]
 
 
 # The whole store

@@ -1,0 +1,70 @@
+"""The command that serves the web board."""
+
+import os
+import re
+import secrets
+import sys
+
+import click
+
+from dispatch.cli.kit import command, emit, load_settings, open_board, say
+from dispatch.model.errors import BadInput
+
+_TOKEN_VARIABLE = "DISPATCH_BOARD_TOKEN"
+
+
+@command()
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8770,
+    show_default=True,
+    metavar="N",
+    help="0 picks a free one.",
+)
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    metavar="ADDRESS",
+    help="Where to listen. In a container, 0.0.0.0.",
+)
+def board(port: int, host: str) -> None:
+    """Watch the fleet and act on it in a browser.
+
+    It prints a link with a token, which DISPATCH_BOARD_TOKEN can set. It also serves a JSON API
+    under /api, /healthz and Prometheus /metrics.
+
+    \b
+    Example:
+      dispatch board --port 8080
+    """
+    from dispatch.web.server import Listener
+
+    given = _given_token()
+    token = given or secrets.token_urlsafe(24)
+    opened = open_board()
+    # A store that cannot be used should end the command, not fail every page.
+    opened.statistics.now()
+    with Listener(host, port) as listener:
+        # A service's output is a log, and whoever set the token does not need it there.
+        withheld = given and not listener.is_loopback and not sys.stdout.isatty()
+        link = listener.link(None if withheld else token)
+        emit({"url": link, "port": listener.port, "token": None if withheld else token}, link)
+        if not listener.is_loopback:
+            say(
+                "warning: other machines can reach the board, and it speaks plain HTTP. Put TLS in front of it."
+            )
+        say("The board is up. Ctrl-C stops it; runs go on.")
+        listener.serve(opened, token)
+
+
+def _given_token() -> str:
+    token = load_settings().environment().get(_TOKEN_VARIABLE, "").strip()
+    # A move may start the local fleet, which would hand the variable on to users' code.
+    os.environ.pop(_TOKEN_VARIABLE, None)
+    if not re.fullmatch(r"[!-~]*", token):
+        raise BadInput(
+            f"{_TOKEN_VARIABLE} must fit in a header: use ASCII letters, digits and signs, and no spaces"
+        )
+    return token

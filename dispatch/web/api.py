@@ -1,0 +1,193 @@
+"""The JSON API's reads. Each is one call of the Python API, with the fields that commands print."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from fastapi import APIRouter, Depends, Response
+from fastapi.responses import StreamingResponse
+from fastapi.security import HTTPBearer
+from pydantic import BaseModel, Field
+
+from dispatch.board.board import Board
+from dispatch.board.statistics import Attempt
+from dispatch.model.role import queue_name
+from dispatch.model.states import RunStatus, State
+from dispatch.model.views import (
+    CardDetail,
+    CardView,
+    Event,
+    LimitView,
+    LogChunk,
+    NodeView,
+    QueueView,
+    RunSummary,
+    RunView,
+)
+from dispatch.web.parameters import Cursor, Limit, Moment, TheBoard, TheRun, Words
+from dispatch.web.responses import AsciiJson, download_headers
+
+router = APIRouter()
+
+
+class ErrorBody(BaseModel):
+    code: str
+    message: str
+    problems: list[str]
+
+
+class ErrorAnswer(BaseModel):
+    error: ErrorBody
+
+
+# These two only describe the API. `Guard` checks the token.
+BEARER = Depends(HTTPBearer(auto_error=False))
+ERRORS: dict[int | str, dict[str, Any]] = {"4XX": {"model": ErrorAnswer}, 503: {"model": ErrorAnswer}}
+_DOWNLOAD: dict[int | str, dict[str, Any]] = {200: {"content": {"application/octet-stream": {}}}}
+
+
+class Queue(QueueView):
+    backlog: int = Field(description="`depth` plus `running`: what an autoscaler should size the queue for.")
+
+
+@router.get("/runs", response_model=list[RunSummary])
+def list_runs(
+    board: TheBoard,
+    status: RunStatus | None = None,
+    search: Words = "",
+    before: Moment = None,
+    limit: Limit = 50,
+) -> Response:
+    """Runs, newest first."""
+    return AsciiJson(board.runs(status=status, search=search, before=before, limit=limit))
+
+
+@router.get("/runs/{run_id}", response_model=RunView)
+def get_run(run: TheRun) -> Response:
+    """A run and its stages, as `dispatch poll --json` prints them."""
+    return AsciiJson(run.poll())
+
+
+@router.get("/runs/{run_id}/cards", response_model=list[CardView])
+def list_cards(
+    run: TheRun,
+    parent: str | None = None,
+    state: State | None = None,
+    role: Words = "",
+    search: Words = "",
+    after: Cursor = 0,
+    limit: Limit = 100,
+) -> Response:
+    """Cards at any depth, or one card's children, oldest first. Large outputs are left out."""
+    return AsciiJson(
+        run.cards(
+            parent=parent,
+            state=state,
+            role=role or None,
+            search=search,
+            after=after,
+            limit=limit,
+            whole=False,
+        )
+    )
+
+
+@router.get("/runs/{run_id}/cards/{stage:path}", response_model=CardDetail)
+def get_card(run: TheRun, stage: str) -> Response:
+    """One card in full, by its path."""
+    return AsciiJson(run.card(stage))
+
+
+@router.get("/runs/{run_id}/attempts", response_model=list[Attempt])
+def list_attempts(run: TheRun, stage: str) -> Response:
+    """A card's attempts, each with its error and people's moves."""
+    return AsciiJson(run.statistics.attempts([run.card(stage, whole=False)])[stage])
+
+
+@router.get("/runs/{run_id}/events", response_model=list[Event])
+def list_events(run: TheRun, stage: str | None = None, after: Cursor = 0, limit: Limit = 100) -> Response:
+    """Every move of a run or a card, in order."""
+    return AsciiJson(run.events(stage, after=after, limit=limit))
+
+
+@router.get("/runs/{run_id}/logs", response_model=list[LogChunk])
+def list_logs(run: TheRun, stage: str | None = None, after: Cursor = 0, limit: Limit = 100) -> Response:
+    """The log of a run or a card, in chunks."""
+    return AsciiJson(run.logs(stage, after=after, limit=limit))
+
+
+@router.get("/runs/{run_id}/log", response_class=Response, responses=_DOWNLOAD)
+def download_log(run: TheRun, stage: str | None = None) -> Response:
+    """The whole log of a run or a card, as a file."""
+
+    def texts(page: list[LogChunk]) -> Iterator[bytes]:
+        while page:
+            for chunk in page:
+                lines = chunk.text.removesuffix("\n").split("\n")
+                text = chunk.text if stage else "".join(f"[{chunk.stage}] {line}\n" for line in lines)
+                yield text.encode(errors="replace")
+            page = run.logs(stage, after=page[-1].id)
+
+    # The first page is read here, while an unknown card can still be answered with an error.
+    return StreamingResponse(texts(run.logs(stage)), headers=download_headers(f"{stage or run.id}.log"))
+
+
+@router.get("/runs/{run_id}/artifacts", response_model=list[str])
+def list_artifacts(run: TheRun, stage: str) -> Response:
+    """The names of a card's artifacts, with each file of a folder as FOLDER/FILE."""
+    return AsciiJson(run.artifact_names(stage))
+
+
+@router.get("/runs/{run_id}/artifact", response_class=Response, responses=_DOWNLOAD)
+def download_artifact(run: TheRun, stage: str, name: str) -> Response:
+    """An artifact, as a file."""
+    return Response(run.artifact(stage, name), headers=download_headers(name))
+
+
+@router.get("/inbox", response_model=dict[str, list[CardView]])
+def get_inbox(board: TheBoard, limit_per_run: Limit = 100) -> Response:
+    """The cards that wait for a person, by run id."""
+    return AsciiJson(board.inbox(limit_per_run=limit_per_run))
+
+
+@router.get("/queues")
+def list_queues(board: TheBoard) -> list[Queue]:
+    """The queues that have work, a node of their own or a pause."""
+    return list(map(_with_backlog, board.queues()))
+
+
+@router.get("/queues/{name}")
+def get_queue(board: TheBoard, name: str) -> Queue:
+    """One queue. A queue that has never been used has zeros."""
+    return _with_backlog(_find_queue(board, queue_name(name)))
+
+
+@router.get("/nodes", response_model=list[NodeView])
+def list_nodes(board: TheBoard) -> Response:
+    """The nodes that are alive."""
+    return AsciiJson(board.nodes())
+
+
+@router.get("/limits", response_model=list[LimitView])
+def list_limits(board: TheBoard) -> Response:
+    """The limits that hold for cards which are ready or running."""
+    return AsciiJson(board.limits())
+
+
+def _with_backlog(queue: QueueView) -> Queue:
+    return Queue(**dict(queue), backlog=queue.depth + queue.running)
+
+
+def _find_queue(board: Board, name: str) -> QueueView:
+    if found := next((queue for queue in board.queues() if queue.name == name), None):
+        return found
+    serving = [node for node in board.nodes() if node.serves(name)]
+    return QueueView(
+        name=name,
+        paused=False,
+        depth=0,
+        running=0,
+        oldest_ready_seconds=None,
+        slots=sum(node.slots for node in serving),
+        nodes=len(serving),
+        finished_last_minute=0,
+    )

@@ -1,0 +1,65 @@
+"""Puts the routes together, and turns errors into answers."""
+
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+
+from dispatch.board.board import Board
+from dispatch.model import bounds
+from dispatch.model.errors import BadInput, DispatchError, NotFound, Refused, StoreUnavailable
+from dispatch.web import api, card_pages, metrics, moves, pages, run_pages, stream
+from dispatch.web.access import Guard
+from dispatch.web.responses import AsciiJson, error_response
+
+# The most particular class comes first.
+_ANSWERS = {
+    NotFound: (404, "NOT_FOUND"),
+    Refused: (409, "REFUSED"),
+    StoreUnavailable: (503, "STORE_UNAVAILABLE"),
+    DispatchError: (400, "BAD_INPUT"),
+}
+
+
+def create_app(board: Board, token: str, is_stopping: Callable[[], bool] = lambda: False) -> FastAPI:
+    """`is_stopping` ends the event streams, which would otherwise keep the server from shutting down."""
+    app = FastAPI(
+        title="Dispatch",
+        version=version("dispatch-fleet"),
+        openapi_url="/api/openapi.json",
+        # FastAPI's own pages load their scripts from the internet.
+        docs_url=None,
+        redoc_url=None,
+        default_response_class=AsciiJson,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.board, app.state.is_stopping = board, is_stopping
+    for module in (api, moves, stream):
+        app.include_router(module.router, prefix="/api", dependencies=[api.BEARER], responses=api.ERRORS)
+    app.include_router(metrics.router)
+    for module in (pages, run_pages, card_pages):
+        app.include_router(module.router, include_in_schema=False)
+    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    for kind in (DispatchError, RequestValidationError, HTTPException):
+        app.add_exception_handler(kind, _answer_error)
+    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=bounds.DOCUMENT_BYTES)
+    app.add_middleware(Guard, token=token)
+    return app
+
+
+def _answer_error(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return error_response(request, error.status_code, [error.detail], headers=error.headers)
+    if isinstance(error, RequestValidationError):
+        places = (".".join(map(str, each["loc"][1:] or each["loc"])) for each in error.errors())
+        error = BadInput(
+            *(f"{place}: {each['msg']}" for place, each in zip(places, error.errors(), strict=True))
+        )
+    status, code = next(answer for kind, answer in _ANSWERS.items() if isinstance(error, kind))
+    problems = error.problems if isinstance(error, BadInput) else [error]
+    return error_response(request, status, list(map(str, problems)), code)

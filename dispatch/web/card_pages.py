@@ -1,0 +1,92 @@
+"""A card's page, and the preview of its artifacts."""
+
+import mimetypes
+from dataclasses import dataclass
+
+from fastapi import APIRouter, Request, Response
+
+from dispatch.board.run import Run
+from dispatch.model import bounds
+from dispatch.model.views import LogChunk
+from dispatch.web import transcripts
+from dispatch.web.parameters import TheBoard, TheRun
+from dispatch.web.rendering import page
+from dispatch.web.worker_views import rendered_view
+
+router = APIRouter(prefix="/runs/{run_id}")
+
+_CHILDREN_SHOWN = 20
+_LOG_TAIL_CHARACTERS = 200_000
+_LOG_TAIL_CHUNKS = 2000
+_PREVIEW_TEXT_BYTES = 512 * 1024
+_PREVIEW_IMAGE_BYTES = 8 * bounds.MB
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "image/svg+xml")
+
+
+@dataclass(frozen=True)
+class LogTail:
+    chunks: list[LogChunk]
+    # The id after which the page's stream goes on.
+    cursor: int
+    is_cut: bool
+
+
+def log_tail(request: Request, run: Run, stage: str | None) -> LogTail:
+    # A page that is refreshing itself keeps the log it has.
+    if "dispatch-refresh" in request.headers:
+        return LogTail([], 0, False)
+    after = run.statistics.log_tail(stage, _LOG_TAIL_CHARACTERS)
+    chunks = run.logs(stage, after=after, limit=_LOG_TAIL_CHUNKS)
+    return LogTail(chunks, chunks[-1].id if chunks else after, after > 0)
+
+
+@router.get("/cards/{stage:path}")
+def card(request: Request, board: TheBoard, run: TheRun, stage: str) -> Response:
+    revision = run.statistics.revision()
+    found = run.card(stage, whole=False)
+    # A large fan-out's output would be assembled from every child, which the page links to instead.
+    if found.output_omitted and found.children <= _CHILDREN_SHOWN:
+        found = run.card(stage)
+    artifacts = run.artifact_names(stage) if found.artifacts else []
+    output = found.output
+    if isinstance(output, dict) and transcripts.is_transcript(output.get("messages")):
+        output = dict(output)
+        messages = output.pop("messages")
+    else:
+        messages = transcripts.messages_in_artifacts(run, found, artifacts)
+    return page(
+        request,
+        "card.html",
+        revision=revision,
+        run=run.summary(),
+        card=found,
+        output=output,
+        params={name: value for name, value in found.params.items() if name != "instruction"},
+        messages=messages,
+        artifacts=artifacts,
+        attempts=run.statistics.attempts([found])[stage],
+        children=run.cards(parent=stage, limit=_CHILDREN_SHOWN, whole=False) if found.children else [],
+        ancestors=run.statistics.ancestors(stage),
+        log=log_tail(request, run, stage),
+        view=rendered_view(request, board, run, found),
+        can_revise=run.statistics.can_revise,
+    )
+
+
+@router.get("/artifact")
+def artifact(request: Request, run: TheRun, stage: str, name: str) -> Response:
+    content = run.artifact(stage, name)
+    media_type = mimetypes.guess_type(name)[0]
+    is_image = media_type in _IMAGE_TYPES and len(content) <= _PREVIEW_IMAGE_BYTES
+    head = content[:_PREVIEW_TEXT_BYTES]
+    return page(
+        request,
+        "artifact.html",
+        run=run.summary(),
+        stage=stage,
+        name=name,
+        size=len(content),
+        image=(content, media_type) if is_image else None,
+        text=None if is_image or b"\0" in head else head.decode("utf-8-sig", "replace"),
+        is_cut=len(head) < len(content),
+    )

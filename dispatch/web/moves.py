@@ -1,0 +1,158 @@
+"""The JSON API's moves. The pages' buttons call these too."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Query, Request
+from pydantic import BaseModel, ConfigDict, Field
+
+from dispatch.board.run import Run
+from dispatch.model.errors import BadInput, Refused
+from dispatch.web.api import Queue, get_queue
+from dispatch.web.parameters import TheBoard, TheRun
+
+router = APIRouter()
+
+Stage = Annotated[str, Field(description="A card's path.")]
+Remark = Annotated[str, Field(max_length=100_000)]
+Person = Annotated[str | None, Field(max_length=200, description="Default: the user who runs the board.")]
+
+
+class _Move(BaseModel):
+    # A misspelt `stage` must not cancel the whole run.
+    model_config = ConfigDict(extra="forbid")
+
+
+class Approval(_Move):
+    stage: Stage
+    note: Remark = ""
+    subject: str | None = Field(
+        None, description="The card's `subject`. Refused if it now asks about another."
+    )
+    by: Person = None
+
+
+class Rejection(Approval):
+    needs_changes: bool = False
+
+
+class Completion(_Move):
+    stage: Stage
+    evidence: dict[str, Any]
+    by: Person = None
+
+
+class Retry(_Move):
+    stage: Stage | None = None
+    refresh: bool = False
+    errors: bool = False
+    budget_usd: float | None = None
+
+
+class Cancellation(_Move):
+    stage: Stage | None = None
+    reason: Remark = ""
+    by: Person = None
+
+
+class Done(BaseModel):
+    run_id: str
+    message: str
+    warnings: list[str]
+
+
+def _run_to_move(board: TheBoard, run_id: str, run: TheRun) -> Run:
+    if run_id == "last" and len(waiting := board.inbox(limit_per_run=1)) > 1:
+        raise Refused(f"several runs wait for a person, so name the one you mean: {', '.join(waiting)}")
+    return run
+
+
+async def _raw_body(request: Request) -> bytes:
+    return await request.body()
+
+
+WaitingRun = Annotated[Run, Depends(_run_to_move)]
+
+
+@router.post("/runs/{run_id}/approve")
+def approve(run: WaitingRun, move: Approval) -> Done:
+    """Let a gate pass."""
+    run.approve(**dict(move))
+    return _done(run, f"Approved {move.stage}.")
+
+
+@router.post("/runs/{run_id}/reject")
+def reject(run: WaitingRun, move: Rejection) -> Done:
+    """Fail a gate or, with `needs_changes`, send the work back with the note."""
+    run.reject(**dict(move))
+    return _done(
+        run, f"Asked for changes at {move.stage}." if move.needs_changes else f"Rejected {move.stage}."
+    )
+
+
+@router.post("/runs/{run_id}/complete")
+def complete(run: WaitingRun, move: Completion) -> Done:
+    """Hand a waiting card its evidence."""
+    run.complete(**dict(move))
+    return _done(run, f"Evidence for {move.stage} accepted.")
+
+
+@router.post(
+    "/runs/{run_id}/evidence",
+    openapi_extra={"requestBody": {"required": True, "content": {"application/octet-stream": {}}}},
+)
+def upload_evidence(
+    run: WaitingRun,
+    stage: str,
+    content: Annotated[bytes, Depends(_raw_body)],
+    name: Annotated[
+        str, Query(max_length=255, description="Its ending tells YAML from JSON.")
+    ] = "evidence.json",
+    by: Annotated[str | None, Query(max_length=200)] = None,
+) -> Done:
+    """Like `complete`, with an evidence file as the request's body."""
+    is_yaml = PurePosixPath(name).suffix.lower() in (".yaml", ".yml")
+    # Through a file, so that it is read exactly as `dispatch complete` would read it.
+    with tempfile.TemporaryDirectory(prefix="dispatch-evidence-") as folder:
+        file = Path(folder, "evidence.yaml" if is_yaml else "evidence.json")
+        file.write_bytes(content)
+        try:
+            run.complete(stage, file, by=by)
+        except BadInput as error:
+            raise type(error)(*(replace(each, file=each.file and name) for each in error.problems)) from None
+    return _done(run, f"Evidence for {stage} accepted.")
+
+
+@router.post("/runs/{run_id}/retry")
+def retry(run: TheRun, move: Retry | None = None) -> Done:
+    """Redo what did not complete in a run, or at and below one card. `budget_usd` sets a new budget."""
+    reopened = run.retry(**dict(move or Retry()))
+    return _done(run, f"Reopened {reopened:,} card{'' if reopened == 1 else 's'}.")
+
+
+@router.post("/runs/{run_id}/cancel")
+def cancel(run: TheRun, move: Cancellation | None = None) -> Done:
+    """Cancel a run, or one card and all below it."""
+    move = move or Cancellation()
+    status = run.cancel(**dict(move)).status
+    return _done(run, f"Cancelled {move.stage}." if move.stage else f"The run is {status}.")
+
+
+@router.post("/queues/{name}/pause")
+def pause(board: TheBoard, name: str) -> Queue:
+    """Start no more cards on a queue. Running cards, polls and stops go on."""
+    board.pause(name)
+    return get_queue(board, name)
+
+
+@router.post("/queues/{name}/resume")
+def resume(board: TheBoard, name: str) -> Queue:
+    """Let a paused queue start cards again."""
+    board.resume(name)
+    return get_queue(board, name)
+
+
+def _done(run: Run, message: str) -> Done:
+    return Done(run_id=run.id, message=message, warnings=run.warnings)

@@ -1,0 +1,87 @@
+"""The pages about the whole store: runs, the inbox, the fleet and the API's reference."""
+
+from typing import Any, Literal, get_args
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import RedirectResponse
+
+from dispatch.model.states import RunStatus
+from dispatch.web.parameters import Moment, TheBoard, Words
+from dispatch.web.rendering import page
+
+router = APIRouter()
+
+_RUNS_PER_PAGE = 50
+_INBOX_PER_RUN = 10
+# Runs past this many are listed without their questions.
+_INBOX_OPEN_RUNS = 30
+
+
+@router.get("/")
+def runs(
+    request: Request,
+    board: TheBoard,
+    status: RunStatus | Literal[""] = "",
+    search: Words = "",
+    before: Moment = None,
+) -> Response:
+    revision = board.statistics.revision()
+    found = board.runs(status=status or None, search=search.strip(), before=before, limit=_RUNS_PER_PAGE + 1)
+    return page(
+        request,
+        "runs.html",
+        revision=revision,
+        runs=found[:_RUNS_PER_PAGE],
+        has_more=len(found) > _RUNS_PER_PAGE,
+        statuses=get_args(RunStatus),
+        status=status,
+        search=search,
+        before=before,
+    )
+
+
+@router.get("/runs")
+def runs_again() -> Response:
+    return RedirectResponse("/")
+
+
+@router.get("/inbox")
+def inbox(request: Request, board: TheBoard) -> Response:
+    revision = board.statistics.revision()
+    groups = []
+    for position, run_id in enumerate(board.inbox(limit_per_run=0)):
+        run = board.run(run_id)
+        waiting = run.statistics.awaiting_people(_INBOX_PER_RUN if position < _INBOX_OPEN_RUNS else 0)
+        cards = [run.card(card.stage, whole=False) for card in waiting.cards]
+        more = waiting.total - len(cards)
+        groups.append(
+            {"run": run.summary(), "cards": cards, "more": more, "can_revise": run.statistics.can_revise}
+        )
+    return page(request, "inbox.html", revision=revision, groups=groups)
+
+
+@router.get("/fleet")
+def fleet(request: Request, board: TheBoard) -> Response:
+    return page(
+        request,
+        "fleet.html",
+        revision=board.statistics.revision(),
+        queues=board.queues(),
+        nodes=board.nodes(),
+        limits=board.limits(),
+        minutes=board.statistics.throughput(),
+    )
+
+
+@router.get("/api")
+def api_reference(request: Request) -> Response:
+    spec = request.app.openapi()
+
+    def body_fields(operation: dict[str, Any]) -> list[str]:
+        schema = (
+            operation.get("requestBody", {}).get("content", {}).get("application/json", {}).get("schema", {})
+        )
+        name = schema.get("anyOf", [schema])[0].get("$ref", "").rpartition("/")[2]
+        return list(spec["components"]["schemas"].get(name, {}).get("properties", []))
+
+    return page(request, "api.html", paths=spec["paths"], body_fields=body_fields)

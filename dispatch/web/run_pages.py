@@ -1,0 +1,125 @@
+"""A run's tabs. Each shows a bounded number of cards, however many the run has."""
+
+from collections.abc import Mapping
+from itertools import chain
+from typing import Annotated, Any, Literal, get_args
+
+from fastapi import APIRouter, Depends, Request, Response
+
+from dispatch.board.run import Run
+from dispatch.board.statistics import Sample
+from dispatch.model.states import NEEDS_PERSON, State
+from dispatch.web.card_pages import log_tail
+from dispatch.web.parameters import Cursor, TheBoard, TheRun, Words
+from dispatch.web.rendering import page
+from dispatch.web.timeline import timeline
+from dispatch.web.worker_views import rendered_view, with_a_view
+
+router = APIRouter(prefix="/runs/{run_id}")
+
+COLUMNS: Mapping[str, tuple[State, ...]] = {
+    "To do": ("ready", "todo"),
+    "Running": ("running",),
+    "Waiting": ("waiting",),
+    "Done": ("completed", "planned"),
+    "Stopped": ("failed", "cancelled", "blocked"),
+}
+_PER_COLUMN = 12
+_PER_LANE_CELL = 3
+_PER_PAGE = 100
+_PEOPLE_NAMED = 5
+_VIEW_TABS = 5
+
+
+def _heading(run: TheRun) -> dict[str, Any]:
+    """What every tab shows at its top."""
+    return {
+        # Read first: a move made while the page is put together then counts as news.
+        "revision": run.statistics.revision(),
+        "run": run.summary(),
+        "awaiting": run.statistics.awaiting_people(_PEOPLE_NAMED),
+        "viewed": with_a_view(run.cards(parent="", limit=_PER_PAGE, whole=False))[:_VIEW_TABS],
+    }
+
+
+Heading = Annotated[dict[str, Any], Depends(_heading)]
+
+
+@router.get("")
+def kanban(request: Request, run: TheRun, heading: Heading) -> Response:
+    columns = _in_columns(run.statistics.by_state(_PER_COLUMN), _PER_COLUMN)
+    return page(request, "run/board.html", **heading, columns=columns)
+
+
+@router.get("/lanes")
+def lanes(request: Request, run: TheRun, heading: Heading) -> Response:
+    by_role = sorted(run.statistics.by_role(_PER_LANE_CELL).items(), key=lambda lane: lane[0] is None)
+    rows = {role: _in_columns(samples, _PER_LANE_CELL) for role, samples in by_role}
+    return page(request, "run/lanes.html", **heading, lanes=rows, titles=list(COLUMNS))
+
+
+@router.get("/graph")
+def graph(request: Request, run: TheRun, heading: Heading, parent: str = "", after: Cursor = 0) -> Response:
+    shown = _page_of_cards(run, parent=parent, after=after)
+    links = {card.stage: card.depends_on for card in shown["cards"]}
+    return page(request, "run/graph.html", **heading, **shown, links=links)
+
+
+@router.get("/timeline")
+def run_timeline(
+    request: Request, board: TheBoard, run: TheRun, heading: Heading, parent: str = "", after: Cursor = 0
+) -> Response:
+    shown, now = _page_of_cards(run, parent=parent, after=after), board.statistics.now()
+    return page(
+        request, "run/timeline.html", **heading, **shown, now=now, timeline=timeline(run, shown["cards"], now)
+    )
+
+
+@router.get("/cards")
+def cards(
+    request: Request,
+    run: TheRun,
+    heading: Heading,
+    parent: str = "",
+    state: State | Literal[""] = "",
+    role: Words = "",
+    search: Words = "",
+    after: Cursor = 0,
+) -> Response:
+    shown = _page_of_cards(
+        run, parent=parent or None, state=state or None, role=role or None, search=search, after=after
+    )
+    return page(request, "run/cards.html", **heading, **shown, states=get_args(State))
+
+
+@router.get("/log")
+def log(request: Request, run: TheRun, heading: Heading) -> Response:
+    return page(request, "run/log.html", **heading, log=log_tail(request, run, None))
+
+
+@router.get("/views/{stage:path}")
+def view(request: Request, board: TheBoard, run: TheRun, heading: Heading, stage: str) -> Response:
+    card = run.card(stage, whole=False)
+    return page(request, "run/view.html", **heading, card=card, view=rendered_view(request, board, run, card))
+
+
+def _in_columns(samples: Mapping[str, Sample], size: int) -> dict[str, dict[str, Any]]:
+    """By title: the column's total, the cards to show, and by state how many there are of those cut short."""
+    columns = {}
+    for title, states in COLUMNS.items():
+        present = {state: samples[state] for state in states if state in samples}
+        sampled = chain.from_iterable(each.cards for each in present.values())
+        shown = sorted(sampled, key=lambda card: card.waiting_for not in NEEDS_PERSON)[:size]
+        cut = {
+            state: each.total
+            for state, each in present.items()
+            if each.total > sum(card.state == state for card in shown)
+        }
+        columns[title] = {"total": sum(each.total for each in present.values()), "cards": shown, "cut": cut}
+    return columns
+
+
+def _page_of_cards(run: Run, **filters: Any) -> dict[str, Any]:
+    found = run.cards(**filters, limit=_PER_PAGE + 1, whole=False)
+    following = filters | {"after": found[_PER_PAGE - 1].cursor} if len(found) > _PER_PAGE else None
+    return {"cards": found[:_PER_PAGE], "filters": filters, "following": following}

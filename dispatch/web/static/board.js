@@ -1,0 +1,44 @@
+import { listenForKeys } from "./keys.js";
+import { followTheStore, refresh, showLocalTimes } from "./live.js";
+import { sendMove } from "./moves.js";
+
+function switchTheme() {
+  const root = document.documentElement;
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const chosen = (root.dataset.theme || system) === "dark" ? "light" : "dark";
+  // Choosing what the system has means following it again.
+  root.dataset.theme = chosen === system ? "" : chosen;
+  localStorage.setItem("dispatch-theme", root.dataset.theme);
+}
+
+// Opened as /runs/last, the page must not turn into another run under someone's hand.
+function pinTheRun() {
+  const { run } = document.getElementById("main").dataset;
+  if (run) history.replaceState(null, "", location.pathname.replace(/^\/runs\/[^/]+/, `/runs/${run}`) + location.search + location.hash);
+}
+
+function applyFilters(form) {
+  const filled = [...new FormData(form)].filter(([, value]) => value !== "");
+  history.replaceState(null, "", location.pathname + (filled.length ? `?${new URLSearchParams(filled)}` : ""));
+  refresh({ atOnce: true });
+}
+
+document.addEventListener("submit", (event) => {
+  event.preventDefault();
+  if (event.target.getAttribute("method") === "post") sendMove(event.target, event.submitter);
+  else applyFilters(event.target);
+});
+document.addEventListener("input", ({ target }) => {
+  if (target.form?.matches("[data-submits-itself]")) applyFilters(target.form);
+});
+document.addEventListener("click", (event) => {
+  // A card that was answered leaves the inbox, and a double click must not answer the one that moves up.
+  if (event.detail > 1 && event.target.closest("form[method=post] button")) event.preventDefault();
+});
+document.getElementById("theme").addEventListener("click", switchTheme);
+
+pinTheRun();
+showLocalTimes(document);
+document.querySelector(".tabs [aria-current]")?.scrollIntoView({ block: "nearest", inline: "nearest" });
+listenForKeys();
+followTheStore();

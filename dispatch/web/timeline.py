@@ -1,0 +1,78 @@
+"""The rows and the scale of a run's timeline."""
+
+from dataclasses import dataclass
+
+from dispatch.board.run import Run
+from dispatch.board.statistics import Attempt
+from dispatch.model.views import CardView
+
+_INLINE_CHILDREN = 12
+_OPENED_PARENTS = 20
+_MOST_TICKS = 6
+_TICK_SECONDS = (
+    0.01,
+    0.02,
+    0.05,
+    0.1,
+    0.2,
+    0.5,
+    1,
+    2,
+    5,
+    10,
+    20,
+    30,
+    60,
+    120,
+    300,
+    600,
+    1200,
+    1800,
+    3600,
+    7200,
+)
+_TICK_SECONDS_LONG = (4 * 3600, 12 * 3600, *(86400 * 2**power for power in range(20)))
+
+
+@dataclass(frozen=True)
+class Row:
+    card: CardView
+    attempts: list[Attempt]
+    is_child: bool
+    # On a parent's last shown child: the parent, if it has more.
+    more_of: CardView | None
+
+
+@dataclass(frozen=True)
+class Timeline:
+    rows: list[Row]
+    start: float
+    seconds: float
+
+    def percent(self, moment: float) -> float:
+        return round(100 * (moment - self.start) / self.seconds, 3)
+
+    @property
+    def ticks(self) -> list[float]:
+        """Round numbers of seconds since the start, none so late that its label would not fit."""
+        step = next(each for each in _TICK_SECONDS + _TICK_SECONDS_LONG if self.seconds / each <= _MOST_TICKS)
+        return [index * step for index in range(_MOST_TICKS + 1) if index * step < self.seconds * 0.9]
+
+
+def timeline(run: Run, siblings: list[CardView], now: float) -> Timeline:
+    """The cards, each followed by its first children."""
+    parents = [card for card in siblings if card.children][:_OPENED_PARENTS]
+    below = {
+        card.stage: run.cards(parent=card.stage, limit=_INLINE_CHILDREN, whole=False) for card in parents
+    }
+    attempts = run.statistics.attempts([*siblings, *(child for some in below.values() for child in some)])
+    rows = []
+    for card in siblings:
+        rows.append(Row(card, attempts[card.stage], False, None))
+        for position, child in enumerate(below.get(card.stage, []), start=1):
+            is_cut = position == _INLINE_CHILDREN < card.children
+            rows.append(Row(child, attempts[child.stage], True, card if is_cut else None))
+    every = [attempt for row in rows for attempt in row.attempts]
+    start = min((attempt.started_at for attempt in every), default=now)
+    end = max((attempt.ended_at or now for attempt in every), default=now)
+    return Timeline(rows, start, max(end - start, 0.01))
