@@ -6,7 +6,8 @@ from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel
-from scipy.special import ndtri, stdtrit
+
+from workers.stats import mean_difference
 
 Verdict = Literal["improved", "inconclusive", "no_gain"]
 
@@ -39,18 +40,15 @@ def confirm(
     pairs = np.array([baseline, finalist], dtype=float)
     pairs = pairs[:, ~np.isnan(pairs).any(axis=0)]
     differences = pairs[1] - pairs[0]
-    tasks, gain = len(differences), float(differences.mean())
+    gain, error_rate = float(differences.mean()), _error_rate(earlier_uses)
     better, worse = int((differences > _ROUNDING).sum()), int((differences < -_ROUNDING).sum())
-    error_rate = _error_rate(earlier_uses)
+    estimate = mean_difference(differences.tolist(), 1 - error_rate)
+    interval = None if estimate.low is None or estimate.high is None else (estimate.low, estimate.high)
     verdict: Verdict = "inconclusive"
-    interval = None
-    if tasks > 1:
-        margin = float(stdtrit(tasks - 1, 1 - error_rate / 2) * differences.std(ddof=1)) / math.sqrt(tasks)
-        interval = (gain - margin, gain + margin)
-        if interval[0] > min_gain + _ROUNDING and better >= _fewest_wins(error_rate):
-            verdict = "improved"
-        elif interval[1] <= min_gain + _ROUNDING:
-            verdict = "no_gain"
+    if gain <= _ROUNDING or (interval and interval[1] <= min_gain):
+        verdict = "no_gain"
+    elif interval and interval[0] > min_gain and better >= _fewest_wins(error_rate):
+        verdict = "improved"
     return Evidence(
         verdict=verdict,
         baseline=float(pairs[0].mean()),
@@ -58,7 +56,7 @@ def confirm(
         difference=gain,
         interval=interval,
         confidence=1 - error_rate,
-        tasks=tasks,
+        tasks=len(differences),
         better=better,
         worse=worse,
     )
@@ -71,6 +69,9 @@ def detectable_gain(
     error_rate = _error_rate(earlier_uses)
     if tasks < _fewest_wins(error_rate):
         return None
+    # Here, because SciPy takes half a second to import, and the board's view needs only this module's types.
+    from scipy.special import ndtri, stdtrit
+
     error = math.sqrt((_TASK_VARIANCE + _TRIAL_VARIANCE / repeats) / tasks)
     errors_needed = float(stdtrit(tasks - 1, 1 - error_rate / 2) + ndtri(_POWER))
     return max(min_gain + errors_needed * error, _fewest_wins(error_rate) / tasks)
@@ -82,5 +83,5 @@ def _error_rate(earlier_uses: int) -> float:
 
 
 def _fewest_wins(error_rate: float) -> int:
-    """A few tasks that all moved alike give a narrow interval, but so many heads in a row are not rare."""
+    """Four wins among many ties pass a t test, but four heads in a row are not rare."""
     return math.ceil(math.log2(2 / error_rate))

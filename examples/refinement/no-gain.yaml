@@ -1,0 +1,12 @@
+# The same search, with nothing to find: what seems to help on the search tasks fails on the held-out ones.
+#   dispatch refine no-gain.yaml --max-rounds 3
+data: {tasks: tasks.jsonl, train: train.txt, test: test.txt}
+agent: {name: "agent.py:route", concurrency: 8}
+judge: {path: judge.py, name: by_rota}
+
+refine:
+  adapter: prompt.md
+  proposer: {function: "propose.py:propose"}
+  candidates: 3
+  confirm_repeats: 1  # This agent always gives the same answer.
+  cost_per_trial_usd: 0

@@ -1,0 +1,74 @@
+"""What lets the loop be written as straight code although it stops at every wait and may resume on any node.
+
+Each call of the worker runs the loop from its start. A step that has been taken returns what it returned then,
+so the loop takes the same path, and arrives at the first step that has not.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar, cast
+
+from dispatch import Child, Context, Failed, Result, Spawned, Waiting
+from workers.meta_harness.refine.state import JOURNAL, Refinement
+
+T = TypeVar("T")
+
+
+class Pause(Exception):
+    """The loop cannot go on in this call, which ends with `outcome`."""
+
+    def __init__(self, outcome: Spawned | Waiting | Failed) -> None:
+        self.outcome = outcome
+
+
+class Journal:
+    def __init__(self, card: Context) -> None:
+        self._card = card
+        self._records = card.records(JOURNAL)
+        self._prefix = f"{card.path}/"
+        self._taken: dict[str, Any] = {
+            key.removeprefix(self._prefix): value for key, value in self._records.scan(self._prefix)
+        }
+
+    def __contains__(self, step: str) -> bool:
+        return step in self._taken
+
+    def once(self, step: str, take: Callable[[], T]) -> T:
+        """The JSON value of `take`, which is called again only if it raises."""
+        if step not in self._taken:
+            self._taken[step] = self._records.put(self._prefix + step, take())
+        return cast(T, self._taken[step])
+
+    def say(self, step: str, text: str) -> None:
+        """A line of the card's log, which `dispatch refine` shows as it comes."""
+
+        def log() -> bool:
+            self._card.log(text)
+            return True
+
+        self.once(f"said/{step}", log)
+
+    def warn(self, state: Refinement, step: str, warning: str) -> None:
+        state.warnings.append(warning)
+        self.say(step, f"warning: {warning}")
+
+    def publish(self, step: str, state: Refinement) -> None:
+        """The newest of these is what the board and the command show."""
+        self.once(f"standing/{step}", state.model_dump)
+
+    def shared(self, namespace: str, prefix: str) -> Iterator[tuple[str, Any]]:
+        """What every run has left in the store."""
+        return self._card.records(namespace, shared=True).scan(prefix)
+
+
+def await_children(card: Context, children: Sequence[Child]) -> None:
+    """Spawn the children and pause, unless they are there and have settled."""
+    counts = card.child_counts()
+    # Children are stored in order, so a spawn that was cut short lacks its last.
+    if any(map(counts.get, ("todo", "ready", "running", "waiting"))) or not card.child(children[-1].key):
+        raise Pause(Spawned(children, handle=children[-1].key))
+
+
+def result_of(card: Context, child: Child) -> Result:
+    result = card.child(child.key)
+    assert result is not None, f"{child.key} was never spawned"
+    return result

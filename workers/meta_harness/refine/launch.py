@@ -1,0 +1,202 @@
+"""What `dispatch refine` does: forecast, submit, follow and export."""
+
+import json
+import re
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dispatch import BadInput, Board, Run, RunView, mark_as_output
+from dispatch.commands import emit, exit_code, open_board, print_run, say, warn
+from workers.meta_harness.refine import forecast, wording
+from workers.meta_harness.refine.plan import Tasks, make_plan
+from workers.meta_harness.refine.report import write_report
+from workers.meta_harness.refine.settings import read_section
+from workers.meta_harness.refine.state import FINALIST, Refinement
+from workers.meta_harness.refine.view import latest
+from workers.pipelines.config import load_config, shown_path
+from workers.pipelines.launch import reworded
+from workers.pipelines.tasks import load_tasks
+
+_STAGE = "refine"
+_INTERRUPTED = 130
+_SECONDS_BETWEEN_LOOKS = 0.3
+_PROPOSERS_PLACE = re.compile(r"^.*?: roles\.refine\.propose[\w.]*: ")
+
+
+@dataclass(frozen=True)
+class Request:
+    config: Path | None
+    overrides: tuple[str, ...]
+    max_rounds: int | None
+    candidates: int | None
+    adapter: str | None
+    output: Path | None
+    detach: bool
+    run: str | None
+    maps: tuple[str, ...]
+    mode: Any
+    budget_usd: float | None
+    key: str | None
+
+
+def carry_out(request: Request) -> int:
+    """The exit code."""
+    if (request.config is None) == (request.run is None):
+        raise BadInput("give either a CONFIG to refine, or --run RUN to follow an earlier refinement")
+    if request.output:
+        _refuse_foreign_folder(request.output)
+    board, said = open_board(), set[str]()
+    run = _submit(board, request, request.config, said) if request.config else board.run(str(request.run))
+    stage = next((card.stage for card in run.poll().cards if card.worker == "refine"), None)
+    if stage is None:
+        raise BadInput(f"{run.id} is not a refinement")
+    if request.detach:
+        say(f"Follow it and export the finalist: dispatch refine --run {run.id}")
+        emit({"run_id": run.id}, run.id)
+        return 0
+    try:
+        view = _follow(run, stage, said)
+    except KeyboardInterrupt:
+        say(
+            f"\nThe run goes on.\n  Follow it: dispatch refine --run {run.id}\n  Cancel it: dispatch cancel {run.id}"
+        )
+        return _INTERRUPTED
+    if refinement := latest(run, stage):
+        folder = request.output or Path("refinements", run.id)
+        _export(run, stage, refinement, folder)
+        _print(view, stage, refinement, folder)
+    else:
+        print_run(view)
+    return exit_code(view)
+
+
+def _submit(board: Board, request: Request, file: Path, said: set[str]) -> Run:
+    overrides = list(request.overrides)
+    if adapter := request.adapter:
+        # Relative to the shell if it is there, and otherwise to the config.
+        start = str(Path(adapter).absolute()) if adapter != "none" and Path(adapter).exists() else adapter
+        overrides.append(f"refine.adapter={json.dumps(start, ensure_ascii=False)}")
+    limits = {"max_rounds": request.max_rounds, "candidates": request.candidates}
+    overrides += [f"refine.{key}={value}" for key, value in limits.items() if value]
+    config = load_config(file, overrides)
+    tasks = load_tasks(config.path(config.data.tasks), config.split_files)
+    plan = make_plan(config, read_section(config), tasks, _STAGE)
+    expected = forecast.forecast(plan, Tasks.of(plan, tasks), board.records)
+    for line in [
+        *wording.forecast_lines(expected),
+        *(f"warning: {each}" for each in wording.forecast_warnings(expected)),
+    ]:
+        said.add(line)
+        say(line)
+    if problem := forecast.budget_problem(plan, expected, request.budget_usd):
+        raise BadInput(problem)
+    unset = dict.fromkeys(["max_rounds", "candidates", "suite", "plan", "check"])
+    settings = unset | {"config": str(config.file), "overrides": overrides}
+    own = {"roles": {_STAGE: {"adapter": "refine", "config": settings}}}
+    with _problems_of(config.file):
+        run = board.submit(
+            {"workflow_id": f"refine-{config.run_name}"[:200], "stages": [{"id": _STAGE, "role": _STAGE}]},
+            # Before the user's maps, so that they can change the role, and after, so that a replay's cannot undo ours.
+            [own, *request.maps, own],
+            mode=request.mode,
+            key=request.key,
+            budget_usd=request.budget_usd,
+        )
+    warn([_reworded(warning, config.file) for warning in run.warnings])
+    say(f"Run {run.id}")
+    return run
+
+
+def _reworded(message: str, config: Path) -> str:
+    """The compiler speaks of the roles that we made up. The user wrote a config."""
+    message = _PROPOSERS_PLACE.sub(lambda _: f"{shown_path(config)}: refine.proposer: ", message)
+    return reworded(message.replace(f": roles.{_STAGE}", ": roles.eval", 1), config)
+
+
+@contextmanager
+def _problems_of(config: Path) -> Iterator[None]:
+    try:
+        yield
+    except BadInput as error:
+        raise BadInput(*(_reworded(str(problem), config) for problem in error.problems)) from None
+
+
+def _follow(run: Run, stage: str, said: set[str]) -> RunView:
+    """Wait, passing on the card's log and any reason why the run is not moving."""
+    after = 0
+    while True:
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
+        view = run.poll()
+        lines = []
+        while chunks := run.logs(stage, after=after):
+            after = chunks[-1].id
+            lines += "".join(chunk.text for chunk in chunks).splitlines()
+        if view.status == "running":
+            lines += [f"{card.why}: {card.next_command}" for card in view.cards if card.next_command]
+        for line in lines:
+            if line not in said:
+                said.add(line)
+                say(line)
+        if view.status != "running":
+            return view
+
+
+def _refuse_foreign_folder(folder: Path) -> None:
+    """The folder is left out of snapshots and its finalist is replaced, so it must be ours."""
+    if (
+        folder.exists()
+        and not (folder / "refinement.json").is_file()
+        and (folder.is_file() or any(folder.iterdir()))
+    ):
+        raise BadInput(
+            f"--output: {folder} holds other things than a refinement. Name a new or empty folder."
+        )
+
+
+def _export(run: Run, stage: str, refinement: Refinement, folder: Path) -> None:
+    try:
+        write_report(refinement, mark_as_output(folder))
+        shutil.rmtree(folder / FINALIST, ignore_errors=True)
+        holders = [
+            run.card(stage, whole=False),
+            *run.cards(parent=stage, search=f"{stage}/{FINALIST}", whole=False),
+        ]
+        if holder := next((card for card in holders if FINALIST in card.artifacts), None):
+            run.save_artifact(holder.stage, FINALIST, folder / FINALIST)
+    except OSError as error:
+        raise BadInput(
+            f"{folder} cannot be written: {error.strerror}."
+            f" Nothing is lost: dispatch refine --run {run.id} --output DIR"
+        ) from None
+
+
+def _print(view: RunView, stage: str, refinement: Refinement, folder: Path) -> None:
+    card = next(each for each in view.cards if each.stage == stage)
+    finalist = folder / FINALIST if (folder / FINALIST).is_dir() else None
+    lines = [wording.headline(refinement), f"Cost: {wording.usd(view.cost_usd)}"]
+    lines += [f"Finalist: {shown_path(finalist)}"] if finalist else []
+    lines.append(f"Report: {shown_path(folder / 'report.md')}")
+    if card.waiting_for == "approval":
+        subject = refinement.candidate(refinement.finalist).hash
+        lines += [
+            f"\n{refinement.diff}\nNext:",
+            f"  dispatch approve {view.run_id} {stage} --subject {subject}",
+            f"  dispatch reject {view.run_id} {stage}",
+        ]
+    elif card.error and not refinement.decision:
+        say(f"error: {card.error.code}: {card.error.message}")
+    elif card.why:
+        say(f"{card.why}: {card.next_command}" if card.next_command else card.why)
+    extra = {
+        "status": view.status,
+        "error": card.error,
+        "cost_usd": view.cost_usd,
+        "output_dir": str(folder.absolute()),
+        "finalist_dir": finalist and str(finalist.absolute()),
+    }
+    emit(refinement.model_dump() | extra, "\n".join(lines))

@@ -1,0 +1,167 @@
+"""A config's refinement, checked and with its defaults and paths resolved. It travels in the role's config."""
+
+import random
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from dispatch import BadInput, Problem, ShippedPath, digest
+from dispatch.files import missing_file
+from workers.meta_harness.refine.settings import RefineSection, located
+from workers.pipelines.adapters import check_adapter
+from workers.pipelines.config import EvalConfig
+from workers.pipelines.tasks import Task, TaskSet
+
+_DEFAULT_CANDIDATES = 4
+
+
+class Variant(BaseModel):
+    adapter: ShippedPath | None = None
+    prompt: str | None = None
+    params: dict[str, Any] = {}
+    note: str = ""
+
+
+class Plan(BaseModel):
+    adapter: ShippedPath | None
+    task_info: ShippedPath | None
+    proposer: Literal["variants", "grid", "function", "model", "role"]
+    # Listed ones need no role.
+    variants: list[Variant]
+    proposer_role: str
+    instruction: str
+    max_rounds: int
+    candidates: int
+    search_splits: list[str]
+    search_repeats: int
+    confirm_split: str
+    confirm_repeats: int
+    min_gain: float
+    cluster_by: str | None
+    cost_per_trial_usd: float | None
+    reuse: bool
+    seed: int
+    # Identifies the agent, the judge and the tasks' file, whose trials cost about the same in every run.
+    setup: str
+
+
+@dataclass(frozen=True)
+class Tasks:
+    # In the one shuffled order in which every candidate runs them.
+    search: list[Task]
+    held_out: list[Task]
+
+    @classmethod
+    def of(cls, plan: Plan, tasks: TaskSet) -> "Tasks":
+        search = list(
+            {str(row["id"]): row for name in plan.search_splits for row in tasks.split(name)}.values()
+        )
+        random.Random(plan.seed).shuffle(search)
+        return cls(search, tasks.split(plan.confirm_split))
+
+
+def content_hash(task: Task) -> str:
+    """The same for a task under another id. A task that has nothing but its id is known by that."""
+    content = {key: value for key, value in task.items() if key not in ("id", "task_id")}
+    return digest(content or task)[:16]
+
+
+def make_plan(config: EvalConfig, section: RefineSection, tasks: TaskSet, role: str) -> Plan:
+    """`role` is the refining role's name. Raises BadInput with every problem."""
+    listed = section.proposer.listed
+    candidates = section.candidates or len(listed) or _DEFAULT_CANDIDATES
+    search_splits = [
+        name for name in ("train", "val") if name in tasks.splits and name != section.confirm_split
+    ]
+    plan = Plan.model_validate(
+        dict(section)
+        | {
+            "adapter": _starting_adapter(config, section),
+            "task_info": config.task_info and config.path(config.task_info),
+            "variants": [
+                dict(each) | {"adapter": each.adapter and config.path(each.adapter)} for each in listed
+            ],
+            "proposer": next(iter(section.proposer.model_fields_set)),
+            "proposer_role": section.proposer.role or f"{role}.propose",
+            "max_rounds": min(section.max_rounds, -(-len(listed) // candidates) or section.max_rounds),
+            "candidates": min(candidates, len(listed) or candidates),
+            "search_splits": section.search_splits or search_splits or ["train"],
+            "search_repeats": config.eval.repeats,
+            "setup": digest(
+                [config.agent.model_dump(), config.judge, config.model, str(config.path(config.data.tasks))]
+            ),
+        }
+    )
+    if problems := [*_split_problems(config, plan, tasks), *_file_problems(config, section, plan)]:
+        raise BadInput(*problems)
+    return plan
+
+
+def hidden_paths(config: EvalConfig, section: RefineSection) -> list[Path]:
+    """What holds, or may hold, held-out tasks, their answers or their traces."""
+    records = [config.path(".logs"), config.path(config.trainer.output_dir)]
+    return [
+        config.path(config.data.tasks),
+        *config.split_files.values(),
+        *map(config.path, section.hide),
+        *(folder for folder in records if not config.base.is_relative_to(folder)),
+    ]
+
+
+def _starting_adapter(config: EvalConfig, section: RefineSection) -> Path | None:
+    if section.adapter:
+        return None if section.adapter == "none" else config.path(section.adapter)
+    # These two may also be names that only hermit knows, such as a built-in template's.
+    paths = (config.path(written) for written in (config.start_from, config.template) if written)
+    return next((path for path in paths if path.exists()), None)
+
+
+def _split_problems(config: EvalConfig, plan: Plan, tasks: TaskSet) -> list[Problem]:
+    purposes = dict.fromkeys(plan.search_splits, "search on") | {
+        plan.confirm_split: "confirm the finalist on"
+    }
+    if missing := [name for name in purposes if not tasks.splits.get(name)]:
+        return [
+            config.problem(f"is required, and must list the tasks to {purposes[name]}", f"data.{name}")
+            for name in missing
+        ]
+    chosen, problems = Tasks.of(plan, tasks), []
+    searched = {content_hash(task) for task in chosen.search}
+    for name in dict.fromkeys([plan.confirm_split, "test"]):
+        rows = (tasks.tasks[each] for each in tasks.splits.get(name, ()))
+        if seen := [str(task["id"]) for task in rows if content_hash(task) in searched]:
+            message = (
+                f"{len(seen):,} of its tasks are also search tasks, by id or by content, so they are not held out:"
+                f" {', '.join(seen[:5])}"
+            )
+            problems.append(config.problem(message, f"data.{name}"))
+    if plan.cluster_by and (bare := [task for task in chosen.held_out if plan.cluster_by not in task]):
+        message = f'the task "{bare[0]["id"]}" has no field "{plan.cluster_by}"'
+        problems.append(config.problem(message, "refine.cluster_by"))
+    return problems
+
+
+def _file_problems(config: EvalConfig, section: RefineSection, plan: Plan) -> list[Problem]:
+    adapters = {each.adapter: "refine.proposer" for each in plan.variants} | {plan.adapter: "refine.adapter"}
+    others = dict.fromkeys(map(config.path, section.hide), "refine.hide")
+    problems = []
+    for path, key in [*adapters.items(), (plan.task_info, "task_info"), *others.items()]:
+        if path is None:
+            continue
+        if not path.exists():
+            problems.append(config.problem(f"{path.name}: {missing_file(path)}", key))
+        elif key == "refine.hide":
+            continue
+        elif held := [each for each in hidden_paths(config, section) if each.is_relative_to(path)]:
+            message = (
+                f"is shown to the proposer, so it cannot hold {held[0].name}. Give it a folder of its own."
+            )
+            problems.append(config.problem(message, key))
+        elif key != "task_info":
+            try:
+                check_adapter(path)
+            except BadInput as error:
+                problems += located(error, config, key)
+    return problems

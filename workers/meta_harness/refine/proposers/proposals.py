@@ -1,0 +1,75 @@
+"""What a proposer answered, made into a folder."""
+
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from dispatch import BadInput, Context, Result, parse
+from workers.meta_harness.refine import folders
+from workers.meta_harness.refine.plan import Variant
+from workers.pipelines.adapters.manifest import read_adapter
+
+# The folder that a proposer is handed to edit, and the artifact as which it hands it back.
+CANDIDATE = "candidate"
+_CHANGES = {"prompt", "files", "params"}
+
+
+class Proposal(BaseModel):
+    """Changes to the parent. A file whose text is None is deleted."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    prompt: str | None = None
+    files: dict[str, str | None] = {}
+    params: dict[str, Any] = {}
+    note: str = ""
+
+
+# A folder to start from in place of the parent's, if any, and a Proposal as it was written.
+Answer = tuple[Path | str | None, Any]
+
+
+def answer_of(variant: Variant) -> Answer:
+    note = variant.note or (variant.adapter.name if variant.adapter else "")
+    return variant.adapter, variant.model_dump(exclude={"adapter"}) | {"note": note}
+
+
+def answers_in(result: Result) -> list[Answer]:
+    """Any role's result: a list of proposals, one proposal, or the folder that it edited."""
+    if result.source == "synthesized":
+        return [(None, {"prompt": f"A synthesized proposal of {result.path}.\n", "note": result.summary})]
+    edited, output = result.artifacts.get(CANDIDATE), result.output
+    # An evidence document keeps what it returns among its fields.
+    for said in (output, output.get("fields")) if isinstance(output, dict) else ():
+        if isinstance(said, dict) and isinstance(said.get("proposals"), list):
+            return [(edited, each) for each in said["proposals"]]
+        if isinstance(said, dict) and said.keys() & _CHANGES:
+            note = said.get("note") or said.get("summary") or ""
+            return [(edited, {key: said[key] for key in said.keys() & _CHANGES} | {"note": note})]
+    return [(edited, {"note": result.summary})]
+
+
+def read_proposal(written: Any) -> Proposal:
+    """Text alone is the new prompt. Raises BadInput."""
+    return parse(Proposal, {"prompt": written} if isinstance(written, str) else written)
+
+
+def applied(card: Context, proposal: Proposal, adapter: Path | str | None) -> Path:
+    """A copy of the adapter with the proposal's changes. Raises BadInput."""
+    folder = folders.copy_of(card, adapter)
+    files = dict(proposal.files)
+    if proposal.prompt is not None:
+        files[read_adapter(folder).context_file.name] = proposal.prompt
+    for name, text in files.items():
+        if PurePosixPath(name).is_absolute() or ".." in name.replace("\\", "/").split("/"):
+            raise BadInput(f"{name!r:.100} is outside the adapter")
+        try:
+            if text is None:
+                (folder / name).unlink(missing_ok=True)
+            else:
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).write_text(text, "utf-8")
+        except (OSError, ValueError) as error:
+            raise BadInput(f"{name!r:.100} cannot be written: {getattr(error, 'strerror', error)}") from None
+    return folder

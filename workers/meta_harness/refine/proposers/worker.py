@@ -1,0 +1,66 @@
+"""The `proposer` worker: a function or a model, in a role whose snapshot holds no tasks."""
+
+from pathlib import Path
+from typing import Any
+
+from dispatch import (
+    CodeRef,
+    Completed,
+    Config,
+    Context,
+    DispatchError,
+    NodeCheck,
+    NodePath,
+    Outcome,
+    Preflight,
+    Worker,
+)
+from workers.llm import ModelConfig, model_problems
+
+_PACKAGE = "workers.meta_harness.refine.proposers"
+
+
+class ProposerConfig(Config):
+    function: CodeRef | None = None
+    model: ModelConfig | None = None
+    # Where a function that is named by its module is looked for.
+    base: NodePath | None = None
+
+
+class ProposerWorker(Worker[ProposerConfig]):
+    config_type = ProposerConfig
+    queue = "meta-harness"
+
+    def preflight(self, check: Preflight) -> None:
+        model = self.config.model
+        if (model is None) == (self.config.function is None):
+            check.problem("needs either a function or a model")
+        module, base = (self.config.function or "").rpartition(":")[0], self.config.base
+        if base and module and not module.endswith(".py"):
+            package = base / module.partition(".")[0]
+            if package.is_dir() or package.with_suffix(".py").is_file():
+                check.ship(base, code=True)
+        if model and model.api_key_env:
+            check.secret(model.api_key_env)
+        self.paid = not (model and model.is_free)
+
+    def preflight_node(self, check: NodeCheck) -> None:
+        if self.config.model:
+            for problem in model_problems(self.config.model):
+                check.problem(problem)
+            return
+        try:
+            check.run(f"{_PACKAGE}.request:check_function", self.config.function)
+        except DispatchError as error:
+            check.problem(f"{Path(str(self.config.function)).name} cannot be used: {error}")
+
+    def submit(self, card: Context) -> Outcome:
+        proposals: list[Any]
+        if self.config.model:
+            model = self.config.model.model_dump(mode="json", exclude_unset=True)
+            proposals = card.run(f"{_PACKAGE}.reflecting:reflect", model)
+        else:
+            proposals = card.run(f"{_PACKAGE}.request:call_proposer", self.config.function)
+            # Its model calls are charged as they are made. Without this, a budget would wait for a price.
+            card.charge(0)
+        return Completed(f"{len(proposals)} proposed", {"proposals": proposals})

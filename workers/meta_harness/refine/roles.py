@@ -1,0 +1,96 @@
+"""At submit: the roles and files that a refinement needs, and what is kept from its proposer."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from dispatch import BadInput, Preflight
+from workers.llm import resolve_model
+from workers.meta_harness.refine.plan import Plan, hidden_paths
+from workers.meta_harness.refine.settings import RefineSection, located
+from workers.pipelines.agents.preflight import PreparedAgent, preflight_agent
+from workers.pipelines.config import EvalConfig
+
+
+def code_reference(config: EvalConfig, written: str, key: str) -> str:
+    """With a file's path made absolute."""
+    source, _, name = written.rpartition(":")
+    if not source or not name.isidentifier():
+        raise BadInput(config.problem(f'"{written}" should look like "file.py:name" or "module:name"', key))
+    return f"{config.path(source)}:{name}" if source.endswith(".py") else written
+
+
+def add_proposer(
+    check: Preflight, role: str, config: EvalConfig, section: RefineSection, environment: Mapping[str, str]
+) -> None:
+    proposer = section.proposer
+    hidden = hidden_paths(config, section)
+    source = None
+    if proposer.role:
+        check.use_role(role)
+    elif proposer.function:
+        reference = code_reference(config, proposer.function, "refine.proposer.function")
+        source = Path(reference.rpartition(":")[0])
+        check.add_role(role, {"adapter": "proposer", "config": {"function": reference, "base": config.base}})
+    elif proposer.model:
+        check.add_role(
+            role, {"adapter": "proposer", "config": {"model": _model(config, proposer.model, environment)}}
+        )
+    else:
+        return
+    # A judge's source may hold answers, and a proposer that reads it learns to please it.
+    if config.judge_file == source and source:
+        check.warn(f"the proposer can read the judge, because both are in {source.name}")
+    elif config.judge_file:
+        hidden.append(config.judge_file)
+    for path in hidden:
+        check.exclude(path, role=role)
+
+
+def check_variants(check: Preflight, config: EvalConfig, plan: Plan, environment: Mapping[str, str]) -> None:
+    """Params that vary are checked as the agent's own are, before the baseline is paid for."""
+
+    def prepared(params: dict[str, Any]) -> PreparedAgent:
+        return preflight_agent(
+            config.agent.name or "",
+            config.agent.params | params,
+            config.base,
+            default_model=config.model,
+            backends=config.backends,
+            environment=environment,
+        )
+
+    if left_out := max(len(plan.variants) - plan.max_rounds * plan.candidates, 0):
+        check.warn(f"{left_out:,} of the {len(plan.variants):,} variants do not fit into the rounds")
+    if not (changes := [variant.params for variant in plan.variants if variant.params]):
+        return
+    if config.agent.role:
+        message = (
+            "can vary only the adapter, because the agent is a role, whose settings are in the runtime map"
+        )
+        raise BadInput(config.problem(message, "refine.proposer"))
+    usual = prepared({})
+    for params in changes:
+        try:
+            varied = prepared(params)
+        except BadInput as error:
+            raise BadInput(*located(error, config, "refine.proposer")) from None
+        if new := {*varied.files, *varied.code} - {*usual.files, *usual.code}:
+            message = (
+                f"params cannot bring in another file, such as {min(new).name}. Vary the adapter instead."
+            )
+            raise BadInput(config.problem(message, "refine.proposer"))
+        for warning in set(varied.warnings) - set(usual.warnings):
+            check.warn(warning)
+        for variable in varied.secrets:
+            check.secret(variable)
+
+
+def _model(config: EvalConfig, written: Any, environment: Mapping[str, str]) -> dict[str, Any]:
+    reference = (config.model or config.agent.params.get("model")) if written == "default" else written
+    try:
+        return resolve_model(reference, config.backends, environment).model_dump(
+            mode="json", exclude_unset=True
+        )
+    except BadInput as error:
+        raise BadInput(*located(error, config, "refine.proposer")) from None

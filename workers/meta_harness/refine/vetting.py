@@ -1,0 +1,106 @@
+"""What can be found wrong with a proposed adapter without running any of it."""
+
+import ast
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pathspec import GitIgnoreSpec
+from pydantic import BaseModel, field_validator
+
+from dispatch import BadInput, parse
+from dispatch.files import parse_yaml, read_document, read_text
+from workers.meta_harness.refine.folders import changed_files, files_in
+from workers.pipelines.adapters import check_adapter
+
+_MANIFESTS = ("adapter.yaml", ".hermit/adapter.yaml")
+_FRONT_MATTER = re.compile(r"---\n(.*?)\n---", re.DOTALL)
+
+
+class _Format(BaseModel):
+    text: bool = False
+    max_bytes: int | None = None
+    max_files: int | None = None
+    frontmatter: list[str] = []
+
+
+class _Learnable(BaseModel):
+    path: str
+    format: _Format = _Format()
+
+
+class _Structure(BaseModel):
+    """The part of a manifest that says what may be changed."""
+
+    learnable: list[_Learnable] = []
+    fixed: list[str] = []
+
+    @field_validator("learnable", "fixed", mode="before")
+    @classmethod
+    def _spelt_out(cls, entries: Any, info: Any) -> Any:
+        if info.field_name == "learnable" and isinstance(entries, list):
+            return [{"path": each} if isinstance(each, str) else each for each in entries]
+        return entries or []
+
+
+def problems_of(proposed: Path, parent: Path | None) -> list[str]:
+    """With a `parent`, the changes are also held to the structure that its manifest declares."""
+    try:
+        check_adapter(proposed)
+        changed = changed_files(parent, proposed) if parent else list(files_in(proposed))
+        problems = [problem for name in changed for problem in _syntax_problems(proposed, name)]
+        if parent:
+            problems += _structure_problems(proposed, parent, changed)
+    except BadInput as error:
+        problems = list(map(str, error.problems))
+    # The folder's place on this node means nothing to a reader.
+    root = re.compile("|".join(f"{re.escape(str(each))}/?" for each in (proposed.resolve(), proposed)))
+    return [root.sub("", problem).removeprefix(": ") for problem in problems]
+
+
+def _syntax_problems(folder: Path, name: str) -> Iterator[str]:
+    if name.endswith(".py") and (folder / name).is_file():
+        try:
+            ast.parse((folder / name).read_bytes(), name)
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            yield f"{name} is not valid Python: {error}"
+
+
+def _structure_problems(proposed: Path, parent: Path, changed: list[str]) -> Iterator[str]:
+    manifest = next((name for name in _MANIFESTS if (parent / name).is_file()), None)
+    if manifest is None or not (declared := read_document(parent / manifest)).get("structure"):
+        return
+    structure = parse(_Structure, declared["structure"], manifest)
+    for name in changed:
+        rule = next((each for each in structure.learnable if _matches(each.path, name)), None)
+        if name == manifest:
+            rewritten = read_document(proposed / name) if (proposed / name).is_file() else {}
+            if rewritten | {"exports": None} != declared | {"exports": None}:
+                yield f"only the exports of {name} may change"
+        elif name == "exports.yaml" and manifest != "adapter.yaml":
+            continue
+        elif rule is None or any(_matches(pattern, name) for pattern in structure.fixed):
+            yield f"{name} is not among the adapter's learnable files"
+        elif (proposed / name).is_file():
+            yield from _format_problems(proposed, name, rule)
+
+
+def _format_problems(folder: Path, name: str, rule: _Learnable) -> Iterator[str]:
+    wanted, size = rule.format, (folder / name).stat().st_size
+    if wanted.max_bytes is not None and size > wanted.max_bytes:
+        yield f"{name} has {size:,} bytes, and may have {wanted.max_bytes:,}"
+    if wanted.max_files is not None and wanted.max_files < sum(
+        _matches(rule.path, each) for each in files_in(folder)
+    ):
+        yield f"{rule.path} may hold at most {wanted.max_files:,} files"
+    if wanted.text or wanted.frontmatter:
+        found = _FRONT_MATTER.match(read_text(folder / name))
+        head = parse_yaml(found[1], name) if found and wanted.frontmatter else None
+        if missing := [key for key in wanted.frontmatter if not (isinstance(head, dict) and key in head)]:
+            yield f"{name} needs {', '.join(missing)} in its front matter"
+
+
+def _matches(pattern: str, name: str) -> bool:
+    # With the slash, git's patterns start at the adapter's root, as a manifest's do.
+    return GitIgnoreSpec.from_lines([f"/{pattern.rstrip('/')}"]).match_file(name)

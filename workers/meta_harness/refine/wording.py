@@ -1,0 +1,105 @@
+"""The sentences that the terminal, the gate, the report and the board share."""
+
+from workers.meta_harness.refine.promotion import Evidence
+from workers.meta_harness.refine.state import BASELINE, Forecast, Refinement
+
+STOP_REASONS = {
+    "max_rounds": "it reached its last round",
+    "no_proposals": "the proposer had nothing more to propose",
+    "perfect_score": "every search task scored 1",
+    "budget": "the rest of the budget is set aside for the confirmation",
+    "proposer_failed": "the proposer failed",
+}
+
+
+def usd(amount: float | None) -> str:
+    if amount is None:
+        return "unknown"
+    return f"${amount:,.2f}" if amount == 0 or amount >= 0.1 else f"${amount:.2g}"
+
+
+def score(value: float | None, sign: str = "") -> str:
+    return "-" if value is None else f"{value:{sign}.3f}"
+
+
+def forecast_lines(forecast: Forecast) -> list[str]:
+    lines = [
+        f"Search: up to {forecast.max_rounds} x {forecast.candidates} candidates on {forecast.search_tasks:,} tasks,"
+        f" at most {forecast.search_trials:,} trials. Confirmation: {forecast.confirmation_trials:,} trials on"
+        f" {forecast.held_out_tasks:,} held-out tasks.",
+        cost_line(forecast),
+    ]
+    if forecast.detectable_gain is not None:
+        lines.append(
+            f"Smallest detectable gain: about {forecast.detectable_gain:.3f} (pass/fail scores, 80% power)."
+        )
+    return lines
+
+
+def cost_line(forecast: Forecast) -> str:
+    if forecast.cost_per_trial_usd is None:
+        return (
+            "Estimated cost: unknown until the first trials are priced."
+            " Set refine.cost_per_trial_usd to see it beforehand."
+        )
+    return (
+        f"Estimated cost: up to {usd(forecast.estimated_cost_usd)} at {usd(forecast.cost_per_trial_usd)} a trial,"
+        f" without the proposer's. {usd(forecast.set_aside_usd)} is set aside for the confirmation."
+    )
+
+
+def forecast_warnings(forecast: Forecast) -> list[str]:
+    warnings = []
+    if runs := forecast.held_out_used_by:
+        warnings.append(
+            f"the held-out tasks have been used before, by {', '.join(runs[-5:])}. Each other finalist that was"
+            " tried on them widens the interval. Fresh tasks are better."
+        )
+    if forecast.detectable_gain is None:
+        warnings.append(f"{forecast.held_out_tasks} held-out tasks are too few to confirm any gain")
+    return warnings
+
+
+def round_line(refinement: Refinement) -> str:
+    latest = refinement.rounds[-1]
+    if latest.number == 0:
+        return f"Baseline: {score(latest.score)} on the search tasks."
+    outcomes = {
+        "won": "won",
+        "lost": "lost",
+        "dropped": "was dropped after {0.tasks} tasks",
+        "rejected": "was rejected ({0.problem})",
+    }
+    entrants = [each for each in refinement.candidates if each.round == latest.number]
+    told = ", ".join(f"{each.id} {outcomes[each.status].format(each)}" for each in entrants)
+    return f"Round {latest.number}: {told}. Best: {latest.best}, {score(latest.score)}."
+
+
+def evidence_line(evidence: Evidence) -> str:
+    interval = "no interval"
+    if evidence.interval:
+        low, high = evidence.interval
+        interval = f"{round(evidence.confidence * 100, 1):g}% interval {low:+.3f} to {high:+.3f}"
+    return (
+        f"{evidence.baseline:.3f} -> {evidence.finalist:.3f} on {evidence.tasks:,} held-out tasks,"
+        f" {evidence.difference:+.3f} ({interval}); {evidence.better:,} better, {evidence.worse:,} worse"
+    )
+
+
+def headline(refinement: Refinement) -> str:
+    if refinement.verdict is None:
+        return f"No verdict yet. The best so far is {refinement.finalist}."
+    if refinement.finalist == BASELINE or refinement.evidence is None:
+        why = STOP_REASONS[refinement.stop_reason or "max_rounds"]
+        return (
+            f"{refinement.verdict}: no candidate beat the baseline in the search, which stopped because {why}."
+            " The held-out tasks are unused, and nothing is promoted."
+        )
+    if decision := refinement.decision:
+        outcome = f"{'Promoted' if decision.approved else 'Rejected'} by {decision.by}"
+        outcome += f": {decision.note}" if decision.note else "."
+    else:
+        outcome = "Its promotion waits for approval." if refinement.verdict == "improved" else "Not promoted."
+    return (
+        f"{refinement.verdict}: {refinement.finalist} scores {evidence_line(refinement.evidence)}. {outcome}"
+    )

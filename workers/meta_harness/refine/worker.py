@@ -1,0 +1,99 @@
+"""The `refine` worker: the parent of a refinement's proposals and trials, and the gate of its promotion."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from dispatch import (
+    BadInput,
+    Card,
+    CodeRef,
+    Config,
+    Context,
+    DispatchError,
+    NodeCheck,
+    NodePath,
+    Outcome,
+    Preflight,
+    Signal,
+    Worker,
+)
+from workers.meta_harness.refine import forecast, roles
+from workers.meta_harness.refine.journal import Journal
+from workers.meta_harness.refine.loop import Loop, export_finalist
+from workers.meta_harness.refine.plan import Plan, Tasks, make_plan
+from workers.meta_harness.refine.settings import MOST_CANDIDATES, read_section
+from workers.meta_harness.refine.state import FINALIST
+from workers.pipelines.config import load_config
+from workers.pipelines.suite import Suite, define_suite
+
+
+class RefineConfig(Config):
+    # An eval config with a `refine` section. It is read at submit, and so need not travel.
+    config: NodePath
+    overrides: list[str] = []
+    max_rounds: int | None = Field(None, ge=1, le=1000)
+    candidates: int | None = Field(None, ge=1, le=MOST_CANDIDATES)
+
+    # Filled in by `preflight`.
+    suite: Suite | None = None
+    plan: Plan | None = None
+    check: CodeRef | None = None
+
+
+class RefineWorker(Worker[RefineConfig]):
+    config_type = RefineConfig
+    queue = "meta-harness"
+    coordinates = True
+
+    def preflight(self, check: Preflight) -> None:
+        own = self.config
+        limits = [
+            f"refine.{key}={value}" for key in ("max_rounds", "candidates") if (value := getattr(own, key))
+        ]
+        config = load_config(own.config, [*own.overrides, *limits])
+        section = read_section(config)
+        own.suite, tasks = define_suite(check, str(self.role.name), config, hide_data=True)
+        own.plan = plan = make_plan(config, section, tasks, str(self.role.name))
+        for path in filter(None, [plan.adapter, plan.task_info, *(each.adapter for each in plan.variants)]):
+            check.ship(path)
+        roles.add_proposer(check, plan.proposer_role, config, section, self.environment)
+        roles.check_variants(check, config, plan, self.environment)
+        if section.check:
+            own.check = roles.code_reference(config, section.check, "refine.check")
+            source = own.check.rpartition(":")[0]
+            check.ship(source if source.endswith(".py") else config.base, code=True)
+
+    def preflight_node(self, check: NodeCheck) -> None:
+        if self.config.check:
+            try:
+                check.run("workers.meta_harness.refine.proposers.request:check_function", self.config.check)
+            except DispatchError as error:
+                check.problem(f"{Path(self.config.check).name} cannot be used: {error}")
+
+    def plan(self, card: Context) -> Any:
+        plan, _, tasks = self._prepared
+        return {"forecast": forecast.forecast(plan, tasks, Journal(card).shared).model_dump()}
+
+    def submit(self, card: Context) -> Outcome:
+        if card.params.get("step") == FINALIST:
+            return export_finalist(card)
+        return Loop(card, *self._prepared, self.config.check).advance()
+
+    def poll(self, card: Context) -> Outcome:
+        return self.submit(card)
+
+    @classmethod
+    def check_signal(cls, card: Card, signal: Signal) -> Iterable[str]:
+        if signal.kind == "needs_changes":
+            yield "a finalist is approved or rejected as it is: a changed one would need fresh held-out tasks"
+
+    @cached_property
+    def _prepared(self) -> tuple[Plan, Suite, Tasks]:
+        plan, suite = self.config.plan, self.config.suite
+        if plan is None or suite is None:
+            raise BadInput("the role was not prepared by its preflight")
+        return plan, suite, Tasks.of(plan, suite.load_tasks())
