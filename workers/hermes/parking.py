@@ -78,7 +78,8 @@ def _about_the_worker(detail: Detail) -> str:
     claim, spawn = detail.last_event("claimed"), detail.last_event("spawned")
     run = next((run for run in detail.runs if claim and run.id == claim.run_id), None)
     if run is None:
-        return "stopped: {where}, and no worker had started"
+        is_ours = any(event.get("reason") == REASON for event in detail.events)
+        return "stopped: {where}, and no worker had started" if is_ours else "already parked: {where}"
     ending = run.metadata or {}
     # If a tick came between our calls, the worker that was ended is not the latest.
     is_latest = spawn and spawn.get("pid") == ending.get("prev_pid")

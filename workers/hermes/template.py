@@ -34,6 +34,10 @@ _PLACEHOLDER = re.compile(r"<[^<>\s]+\.(summary|output|artifacts)\b[^<>]*>")
 class _Sandbox(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset(["*", "**"])
 
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        # In a placeholder, `.title` is a key and not the method of strings.
+        return obj[attribute] if isinstance(obj, _Placeholder) else super().getattr(obj, attribute)
+
     def call_binop(self, context: JinjaContext, operator: str, left: Any, right: Any) -> Any:
         # One expression could otherwise take all of a node's memory.
         if operator == "**":
@@ -52,6 +56,9 @@ class _Placeholder(str):
 
     def __iter__(self) -> Iterator[str]:
         yield self[0]
+
+    def __call__(self, *_: Any, **__: Any) -> str:
+        return self
 
 
 def rehearsed(value: Any) -> Any:

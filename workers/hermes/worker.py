@@ -41,7 +41,7 @@ Progress = Completed | Failed | Pending
 # A round's results are recorded together, so it leaves the cards that it cannot read in time to the next.
 _ROUND_SECONDS = 10
 # How long after our last word on it a create that had no answer may still take effect.
-_LATE_CREATE_SECONDS = 10
+_LATE_CREATE_SECONDS = 5
 
 
 class HermesWorker(Worker[HermesConfig]):
@@ -112,15 +112,15 @@ class HermesWorker(Worker[HermesConfig]):
 
     def cancel(self, card: Context) -> Stopped:
         kanban, task_id = self._kanban(card), Handle.of(card).id
-        sent_at = (card.checkpointed or {}).get("create_sent_at")
+        is_settled = _create_is_settled(card)
         try:
             if task_id:
                 return self._park(kanban, [task_id])
-            if sent_at and (tasks := _tasks_of(kanban, card)):
+            if _create_sent_at(card) and (tasks := _tasks_of(kanban, card)):
                 return self._park(kanban, [task.id for task in tasks])
         except HermesError as error:
             return Stopped(f"unreachable, so the agent may still be running: {error}", try_again=True)
-        if sent_at and time.time() < sent_at + _LATE_CREATE_SECONDS:
+        if not is_settled:
             return Stopped("no Hermes card so far, but its create had no answer", try_again=True)
         return Stopped("stopped: no Hermes card was created")
 
@@ -147,6 +147,7 @@ class HermesWorker(Worker[HermesConfig]):
 
     def _start(self, card: Context, kanban: Kanban, handle: Handle) -> Progress:
         payload = build_payload(card, self.config, self._template)
+        is_settled = _create_is_settled(card)
         if not card.checkpointed:
             if (earlier := self._park_last_attempt(card, kanban)) and earlier.try_again:
                 return Pending(handle, f"the last attempt's card is {earlier.message}")
@@ -155,6 +156,8 @@ class HermesWorker(Worker[HermesConfig]):
         elif tasks := _tasks_of(kanban, card):
             card.log(f"adopted Hermes card {tasks[0].id}")
             return Pending(replace(handle, id=tasks[0].id, status=tasks[0].status))
+        elif not is_settled:
+            return Pending(handle, "its create had no answer, and may yet take effect")
         # From here on a card may exist. The checkpoint is fenced, so only the lease's holder gets past it.
         card.checkpoint({"create_sent_at": time.time()})
         try:
@@ -202,6 +205,15 @@ class HermesWorker(Worker[HermesConfig]):
     @cached_property
     def _template(self) -> PromptTemplate | None:
         return PromptTemplate(self.config.prompt_template) if self.config.prompt_template else None
+
+
+def _create_sent_at(card: Card) -> float:
+    return (card.checkpointed or {}).get("create_sent_at") or 0.0
+
+
+def _create_is_settled(card: Card) -> bool:
+    """Whether a listing made from now on is sure to show what an unanswered create did."""
+    return time.time() > _create_sent_at(card) + _LATE_CREATE_SECONDS
 
 
 def _tasks_of(kanban: Kanban, card: Card) -> list[Task]:

@@ -1,0 +1,144 @@
+"""Cancels, deadlines and retries, against the fake."""
+
+import threading
+
+import pytest
+
+from tests.hermes.fake_hermes import Down
+from tests.support.waiting import until
+
+
+def last_report(run):
+    return until(lambda: not (card := run.card("work")).stopping and card.stop_report)
+
+
+def cancel_after(on_fake, arrange, **config):
+    """Cancel a card, with Hermes as `arrange` leaves it only once our side is cancelled."""
+    fake, arranged = on_fake.fake, threading.Event()
+    fake.before["show"] = arranged.wait
+    run, task_id = on_fake.begin(**config)
+    assert run.cancel().status == "cancelled"
+    arrange(task_id)
+    arranged.set()
+    return run, task_id
+
+
+@pytest.mark.parametrize("action", ["reclaim", "block"])
+def test_a_cancel_reclaims_and_then_blocks(rest, fake, action):
+    run, task_id = cancel_after(rest, fake.start, cancel_action=action)
+
+    assert last_report(run) == f"stopped: Hermes card {task_id} is blocked, and its worker has ended"
+    assert fake.moves == ["reclaim", "block"]
+
+
+def test_a_cancel_archives_last_and_only_if_asked(either, fake):
+    run, task_id = cancel_after(either, fake.start, cancel_action="archive")
+
+    assert last_report(run) == f"stopped: Hermes card {task_id} is archived, and its worker has ended"
+    assert fake.moves == ["reclaim", "block", "archive"]
+
+
+def test_a_card_that_never_started_is_only_blocked(rest, fake):
+    run, _ = cancel_after(rest, lambda _: None)
+
+    assert last_report(run).endswith("is blocked, and no worker had started")
+    assert fake.moves == ["block"]
+
+
+def test_a_worker_that_hermes_could_not_end_is_reported(rest, fake):
+    fake.can_kill = False
+    run, _ = cancel_after(rest, fake.start)
+
+    assert last_report(run).startswith("parked but possibly still running")
+
+
+def test_a_worker_started_between_reclaim_and_block_is_reported(rest, fake):
+    fake.after["reclaim"] = lambda: fake.start(*fake.cards)
+    run, _ = cancel_after(rest, fake.start)
+
+    assert last_report(run).startswith("parked but possibly still running")
+    assert last_report(run).endswith("(process 5000002)")
+
+
+def test_a_card_that_was_already_done_is_left_alone_and_stays_cancelled(rest, fake):
+    run, _ = cancel_after(rest, fake.complete, cancel_action="archive")
+
+    assert last_report(run).startswith("already done")
+    assert (fake.moves, run.card("work").state) == ([], "cancelled")
+
+
+def test_a_cancel_is_tried_again_when_hermes_is_back(either, fake):
+    run, task_id = either.begin()
+    fake.start(task_id)
+    fake.is_down = True
+
+    assert run.cancel().status == "cancelled"
+    assert until(lambda: run.card("work").stop_report).startswith("unreachable")
+    fake.is_down = False
+
+    assert last_report(run).startswith("stopped")
+    assert fake.status(task_id) == "blocked"
+
+
+def test_a_card_that_cannot_be_parked_is_watched_until_it_can(rest, fake):
+    run, task_id = cancel_after(rest, lambda task_id: fake.put(task_id, "triage"))
+    assert until(lambda: run.card("work").stop_report).startswith("not parked yet")
+
+    fake.put(task_id, "todo")
+
+    assert last_report(run).startswith("stopped")
+    assert fake.status(task_id) == "scheduled"
+
+
+def test_a_cancel_finds_a_card_whose_create_had_no_answer(either, fake):
+    cancelled = threading.Event()
+
+    def lose_the_answer():
+        cancelled.wait()
+        raise Down
+
+    fake.after["create"] = lose_the_answer
+    run = either.submit()
+    (task_id,) = until(lambda: list(fake.cards))
+
+    run.cancel()
+    cancelled.set()
+
+    assert last_report(run).startswith(f"stopped: Hermes card {task_id} is blocked")
+
+
+def test_a_passed_deadline_parks_the_card(rest, fake):
+    fake.after["create"] = lambda: fake.start(*fake.cards)
+
+    run = rest.submit(deadline_ms=3000)
+
+    assert run.wait(60).cards[0].error.code == "DEADLINE_EXCEEDED"
+    assert last_report(run).startswith("stopped")
+    assert fake.moves == ["reclaim", "block"]
+
+
+def test_a_retry_makes_a_new_card_only_after_the_last_is_parked(either, fake):
+    run, first = either.begin({"retry": {"max": 1, "backoff_ms": 1}})
+    statuses_at_create = []
+    fake.before["create"] = lambda: statuses_at_create.append(fake.status(first))
+
+    # Below its failure limit, Hermes would make this card ready again at its next tick.
+    fake.put(first, "blocked", "gave_up", error="only talked", failures=1, effective_limit=2)
+
+    second = until(lambda: list(fake.cards)[1:])[0]
+    assert statuses_at_create == ["scheduled"]
+    assert len({card["task"]["idempotency_key"] for card in fake.cards.values()}) == 2
+    fake.complete(second)
+    assert [(card.attempt, card.external_id) for card in run.wait(60).cards] == [(2, second)]
+
+
+def test_a_retry_parks_the_last_card_again_if_a_person_restarted_it(rest, fake):
+    run, first = rest.begin(cancel_action="archive")
+    fake.block(first, "Which cluster?")
+    assert last_report(run) == f"already parked: Hermes card {first} is blocked"
+    fake.start(first)
+
+    run.retry()
+
+    until(lambda: len(fake.cards) == 2)
+    assert fake.moves == ["reclaim", "schedule", "archive"]
