@@ -1,11 +1,11 @@
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from dispatch.cli import cli
+from tests.meta_harness.loading import SAMPLES
 
 
 class Samples:
@@ -14,7 +14,7 @@ class Samples:
     def __init__(self, project):
         self.folder = project.folder
         self.write = project.write
-        shutil.copytree(Path(__file__).with_name("samples"), self.folder, dirs_exist_ok=True)
+        shutil.copytree(SAMPLES, self.folder, dirs_exist_ok=True)
 
     def __getitem__(self, name):
         return json.loads((self.folder / f"{name}.json").read_text())

@@ -8,7 +8,7 @@ from typing import Any
 from dispatch import BadInput, Problem
 from dispatch.files import read_document
 from workers.meta_harness.process import governance, schemas
-from workers.meta_harness.process.documents import Document
+from workers.meta_harness.process.documents import Document, at
 from workers.meta_harness.process.names import ARTEFACTS
 from workers.meta_harness.process.plans import plan_problems
 
@@ -84,8 +84,9 @@ def faults(known: Mapping[str, Any]) -> list[str]:
     return found
 
 
-def resembles(kind: str, value: Any) -> bool:
-    return isinstance(value, dict) and kind in _kinds_marked(_bare(kind, value))
+def is_made_up(value: Any) -> bool:
+    """A rehearsed stage hands on a placeholder, or synthesized evidence."""
+    return not isinstance(value, dict) or at(value, "fields.synthesized") is True
 
 
 def spoken(kind: str) -> str:

@@ -1,13 +1,10 @@
 """The process as a card, which waits on the board for whatever it lacks.
 
-Everything handed in, ruled or paid for is a record of the run, and each call replays the rules over those
-records. So a lost node, a cancel or a retry loses nothing and asks no model twice.
+Each call replays the rules over the card's journal, so a lost node, a cancel or a retry loses nothing.
 """
 
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
-from functools import partial
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from dispatch import (
@@ -23,7 +20,6 @@ from dispatch import (
     Signal,
     Waiting,
     Worker,
-    digest,
 )
 from workers.llm import model_problems
 from workers.meta_harness.process import artefacts, asking, writing
@@ -33,6 +29,7 @@ from workers.meta_harness.process.desk import Desk, Wait
 from workers.meta_harness.process.documents import Document, as_json, process_id_for
 from workers.meta_harness.process.endpoints import Endpoint, check_prices, endpoint_of
 from workers.meta_harness.process.governance import Ruling
+from workers.meta_harness.process.journal import Journal
 from workers.meta_harness.process.limits import Limits
 from workers.meta_harness.process.names import ARTEFACTS, Stage
 from workers.meta_harness.process.passes import Pass
@@ -93,21 +90,17 @@ class RepairWorker(Worker[RepairConfig]):
 
     def synthesize(self, card: Context) -> Completed:
         """The rules really run on what was given, but no model is asked and nobody approves anything."""
-        supplied = card.params | card.inputs
-        # A rehearsed stage hands on a placeholder, or evidence that it made up.
-        real = {kind: supplied[kind] for kind in ARTEFACTS if artefacts.resembles(kind, supplied.get(kind))}
+        real = card.params | {
+            name: each for name, each in card.inputs.items() if not artefacts.is_made_up(each)
+        }
         process, result, _ = self._replay(card, real, Desk(asking.ask_in_turn, rulings={}))
         return _completed(card, process, result, map(writing.stamped, process.ledger))
 
     def submit(self, card: Context) -> Outcome:
-        desk = Desk(
-            partial(_ask_once, card),
-            models=self._models(),
-            handed_in=dict(_records(card, "artefacts").scan()),
-            rulings={subject: Ruling(**ruling) for subject, ruling in _records(card, "rulings").scan()},
-        )
+        journal = Journal(card)
+        desk = Desk(journal.ask_once, {}, self._models(), journal.handed_in(), journal.rulings())
         process, result, wait = self._replay(card, card.params | card.inputs, desk)
-        ledger = _extend_ledger(card, process, is_waiting=wait is not None)
+        ledger = journal.extend_ledger(process.ledger, is_waiting=wait is not None)
         if wait is None:
             return _completed(card, process, result, ledger)
         return Waiting(
@@ -122,11 +115,11 @@ class RepairWorker(Worker[RepairConfig]):
         signal = card.signal
         if signal and signal.kind == "complete":
             for kind, document in _artefacts_in(card, signal).items():
-                _records(card, "artefacts").put(card.handle["slots"][kind], document)
+                Journal(card).hand_in(card.handle["slots"][kind], document)
                 card.log(f"{signal.by} handed in the {artefacts.spoken(kind)}")
         elif signal and signal.kind != "complete":
             ruling = Ruling(signal.kind, signal.by, verified=True, note=signal.note, subject=signal.subject)
-            _records(card, "rulings").put(str(signal.subject), asdict(ruling))
+            Journal(card).rule(ruling)
         return self.submit(card)
 
     @classmethod
@@ -181,40 +174,6 @@ def _task_of(card: Context) -> str:
 
 def _artefacts_in(card: Card, signal: Signal) -> dict[str, Document]:
     return artefacts.handed_in(signal.evidence, card.handle["slots"], card.handle["context"])
-
-
-def _records(card: Context, what: str) -> Any:
-    return card.records(f"repair/{digest(card.path)[:16]}/{what}")
-
-
-def _ask_once(
-    card: Context, stage: Stage, request: Document, endpoints: Sequence[Endpoint], slot: str
-) -> Document:
-    asked = {
-        "stage": stage,
-        "request": request,
-        "endpoints": [each.model_dump(mode="json") for each in endpoints],
-    }
-    # Not keyed by the prompt: a new release's wording must not change an answer that people have acted on.
-    key, answers = f"{slot}/{digest(request['payload'])}", _records(card, "answers")
-    run: Document = answers.get(key) or answers.put(key, card.run(f"{asking.__name__}:ask_in_runner", asked))
-    return run
-
-
-def _extend_ledger(card: Context, process: Process, *, is_waiting: bool) -> list[Document]:
-    """Record the entries that earlier calls have not, and return them all."""
-    records = _records(card, "ledger")
-    known: dict[str, Document] = dict(records.scan())
-    iteration = 0
-    for entry in process.ledger:
-        iteration += entry["stage"] == "problem_space_intake"
-        is_provisional = (
-            is_waiting and entry["stage"].startswith("autonomy_") and entry["status"] != "complete"
-        )
-        if not is_provisional and (key := digest([iteration, entry])) not in known:
-            known[key] = records.put(key, writing.stamped(entry))
-            card.log(f"{entry['stage']}: {entry['status']}")
-    return list(known.values())
 
 
 def _completed(card: Context, process: Process, result: Document, ledger: Iterable[Document]) -> Completed:

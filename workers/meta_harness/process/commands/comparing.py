@@ -90,7 +90,7 @@ def recipe(
     prefix: list[str],
     **given: Path | None,
 ) -> Answer:
-    """Write a folder with the steps and scripts of a comparison.
+    """Write the steps and scripts of a comparison.
 
     \b
     Example:
@@ -108,7 +108,7 @@ def recipe(
 @kit.output_option("The example's folder.")
 @_prefix_option
 def example(output: Path, prefix: list[str]) -> Answer:
-    """Write a recipe with all its inputs, and run its comparison.
+    """Write a whole recipe, and run its comparison.
 
     \b
     Example:

@@ -32,7 +32,6 @@ class Answer:
 
 def subcommand(name: str) -> Callable[[Callable[..., Answer]], click.Command]:
     def decorate(function: Callable[..., Answer]) -> click.Command:
-        @click.option("--text", "as_text", is_flag=True, help="Print for a person, even into a pipe.")
         @wraps(function)
         def enveloped(as_text: bool, **options: Any) -> None:
             started = time.monotonic()
@@ -45,7 +44,11 @@ def subcommand(name: str) -> Callable[[Callable[..., Answer]], click.Command]:
                 warn(list(answer.errors))
                 raise click.exceptions.Exit(_PARTIAL)
 
-        return command(name)(enveloped)
+        as_text = click.option(
+            "--text", "as_text", is_flag=True, help="Print for a person, even into a pipe."
+        )
+        made: click.Command = as_text(command(name)(enveloped))
+        return made
 
     return decorate
 

@@ -63,7 +63,7 @@ _model_options = kit.together(
 def process(
     task_text: str, process_id: str | None, output: Path | None, ledger: Path | None, **options: Any
 ) -> Answer:
-    """Take a task as far as the given files allow, and name what is missing.
+    """Take a task as far as its files allow.
 
     \b
     Example:
@@ -112,7 +112,7 @@ def autonomous(
     ledger: Path | None,
     **options: Any,
 ) -> Answer:
-    """Repeat the process over queued files, within limits.
+    """Repeat the process within limits.
 
     Each repeated option is a queue, taken in order. When one runs dry, the status names what is missing.
 

@@ -96,7 +96,7 @@ def logic_evaluate(world: Document, run: Document) -> Answer:
 @kit.run_option
 @kit.path_option("--review-response", help="A reviewer's answer: JSON, or text with a fenced block of it.")
 def review(world: Document, run: Document, review_response: Path | None) -> Answer:
-    """Print the request for a review, or add a review to a run.
+    """Ask for a review, or add one to a run.
 
     \b
     Example:
@@ -148,7 +148,7 @@ def operation_orchestrate(
     plan: Document | None,
     emit_request: bool,
 ) -> Answer:
-    """Run a plan of operations, or print the request for one.
+    """Run a plan, or print the request for one.
 
     \b
     Example:

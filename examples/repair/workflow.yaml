@@ -1,0 +1,5 @@
+stages:
+  - id: repair
+    role: repairer
+    params:
+      instruction: Find out why the support agent refunds the wrong amount.
