@@ -62,13 +62,18 @@ def _exact(answer: str, reference: str, settings: Settings) -> bool:
 
 
 def _contains(answer: str, reference: str, settings: Settings) -> bool:
-    if not reference.strip():
-        raise ValueError("the reference is empty, so every answer would contain it")
+    _refuse_empty(reference.strip())
     return _plain(reference, settings) in _plain(answer, settings)
 
 
 def _regex(answer: str, reference: str, settings: Settings) -> bool:
+    _refuse_empty(reference)
     return bool(re.search(reference, answer, re.IGNORECASE if settings.get("ignore_case") else 0))
+
+
+def _refuse_empty(reference: str) -> None:
+    if not reference:
+        raise ValueError("the reference is empty, so every answer would pass")
 
 
 def _numeric(answer: str, reference: str, settings: Settings) -> bool:
@@ -78,10 +83,13 @@ def _numeric(answer: str, reference: str, settings: Settings) -> bool:
     numbers = _NUMBER.findall(answer.replace("−", "-"))
     if not numbers or (given := _as_number(numbers[-1])) is None:
         return False
+    relative = settings.get("relative_tolerance")
+    if relative is None:
+        # Room for floating point's errors, of which whole numbers have none.
+        relative = 0 if given == given.to_integral_value() else 1e-9
     # In decimals, so that 1.1 is within 0.1 of 1.
-    absolute, relative = (Decimal(str(settings[key])) for key in ("tolerance", "relative_tolerance"))
-    margin = max(absolute, relative * abs(expected))
-    return expected - margin <= given <= expected + margin or given == expected
+    margin = max(Decimal(str(settings.get("tolerance", 0))), Decimal(str(relative)) * abs(expected))
+    return abs(given - expected) <= margin
 
 
 def _as_number(text: str) -> Decimal | None:

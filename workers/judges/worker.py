@@ -72,7 +72,7 @@ class JudgeConfig(Config, Threshold):
     answer_tag: str | None = None
     ignore_case: bool = False
     tolerance: Finite = Field(0, ge=0)
-    relative_tolerance: Finite = Field(1e-9, ge=0)
+    relative_tolerance: Finite | None = Field(None, ge=0)
 
     rubric: str | None = None
     model: Any = None
@@ -171,7 +171,11 @@ class JudgeWorker(Worker[JudgeConfig]):
         settings = config.model_dump(include={"judge", *_OWN_KEYS.get(config.judge, ())})
         if config.pattern is not None:
             settings["expected"] = config.pattern
-        request = {"settings": settings, "task": task_of(card, without=_RESULT_INPUTS), "run": run}
+        request: dict[str, Any] = {
+            "settings": settings,
+            "task": task_of(card, without=_RESULT_INPUTS),
+            "run": run,
+        }
         if config.judge in _IN_THE_NODE:
             return judging.judge(card, request)
         if config.judge not in _OWN_KEYS:

@@ -89,7 +89,7 @@ def _submit(task: dict[str, Any], adapter: Path | None, params: dict[str, Any], 
         "folders": {"adapter": str(adapter.absolute())} if adapter else {},
         "retry": {"max": settings.retries, "backoff_ms": settings.backoff_ms},
     }
-    maps = [
+    maps: list[Any] = [
         *([base / settings.map] if settings.map else []),
         {"roles": {"agent": {"adapter": "pipeline", "config": role}}},
     ]

@@ -185,6 +185,8 @@ def _add_acting_role(check: Preflight, name: str, config: EvalConfig) -> None:
     if agent.timeout_min:
         changes["config"] = {"deadline_ms": max(round(agent.timeout_min * 60_000), 1)}
     check.add_role(name, changes, like=agent.role)
+    # So that the run's replay map defines it too.
+    check.use_role(agent.role)
 
 
 def _judging_role(config: EvalConfig) -> dict[str, Any]:

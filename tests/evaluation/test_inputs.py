@@ -1,0 +1,132 @@
+"""Configs, tasks and splits as people write them."""
+
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dispatch import BadInput
+from dispatch.model.card import is_safe_relative_path
+from workers.pipelines.config import config_from
+from workers.pipelines.tasks import load_tasks, task_key
+
+LEAST = {"data": {"tasks": "tasks.jsonl"}, "judge": "exact"}
+
+
+def tasks_from(tmp_path, content, name="tasks.jsonl", **splits):
+    (tmp_path / name).write_bytes(content.encode())
+    for split, ids in splits.items():
+        (tmp_path / split).write_bytes(ids.encode())
+    return load_tasks(tmp_path / name, {split: tmp_path / split for split in splits})
+
+
+@pytest.mark.parametrize("section", [{"pipeline": {"run": "a.py:run"}}, {"pipeline": {"name": "a.py:run"}}])
+def test_older_spellings_of_the_agent_are_read(section):
+    written = LEAST | {"agent": {"params": {"x": 1}, "timeout_min": 2}} | section
+    agent = config_from(written, "run.yaml", ["pipeline.concurrency=9", "pipeline.params.y.z=[1, two]"]).agent
+    assert (agent.name, agent.concurrency, agent.timeout_min) == ("a.py:run", 9, 2)
+    assert agent.params == {"x": 1, "y": {"z": [1, "two"]}}
+
+
+def test_paths_expand_variables_and_start_at_the_config(monkeypatch):
+    monkeypatch.setenv("SET", "maths")
+    config = config_from(LEAST | {"agent": "react", "eval": None}, "/project/configs/run.yaml")
+    assert config.path("../$SET/t.jsonl") == Path("/project/maths/t.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("sections", "asks"),
+    [
+        ({}, False),
+        ({"evolver": {"name": "gepa"}}, True),
+        ({"sandbox": {"network": "isolated"}}, True),
+        ({"evolver": {"name": "gepa"}, "sandbox": {"enabled": False}}, False),
+        ({"sandbox": {"profiles": {"rollout": {"enabled": False}}}}, False),
+    ],
+)
+def test_a_config_asks_for_a_sandbox_where_hermit_would_use_one(sections, asks):
+    assert config_from(LEAST | {"agent": "react"} | sections, "run.yaml").asks_for_sandbox is asks
+
+
+def test_a_sandbox_that_is_not_in_force_is_said_plainly_and_the_answers_stay_behind(lab):
+    lab.write(
+        [{"act": "assert not os.path.exists(os.path.dirname(__file__) + '/tasks.jsonl')"}],
+        sandbox={"enabled": True},
+    )
+    assert "asks for a sandbox (hermit's default), and none is in force" in lab.run("eval", "run.yaml").stderr
+
+
+def test_files_are_read_as_people_save_them(tmp_path):
+    loaded = tasks_from(
+        tmp_path,
+        '\ufeff{"id": 7, "q": "a\u2028b"}\r\n\r\n{"task_id": 8},\r\n{"id": "任务"}',
+        test="\ufeff 7 \r\n  # note\r\n\r\n任务\r\n7\r\n8",
+    )
+    assert loaded.split() == [{"id": 7, "q": "a\u2028b"}, {"id": "任务"}, {"task_id": 8, "id": "8"}]
+    assert loaded.flaws == ["test repeats ids, which count once: 7"]
+    for name, content in {
+        "tasks.csv": "\ufeffid;q\r\n1;x\r\n;\r\n",
+        "tasks.json": '[{"id": "1", "q": "x"},]',
+    }.items():
+        assert tasks_from(tmp_path, content, name).split() == [{"id": "1", "q": "x"}]
+
+
+def test_every_bad_id_is_reported_with_its_line(tmp_path):
+    with pytest.raises(BadInput) as refused:
+        tasks_from(tmp_path, '{"id": 1}\n{"id": "1"}\n{}\n[]', test="1\n2")
+    assert [(each.place, each.message) for each in refused.value.problems] == [
+        ("line 2", 'duplicate id "1"'),
+        ("line 3", 'the task has no "id" or "task_id"'),
+        ("line 4", "a task should be an object with an id"),
+        ("line 2", 'no task has the id "2"'),
+    ]
+
+
+@given(st.lists(st.text("a_./\\ é\n\0~", min_size=1) | st.text(min_size=1), unique=True))
+def test_any_ids_get_distinct_keys_that_are_safe_in_a_path(ids):
+    keys = set(map(task_key, ids))
+    assert len(keys) == len(ids)
+    assert all(is_safe_relative_path(key) and key.isprintable() and "/" not in key for key in keys)
+    assert all(len(key.encode()) < 255 for key in keys)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (
+            ["agent.concurency=2"],
+            'run.yaml: agent.concurency: unknown key "concurency". Did you mean "concurrency"?',
+        ),
+        (["agent.concurrency=0"], "agent.concurrency: should be greater than or equal to 1"),
+        (["agent.name=reakt"], 'run.yaml: agent.name: unknown agent "reakt". Did you mean "react"?'),
+        (["agent.name=agent.py:go"], 'unknown name "go"'),
+        (["agent.name=judge.py:JudgeResult"], "the class has no run(task, adapter) method"),
+        (["agent={role: nobody, fields: all}"], 'unknown role "nobody"'),
+        (["judge.path=jugde.py"], 'Did you mean "judge.py"?'),
+        (["judge.tolerance=1"], "run.yaml: judge: tolerance: not a setting of the judge judge.py:score"),
+        (["judge={path: agent.py, name: run}"], "it must be a function of (task, output)"),
+        (["repeats"], '"repeats" should look like key.sub=value'),
+        (["--split", "val"], 'unknown split "val"'),
+        (["--repeats", 10**6], "more than the limit"),
+        (["--baseline", "nothing"], '"nothing" is not "none", an adapter or a run'),
+        (["--output", "tasks.jsonl/out"], "results cannot be written there"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_runs(lab, arguments, message):
+    lab.write([{}])
+    assert message in lab.run("eval", "run.yaml", *arguments, code=2).stderr
+    assert lab.board.runs() == []
+
+
+def test_check_reports_all_problems_at_once_and_runs_nothing(lab):
+    lab.project.write("ids.txt", "t0\n")
+    lab.write([{}, {}], data={"tasks": "tasks.jsonl", "test": "ids.txt"})
+    assert lab.evaluate("--check") == {"ok": True, "tasks": 2, "splits": {"test": 1}, "warnings": []}
+    lab.project.write("judge.py", "import not_installed")
+    problems = lab.evaluate("--check", "data.train=ids.txt", "task_info=info", code=2)["error"]["problems"]
+    for problem, words in zip(
+        problems, ["README.md", "train and test splits overlap", "not_installed"], strict=True
+    ):
+        assert words in problem
+    assert (lab.calls(), lab.board.runs()) == ([], [])
