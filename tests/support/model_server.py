@@ -33,7 +33,7 @@ class Call:
 
 @dataclass
 class Status:
-    """An HTTP error. The code 0 drops the connection without an answer."""
+    """An HTTP error. The code 0 drops the connection without an answer, and 200 is an error in a stream."""
 
     code: int
     headers: dict = field(default_factory=dict)
@@ -141,6 +141,8 @@ class _Handler(BaseHTTPRequestHandler):
         reply = self.server.reply_to(request)
         if isinstance(reply, Status):
             error = {"type": "error", "error": {"type": "api_error", "message": reply.message}}
+            if reply.code == 200:
+                error = f"event: error\ndata: {json.dumps(error)}\n\n"
             return reply.code and self._send(reply.code, error, reply.headers)
         if isinstance(reply, dict):
             return self._send(200, reply)
@@ -174,7 +176,8 @@ def _text(content):
 
 
 def _split(request, parts):
-    calls = [(f"call_{request.turn}_{n}", part) for n, part in enumerate(parts) if isinstance(part, Call)]
+    calls = [part for part in parts if isinstance(part, Call)]
+    calls = [(f"call_{request.turn}_{number}", call) for number, call in enumerate(calls)]
     return "".join(part for part in parts if isinstance(part, str)), calls
 
 

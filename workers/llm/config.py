@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -21,6 +22,8 @@ _KEY_VARIABLES = {
 def _checked_url(url: str) -> str:
     if not re.match(r"https?://[^/\s]", url):
         raise ValueError("should start with http:// or https://")
+    if "@" in url.split("/")[2]:
+        raise ValueError("should hold no password, as it is stored with the run. Use api_key_env.")
     return url.rstrip("/")
 
 
@@ -85,7 +88,7 @@ class ScriptedReply(BaseModel):
 class ModelConfig(BaseModel):
     """Other keys are kept, for providers that are plug-ins."""
 
-    model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True)
+    model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True, allow_inf_nan=False)
 
     provider: str = "openai-compatible"
     model: str = ""
@@ -98,6 +101,7 @@ class ModelConfig(BaseModel):
     temperature: float | None = Field(None, ge=0)
     # A JSON Schema that the reply's text is to follow.
     output_schema: dict[str, Any] | None = None
+    # Added to each request as it is: top_p, reasoning_effort, cache_control and the like.
     extra_body: dict[str, Any] = {}
     timeout_seconds: float = Field(600, gt=0)
     max_retries: int = Field(4, ge=0)
@@ -113,6 +117,8 @@ class ModelConfig(BaseModel):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
+        if "api_key" in (self.model_extra or {}):
+            raise ValueError("api_key would be stored with the run. Name a variable in api_key_env instead.")
         if self.provider == "openai-compatible" and not self.base_url:
             raise ValueError('needs a base_url, or a provider such as "openai" or "anthropic"')
         if self.provider in ("openai-compatible", *_KEY_VARIABLES) and not self.model:
@@ -136,11 +142,13 @@ class ModelConfig(BaseModel):
         """The address to which clients of the Messages API add /v1/messages."""
         return self.messages_url or (self.base_url and self.base_url.removesuffix("/v1"))
 
-    def api_key(self) -> str | None:
+    def api_key(self, environment: Mapping[str, str] = os.environ) -> str | None:
         """The key, from this machine's environment. None if the server needs none."""
-        key = os.environ.get(self.api_key_env or "", "").strip()
+        key = environment.get(self.api_key_env or "", "").strip()
         if self.api_key_env and self.key_required and not key:
             raise ModelError(f"{self.api_key_env} is not set. It holds the key for {self.model}.")
+        if not (key.isascii() and key.isprintable()):
+            raise ModelError(f"{self.api_key_env} holds characters that no key has. Copy the key again.")
         return key or None
 
     def cost_of(self, usage: Usage | None) -> float | None:

@@ -1,6 +1,7 @@
 """Tells a provider's passing faults from everything else."""
 
 import math
+import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,6 +18,10 @@ _NETWORK_ERRORS = {
     "RemoteProtocolError",
     "ProxyError",
 }
+# An error in the middle of a stream comes after the status 200, with only one of these to tell it by.
+_STREAM_ERRORS = ("overloaded_error", "rate_limit_error", "api_error", "server_error")
+# hermit's own client, which task folders written for it may use, raises a RuntimeError with no cause.
+_HERMIT_FAULT = re.compile(r"chat/completions (failed|HTTP (408|409|429|5\d\d)):")
 
 
 class ModelError(DispatchError):
@@ -28,7 +33,7 @@ def as_retryable(error: BaseException) -> Retryable | None:
     for cause in _causes(error):
         if isinstance(cause, Retryable):
             return cause
-        if _NETWORK_ERRORS & _library_classes(cause) or is_passing(status_of(cause)):
+        if _may_pass(cause):
             found = Retryable(f"{type(cause).__name__}: {cause}", _retry_after(cause))
             found.__cause__ = cause
             return found
@@ -45,6 +50,18 @@ def status_of(error: BaseException) -> int | None:
     if not _library_classes(error):
         return None
     return getattr(getattr(error, "response", None), "status_code", None)
+
+
+def _may_pass(error: BaseException) -> bool:
+    if not (classes := _library_classes(error)):
+        return type(error) is RuntimeError and bool(_HERMIT_FAULT.match(str(error)))
+    if (status := status_of(error)) not in (None, 200):
+        return is_passing(status)
+    body = getattr(error, "body", None)
+    reported = body.get("error", body) if isinstance(body, dict) else None
+    return bool(_NETWORK_ERRORS & classes) or (
+        isinstance(reported, dict) and reported.get("type") in _STREAM_ERRORS
+    )
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:

@@ -1,11 +1,13 @@
 """Gives any provider's model the same limits, retries and accounting."""
 
+import json
+import os
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
 
-from dispatch import DispatchError, extension_names, load_extension, unknown_name
+from dispatch import DispatchError, Retryable, extension_names, load_extension, unknown_name
 from workers.llm.config import ModelConfig
 from workers.llm.errors import ModelError, as_retryable, status_of
 from workers.llm.meter import Meter, current_meter
@@ -29,14 +31,19 @@ def make_model(config: ModelConfig) -> LanguageModel:
     return _MeteredModel(_factory_of(config.provider)(config), config)
 
 
-def model_problems(config: ModelConfig) -> list[str]:
+def model_problems(config: ModelConfig, environment: Mapping[str, str] = os.environ) -> list[str]:
     """What keeps this machine from calling the model. Nothing is sent, and no plug-in is imported."""
     try:
         _refuse_unknown(config.provider)
-        config.api_key()
+        config.api_key(environment)
     except ModelError as error:
         return [str(error)]
     return []
+
+
+def unused_keys(config: ModelConfig) -> list[str]:
+    """Keys that a built-in provider ignores, and that were probably meant for `extra_body`."""
+    return sorted((config.model_extra or {}).keys() - {"litellm"}) if config.provider in _BUILT_IN else []
 
 
 def preloads_of(config: ModelConfig) -> list[str]:
@@ -69,7 +76,11 @@ class _MeteredModel:
     ) -> AssistantReply:
         meter = current_meter()
         bare_tools = [tool.get("function", tool) for tool in tools]
-        reply = self._ask(meter, lambda: self.provider.complete(list(messages), bare_tools, system_prompt))
+        # Half an emoji, as in text that was cut short, has no UTF-8 form and would fail the request.
+        asked = json.dumps([list(messages), bare_tools, system_prompt], ensure_ascii=False).encode(
+            errors="replace"
+        )
+        reply = self._ask(meter, lambda: self.provider.complete(*json.loads(asked)))
         cost = self.config.cost_of(reply.usage) if reply.cost_usd is None else reply.cost_usd
         meter.charge(cost, reply.usage.total_tokens if reply.usage else 0)
         # Some local servers leave call ids out, and a result cannot be sent back without one.
@@ -91,15 +102,16 @@ class _MeteredModel:
                     if isinstance(error, DispatchError) or status_of(error) is None:
                         raise
                     raise ModelError(f"{self.config.model} refused the request: {error}") from error
-                wait = fault.retry_after
-                if wait is None:
-                    wait = min(_FIRST_WAIT_SECONDS * 2**retries, _LONGEST_WAIT_SECONDS) * random.uniform(
-                        0.5, 1
-                    )
+                wait = _backoff_seconds(retries) if fault.retry_after is None else fault.retry_after
                 # One node's 429 is news for the whole fleet; a dropped connection is not.
                 if fault.retry_after is not None or status_of(error) == 429:
                     meter.back_off(wait)
                 if retries >= self.config.max_retries or wait > _LONGEST_WAIT_SECONDS:
-                    raise fault from fault.__cause__
+                    where = self.config.base_url or self.config.provider
+                    raise Retryable(f"{self.config.model} at {where}: {fault}", fault.retry_after) from error
             meter.sleep(wait)
             retries += 1
+
+
+def _backoff_seconds(retries: int) -> float:
+    return min(_FIRST_WAIT_SECONDS * 2.0 ** min(retries, 16), _LONGEST_WAIT_SECONDS) * random.uniform(0.5, 1)

@@ -49,7 +49,9 @@ class RequestedTool:
         written = function.get("arguments") or {}
         try:
             arguments = json.loads(written) if isinstance(written, str) else written
-        except ValueError:
+            # Python reads NaN and 1e999, which could then not be stored or sent back.
+            json.dumps(arguments, allow_nan=False)
+        except (ValueError, RecursionError):
             arguments = None
         if isinstance(arguments, dict):
             return cls(call_id, name, arguments)

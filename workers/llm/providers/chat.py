@@ -62,9 +62,12 @@ def _client(base_url: str | None, key: str) -> openai.OpenAI:
 
 def _reply_from(completion: Mapping[str, Any]) -> AssistantReply:
     # Gateways that have already sent "200 OK" report their provider's failure in the body.
-    if is_passing((error := completion.get("error") or {}).get("code")):
+    choice = (completion.get("choices") or [{}])[0]
+    error = completion.get("error") or choice.get("error") or {}
+    if is_passing(error.get("code")):
         raise Retryable(f"error {error['code']} from the provider: {error.get('message')}")
-    choice = completion["choices"][0]
+    if error:
+        raise ModelError(f"the provider reported an error: {error.get('message')}")
     message = choice["message"]
     calls = message.get("tool_calls") or []
     kept = {name: message[name] for name in _REASONING_FIELDS if message.get(name)}

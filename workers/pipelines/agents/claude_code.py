@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
@@ -66,33 +66,27 @@ class ClaudeCodeAgent(CliAgent):
     def report(self, events: Iterator[dict[str, Any]]) -> Report:
         report = Report()
         # A reply with several parts is several events.
-        replies: dict[str, dict[str, Any]] = {}
+        replies: dict[str, Usage] = {}
         for event in events:
             match event:
-                case {"type": "assistant", "message": {"id": reply_id, "usage": usage}} if not event.get(
-                    "error"
-                ):
-                    replies[reply_id], report.error, report.is_passing = usage, "", False
+                case {"type": "assistant", "message": {"id": key, "usage": usage}} if not event.get("error"):
+                    replies[key] = Usage.from_messages_api(usage)
+                    # A reply's output tokens are counted only in the result.
+                    report.error, report.is_passing, report.used_more = "", False, True
                 case {"type": "system", "subtype": "api_retry"}:
-                    report.http_status = event.get("error_status")
-                    report.error, report.is_passing = (
-                        f"{event.get('error')} (status {report.http_status})",
-                        True,
-                    )
+                    status = report.http_status = event.get("error_status")
+                    report.error = f"{event.get('error')} (status {status})" if status else "no connection"
+                    report.is_passing = not status or is_passing(status)
                 case {"type": "result"}:
                     self._conclude(report, event)
         report.model_calls = len(replies)
-        if replies and not report.usage:
-            # It did not finish. What it had used by then is known, if only in part.
-            total: Counter[str] = Counter()
-            for usage in replies.values():
-                total.update({name: count for name, count in usage.items() if isinstance(count, int)})
-            report.usage = Usage.from_messages_api(total)
+        report.usage = report.usage or _total(replies.values())
         return report
 
     def _conclude(self, report: Report, result: dict[str, Any]) -> None:
-        usage = Usage.from_messages_api(result.get("usage") or {})
-        report.usage = usage if usage.total_tokens else None
+        # The result's own `usage` leaves the subagents out.
+        report.usage = _total(map(_model_usage, (result.get("modelUsage") or {}).values()))
+        report.used_more = report.used_more and not report.usage
         # For a model that it does not know, Claude Code makes a figure up.
         if not self.model or self.model.backend == "anthropic" or not self.model.base_url:
             report.cost_usd = result.get("total_cost_usd")
@@ -104,7 +98,17 @@ class ClaudeCodeAgent(CliAgent):
         report.error = (
             result.get("result") or "; ".join(result.get("errors") or ()) or str(result.get("subtype"))
         )
-        report.is_passing = is_passing(report.http_status) if report.http_status else report.is_passing
+        report.is_passing = is_passing(report.http_status) or result.get("api_error") == "connection_failed"
+
+
+def _model_usage(counts: dict[str, Any]) -> Usage:
+    read, written = counts.get("cacheReadInputTokens", 0), counts.get("cacheCreationInputTokens", 0)
+    return Usage(counts.get("inputTokens", 0) + read + written, counts.get("outputTokens", 0), read, written)
+
+
+def _total(parts: Iterable[Usage]) -> Usage | None:
+    sums = [sum(column) for column in zip(*map(astuple, parts), strict=True)]
+    return Usage(*sums) if any(sums) else None
 
 
 def _deploy(session: Session, workspace: Path) -> None:

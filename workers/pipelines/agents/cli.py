@@ -46,6 +46,8 @@ class Report:
     is_passing: bool = False
     http_status: int | None = None
     usage: Usage | None = None
+    # Whether it bought more than `usage` says, as a run that is cut short does.
+    used_more: bool = False
     cost_usd: float | None = None
     model_calls: int | None = None
 
@@ -87,9 +89,10 @@ class CliAgent(Agent):
         with attached_on_failure(workspace):
             exit_code, report = self._execute(launch, prompt, workspace)
             cost_usd, tokens = self._cost_of(report), report.usage and report.usage.total_tokens
-            # A run that was refused at once has bought nothing.
-            if report.usage or not report.error or exit_code is None:
+            if report.usage or report.answer is not None:
                 meter.charge(cost_usd, tokens or 0)
+            if report.used_more:
+                meter.charge(None)
             if exit_code != 0 or report.answer is None:
                 if report.http_status == 429:
                     meter.back_off(_HOLD_SECONDS)

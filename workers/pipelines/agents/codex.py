@@ -17,7 +17,7 @@ _TOOL_START_SECONDS = 120
 # Codex reports a failure only in words.
 _STATUS = re.compile(r"\bstatus:? (\d{3})\b")
 _PASSING = re.compile(
-    r"stream disconnected|error sending request|connection failed|high demand|at capacity|timed out|waiting for network",
+    r"stream disconnected|error sending request|waiting for network|timed out|high demand|at capacity|usage limit",
     re.IGNORECASE,
 )
 
@@ -74,12 +74,13 @@ class CodexAgent(CliAgent):
         report, last_message = Report(), ""
         for event in events:
             match event:
-                case {"type": "item.completed", "item": {"type": "agent_message", "text": text}}:
-                    last_message, report.error = text, ""
-                case {"type": "item.completed", "item": {"type": kind}} if kind != "error":
-                    report.error = ""
+                case {"type": "item.started" | "item.completed", "item": item} if item.get("type") != "error":
+                    # Codex counts tokens only at the end of a run that succeeds.
+                    report.error, report.used_more = "", True
+                    if item.get("type") == "agent_message":
+                        last_message = item.get("text") or ""
                 case {"type": "turn.completed", "usage": usage}:
-                    report.answer, report.error = last_message, ""
+                    report.answer, report.error, report.used_more = last_message, "", False
                     counts = (
                         "input_tokens",
                         "output_tokens",

@@ -13,6 +13,7 @@ from dispatch.files import missing_file, read_text
 from workers.llm import ModelConfig, model_problems, resolve_model
 from workers.llm.backends import names_an_endpoint
 from workers.llm.models import preloads_of as model_preloads
+from workers.llm.models import unused_keys
 from workers.pipelines.agents import BUILT_IN, prompts
 from workers.pipelines.agents.settings import AgentSettings, CliSettings, ReactSettings
 
@@ -112,6 +113,8 @@ class _Check:
         if not settings.model:
             self._problem("model", 'is required, as in "openai/gpt-5-mini"')
         self.prepared.paid = not (model and model.is_free)
+        for key in unused_keys(model) if model else ():
+            self.prepared.warnings.append(f'{_PLACE}.model: "{key}" is not sent. Put it under extra_body.')
         if settings.tools and settings.tools.endswith(".py"):
             self.prepared.params["tools"] = self._ship("tools", settings.tools, self.prepared.code)
         elif settings.tools:

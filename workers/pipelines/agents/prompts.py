@@ -9,7 +9,7 @@ from dispatch import BadInput
 from dispatch.files import read_text
 
 _QUESTION_FIELDS = ("prompt", "question", "instruction", "input")
-# As hermit words it: the same task should send the same prompt through either.
+# As hermit words it, so that scores can be compared.
 _CONTEXT_HEADING = "# Instructions from the harness adapter"
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{(\w[\w -]*)((?:![rsa])?(?::[^{}]*)?)\}")
 
@@ -51,6 +51,10 @@ def filled(template: str, task: Mapping[str, Any]) -> str:
             return found[0][0] if has_escapes else found[0]
         if name not in task or isinstance(task[name], list | dict):
             return found[0]
-        return f"{{0{how}}}".format(task[name])
+        try:
+            return f"{{0{how}}}".format(task[name])
+        except (ValueError, TypeError):
+            # Prose such as "{answer: a number}".
+            return found[0]
 
     return _PLACEHOLDER.sub(fill, template)

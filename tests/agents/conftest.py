@@ -1,0 +1,53 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from dispatch import load_code
+from workers.pipelines.agents import BUILT_IN, preflight_agent
+
+
+@pytest.fixture
+def adapter(tmp_path):
+    """A copy of the sample adapter: context, the tool old_unit, a skill and a subagent."""
+    return Path(shutil.copytree(Path(__file__).parent / "samples" / "lengths", tmp_path / "lengths"))
+
+
+@pytest.fixture
+def make_agent(project):
+    """A built-in agent, made as a runner makes it, whose config is in `project`."""
+
+    def make(name, **params):
+        return load_code(BUILT_IN[name])(preflight_agent(name, params, project.folder).params, project.folder)
+
+    return make
+
+
+@pytest.fixture
+def acting(project):
+    """A workflow and a map whose one stage, "act", runs a built-in agent on a card."""
+    project.write(
+        "steps.py",
+        """
+        from pathlib import Path
+        from dispatch import load_code
+        from workers.llm import bound_to
+        from workers.pipelines.agents import BUILT_IN
+
+        def act(card):
+            agent = load_code(BUILT_IN[card.params["name"]])(card.params["params"], Path.cwd())
+            with bound_to(card) as meter:
+                result = agent.run({"id": "t1", "question": "How long is a fathom?"}, None)
+                meter.settle(result.cost_usd)
+            return vars(result) | {"log": result.log.is_relative_to(card.workdir)}
+        """,
+    )
+
+    def files(name, **params):
+        stage = {"id": "act", "role": "actor", "params": {"name": name, "params": params}}
+        role = {"adapter": "function", "config": {"function": "steps.py:act"}}
+        return project.write("flow.json", {"stages": [stage]}), project.write(
+            "map.json", {"roles": {"actor": role}}
+        )
+
+    return files

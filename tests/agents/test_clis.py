@@ -1,0 +1,198 @@
+"""The real Codex and Claude Code, with an empty home and a dummy key, against a scripted server."""
+
+import json
+import os
+import shutil
+import subprocess
+import tomllib
+from itertools import takewhile
+from pathlib import Path
+
+import psutil
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dispatch import Retryable
+from dispatch.testing import inline_board
+from tests.support.model_server import CALL_USD, Call, ModelServer, Status
+from tests.support.servers import TOOLS, require
+from tests.support.waiting import is_alive, until
+from workers.llm import bound_to
+from workers.pipelines.agents.base import AgentFailed
+from workers.pipelines.agents.codex import toml
+from workers.pipelines.agents.workspace import nested
+
+PROGRAMS = TOOLS / "agent-clis" / "node_modules" / ".bin"
+TASK = {"id": "sea/1", "question": "--How long is a fathom? 水深 $(id)"}
+
+
+class Codex:
+    name = "codex"
+    # Its own sandbox needs kernel features that a CI container may lack.
+    params = {
+        "codex_sandbox": "danger-full-access",
+        "args": [f"-cmodel_providers.dispatch.{kind}_max_retries=0" for kind in ("request", "stream")],
+    }
+    old_unit = Call("old_unit", {"unit": "fathom"}, "mcp__length_notes")
+
+    def shell(self, command):
+        return Call("exec_command", {"cmd": command, "login": False, "yield_time_ms": 30_000})
+
+
+class ClaudeCode:
+    name = "claude-code"
+    params = {"env": {"CLAUDE_CODE_MAX_RETRIES": 0}}
+    old_unit = Call("mcp__length_notes__old_unit", {"unit": "fathom"})
+
+    def shell(self, command):
+        return Call("Bash", {"command": command})
+
+
+@pytest.fixture(params=[Codex(), ClaudeCode()], ids=lambda cli: cli.name)
+def cli(request, tmp_path, monkeypatch):
+    require((PROGRAMS / "codex").exists() and (PROGRAMS / "claude").exists(), "agent-clis")
+    node = Path(require(shutil.which("node"), "node")).parent
+    for name in list(os.environ):
+        if not name.startswith("PYTEST_"):
+            monkeypatch.delenv(name)
+    (tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("PATH", f"{PROGRAMS}:{node}:/usr/bin:/bin")
+    monkeypatch.setenv("LAB_KEY", "dummy-key")
+    return request.param
+
+
+def params_for(cli, server, **more):
+    return cli.params | {"model": server.model(api_key_env="LAB_KEY")} | more
+
+
+def test_it_gets_the_adapter_and_calls_its_tool_over_mcp(cli, project, adapter, make_agent):
+    project.write("data/notes.txt", "from the task")
+    project.write(".git/HEAD", "ref: refs/heads/main\n")
+    for name in ("AGENTS.md", "CLAUDE.md"):
+        project.write(name, "Rules of the folder above.")
+        project.write(f"own/{name}", "Rules of the task.")
+    (adapter / "old_units.py").write_text(
+        "import os\ndef old_unit(unit): return {'metres': 1.8288, 'has_key': 'LAB_KEY' in os.environ}"
+    )
+    untouched = sorted(adapter.rglob("*"))
+    with ModelServer([cli.old_unit, cli.shell("cp data/notes.txt out.txt"), "1.8288 m"]) as server:
+        params = params_for(
+            cli, server, prompt="{question}", files=["data", "own/AGENTS.md", "own/CLAUDE.md"]
+        )
+        result = make_agent(cli.name, **params).run(TASK, adapter)
+
+    last = server.requests[-1]
+    assert '"metres":1.8288' in last.tool_results[0] and '"has_key":true' in last.tool_results[0]
+    audited = json.loads((result.log / "tool-calls.jsonl").read_text())
+    assert (audited["tool"], audited["arguments"], audited["status"]) == (
+        "old_unit",
+        {"unit": "fathom"},
+        "ok",
+    )
+    everything = json.dumps(last.body)
+    for expected in (
+        "### Lengths",
+        "1 ft = 0.3048 m",
+        "Rules of the task.",
+        "- units:",
+        "Double-checks a length",
+    ):
+        assert expected in everything
+    assert "folder above" not in everything
+    assert TASK["question"] in last.prompt and last.headers["authorization"] == "Bearer dummy-key"
+    assert (result.output, result.tokens, result.cost_usd) == ("1.8288 m", 330, pytest.approx(3 * CALL_USD))
+    assert (result.log / "out.txt").read_text() == "from the task"
+    assert all(
+        json.loads(line) for line in next(result.log.glob("agent-*.jsonl")).read_text().split("\n") if line
+    )
+    assert sorted(path for path in adapter.rglob("*") if "__pycache__" not in path.parts) == untouched
+
+
+def test_a_baseline_has_nothing_deployed_and_no_made_up_cost(cli, make_agent):
+    with ModelServer(["about 2 m"]) as server:
+        params = cli.params | {"model": server.model(price=None)}
+        result = make_agent("cli", backend=cli.name, **params).run(TASK, None)
+
+    assert (result.output, result.tokens, result.cost_usd) == ("about 2 m", 110, None)
+    assert [file.name for file in result.log.iterdir() if not file.name.startswith("agent-")] == []
+
+
+@pytest.mark.parametrize(
+    ("code", "kind"), [(429, Retryable), (500, Retryable), (0, Retryable), (401, AgentFailed)]
+)
+def test_an_api_error_is_never_an_answer(cli, make_agent, code, kind):
+    with ModelServer([Status(code)]) as server, bound_to(None) as meter, pytest.raises(kind):
+        make_agent(cli.name, **params_for(cli, server)).run(TASK, None)
+
+    assert server.requests and meter.cost_usd == 0
+
+
+def test_a_crash_is_an_error_with_what_the_program_said(cli, make_agent):
+    with ModelServer() as server, pytest.raises(AgentFailed, match=r"(?s)exit code [12].*--no-such-flag"):
+        make_agent(cli.name, **params_for(cli, server, args=["--no-such-flag"])).run(TASK, None)
+
+
+def test_when_time_runs_out_all_that_it_started_is_ended(cli, make_agent, tmp_path, monkeypatch):
+    pid_file, wait = tmp_path / "pid", subprocess.Popen.wait
+
+    def time_out_once_it_is_busy(process, timeout=None):
+        if timeout != 77:
+            return wait(process, timeout)
+        until(lambda: pid_file.exists() and pid_file.read_text())
+        return wait(process, 0)
+
+    monkeypatch.setattr(subprocess.Popen, "wait", time_out_once_it_is_busy)
+    script = [["Half an answer", cli.shell(f"sleep 120 & echo $! > {pid_file}; wait")]]
+    with (
+        ModelServer(script) as server,
+        bound_to(None) as meter,
+        pytest.raises(AgentFailed, match="after 77 s"),
+    ):
+        make_agent(cli.name, **params_for(cli, server, timeout_s=77)).run(TASK, None)
+
+    until(lambda: not is_alive(int(pid_file.read_text())), 20)
+    assert meter.cost_usd is None
+
+
+def test_cancelling_the_card_ends_the_program_and_its_commands(cli, project, acting, tmp_path):
+    pid_file = tmp_path / "pid"
+    script = [cli.shell(f"sleep 120 & echo $! > {pid_file}; wait")]
+    with ModelServer(script) as server, inline_board(project.home) as board:
+        run = board.submit(*acting(cli.name, **params_for(cli, server)))
+        command = psutil.Process(int(until(lambda: pid_file.exists() and pid_file.read_text(), 120)))
+        ancestors = command.parents()
+        # From the command up to the runner, which is the first process that is Python.
+        started = [command, *takewhile(lambda each: "python" not in each.exe(), ancestors)]
+
+        run.cancel()
+
+        assert len(started) > 1
+        until(lambda: not any(is_alive(each.pid) for each in started), 30)
+
+
+def test_a_failed_card_keeps_the_workspace_without_the_key(cli, project, acting):
+    script = [cli.shell("echo $LAB_KEY > seen.txt"), Status(400, message="no dummy-key here")]
+    with ModelServer(script) as server, inline_board(project.home) as board:
+        workflow, runtime_map = acting(cli.name, **params_for(cli, server))
+        roles = json.loads(runtime_map.read_text())
+        roles["roles"]["actor"]["env"] = ["LAB_KEY"]
+        run = board.submit(workflow, roles)
+        view = run.wait(120)
+        kept = run.save_artifact("act", "log", project.folder / "kept")
+
+    assert "exit code 1" in view.cards[0].error.message
+    assert (kept / "seen.txt").exists()
+    assert not any("dummy-key" in file.read_text() for file in kept.iterdir())
+
+
+@given(st.dictionaries(st.text(), st.text() | st.lists(st.text()) | st.booleans()))
+def test_any_text_survives_as_toml(value):
+    assert tomllib.loads(f"key = {toml(value)}") == {"key": value}
+
+
+def test_headings_are_nested_except_in_code():
+    code = "````sh\n# comment\n```\n# still code\n````\n"
+
+    assert nested(f"# A\n{code}##### B\n#tag") == f"### A\n{code}###### B\n#tag"

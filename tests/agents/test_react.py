@@ -1,0 +1,162 @@
+import json
+import threading
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dispatch import BadInput
+from tests.support.model_server import CALL_USD, Call, ModelServer, Status
+from tests.support.waiting import until
+from workers.pipelines.agents.prompts import filled
+
+TASK = {"id": "sea/1", "question": "How long is a fathom?", "depth": 2.5, "tags": ["a"]}
+TOOLS = """
+    from workers.pipelines import tool
+
+    @tool("Repeats a word.", {"type": "object", "properties": {"word": {"type": "string"}}})
+    def repeat(word, _task):
+        return [word * 2, _task["id"]]
+
+    @tool("Fails.", name="fail")
+    async def always_fails():
+        raise KeyError("depth")
+"""
+COUNTING = """
+    from workers.pipelines import tool
+
+    @tool("Leaves a mark.")
+    def mark(file):
+        with open(file, "a") as marks:
+            marks.write("x")
+        return "marked \\ud83d \\0"
+"""
+
+
+@pytest.mark.parametrize("provider", ["openai-compatible", "anthropic"])
+def test_the_model_gets_the_context_and_both_kinds_of_tool(project, adapter, make_agent, provider):
+    project.write("tools.py", TOOLS)
+    project.write("prompt.md", "\ufeffConvert.\r\n{context}\r\n{question}")
+    calls = [
+        Call("repeat", {"word": "é"}),
+        Call("old_unit", {"unit": "fathom"}),
+        Call("fail"),
+        Call("repaet"),
+    ]
+    with ModelServer([calls, "1.8288"]) as server:
+        model = server.model(provider=provider, api_key_env=None)
+        agent = make_agent(
+            "react", model=model, prompt="prompt.md", tools="tools.py", user="{depth:.2f} {tags}"
+        )
+        result = agent.run(TASK, adapter)
+
+    sent = server.requests[-1]
+    assert sent.system == f"Convert.\n{(adapter / 'ADAPTER.md').read_text().strip()}\n{{question}}"
+    assert (sent.prompt, sent.tools) == ("2.50 {tags}", ["repeat", "fail", "old_unit"])
+    assert sent.tool_results[:3] == ['["éé", "sea/1"]', '{"metres": 1.8288}', "Error: KeyError: 'depth'"]
+    assert 'Did you mean "repeat"?' in sent.tool_results[3]
+    assert (sent.body["max_tokens"], "temperature" in sent.body) == (16384, False)
+    assert (result.output, result.tokens, result.cost_usd) == ("1.8288", 220, pytest.approx(2 * CALL_USD))
+    assert (result.extra, result.api_speed["model_calls"]) == ({"turns": 2, "tool_calls": 4}, 2)
+    assert json.loads(result.log.read_text())["messages"] == result.messages
+
+
+def test_a_task_tool_wins_a_clash_and_its_result_is_cut(project, adapter, make_agent):
+    project.write(
+        "tools.py",
+        "from workers.pipelines import tool\nold = tool('Mine.', name='old_unit')(lambda: 'x' * 99)",
+    )
+    with ModelServer([Call("old_unit"), "done"]) as server:
+        make_agent("react", model=server.model(), tools="tools.py", tool_result_chars=4).run(TASK, adapter)
+
+    assert (server.requests[-1].tools, server.requests[-1].tool_results) == (["old_unit"], ['"xxx'])
+
+
+def test_without_a_placeholder_the_context_is_appended_and_a_baseline_has_none(project, make_agent):
+    with ModelServer() as server:
+        agent = make_agent("react", model=server.model(), prompt="Convert.", max_tokens=9, temperature=0)
+        agent.run(TASK, project.write("notes.md", "1 ell = 1.143 m\n"))
+        agent.run(TASK, None)
+
+    adapted, baseline = server.requests
+    assert adapted.system.startswith("Convert.\n\n# ") and adapted.system.endswith("\n\n1 ell = 1.143 m")
+    assert (baseline.system, baseline.prompt, baseline.tools) == ("Convert.", TASK["question"], [])
+    assert (baseline.body["max_tokens"], baseline.body["temperature"]) == (9, 0)
+
+
+@pytest.mark.parametrize(("limit", "value"), [("max_turns", 3), ("max_output_tokens", 25)])
+def test_a_limit_ends_the_loop_with_no_answer_unless_a_tag_is_asked_for(adapter, make_agent, limit, value):
+    def script(request):
+        return ["thinking", Call("old_unit", {"unit": "ell"})] if request.tools else "<A>1</A>"
+
+    with ModelServer(script) as server:
+        plain = make_agent("react", model=server.model(), **{limit: value}).run(TASK, adapter)
+        tagged = make_agent("react", model=server.model(), answer_tag="A", **{limit: value}).run(
+            TASK, adapter
+        )
+
+    assert (plain.output, plain.extra) == ("", {"turns": 3, "tool_calls": 3, "stopped_by": limit})
+    assert (tagged.output, tagged.extra["turns"]) == ("<A>1</A>", 4)
+
+
+@pytest.mark.parametrize(("reply", "calls"), [("so <answer>2</answer>", 1), ("2", 2)])
+def test_a_missing_tag_is_asked_for_once(make_agent, reply, calls):
+    with ModelServer([reply]) as server:
+        result = make_agent("react", model=server.model(), answer_tag="ANSWER").run(TASK, None)
+
+    assert (result.output, len(server.requests)) == (reply, calls)
+
+
+def test_a_task_with_no_question_says_what_to_set(make_agent):
+    with pytest.raises(BadInput, match=r"agent\.params\.user"):
+        make_agent("react", model={"provider": "scripted", "replies": ["ok"]}).run({"id": 1}, None)
+
+
+@given(st.lists(st.sampled_from(["{a}", "{n:03d}", "{a!r}", "{{", "}}", "text"])), st.text())
+def test_a_template_that_python_can_format_gives_the_same_text(pieces, value):
+    template, row = " ".join(["{{", *pieces]), {"a": value, "n": 7}
+
+    assert filled(template, row) == template.format_map(row)
+
+
+def test_json_and_prose_in_braces_stay_as_they_are():
+    template = 'Reply {"a": {"b": 1}} or {n: a number}, {} {n.real} { '
+
+    assert filled(template + "{n}", {"n": 7}) == template + "7"
+
+
+def test_a_killed_fleet_repeats_only_the_call_that_was_in_flight(project, acting):
+    project.write("tools.py", COUNTING)
+    project.env["DISPATCH_LEASE_SECONDS"] = "3"
+    marks, killed = project.folder.parent / "marks", threading.Event()
+
+    def script(request):
+        if request.turn == 2:
+            killed.wait(200)
+        return Call("mark", {"file": str(marks)}) if request.turn < 3 else "done"
+
+    with ModelServer(script) as server:
+        workflow, runtime_map = acting("react", model=server.model(), tools="tools.py")
+        project.run("submit", workflow, "--map", runtime_map)
+        run = project.board().run("last")
+        until(lambda: len(server.requests) >= 3 or run.poll().status != "running", 200)
+        project.kill_fleet()
+        killed.set()
+        view = project.json("poll", "last", "--wait")
+
+    assert [request.turn for request in server.requests] == [0, 1, 2, 2, 3]
+    assert marks.read_text() == "xxx"
+    output = view["cards"][0]["output"]
+    assert (output["output"], output["tokens"], output["log"]) == ("done", 440, True)
+    assert view["cost_usd"] == pytest.approx(output["cost_usd"]) == pytest.approx(4 * CALL_USD)
+
+
+def test_a_failed_run_keeps_its_conversation_and_its_cost(board, acting):
+    with ModelServer([Call("nothing"), Status(400, message="context is full")]) as server:
+        run = board.submit(*acting("react", model=server.model()))
+        view = run.wait(120)
+
+    assert "context is full" in view.cards[0].error.message
+    assert view.cost_usd == pytest.approx(CALL_USD)
+    roles = [message["role"] for message in json.loads(run.artifact("act", "log"))["messages"]]
+    assert roles == ["system", "user", "assistant", "tool"]
