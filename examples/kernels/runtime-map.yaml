@@ -1,0 +1,7 @@
+roles:
+  scorer:
+    adapter: kernel
+    config:
+      data: data.csv
+      candidates: candidates
+      options: {ahead: 2}

@@ -1,0 +1,100 @@
+"""The part of a role's config that says which task its kernels are for."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from dispatch import BadInput, Config, NodePath, Preflight, Problem, extension_names, unknown_name
+from dispatch.files import read_document, read_toml
+from workers.kernels.policies import Limits
+from workers.kernels.tasks.options import check_built_in
+
+# Options under this key override the others for a last evaluation. A search's task never gets them.
+HELD_OUT = "held_out"
+
+
+class TaskConfig(Config):
+    task: str = "dataset"
+    # Short for the option of that name.
+    data: NodePath | list[NodePath] | None = None
+    options_file: NodePath | None = None
+    options: dict[str, Any] = {}
+    # Those values among the options that are files, and travel with the run. Submit fills this in.
+    option_files: list[str] = []
+    baselines: list[str] = []
+    execution: Limits = Limits()
+    cache: bool = True
+
+    def gather_options(self, locate: Callable[[str], Path]) -> None:
+        """Bring all options into `options`, with absolute paths for the files that they name. Raises BadInput."""
+        merged = _with_files_found(self.options, locate)
+        if (file := self.options_file) is not None:
+            written = read_toml(file) if file.suffix.lower() == ".toml" else read_document(file)
+            if not isinstance(written, dict):
+                raise BadInput(Problem("should be an object of options and their values", str(file)))
+            merged = _with_files_found(written, file.parent.joinpath) | merged
+        if self.data:
+            merged["data"] = list(map(str, self.data)) if isinstance(self.data, list) else str(self.data)
+        if not isinstance(merged.get(HELD_OUT, {}), dict):
+            raise BadInput(f'the option "{HELD_OUT}" should be an object of the options that differ there')
+        self.options, self.options_file, self.data = merged, None, None
+
+    @property
+    def training_options(self) -> dict[str, Any]:
+        return {name: value for name, value in self.options.items() if name != HELD_OUT}
+
+    def check_task(self) -> None:
+        """Raises BadInput."""
+        for kind, name in (("task", self.task), *(("baseline", each) for each in self.baselines)):
+            if name not in (known := extension_names(f"dispatch.{kind}s")):
+                raise BadInput(unknown_name(kind, name, known))
+        check_built_in(self.task, self.training_options)
+
+    def ship_files(self, check: Preflight) -> None:
+        def ship(text: str) -> str:
+            if Path(text).is_absolute() and _is_file(Path(text)):
+                self.option_files = [*self.option_files, str(check.ship(text))]
+            return text
+
+        self.options = _each_text(self.training_options, ship)
+
+    def task_request(self, locate: Callable[[str], Path]) -> dict[str, Any]:
+        """What a runner on this node needs to make the task."""
+        options = _each_text(
+            self.options, lambda text: str(locate(text)) if text in self.option_files else text
+        )
+        return {
+            "task": self.task,
+            "options": options,
+            "execution": self.execution.model_dump(),
+            "cache": self.cache,
+        }
+
+
+def report_problems(check: Preflight, error: BadInput) -> None:
+    for problem in error.problems:
+        check.problem(str(problem))
+
+
+def _with_files_found(options: dict[str, Any], locate: Callable[[str], Path]) -> dict[str, Any]:
+    def found(text: str) -> str:
+        # Without a suffix it is a word such as "train", even if a file has that name.
+        return str(path) if "." in text and "\0" not in text and _is_file(path := locate(text)) else text
+
+    located: dict[str, Any] = _each_text(options, found)
+    return located
+
+
+def _is_file(path: Path) -> bool:
+    with suppress(OSError):
+        return path.is_file()
+    return False
+
+
+def _each_text(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _each_text(inner, change) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_each_text(inner, change) for inner in value]
+    return change(value) if isinstance(value, str) else value

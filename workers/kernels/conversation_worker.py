@@ -1,0 +1,78 @@
+"""The worker behind each conversation of a `kernel-search`. Runtime maps do not name it."""
+
+from typing import Any
+
+from dispatch import BadInput, Completed, Context, DispatchError, NodeCheck, Outcome, Preflight, Worker
+from workers.kernels.config import TaskConfig, report_problems
+from workers.kernels.search.settings import Campaign, label_of
+from workers.kernels.tasks.options import BUILT_IN
+from workers.kernels.worker import IN_RUNNER
+from workers.llm import ModelConfig, model_problems
+
+
+class ConversationConfig(TaskConfig):
+    # Each is a ModelConfig.
+    models: list[dict[str, Any]]
+    campaign: Campaign = Campaign()
+    context: str = ""
+    allow_unsandboxed: bool = False
+
+
+class ConversationWorker(Worker[ConversationConfig]):
+    config_type = ConversationConfig
+    queue = "kernels"
+    preload = (IN_RUNNER,)
+
+    def preflight(self, check: Preflight) -> None:
+        for model in self._models():
+            if model.api_key_env:
+                check.secret(model.api_key_env)
+        self.paid = not all(model.is_free for model in self._models())
+        try:
+            self.config.ship_files(check)
+        except BadInput as error:
+            report_problems(check, error)
+
+    def preflight_node(self, check: NodeCheck) -> None:
+        for problem in dict.fromkeys(
+            each for model in self._models() for each in model_problems(model, self.environment)
+        ):
+            check.problem(problem)
+        try:
+            if not self.config.allow_unsandboxed and any(
+                each.provider != "scripted" for each in self._models()
+            ):
+                check.run(f"{IN_RUNNER}:check_sandbox", self.config.models)
+            if self.config.task not in BUILT_IN:
+                check.run(f"{IN_RUNNER}:check_task", self.config.task_request(self.path))
+        except DispatchError as error:
+            check.problem(str(error))
+
+    def plan(self, card: Context) -> Any:
+        return {"model": self._label(card), "assignment": card.inputs, **self.config.campaign.model_dump()}
+
+    def synthesize(self, card: Context) -> Completed:
+        nothing = {"ended_by": "synthesized", "rounds": 0, "tool_calls": 0, "scored": [], "best_score": None}
+        return Completed("Synthesized: no model was called.", {"model": self._label(card), **nothing})
+
+    def submit(self, card: Context) -> Outcome:
+        config = self.config
+        request = config.task_request(self.path) | {
+            "model": config.models[card.params["model"]],
+            "campaign": config.campaign.model_dump(),
+            "seed": config.campaign.seed,
+            "context": [config.context, card.instruction, card.inputs.get("assignment", "")],
+            "allow_unsandboxed": config.allow_unsandboxed,
+        }
+        outcome = card.run(f"{IN_RUNNER}:converse", request)
+        best = "" if outcome["best_score"] is None else f", best {outcome['best_score']:.6g}"
+        return Completed(
+            f"{outcome['model']}: {len(outcome['scored'])} scored in {outcome['rounds']} rounds{best}",
+            outcome,
+        )
+
+    def _models(self) -> list[ModelConfig]:
+        return [ModelConfig.model_validate(model) for model in self.config.models]
+
+    def _label(self, card: Context) -> str:
+        return label_of(self._models()[card.params["model"]])

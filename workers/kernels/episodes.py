@@ -1,0 +1,163 @@
+"""Scores a kernel by how well it predicts points that it was not fitted to."""
+
+import hashlib
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any, Literal
+
+import numpy as np
+from scipy.special import ndtr
+
+from dispatch import BadInput
+from workers.kernels.arrays import Array
+from workers.kernels.datasets import Dataset
+from workers.kernels.executor import KernelExecutor
+from workers.kernels.gp import Regression, normal_density
+from workers.kernels.plots import Plot, curve_plot, scatter_plot
+from workers.kernels.records import CandidateBundle, EvaluationRecord, KernelFailure
+
+Split = Literal["train", "validation", "test"]
+
+AMPLITUDES = (0.1, 0.3, 1.0, 3.0)
+NOISES = (1e-4, 1e-3, 1e-2, 1e-1)
+_FAILED_EPISODE = 2.0
+_SEED_OFFSETS = {"train": 0, "validation": 10_000, "test": 20_000}
+
+
+@dataclass(frozen=True)
+class Episode:
+    """Named FAMILY:ANYTHING. The inputs are n by d, and the targets are standardised."""
+
+    name: str
+    x_train: Array
+    y_train: Array
+    x_test: Array
+    y_test: Array
+
+
+def episode_seed(split: Split, family: int, episode: int) -> int:
+    return _SEED_OFFSETS[split] + 1000 * family + episode
+
+
+def deviation_of(values: Array) -> float:
+    """What to divide by in standardising. Constant values are left as they are."""
+    return deviation if (deviation := float(values.std())) >= 1e-8 else 1.0
+
+
+def mean_crps(mean: Array, variance: Array, truth: Array) -> float:
+    """The continuous ranked probability score of normal predictions. Lower is better."""
+    deviation = np.sqrt(variance)
+    z = (truth - mean) / deviation
+    return float(
+        np.mean(deviation * (z * (2 * ndtr(z) - 1) + 2 * normal_density(z) - 1 / math.sqrt(math.pi)))
+    )
+
+
+class EpisodeEvaluator:
+    """Minus the mean CRPS over the episodes. Amplitude and noise are picked on each one's training points."""
+
+    def __init__(self, executor: KernelExecutor, episodes: Sequence[Episode], split: str = "train") -> None:
+        if not episodes:
+            raise BadInput("an EpisodeEvaluator needs at least one episode")
+        self._executor = executor
+        self._episodes = list(episodes)
+        self._split = split
+
+    @property
+    def cache_key(self) -> object:
+        content = hashlib.sha256()
+        for each in self._episodes:
+            for array in map(np.asarray, (each.x_train, each.y_train, each.x_test, each.y_test)):
+                content.update(f"{each.name}{array.shape}".encode() + array.tobytes())
+        return ["episodes", self._split, content.hexdigest()]
+
+    def evaluate(self, candidate: CandidateBundle, dataset: Dataset | None = None) -> EvaluationRecord:
+        started = time.monotonic()
+        results: list[dict[str, Any]] = []
+        failures: list[dict[str, Any]] = []
+        for episode in self._episodes:
+            try:
+                results.append(self._play(candidate, episode))
+            except KernelFailure as failure:
+                failures.append(
+                    {"task": episode.name, "error": str(failure), "out_of_time": failure.out_of_time}
+                )
+
+        def mean(figure: str) -> float:
+            return fmean([result[figure] for result in results] + [_FAILED_EPISODE] * len(failures))
+
+        return EvaluationRecord(
+            candidate_id=candidate.candidate_id,
+            score=-mean("crps"),
+            negative_log_likelihood=mean("train_nll"),
+            runtime_seconds=time.monotonic() - started,
+            jitter=fmean([result["noise"] for result in results] or [1.0]),
+            condition_number=max((result["condition_number"] for result in results), default=math.inf),
+            metadata={
+                "objective": "negative_mean_heldout_crps",
+                "split": self._split,
+                "task_count": len(self._episodes),
+                "successful_tasks": len(results),
+                "failed_tasks": len(failures),
+                **{f"mean_{figure}": mean(figure) for figure in ("crps", "nlpd", "rmse")},
+                "failures": failures,
+                "tasks": results,
+            },
+            fitted={"score": -mean("fitted_crps")},
+        )
+
+    def plot(self, candidate: CandidateBundle, dataset: Dataset, evaluation: EvaluationRecord) -> Plot | None:
+        """Of the first episode that did not fail."""
+        if not (results := evaluation.metadata["tasks"]):
+            return None
+        episode = next(each for each in self._episodes if each.name == results[0]["task"])
+        mean, variance = self._regression(candidate, episode).predict(
+            results[0]["amplitude"], results[0]["noise"]
+        )
+        title, label = f"Held-out points of {episode.name}", "y, standardised"
+        if episode.x_test.shape[1] > 1:
+            return scatter_plot(title, label, episode.y_test, mean, variance)
+        order, seen = np.argsort(episode.x_test[:, 0]), (episode.x_train[:, 0], episode.y_train)
+        x, truth = episode.x_test[order, 0], episode.y_test[order]
+        return curve_plot(title, ("x", label), seen, x, mean[order], variance[order], truth)
+
+    def _regression(self, candidate: CandidateBundle, episode: Episode) -> Regression:
+        gram = self._executor.gram(candidate, np.vstack([episode.x_train, episode.x_test]))
+        return Regression(gram, episode.y_train)
+
+    def _play(self, candidate: CandidateBundle, episode: Episode) -> dict[str, Any]:
+        started = time.monotonic()
+        regression = self._regression(candidate, episode)
+        fit = regression.best_on_grid(AMPLITUDES, NOISES)
+        mean, variance = regression.predict(fit.amplitude, fit.noise)
+        with np.errstate(all="ignore"):
+            squared_errors = (episode.y_test - mean) ** 2
+            figures = {
+                "crps": mean_crps(mean, variance, episode.y_test),
+                "nlpd": float(np.mean(np.log(2 * math.pi * variance) + squared_errors / variance) / 2),
+                "rmse": math.sqrt(squared_errors.mean()),
+            }
+        if not all(map(math.isfinite, figures.values())):
+            raise KernelFailure("its prediction errors are not finite")
+        free = regression.best_continuous() or fit
+        return {
+            "task": episode.name,
+            **figures,
+            "train_nll": fit.nll,
+            "noise": fit.noise,
+            "amplitude": fit.amplitude,
+            "condition_number": fit.condition_number,
+            "fitted_crps": _crps_at(regression, free.amplitude, free.noise, episode.y_test),
+            "runtime_seconds": time.monotonic() - started,
+        }
+
+
+def _crps_at(regression: Regression, amplitude: float, noise: float, truth: Array) -> float:
+    """The continuous fit must not fail an episode that the grid has passed."""
+    try:
+        return mean_crps(*regression.predict(amplitude, noise), truth)
+    except KernelFailure:
+        return _FAILED_EPISODE

@@ -1,0 +1,151 @@
+"""The part of the kernel workers that runs in a runner, with the task's code. Candidates run further in."""
+
+import json
+from functools import cache, partial
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from dispatch import Context, digest, parse
+from workers.kernels import novelty, plots, tuning
+from workers.kernels.archive import Archive, Entry, namespace_of
+from workers.kernels.executor import KernelExecutor
+from workers.kernels.lab import Lab, policy_for
+from workers.kernels.policies import Limits, VerificationPolicy
+from workers.kernels.records import CandidateBundle, KernelFailure
+from workers.kernels.search.baselines import score_baselines
+from workers.kernels.search.conversation import Conversation
+from workers.kernels.search.safety import require_sandbox
+from workers.kernels.search.settings import Campaign, label_of
+from workers.kernels.space import ParameterSpec
+from workers.kernels.tasks import load_baselines, load_task
+from workers.kernels.verdicts import verdict_of
+from workers.llm import ModelConfig, bound_to, make_model
+
+Request = dict[str, Any]
+
+
+def check_task(_: None, request: Request) -> None:
+    load_task(request["task"], _executor(request), request["options"])
+
+
+def check_sandbox(_: None, models: list[Any]) -> None:
+    require_sandbox(map(ModelConfig.model_validate, models), KernelExecutor())
+
+
+def verify(card: Context, request: Request) -> dict[str, Any]:
+    lab, candidate = _lab(card, request), CandidateBundle.model_validate(request["candidate"])
+    verdict = verdict_of(Entry(candidate, lab.verify(candidate, stressed=request["stress"])))
+    return verdict | {"cached": not lab.misses}
+
+
+def evaluate(card: Context, request: Request) -> dict[str, Any]:
+    return _evaluated(
+        card, _lab(card, request), CandidateBundle.model_validate(request["candidate"]), request
+    )
+
+
+def tune(card: Context, request: Request) -> dict[str, Any]:
+    lab, candidate = _lab(card, request), CandidateBundle.model_validate(request["candidate"])
+    if not lab.verify(candidate).can_be_scored:
+        return _evaluated(card, lab, candidate, request) | {"tuning": None}
+    space = request["space"] and {path: parse(ParameterSpec, spec) for path, spec in request["space"].items()}
+    done = tuning.tune(
+        candidate,
+        space,
+        partial(lab.evaluate, as_trial=True),
+        lab.executor,
+        lab.needed_task.dataset.arrays()[0],
+        **{name: request[name] for name in ("budget", "adaptive", "seed")},
+    )
+    tuned = (candidate.with_parameters(trial.parameters) for trial in done.best_first)
+    best = next((each for each in tuned if lab.verify(each).can_be_scored), candidate)
+    trials = [
+        {
+            "method": trial.method,
+            "score": trial.evaluation and trial.evaluation.score,
+            "trial_score": trial.evaluation and trial.score,
+            "parameters": trial.parameters,
+            "error": trial.error,
+        }
+        for trial in done.trials
+    ]
+    fixed = [
+        trial.evaluation.score for trial in done.best_first if trial.evaluation and trial.method != "adaptive"
+    ]
+    report = {
+        "initial_score": trials[0]["score"],
+        "halton_score": next(iter(fixed), None),
+        "unused_parameters": done.unused,
+        "not_tuned": done.not_tuned,
+        "space": {path: spec.model_dump(exclude_defaults=True) for path, spec in done.space.items()},
+        "trials": trials,
+    }
+    return _evaluated(card, lab, best, request) | {"tuning": report}
+
+
+def baselines(card: Context, request: Request) -> dict[str, Any]:
+    lab = _lab(card, request)
+    given = [
+        each
+        for name in request["baselines"] or ["standard"]
+        for each in load_baselines(name, lab.task_for_baselines)
+    ]
+    try:
+        entries = score_baselines(lab, given)
+    except KernelFailure as failure:
+        return {"rejected": str(failure)}
+    return {"baselines": [verdict_of(entry) for entry in entries]}
+
+
+def converse(card: Context, request: Request) -> dict[str, Any]:
+    lab, model = _lab(card, request), ModelConfig.model_validate(request["model"])
+    if not request["allow_unsandboxed"]:
+        require_sandbox([model], lab.executor)
+    search, _, name = card.path.rpartition("/")
+    archive = Archive(card.records(namespace_of(search)))
+    conversation = Conversation(name, lab, archive, Campaign(**request["campaign"]), card.params.get("niche"))
+    with bound_to(card):
+        outcome = conversation.hold(make_model(model), label_of(model), request["context"])
+    card.attach("transcript.json", json.dumps(conversation.messages).encode())
+    return outcome
+
+
+def _evaluated(card: Context, lab: Lab, candidate: CandidateBundle, request: Request) -> dict[str, Any]:
+    evidence = lab.verify(candidate, stressed=request["stress"])
+    if not evidence.can_be_scored:
+        return verdict_of(Entry(candidate, evidence)) | {"cached": not lab.misses}
+    try:
+        evaluation = lab.evaluate(candidate)
+    except KernelFailure as failure:
+        return verdict_of(Entry(candidate, evidence), f"it cannot be scored: {failure}") | {"cached": False}
+    verdict = verdict_of(Entry(candidate, evidence, evaluation)) | {"cached": not lab.misses}
+    if (fingerprint := lab.fingerprint(candidate)) is not None:
+        distance, nearest = novelty.nearest(fingerprint)
+        verdict |= {"novelty": distance, "novelty_band": novelty.band(distance), "nearest_kernel": nearest}
+    if request["plot"] and (plot := lab.plot(candidate, evaluation)):
+        card.attach(plots.ARTIFACT, json.dumps(plot).encode())
+    return verdict
+
+
+def _lab(card: Context, request: Request) -> Lab:
+    executor = _executor(request)
+    # Keyed by the role too: `retry --refresh` may bring other options to the same card.
+    passing = card.records(f"kernels.cache.{digest([card.path, card.fingerprint(card.role or '')])[:16]}")
+    lasting = card.records("kernels.cache", shared=True) if request["cache"] else passing
+    if request["task"] is None:
+        policy = VerificationPolicy(input_dimension=request["dimension"], seed=request["seed"])
+        return Lab(executor, policy, None, lasting, passing)
+    task = load_task(request["task"], executor, request["options"])
+    return Lab(executor, policy_for(task, request["seed"]), task, lasting, passing)
+
+
+def _executor(request: Request) -> KernelExecutor:
+    _use_one_thread()
+    return KernelExecutor(Limits(**request["execution"]))
+
+
+@cache
+def _use_one_thread() -> None:
+    """The fleet runs cards side by side. Threads of linear algebra on top would only fight over the same cores."""
+    threadpool_limits(1)

@@ -1,0 +1,188 @@
+"""Candidates, and what is recorded about them. The fields are those of Kernaut's files."""
+
+import hashlib
+import json
+import math
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat
+
+from dispatch import BadInput, DispatchError, Problem, digest, parse
+from dispatch.files import read_document
+
+Contract = Literal[
+    "feature_map",
+    "residual_feature_map",
+    "additive_feature_map",
+    "spectral",
+    "input_transform",
+    "residual_input_transform",
+    "closure",
+    "unverified",
+]
+Name = Annotated[str, Field(max_length=80, pattern=r"^[A-Za-z][A-Za-z0-9_-]*$")]
+Source = Annotated[str, Field(min_length=1, max_length=100_000)]
+
+# The program of every kernel that is no more than a tree.
+TREE_SOURCE = 'def closure_tree(parameters):\n    return parameters["tree"]\n'
+
+
+class KernelFailure(DispatchError):
+    """A candidate gave no Gram matrix, or none that can be fitted. This is a verdict, and not a fault of ours.
+
+    `out_of_time` says that it was stopped at a time limit, which on another day it might have met.
+    """
+
+    def __init__(self, message: str, *, out_of_time: bool = False) -> None:
+        super().__init__(message)
+        self.out_of_time = out_of_time
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="null")
+
+    created_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
+
+    def as_json(self) -> dict[str, Any]:
+        """Plain values, with null for infinity."""
+        document: dict[str, Any] = json.loads(self.model_dump_json(fallback=lambda array: array.tolist()))
+        return document
+
+
+class Formulation(BaseModel):
+    """The idea behind a candidate, in words."""
+
+    mathematical_form: str = ""
+    psd_argument: str = ""
+    novelty_claim: str = ""
+    closest_known_kernel: str = ""
+    expected_bo_behavior: str = ""
+    construction_niche: str = ""
+    equivalence_analysis: str = ""
+    optimized_parameters: str = ""
+    domain_scale_analysis: str = ""
+    irrelevant_coordinate_mechanism: str = ""
+    cross_coordinate_mechanism: str = ""
+    falsification_test: str = ""
+    feature_growth: str = ""
+    expected_conditioning: str = ""
+
+
+class CandidateBundle(Record, Formulation):
+    """A kernel program, and the contract under which its result becomes a Gram matrix."""
+
+    name: Name
+    contract: Contract
+    source: Source
+    parameters: dict[str, Any] = {}
+    parents: list[str] = []
+    origin: Literal["discovered", "baseline"] = "discovered"
+    rationale: str = Field("", max_length=10_000)
+
+    @classmethod
+    def from_tree(cls, name: str, tree: dict[str, Any]) -> Self:
+        """A baseline that is a closure tree."""
+        return cls(
+            name=name, contract="closure", source=TREE_SOURCE, parameters={"tree": tree}, origin="baseline"
+        )
+
+    @property
+    def candidate_id(self) -> str:
+        named = ("name", "contract", "source", "parameters", "parents")
+        return digest({key: getattr(self, key) for key in named})[:16]
+
+    @property
+    def content_digest(self) -> str:
+        """Covers what decides the Gram matrix, so a renamed copy has the same."""
+        # Not sorted: a program may depend on the order of its parameters.
+        return digest([self.contract, self.source, json.dumps(self.parameters)])
+
+    @property
+    def implementation_digest(self) -> str:
+        return hashlib.sha256(self.source.encode()).hexdigest()
+
+    def with_parameters(self, parameters: dict[str, Any]) -> Self:
+        return self.model_copy(update={"parameters": parameters})
+
+    def as_file(self) -> dict[str, Any]:
+        """What a candidate file needs to hold."""
+        return self.model_dump(mode="json", exclude_defaults=True, exclude={"created_at"})
+
+
+class Check(BaseModel):
+    name: str
+    passed: bool
+    detail: str
+    metrics: dict[str, Any] = {}
+
+
+class EvidenceRecord(Record):
+    candidate_id: str
+    tier: int | None
+    accepted: bool
+    checks: list[Check]
+    contract: Contract
+    implementation_digest: str | None = None
+    isolation: str | None = None
+    # Wider inputs than the checks use. They never change the tier.
+    stress: list[Check] = []
+
+    @property
+    def failure(self) -> Check | None:
+        return next((check for check in self.checks if not check.passed), None)
+
+    @property
+    def ran_out_of_time(self) -> bool:
+        return any(check.metrics.get("out_of_time") for check in [*self.checks, *self.stress])
+
+    @property
+    def can_be_scored(self) -> bool:
+        """Not a program that fails conformance: it is no function of its inputs, so its score would mean nothing."""
+        return self.failure is None or self.failure.name == "contract_wrapper"
+
+
+class EvaluationRecord(Record):
+    """Higher scores are better. A task's own evaluator needs to give only the id and the score."""
+
+    candidate_id: str
+    score: FiniteFloat
+    negative_log_likelihood: float | None = None
+    runtime_seconds: FiniteFloat = 0.0
+    jitter: float | None = None
+    condition_number: Annotated[
+        float, BeforeValidator(lambda value: math.inf if value is None else value)
+    ] = math.inf
+    metadata: dict[str, Any] = {}
+    # The figures with noise and amplitude fitted continuously, instead of picked from a grid.
+    fitted: dict[str, float] | None = None
+
+    @property
+    def ran_out_of_time(self) -> bool:
+        parts = [self.metadata, self.metadata.get("bo")]
+        failures = [part.get("failures") for part in parts if isinstance(part, dict)]
+        return any(
+            isinstance(each, dict) and each.get("out_of_time")
+            for listed in failures
+            if isinstance(listed, list)
+            for each in listed
+        )
+
+    @property
+    def selection_score(self) -> float:
+        """What a search ranks by."""
+        selection = self.metadata.get("selection_score")
+        return self.score if selection is None else float(selection)
+
+
+def parse_candidate(document: Any, source: object) -> CandidateBundle:
+    if not isinstance(document, dict):
+        raise BadInput(Problem("should be an object with name, contract and source", str(source)))
+    # Unknown keys are ignored, however much they look like known ones.
+    known = {key: value for key, value in document.items() if key in CandidateBundle.model_fields}
+    return parse(CandidateBundle, known, source)
+
+
+def read_candidate(path: Path) -> CandidateBundle:
+    return parse_candidate(read_document(path), path)

@@ -1,0 +1,50 @@
+"""The command line of a host, with bubblewrap around it or without."""
+
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+# The host needs these to start, and clears them before it forks.
+STARTING_ENVIRONMENT = {
+    "PYTHONHASHSEED": "0",
+    "PYTHONUTF8": "1",
+    **dict.fromkeys(
+        ["OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"], "1"
+    ),
+}
+_SYSTEM_LIBRARIES = (
+    "/lib",
+    "/lib64",
+    "/usr/lib",
+    "/usr/lib64",
+    "/usr/local/lib",
+    "/etc/ld.so.cache",
+    "/etc/alternatives",
+)
+_HOST = Path(__file__).resolve().with_name("host.py")
+_START = "import runpy, sys; sys.path.append(sys.argv[1]); runpy.run_path(sys.argv[2], run_name='__main__')"
+
+
+def host_command(bubblewrap: str | None) -> list[str]:
+    python = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
+    spec = find_spec("numpy")
+    assert spec is not None and spec.origin is not None
+    packages = Path(spec.origin).parent.parent
+    command = [str(python), "-S", "-P", "-B", "-c", _START, str(packages), str(_HOST)]
+    if bubblewrap is None:
+        return command
+    prefix = Path(sys.base_prefix).resolve()
+    visible = [
+        *_SYSTEM_LIBRARIES,
+        *(prefix / "lib", prefix / "lib64", python),
+        *(packages / "numpy", packages / "numpy.libs", _HOST),
+    ]
+    return [
+        bubblewrap,
+        *("--unshare-all", "--new-session", "--cap-drop", "ALL"),
+        # Nothing inside can signal the first process, and everything inside ends with it.
+        "--as-pid-1",
+        *(word for path in visible for word in ("--ro-bind-try", str(path), str(path))),
+        *("--dev-bind", "/dev/null", "/dev/null", "--remount-ro", "/", "--chdir", "/"),
+        *command,
+    ]

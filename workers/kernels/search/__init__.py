@@ -1,0 +1,1 @@
+"""Discovery: a model writes kernels, and its tools verify and score them."""

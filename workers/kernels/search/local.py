@@ -1,0 +1,59 @@
+"""A search in the caller's own process, for notebooks and for the tests of an extension."""
+
+import secrets
+from collections.abc import Iterable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from dispatch import parse
+from workers.kernels.archive import Archive, standing
+from workers.kernels.archive_file import prepare_file, write_file
+from workers.kernels.cache import MemoryRecords
+from workers.kernels.executor import KernelExecutor
+from workers.kernels.lab import Lab, policy_for
+from workers.kernels.records import CandidateBundle
+from workers.kernels.search.baselines import score_baselines
+from workers.kernels.search.conversation import Conversation
+from workers.kernels.search.safety import require_sandbox
+from workers.kernels.search.settings import Campaign, label_of
+from workers.kernels.tasks import Task
+from workers.llm import LanguageModel, ModelConfig, make_model, resolve_model
+
+
+def run_task(
+    task: Task,
+    model: LanguageModel | ModelConfig | Mapping[str, Any] | str,
+    executor: KernelExecutor | None = None,
+    *,
+    baselines: Iterable[CandidateBundle] = (),
+    campaign: Mapping[str, Any] | None = None,
+    archive: str | PathLike[str] | None = None,
+    allow_unsandboxed: bool = False,
+) -> dict[str, Any]:
+    """Score the baselines, then hold one conversation. Returns what `task-run --json` prints of the same.
+
+    `model` is an object with `complete`, or what `[llm]` would hold. `campaign` has the keys of `[campaign]`, and
+    `archive` names a SQLite file, which is written even if the search is cut short. Raises KernelFailure if a
+    baseline is rejected, and Refused if a live model's code would run without a sandbox.
+    """
+    executor, budget = executor or KernelExecutor(), parse(Campaign, dict(campaign or {}), "campaign")
+    chosen = resolve_model(model) if isinstance(model, str | Mapping) else model
+    if not allow_unsandboxed:
+        require_sandbox([chosen], executor)
+    if archive:
+        prepare_file(Path(archive))
+    lab, kept = Lab(executor, policy_for(task, budget.seed), task), Archive(MemoryRecords())
+    try:
+        for entry in score_baselines(lab, baselines):
+            kept.add(entry)
+        speaker, label = (
+            (make_model(chosen), label_of(chosen))
+            if isinstance(chosen, ModelConfig)
+            else (chosen, type(chosen).__name__)
+        )
+        outcome = Conversation("conversation-1", lab, kept, budget).hold(speaker, label, [])
+    finally:
+        if archive:
+            write_file(kept, Path(archive), f"local_{secrets.token_hex(4)}")
+    return standing(kept.entries()) | {"conversations": [outcome]}

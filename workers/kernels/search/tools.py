@@ -1,0 +1,164 @@
+"""The model's tools. Each is a method, and its docstring and its class of arguments are what the model is told."""
+
+from functools import cached_property
+from inspect import cleandoc
+from typing import Annotated, Any, ClassVar, Literal, get_type_hints
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from dispatch import BadInput, DispatchError, Retryable, StoreUnavailable, parse, unknown_name
+from dispatch.files import checked
+from workers.kernels import novelty
+from workers.kernels.archive import Archive, Entry, ranking
+from workers.kernels.lab import Lab
+from workers.kernels.records import CandidateBundle, Contract, EvaluationRecord, Name, Source
+from workers.kernels.search.selection import judged
+from workers.llm import RequestedTool
+
+Id = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
+Answer = dict[str, Any]
+
+
+class Arguments(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Program(Arguments):
+    name: Name
+    contract: Contract
+    source: Source
+    parents: list[Id] = Field([], description="The candidates that this one revises. None for a new idea.")
+    rationale: str = Field("", max_length=10_000)
+
+
+class Submission(Program):
+    parameters: dict[str, Any] = {}
+
+
+class OneCandidate(Arguments):
+    candidate_id: Id
+
+
+class Query(Arguments):
+    view: Literal["recent", "frontier"]
+    limit: int = Field(20, ge=1, le=100)
+
+
+class Tools:
+    """Any call can be made again after a crash, with the same effect as once."""
+
+    names: ClassVar[tuple[str, ...]] = (
+        "submit_candidate",
+        "verify_candidate",
+        "evaluate_candidate",
+        "inspect_candidate",
+        "query_archive",
+    )
+
+    def __init__(self, lab: Lab, archive: Archive, conversation: str, niche: str | None = None) -> None:
+        self.lab = lab
+        self.archive = archive
+        self._conversation = conversation
+        self._niche = niche
+
+    def specs(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "name": name,
+                "description": cleandoc(getattr(self, name).__doc__),
+                "parameters": self._arguments_of(name).model_json_schema(),
+            }
+            for name in self.names
+        ]
+
+    def answer(self, call: RequestedTool) -> Answer:
+        """A mistake of the model's or of its program's is an answer too. A fault of the machine's is raised."""
+        try:
+            if call.name not in self.names:
+                raise BadInput(unknown_name("tool", call.name, self.names))
+            if call.malformed_arguments is not None:
+                raise BadInput("the arguments must be one JSON object")
+            arguments = parse(self._arguments_of(call.name), checked(call.arguments, "arguments"))
+            return {"ok": True, **getattr(self, call.name)(arguments)}
+        except (Retryable, StoreUnavailable):
+            raise
+        except (DispatchError, ValueError, ArithmeticError) as error:
+            return {"ok": False, "error": str(error)}
+
+    def submit_candidate(self, given: Submission) -> Answer:
+        """Put a kernel program in the archive and get its candidate_id. Verify it next."""
+        candidate = CandidateBundle(**given.model_dump())
+        self.archive.add(Entry(candidate))
+        return {"candidate_id": candidate.candidate_id}
+
+    def verify_candidate(self, given: OneCandidate) -> Answer:
+        """Check that a candidate is a valid kernel. Tier 2 is accepted; tier 1 can be scored but cannot win."""
+        evidence = self.lab.verify(self.entry(given.candidate_id).candidate, stressed=True)
+        self.archive.add_result("evidence", evidence.as_json())
+        return evidence.as_json() | {
+            "stress": [each.model_dump() for each in evidence.stress if not each.passed]
+        }
+
+    def evaluate_candidate(self, given: OneCandidate) -> Answer:
+        """Score a verified candidate on the task. Higher is better."""
+        entry = self.entry(given.candidate_id)
+        if entry.evidence is None or not entry.evidence.tier:
+            raise BadInput("only a candidate that verify_candidate has put in tier 1 or 2 can be scored")
+        if entry.evaluation and not entry.evaluation.ran_out_of_time:
+            return entry.evaluation.as_json()
+        evaluation = self.score(entry.candidate).as_json()
+        if entry.evidence.accepted and (fingerprint := self.lab.fingerprint(entry.candidate)) is not None:
+            self.archive.put("fingerprint", given.candidate_id, fingerprint.tolist())
+        self.archive.add_result("evaluation", evaluation)
+        return evaluation
+
+    def inspect_candidate(self, given: OneCandidate) -> Answer:
+        """Read a candidate's source and parameters, with its evidence and its score."""
+        return self.entry(given.candidate_id).as_json()
+
+    def query_archive(self, given: Query) -> Answer:
+        """List the newest candidates, or the accepted ones that no other beats on both score and runtime."""
+        entries = self.archive.entries()
+        if given.view == "recent":
+            return {"candidates": [entry.row() for entry in entries[::-1][: given.limit]]}
+        return {"candidates": [row for row in ranking(entries) if row["on_frontier"]][: given.limit]}
+
+    def entry(self, candidate_id: str) -> Entry:
+        if (entry := self.archive.entry(candidate_id)) is None:
+            raise BadInput(f"the archive has no candidate {candidate_id}")
+        return entry
+
+    def score(self, candidate: CandidateBundle, *, as_trial: bool = False) -> EvaluationRecord:
+        record = self.lab.evaluate(candidate, as_trial=as_trial)
+        distance = nearest = None
+        if (fingerprint := self.lab.fingerprint(candidate)) is not None:
+            others = [
+                (key, np.array(other))
+                for key, other in self.archive.scan("fingerprint")
+                if key != candidate.candidate_id
+            ]
+            distance, nearest = novelty.nearest(fingerprint, others)
+        described = {
+            "conversation": self._conversation,
+            "functional_novelty": distance,
+            "nearest_kernel": nearest,
+            "quality_descriptors": {
+                "construction_niche": candidate.construction_niche or self._niche or candidate.contract,
+                "feature_growth": candidate.feature_growth or "unknown",
+                "novelty_band": "unknown" if distance is None else novelty.band(distance),
+            },
+        }
+        record = record.model_copy(update={"metadata": record.metadata | described})
+        return judged(record, self._baselines, distance, self.lab.needed_task.novelty_policy)
+
+    @cached_property
+    def _baselines(self) -> list[EvaluationRecord]:
+        entries = self.archive.entries()
+        return [
+            each.evaluation for each in entries if each.candidate.origin == "baseline" and each.evaluation
+        ]
+
+    def _arguments_of(self, name: str) -> type[BaseModel]:
+        model: type[BaseModel] = get_type_hints(getattr(self, name))["given"]
+        return model

@@ -1,0 +1,54 @@
+"""The task `forecast`: predict the continuation of evenly spaced series."""
+
+from typing import Any
+
+import numpy as np
+
+from dispatch import parse
+from workers.kernels.datasets import Dataset
+from workers.kernels.episodes import Episode, EpisodeEvaluator, deviation_of, episode_seed
+from workers.kernels.executor import KernelExecutor
+from workers.kernels.policies import VerificationPolicy
+from workers.kernels.tasks import Task
+from workers.kernels.tasks.options import ForecastOptions
+
+
+def make_task(executor: KernelExecutor, options: dict[str, Any]) -> Task:
+    chosen = parse(ForecastOptions, options, "options")
+    series = chosen.read()
+    episodes = [
+        _episode(name, values, episode_seed(chosen.split, family, number), chosen)
+        for family, (name, values) in enumerate(series.items())
+        for number in range(chosen.episodes)
+    ]
+    lengths = ", ".join(str(len(values)) for values in series.values())
+    context = (
+        f"Find a kernel that forecasts time series {chosen.horizon} steps ahead. The series have {lengths} values. "
+        "The one input is time, with each whole series spread evenly over [0, 1]. An episode trains on the start of "
+        "a series, which may be reversed and has a little noise added. Targets are standardised, and amplitude and "
+        "noise are fitted. The score is minus the mean CRPS of the forecasts."
+    )
+    return Task(
+        Dataset(x=episodes[0].x_train.tolist(), y=episodes[0].y_train.tolist()),
+        context,
+        EpisodeEvaluator(executor, episodes, chosen.split),
+        VerificationPolicy(trials=2, contract_trials=1, input_dimensions=(1, 2, 4, 8)),
+        chosen.novelty_policy,
+    )
+
+
+def _episode(family: str, series: list[float], seed: int, options: ForecastOptions) -> Episode:
+    rng = np.random.default_rng(seed)
+    count = int(rng.integers(options.min_train_points, len(series) - options.horizon + 1))
+    values = np.array(series[::-1] if rng.integers(0, 2) else series)
+    deviation = deviation_of(values[:count])
+    noise = rng.normal(0, rng.uniform(0, 0.04) * deviation, count)
+    x, centred = np.linspace(0, 1, len(values))[:, None], values - values[:count].mean()
+    test = slice(count, count + options.horizon)
+    return Episode(
+        f"{family}:seed-{seed}",
+        x[:count],
+        (centred[:count] + noise) / deviation,
+        x[test],
+        centred[test] / deviation,
+    )

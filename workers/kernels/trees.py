@@ -1,0 +1,224 @@
+"""Closure trees and base kernels. A tree is a candidate's output, so its form and its cost are both checked.
+
+A kernel here is a function from a range of rows and a range of columns to that block of the Gram matrix. However
+large the tree, only blocks are ever held beside the matrix itself.
+"""
+
+import math
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from dispatch import unknown_name
+from workers.kernels.arrays import Array
+from workers.kernels.records import KernelFailure
+
+Kernel = Callable[[slice, slice], Array]
+Node = dict[str, Any]
+
+_OPS = ("base", "sum", "product", "scale", "pullback")
+_KINDS = (
+    *("linear", "rbf", "matern32", "matern52", "rq", "periodic", "spectral_mixture", "rff"),
+    *("ard_rbf", "ard_matern32", "ard_matern52"),
+)
+_MAX_DEPTH = 100
+
+
+def inner_product(features: Array) -> Kernel:
+    return lambda rows, columns: features[rows] @ features[columns].T
+
+
+def scaled(weight: float, kernel: Kernel) -> Kernel:
+    return kernel if weight == 1 else lambda rows, columns: weight * kernel(rows, columns)
+
+
+def combined(operation: np.ufunc, kernels: Iterable[Kernel]) -> Kernel:
+    first, *others = kernels
+
+    def block(rows: slice, columns: slice) -> Array:
+        total = first(rows, columns)
+        for kernel in others:
+            operation(total, kernel(rows, columns), out=total)
+        return total
+
+    return block
+
+
+class TreeBuilder:
+    """Builds the kernels of one Gram matrix, within an allowance of memory and CPU time."""
+
+    def __init__(self, array_bytes: int, cpu_seconds: int) -> None:
+        self._array_bytes = self._bytes_left = array_bytes
+        self._cpu_seconds = cpu_seconds
+        self._give_up_at = time.thread_time() + cpu_seconds
+
+    def reserve(self, numbers: int) -> None:
+        """Call before making an array whose size the candidate has chosen."""
+        self._bytes_left -= 8 * numbers
+        if self._bytes_left < 0:
+            raise KernelFailure(f"its features need more than the limit of {self._array_bytes:,} bytes")
+
+    def watch_the_time(self) -> None:
+        if time.thread_time() > self._give_up_at:
+            message = f"its Gram matrix was stopped at the CPU limit of {self._cpu_seconds} s"
+            raise KernelFailure(message, out_of_time=True)
+
+    def tree(self, node: Any, x: Array, depth: int = 0) -> Kernel:
+        if not isinstance(node, dict) or "op" not in node:
+            raise KernelFailure('each node of a tree must be an object with an "op"')
+        if depth > _MAX_DEPTH:
+            raise KernelFailure(f"the tree is deeper than the limit of {_MAX_DEPTH} levels")
+        match node["op"]:
+            case "base":
+                return self.leaf(node, x)
+            case "sum" | "product" as op:
+                if not isinstance(children := node.get("children"), list) or len(children) < 2:
+                    raise KernelFailure(f"a {op} needs a list of two or more children")
+                parts = [self.tree(child, x, depth + 1) for child in children]
+                return combined(np.add if op == "sum" else np.multiply, parts)
+            case "scale":
+                weight = _number(node, "weight", None, may_be_zero=True)
+                return scaled(weight, self.tree(node.get("child"), x, depth + 1))
+            case "pullback":
+                matrix = _array(node, "matrix")
+                if matrix.ndim != 2 or len(matrix) != x.shape[1]:
+                    raise KernelFailure(
+                        f"a pullback's matrix needs one row for each of the {x.shape[1]} inputs"
+                    )
+                self.reserve(len(x) * matrix.shape[1])
+                return self.tree(node.get("child"), x @ matrix, depth + 1)
+        raise KernelFailure(unknown_name("op", f"{node['op']!s:.40}", _OPS))
+
+    def leaf(self, node: Node, x: Array) -> Kernel:
+        kernel = scaled(_number(node, "variance", 1, may_be_zero=True), self._base(node, x))
+
+        def block(rows: slice, columns: slice) -> Array:
+            self.watch_the_time()
+            return kernel(rows, columns)
+
+        return block
+
+    def _base(self, node: Node, x: Array) -> Kernel:
+        self.watch_the_time()
+        if (kind := node.get("kind")) not in _KINDS:
+            raise KernelFailure(unknown_name("kind", f"{kind!s:.40}", _KINDS))
+        if kind == "linear":
+            return inner_product(x)
+        lengthscale = _number(node, "lengthscale", 1)
+        if kind == "periodic":
+            return self._periodic(x, lengthscale, _number(node, "period", 1))
+        if kind == "spectral_mixture":
+            return self._spectral_mixture(node, x)
+        if kind == "rff":
+            return inner_product(self._fourier_features(node, x, lengthscale))
+        if kind.startswith("ard_"):
+            self.reserve(x.size)
+            kind, x, lengthscale = kind.removeprefix("ard_"), x / _lengthscales(node, x.shape[1]), 1
+        alpha = _number(node, "alpha", 1) if kind == "rq" else 1
+        return lambda rows, columns: _radial(kind, _distances(x, rows, columns) / lengthscale**2, alpha)
+
+    def _periodic(self, x: Array, lengthscale: float, period: float) -> Kernel:
+        # On a circle the squared chord is 4 sin² of half the angle, which spares a sine for each pair of points.
+        self.reserve(2 * x.size)
+        angles = 2 * math.pi / period * np.fmod(x, period)
+        circle = np.hstack([np.cos(angles), np.sin(angles)])
+        return lambda rows, columns: _radial("rbf", _distances(circle, rows, columns) / lengthscale**2)
+
+    def _spectral_mixture(self, node: Node, x: Array) -> Kernel:
+        weights = _array(node, "weights").reshape(-1)
+        if (weights < 0).any() or weights.sum() <= 0:
+            raise KernelFailure("a spectral mixture's weights must not be negative, nor all zero")
+        means, scales = (_per_component(node, key, len(weights), x.shape[1]) for key in ("means", "scales"))
+        if (scales < 0).any():
+            raise KernelFailure("a spectral mixture's scales must not be negative")
+        self.reserve(len(weights) * (x.size + 2 * len(x)))
+
+        def component(weight: float, mean: Array, scale: Array) -> Kernel:
+            phase = 2 * math.pi * (x @ mean)
+            envelope = self.leaf({"kind": "rbf", "variance": weight}, 2 * math.pi * scale * x)
+            return combined(
+                np.multiply, [envelope, inner_product(np.column_stack([np.cos(phase), np.sin(phase)]))]
+            )
+
+        return combined(np.add, map(component, weights.tolist(), means, scales))
+
+    def _fourier_features(self, node: Node, x: Array, lengthscale: float) -> Array:
+        count, seed = int(node.get("features", 64)), int(node.get("seed", 0))
+        if count < 1:
+            raise KernelFailure("rff needs one or more features")
+        if node.get("omega") is None:
+            self.reserve(count * (len(x) + x.shape[1]))
+            rng = np.random.default_rng(seed)
+            omega = rng.normal(size=(count, x.shape[1])) / lengthscale
+            bias = rng.uniform(0, 2 * math.pi, count)
+        else:
+            omega, bias = _array(node, "omega"), _array(node, "bias").reshape(-1)
+            if omega.shape != (len(bias), x.shape[1]):
+                raise KernelFailure(f"rff needs one row of omega, of {x.shape[1]} numbers, for each bias")
+            self.reserve(len(bias) * len(x))
+        features: Array = x @ omega.T
+        features += bias
+        np.cos(features, out=features)
+        features *= math.sqrt(2 / len(bias))
+        return features
+
+
+def _distances(x: Array, rows: slice, columns: slice) -> Array:
+    """Squared, and from differences: expanding the square loses the digits of inputs such as years."""
+    squared: Array = cdist(x[rows], x[columns], "sqeuclidean")
+    return squared
+
+
+def _radial(kind: str, squared: Array, alpha: float = 1) -> Array:
+    if kind == "rbf":
+        return np.exp(-0.5 * squared)
+    if kind == "rq":
+        return (1 + squared / (2 * alpha)) ** -alpha
+    z = np.sqrt((3 if kind == "matern32" else 5) * squared)
+    values: Array = (1 + z if kind == "matern32" else 1 + z + z * z / 3) * np.exp(-z)
+    return values
+
+
+def _number(node: Node, key: str, default: float | None, *, may_be_zero: bool = False) -> float:
+    written: Any = node.get(key, default)
+    try:
+        value = float(written)
+    except (TypeError, ValueError):
+        value = math.nan
+    if not (0 <= value < math.inf and (value or may_be_zero)):
+        wanted = "zero or more" if may_be_zero else "above zero"
+        raise KernelFailure(f'"{key}" must be a finite number, {wanted}, not {written!r:.40}')
+    return value
+
+
+def _array(node: Node, key: str) -> Array:
+    try:
+        values = np.asarray(node.get(key), np.float64)
+    except (TypeError, ValueError):
+        values = np.array(math.nan)
+    if not np.isfinite(values).all():
+        raise KernelFailure(f'"{key}" must be given, as finite numbers in rows of one length')
+    return values
+
+
+def _per_component(node: Node, key: str, components: int, dimension: int) -> Array:
+    values = _array(node, key)
+    if values.size not in (components, components * dimension):
+        raise KernelFailure(f'"{key}" needs one number or {dimension} for each of the {components} weights')
+    return np.broadcast_to(values.reshape(components, -1), (components, dimension))
+
+
+def _lengthscales(node: Node, dimension: int) -> Array:
+    if isinstance(ramp := node.get("lengthscales"), dict):
+        if ramp.get("mode") != "geometric_ramp":
+            raise KernelFailure('the only mode of "lengthscales" is geometric_ramp')
+        return np.geomspace(
+            _number(ramp, "min", None), _number(ramp, "max", None), dimension, dtype=np.float64
+        )
+    values = _array(node, "lengthscales").reshape(-1)
+    if len(values) not in (1, dimension) or (values <= 0).any():
+        raise KernelFailure(f'"lengthscales" needs one number or {dimension}, all above zero')
+    return values
