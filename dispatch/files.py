@@ -134,12 +134,19 @@ def parse_yaml(text: str, source: Path | str) -> Any:
     from ruamel.yaml.constructor import SafeConstructor
     from ruamel.yaml.error import YAMLError
 
-    class DatesStayText(SafeConstructor):
-        pass
+    class Constructor(SafeConstructor):
+        merged = 0
 
-    DatesStayText.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+        def flatten_mapping(self, node: Any) -> None:
+            # Unlike other aliases, `<<` copies while the file is read, before `checked` can count.
+            super().flatten_mapping(node)
+            self.merged += len(node.value)
+            if self.merged > bounds.DOCUMENT_VALUES:
+                _refuse(source, _TOO_MUCH)
+
+    Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
     yaml = YAML(typ="safe", pure=True)
-    yaml.Constructor = DatesStayText
+    yaml.Constructor = Constructor
     try:
         value = yaml.load(text)
     except (YAMLError, ValueError, TypeError) as error:
@@ -167,8 +174,7 @@ def checked(document: Any, source: Path | str) -> Any:
             ):
                 _refuse(source, f"{value!r:.60} is not a JSON value")
             if values > bounds.DOCUMENT_VALUES or characters > bounds.FILE_BYTES:
-                limits = f"{bounds.DOCUMENT_VALUES:,} values or {bounds.megabytes(bounds.FILE_BYTES)} of text"
-                _refuse(source, f"holds more than the limit of {limits}, with aliases expanded")
+                _refuse(source, _TOO_MUCH)
         if not below:
             return document
         level = below
@@ -191,6 +197,10 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 _JSON = json.JSONDecoder(object_pairs_hook=_without_repeats)
+_TOO_MUCH = (
+    f"holds more than the limit of {bounds.DOCUMENT_VALUES:,} values"
+    f" or {bounds.megabytes(bounds.FILE_BYTES)} of text, with aliases expanded"
+)
 _TOO_DEEP = f"is nested deeper than the limit of {bounds.NESTING} levels"
 
 

@@ -56,7 +56,8 @@ class Explainer:
         wait = row.wait or {}
         match row.waiting_for:
             case "approval":
-                return "needs a person's approval", _command("approve", row.run_id, row.path)
+                why = f"needs a person's approval: {wait.get('message') or ''}".removesuffix(": ")
+                return why, _command("approve", row.run_id, row.path)
             case "evidence":
                 return wait.get("message") or "needs evidence from a person", _command(
                     "complete", row.run_id, row.path

@@ -30,9 +30,8 @@ def demo() -> None:
     say("Hermes and the models are mocked. Everything else really runs, on a local fleet.")
     while (view := follow(run)).needs_person:
         for stage in view.needs_person:
-            say(
-                f"\n{stage} asks: {run.card(stage).message}\nThe demo answers for you: dispatch approve {run.id} {stage}\n"
-            )
+            say(f"\n{stage} asks: {run.card(stage).message}")
+            say(f"The demo answers for you: dispatch approve {run.id} {stage}\n")
             run.approve(stage, by="the demo")
     print_run(view)
     ideas = {

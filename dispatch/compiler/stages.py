@@ -1,9 +1,11 @@
 """Checks a workflow's stages and their references, and turns each into the spec of a card."""
 
 import json
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,13 @@ _KEYS_BY_TYPE = {
     "human_gate": {"prompt", "revise"},
     "report": {"output"},
 }
+_ROW_READERS: dict[str, Callable[[Path], Iterator[tuple[int, Any]]]] = {
+    ".jsonl": files.read_jsonl,
+    ".ndjson": files.read_jsonl,
+    ".csv": files.read_csv,
+    ".tsv": files.read_csv,
+}
+_FILLED_LINE = re.compile(rb"\S.*")
 
 
 @dataclass
@@ -251,22 +260,22 @@ class StageReader:
 
 def _rows_as_json_lines(file: Path) -> bytes:
     lines = bytearray()
-    for count, row in enumerate(_rows(file), start=1):
-        if count >= bounds.CARDS_PER_RUN:
-            raise BadInput(f"{file}: has more rows than the limit of {bounds.CARDS_PER_RUN:,} cards in a run")
+    for row in _rows(file):
         lines += json.dumps(row).encode() + b"\n"
     return bytes(lines)
 
 
-def _rows(file: Path) -> Iterator[Any]:
-    readers: dict[str, Callable[[Path], Iterator[tuple[int, Any]]]] = {
-        ".jsonl": files.read_jsonl,
-        ".ndjson": files.read_jsonl,
-        ".csv": files.read_csv,
-        ".tsv": files.read_csv,
-    }
-    if reader := readers.get(file.suffix.lower()):
+def _rows(file: Path) -> Iterable[Any]:
+    if reader := _ROW_READERS.get(file.suffix.lower()):
+        # Counting lines is far quicker than reading them.
+        _refuse_too_many(_FILLED_LINE.finditer(files.read_bytes(file)), file)
         return (row for _, row in reader(file))
     if not isinstance(rows := files.read_document(file), list):
         raise BadInput(f"{file}: should hold a list. For one value per line, name the file .jsonl")
-    return iter(rows)
+    _refuse_too_many(rows, file)
+    return rows
+
+
+def _refuse_too_many(rows: Iterable[Any], file: Path) -> None:
+    for _ in islice(rows, bounds.CARDS_PER_RUN - 1, None):
+        raise BadInput(f"{file}: has more rows than the limit of {bounds.CARDS_PER_RUN:,} cards in a run")

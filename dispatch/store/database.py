@@ -39,6 +39,8 @@ class Database:
         self._writing = threading.Lock()
 
     def __str__(self) -> str:
+        if self._is_sqlite:
+            return str(self.url.database)
         return self.url.set(query={}).render_as_string(hide_password=True)
 
     def close(self) -> None:

@@ -1,0 +1,113 @@
+"""Files as people save them, and files past the limits."""
+
+import csv
+import json
+import resource
+import subprocess
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dispatch import BadInput, files
+from tests.support.project import DISPATCH
+
+TRICKY = st.text(st.sampled_from('a,]}/*"\\\n\u2028é日 '), max_size=8)
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | TRICKY,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TRICKY, inner, max_size=3),
+)
+
+
+def as_windows_saves_it(text):
+    return b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode()
+
+
+@given(VALUES)
+def test_comments_trailing_commas_a_bom_and_crlf_change_nothing(tmp_path, value):
+    (tmp_path / "a.json").write_bytes(
+        as_windows_saves_it(f"// {{\n[{json.dumps(value, indent=1, ensure_ascii=False)}, /* , */\n]\n\n")
+    )
+    assert files.read_document(tmp_path / "a.json") == [value]
+
+
+@given(st.lists(VALUES, max_size=4))
+def test_json_lines_end_only_at_line_ends(tmp_path, rows):
+    (tmp_path / "a.jsonl").write_bytes(
+        as_windows_saves_it("\n\n".join(json.dumps(row, ensure_ascii=False) for row in rows))
+    )
+    assert [row for _, row in files.read_jsonl(tmp_path / "a.jsonl")] == rows
+
+
+@given(st.lists(TRICKY.map(str.strip), max_size=4), st.sampled_from(",;\t"))
+def test_a_spreadsheets_csv(tmp_path, cells, delimiter):
+    with (tmp_path / "a.csv").open("w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file, delimiter=delimiter).writerows(
+            [["id", "text", ""], *([n, cell, ""] for n, cell in enumerate(cells)), ["", "", ""]]
+        )
+    assert [row for _, row in files.read_csv(tmp_path / "a.csv")] == [
+        {"id": str(n), "text": cell} for n, cell in enumerate(cells)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.json", '{"a": 1}'.encode("utf-16"), "not UTF-8"),
+        ("a.json", '"é"'.encode("cp1252"), "not UTF-8"),
+        ("a.json", b'{"a": 1, "a": 2}', 'duplicate key "a"'),
+        ("a.json", b'{\n"a": }', "line 2, column 6"),
+        ("a.json", b"[NaN]", "not a JSON value"),
+        ("a.json", b"", "is empty"),
+        ("a.yaml", b"a: 1\na: 2", "duplicate key"),
+        ("a.yaml", b"a:\n\tb: 1", "line 2"),
+    ],
+)
+def test_an_unclear_file_gets_a_message_with_the_cause(tmp_path, name, content, cause):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(BadInput, match=cause):
+        files.read_document(tmp_path / name)
+
+
+def test_yaml_keeps_words_and_dates_as_text():
+    assert files.parse_yaml("[no, on, 2026-01-02, 1:30]", "text") == ["no", "on", "2026-01-02", "1:30"]
+
+
+def aliases(opening, closing):
+    lines = [f"l{n}: &l{n} {opening}{', '.join([f'*l{n - 1}'] * 9)}{closing}" for n in range(1, 30)]
+    return "\n".join(["l0: &l0 {a: 1}", *lines])
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("aliases.yaml", lambda: aliases("[", "]")),
+        ("merges.yaml", lambda: aliases("{<<: [", "]}")),
+        ("circle.yaml", lambda: "&a [*a]"),
+        ("deep.yaml", lambda: "[" * 100_000),
+        ("deep.json", lambda: "[" * 1_000_000),
+        ("long.json", lambda: " " * 33 * 1024 * 1024),
+        ("stages.json", lambda: json.dumps({"stages": [{"id": n, "type": "report"} for n in range(10_001)]})),
+        (
+            "rows.json",
+            lambda: json.dumps({"stages": [{"id": "a", "role": "r", "for_each": {"file": "rows.jsonl"}}]}),
+        ),
+        (
+            "folder.json",
+            lambda: json.dumps({"stages": [{"id": "a", "type": "report", "folders": {"data": "data"}}]}),
+        ),
+    ],
+)
+def test_input_past_a_limit_is_refused_under_a_cap_on_memory_and_time(project, name, content):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
+        resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+
+    project.write("rows.jsonl", "1\n" * 2_000_001)
+    with project.write("data/huge.bin", "").open("w") as sparse:
+        sparse.truncate(2**34)
+    (project.folder / name).write_text(content())
+    done = subprocess.run(
+        [DISPATCH, "check", name], env=project.env, preexec_fn=cap, capture_output=True, text=True
+    )
+    assert (done.returncode, "limit of" in done.stderr) == (2, True), done.stderr[-2000:]

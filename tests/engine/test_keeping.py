@@ -1,0 +1,136 @@
+"""Export, import, replay, pruning and versions of the store."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import func, select, update
+
+from dispatch import BadInput, Refused
+from dispatch.store import schema
+from dispatch.store.database import Database
+from dispatch.store.tables import blobs, metadata
+from dispatch.testing import inline_board
+from tests.support.servers import require
+
+STAGES = [
+    {
+        "id": "make",
+        "code": "print('made'); card.attach('out.txt', b'x' * card.item); output = card.item",
+        "for_each": [1, 2],
+    },
+    {"id": "gate", "type": "human_gate", "depends_on": ["make"]},
+    {"id": "use", "role": "echo", "inputs": {"made": "make.output"}, "depends_on": ["gate"]},
+]
+
+
+def test_a_waiting_run_moves_to_another_store_and_goes_on(project, board, work, store_url, tmp_path):
+    run = work.finish(board, *STAGES)
+    project.run("export", "last", "--output", "out")
+    exported = [json.loads(line) for line in Path("out/cards.jsonl").read_text().splitlines()]
+    assert [
+        Path("out", card["artifact_files"]["out.txt"]).read_text() for card in exported if card["artifacts"]
+    ] == ["x", "xx"]
+    with inline_board(tmp_path / "other", store_url=store_url) as other:
+        work.finish(other, {"role": "quick"})
+        moved = other.import_run("out")
+        assert [card.model_dump(exclude={"cursor"}) for card in moved.cards()] == [
+            card.model_dump(exclude={"cursor"}) for card in run.cards()
+        ]
+        assert (moved.artifact("make/1", "out.txt"), moved.logs("make/0")[0].text) == (b"xx", "made\n")
+        moved.approve("gate")
+        moved.wait(60)
+        assert moved.output("use")["inputs"] == {"made": [1, 2]}
+        with pytest.raises(Refused, match="already in this store"):
+            other.import_run("out")
+
+
+def test_a_damaged_export_is_refused_whole(board, work, tmp_path):
+    work.finish(board, *STAGES).export("out")
+    with Path("out/store/cards.jsonl").open("r+") as cards:
+        cards.truncate(100)
+    with inline_board(tmp_path / "other") as other:
+        with pytest.raises(BadInput, match="has changed"):
+            other.import_run("out")
+        assert other.runs() == []
+
+
+def test_fixtures_replay_in_another_checkout_and_notice_a_changed_input(project, board, work, tmp_path):
+    stages = [
+        {"id": "a", "role": "quick", "for_each": [1, 2]},
+        {"id": "b", "role": "echo", "inputs": {"x": "a.output"}},
+    ]
+    recorded = work.finish(board, *stages)
+    recorded.export_fixtures("fixtures")
+    copy = shutil.copytree(project.folder, tmp_path / "checkout", ignore=shutil.ignore_patterns(".dispatch"))
+    work.steps.unlink()
+    replay = board.submit(work.files(*stages)[0], copy / "fixtures/runtime-map.json")
+    assert (replay.wait(60).status, replay.output("b"), len(work.marks("start"))) == (
+        "completed",
+        recorded.output("b"),
+        2,
+    )
+
+    stages[0]["for_each"] = [1, 3]
+    stale = board.submit(work.files(*stages)[0], copy / "fixtures/runtime-map.json")
+    stale.wait(60)
+    assert (stale.card("a/0").state, stale.card("a/1").error.code) == ("completed", "FIXTURE_STALE")
+
+
+def test_prune_takes_ended_runs_and_only_the_blobs_that_nothing_else_needs(any_board, work):
+    ended = work.finish(any_board, {"code": "card.attach('own', b'only mine'); card.attach('shared', b'xx')"})
+    waiting = work.finish(any_board, *STAGES)
+    assert any_board.prune(1) == {"runs": [], "blobs": 0}
+    with any_board._store.write() as ledger:
+        ledger.connection.execute(update(blobs).values(used_at=0))
+    assert any_board.prune(0, dry_run=True)["runs"] == [ended.id]
+    assert any_board.prune(0) == {"runs": [ended.id], "blobs": 1}
+    waiting.approve("gate")
+    assert (waiting.wait(60).status, waiting.artifact("make/1", "out.txt")) == ("completed", b"xx")
+
+    any_board.prune(0)
+    with any_board._store.read() as connection:
+        left = {
+            name
+            for name, table in metadata.tables.items()
+            if connection.scalar(select(func.count()).select_from(table))
+        }
+    assert left <= {"nodes"}
+
+
+def test_the_migrations_make_the_tables_that_the_code_expects(store_url, tmp_path):
+    database = Database(store_url or f"sqlite:///{tmp_path}/store.sqlite")
+    assert schema.migrate(database) == (None, schema.REVISIONS[-1])
+    with database.read() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": schema.version_table.name})
+        assert (compare_metadata(context, metadata), context.get_current_revision()) == (
+            [],
+            schema.REVISIONS[-1],
+        )
+    database.close()
+
+
+def test_a_newer_store_is_refused(project):
+    assert project.json("migrate")["to"] == schema.REVISIONS[-1]
+    with project.board()._store.write() as ledger:
+        ledger.connection.execute(update(schema.version_table).values(version_num="9999"))
+    for command in ("worker", "migrate"):
+        assert "newer than this Dispatch knows" in project.run(command, code=4).stderr
+
+
+def test_a_full_disk_gives_a_clear_error_and_leaves_the_store_whole(tmp_path):
+    private_mounts = ["unshare", "--map-root-user", "--mount"]
+    require(
+        shutil.which("unshare") and not subprocess.run([*private_mounts, "true"]).returncode,
+        "a mount namespace",
+    )
+    subprocess.run(
+        [*private_mounts, sys.executable, "-m", "tests.engine.full_disk", tmp_path],
+        check=True,
+        cwd=Path(__file__).parents[2],
+    )
