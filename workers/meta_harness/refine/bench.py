@@ -20,6 +20,7 @@ from workers.pipelines.trials import read_trial
 
 # Lost trials are left out of comparisons. Past this share, what is left would mislead.
 _MOST_LOST = 0.1
+ONLY_PLANNED = "it was only planned, because its role is in dry-run mode"
 
 
 class Tally(BaseModel):
@@ -151,7 +152,7 @@ class Bench:
                 is_synthesized=trial.is_synthesized,
             )
             if trial.score is None:
-                lost.append(f"{act.path}: {trial.error}")
+                lost.append(f"{act.path}: {trial.error or ONLY_PLANNED}")
             else:
                 scores.append(trial.score)
         tally.scores = [fmean(scores) if scores else None]

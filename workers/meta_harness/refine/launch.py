@@ -131,7 +131,7 @@ def _follow(run: Run, stage: str, said: set[str]) -> RunView:
     after = 0
     while True:
         time.sleep(_SECONDS_BETWEEN_LOOKS)
-        view = run.poll()
+        view = run.wait(0.01)
         lines = []
         while chunks := run.logs(stage, after=after):
             after = chunks[-1].id
@@ -159,15 +159,16 @@ def _refuse_foreign_folder(folder: Path) -> None:
 
 
 def _export(run: Run, stage: str, refinement: Refinement, folder: Path) -> None:
+    card = run.card(stage, whole=False)
+    if card.state not in ("completed", "failed"):
+        waiting = run.cards(parent=stage, search=f"{stage}/{FINALIST}", whole=False)
+        card = waiting[0] if waiting else card.model_copy(update={"artifacts": {}})
     try:
-        write_report(refinement, mark_as_output(folder))
-        shutil.rmtree(folder / FINALIST, ignore_errors=True)
-        holders = [
-            run.card(stage, whole=False),
-            *run.cards(parent=stage, search=f"{stage}/{FINALIST}", whole=False),
-        ]
-        if holder := next((card for card in holders if FINALIST in card.artifacts), None):
-            run.save_artifact(holder.stage, FINALIST, folder / FINALIST)
+        shutil.rmtree(mark_as_output(folder) / FINALIST, ignore_errors=True)
+        for name in card.artifacts.keys() - {"adapter"}:
+            run.save_artifact(card.stage, name, folder / name)
+        if not card.artifacts:
+            write_report(refinement, folder)
     except OSError as error:
         raise BadInput(
             f"{folder} cannot be written: {error.strerror}."

@@ -56,7 +56,8 @@ def _facts(refinement: Refinement) -> dict[str, str]:
 
 
 def _vertex(candidate: Candidate) -> Vertex:
-    detail = candidate.status if candidate.score is None else f"{candidate.score:.3f}, {candidate.status}"
+    facts = [candidate.score is not None and f"{candidate.score:.3f}", candidate.parent and candidate.status]
+    detail = ", ".join(fact for fact in facts if fact)
     after = [candidate.parent] if candidate.parent else []
     return Vertex(candidate.id, after, detail, _STATUS_TONES.get(candidate.status, "plain"))
 

@@ -42,6 +42,8 @@ def cost_line(forecast: Forecast) -> str:
             "Estimated cost: unknown until the first trials are priced."
             " Set refine.cost_per_trial_usd to see it beforehand."
         )
+    if forecast.cost_per_trial_usd == 0:
+        return "Estimated cost: $0.00, without the proposer's."
     return (
         f"Estimated cost: up to {usd(forecast.estimated_cost_usd)} at {usd(forecast.cost_per_trial_usd)} a trial,"
         f" without the proposer's. {usd(forecast.set_aside_usd)} is set aside for the confirmation."
@@ -81,7 +83,7 @@ def evidence_line(evidence: Evidence) -> str:
         low, high = evidence.interval
         interval = f"{round(evidence.confidence * 100, 1):g}% interval {low:+.3f} to {high:+.3f}"
     return (
-        f"{evidence.baseline:.3f} -> {evidence.finalist:.3f} on {evidence.tasks:,} held-out tasks,"
+        f"{evidence.finalist:.3f} to the baseline's {evidence.baseline:.3f} on {evidence.tasks:,} held-out tasks,"
         f" {evidence.difference:+.3f} ({interval}); {evidence.better:,} better, {evidence.worse:,} worse"
     )
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from dispatch import BadInput, Child, CodeFailed, Context
 from workers.meta_harness.refine import folders, vetting
-from workers.meta_harness.refine.bench import Bench
+from workers.meta_harness.refine.bench import ONLY_PLANNED, Bench
 from workers.meta_harness.refine.journal import Journal, await_children, result_of
 from workers.meta_harness.refine.plan import Plan
 from workers.meta_harness.refine.proposers import proposals
@@ -63,7 +63,8 @@ class Proposer:
                 if result.state == "completed":
                     answers += proposals.answers_in(result)
                 else:
-                    offer.errors.append(f"{result.path}: {result.error['message'] if result.error else ''}")
+                    why = result.error["message"] if result.error else ONLY_PLANNED
+                    offer.errors.append(f"{result.path}: {why}")
         for index, answer in enumerate(answers[: self.plan.candidates], start=1):
             blank = Candidate(id=f"r{number}-{index}", parent=parent.id, round=number)
             offer.candidates.append(self._vetted(blank, answer, parent, [*earlier, *offer.candidates]))

@@ -12,7 +12,7 @@ from workers.pipelines.adapters.manifest import read_adapter
 
 # The folder that a proposer is handed to edit, and the artifact as which it hands it back.
 CANDIDATE = "candidate"
-_CHANGES = {"prompt", "files", "params"}
+_CHANGES = {"prompt": str, "files": dict, "params": dict}
 
 
 class Proposal(BaseModel):
@@ -42,11 +42,13 @@ def answers_in(result: Result) -> list[Answer]:
     edited, output = result.artifacts.get(CANDIDATE), result.output
     # An evidence document keeps what it returns among its fields.
     for said in (output, output.get("fields")) if isinstance(output, dict) else ():
-        if isinstance(said, dict) and isinstance(said.get("proposals"), list):
+        if not isinstance(said, dict):
+            continue
+        if isinstance(said.get("proposals"), list):
             return [(edited, each) for each in said["proposals"]]
-        if isinstance(said, dict) and said.keys() & _CHANGES:
-            note = said.get("note") or said.get("summary") or ""
-            return [(edited, {key: said[key] for key in said.keys() & _CHANGES} | {"note": note})]
+        # An agent that lists the `files` it has edited is not proposing that list.
+        if changes := {key: said[key] for key, kind in _CHANGES.items() if isinstance(said.get(key), kind)}:
+            return [(edited, changes | {"note": str(said.get("note") or said.get("summary") or "")})]
     return [(edited, {"note": result.summary})]
 
 

@@ -1,0 +1,46 @@
+"""What is refused before anything is spent."""
+
+import pytest
+
+from dispatch import BadInput
+
+VARIANTS = {"variants": [{"prompt": "apples"}]}
+
+
+@pytest.mark.parametrize(
+    ("proposer", "settings", "message"),
+    [
+        ({}, {}, "refine.proposer: needs exactly one of"),
+        (VARIANTS | {"role": "x"}, {}, "needs exactly one of"),
+        ({"role": "nobody"}, {}, 'unknown role "nobody"'),
+        ({"function": "propose"}, {}, "should look like"),
+        ({"function": "missing.py:propose"}, {}, "no such file"),
+        ({"function": "judge.py:score"}, {}, "a function of one argument"),
+        ({"model": "default"}, {}, "refine.proposer: model"),
+        ({"variants": ["promt.md"]}, {}, 'Did you mean "prompt.md"'),
+        ({"grid": {"a": []}}, {}, "combinations, not 0"),
+        ({"grid": {key: list(range(99)) for key in "abcdefgh"}}, {}, "between 1 and 1,000 combinations"),
+        (VARIANTS, {"max_round": 2, "max_rounds": None}, "max_round"),
+        (VARIANTS, {"search_splits": ["test"]}, 'unknown value "test"'),
+        (VARIANTS, {"confirm_split": "val"}, "data.val: is required"),
+        (VARIANTS, {"adapter": "."}, "cannot hold tasks.jsonl"),
+        (VARIANTS, {"hide": ["answer.json"]}, "refine.hide: answer.json: no such file"),
+        (VARIANTS, {"cluster_by": "family"}, 'has no field "family"'),
+    ],
+)
+def test_a_bad_section_is_refused(study, proposer, settings, message):
+    with pytest.raises(BadInput, match=message):
+        study.refine(proposer, **settings)
+    assert study.board.runs() == []
+
+
+def test_a_held_out_task_that_is_also_searched_is_refused_even_under_another_id(study):
+    tasks = study.project.folder / "tasks.jsonl"
+    tasks.write_text(
+        tasks.read_text()
+        .replace("heldout-question-2", "search-question-2")
+        .replace("heldout-answer-2", "search-answer-2")
+    )
+    study.project.write("train.txt", "search-id-2\nheldout-id-5")
+    with pytest.raises(BadInput, match="not held out: heldout-id-2, heldout-id-5"):
+        study.refine(VARIANTS)

@@ -1,0 +1,138 @@
+"""Verdicts, the gate, budgets and failures, with listed variants as the proposer."""
+
+import json
+import xml.etree.ElementTree as xml
+
+import pytest
+
+from dispatch import BadInput, Refused
+from dispatch.views import Diff, Figure, Graph, ViewRequest
+from workers.meta_harness.refine.view import latest, view
+
+ALL = {"prompt": "apples pears plums\n", "note": "names <b>all</b> | [x](y)"}
+SOME = {"prompt": "apples\n"}
+
+
+def test_a_promotion_waits_for_an_approval_of_that_candidate_and_later_stages_get_it(study):
+    study.configure({"variants": [SOME, ALL]})
+    study.project.write(
+        "use.py", "def use(card):\n    return (card.folder('best') / 'ADAPTER.md').read_text()"
+    )
+    run = study.submit(
+        {"user": {"adapter": "function", "config": {"function": "use.py:use"}}},
+        [{"id": "use", "role": "user", "folders": {"best": "refine.artifacts.adapter"}}],
+    )
+    gate, standing = run.card("refine"), latest(run, "refine")
+    assert (run.poll().needs_person, gate.queue, standing.promoted) == (["refine"], "meta-harness", False)
+    assert "-Answer.\n+apples pears plums" in gate.details and "95% interval" in gate.details
+    assert gate.subject == standing.candidate("r1-2").hash
+    assert run.artifact("refine/finalist", "finalist/ADAPTER.md") == b"apples pears plums\n"
+    with pytest.raises(Refused, match="something other"):
+        run.approve("refine", subject=standing.candidate("r1-1").hash)
+    with pytest.raises(BadInput, match="fresh held-out"):
+        run.reject("refine", needs_changes=True)
+
+    run.reject("refine", by="ann", note="not yet")
+    assert [card.state for card in run.wait(250).cards] == ["failed", "blocked"]
+    assert run.artifact("refine", "adapter/ADAPTER.md") == b"Answer.\n"
+
+    calls = study.calls
+    run.retry()
+    assert run.wait(250).needs_person == ["refine"] and latest(run, "refine").decision is None
+    run.approve("refine", by="ann", subject=gate.subject)
+    assert run.wait(250).status == "completed" and study.calls == calls
+    result = run.output("refine")
+    assert (result["promoted"], result["decision"]["by"], result["decision"]["hash"]) == (
+        True,
+        "ann",
+        gate.subject,
+    )
+    assert run.output("use") == "apples pears plums\n"
+
+    report = run.artifact("refine", "report.md").decode()
+    assert "  - r1-2: 1.000, won" in report and r"names \<b\>all\</b\> \| \[x\](y)" in report
+    assert xml.fromstring(run.artifact("refine", "score-by-round.svg")).tag.endswith("svg")
+    shown = view(ViewRequest(study.board, run, run.card("refine")))
+    assert {Diff, Figure, Graph} <= set(map(type, shown)) and "Promoted by ann" in shown[0].text
+
+
+def test_without_a_finalist_the_held_out_tasks_stay_unused(study):
+    run = study.refine({"variants": [{"prompt": "cherries"}]})
+    result = run.output("refine")
+    assert (result["verdict"], result["promoted"], result["evidence"]) == ("no_gain", False, None)
+    assert not any("heldout" in call for call in study.calls)
+    assert run.artifact("refine", "finalist/ADAPTER.md") == b"Answer.\n"
+
+
+def test_used_held_out_tasks_are_warned_of_and_only_another_finalist_widens_the_interval(study):
+    first = study.refine({"variants": [SOME]})
+    assert (first.output("refine")["verdict"], first.output("refine")["warnings"]) == ("inconclusive", [])
+    assert first.artifact("refine", "finalist/ADAPTER.md") == b"apples\n"
+    calls = study.calls
+    again = study.submit().output("refine")
+    assert first.id in again["warnings"][0] and again["evidence"] == first.output("refine")["evidence"]
+    assert study.calls == calls
+    other = study.refine({"variants": [{"prompt": "pears"}]}).output("refine")
+    assert other["evidence"]["confidence"] == pytest.approx(0.975)
+
+
+def test_a_grid_varies_params_and_the_finalist_exports_them(study):
+    run = study.refine(
+        {"grid": {"agent.params.hint": ["pears", "apples"]}}, adapter="none", cluster_by="topic"
+    )
+    result = run.output("refine")
+    assert [each["note"] for each in result["candidates"][1:]] == [
+        "agent.params.hint=pears",
+        "agent.params.hint=apples",
+    ]
+    assert json.loads(run.artifact("refine", "finalist/agent-params.json")) == {"hint": "apples"}
+    assert '+  "hint": "apples"' in result["diff"]
+    assert result["evidence"]["tasks"] == 3 and "too few" in result["warnings"][0]
+
+
+def test_the_search_stops_where_only_the_confirmations_share_is_left(study):
+    study.configure({"variants": [SOME, ALL]}, {"price": 0.1}, candidates=1, max_rounds=2)
+    run = study.submit(budget_usd=2)
+    assert run.card("refine").error.code == "BUDGET_TOO_SMALL" and len(study.calls) == 5
+
+    # The baseline, one round and the confirmation cost 3.2; a second round would need 0.8 more.
+    run.retry(budget_usd=3.9)
+    assert run.wait(250).cost_usd == pytest.approx(3.2)
+    result = run.output("refine")
+    assert (result["stop_reason"], result["finalist"], result["evidence"]["tasks"]) == ("budget", "r1-1", 8)
+    assert result["spending"]["confirmation"] == {"cards": 16, "usd": pytest.approx(1.6)}
+    assert study.submit(mode="dry-run").output("refine")["forecast"]["estimated_cost_usd"] == pytest.approx(
+        4.0
+    )
+
+
+def test_lost_trials_are_not_scored_and_a_retry_runs_only_them(study):
+    outage = study.calls_file.with_name("outage")
+    outage.touch()
+    run = study.refine({"variants": [{"prompt": "apples outage"}]})
+    assert run.card("refine").error.code == "TRIALS_LOST"
+    outage.unlink()
+    run.retry()
+    run.wait(250)
+    assert run.output("refine")["candidates"][1]["score"] == 0.5
+    assert len(study.calls) == 8 + 5 + 8 + 16
+
+
+def test_a_baseline_that_always_crashes_stops_the_search_until_it_is_overruled(study):
+    study.project.write("prompt.md", "crash")
+    run = study.refine({"variants": [SOME]})
+    assert "cannot handle" in run.card("refine").error.message and len(study.calls) == 5
+    run.retry()
+    run.wait(250)
+    assert run.output("refine")["finalist"] == "r1-1"
+
+
+def test_a_mock_rehearses_every_step_and_leaves_no_mark_on_the_held_out_tasks(study):
+    study.project.write("propose.py", "def propose(request):\n    raise SystemExit")
+    study.configure({"function": "propose.py:propose"})
+    result = study.submit(mode="mock").output("refine")
+    assert ([each["status"] for each in result["candidates"]], result["promoted"]) == (
+        ["baseline", "lost"],
+        False,
+    )
+    assert study.calls == [] and not list(study.board.records("refine-held-out"))
