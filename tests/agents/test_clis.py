@@ -84,6 +84,7 @@ def test_it_gets_the_adapter_and_calls_its_tool_over_mcp(cli, project, adapter, 
         result = make_agent(cli.name, **params).run(TASK, adapter)
 
     last = server.requests[-1]
+    assert "old-fashioned unit" in json.dumps(server.requests[0].body["tools"])
     assert '"metres":1.8288' in last.tool_results[0] and '"has_key":true' in last.tool_results[0]
     audited = json.loads((result.log / "tool-calls.jsonl").read_text())
     assert (audited["tool"], audited["arguments"], audited["status"]) == (
@@ -110,6 +111,27 @@ def test_it_gets_the_adapter_and_calls_its_tool_over_mcp(cli, project, adapter, 
     assert sorted(path for path in adapter.rglob("*") if "__pycache__" not in path.parts) == untouched
 
 
+@pytest.mark.parametrize("cli", [ClaudeCode()], indirect=True, ids=["claude-code"])
+def test_a_subagent_gets_its_instructions_and_its_tokens_are_counted(cli, adapter, make_agent):
+    manifest = {"template": {"id": "checks", "version": "1"}, "exports": {"agents": "agents"}}
+    (adapter / "adapter.yaml").write_text(json.dumps(manifest))
+    delegate = {
+        "description": "check",
+        "prompt": "Check it.",
+        "subagent_type": "unit-checker",
+        "run_in_background": False,
+    }
+
+    def script(request):
+        return "fine" if request.turn or "Divide the answer" in request.system else Call("Agent", delegate)
+
+    with ModelServer(script) as server:
+        result = make_agent(cli.name, **params_for(cli, server)).run(TASK, adapter)
+
+    assert "Divide the answer" in server.requests[1].system
+    assert (len(server.requests), result.tokens) == (3, 330)
+
+
 def test_a_baseline_has_nothing_deployed_and_no_made_up_cost(cli, make_agent):
     with ModelServer(["about 2 m"]) as server:
         params = cli.params | {"model": server.model(price=None)}
@@ -127,6 +149,14 @@ def test_an_api_error_is_never_an_answer(cli, make_agent, code, kind):
         make_agent(cli.name, **params_for(cli, server)).run(TASK, None)
 
     assert server.requests and meter.cost_usd == 0
+
+
+def test_a_run_whose_tools_did_not_start_is_an_error(cli, adapter, make_agent):
+    code = f"import os\nassert os.getpid() == {os.getpid()}\ndef old_unit(unit): pass"
+    (adapter / "old_units.py").write_text(code)
+
+    with ModelServer(["about 2 m"]) as server, pytest.raises(AgentFailed, match="length_notes"):
+        make_agent(cli.name, **params_for(cli, server)).run(TASK, adapter)
 
 
 def test_a_crash_is_an_error_with_what_the_program_said(cli, make_agent):

@@ -19,6 +19,8 @@ async def serve(adapter: str, audit_log: str | None = None) -> None:
     # The protocol keeps the real stdout. What the tools, or programs that they start, print goes to stderr.
     replies = io.TextIOWrapper(os.fdopen(os.dup(1), "wb"), encoding="utf-8")
     os.dup2(2, 1)
+    # The adapter is read-only input.
+    sys.dont_write_bytecode = True
     with Session(adapter, audit_log=audit_log) as session:
         server = _server_for(session)
         async with stdio_server(stdout=anyio.wrap_file(replies)) as (reader, writer):

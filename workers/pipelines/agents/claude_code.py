@@ -54,10 +54,9 @@ class ClaudeCodeAgent(CliAgent):
             _deploy(session, workspace)
         if session and session.tools:
             name = layout.server_name(session)
-            args += [
-                "--mcp-config",
-                json.dumps({"mcpServers": {name: layout.tool_server(session, workspace)}}),
-            ]
+            # Otherwise the model is shown the tools only if it searches for them.
+            server = layout.tool_server(session, workspace) | {"alwaysLoad": True}
+            args += ["--mcp-config", json.dumps({"mcpServers": {name: server}})]
             allowed.append(f"mcp__{name}")
         args += ["--allowedTools", ",".join(allowed)] if allowed else []
         args += ["--model", self.model_id] if self.model_id else []
@@ -67,8 +66,16 @@ class ClaudeCodeAgent(CliAgent):
         report = Report()
         # A reply with several parts is several events.
         replies: dict[str, Usage] = {}
+        missing: list[str] = []
         for event in events:
             match event:
+                case {"type": "system", "subtype": "init", "mcp_servers": servers}:
+                    # Claude Code carries on without them, which would pass for a run with the adapter.
+                    missing = [
+                        each["name"]
+                        for each in servers
+                        if each.get("status") == "failed" and each.get("source") == "dynamic"
+                    ]
                 case {"type": "assistant", "message": {"id": key, "usage": usage}} if not event.get("error"):
                     replies[key] = Usage.from_messages_api(usage)
                     # A reply's output tokens are counted only in the result.
@@ -79,6 +86,8 @@ class ClaudeCodeAgent(CliAgent):
                     report.is_passing = not status or is_passing(status)
                 case {"type": "result"}:
                     self._conclude(report, event)
+        if missing:
+            report.answer, report.error = None, f"the tools of {', '.join(missing)} did not start"
         report.model_calls = len(replies)
         report.usage = report.usage or _total(replies.values())
         return report

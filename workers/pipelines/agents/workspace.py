@@ -75,9 +75,9 @@ def tool_server(session: Session, workspace: Path) -> dict[str, Any]:
     import_path = [Path(workers.__file__).parents[1], *filter(None, sys.path)]
     return {
         "command": sys.executable,
-        # -P: nothing that the agent writes in its workspace is imported. -B: nothing is written to the adapter.
+        # -P: nothing that the agent writes in its workspace is imported.
         "args": [
-            "-PBm",
+            "-Pm",
             "workers.pipelines.adapters.serve",
             str(session.root),
             str(workspace / "tool-calls.jsonl"),
