@@ -73,6 +73,11 @@ class FakeHermes(Server):
             self.put(task_id, "running", "claimed", {})
             self.put(task_id, "running", "spawned", pid=self._pid(task_id))
 
+    def tick(self):
+        for task_id, card in self.cards.items():
+            if self.status(task_id) == "ready" and card["task"]["assignee"] in self.profiles:
+                self.start(task_id)
+
     def complete(self, task_id, /, summary="Done.", status="done", **metadata):
         self.put(
             task_id, status, "completed", {"outcome": "completed", "summary": summary, "metadata": metadata}
@@ -108,14 +113,19 @@ class FakeHermes(Server):
             if task_id and task_id not in self.cards:
                 raise LookupError(task_id)
             answer = (
-                self._move(verb, task_id, **given) if verb in _MOVES else self._read(verb, task_id, given)
+                self._move(verb, task_id, **given) if verb in _MOVES else self._other(verb, task_id, given)
             )
             answer = json.loads(json.dumps(answer))
         self.after.get(verb, list)()
         return answer
 
-    def _read(self, verb, task_id, given):
+    def _other(self, verb, task_id, given):
         match verb:
+            case "reassign":
+                if self.status(task_id) == "running":
+                    self._move("reclaim", task_id)
+                self.cards[task_id]["task"]["assignee"] = given["profile"]
+                return {}
             case "create":
                 # It never looks at the key, like two creates at once on the real one.
                 task = {"id": f"t_{len(self.calls):04x}{len(self.cards):04x}", "status": "ready", **given}
@@ -188,8 +198,8 @@ class FakeHermes(Server):
                 return {"content" if verb == "log" else verb: self._do(verb, task_id)}
             case "GET", "attachments", number:
                 return (self.home / f"attachment-{number}").read_bytes()
-            case "POST", "tasks", task_id, "reclaim":
-                return self._do("reclaim", task_id)
+            case "POST", "tasks", task_id, verb:
+                return self._do(verb, task_id, **request.json)
             case "PATCH", "tasks", task_id:
                 verb = next(verb for verb, (_, status) in _MOVES.items() if status == request.json["status"])
                 return self._do(verb, task_id, reason=request.json["block_reason"])
@@ -209,7 +219,7 @@ class FakeHermes(Server):
         if verb == "create":
             given, words = given | {"title": rest[-1]}, []
         elif len(words) > 1:
-            given["reason"] = words.pop()
+            given["profile" if verb == "reassign" else "reason"] = words.pop()
         try:
             answer = self._do(verb, *words, **given)
         except Down:

@@ -1,9 +1,11 @@
 """A real Hermes in an empty home, whose model is a script on loopback."""
 
+import fcntl
 import json
 import os
 import re
 import subprocess
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -17,6 +19,15 @@ from tests.support.waiting import until
 
 TOKEN = "not-a-real-session-token"
 PROFILES = ("herresearch", "herdev")
+# Hermes 0.19 can lose a tick's later writes if another process closes its database meanwhile. A lock keeps
+# the CLI and the ticks apart.
+_BETWEEN_TICKS = """#!{python} -SE
+import fcntl, os, sys
+lock = os.open({lock!r}, os.O_RDONLY)
+os.set_inheritable(lock, True)
+fcntl.flock(lock, fcntl.LOCK_SH)
+os.execv({program!r}, [{program!r}, *sys.argv[1:]])
+"""
 
 
 class ScriptedModel(Server):
@@ -72,6 +83,12 @@ class RealHermes:
         }
         for home in (self.home, *(self.home / "profiles" / name for name in PROFILES)):
             self._furnish(home)
+        self._lock, self.cli = folder / "tick.lock", folder / "hermes-between-ticks"
+        self._lock.touch()
+        self.cli.write_text(
+            _BETWEEN_TICKS.format(python=sys.executable, lock=str(self._lock), program=str(self.program))
+        )
+        self.cli.chmod(0o755)
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         with (folder / "serve.log").open("w") as log:
@@ -100,7 +117,9 @@ class RealHermes:
 
     def tick(self, board):
         """One tick of the dispatcher. Returns the ids of the cards that it started."""
-        return [each[0] for each in self.call("POST", "/dispatch", board)["spawned"]]
+        with self._lock.open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            return [each[0] for each in self.call("POST", "/dispatch", board)["spawned"]]
 
     def tasks(self, board):
         columns = self.call("GET", "/board", board, include_archived=True)["columns"]

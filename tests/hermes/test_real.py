@@ -49,7 +49,7 @@ class Live:
         if backend == "rest":
             self.config |= {"gateway_url": hermes.url, "token_env": "HERMES_TOKEN", "board_id": self.slug}
         else:
-            self.config |= {"hermes_bin": str(hermes.program), "env": hermes.env, "board": self.slug}
+            self.config |= {"hermes_bin": str(hermes.cli), "env": hermes.env, "board": self.slug}
 
     def files(self, stages, **config):
         role = {"adapter": "hermes-live", "mode": "live", "config": self.config | config}
@@ -205,7 +205,7 @@ class Relay(Server):
 def test_a_node_killed_between_create_and_record_leaves_one_hermes_card(live, hermes, project):
     script = f"""\
         #!/bin/sh
-        {hermes.program} "$@"
+        {hermes.cli} "$@"
         if [ "$3" = create ] && mkdir {project.folder}/kept; then sleep {SLOW}; fi
         """
     (wrapper := project.write("hermes", script)).chmod(0o755)
@@ -244,11 +244,18 @@ def test_after_a_cancel_the_worker_is_gone_and_ticks_start_nothing(live, hermes,
 
     assert project.json("cancel", run.id, code=None)["status"] == "cancelled"
 
-    report = until(lambda: run.card("think").stop_report, SLOW)
+    def report_while_ticking():
+        # The CLI leaves time for a tick between any two of its steps.
+        if live.backend == "kanban-cli":
+            assert hermes.tick(live.slug) == []
+        return not (card := run.card("think")).stopping and card.stop_report
+
+    report = until(report_while_ticking, SLOW)
     assert report == f"stopped: Hermes card {task_id} is blocked, and its worker has ended"
     until(lambda: not is_alive(worker))
     assert [hermes.tick(live.slug) for _ in range(3)] == [[], [], []]
-    assert hermes.task(live.slug, task_id)["status"] == "blocked"
+    parked = hermes.task(live.slug, task_id)
+    assert (parked["status"], parked["assignee"]) == ("blocked", "herresearch")
 
 
 def test_a_card_that_a_person_once_unblocked_is_parked_without_going_to_triage(live, hermes):
@@ -256,11 +263,11 @@ def test_a_card_that_a_person_once_unblocked_is_parked_without_going_to_triage(l
     for status in ("blocked", "ready"):
         hermes.call("PATCH", f"/tasks/{task_id}", live.slug, {"status": status})
 
-    stopped = park(live.kanban(), task_id, archive=True)
+    stopped = park(live.kanban(), task_id, "herdev", archive=True)
 
     assert stopped.message == f"stopped: Hermes card {task_id} is archived, and no worker had started"
     events = hermes.call("GET", f"/tasks/{task_id}", live.slug)["events"]
-    assert [event["kind"] for event in events[-2:]] == ["scheduled", "archived"]
+    assert [event["kind"] for event in events[-3:]] == ["scheduled", "assigned", "archived"]
 
 
 def test_a_mistyped_board_is_refused_and_not_created(live, hermes, project):

@@ -52,12 +52,37 @@ def test_a_worker_that_hermes_could_not_end_is_reported(rest, fake):
     assert last_report(run).startswith("parked but possibly still running")
 
 
-def test_a_worker_started_between_reclaim_and_block_is_reported(rest, fake):
-    fake.after["reclaim"] = lambda: fake.start(*fake.cards)
+def test_a_tick_between_reclaim_and_block_starts_nothing(either, fake):
+    fake.before["block"] = fake.tick
+    run, task_id = cancel_after(either, fake.start)
+
+    assert last_report(run).startswith("stopped")
+    assert [event["kind"] for event in fake.cards[task_id]["events"]].count("spawned") == 1
+    assert fake.cards[task_id]["task"]["assignee"] == "herwiki"
+
+
+def test_a_worker_that_a_tick_starts_all_the_same_is_reported(rest, fake):
+    def decline():
+        raise ValueError("cannot reassign")
+
+    fake.before |= {"reassign": decline, "block": fake.tick}
     run, _ = cancel_after(rest, fake.start)
 
     assert last_report(run).startswith("parked but possibly still running")
     assert last_report(run).endswith("(process 5000002)")
+
+
+def test_a_stop_that_hermes_takes_for_a_crash_still_ends_parked(rest, fake):
+    def notice_the_crash():
+        del fake.before["reassign"]
+        limits = {"failures": 1, "effective_limit": 1, "limit_source": "task"}
+        fake.put(*fake.cards, "blocked", "gave_up", {"outcome": "crashed"}, **limits)
+
+    fake.before["reassign"] = notice_the_crash
+    run, task_id = cancel_after(rest, fake.start)
+
+    assert last_report(run) == f"stopped: Hermes card {task_id} is scheduled, and its worker has ended"
+    assert fake.cards[task_id]["task"]["assignee"] == "herwiki"
 
 
 def test_a_card_that_was_already_done_is_left_alone_and_stays_cancelled(rest, fake):

@@ -89,6 +89,9 @@ class CliKanban:
         reasons = {"reclaim": [f"--reason={reason}"], "archive": []}
         self._kanban(verb, task_id, *reasons.get(verb, [reason]))
 
+    def reassign(self, task_id: str, profile: str, reason: str) -> None:
+        self._kanban("reassign", task_id, profile, "--reclaim", f"--reason={reason}")
+
     def log_tail(self, task_id: str) -> str:
         return self._kanban("log", task_id, f"--tail={LOG_TAIL_BYTES}")[0]
 

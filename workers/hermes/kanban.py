@@ -29,6 +29,7 @@ class Task(BaseModel):
     # The id goes into arguments and URLs.
     id: str = Field(pattern=r"^\w[\w-]*$")
     status: str
+    assignee: str | None = None
     body: str | None = None
     result: str | None = None
 
@@ -104,6 +105,9 @@ class Kanban(Protocol):
 
     def move(self, task_id: str, verb: Verb, reason: str) -> None:
         """Hermes may decline without a sign, so read the card again."""
+
+    def reassign(self, task_id: str, profile: str, reason: str) -> None:
+        """Reclaim the card if it is running, and change its assignee in the same call. Also read it again."""
 
     def log_tail(self, task_id: str) -> str: ...
 

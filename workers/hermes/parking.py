@@ -1,35 +1,49 @@
 """Stopping a Hermes card.
 
 No verb of Hermes both stops and parks one. `reclaim` ends the worker but queues the card again;
-`block` parks the card but forgets a worker that is alive.
+`block` parks the card but forgets a worker that is alive. A dispatcher's tick between the two would
+start a worker that nobody can end, so the reclaim also hands the card to a profile that does not
+exist, and the card gets its own back once it is parked.
 """
 
 from contextlib import suppress
 
 from dispatch import Stopped
-from workers.hermes.kanban import Declined, Detail, Kanban, NoSuchTask, Verb
+from workers.hermes.kanban import Declined, Detail, HermesError, Kanban, NoSuchTask, Verb
 from workers.hermes.statuses import is_open, meaning_of
 
 REASON = "Stopped by Dispatch"
+NOBODY = "dispatch-stopping"
+_MAY_START = ("ready", "queued", "running", "in_progress")
 _NOT_RUNNING = ("triage", "todo", "scheduled", "ready", "queued", "blocked")
 
 
-def park(kanban: Kanban, task_id: str, *, archive: bool) -> Stopped:
+def park(kanban: Kanban, task_id: str, profile: str, *, archive: bool) -> Stopped:
     """Raises HermesError if Hermes is unreachable. Wherever it is cut short, it can be called again."""
     try:
         detail = kanban.show(task_id)
         if not _is_at_rest(detail):
-            if detail.task.status not in _NOT_RUNNING:
-                _move(kanban, task_id, "reclaim")
-            # No read comes between the two, as a dispatcher's tick in that gap starts a new worker.
-            _move(kanban, task_id, _parking_verb(detail))
+            _stop(kanban, detail)
             detail = kanban.show(task_id)
+        if detail.task.assignee == NOBODY and _is_at_rest(detail):
+            kanban.reassign(task_id, profile, REASON)
         if archive and _should_be_archived(detail):
             _move(kanban, task_id, "archive")
             detail = kanban.show(task_id)
     except NoSuchTask:
         return Stopped(f"gone: Hermes no longer has the card {task_id}, so a worker on it cannot be stopped")
     return _report(detail)
+
+
+def _stop(kanban: Kanban, detail: Detail) -> None:
+    task = detail.task
+    if task.status in _MAY_START:
+        with suppress(HermesError):
+            kanban.reassign(task.id, NOBODY, REASON)
+    # If that failed, the worker must still end before the block forgets it. Otherwise Hermes declines this.
+    if task.status not in _NOT_RUNNING:
+        _move(kanban, task.id, "reclaim")
+    _move(kanban, task.id, _parking_verb(detail))
 
 
 def _move(kanban: Kanban, task_id: str, verb: Verb) -> None:
@@ -41,9 +55,14 @@ def _is_at_rest(detail: Detail) -> bool:
     """Whether only a person can start the card again."""
     if detail.task.status != "blocked":
         return detail.task.status in ("scheduled", "archived") or meaning_of(detail) == "completed"
-    # When Hermes gives up before its failure limit, its next tick makes the card ready again.
     cause = detail.last_event("blocked", "gave_up")
-    return not cause or (cause.get("failures") or 0) >= (cause.get("effective_limit") or 0)
+    if cause is None or cause.kind == "blocked":
+        return True
+    # A tick undoes `gave_up` if the card is below its usual failure limit. Hermes lowers the limit to 1
+    # when many cards crash alike, and a new assignee resets the count.
+    limit = cause.get("effective_limit") or 0
+    is_usual = limit != 1 or cause.get("limit_source") == "task"
+    return is_usual and (cause.get("failures") or 0) >= limit and detail.task.assignee != NOBODY
 
 
 def _parking_verb(detail: Detail) -> Verb:
@@ -71,21 +90,19 @@ def _report(detail: Detail) -> Stopped:
         if status == "blocked" or is_open(status):
             return Stopped(f"not parked yet: {where}. Archiving it in Hermes also ends this.", try_again=True)
         return Stopped(f"not parked: {where}, an unknown status from which Hermes would not block it")
-    return Stopped(_about_the_worker(detail).format(where=where))
+    return Stopped(_about_the_worker(detail, where))
 
 
-def _about_the_worker(detail: Detail) -> str:
+def _about_the_worker(detail: Detail, where: str) -> str:
     claim, spawn = detail.last_event("claimed"), detail.last_event("spawned")
     run = next((run for run in detail.runs if claim and run.id == claim.run_id), None)
-    if run is None:
-        is_ours = any(event.get("reason") == REASON for event in detail.events)
-        return "stopped: {where}, and no worker had started" if is_ours else "already parked: {where}"
-    ending = run.metadata or {}
-    # If a tick came between our calls, the worker that was ended is not the latest.
+    ending = (run and run.metadata) or {}
+    # If a tick came between Hermes's steps, the worker that it ended is not the latest.
     is_latest = spawn and spawn.get("pid") == ending.get("prev_pid")
-    if is_latest and (ending.get("terminated") or ending.get("sigkill")):
-        return "stopped: {where}, and its worker has ended"
-    if run.outcome == "reclaimed" or run.summary == REASON:
-        process = f" (process {int(spawn.get('pid'))})" if spawn and spawn.get("pid") else ""
-        return f"parked but possibly still running: {{where}}, but Hermes did not end its worker{process}"
-    return "already parked: {where}"
+    was_ended = is_latest and (ending.get("terminated") or ending.get("sigkill"))
+    if run and not was_ended and (run.outcome == "reclaimed" or run.summary == REASON):
+        process = f" (process {spawn.get('pid')})" if spawn and spawn.run_id == run.id else ""
+        return f"parked but possibly still running: {where}, but Hermes did not end its worker{process}"
+    if not any(event.get("reason") == REASON for event in detail.events):
+        return f"already parked: {where}"
+    return f"stopped: {where}, and {'its worker has ended' if run else 'no worker had started'}"

@@ -87,6 +87,10 @@ class RestKanban:
         else:
             self._request("PATCH", route, {"status": _STATUS_AFTER[verb], "block_reason": reason})
 
+    def reassign(self, task_id: str, profile: str, reason: str) -> None:
+        change = {"profile": profile, "reclaim_first": True, "reason": reason}
+        self._request("POST", f"{_ROUTES}/tasks/{task_id}/reassign", change)
+
     def log_tail(self, task_id: str) -> str:
         return str(self._get(f"/tasks/{task_id}/log", tail=LOG_TAIL_BYTES).get("content") or "")
 

@@ -179,7 +179,8 @@ class HermesWorker(Worker[HermesConfig]):
         return self._park(kanban, [task.id for task in tasks if is_open(task.status)])
 
     def _park(self, kanban: Kanban, task_ids: Sequence[str]) -> Stopped:
-        stops = [park(kanban, each, archive=self.config.cancel_action == "archive") for each in task_ids]
+        profile, archive = str(self.config.profile), self.config.cancel_action == "archive"
+        stops = [park(kanban, each, profile, archive=archive) for each in task_ids]
         return Stopped("; ".join(stop.message for stop in stops), any(stop.try_again for stop in stops))
 
     def _outcome(self, progress: Progress) -> Outcome:
