@@ -1,11 +1,12 @@
 """For plug-ins' commands, in the entry-point group `dispatch.commands`. Importing this is quick."""
 
 from dispatch.cli.following import exit_code, follow, print_run
-from dispatch.cli.kit import command, emit, open_board, run_options, say, wants_json, warn
+from dispatch.cli.kit import command, emit, environment, open_board, run_options, say, wants_json, warn
 
 __all__ = [
     "command",
     "emit",
+    "environment",
     "exit_code",
     "follow",
     "open_board",

@@ -94,6 +94,11 @@ def load_settings(**more: Any) -> "Settings":
     return Settings.load(**{name: value for name, value in _flags().items() if name != "json"}, **more)
 
 
+def environment() -> dict[str, str]:
+    """The command's variables, over those in the project's .env."""
+    return load_settings().environment()
+
+
 def open_board() -> "Board":
     """The board that the command's flags and settings name. It is closed when the command ends."""
     from dispatch.board.board import Board

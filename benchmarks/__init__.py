@@ -1,0 +1,1 @@
+"""Benchmarks and fault runs. docs/benchmarks.md has their results."""

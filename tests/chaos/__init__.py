@@ -1,0 +1,1 @@
+"""Random faults under a big run, and a checker for what must hold afterwards."""
