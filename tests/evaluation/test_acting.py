@@ -129,7 +129,7 @@ def test_any_role_can_act_and_judge_and_the_actor_is_not_shown_the_answer(lab):
 
 def test_a_role_is_held_to_the_configs_timeout(lab):
     lab.project.write(
-        "map.yaml", {"roles": {"slow": {"adapter": "command", "config": {"command": ["sleep", "600"]}}}}
+        "map.yaml", {"roles": {"slow": {"adapter": "command", "config": {"argv": ["sleep", "600"]}}}}
     )
     lab.write([{"question": "?"}], agent={"role": "slow", "timeout_min": 0.002})
     assert lab.evaluate("--map", "map.yaml", code=1)["agent_errors"] == 1

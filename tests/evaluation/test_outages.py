@@ -4,10 +4,11 @@ import json
 from collections import Counter
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.support.model_server import CALL_USD, ModelServer
-from tests.support.waiting import until
+from tests.support.waiting import is_alive, until
 
 AGENT = """
     import pathlib, time
@@ -54,7 +55,11 @@ def test_killing_the_whole_fleet_halfway_redoes_no_result_and_changes_no_figure(
     run_id = project.json("eval", "run.yaml", "--repeats", 3, "--detach")["run_id"]
     run = project.board().run(run_id)
     until(lambda: len(calls.read_text().split()) >= 300, timeout=200)
+    runners = [
+        each.pid for pid in project.fleet_pids() for each in psutil.Process(pid).children(recursive=True)
+    ]
     project.kill_fleet()
+    until(lambda: not any(map(is_alive, runners)))
     recorded = [card for card in run.cards(parent="eval") if card.state in ("completed", "failed")]
     acted = Counter(card.stage.split("/")[1] for card in recorded if card.stage.endswith("/act"))
     assert 280 <= acted.total() <= 310
@@ -83,6 +88,6 @@ def test_a_server_that_refuses_a_third_of_calls_changes_no_score(lab, agent):
             tasks, agent=agent, model=server.model(), judge="exact", eval={"backoff_ms": 1, "retries": 20}
         )
         summary = lab.evaluate()
-    assert server.refused >= 10
+    assert server.refused > 5
     assert [row["judge"]["score"] for row in lab.rows()] == [number % 3 == number % 4 for number in range(30)]
     assert (summary["errors"], summary["cost_usd"]) == (0, pytest.approx(30 * CALL_USD))

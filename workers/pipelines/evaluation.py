@@ -45,6 +45,8 @@ class EvalSettings(Config):
     repeats: int | None = Field(None, ge=1)
     limit: int | None = Field(None, ge=1)
     reuse: bool = False
+    # Files and folders that the agent's and the judge's snapshots leave out.
+    leave_out: list[NodePath] = []
     rejudge: Place | None = None
 
     # What preflight makes of the above.
@@ -62,6 +64,9 @@ class EvalWorker(Worker[EvalSettings]):
         settings = self.config
         config = load_config(settings.config, settings.overrides)
         settings.suite, tasks = define_suite(check, str(self.role.name), config, acts=not settings.rejudge)
+        for path in settings.leave_out:
+            for role in (settings.suite.acting_role, settings.suite.judging_role):
+                check.exclude(path, role=role)
         if settings.rejudge:
             return
         for flaw in tasks.flaws:

@@ -18,7 +18,7 @@ _OWN_PLACE = re.compile(r"^.*?: roles\.eval(\.act|\.judge)?(?:\.config(\.[\w.\[\
 
 def evaluation_documents(config: str | Path, **settings: Any) -> Documents:
     """`settings` are the eval role's. Submit the map after any of the user's, so that a replay's cannot undo them."""
-    unset: dict[str, Any] = {"adapter": "none", "overrides": [], "reuse": False, "arms": {}}
+    unset: dict[str, Any] = {"adapter": "none", "overrides": [], "leave_out": [], "reuse": False, "arms": {}}
     unset |= dict.fromkeys(["baseline", "split", "repeats", "limit", "rejudge", "suite"])
     role = unset | {key: value for key, value in settings.items() if value is not None}
     stages: list[dict[str, Any]] = [{"id": STAGE, "role": "eval"}]
