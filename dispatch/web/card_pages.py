@@ -37,7 +37,11 @@ def log_tail(request: Request, run: Run, stage: str | None) -> LogTail:
         return LogTail([], 0, False)
     after = run.statistics.log_tail(stage, _LOG_TAIL_CHARACTERS)
     chunks = run.logs(stage, after=after, limit=_LOG_TAIL_CHUNKS)
-    return LogTail(chunks, chunks[-1].id if chunks else after, after > 0)
+    excess = sum(len(chunk.text) for chunk in chunks) - _LOG_TAIL_CHARACTERS
+    # The oldest chunk reaches back past the tail, perhaps by megabytes.
+    if excess > 0:
+        chunks[0].text = chunks[0].text[excess:]
+    return LogTail(chunks, chunks[-1].id if chunks else after, after > 0 or excess > 0)
 
 
 @router.get("/cards/{stage:path}")

@@ -4,6 +4,7 @@ import base64
 import json
 import re
 from datetime import UTC, datetime
+from itertools import pairwise
 from typing import Any
 
 from dispatch.model.states import UNFINISHED
@@ -73,11 +74,12 @@ def log_text(text: str) -> str:
 
 def diff_lines(text: str) -> list[tuple[str, str]]:
     """Each line of a unified diff, with its kind."""
-    kinds = {"+++ ": "file", "--- ": "file", "diff ": "file", "@@": "hunk", "+": "added", "-": "removed"}
-    return [
-        (next((kind for start, kind in kinds.items() if line.startswith(start)), "same"), line)
-        for line in plain(text).removesuffix("\n").split("\n")
-    ]
+    lines = plain(text).removesuffix("\n").split("\n")
+    # Dashes name a file only as half of a pair; alone, they are a removed line that began with dashes.
+    names = [at for at, (old, new) in enumerate(pairwise(lines)) if (old[:4], new[:4]) == ("--- ", "+++ ")]
+    headers = {*names, *(at + 1 for at in names)}
+    kinds = {"@": "hunk", "+": "added", "-": "removed"}
+    return [("file" if at in headers else kinds.get(line[:1], "same"), line) for at, line in enumerate(lines)]
 
 
 def settled(run: RunSummary) -> int:

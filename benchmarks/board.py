@@ -1,0 +1,124 @@
+"""How long a run takes to open on the web board, with 100 cards and with 100,000.
+
+Each size has its own SQLite store, node and `dispatch board`. The run is two fan-outs in mock mode,
+one of them on a paused queue. It is measured half done, and again when the queue is resumed and it
+has finished. "In Chromium" is the run's page, from the start of the navigation to the end of its load
+event. The other rows are the server's part: one HTTP request on an open connection. The sizes take
+turns, and each figure is a median after one unmeasured visit. The exit code is 1 if the large run
+takes more than twice as long to open.
+"""
+
+import argparse
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from statistics import median
+
+import httpx
+
+from benchmarks.fleet import FUNCTION, fleet, table
+from dispatch import Board, Run
+from tests.support.waiting import until
+from tests.web.chromium import chromium
+
+SMALL = 100
+MOST_RATIO = 2
+PATIENCE_SECONDS = 1800
+OTHER_PAGES = {
+    "graph": "/runs/last/graph",
+    "timeline": "/runs/last/timeline",
+    "list of cards": "/runs/last/cards",
+    "a fan-out's card": "/runs/last/cards/first",
+    "lanes": "/runs/last/lanes",
+    "metrics": "/metrics",
+}
+LOAD_TIME = "performance.getEntriesByType('navigation')[0].loadEventEnd"
+
+
+@dataclass
+class Site:
+    cards: int
+    board: Board
+    run: Run
+    link: str
+    client: httpx.Client
+
+
+@contextmanager
+def half_done_site(cards):
+    role = {"adapter": "function", "mode": "mock", "config": {"function": FUNCTION}}
+    roles = {"first": role, "second": role | {"queue": "later"}}
+    # The two parents are cards too.
+    stages = [{"id": name, "role": name, "for_each": list(range(cards // 2 - 1))} for name in roles]
+    with fleet(32) as (board, _, _):
+        board.pause("later")
+        run = board.submit({"stages": stages}, {"roles": roles})
+        until(
+            lambda: run.summary().counts == {"completed": cards // 2, "ready": cards // 2 - 1, "waiting": 1},
+            PATIENCE_SECONDS,
+        )
+        command = [sys.executable, "-m", "dispatch", "board", "--port=0", f"--home={board._settings.home}"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+            try:
+                link = server.stdout.readline().strip()
+                url, _, token = link.partition("/?token=")
+                headers = {"Authorization": f"Bearer {token}"}
+                with httpx.Client(base_url=url, headers=headers, timeout=120, trust_env=False) as client:
+                    yield Site(cards, board, run, link, client)
+            finally:
+                server.terminate()
+
+
+def in_browser(page, site):
+    page.goto(str(site.client.base_url.join(f"/runs/{site.run.id}")))
+    assert f"/ {site.cards:,}" in page.locator(".vitals").text_content()
+    milliseconds = until(lambda: page.evaluate(LOAD_TIME))
+    page.goto("about:blank")
+    return milliseconds
+
+
+def on_server(path, site):
+    started = time.perf_counter()
+    site.client.get(path).raise_for_status()
+    return 1000 * (time.perf_counter() - started)
+
+
+def compare(label, measure, sites, repeats):
+    rounds = [[measure(site) for site in sites] for _ in range(repeats + 1)]
+    small, large = map(median, zip(*rounds[1:], strict=True))
+    return [label, f"{small:.1f}", f"{large:.1f}", round(large / small, 2)]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="2,000 cards, and fewer visits")
+    large, repeats = (2000, 3) if parser.parse_args().quick else (100_000, 15)
+    with ExitStack() as stack:
+        sites = [stack.enter_context(half_done_site(cards)) for cards in (SMALL, large)]
+        page = stack.enter_context(chromium()).new_page()
+        for site in sites:
+            page.goto(site.link)
+
+        def opening(state):
+            return [
+                compare(f"run, {state}, in Chromium", partial(in_browser, page), sites, repeats),
+                compare(f"run, {state}", partial(on_server, "/runs/last"), sites, repeats),
+            ]
+
+        opened = opening("half done")
+        for site in sites:
+            site.board.resume("later")
+            assert site.run.wait(PATIENCE_SECONDS).counts == {"completed": site.cards}
+        opened += opening("finished")
+        others = [
+            compare(name, partial(on_server, path), sites, repeats) for name, path in OTHER_PAGES.items()
+        ]
+    table(["page", f"{SMALL} cards, ms", f"{large:,} cards, ms", "ratio"], opened + others)
+    return int(any(ratio > MOST_RATIO for *_, ratio in opened))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

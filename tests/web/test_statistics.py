@@ -1,0 +1,160 @@
+"""The overviews and the metrics, on SQLite and on PostgreSQL."""
+
+import signal
+import subprocess
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+from dispatch.board.statistics import FleetStatistics
+from tests.support.waiting import until
+from tests.web.work import TOKEN, Submitter, gate, roles_in, stage
+
+
+def scrape(client):
+    families = text_string_to_metric_families(client.get("/metrics").text)
+    return {
+        (
+            sample.name.removeprefix("dispatch_"),
+            *(value for _, value in sorted(sample.labels.items())),
+        ): sample.value
+        for family in families
+        for sample in family.samples
+    }
+
+
+def test_a_queue_s_backlog_is_there_for_an_autoscaler(empty_site, tmp_path):
+    site = empty_site
+
+    def queue(name):
+        found = site.client.get(f"/api/queues/{name}").json()
+        return found["depth"], found["running"], found["backlog"]
+
+    assert queue("side") == (0, 0, 0)
+    held = site.start(stage("slow", "held", folder=str(tmp_path)))
+    until(lambda: held.logs())
+    site.client.post("/api/queues/default/pause")
+    site.start(stage("a"), stage("b"), stage("c"))
+
+    assert queue("default") == (3, 1, 4)
+    metrics = scrape(site.client)
+    assert [metrics[f"queue_{name}", "default"] for name in ("depth", "running", "paused", "slots")] == [
+        3,
+        1,
+        1,
+        8,
+    ]
+    assert metrics["queue_oldest_ready_seconds", "default"] > 0
+    assert (metrics["cards", "ready"], metrics["cards", "running"], metrics["runs", "running"]) == (3, 1, 2)
+
+
+def test_counters_count_each_attempt_once_and_outlast_pruning(empty_site):
+    site = empty_site
+    fragile = stage("fragile", "failing", more={"retry": {"max": 1, "backoff_ms": 1}})
+    site.finish(stage("paid", "side", usd=0.25), fragile, stage("task", "person"))
+    first = scrape(site.client)
+    assert first["attempt_duration_seconds_count", "failed", "default"] == 1
+    assert first["attempt_duration_seconds_count", "completed", "default"] == 1
+    assert (first["cards", "completed"], first["cards", "waiting"], first["cards_waiting", "evidence"]) == (
+        2,
+        1,
+        1,
+    )
+    assert first["unknown_cost_attempts",] == 2
+
+    run = site.finish(stage("one", "side", usd=0.25), stage("two", "side", usd=0.25))
+    paid = [*run.cards(), site.board.run(site.board.runs()[1].run_id).card("paid")]
+    seconds = [card.finished_at - card.started_at for card in paid]
+    scrape(site.client)
+    assert sum(minute.succeeded for minute in site.board.statistics.throughput()) == 4
+    assert site.board.statistics.totals() == FleetStatistics(site.board._store).totals()
+    assert site.board.prune(0)["runs"] == [run.id]
+
+    later = scrape(site.client)
+    assert later["cost_usd_total", "side"] == 0.75
+    assert abs(later["attempt_duration_seconds_sum", "completed", "side"] - sum(seconds)) < 1e-6
+    for label, bound in [("0.1", 0.1), ("5.0", 5), ("+Inf", 1e9)]:
+        assert later["attempt_duration_seconds_bucket", label, "completed", "side"] == sum(
+            each <= bound for each in seconds
+        )
+    assert (later["queue_depth", "side"], later["cards", "completed"]) == (0, 2)
+    site.finish(stage("bad", "failing"))
+    minutes = site.board.statistics.throughput()
+    assert (sum(each.succeeded for each in minutes), sum(each.failed for each in minutes)) == (4, 1)
+
+
+def test_a_large_run_is_sampled_with_true_totals_on_every_tab(empty_site):
+    site = empty_site
+    many = stage("all", log="line\n", more={"for_each": list(range(130))})
+    run = site.finish(
+        many, gate("review", "all"), stage("bad", "failing"), stage("late", more={"depends_on": ["bad"]})
+    )
+
+    by_state, by_role = run.statistics.by_state(3), run.statistics.by_role(2)
+
+    assert {state: sample.total for state, sample in by_state.items()} == run.summary().counts
+    assert [(card.stage, card.item) for card in by_state["completed"].cards] == [
+        ("all", None),
+        ("all/129", 129),
+        ("all/128", 128),
+    ]
+    totals = {role: {state: sample.total for state, sample in lane.items()} for role, lane in by_role.items()}
+    assert totals == {
+        "echo": {"completed": 131, "blocked": 1},
+        "failing": {"failed": 1},
+        None: {"waiting": 1},
+    }
+    assert [card.stage for card in by_role["echo"]["completed"].cards] == ["all", "all/0"]
+    assert [card.stage for card in run.statistics.awaiting_people(5).cards] == ["review"]
+    assert run.statistics.ancestors("all/7") == ["all"]
+    assert run.statistics.log_tail("all/7", 1) == 0
+    assert run.logs(after=run.statistics.log_tail(None, 1)) == run.logs(limit=1000)[-1:]
+
+    expected = {
+        "": "All 131 completed",
+        "/lanes": "132 cards",
+        "/graph?parent=all": "Next cards",
+        "/timeline": "All 130 children",
+        "/cards?state=blocked": "a dependency did not complete: bad",
+        "/cards/all": "All 130",
+        "/log": 'data-source="all/129"',
+    }
+    for tab, text in expected.items():
+        assert text in site.client.get(f"/runs/{run.id}{tab}").text, tab
+    assert site.client.get(f"/runs/{run.id}").text.count('class="tile') == 12 + 3
+    assert "Is it good?" in site.client.get("/inbox").text
+    assert "131 done" in site.client.get("/fleet").text
+
+
+def test_a_lost_lease_and_a_store_outage_are_reported(served, postgres, tmp_path):
+    served.env["DISPATCH_BOARD_TOKEN"] = TOKEN
+    server = served.start("board", "--port", "0", stdout=subprocess.PIPE)
+    node = served.node("--lease-seconds", "4")
+    run = Submitter(served.board(), roles_in(served)).start(stage("slow", "held", folder=str(tmp_path)))
+    until(lambda: run.logs())
+
+    node.kill()
+    (tmp_path / "speak").touch()
+    (tmp_path / "finish").touch()
+    served.node("--lease-seconds", "60")
+    assert run.wait(120).status == "completed"
+
+    url = server.stdout.readline().decode().partition("/?")[0]
+    with (
+        server.stdout,
+        httpx.Client(
+            base_url=url, headers={"Authorization": f"Bearer {TOKEN}"}, timeout=60, trust_env=False
+        ) as client,
+    ):
+        (attempt,) = client.get(f"/api/runs/{run.id}/attempts", params={"stage": "slow"}).json()
+        assert scrape(client)["leases_lost_total", "default"] == attempt["lost_leases"] >= 1
+        postgres.stop()
+        try:
+            assert client.get("/healthz").status_code == 503
+            assert client.get("/api/runs").json()["error"]["code"] == "STORE_UNAVAILABLE"
+            assert "cannot be used" in client.get("/", headers={"Accept": "text/html"}).text
+        finally:
+            postgres.start()
+        until(lambda: client.get("/healthz").status_code == 200)
+    server.send_signal(signal.SIGINT)
+    assert server.wait(60) == 0
