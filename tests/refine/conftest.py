@@ -73,12 +73,15 @@ class Study:
             },
         )
 
-    def submit(self, roles=(), stages=(), **options):
-        run = self.board.submit(
+    def start(self, roles=(), stages=(), **options):
+        return self.board.submit(
             {"stages": [{"id": "refine", "role": "refiner"}, *stages]},
             {"roles": {"refiner": {"adapter": "refine", "config": {"config": "run.yaml"}}, **dict(roles)}},
             **options,
         )
+
+    def submit(self, *more, **options):
+        run = self.start(*more, **options)
         run.wait(250)
         return run
 

@@ -25,6 +25,7 @@ VARIANTS = {"variants": [{"prompt": "apples"}]}
         (VARIANTS, {"confirm_split": "val"}, "data.val: is required"),
         (VARIANTS, {"adapter": "."}, "cannot hold tasks.jsonl"),
         (VARIANTS, {"hide": ["answer.json"]}, "refine.hide: answer.json: no such file"),
+        ({"role": "x"}, {"max_rounds": 1000, "candidates": 1000}, "could take 8,000,024 trials"),
         (VARIANTS, {"cluster_by": "family"}, 'has no field "family"'),
     ],
 )

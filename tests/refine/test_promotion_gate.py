@@ -136,3 +136,13 @@ def test_a_mock_rehearses_every_step_and_leaves_no_mark_on_the_held_out_tasks(st
         False,
     )
     assert study.calls == [] and not list(study.board.records("refine-held-out"))
+
+
+def test_a_recorded_refinement_replays_offline(study):
+    study.project.write("propose.py", "def propose(request):\n    return request.prompt + 'apples'")
+    live = study.refine({"function": "propose.py:propose"})
+    replay_map, calls = live.export_fixtures("fixtures"), study.calls
+    replay = study.board.submit({"stages": [{"id": "refine", "role": "refiner"}]}, replay_map)
+    assert replay.wait(250).status == "completed" and study.calls == calls
+    for part in ("candidates", "evidence"):
+        assert replay.output("refine")[part] == live.output("refine")[part]

@@ -136,6 +136,10 @@ def test_bad_proposals_are_rejected_before_trials_are_spent_and_the_next_round_i
         (7, "should be an object"),
         ("rude", "is rude"),
         ("crash", "its first trials all failed: ValueError"),
+        (
+            {"params": {"model": {"base_url": "nowhere", "model": "m"}}},
+            "its first trials all failed: BAD_INPUT",
+        ),
     ]
     study.project.write(
         "propose.py",
@@ -143,7 +147,7 @@ def test_bad_proposals_are_rejected_before_trials_are_spent_and_the_next_round_i
         async def propose(request):
             if request.round == 1:
                 return {[proposal for proposal, _ in cases]!r}
-            assert request.candidates[-2]["problem"] == "is rude"
+            assert request.candidates[-3]["problem"] == "is rude"
 
         def check(adapter):
             return "is rude" if "rude" in (adapter / "ADAPTER.md").read_text() else None

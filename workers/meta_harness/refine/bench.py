@@ -139,6 +139,9 @@ class Bench:
         for pair in pairs:
             act, judge = (result_of(self.card, child) for child in pair)
             trial = read_trial(act, judge)
+            # Params that the agent refuses are the candidate's fault, and no retry would mend them.
+            if act.error and act.error["code"] == "BAD_INPUT":
+                trial.status, trial.score = "error", 0.0
             is_priced = trial.cost_usd is not None or act.cost_usd is not None or trial.judge_cost_usd
             worth = max(trial.known_cost_usd, act.cost_usd or 0) + trial.judge_cost_usd if is_priced else None
             has_failed = trial.status in ("error", "judge_error")

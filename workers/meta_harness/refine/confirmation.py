@@ -20,18 +20,19 @@ def confirm_finalist(bench: Bench, plan: Plan, suite: Suite, tasks: Tasks, state
     arms = [state.candidate(BASELINE), state.candidate(state.finalist)]
 
     def note_use() -> int:
-        """How many other comparisons have been made on these tasks."""
+        """How many other comparisons have been made on these tasks. A rehearsal or a replay is none."""
+        if card.mode != "live":
+            return 0
         # The same comparison again is answered by the same trials, so it is no second chance.
         trials: list[Any] = [*map(card.fingerprint, (suite.acting_role, suite.judging_role)), bench.repeats]
         comparison = digest([[arm.hash for arm in arms], trials, plan.reuse or card.idempotency_key])
         others = {use["comparison"] for use in forecast.earlier_uses(tasks, journal.shared)} - {comparison}
-        if card.mode == "live":
-            use = {
-                "run_id": card.run_id,
-                "comparison": comparison,
-                "tasks": list(map(content_hash, bench.tasks)),
-            }
-            card.records(forecast.HELD_OUT_USES, shared=True).put(digest([card.run_id, card.path]), use)
+        use = {
+            "run_id": card.run_id,
+            "comparison": comparison,
+            "tasks": list(map(content_hash, bench.tasks)),
+        }
+        card.records(forecast.HELD_OUT_USES, shared=True).put(digest([card.run_id, card.path]), use)
         return len(others)
 
     earlier_uses = journal.once("held-out", note_use)

@@ -77,7 +77,7 @@ class FleetEvaluator:
     ) -> None:
         if not score_range[0] < score_range[1]:
             raise ValueError(f"score_range should be (lowest, highest), not {score_range}")
-        loaded = load_config(config, overrides)
+        loaded = load_config(Path(config), overrides)
         split = split or next((name for name in ("val", "train") if name in loaded.split_files), None)
         self._config, self._overrides, self._maps = loaded.file, list(overrides), list(maps)
         self._settings = {"split": split, "repeats": repeats, "limit": limit, "reuse": reuse}
@@ -118,8 +118,11 @@ class FleetEvaluator:
     def _submit(self, board: Board, harness: _Harness, goal: str) -> Run:
         overrides = [*self._overrides, *harness.config]
         config = load_config(self._config, overrides)
-        # Candidates run side by side, and `agent.concurrency` is meant for all of them together.
-        shared = {"eval.act": {"limits": {"name": f"study-{digest(str(self._config))[:16]}"}}}
+        acting = {
+            # Candidates run side by side, and `agent.concurrency` is meant for all of them together.
+            "limits": {"name": f"study-{digest(str(self._config))[:16]}"},
+            "config": {"exclude": _study_script(config)},
+        }
         with tempfile.TemporaryDirectory() as scratch, problems_of(self._config):
             adapter = harness.adapter
             if harness.prompt is not None:
@@ -129,11 +132,10 @@ class FleetEvaluator:
                 self._config,
                 adapter=adapter and str(adapter),
                 overrides=overrides,
-                leave_out=_study_script(config),
                 **self._settings,
             )
             maps = [
-                {"roles": {} if config.agent.role else shared},
+                {"roles": {} if config.agent.role else {"eval.act": acting}},
                 *self._maps,
                 *filter(None, [harness.map]),
                 own,
@@ -209,5 +211,6 @@ def _spelt_out(value: Any) -> Any:
 def _study_script(config: EvalConfig) -> list[str]:
     """It often lies beside the agent's code, but adding a candidate to it does not change what a trial does."""
     script = getattr(sys.modules["__main__"], "__file__", None)
-    named = json.dumps([config.agent.model_dump(), config.judge])
+    code = (config.agent.name, config.agent.params.get("tools"))
+    named = [Path(each.partition(":")[0]).stem for each in code if isinstance(each, str)]
     return [str(Path(script).absolute())] if script and Path(script).stem not in named else []

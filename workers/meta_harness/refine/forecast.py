@@ -21,9 +21,7 @@ def forecast(plan: Plan, tasks: Tasks, scan: Scan, price: float | None = None) -
     price = next(
         (each for each in (price, plan.cost_per_trial_usd, *remembered[-1:]) if each is not None), None
     )
-    proposals = plan.max_rounds * plan.candidates
-    search = (1 + min(proposals, len(plan.variants) or proposals)) * len(tasks.search) * plan.search_repeats
-    confirmation = 2 * len(tasks.held_out) * plan.confirm_repeats
+    search, confirmation = plan.most_trials(tasks)
     uses = earlier_uses(tasks, scan)
     families = len(set(family_names(plan, tasks)))
     return Forecast(

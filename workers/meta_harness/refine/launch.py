@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dispatch import BadInput, Board, Run, RunView, mark_as_output
+from dispatch import BadInput, Board, CardView, Run, RunView, mark_as_output
 from dispatch.commands import emit, exit_code, open_board, print_run, say, warn
 from workers.meta_harness.refine import forecast, wording
 from workers.meta_harness.refine.plan import Tasks, make_plan
@@ -24,7 +24,7 @@ from workers.pipelines.tasks import load_tasks
 
 _STAGE = "refine"
 _INTERRUPTED = 130
-_SECONDS_BETWEEN_LOOKS = 0.3
+_SECONDS_BETWEEN_LOOKS, _SECONDS_BETWEEN_COUNTS = 0.3, 20
 _PROPOSERS_PLACE = re.compile(r"^.*?: roles\.refine\.propose[\w.]*: ")
 
 
@@ -128,7 +128,7 @@ def _problems_of(config: Path) -> Iterator[None]:
 
 def _follow(run: Run, stage: str, said: set[str]) -> RunView:
     """Wait, passing on the card's log and any reason why the run is not moving."""
-    after = 0
+    after, progress_at = 0, time.monotonic()
     while True:
         time.sleep(_SECONDS_BETWEEN_LOOKS)
         view = run.wait(0.01)
@@ -138,12 +138,21 @@ def _follow(run: Run, stage: str, said: set[str]) -> RunView:
             lines += "".join(chunk.text for chunk in chunks).splitlines()
         if view.status == "running":
             lines += [f"{card.why}: {card.next_command}" for card in view.cards if card.next_command]
+            if time.monotonic() > progress_at + _SECONDS_BETWEEN_COUNTS:
+                progress_at = time.monotonic()
+                lines.append(f"  {view.counts.get('completed', 0):,} cards completed, cost {_cost(view)}")
         for line in lines:
             if line not in said:
                 said.add(line)
                 say(line)
         if view.status != "running":
             return view
+
+
+def _cost(view: RunView) -> str:
+    unknown = view.unknown_cost_attempts if view.cost_usd else 0
+    known = wording.usd(view.cost_usd if view.cost_usd or not view.unknown_cost_attempts else None)
+    return known + (f", and {unknown:,} calls of unknown cost" if unknown else "")
 
 
 def _refuse_foreign_folder(folder: Path) -> None:
@@ -159,7 +168,7 @@ def _refuse_foreign_folder(folder: Path) -> None:
 
 
 def _export(run: Run, stage: str, refinement: Refinement, folder: Path) -> None:
-    card = run.card(stage, whole=False)
+    card: CardView = run.card(stage, whole=False)
     if card.state not in ("completed", "failed"):
         waiting = run.cards(parent=stage, search=f"{stage}/{FINALIST}", whole=False)
         card = waiting[0] if waiting else card.model_copy(update={"artifacts": {}})
@@ -179,7 +188,7 @@ def _export(run: Run, stage: str, refinement: Refinement, folder: Path) -> None:
 def _print(view: RunView, stage: str, refinement: Refinement, folder: Path) -> None:
     card = next(each for each in view.cards if each.stage == stage)
     finalist = folder / FINALIST if (folder / FINALIST).is_dir() else None
-    lines = [wording.headline(refinement), f"Cost: {wording.usd(view.cost_usd)}"]
+    lines = [wording.headline(refinement), f"Cost: {_cost(view)}"]
     lines += [f"Finalist: {shown_path(finalist)}"] if finalist else []
     lines.append(f"Report: {shown_path(folder / 'report.md')}")
     if card.waiting_for == "approval":

@@ -1,5 +1,6 @@
 """A config's refinement, checked and with its defaults and paths resolved. It travels in the role's config."""
 
+import math
 import random
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,8 @@ from workers.pipelines.config import EvalConfig
 from workers.pipelines.tasks import Task, TaskSet
 
 _DEFAULT_CANDIDATES = 4
+# A run holds two million cards.
+_MOST_TRIALS = 900_000
 
 
 class Variant(BaseModel):
@@ -46,6 +49,14 @@ class Plan(BaseModel):
     # Identifies the agent, the judge and the tasks' file, whose trials cost about the same in every run.
     setup: str
 
+    def most_trials(self, tasks: "Tasks") -> tuple[int, int]:
+        """Of the search, if racing drops nobody, and of the confirmation."""
+        proposals = self.max_rounds * self.candidates
+        entrants = 1 + min(proposals, len(self.variants) or proposals)
+        return entrants * len(tasks.search) * self.search_repeats, 2 * len(
+            tasks.held_out
+        ) * self.confirm_repeats
+
 
 @dataclass(frozen=True)
 class Tasks:
@@ -75,25 +86,24 @@ def make_plan(config: EvalConfig, section: RefineSection, tasks: TaskSet, role: 
     search_splits = [
         name for name in ("train", "val") if name in tasks.splits and name != section.confirm_split
     ]
-    plan = Plan.model_validate(
-        dict(section)
-        | {
-            "adapter": _starting_adapter(config, section),
-            "task_info": config.task_info and config.path(config.task_info),
-            "variants": [
-                dict(each) | {"adapter": each.adapter and config.path(each.adapter)} for each in listed
-            ],
-            "proposer": next(iter(section.proposer.model_fields_set)),
-            "proposer_role": section.proposer.role or f"{role}.propose",
-            "max_rounds": min(section.max_rounds, -(-len(listed) // candidates) or section.max_rounds),
-            "candidates": min(candidates, len(listed) or candidates),
-            "search_splits": section.search_splits or search_splits or ["train"],
-            "search_repeats": config.eval.repeats,
-            "setup": digest(
-                [config.agent.model_dump(), config.judge, config.model, str(config.path(config.data.tasks))]
-            ),
-        }
-    )
+    rounds_needed = math.ceil(len(listed) / candidates) or section.max_rounds
+    resolved: dict[str, Any] = {
+        "adapter": _starting_adapter(config, section),
+        "task_info": config.path(config.task_info) if config.task_info else None,
+        "proposer": next(iter(section.proposer.model_fields_set)),
+        "variants": [
+            dict(each) | {"adapter": config.path(each.adapter) if each.adapter else None} for each in listed
+        ],
+        "proposer_role": section.proposer.role or f"{role}.propose",
+        "max_rounds": min(section.max_rounds, rounds_needed),
+        "candidates": min(candidates, len(listed) or candidates),
+        "search_splits": section.search_splits or search_splits or ["train"],
+        "search_repeats": config.eval.repeats,
+        "setup": digest(
+            [config.agent.model_dump(), config.judge, config.model, str(config.path(config.data.tasks))]
+        ),
+    }
+    plan = Plan.model_validate(dict(section) | resolved)
     if problems := [*_split_problems(config, plan, tasks), *_file_problems(config, section, plan)]:
         raise BadInput(*problems)
     return plan
@@ -137,6 +147,10 @@ def _split_problems(config: EvalConfig, plan: Plan, tasks: TaskSet) -> list[Prob
                 f" {', '.join(seen[:5])}"
             )
             problems.append(config.problem(message, f"data.{name}"))
+    if (trials := sum(plan.most_trials(chosen))) > _MOST_TRIALS:
+        problems.append(
+            config.problem(f"could take {trials:,} trials. The limit is {_MOST_TRIALS:,}.", "refine")
+        )
     if plan.cluster_by and (bare := [task for task in chosen.held_out if plan.cluster_by not in task]):
         message = f'the task "{bare[0]["id"]}" has no field "{plan.cluster_by}"'
         problems.append(config.problem(message, "refine.cluster_by"))
