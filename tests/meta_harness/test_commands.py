@@ -17,6 +17,28 @@ def test_a_pipe_gets_the_envelope_and_a_person_gets_words(samples, project):
     assert "adding --world" in samples.run("process", "Why?", "--text", brief="brief").stdout
 
 
+@pytest.mark.parametrize(
+    ("decision", "words"),
+    [
+        ("decision-schema-human", "adding --world-candidate"),
+        ("decision-schema-bot", "a person must decide on a world_schema"),
+    ],
+)
+def test_a_waiting_loop_says_what_would_move_it(samples, decision, words):
+    files = {"task_run": "run-low", "operation_plan": "plan-v1", "governance_proposal": "proposal"}
+    done = samples.run(
+        "autonomous",
+        "--task-text",
+        "Why?",
+        "--text",
+        brief="brief",
+        world="world-v1",
+        governance_decision=decision,
+        **files,
+    )
+    assert words in done.stdout
+
+
 def test_the_ledger_is_only_appended_to(samples):
     samples.data("process", "Why?", "--output", "out")
     [first] = samples.ledger()
@@ -126,15 +148,20 @@ def test_single_stages(samples):
 def test_text_stays_text(samples):
     ids = [samples.data("intake", "--task-text", text)["process_id"] for text in ("为什么", "почему")]
     assert len({*ids, "process."}) == 3
+    assert samples.data("intake", "--task-text", "Cafe\u0301s")["process_id"] == "process.caf-s"
     world = samples.changed("world-v1", world_id="a|b\n<img src=x> \ud83d")
     samples.compare(world, "run-low", world, "run-high")
     assert r"| World | a\|b \<img src=x\> " in (samples.folder / "out/comparison.md").read_text()
     assert samples["out/comparison"]["baseline"]["world_id"] == samples[world]["world_id"]
 
 
-def test_a_reward_that_will_not_count_is_pointed_out(samples):
-    samples.write("quoted.json", {"run_id": "r", "score": {"reward": "0.9"}})
-    assert "'0.9' is ignored" in samples.run("logic-evaluate", world="world-v1", run="quoted").stderr
+def test_evidence_that_will_not_count_is_pointed_out(samples):
+    samples.write(
+        "quoted.json", {"run_id": "r", "score": {"reward": "0.9"}, "agentic_review": {"status": "Complete"}}
+    )
+    warnings = samples.run("logic-evaluate", world="world-v1", run="quoted").stderr
+    assert "'0.9' is ignored" in warnings
+    assert "'Complete', not" in warnings
 
 
 def deeply(levels):

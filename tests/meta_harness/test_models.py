@@ -27,6 +27,7 @@ def test_models_fill_in_every_stage_that_is_missing(samples):
     )
     assert data["logic_evaluation"]["overall_status"] == "certified"
     assert data["world_generation_model_run"]["results"][0]["usage"]["requests"] == 2
+    assert data["operation_run"]["model_run"]["results"][0]["operation_plan"] == samples["plan-full"]
     assert samples["out/model-written/1-1-world"] == samples["world-v1"]
 
 
@@ -54,6 +55,14 @@ def test_a_failed_model_makes_a_partial_result_and_its_key_stays_out(samples, mo
     assert [result["status"] for result in envelope["data"]["results"]] == ["error", "complete"]
     assert "is wrong" in done.stderr
     assert "sesame" not in done.output
+
+
+def test_a_command_finds_a_key_in_the_projects_env_file(samples, project):
+    samples.write(".env", "TINY_PASS=from-the-file")
+    with ModelServer([json.dumps(samples["brief"])]) as server:
+        model = json.dumps(server.model(api_key_env="TINY_PASS"))
+        project.run("meta-harness", "intake-models", "--task-text", "Why?", "--model", model)
+    assert "Bearer from-the-file" in server.requests[0].headers.values()
 
 
 def test_each_model_command_gives_its_answer(samples):

@@ -3,8 +3,9 @@ import shutil
 
 import pytest
 
-from dispatch import BadInput, Refused
+from dispatch import BadInput, Refused, load_extension
 from dispatch.files import data_folder
+from dispatch.views import ViewRequest
 from tests.support.model_server import CALL_USD, ModelServer, Status
 
 UP_TO_THE_PLAN = {"brief": "brief", "world": "world-v1", "task_run": "run-low", "operation_plan": "plan-full"}
@@ -44,6 +45,11 @@ class Repair:
         self.run.wait(120)
         self.run.reject("fix", by="ada", **options)
         return self.state
+
+    def shown(self):
+        """The web board's blocks, by title."""
+        blocks = load_extension("dispatch.views", "repair")(ViewRequest(None, self.run, self.card))
+        return {getattr(block, "title", ""): block for block in blocks}
 
     def ledger(self):
         return list(map(json.loads, self.run.artifact("fix", "process_ledger.jsonl").splitlines()))
@@ -91,7 +97,7 @@ def test_it_waits_in_each_named_state_and_ends_as_the_command_does(samples, boar
 
 
 @pytest.mark.parametrize("decision", ["decision-schema-bot", "decision-schema-human"])
-@pytest.mark.parametrize("autonomous", [None, {}])
+@pytest.mark.parametrize("autonomous", [False, True])
 def test_no_file_can_stand_in_for_a_persons_approval(samples, board, decision, autonomous):
     files = UP_TO_THE_PLAN | {"governance_proposal": "proposal", "governance_decision": decision}
     repair = Repair(board, files, autonomous=autonomous)
@@ -107,7 +113,9 @@ def test_an_approval_is_recorded_with_who_gave_it_and_for_what(samples, board):
     repair.hand_in("proposal", "decision-defer")
     asked = repair.card
     assert (asked.details["status"], asked.details["scope"]) == ("awaiting_human_review", "world_schema")
+    assert repair.shown()["The proposal"].values["Why"] == samples["proposal"]["rationale"]
     assert repair.approve(subject=asked.subject) == "accepted_for_world_generation"
+    assert repair.shown()["Repair"].values["Approved by"] == "ada"
     outcome = repair.card.output["governance"]
     assert outcome["approval"] == {
         "kind": "approve",
@@ -168,6 +176,7 @@ def test_an_autonomous_card_regenerates_the_world_and_a_retry_loses_nothing(samp
         0.75,
         samples["world-v2"],
     )
+    assert [row[2] for row in repair.shown()["Iterations"].rows] == [0.62, 0.895]
     assert json.loads(repair.run.artifact("fix", "world.json")) == samples["world-v2"]
     assert [entry["status"] for entry in repair.ledger() if entry["stage"] == "autonomy_stop"] == ["rejected"]
 
@@ -186,7 +195,7 @@ def test_models_are_asked_once_and_their_world_needs_approval(samples, board):
         repair.hand_in("run-low", "plan-full", "proposal", "decision-schema-bot")
         assert len(server.requests) == 2
         assert repair.approve() == "awaiting_human_governance"
-        assert '+  "supplier_sheets": {' in repair.card.details["diff"]
+        assert '+  "supplier_sheets": {' in repair.shown()["The world as a model rewrote it"].text
         assert repair.approve() == "awaiting_task_run"
         assert repair.hand_in("run-high", "plan-v2", "proposal", "decision-reject") == "rejected"
     assert len(server.requests) == 3

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from workers.meta_harness.refine.evaluator import FleetEvaluator
+    from workers.meta_harness.refine.proposers.request import ProposalRequest
     from workers.meta_harness.study.evaluating import evaluate_harness_candidate
     from workers.meta_harness.study.loop import run_harness_study, run_meta_harness
     from workers.meta_harness.study.records import TrialRecord
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "refine.evaluator": "FleetEvaluator",
+    "refine.proposers.request": "ProposalRequest",
     "study.evaluating": "evaluate_harness_candidate",
     "study.loop": "run_harness_study run_meta_harness",
     "study.records": "TrialRecord",
@@ -35,6 +37,7 @@ __all__ = [
     "HarnessStudyResult",
     "MetaHarnessResult",
     "MetaHarnessRound",
+    "ProposalRequest",
     "TrialRecord",
     "evaluate_harness_candidate",
     "run_harness_study",

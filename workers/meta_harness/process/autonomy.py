@@ -149,7 +149,7 @@ class Supervisor:
         before, after = (as_json(world).split("\n") for world in (self._world, draft))
         return Wait(
             "awaiting_human_governance",
-            f"needs a person to approve {draft['world_id']}, which a model wrote",
+            f"the world {draft['world_id']}, which a model wrote",
             {"diff": list(unified_diff(before, after, "present", "proposed", lineterm=""))},
             subject=digest([self.last.number, self._world, draft]),
         )

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from typing import Any
 
 from dispatch import digest
@@ -53,7 +54,8 @@ def cost_of(run: Document) -> float:
 
 def slug(text: object) -> str:
     # Text in another script has no slug, and two such texts must not share an id.
-    return re.sub(r"[^A-Za-z0-9_.-]+", "-", str(text)).strip("-").lower() or digest(str(text))[:12]
+    composed = unicodedata.normalize("NFC", str(text))
+    return re.sub(r"[^A-Za-z0-9_.-]+", "-", composed).strip("-").lower() or digest(composed)[:12]
 
 
 def process_id_for(*parts: object) -> str:

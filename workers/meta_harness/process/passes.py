@@ -100,6 +100,8 @@ class Pass:
         request = requests.for_plan(brief, [world], OPERATIONS)
         plan = self._obtain("operation_plan", "operation", request)
         ran = self.result["operation_run"] = orchestrate(brief, [world], plan)
+        if model_run := self.result.pop(_MODEL_RUN_KEYS["operation"], None):
+            ran["model_run"] = model_run
         self._note("operation_orchestration", ran["status"])
         if plan is None:
             asked = requests.in_short(request)
@@ -187,7 +189,7 @@ class Pass:
         is_deferred = decision.get("status") == "needs_human_review" and not self.process.limits
         return Wait(
             "awaiting_human_review" if is_deferred else "awaiting_human_governance",
-            f"needs a person to approve a {scope} change to {world.get('world_id') or 'the world'}",
+            f"a {scope} change to {world.get('world_id') or 'the world'}",
             {
                 "scope": scope,
                 "world_id": world.get("world_id"),

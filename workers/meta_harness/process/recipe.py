@@ -147,7 +147,7 @@ def _steps(
         "candidate_run": run("candidate"),
         "baseline_run": run("baseline"),
         "review": (
-            "Have the candidate's run reviewed, and add the review to its evidence as agentic_review.",
+            "Add a review to the run's evidence, as agentic_review. Do the same for the baseline's.",
             stage(
                 "review", "review-models", "reviewer_models_config", *world, "--run", paths["candidate_run"]
             ),

@@ -1,5 +1,6 @@
 """One number for a run."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from workers.meta_harness.process.documents import Document, at, evidence_of, is_number, is_set, section
@@ -32,13 +33,15 @@ def reward_of(run: Document) -> float | None:
     return float(passed) if isinstance(passed, bool) else None
 
 
-def doubts_about(run: Document) -> list[str]:
-    """Where the score will not be what the run's author meant."""
+def doubts_about(run: Document) -> Iterator[str]:
+    """Where the score may not be what the run's author meant."""
     reward = section(evidence_of(run), "score").get("reward")
-    if reward is None or (is_number(reward) and 0 <= reward <= 1):
-        return []
-    effect = f"counts as {_clamped(reward):g}" if is_number(reward) else "is ignored"
-    return [f"score.reward should be a number from 0 to 1, so {reward!r:.40} {effect}"]
+    if reward is not None and not (is_number(reward) and 0 <= reward <= 1):
+        effect = f"counts as {_clamped(reward):g}" if is_number(reward) else "is ignored"
+        yield f"score.reward should be a number from 0 to 1, so {reward!r:.40} {effect}"
+    review = section(evidence_of(run), "agentic_review")
+    if review and review.get("status") != "complete":
+        yield f'agentic_review.status is {review.get("status")!r:.40}, not "complete", so the review certifies nothing'
 
 
 def score(world: Document, run: Document, *, status: str = "", decision: Document | None = None) -> Document:

@@ -7,6 +7,8 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from pydantic import field_validator
+
 from dispatch import (
     BadInput,
     Card,
@@ -48,6 +50,11 @@ class RepairConfig(Config):
     models: dict[Stage, Any] = {}
     # Without it, the card makes one pass.
     autonomous: Limits | None = None
+
+    @field_validator("autonomous", mode="before")
+    @classmethod
+    def _from_switch(cls, written: Any) -> Any:
+        return ({} if written else None) if isinstance(written, bool) else written
 
 
 class RepairWorker(Worker[RepairConfig]):

@@ -1,19 +1,23 @@
 """What the meta-harness commands share: their options, their reading of files, and their envelope."""
 
 import json
+import os
 import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from dispatch import BadInput
-from dispatch.commands import command, emit, wants_json, warn
+from dispatch.commands import command, emit, environment, wants_json, warn
 from workers.meta_harness.process.names import OPERATIONS
+
+if TYPE_CHECKING:
+    from workers.meta_harness.process.endpoints import Endpoint
 
 Document = dict[str, Any]
 Decorator = Callable[[Any], Any]
@@ -162,6 +166,15 @@ def task_from(text: str | None, file: Path | None) -> str:
     if not (task := (read_text(file) if file else text or "").strip()):
         raise BadInput(f"{file}: is empty" if file else "the task is missing or blank")
     return scrub_credentials(task)
+
+
+def endpoints_from(specs: Sequence[str], file: Path | None) -> "list[Endpoint]":
+    from workers.meta_harness.process.endpoints import read_endpoints
+
+    if specs or file:
+        # These commands call models themselves, so they need the keys in the project's .env as a node does.
+        os.environ.update(environment())
+    return read_endpoints(specs, file)
 
 
 def distinct(worlds: list[Document]) -> list[Document]:

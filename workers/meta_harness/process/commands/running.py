@@ -150,13 +150,12 @@ def autonomous(
 def _desk(queued: dict[str, list[Document]], options: Document) -> "Desk":
     from workers.meta_harness.process.asking import ask_in_turn
     from workers.meta_harness.process.desk import Desk
-    from workers.meta_harness.process.endpoints import read_endpoints
 
     return Desk(
         ask_in_turn,
         {kind: deque(documents) for kind, documents in queued.items()},
         {
-            stage: read_endpoints(options[f"{stage}_model"], options[f"{stage}_models_config"])
+            stage: kit.endpoints_from(options[f"{stage}_model"], options[f"{stage}_models_config"])
             for stage in STAGES
         },
     )
@@ -211,10 +210,12 @@ def _in_words(result: Document, last: Document, wait: "Wait | None") -> str:
         ),
         "ledger": last["ledger_path"],
     }
-    if wait:
-        flags = " and ".join(map(_flag, wait.slots))
-        if result.get("score_history"):
-            flags = flags.replace("--world", "--world-candidate")
-        facts["next"] = f"it {wait.message}" + (flags and f". Run it again, adding {flags}")
+    if wait and wait.subject:
+        facts["next"] = f"a person must decide on {wait.message}"
+    elif wait:
+        flags = [
+            "--world-candidate" if "next_world" in slot else _flag(kind) for kind, slot in wait.slots.items()
+        ]
+        facts["next"] = f"it {wait.message}. Run it again, adding {' and '.join(flags)}"
     lines = (f"  {name}: {value}" for name, value in facts.items() if value)
     return "\n".join([f"{result['process_id']}  {result['status']}", *lines])

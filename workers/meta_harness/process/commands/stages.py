@@ -33,11 +33,10 @@ def harbor_task(
     Example:
       dispatch meta-harness harbor-task --brief brief.json --world world.json --output task
     """
-    from workers.meta_harness.process.endpoints import read_endpoints
     from workers.meta_harness.process.harbor import package
     from workers.meta_harness.process.writing import write_files
 
-    models = [endpoint.described() for endpoint in read_endpoints(model, models_config)]
+    models = [endpoint.described() for endpoint in kit.endpoints_from(model, models_config)]
     made = package(brief, kit.distinct(world), plan, task_id=task_id, allowed=allowed, models=models)
     write_files(output, made.files)
     return Answer(made.summary(output), f"{made.task_id}  {made.status}\n  files: {output}")

@@ -134,9 +134,8 @@ def _ask_all(
 ) -> Answer:
     """`follow_up` gives what the rules make of one model's answer."""
     from workers.meta_harness.process.asking import ask_one, errors_in, model_run
-    from workers.meta_harness.process.endpoints import read_endpoints
 
-    if not (endpoints := read_endpoints(model, models_config)):
+    if not (endpoints := kit.endpoints_from(model, models_config)):
         raise BadInput("give at least one --model, or a --models-config that lists one")
     models = [endpoint.described() for endpoint in endpoints]
     run_plan = about | {"models": models, "response_schema": request["response_schema"]}
