@@ -26,26 +26,10 @@ def make_agent(project):
 @pytest.fixture
 def acting(project):
     """A workflow and a map whose one stage, "act", runs a built-in agent on a card."""
-    project.write(
-        "steps.py",
-        """
-        from pathlib import Path
-        from dispatch import load_code
-        from workers.llm import bound_to
-        from workers.pipelines.agents import BUILT_IN
-
-        def act(card):
-            agent = load_code(BUILT_IN[card.params["name"]])(card.params["params"], Path.cwd())
-            with bound_to(card) as meter:
-                result = agent.run({"id": "t1", "question": "How long is a fathom?"}, None)
-                meter.settle(result.cost_usd)
-            return vars(result) | {"log": result.log.is_relative_to(card.workdir)}
-        """,
-    )
 
     def files(name, **params):
-        stage = {"id": "act", "role": "actor", "params": {"name": name, "params": params}}
-        role = {"adapter": "function", "config": {"function": "steps.py:act"}}
+        stage = {"id": "act", "role": "actor", "params": {"instruction": "How long is a fathom?"}}
+        role = {"adapter": "pipeline", "config": {"agent": name, "params": params}}
         return project.write("flow.json", {"stages": [stage]}), project.write(
             "map.json", {"roles": {"actor": role}}
         )

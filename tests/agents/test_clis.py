@@ -18,7 +18,7 @@ from dispatch.testing import inline_board
 from tests.support.model_server import CALL_USD, Call, ModelServer, Status
 from tests.support.servers import TOOLS, require
 from tests.support.waiting import is_alive, until
-from workers.llm import bound_to
+from workers.llm import ModelError, bound_to
 from workers.pipelines.agents.base import AgentFailed
 from workers.pipelines.agents.codex import toml
 from workers.pipelines.agents.workspace import nested
@@ -50,7 +50,7 @@ class ClaudeCode:
 
 
 @pytest.fixture(params=[Codex(), ClaudeCode()], ids=lambda cli: cli.name)
-def cli(request, tmp_path, monkeypatch):
+def cli(request, project, tmp_path, monkeypatch):
     require((PROGRAMS / "codex").exists() and (PROGRAMS / "claude").exists(), "agent-clis")
     node = Path(require(shutil.which("node"), "node")).parent
     for name in list(os.environ):
@@ -60,6 +60,9 @@ def cli(request, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setenv("PATH", f"{PROGRAMS}:{node}:/usr/bin:/bin")
     monkeypatch.setenv("LAB_KEY", "dummy-key")
+    project.env = os.environ | {
+        name: value for name, value in project.env.items() if name.startswith("DISPATCH_")
+    }
     return request.param
 
 
@@ -142,7 +145,7 @@ def test_a_baseline_has_nothing_deployed_and_no_made_up_cost(cli, make_agent):
 
 
 @pytest.mark.parametrize(
-    ("code", "kind"), [(429, Retryable), (500, Retryable), (0, Retryable), (401, AgentFailed)]
+    ("code", "kind"), [(429, Retryable), (500, Retryable), (0, Retryable), (401, ModelError)]
 )
 def test_an_api_error_is_never_an_answer(cli, make_agent, code, kind):
     with ModelServer([Status(code)]) as server, bound_to(None) as meter, pytest.raises(kind):
@@ -202,19 +205,37 @@ def test_cancelling_the_card_ends_the_program_and_its_commands(cli, project, act
         until(lambda: not any(is_alive(each.pid) for each in started), 30)
 
 
+def test_an_evaluation_scores_it_with_the_adapters_tool(cli, project, adapter):
+    project.write("tasks.jsonl", TASK | {"answer": "1.8288"})
+    project.write("test.txt", TASK["id"])
+    project.write(
+        "judge.py",
+        "def score(task, output): return task['answer'] in output.output and (output.log / 'tool-calls.jsonl').exists()",
+    )
+    with ModelServer(lambda request: request.tool_results[0] if request.turn else cli.old_unit) as server:
+        agent = {"name": cli.name, "params": params_for(cli, server)}
+        config = {
+            "data": {"tasks": "tasks.jsonl", "test": "test.txt"},
+            "agent": agent,
+            "judge": {"path": "judge.py"},
+        }
+        summary = project.json("eval", project.write("eval.json", config), "--adapter", adapter)
+
+    assert (summary["mean_score"], summary["errors"]) == (1, 0)
+    assert summary["cost_usd"] == pytest.approx(2 * CALL_USD)
+
+
 def test_a_failed_card_keeps_the_workspace_without_the_key(cli, project, acting):
-    script = [cli.shell("echo $LAB_KEY > seen.txt"), Status(400, message="no dummy-key here")]
+    script = [cli.shell("echo $LAB_KEY > seen.txt"), Status(401, message="no dummy-key here")]
     with ModelServer(script) as server, inline_board(project.home) as board:
-        workflow, runtime_map = acting(cli.name, **params_for(cli, server))
-        roles = json.loads(runtime_map.read_text())
-        roles["roles"]["actor"]["env"] = ["LAB_KEY"]
-        run = board.submit(workflow, roles)
+        run = board.submit(*acting(cli.name, **params_for(cli, server)))
         view = run.wait(120)
         kept = run.save_artifact("act", "log", project.folder / "kept")
 
-    assert "exit code 1" in view.cards[0].error.message
-    assert (kept / "seen.txt").exists()
-    assert not any("dummy-key" in file.read_text() for file in kept.iterdir())
+    assert view.cards[0].error.code == "ACCESS_REFUSED"
+    assert "no [REDACTED] here" in view.cards[0].error.message
+    assert [file.read_text() for file in kept.rglob("seen.txt")] == ["[REDACTED]\n"]
+    assert not any("dummy-key" in file.read_text() for file in kept.rglob("agent-*"))
 
 
 @given(st.dictionaries(st.text(), st.text() | st.lists(st.text()) | st.booleans()))

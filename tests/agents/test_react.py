@@ -147,7 +147,7 @@ def test_a_killed_fleet_repeats_only_the_call_that_was_in_flight(project, acting
     assert [request.turn for request in server.requests] == [0, 1, 2, 2, 3]
     assert marks.read_text() == "xxx"
     output = view["cards"][0]["output"]
-    assert (output["output"], output["tokens"], output["log"]) == ("done", 440, True)
+    assert (output["output"], output["tokens"]) == ("done", 440)
     assert view["cost_usd"] == pytest.approx(output["cost_usd"]) == pytest.approx(4 * CALL_USD)
 
 
@@ -158,5 +158,6 @@ def test_a_failed_run_keeps_its_conversation_and_its_cost(board, acting):
 
     assert "context is full" in view.cards[0].error.message
     assert view.cost_usd == pytest.approx(CALL_USD)
-    roles = [message["role"] for message in json.loads(run.artifact("act", "log"))["messages"]]
+    [log] = run.artifact_names("act")
+    roles = [message["role"] for message in json.loads(run.artifact("act", log))["messages"]]
     assert roles == ["system", "user", "assistant", "tool"]

@@ -2,12 +2,12 @@
 
 At submit, turn what the user wrote into a ModelConfig, and keep that in the role's config:
 
-    config = resolve_model("openai/gpt-5-mini", backends=document.get("backends"))   # raises BadInput
+    config = resolve_model("openai/gpt-5-mini", document.get("backends"), self.environment)   # raises BadInput
     if config.api_key_env:
         check.secret(config.api_key_env)
     self.paid = not config.is_free
 
-On a node, `model_problems(config)` lists what is missing there. To call the model:
+On a node, `model_problems(config, self.environment)` lists what is missing there. To call the model:
 
     with bound_to(card) as meter:
         reply = make_model(config).complete(messages, tools, system_prompt)

@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
@@ -21,11 +21,15 @@ _NETWORK_ERRORS = {
 # An error in the middle of a stream comes after the status 200, with only one of these to tell it by.
 _STREAM_ERRORS = ("overloaded_error", "rate_limit_error", "api_error", "server_error")
 # hermit's own client, which task folders written for it may use, raises a RuntimeError with no cause.
-_HERMIT_FAULT = re.compile(r"chat/completions (failed|HTTP (408|409|429|5\d\d)):")
+_HERMIT_FAULT = re.compile(r"chat/completions (?:failed|HTTP (\d{3})):")
 
 
 class ModelError(DispatchError):
     """The model cannot be used as configured, or refused the request. Asking again would not help."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 def as_retryable(error: BaseException) -> Retryable | None:
@@ -46,17 +50,19 @@ def is_passing(status: object) -> bool:
 
 
 def status_of(error: BaseException) -> int | None:
-    """The HTTP status behind an error of one of the client libraries."""
-    if not _library_classes(error):
-        return None
-    return getattr(getattr(error, "response", None), "status_code", None)
+    """The HTTP status behind a ModelError or an error of one of the client libraries."""
+    if isinstance(error, ModelError):
+        return error.status
+    if found := _HERMIT_FAULT.match(str(error)):
+        return int(found[1]) if found[1] else None
+    return getattr(getattr(error, "response", None), "status_code", None) if _library_classes(error) else None
 
 
 def _may_pass(error: BaseException) -> bool:
-    if not (classes := _library_classes(error)):
-        return type(error) is RuntimeError and bool(_HERMIT_FAULT.match(str(error)))
     if (status := status_of(error)) not in (None, 200):
         return is_passing(status)
+    if not (classes := _library_classes(error)):
+        return bool(_HERMIT_FAULT.match(str(error)))
     body = getattr(error, "body", None)
     reported = body.get("error", body) if isinstance(body, dict) else None
     return bool(_NETWORK_ERRORS & classes) or (
@@ -82,7 +88,7 @@ def _library_classes(error: BaseException) -> set[str]:
 
 def _retry_after(error: BaseException) -> float | None:
     headers = getattr(getattr(error, "response", None), "headers", {})
-    readings = (
+    readings: tuple[Callable[[], float], ...] = (
         lambda: float(headers["retry-after-ms"]) / 1000,
         lambda: float(headers["retry-after"]),
         lambda: parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(),

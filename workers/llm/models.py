@@ -101,7 +101,9 @@ class _MeteredModel:
                 if fault is None:
                     if isinstance(error, DispatchError) or status_of(error) is None:
                         raise
-                    raise ModelError(f"{self.config.model} refused the request: {error}") from error
+                    raise ModelError(
+                        f"{self.config.model} refused the request: {error}", status_of(error)
+                    ) from error
                 wait = _backoff_seconds(retries) if fault.retry_after is None else fault.retry_after
                 # One node's 429 is news for the whole fleet; a dropped connection is not.
                 if fault.retry_after is not None or status_of(error) == 429:

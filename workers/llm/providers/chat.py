@@ -64,10 +64,12 @@ def _reply_from(completion: Mapping[str, Any]) -> AssistantReply:
     # Gateways that have already sent "200 OK" report their provider's failure in the body.
     choice = (completion.get("choices") or [{}])[0]
     error = completion.get("error") or choice.get("error") or {}
-    if is_passing(error.get("code")):
-        raise Retryable(f"error {error['code']} from the provider: {error.get('message')}")
+    if is_passing(code := error.get("code")):
+        raise Retryable(f"error {code} from the provider: {error.get('message')}")
     if error:
-        raise ModelError(f"the provider reported an error: {error.get('message')}")
+        raise ModelError(
+            f"the provider reported an error: {error.get('message')}", code if isinstance(code, int) else None
+        )
     message = choice["message"]
     calls = message.get("tool_calls") or []
     kept = {name: message[name] for name in _REASONING_FIELDS if message.get(name)}

@@ -1,8 +1,7 @@
 """The base class of acting agents. Standard library only."""
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -44,29 +43,17 @@ class Agent:
         return (self.base / Path(value).expanduser()).resolve()
 
     def log_dir(self, default: str = ".logs") -> Path:
-        """A folder for traces, made if need be: `params.logs`, or the default."""
-        return output_folder(self.params.get("logs") or default, self.base)
+        """A folder for traces, made if need be: the card's own, or off the fleet `params.logs` or the default."""
+        return output_folder(self.path(self.params.get("logs") or default), ".logs")
 
 
-def output_folder(written: str, base: Path) -> Path:
-    # On the fleet `base` is a snapshot that other cards read.
+def output_folder(configured: Path, on_a_card: str) -> Path:
+    # On the fleet the config's folder is a snapshot that other cards read. The worker keeps .logs if the run fails.
     card = bound_card()
-    folder = (card.workdir if card else base) / Path(written).expanduser()
+    folder = card.workdir / on_a_card if card else configured
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 
 
 def file_prefix(task: Mapping[str, Any]) -> str:
     return re.sub(r"[^A-Za-z0-9._-]+", "_", str(task.get("id", "task")))[:60] + "-"
-
-
-@contextmanager
-def attached_on_failure(log: Path) -> Iterator[None]:
-    """A run that fails returns no RunOutput, and its log is the one most worth reading."""
-    try:
-        yield
-    except Exception:
-        if card := bound_card():
-            with suppress(DispatchError):
-                card.attach("log", log)
-        raise

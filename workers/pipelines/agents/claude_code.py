@@ -78,6 +78,7 @@ class ClaudeCodeAgent(CliAgent):
                     ]
                 case {"type": "assistant", "message": {"id": key, "usage": usage}} if not event.get("error"):
                     replies[key] = Usage.from_messages_api(usage)
+                    report.http_status = None
                     # A reply's output tokens are counted only in the result.
                     report.error, report.is_passing, report.used_more = "", False, True
                 case {"type": "system", "subtype": "api_retry"}:
@@ -102,6 +103,7 @@ class ClaudeCodeAgent(CliAgent):
         # After an API error the subtype is still "success".
         if not result.get("is_error") and result.get("subtype") == "success":
             report.answer, report.error, report.is_passing = result.get("result") or "", "", False
+            report.http_status = None
             return
         report.answer, report.http_status = None, result.get("api_error_status")
         report.error = (

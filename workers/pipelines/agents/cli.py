@@ -15,11 +15,11 @@ from typing import Any, ClassVar
 import psutil
 
 from dispatch import Retryable, parse
-from workers.llm import ModelConfig, Usage, current_meter, resolve_model
+from workers.llm import ModelConfig, ModelError, Usage, current_meter, resolve_model
 from workers.llm.backends import names_an_endpoint
 from workers.pipelines.adapters.session import Session
 from workers.pipelines.agents import prompts
-from workers.pipelines.agents.base import Agent, AgentFailed, attached_on_failure, file_prefix, output_folder
+from workers.pipelines.agents.base import Agent, AgentFailed, file_prefix, output_folder
 from workers.pipelines.agents.settings import CliSettings
 from workers.pipelines.agents.workspace import copy_in
 from workers.pipelines.types import RunOutput
@@ -80,35 +80,33 @@ class CliAgent(Agent):
     def run(self, task: dict[str, Any], adapter: Path | None) -> RunOutput:
         started, meter = time.monotonic(), current_meter()
         prompt = prompts.question(task, self.prompt, "prompt")
-        workspaces = output_folder(self.settings.workspaces, self.base)
+        workspaces = output_folder(self.path(self.settings.workspaces), ".logs/workspaces")
         workspace = Path(tempfile.mkdtemp(prefix=file_prefix(task), dir=workspaces)).resolve()
         copy_in((self.base / each for each in self.settings.files), workspace)
         with self.session(adapter) or nullcontext() as session:
             launch = self.launch(workspace, session)
         meter.throttle()
-        with attached_on_failure(workspace):
-            exit_code, report = self._execute(launch, prompt, workspace)
-            cost_usd, tokens = self._cost_of(report), report.usage and report.usage.total_tokens
-            if report.usage or report.answer is not None:
-                meter.charge(cost_usd, tokens or 0)
-            if report.used_more:
-                meter.charge(None)
-            if exit_code != 0 or report.answer is None:
-                if report.http_status == 429:
-                    meter.back_off(_HOLD_SECONDS)
-                raise self._failure(exit_code, report, workspace)
+        try:
+            exit_code = self._execute(launch, prompt, workspace)
+        finally:
+            # Also when the card is told to stop: what was used by then has to be paid for.
+            report = self._charged_report(workspace)
+        if exit_code != 0 or report.answer is None:
+            if report.http_status == 429:
+                meter.back_off(_HOLD_SECONDS)
+            raise self._failure(exit_code, report, workspace)
         return RunOutput(
             output=report.answer,
             log=workspace,
-            cost_usd=cost_usd,
+            cost_usd=report.cost_usd,
             wall_s=time.monotonic() - started,
             api_speed=None if report.model_calls is None else {"model_calls": report.model_calls},
-            tokens=tokens,
+            tokens=report.usage.total_tokens if report.usage else None,
             extra={"backend": self.backend, "exit_code": 0, "timed_out": False, "workspace": str(workspace)},
         )
 
-    def _execute(self, launch: Launch, prompt: str, workspace: Path) -> tuple[int | None, Report]:
-        """The exit code is None if time ran out."""
+    def _execute(self, launch: Launch, prompt: str, workspace: Path) -> int | None:
+        """The exit code, or None if time ran out."""
         own = {
             name: os.path.expandvars(value) if isinstance(value, str) else json.dumps(value)
             for name, value in self.settings.env.items()
@@ -122,36 +120,40 @@ class CliAgent(Agent):
         ):
             stdin.write(prompt.encode(errors="replace"))
             stdin.seek(0)
-            # It stays in the runner's process group, which the engine ends at cancel or when the node dies.
-            process = subprocess.Popen(
-                [self.program, *launch.args],
-                cwd=workspace,
-                env=os.environ | {"PWD": str(workspace)} | launch.env | own,
-                stdin=stdin,
-                stdout=stdout,
-                stderr=stderr,
-            )
             try:
-                exit_code = process.wait(self.settings.timeout_s)
-            except subprocess.TimeoutExpired:
-                exit_code = None
+                return _run_to_end(
+                    [self.program, *launch.args],
+                    self.settings.timeout_s,
+                    cwd=workspace,
+                    env=os.environ | {"PWD": str(workspace)} | launch.env | own,
+                    stdin=stdin,
+                    stdout=stdout,
+                    stderr=stderr,
+                )
             finally:
-                _kill_with_descendants(process)
-            workspace.mkdir(exist_ok=True)
-            for stream, suffix in [(stdout, "jsonl"), (stderr, "stderr")]:
-                stream.seek(0)
-                with (workspace / f"agent-{self.backend}.{suffix}").open("wb") as kept:
-                    shutil.copyfileobj(stream, kept)
-            stdout.seek(0)
-            return exit_code, self.report(_events(stdout))
+                workspace.mkdir(exist_ok=True)
+                for stream, suffix in [(stdout, "jsonl"), (stderr, "stderr")]:
+                    stream.seek(0)
+                    with (workspace / f"agent-{self.backend}.{suffix}").open("wb") as kept:
+                        shutil.copyfileobj(stream, kept)
 
-    def _cost_of(self, report: Report) -> float | None:
-        price = self.settings.price or (self.model and self.model.price)
-        return price.cost_of(report.usage) if price and report.usage else report.cost_usd
+    def _charged_report(self, workspace: Path) -> Report:
+        with (workspace / f"agent-{self.backend}.jsonl").open("rb") as lines:
+            report = self.report(_events(lines))
+        price, meter = self.settings.price or (self.model and self.model.price), current_meter()
+        if price and report.usage:
+            report.cost_usd = price.cost_of(report.usage)
+        if report.usage or report.answer is not None:
+            meter.charge(report.cost_usd, report.usage.total_tokens if report.usage else 0)
+        if report.used_more:
+            meter.charge(None)
+        return report
 
     def _failure(self, exit_code: int | None, report: Report, workspace: Path) -> Exception:
         if report.is_passing:
             return Retryable(f"{self.backend} could not reach its model: {report.error}")
+        if report.http_status:
+            return ModelError(f"the model refused {self.backend}: {report.error}", report.http_status)
         if exit_code is None:
             return AgentFailed(f"{self.backend} was stopped after {self.settings.timeout_s:g} s (timeout_s)")
         stderr = (workspace / f"agent-{self.backend}.stderr").read_text(encoding="utf-8", errors="replace")
@@ -167,7 +169,18 @@ def _events(lines: Iterator[bytes]) -> Iterator[dict[str, Any]]:
                 yield event
 
 
-def _kill_with_descendants(process: "subprocess.Popen[bytes]") -> None:
+def _run_to_end(argv: list[str], timeout: float, **options: Any) -> int | None:
+    # It stays in the runner's process group, which the engine ends at cancel or when the node dies.
+    process = subprocess.Popen(argv, **options)
+    try:
+        return process.wait(timeout)
+    except subprocess.TimeoutExpired:
+        return None
+    finally:
+        _kill_with_descendants(process)
+
+
+def _kill_with_descendants(process: "subprocess.Popen[Any]") -> None:
     if process.poll() is not None:
         return
     found: list[psutil.Process] = []

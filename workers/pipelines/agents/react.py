@@ -16,7 +16,7 @@ from workers.llm import make_model, resolve_model
 from workers.pipelines.adapters.code import awaited, call_with
 from workers.pipelines.adapters.session import Session
 from workers.pipelines.agents import prompts
-from workers.pipelines.agents.base import Agent, attached_on_failure, file_prefix
+from workers.pipelines.agents.base import Agent, file_prefix
 from workers.pipelines.agents.settings import ReactSettings
 from workers.pipelines.agents.tool_loop import Tool, ToolLoop
 from workers.pipelines.agents.tools import MARK, load_tools
@@ -51,12 +51,11 @@ class ReactAgent(Agent):
             )
             log = self.log_dir() / f"{file_prefix(task)}{secrets.token_hex(4)}.json"
             about = {"task": task.get("id"), "model": self.model.model, "adapter": adapter and str(adapter)}
-            with attached_on_failure(log):
-                try:
-                    loop.finish()
-                finally:
-                    trace = json.dumps(about | {"messages": loop.transcript}, ensure_ascii=False, indent=1)
-                    log.write_text(trace, encoding="utf-8", errors="backslashreplace")
+            try:
+                loop.finish()
+            finally:
+                trace = json.dumps(about | {"messages": loop.transcript}, ensure_ascii=False, indent=1)
+                log.write_text(trace, encoding="utf-8", errors="backslashreplace")
         return replace(loop.output(), log=log, wall_s=time.monotonic() - started)
 
     def _tools(self, task: dict[str, Any], session: Session | None) -> dict[str, Tool]:
