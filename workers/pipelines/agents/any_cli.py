@@ -11,11 +11,14 @@ from workers.pipelines.types import RunOutput
 
 
 class AnyCliAgent(Agent):
-    def __init__(self, params: Mapping[str, Any], base: Path) -> None:
+    def __init__(self, params: Mapping[str, Any], base: str | Path) -> None:
         super().__init__(params, base)
         self.chosen = (CodexAgent if params.get("backend", "codex") == "codex" else ClaudeCodeAgent)(
             params, base
         )
+
+    def problems(self) -> list[str]:
+        return self.chosen.problems()
 
     def run(self, task: dict[str, Any], adapter: Path | None) -> RunOutput:
         return self.chosen.run(task, adapter)

@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 import psutil
 
 from dispatch import Retryable, parse
-from workers.llm import ModelConfig, ModelError, Usage, current_meter, resolve_model
+from workers.llm import ModelConfig, ModelError, Usage, current_meter, model_problems, resolve_model
 from workers.llm.backends import names_an_endpoint
 from workers.pipelines.adapters.session import Session
 from workers.pipelines.agents import prompts
@@ -70,6 +70,13 @@ class CliAgent(Agent):
         self.model_id: str | None = self.model.model if self.model else settings.model
         self.prompt = prompts.text_or_file(settings.prompt or "", self.base)
 
+    def problems(self) -> list[str]:
+        """What keeps this machine from running it."""
+        missing = f"{self.program} is not installed. Run: npm install --global {self.package}"
+        return (model_problems(self.model) if self.model else []) + (
+            [] if shutil.which(self.program) else [missing]
+        )
+
     def launch(self, workspace: Path, session: Session | None) -> Launch:
         """Deploy the adapter, and say how to start the program so that it reads its prompt from stdin."""
         raise NotImplementedError
@@ -102,7 +109,13 @@ class CliAgent(Agent):
             wall_s=time.monotonic() - started,
             api_speed=None if report.model_calls is None else {"model_calls": report.model_calls},
             tokens=report.usage.total_tokens if report.usage else None,
-            extra={"backend": self.backend, "exit_code": 0, "timed_out": False, "workspace": str(workspace)},
+            extra={
+                "backend": self.backend,
+                "exit_code": 0,
+                "timed_out": False,
+                "usage": report.usage and vars(report.usage),
+                "workspace": str(workspace),
+            },
         )
 
     def _execute(self, launch: Launch, prompt: str, workspace: Path) -> int | None:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 
 from dispatch import BadInput, Problem, load_code, parse
 from dispatch.files import missing_file, read_text
-from workers.llm import ModelConfig, model_problems, resolve_model
+from workers.llm import ModelConfig, resolve_model
 from workers.llm.backends import names_an_endpoint
 from workers.llm.models import preloads_of as model_preloads
 from workers.llm.models import unused_keys
@@ -86,11 +85,7 @@ def agent_problems(name: str, params: Mapping[str, Any], base: Path) -> list[str
         return [str(problem) for problem in error.problems]
     except Exception as error:
         return [f"{params.get('tools') or name} cannot be loaded: {type(error).__name__}: {error}"]
-    agent = getattr(agent, "chosen", agent)
-    problems = model_problems(agent.model) if agent.model else []
-    if name != "react" and not shutil.which(agent.program):
-        problems.append(f"{agent.program} is not installed. Run: npm install --global {agent.package}")
-    return problems
+    return list(agent.problems())
 
 
 def preloads_of(name: str, params: Mapping[str, Any]) -> list[str]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from dispatch import parse
-from workers.llm import make_model, resolve_model
+from workers.llm import make_model, model_problems, resolve_model
 from workers.pipelines.adapters.code import awaited, call_with
 from workers.pipelines.adapters.session import Session
 from workers.pipelines.agents import prompts
@@ -40,6 +40,10 @@ class ReactAgent(Agent):
         )
         self.prompt = prompts.text_or_file(settings.prompt or "", self.base)
         self.task_tools = load_tools(settings.tools, self.base) if settings.tools else {}
+
+    def problems(self) -> list[str]:
+        """What keeps this machine from running it."""
+        return model_problems(self.model)
 
     def run(self, task: dict[str, Any], adapter: Path | None) -> RunOutput:
         started = time.monotonic()
