@@ -1,6 +1,7 @@
 """The parent behind `for_each`: one child card per item."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,7 +16,11 @@ class ForEachWorker(Worker[Config]):
         items = card.stage.get("items", [])
         if "rows" in card.stage:
             items = _rows(card)
-        elif isinstance(items, str) and items.startswith("<") and card.mode != "live":
+        elif isinstance(items, str) and re.fullmatch(r"<.+\.(output|summary|artifacts).*>", items):
+            if card.mode == "live":
+                return Failed(
+                    "NOT_A_LIST", f"synthesized evidence has no {items[1:-1]}. Give the mock a fixture."
+                )
             # A rehearsal cannot know the list, so one card stands for all of them.
             items = [items]
         elif not isinstance(items, list):
