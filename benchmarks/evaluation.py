@@ -2,8 +2,9 @@
 
 Speed: 200 tasks x 3 repeats on 8 slots. The agent sleeps 0.1 s and a function judges it, so the ideal is 7.5 s.
 Dispatch and hermit (unsandboxed) run the same folder. Each time runs from the start of the evaluation until its
-results are on disk, with imports and a small warm-up left out; the median of the rounds is shown. Dispatch has one
-warm node, on SQLite with full sync, whose 8 slots also do the judging.
+results are on disk, with imports and a small warm-up left out; the mean of two rounds is shown. Dispatch has one
+warm node, on SQLite with full sync, and is run twice: on a node of the default size, where `agent.concurrency` gives
+the agent 8 slots and the judges' queue has others, and on a node whose only 8 slots do the judging too.
 
 Memory: the peak resident size of the node, of its largest runner and of the submitting process, sampled ten times
 a second during evaluations of 3,000 and 30,000 runs that do not sleep. Each has a fresh node.
@@ -93,23 +94,32 @@ def in_inspect(tasks):
 
 def speed(tasks, rounds):
     ideal, times = tasks * REPEATS * SECONDS / SLOTS, defaultdict(list)
-    with tempfile.TemporaryDirectory() as folder, fleet.fleet(SLOTS) as (board, _, _):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        fleet.fleet(2 * SLOTS) as (roomy, _, _),
+        fleet.fleet(SLOTS) as (tight, _, _),
+    ):
         config = write_job(Path(folder), tasks, SECONDS)
+
+        def warmed(board):
+            # Idle runners are ended after a minute, which the others' turns may take.
+            in_dispatch(board, config, limit=2 * SLOTS)
+            return in_dispatch(board, config)
+
         contenders = {
-            "Dispatch": lambda: in_dispatch(board, config),
+            "Dispatch, judges on other slots": lambda: warmed(roomy),
+            "Dispatch, judges on the same slots": lambda: warmed(tight),
             "hermit": find_spec("hermit") and (lambda: in_hermit(config)),
             "Inspect": (TOOLS / "inspect/bin/inspect").exists() and (lambda: in_inspect(tasks)),
         }
         for _ in range(rounds):
-            # Idle runners are ended after a minute, which the others' turns may take.
-            in_dispatch(board, config, limit=2 * SLOTS)
             for name, measure in contenders.items():
                 if measure:
                     seconds, mean = measure()
                     assert mean == 0.5, (name, mean)
                     times[name].append(seconds)
     rows = [
-        [name, f"{(median := statistics.median(times[name])):.2f}", f"{median / ideal:.2f}x"]
+        [name, f"{(mean := statistics.fmean(times[name])):.2f}", f"{mean / ideal:.2f}x"]
         if times[name]
         else [name, "not installed", ""]
         for name in contenders
@@ -161,7 +171,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", choices=["speed", "memory"])
     options = parser.parse_args()
     if options.only != "memory":
-        speed(*((20, 1) if options.quick else (200, 3)))
+        speed(*((20, 1) if options.quick else (200, 2)))
         print()
     if options.only != "speed":
         memory([300, 3000] if options.quick else [3000, 30_000])

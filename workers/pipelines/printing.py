@@ -52,11 +52,11 @@ def remarks(summary: dict[str, Any]) -> list[str]:
     if summary["unscored"] and not summary["rejudged_from"]:
         lines.append(f"Redo the unscored runs: dispatch retry {run} --wait")
     if summary["agent_errors"] and not summary["rejudged_from"]:
-        lines.append(f"After fixing the agent: dispatch retry {run} --errors --refresh --wait")
+        lines.append(f"After fixing the agent's code: dispatch retry {run} --errors --refresh --wait")
     if summary["judge_errors"] and not summary["stopped_early"]:
         lines.append(f"After fixing the judge: dispatch rejudge {run}")
     elif summary["judge_errors"]:
-        lines.append(f"After fixing the judge: dispatch retry {run} --errors --refresh --wait")
+        lines.append(f"After fixing the judge's code: dispatch retry {run} --errors --refresh --wait")
     if summary["stopped_early"] and not summary["unscored"]:
         lines.append(f"To go on regardless: dispatch retry {run} --wait")
     return lines

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from dispatch import BadInput, Child, Context, Preflight, ShippedPath, Take, digest
-from workers.pipelines.agents.prompts import filled
+from workers.pipelines.agents.prompts import filled, text_or_file
 from workers.pipelines.config import EvalConfig
 from workers.pipelines.stage_tasks import PROMPT_FIELDS
 from workers.pipelines.tasks import Task, TaskSet, load_tasks, task_key
@@ -214,9 +214,15 @@ def _briefing(config: EvalConfig, tasks: TaskSet) -> Briefing:
     if params or not isinstance(template, str | None):
         message = "a role takes only a text `prompt` here. Its other settings belong in the runtime map."
         raise BadInput(config.problem(message, "agent.params"))
-    briefing = Briefing(template=template, fields=config.agent.fields)
+    briefing = Briefing(template=template and text_or_file(template, config.base), fields=config.agent.fields)
     for task in tasks.tasks.values():
-        if not briefing.fields and not briefing.instruction(task):
+        try:
+            instruction = briefing.instruction(task)
+        except (TypeError, ValueError) as error:
+            raise BadInput(
+                config.problem(f'does not fit the task "{task["id"]}": {error}', "agent.params.prompt")
+            ) from None
+        if not (instruction or briefing.fields):
             message = (
                 f'the task "{task["id"]}" has no {", ".join(PROMPT_FIELDS)} to use as the role\'s instruction.'
                 ' Give agent.params.prompt, such as "Solve {problem}", or agent.fields.'
