@@ -66,21 +66,8 @@ class Run:
 
     def wait(self, timeout: float | None = None) -> RunView:
         """Poll once the run has ended or needs a person, or when `timeout` seconds have passed."""
-        started = answered = time.monotonic()
-        fleet_checked = started - 1
-        while timeout is None or time.monotonic() < started + timeout:
-            try:
-                if self.summary().status != "running":
-                    break
-                answered = time.monotonic()
-                if answered >= fleet_checked + 1:
-                    fleet_checked = answered
-                    self._board._waker.keep_going()
-            except StoreUnavailable:
-                # A database restart should not end a wait of hours.
-                if time.monotonic() > answered + _OUTAGE_PATIENCE_SECONDS:
-                    raise
-            time.sleep(min(max((time.monotonic() - started) / 50, 0.005), 0.2))
+        for _ in self._while_running(timeout):
+            pass
         return self.poll()
 
     def cards(
@@ -259,6 +246,25 @@ class Run:
         from dispatch.board.recording import record_fixtures
 
         return record_fixtures(self, Path(folder))
+
+    def _while_running(self, timeout: float | None) -> Iterator[None]:
+        """Yields after each look: often at first, then five times a second."""
+        started = answered = time.monotonic()
+        fleet_checked = started - 1
+        while timeout is None or time.monotonic() < started + timeout:
+            try:
+                if self.summary().status != "running":
+                    return
+                answered = time.monotonic()
+                if answered >= fleet_checked + 1:
+                    fleet_checked = answered
+                    self._board._waker.keep_going()
+            except StoreUnavailable:
+                # A database restart should not end a wait of hours.
+                if time.monotonic() > answered + _OUTAGE_PATIENCE_SECONDS:
+                    raise
+            yield
+            time.sleep(min(max((time.monotonic() - started) / 50, 0.005), 0.2))
 
     def _signal(self, stage: str, signal: Signal, source: str = "") -> None:
         scrubber = self._scrubber()

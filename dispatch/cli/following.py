@@ -3,12 +3,14 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 import click
 
 from dispatch.cli import kit
+from dispatch.model.errors import StoreUnavailable
+from dispatch.model.states import UNFINISHED
 
 if TYPE_CHECKING:
     from dispatch.board.run import Run
@@ -20,19 +22,21 @@ _EXIT_CODES = {
     "failed": kit.RUN_FAILED,
     "cancelled": kit.RUN_FAILED,
 }
+_SECONDS_BETWEEN_VIEWS = 0.25
 _SECONDS_BETWEEN_COUNTS = 5
 
 
 def follow(run: "Run", timeout: float | None = None) -> "RunView":
     """Wait until the run ends or needs a person, showing a live board on a terminal and plain lines elsewhere."""
-    give_up_at = time.monotonic() + (float("inf") if timeout is None else timeout)
     try:
         with _live_board() if sys.stderr.isatty() else _plain_lines() as show:
-            while True:
-                view = run.wait(max(min(0.25, give_up_at - time.monotonic()), 0))
-                show(view)
-                if view.status != "running" or time.monotonic() >= give_up_at:
-                    return view
+            show_at = 0.0
+            for _ in run._while_running(timeout):
+                if time.monotonic() >= show_at:
+                    with suppress(StoreUnavailable):
+                        show(run.poll())
+                    show_at = time.monotonic() + _SECONDS_BETWEEN_VIEWS
+        return run.poll()
     except KeyboardInterrupt:
         kit.say(
             f"\nThe run goes on.\n  Follow it: dispatch poll {run.id} --wait\n  Cancel it: dispatch cancel {run.id}"
@@ -69,23 +73,28 @@ def _live_board() -> Iterator[Callable[["RunView"], None]]:
 def _plain_lines() -> Iterator[Callable[["RunView"], None]]:
     from dispatch.cli import render
 
-    last: dict[str, tuple[str, str | None]] = {}
-    counted: dict[str, tuple[float, int]] = {}
+    # By stage: how it stood, and when that was said.
+    said: dict[str, tuple[tuple[str, str | None], int, float]] = {}
 
     def show(view: "RunView") -> None:
+        is_first = not said
         for card in view.cards:
-            since, settled = counted.setdefault(card.stage, (time.monotonic(), 0))
-            has_progressed = (
-                card.state == "waiting"
-                and card.settled_children > settled
-                and time.monotonic() > since + _SECONDS_BETWEEN_COUNTS
+            # A parent wakes and waits again all the time, which is no news.
+            is_busy_parent = (
+                card.children and card.state in UNFINISHED and card.waiting_for in (None, "children")
             )
-            is_quiet = card.state in ("todo", "ready") and not card.next_command
-            if not is_quiet and (last.get(card.stage) != (card.state, card.next_command) or has_progressed):
-                last[card.stage], counted[card.stage] = (
-                    (card.state, card.next_command),
-                    (time.monotonic(), card.settled_children),
-                )
-                kit.say(f"{card.stage}: {card.state}  {render.note(card)}".rstrip())
+            stands = ("running" if is_busy_parent else card.state, card.next_command)
+            stood, settled, said_at = said.get(card.stage, (None, 0, 0.0))
+            has_progressed = (
+                card.settled_children > settled and time.monotonic() > said_at + _SECONDS_BETWEEN_COUNTS
+            )
+            if stands == stood and not has_progressed:
+                continue
+            said[card.stage] = stands, card.settled_children, time.monotonic()
+            is_quiet = stands[0] in ("todo", "ready") or (is_first and card.state not in UNFINISHED)
+            if card.next_command or not is_quiet:
+                counted = is_busy_parent and not card.next_command
+                note = f"{card.settled_children:,} of {card.children:,}" if counted else render.note(card)
+                kit.say(f"{card.stage}: {stands[0]}  {note}".rstrip())
 
     yield show

@@ -16,6 +16,7 @@ from dispatch.store import creation, leases, queries
 from dispatch.store.ledger import Ledger
 from dispatch.store.tables import cards
 
+_FIRST_CHUNK_CARDS = 250
 _CHUNK_CARDS = 1000
 _CHUNK_BYTES = 4 * bounds.MB
 _ALWAYS_INHERITED = (
@@ -41,13 +42,14 @@ def spawn(call: Call, children: Iterable[Child]) -> int:
 
 
 def _chunks(translate: "_Translator", children: Iterable[Child]) -> Iterator[list[Stage]]:
-    chunk, size = [], 0
+    # Small at first, so that slots have work while the rest is stored.
+    chunk, size, wanted = [], 0, _FIRST_CHUNK_CARDS
     for child in children:
         chunk.append(translate(child))
         size += len(to_json(chunk[-1].spec, f'the input of the child "{child.key}"'))
-        if len(chunk) >= _CHUNK_CARDS or size >= _CHUNK_BYTES:
+        if len(chunk) >= wanted or size >= _CHUNK_BYTES:
             yield chunk
-            chunk, size = [], 0
+            chunk, size, wanted = [], 0, min(2 * wanted, _CHUNK_CARDS)
     if chunk:
         yield chunk
 

@@ -10,10 +10,11 @@ from sqlalchemy import and_, bindparam, func, select
 from dispatch.model.plan import role_name
 from dispatch.store import pacing
 from dispatch.store.ledger import Ledger
+from dispatch.store.prepared import Prepared
 from dispatch.store.rows import LineRow
 from dispatch.store.tables import cards
 
-_PERMITS_HELD = select(func.count()).where(cards.c.permit == bindparam("name"))
+_PERMITS_HELD = Prepared(select(func.count()).where(cards.c.permit == bindparam("name")))
 _RESERVED = (
     select(cards.c.line_id, func.sum(cards.c.reserved_usd))
     .where(cards.c.run_id == bindparam("run_id"), cards.c.reserved_usd.is_not(None))
@@ -74,9 +75,9 @@ class Admission:
     def _permits_held(self, line: LineRow) -> int:
         if line.limit_name not in self._permits:
             self._ledger.flush()
-            self._permits[line.limit_name] = self._ledger.connection.execute(
-                _PERMITS_HELD, {"name": line.limit_name}
-            ).scalar_one()
+            ((self._permits[line.limit_name],),) = _PERMITS_HELD.rows(
+                self._ledger.connection, name=line.limit_name
+            )
         return self._permits[line.limit_name]
 
     def _room_in_rate(self, line: LineRow) -> int:

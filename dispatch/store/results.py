@@ -1,14 +1,16 @@
 """Reading cards' results, for the cards that take them as input and for their parents."""
 
 import json
+from collections import namedtuple
 from collections.abc import Collection
 from typing import Any
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from dispatch.model import bounds
 from dispatch.model.card import Result
 from dispatch.model.plan import role_name
+from dispatch.store.prepared import Prepared
 from dispatch.store.records import starts_with
 from dispatch.store.rows import AnyRow
 from dispatch.store.tables import cards, lines
@@ -18,10 +20,16 @@ _RESULTS = select(
     *cards.c["id", "run_id", "path", "state", "attempt", "result", "output", "error", "cost_usd"],
     lines.c.role,
 ).join_from(cards, lines, lines.c.id == cards.c.line_id)
+_RESULT_AT = Prepared(
+    _RESULTS.where(cards.c.run_id == bindparam("run_id"), cards.c.path == bindparam("path"))
+)
+_ResultRow: Any = namedtuple("_ResultRow", _RESULTS.selected_columns.keys())  # type: ignore[misc]
 
 
 def results_at(connection: Connection, run_id: str, paths: Collection[str]) -> dict[str, Result]:
-    rows = connection.execute(_RESULTS.where(cards.c.run_id == run_id, cards.c.path.in_(paths))).all()
+    rows = [
+        _ResultRow(*row) for path in paths for row in _RESULT_AT.rows(connection, run_id=run_id, path=path)
+    ]
     return {row.path: _result(connection, row, row.path.rpartition("/")[2]) for row in rows}
 
 

@@ -1,6 +1,7 @@
 """Nodes that die, freeze or are told to leave."""
 
 import signal
+import subprocess
 import time
 
 import pytest
@@ -92,6 +93,8 @@ def test_a_restart_of_postgres_costs_a_card_nothing(served, postgres, work):
     served.env["DISPATCH_LEASE_SECONDS"] = "60"
     served.node()
     run = work.submit(served.board(), {"role": "held"})
+    follower = served.start("poll", "last", "--wait", stderr=subprocess.PIPE, text=True)
+    assert "running" in follower.stderr.readline()
     work.started()
     postgres.stop()
     try:
@@ -99,7 +102,7 @@ def test_a_restart_of_postgres_costs_a_card_nothing(served, postgres, work):
         assert "cannot be used" in served.run("poll", "last", code=4).stderr
     finally:
         postgres.start()
-    assert (run.wait(60).status, len(work.marks("start"))) == ("completed", 1)
+    assert (run.wait(60).status, len(work.marks("start")), follower.wait(60)) == ("completed", 1, 0)
 
 
 def _has_checkpoint(project):

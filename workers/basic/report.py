@@ -6,7 +6,7 @@ from typing import Any
 
 from dispatch import Completed, Config, Context, Outcome, Result, Worker
 
-_SHOWN_OUTPUT_CHARS = 4000
+_SHOWN_OUTPUT_CHARS = 1500
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&]|(?<![^\W_])_|_(?![^\W_])|^[#+=-]", re.MULTILINE)
 
 
