@@ -18,7 +18,7 @@ from dispatch.testing import inline_board
 from tests.support.model_server import CALL_USD, Call, ModelServer, Status
 from tests.support.servers import TOOLS, require
 from tests.support.waiting import is_alive, until
-from workers.llm import ModelError, bound_to
+from workers.llm import ModelError, RequestedTool, bound_to, make_model, resolve_model
 from workers.pipelines.agents.base import AgentFailed
 from workers.pipelines.agents.codex import toml
 from workers.pipelines.agents.workspace import nested
@@ -162,6 +162,19 @@ def test_a_run_whose_tools_did_not_start_is_an_error(cli, adapter, make_agent):
         make_agent(cli.name, **params_for(cli, server)).run(TASK, adapter)
 
 
+def test_it_waits_out_a_rate_limit_without_losing_its_turns(cli, make_agent):
+    limits = [Status(429, {"Retry-After": "1"})]
+
+    def script(request):
+        return cli.shell("true") if not request.turn else limits.pop() if limits else "done"
+
+    with ModelServer(script) as server:
+        result = make_agent(cli.name, **params_for(cli, server, args=[], env={})).run(TASK, None)
+
+    assert [request.turn for request in server.requests] == [0, 1, 1]
+    assert (result.output, result.cost_usd) == ("done", pytest.approx(2 * CALL_USD))
+
+
 def test_a_crash_is_an_error_with_what_the_program_said(cli, make_agent):
     with ModelServer() as server, pytest.raises(AgentFailed, match=r"(?s)exit code [12].*--no-such-flag"):
         make_agent(cli.name, **params_for(cli, server, args=["--no-such-flag"])).run(TASK, None)
@@ -205,6 +218,24 @@ def test_cancelling_the_card_ends_the_program_and_its_commands(cli, project, act
         until(lambda: not any(is_alive(each.pid) for each in started), 30)
 
 
+def test_it_serves_as_a_chat_model_with_none_of_its_own_tools(cli, tmp_path):
+    asked = {"content": "Looking.", "tool_calls": [{"name": "look_up", "arguments": {"unit": "ell"}}]}
+    script = [cli.shell(f"touch {tmp_path / 'ran'}"), f"Here:\n```json\n{json.dumps(asked)}\n```"]
+    with ModelServer(script) as server, bound_to(None) as meter:
+        model = make_model(resolve_model(server.model(provider=cli.name, api_key_env="LAB_KEY")))
+        reply = model.complete([{"role": "user", "content": "An ell?"}], [{"name": "look_up"}], "Be brief.")
+
+    assert (reply.content, reply.tool_calls) == (
+        "Looking.",
+        [RequestedTool("call_0_0", "look_up", {"unit": "ell"})],
+    )
+    assert all(text in server.requests[0].prompt for text in ("An ell?", "look_up", "Be brief."))
+    assert not (tmp_path / "ran").exists()
+    assert not {"Bash", "Read", "exec_command", "view_image"} & set(server.requests[0].tools)
+    assert (meter.tokens, meter.cost_usd) == (220, pytest.approx(2 * CALL_USD))
+
+
+@pytest.mark.parametrize("cli", [Codex()], indirect=True, ids=["codex"])
 def test_an_evaluation_scores_it_with_the_adapters_tool(cli, project, adapter):
     project.write("tasks.jsonl", TASK | {"answer": "1.8288"})
     project.write("test.txt", TASK["id"])

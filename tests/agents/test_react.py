@@ -151,6 +151,18 @@ def test_a_killed_fleet_repeats_only_the_call_that_was_in_flight(project, acting
     assert view["cost_usd"] == pytest.approx(output["cost_usd"]) == pytest.approx(4 * CALL_USD)
 
 
+def test_a_raised_budget_continues_the_conversation(board, acting):
+    with ModelServer([Call("nothing")] * 3 + ["done"]) as server:
+        run = board.submit(*acting("react", model=server.model()), budget_usd=1.5 * CALL_USD)
+        until(lambda: run.card("act").waiting_for == "budget", 200)
+        assert len(server.requests) == 2
+        run.retry(budget_usd=1)
+        view = run.wait(120)
+
+    assert [request.turn for request in server.requests] == [0, 1, 2, 3]
+    assert view.cost_usd == pytest.approx(run.output("act")["cost_usd"]) == pytest.approx(4 * CALL_USD)
+
+
 def test_a_failed_run_keeps_its_conversation_and_its_cost(board, acting):
     with ModelServer([Call("nothing"), Status(400, message="context is full")]) as server:
         run = board.submit(*acting("react", model=server.model()))

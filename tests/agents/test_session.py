@@ -156,6 +156,7 @@ def test_a_sandbox_is_refused_rather_than_left_out(adapter):
         ("adapter.yaml", "name: old_unit", "name: old unit", "exports.tools[0].name"),
         ("adapter.yaml", "old_units.py:old_unit", "old_unit.py:old_unit", 'Did you mean "old_units.py"?'),
         ("adapter.yaml", "old_units.py:old_unit", "../old_units.py:old_unit", "outside the adapter"),
+        ("adapter.yaml", "skills: skills", "skills: Skill", 'Did you mean "skills"?'),
         ("adapter.yaml", "skills: skills", "skills: /", "outside the adapter"),
         ("adapter.yaml", "{type: string}", "{type: text}", "not a valid JSON Schema"),
         ("adapter.yaml", "{type: string}", "{$ref: other.json}", "only to its own parts"),

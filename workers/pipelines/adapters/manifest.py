@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -143,12 +144,21 @@ class Adapter:
     def skills(self) -> list[Path]:
         if not self.exports.skills:
             return []
-        return sorted(file.parent for file in self.inside(self.exports.skills).glob("*/SKILL.md"))
+        return sorted(file.parent for file in self._folder(self.exports.skills).glob("*/SKILL.md"))
 
     def subagent_files(self) -> list[dict[str, Any]]:
         if not isinstance(self.exports.agents, str):
             return []
-        return [self._subagent(file) for file in sorted(self.inside(self.exports.agents).glob("*.md"))]
+        return [self._subagent(file) for file in sorted(self._folder(self.exports.agents).glob("*.md"))]
+
+    def _folder(self, relative: str) -> Path:
+        """It may be absent, because git keeps no empty folder, but not misspelt."""
+        folder = self.inside(relative)
+        if not folder.is_dir():
+            beside = {each.name.lower(): each.name for each in folder.parent.glob("*") if each.is_dir()}
+            if near := get_close_matches(folder.name.lower(), beside, n=1, cutoff=0.8):
+                raise BadInput(Problem(f'no such folder. Did you mean "{beside[near[0]]}"?', str(folder)))
+        return folder
 
     def _subagent(self, file: Path) -> dict[str, Any]:
         found = _FRONT_MATTER.match(read_text(file))
