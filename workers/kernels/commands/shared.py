@@ -1,6 +1,7 @@
 """The options, the submitting and the tables that the commands have in common."""
 
 import os
+import socket
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -108,9 +109,13 @@ def start(adapter: str, config: dict[str, Any], stage: dict[str, Any], flags: Fl
         "workflow_id": f"kernels-{click.get_current_context().info_name}",
         "stages": [{"id": STAGE, "role": adapter, **stage}],
     }
-    maps = [{"roles": {adapter: {"adapter": adapter, "config": config}}}, *flags["maps"]]
+    board, role = open_board(), {"adapter": adapter, "config": config}
+    if "for_each" in stage and all(node.host == socket.gethostname() for node in board.nodes()):
+        # Slots are sized for work that waits. This work computes, so more cards than cores only cost memory.
+        role["limits"] = {"concurrency": os.cpu_count()}
+    maps = [{"roles": {adapter: role}}, *flags["maps"]]
     try:
-        run = open_board().submit(
+        run = board.submit(
             workflow, maps, mode=flags["mode"], key=flags["key"], budget_usd=flags["budget_usd"]
         )
     except BadInput as error:

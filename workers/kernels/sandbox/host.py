@@ -89,7 +89,7 @@ def _live_as_child(owner: socket.socket) -> NoReturn:
         stream = owner.makefile("rb")
         request = json.loads(stream.read(int.from_bytes(stream.read(8))))
         x = np.frombuffer(stream.read(8 * request["rows"] * request["columns"]))
-        _confine(request["cpu_seconds"], request["memory_mb"])
+        refusals = _confine(request["cpu_seconds"], request["memory_mb"])
         arrays: list[Any] = []
         try:
             tree, arrays = _call(request, x.reshape(request["rows"], request["columns"]))
@@ -97,7 +97,7 @@ def _live_as_child(owner: socket.socket) -> NoReturn:
                 {"tree": tree, "shapes": [array.shape for array in arrays]}, skipkeys=True, default=_plain
             )
         except BaseException as error:
-            header, arrays = json.dumps({"error": _describe(error, request["memory_mb"])}), []
+            header, arrays = json.dumps({"error": _describe(error, request["memory_mb"], refusals)}), []
         owner.sendall(len(header).to_bytes(8) + header.encode())
         for array in arrays:
             owner.sendall(array.tobytes() if array.size < 1 << 16 else np.ascontiguousarray(array).data)
@@ -105,7 +105,8 @@ def _live_as_child(owner: socket.socket) -> NoReturn:
         os._exit(0)
 
 
-def _confine(cpu_seconds: int, memory_mb: int) -> None:
+def _confine(cpu_seconds: int, memory_mb: int) -> list[str]:
+    """Returns a list, to which whatever the candidate is refused from then on is added."""
     for kind, soft, hard in [
         (resource.RLIMIT_CPU, cpu_seconds, cpu_seconds + 1),
         (resource.RLIMIT_AS, memory_mb << 20, memory_mb << 20),
@@ -119,6 +120,12 @@ def _confine(cpu_seconds: int, memory_mb: int) -> None:
             resource.setrlimit(kind, (soft, hard))
     libraries = tuple(f"{folder}/" for folder in sys.path)
 
+    refusals: list[str] = []
+
+    def refuse(what: str) -> NoReturn:
+        refusals.append(f"a candidate cannot use {what}")
+        raise PermissionError(refusals[-1])
+
     def refuse_side_effects(event: str, arguments: tuple[Any, ...]) -> None:
         """Turns the plain ways of reaching outside into a clear verdict, with or without a sandbox."""
         if event in ("open", "os.listdir"):
@@ -126,11 +133,12 @@ def _confine(cpu_seconds: int, memory_mb: int) -> None:
             writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
             # numpy imports parts of itself on first use.
             if writes or not f"{os.path.normpath(path)}/".startswith(libraries):
-                raise PermissionError(f"a candidate cannot use files ({path})")
+                refuse(f"files ({path:.300})")
         elif event.startswith(_REFUSED_EVENTS):
-            raise PermissionError(f"a candidate cannot use {event}")
+            refuse(event)
 
     sys.addaudithook(refuse_side_effects)
+    return refusals
 
 
 def _call(request: dict[str, Any], x: Any) -> tuple[Any, list[Any]]:
@@ -192,7 +200,7 @@ def _plain(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else repr(value)
 
 
-def _describe(error: BaseException, memory_mb: int) -> str:
+def _describe(error: BaseException, memory_mb: int, refusals: list[str]) -> str:
     lines = [
         line
         for frame, line in traceback.walk_tb(error.__traceback__)
@@ -203,6 +211,9 @@ def _describe(error: BaseException, memory_mb: int) -> str:
     what = f"{type(error).__name__}: {error!s:.500}"
     if isinstance(error, MemoryError):
         what = f"it needs more memory than the limit of {memory_mb:,} MB"
+    elif refusals and isinstance(error, PermissionError | SystemError):
+        # Some of numpy's functions lose the error, and leave only a SystemError.
+        what = refusals[-1]
     return f"line {lines[-1]}: {what}" if lines else what
 
 

@@ -1,0 +1,275 @@
+"""Kernel evaluation against one fresh process for each Gram matrix and one factorisation for each grid cell.
+
+Both ways run here, one after the other, on one core's worth of linear algebra and the same 200 seeded points in two
+dimensions, and must give the same verdicts and scores. Nothing is cached.
+
+The baseline starts a Python that imports only numpy, without a sandbox, and exchanges JSON with it. For each noise
+it makes a Cholesky factorisation and two triangular solves. Kernaut does more than that: each of its processes also
+imports pydantic, and each cell also pays for a condition number. Kernaut itself is not run.
+
+"In process" is the library, under bubblewrap where that works. "As cards" is from submit to the end of the run, on a
+node with one warm slot. With "all reports", each card adds the stress checks and a plot to its continuous fit and
+novelty. The dataset baselines are 156 evaluations and 8 verifications; as they are trees of our own, Dispatch starts
+no process for them.
+
+Memory is how far the peak resident size of a new process grows while it scores and plots 5,000 points, plus the peak
+of the candidate's own process, in n-by-n matrices.
+
+The tuning table is seeded, and not a timing: five parameters of a sum of two kernels are tuned on each of 20 datasets.
+"""
+
+import argparse
+import json
+import math
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import psutil
+from scipy.linalg import solve_triangular
+from threadpoolctl import threadpool_limits
+
+from benchmarks.fleet import fleet, table
+from dispatch import BadInput
+from workers.kernels import (
+    CandidateBundle,
+    Dataset,
+    EvaluationRecord,
+    GaussianProcessEvaluator,
+    KernelExecutor,
+    Task,
+    VerificationPolicy,
+)
+from workers.kernels.baselines import best_of_grid
+from workers.kernels.datasets import MAX_POINTS, parse_dataset
+from workers.kernels.likelihood import NOISE_GRID
+from workers.kernels.records import read_candidate
+from workers.kernels.sandbox import host, warm
+from workers.kernels.sandbox.jail import STARTING_ENVIRONMENT
+from workers.kernels.source_rules import ENTRIES, LIBRARIES
+from workers.kernels.tuning import tune
+from workers.kernels.verification import verify
+
+SAMPLES = Path(__file__).parents[1] / "tests/kernels/samples/candidates"
+_ONE_MATRIX = """
+import json, runpy, sys, numpy
+request = json.load(sys.stdin)
+tree, arrays = runpy.run_path(sys.argv[1])["_call"](request, numpy.array(request["x"]))
+json.dump([tree, [array.tolist() for array in arrays]], sys.stdout)
+"""
+
+
+class FreshProcesses(KernelExecutor):
+    def _part(self, candidate, x, separately, array_bytes):
+        request = {
+            "source": candidate.source,
+            "entry": ENTRIES[candidate.contract][0],
+            "parameters": json.dumps(candidate.parameters),
+            "banned": [],
+            "libraries": LIBRARIES,
+            "x": x.tolist(),
+        }
+        command = [sys.executable, "-P", "-c", _ONE_MATRIX, host.__file__]
+        printed = subprocess.check_output(
+            command, input=json.dumps(request).encode(), env=STARTING_ENVIRONMENT
+        )
+        tree, arrays = json.loads(printed)
+        return warm.Reply(tree, [np.array(array) for array in arrays])
+
+
+class EveryCell:
+    def __init__(self, executor):
+        self.executor = executor
+
+    def evaluate(self, candidate, dataset):
+        x, y = dataset.arrays()
+        gram, y, scores = self.executor.gram(candidate, x), y - y.mean(), []
+        for noise in NOISE_GRID:
+            factor = np.linalg.cholesky(gram + noise * np.eye(len(y)))
+            weights = solve_triangular(factor.T, solve_triangular(factor, y, lower=True))
+            scores.append(-(y @ weights + len(y) * math.log(2 * math.pi)) / 2 - np.log(np.diag(factor)).sum())
+        return EvaluationRecord(candidate_id=candidate.candidate_id, score=max(scores))
+
+
+def made_data(points, seed=0):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(size=(points, 2))
+    y = np.sin(rng.uniform(3, 9) * x[:, 0]) + x[:, 1] ** 2 + 0.1 * rng.normal(size=points)
+    return {"x": x.tolist(), "y": y.tolist()}
+
+
+def timed(work):
+    started = time.perf_counter()
+    result = work()
+    return time.perf_counter() - started, result
+
+
+def verdicts(executor, task, candidates):
+    return [
+        (verify(each, executor, VerificationPolicy()).tier, task.evaluator.evaluate(each, task.dataset).score)
+        for each in candidates
+    ]
+
+
+def winners(executor, task):
+    """The tier and the score of each family's best."""
+    scores = {}
+
+    class Noting:
+        def evaluate(self, candidate, dataset):
+            scores[candidate.candidate_id] = record = task.evaluator.evaluate(candidate, dataset)
+            return record
+
+    best = best_of_grid(replace(task, evaluator=Noting()))
+    return [
+        (verify(each, executor, VerificationPolicy()).tier, scores[each.candidate_id].score) for each in best
+    ]
+
+
+def as_cards(board, config, candidates=None):
+    stage = {"id": "s", "role": "r"} | (
+        {"for_each": [each.as_file() for each in candidates]} if candidates else {}
+    )
+    run = board.submit(
+        {"stages": [stage]}, {"roles": {"r": {"adapter": "kernel", "config": config | {"cache": False}}}}
+    )
+    run.wait()
+    return [
+        (each["tier"], each["score"])
+        for each in (run.output("s") if candidates else run.output("s")["baselines"])
+    ]
+
+
+def speed(quick):
+    data = made_data(200)
+    candidates = [read_candidate(file) for file in sorted(SAMPLES.glob("valid_*.json"))][
+        : 2 if quick else None
+    ]
+    slow, fast = FreshProcesses(sandbox=False), KernelExecutor()
+    slow_task = Task(Dataset(**data), "A benchmark.", EveryCell(slow))
+    fast_task = replace(slow_task, evaluator=GaussianProcessEvaluator(fast))
+    rows = []
+
+    def compare(name, count, baseline, ways):
+        slow_seconds, expected = timed(baseline)
+        for way, work in ways.items():
+            work()
+            repeats = [timed(work) for _ in range(1 if quick else 3)]
+            np.testing.assert_allclose(repeats[0][1], expected, rtol=1e-6)
+            seconds = median(each[0] for each in repeats)
+            times = [f"{1000 * each / count:,.0f} ms" for each in (slow_seconds, seconds)]
+            rows.append([f"{name}, {way}", *times, f"{slow_seconds / seconds:.0f}x"])
+
+    with tempfile.TemporaryDirectory() as folder, fleet(1) as (board, _, _):
+        Path(folder, "data.json").write_text(json.dumps(data))
+        config = {"data": f"{folder}/data.json"}
+        compare(
+            "Verify and score a candidate",
+            len(candidates),
+            partial(verdicts, slow, slow_task, candidates),
+            {
+                "in process": partial(verdicts, fast, fast_task, candidates),
+                "as cards": partial(as_cards, board, config | {"stress": False, "plot": False}, candidates),
+                "as cards with all reports": partial(as_cards, board, config, candidates),
+            },
+        )
+        if not quick:
+            compare(
+                "The 156 dataset baselines",
+                1,
+                partial(winners, slow, slow_task),
+                {
+                    "in process": partial(winners, fast, fast_task),
+                    "as a card": partial(as_cards, board, config | {"action": "baselines"}),
+                },
+            )
+    print(f"Isolation: {fast.isolation}\n")
+    table(["Work", "Baseline", "Dispatch", "Faster"], rows)
+
+
+def peak_matrices(name, points):
+    threadpool_limits(1)
+    # Outside a sandbox, so that the peak of the candidate's process is reported to us.
+    evaluator = GaussianProcessEvaluator(KernelExecutor(sandbox=False))
+    candidate, dataset = read_candidate(SAMPLES / f"{name}.json"), Dataset(**made_data(points))
+    before = psutil.Process().memory_info().rss
+    seconds, record = timed(partial(evaluator.evaluate, candidate, dataset))
+    evaluator.plot(candidate, dataset, record)
+    warm.host(None, False).close()
+    own, candidates = (
+        1024 * resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
+    )
+    return [
+        name,
+        f"{points:,}",
+        *(f"{size / (8 * points**2):.1f}" for size in (own - before, candidates)),
+        f"{seconds:.1f} s",
+    ]
+
+
+def memory(quick):
+    rows = []
+    for name in (
+        ["valid_closure"]
+        if quick
+        else ["valid_closure", "valid_residual_input_transform", "valid_unverified"]
+    ):
+        with ProcessPoolExecutor(1, get_context("spawn")) as process:
+            rows.append(process.submit(peak_matrices, name, 2000 if quick else MAX_POINTS).result())
+    table(
+        ["Candidate", "Points", "Matrices in the runner", "In the candidate's process", "Time to score"], rows
+    )
+    too_many, started = made_data(MAX_POINTS + 1), time.perf_counter()
+    try:
+        parse_dataset(too_many, "data")
+    except BadInput as error:
+        print(f"\nRefused in {1000 * (time.perf_counter() - started):.0f} ms: {error.problems[0]}")
+
+
+def tuning(quick):
+    leaves = [
+        {"op": "base", "kind": "ard_rbf", "variance": 1.0, "lengthscales": [1.0, 1.0]},
+        {"op": "base", "kind": "matern32", "variance": 0.1, "lengthscale": 1.0},
+    ]
+    candidate, executor = (
+        CandidateBundle.from_tree("sum", {"op": "sum", "children": leaves}),
+        KernelExecutor(),
+    )
+    gains = []
+    for seed in range(3 if quick else 20):
+        dataset = Dataset(**made_data(40, seed))
+        score = partial(GaussianProcessEvaluator(executor).evaluate, dataset=dataset)
+        fixed, adaptive = (
+            tune(candidate, None, score, executor, dataset.arrays()[0], budget=32 - more, adaptive=more)
+            for more in (0, 16)
+        )
+        gains.append(adaptive.best_first[0].score - fixed.best_first[0].score)
+    table(
+        ["16 Halton and 16 adaptive trials, against 32 Halton", "Median gain in log likelihood"],
+        [[f"better on {sum(gain > 0 for gain in gains)} of {len(gains)} datasets", f"{median(gains):.2f}"]],
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument(
+        "--quick", action="store_true", help="two candidates, no dataset baselines, 2,000 points"
+    )
+    quick = parser.parse_args().quick
+    threadpool_limits(1)
+    for part in (speed, memory, tuning):
+        part(quick)
+        print()
+
+
+if __name__ == "__main__":
+    main()

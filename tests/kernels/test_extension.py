@@ -1,0 +1,80 @@
+"""examples/extension as its user gets it: two wheels in an environment that has nothing else."""
+
+import json
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from tests.support import project as project_module
+
+ROOT = Path(__file__).parents[2]
+EXTENSION = ROOT / "examples" / "extension"
+# Installed beside the example, for what must not work.
+FAULTY = """
+from workers.kernels import CandidateBundle
+
+def rejected(task):
+    return [CandidateBundle(name="root", contract="feature_map", source="def feature_point(x, parameters): return x ** 0.5")]
+"""
+
+
+@pytest.mark.timeout(900)
+def test_the_extension_searches_offline_from_a_clean_install(project, tmp_path, monkeypatch):
+    environment, wheels = tmp_path / "environment", tmp_path / "wheels"
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", wheels, ROOT, EXTENSION], check=True)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", environment], check=True)
+    install = [
+        "--python",
+        environment / "bin/python",
+        "install",
+        "--no-compile",
+        "--constraint",
+        ROOT / "constraints.txt",
+    ]
+    subprocess.run([*pip, *install, *wheels.iterdir()], check=True)
+    monkeypatch.setattr(project_module, "DISPATCH", str(environment / "bin/dispatch"))
+    project.env = {name: value for name, value in project.env.items() if not name.startswith("PYTHON")}
+
+    (packages,) = environment.glob("lib/*/site-packages")
+    (packages / "faulty.py").write_text(FAULTY)
+    (metadata := packages / "faulty-1.dist-info").mkdir()
+    (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: faulty\nVersion: 1\n")
+    (metadata / "entry_points.txt").write_text("[dispatch.baselines]\nrejected = faulty:rejected\n")
+
+    project.run("up")
+    search = [
+        "kernels",
+        "task-run",
+        "--task",
+        "sine",
+        "--config",
+        EXTENSION / "offline.toml",
+        "--baseline",
+        "linear-demo",
+    ]
+    options = project.write("options.json", {"points": 20})
+    output = project.json(*search, "--options", options, "--archive", "archive.sqlite")
+
+    assert [(row["name"], row["origin"], row["tier"]) for row in output["ranking"]] == [
+        ("waves", "discovered", 2),
+        ("linear", "baseline", 2),
+    ]
+    assert output["conversations"][0]["last_words"] == f"The score is {output['best']['score']}."
+    with closing(sqlite3.connect(project.folder / "archive.sqlite")) as database:
+        payloads = [json.loads(payload) for (payload,) in database.execute("SELECT payload FROM evaluations")]
+    assert [payload["metadata"]["n"] for payload in payloads] == [20, 20]
+
+    stopped = project.json(*search, "--baseline", "rejected", code=1)
+    assert stopped["cards"][0]["error"]["code"] == "BASELINE_REJECTED"
+    assert [card.stage for card in project.board().run(stopped["run_id"]).cards()] == [
+        "kernels",
+        "kernels/baselines",
+    ]
+
+    refusal = project.run(*search, "--options", project.write("options.json", {"points": 2}), code=2).stderr
+    assert "points must be a whole number" in refusal
