@@ -126,7 +126,7 @@ class Run:
                 **{name: given[name] for name in ("params", "inputs", "folders", "item")},
                 details=wait.get("details"),
                 subject=wait.get("subject"),
-                events=queries.event_page(connection, self.id, card_id, 0, 200, newest=True),
+                events=queries.event_page(connection, self.id, card_id, 0, 200, story=True),
             )
 
     def output(self, stage: str) -> Any:

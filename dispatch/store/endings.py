@@ -127,11 +127,12 @@ def _fail(ledger: Ledger, card: CardRow, outcome: Failed, ending: Ending) -> Non
 def _wait(ledger: Ledger, card: CardRow, outcome: Waiting) -> None:
     wait = {"message": outcome.message, "details": outcome.details, "subject": outcome.subject}
     changes: dict[str, Any] = {"waiting_for": outcome.reason, "step": "poll", "losses": 0, "wait": wait}
+    kind = "still_waiting" if outcome.reason == "external" and card.step == "poll" else None
     if outcome.reason == "external":
         changes["due_at"] = ledger.now + outcome.poll_after
     else:
         changes |= {"permit": None, "reserved_usd": None}
-    ledger.move(card, "waiting", detail={"for": outcome.reason}, **changes)
+    ledger.move(card, "waiting", kind, {"for": outcome.reason}, **changes)
 
 
 def _wait_for_children(ledger: Ledger, card: CardRow, outcome: Spawned) -> None:

@@ -152,15 +152,18 @@ def runs_needing_a_person(connection: Connection) -> list[str]:
 
 
 def event_page(
-    connection: Connection, run_id: str, card: int | None, after: int, limit: int, *, newest: bool = False
+    connection: Connection, run_id: str, card: int | None, after: int, limit: int, *, story: bool = False
 ) -> list[Event]:
+    """With `story`, the latest events without the routine polls, of which a long wait has thousands."""
     page = (
         select(events, cards.c.path)
         .outerjoin(cards, cards.c.id == events.c.card_id)
         .where(events.c.id > after)
     )
     page = page.where(events.c.run_id == run_id if card is None else events.c.card_id == card)
-    rows = _page(connection, page, events.c.id, limit, newest)
+    if story:
+        page = page.where(events.c.kind.not_in(["poll_due", "polled", "still_waiting"]))
+    rows = _page(connection, page, events.c.id, limit, story)
     return [
         Event(
             id=row.id,

@@ -34,7 +34,7 @@ def sweep(ledger: Ledger) -> None:
         if card.step == "begin":
             lifecycle.make_ready(ledger, card)
         else:
-            lifecycle.wake(ledger, card)
+            lifecycle.wake(ledger, card, "poll_due")
 
 
 def queues_with_work(connection: Connection) -> set[str]:

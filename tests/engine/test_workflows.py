@@ -195,6 +195,16 @@ def test_synthesized_evidence_that_feeds_a_live_stage_warns(board, work):
     assert (run.card("s0").source, run.summary().status, work.marks()) == ("synthesized", "completed", [])
 
 
+def test_a_cards_history_leaves_out_routine_polls(project, board, work):
+    run = work.submit(
+        board, {"role": "quick"}, quick={"mode": "mock", "config": {"complete_when_file": "done"}}
+    )
+    until(lambda: kinds(run, "s0").count("still_waiting") > 1)
+    project.write("done", "")
+    run.wait(60)
+    assert [event.kind for event in run.card("s0").events] == ["started", "waiting", "completed"]
+
+
 def test_the_same_key_returns_the_same_run(any_board, work):
     first, again = (work.finish(any_board, {"role": "quick"}, key="nightly") for _ in range(2))
     assert (first.id, kinds(first, "s0")) == (again.id, ["started", "completed"])
