@@ -61,6 +61,7 @@ def read_file(path: Path) -> Archive:
             archive.add_result("evidence", json.loads(payload))
         for (payload,) in database.execute("SELECT payload FROM evaluations ORDER BY id"):
             archive.add_result("evaluation", json.loads(payload))
+        # Reading them all here makes a payload of another shape an error about this file.
         archive.entries()
     return archive
 

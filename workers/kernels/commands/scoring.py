@@ -139,7 +139,9 @@ def _verdicts(
             problems += error.problems
     if problems:
         raise BadInput(*problems)
-    run = shared.start("kernel", shared.config_from(flags) | config, {"for_each": items}, flags)
+    run = shared.start(
+        "kernel", shared.config_from(flags) | config, {"for_each": items, "retry": {"max": 1}}, flags
+    )
     verdicts = shared.output_of(run)
     if [verdict.get("name") for verdict in verdicts] != [item["name"] for item in items]:
         raise BadInput(f"the run {run.id} is about other candidates. Give this one a --key of its own.")
