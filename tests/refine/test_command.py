@@ -44,6 +44,7 @@ def test_the_example_improves_and_killing_the_fleet_in_round_two_repeats_no_fini
     before = calls.read_text().splitlines()
     assert any("/r2-1/" in path for path in finished) and not run.cards(search="propose/3")
     release.touch()
+    assert b"courier" in run.artifact("refine/best/r1-1", "finalist/ADAPTER.md")
 
     result = example.json("refine", "--run", run.id, "--output", "out", code=3)
     assert not set(finished) & set(calls.read_text().splitlines()[len(before) :])

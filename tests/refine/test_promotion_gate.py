@@ -106,6 +106,12 @@ def test_the_search_stops_where_only_the_confirmations_share_is_left(study):
     )
 
 
+def test_a_stated_price_keeps_the_budget_for_an_agent_that_reports_no_cost(study):
+    study.configure({"variants": [SOME]}, {"price": None}, cost_per_trial_usd=0.1)
+    view = study.submit(budget_usd=3.5).poll()
+    assert (view.status, view.cost_usd) == ("completed", pytest.approx(3.2))
+
+
 def test_lost_trials_are_not_scored_and_a_retry_runs_only_them(study):
     outage = study.calls_file.with_name("outage")
     outage.touch()

@@ -116,11 +116,11 @@ def test_bad_proposals_are_rejected_before_trials_are_spent_and_the_next_round_i
         },
     }
     study.project.write("adapter/adapter.yaml", manifest)
-    study.project.write("adapter/ADAPTER.md", "Answer.")
+    (study.project.folder / "adapter/ADAPTER.md").write_bytes(b"\xef\xbb\xbfAnswer.\r\n")
     study.project.write("adapter/fixed.py", "")
     note = "---\nname: a\n---\n"
     cases = [
-        ("Answer.", "it changes nothing"),
+        ("Answer.\n", "it changes nothing"),
         ("x" * 41, "has 41 bytes"),
         ("x" * 41, "the same as r1-2"),
         ({"files": {"../out.md": ""}}, "outside the adapter"),

@@ -118,11 +118,8 @@ class FleetEvaluator:
     def _submit(self, board: Board, harness: _Harness, goal: str) -> Run:
         overrides = [*self._overrides, *harness.config]
         config = load_config(self._config, overrides)
-        acting = {
-            # Candidates run side by side, and `agent.concurrency` is meant for all of them together.
-            "limits": {"name": f"study-{digest(str(self._config))[:16]}"},
-            "config": {"exclude": _study_script(config)},
-        }
+        # Candidates run side by side, and `agent.concurrency` is meant for all of them together.
+        acting = {"limits": {"name": f"study-{digest(str(self._config))[:16]}"}}
         with tempfile.TemporaryDirectory() as scratch, problems_of(self._config):
             adapter = harness.adapter
             if harness.prompt is not None:
@@ -132,6 +129,7 @@ class FleetEvaluator:
                 self._config,
                 adapter=adapter and str(adapter),
                 overrides=overrides,
+                leave_out=_study_script(config),
                 **self._settings,
             )
             maps = [
@@ -211,6 +209,6 @@ def _spelt_out(value: Any) -> Any:
 def _study_script(config: EvalConfig) -> list[str]:
     """It often lies beside the agent's code, but adding a candidate to it does not change what a trial does."""
     script = getattr(sys.modules["__main__"], "__file__", None)
-    code = (config.agent.name, config.agent.params.get("tools"))
+    code = (config.agent.name, config.agent.params.get("tools"), *map(config.judge.get, ("path", "name")))
     named = [Path(each.partition(":")[0]).stem for each in code if isinstance(each, str)]
     return [str(Path(script).absolute())] if script and Path(script).stem not in named else []

@@ -1,5 +1,6 @@
 """What can be said before spending, partly from what earlier refinements have left in the store."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -50,7 +51,7 @@ def budget_problem(plan: Plan, expected: Forecast, budget_usd: float | None) -> 
         return None
     tasks = expected.search_tasks + plan.candidates * looks(expected.search_tasks)[0]
     least = tasks * plan.search_repeats * expected.cost_per_trial_usd + expected.set_aside_usd
-    if budget_usd >= least:
+    if budget_usd >= least or math.isnan(budget_usd):
         return None
     return (
         f"a budget of ${budget_usd:.4g} is too small: the confirmation needs ${expected.set_aside_usd:.4g} of it,"

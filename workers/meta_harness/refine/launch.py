@@ -13,6 +13,7 @@ from typing import Any
 from dispatch import BadInput, Board, CardView, Run, RunView, mark_as_output
 from dispatch.commands import emit, exit_code, open_board, print_run, say, warn
 from workers.meta_harness.refine import forecast, wording
+from workers.meta_harness.refine.exports import best_key
 from workers.meta_harness.refine.plan import Tasks, make_plan
 from workers.meta_harness.refine.report import write_report
 from workers.meta_harness.refine.settings import read_section
@@ -170,13 +171,15 @@ def _refuse_foreign_folder(folder: Path) -> None:
 def _export(run: Run, stage: str, refinement: Refinement, folder: Path) -> None:
     card: CardView = run.card(stage, whole=False)
     if card.state not in ("completed", "failed"):
-        waiting = run.cards(parent=stage, search=f"{stage}/{FINALIST}", whole=False)
-        card = waiting[0] if waiting else card.model_copy(update={"artifacts": {}})
+        # Until the card has ended, its children hold what there is.
+        keys = (FINALIST, best_key(refinement.finalist))
+        holders = [each for key in keys for each in run.cards(parent=stage, search=f"{stage}/{key}", limit=1)]
+        card = holders[0] if holders else card.model_copy(update={"artifacts": {}})
     try:
         shutil.rmtree(mark_as_output(folder) / FINALIST, ignore_errors=True)
         for name in card.artifacts.keys() - {"adapter"}:
             run.save_artifact(card.stage, name, folder / name)
-        if not card.artifacts:
+        if "report.md" not in card.artifacts:
             write_report(refinement, folder)
     except OSError as error:
         raise BadInput(

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from dispatch import Child, Completed, Context, Failed, Outcome, Waiting, digest
+from dispatch import Completed, Context, Failed, Outcome, Waiting, digest
 from workers.meta_harness.refine import folders, forecast, wording
 from workers.meta_harness.refine.bench import Bench
 from workers.meta_harness.refine.confirmation import confirm_finalist
+from workers.meta_harness.refine.exports import artifacts_of, export_card
 from workers.meta_harness.refine.journal import Journal, Pause, await_children, result_of
 from workers.meta_harness.refine.plan import Plan, Tasks
 from workers.meta_harness.refine.proposers.asking import Proposer
-from workers.meta_harness.refine.report import write_report
 from workers.meta_harness.refine.search import Search
 from workers.meta_harness.refine.state import BASELINE, FINALIST, Candidate, Decision, Forecast, Refinement
 from workers.pipelines.suite import Suite, TrialCards
@@ -88,8 +88,7 @@ class Loop:
     def _await_decision(self) -> None:
         card, journal, state = self._card, self._journal, self._state
         finalist = state.candidate(state.finalist)
-        # A card has artifacts only once it has ended, so a child holds them for whoever must decide.
-        export = Child(FINALIST, params={"step": FINALIST}, inputs={"refinement": state.model_dump()})
+        export = export_card(FINALIST, finalist, state)
         await_children(card, [export])
         if "approval" not in journal:
             signal = card.signal
@@ -113,17 +112,9 @@ class Loop:
         """`adapter` is what later stages should use: the finalist if it was promoted, and else the baseline."""
         standing = self._state.candidate(self._state.finalist if self._state.promoted else BASELINE)
         adapter = self._card.save(folders.exported(self._card, standing))
-        return _exports(self._card, self._state) | {"adapter": adapter}
-
-
-def export_finalist(card: Context) -> Completed:
-    state = Refinement.model_validate(card.inputs["refinement"])
-    return Completed(f"{state.finalist} and its report", artifacts=_exports(card, state))
-
-
-def _exports(card: Context, state: Refinement) -> dict[str, str]:
-    report = {file.name: card.save(file) for file in write_report(state, folders.new_folder(card))}
-    return report | {FINALIST: card.save(folders.exported(card, state.candidate(state.finalist)))}
+        return artifacts_of(self._card, self._state.candidate(self._state.finalist), self._state) | {
+            "adapter": adapter
+        }
 
 
 def _question(state: Refinement, finalist: Candidate, exported_at: str) -> Waiting:

@@ -31,6 +31,8 @@ class Evidence(BaseModel):
     tasks: int
     better: int
     worse: int
+    # How many tasks had to get better, whatever the interval says.
+    better_needed: int
 
 
 def confirm(
@@ -59,6 +61,7 @@ def confirm(
         tasks=len(differences),
         better=better,
         worse=worse,
+        better_needed=_fewest_wins(error_rate),
     )
 
 

@@ -10,6 +10,7 @@ from workers.meta_harness.refine.plan import Plan, hidden_paths
 from workers.meta_harness.refine.settings import RefineSection, located
 from workers.pipelines.agents.preflight import PreparedAgent, preflight_agent
 from workers.pipelines.config import EvalConfig
+from workers.pipelines.suite import pipeline_role
 
 
 def code_reference(config: EvalConfig, written: str, key: str) -> str:
@@ -18,6 +19,12 @@ def code_reference(config: EvalConfig, written: str, key: str) -> str:
     if not source or not name.isidentifier():
         raise BadInput(config.problem(f'"{written}" should look like "file.py:name" or "module:name"', key))
     return f"{config.path(source)}:{name}" if source.endswith(".py") else written
+
+
+def price_agent(check: Preflight, role: str, config: EvalConfig, plan: Plan) -> None:
+    """With a stated price, a budget can be kept for an agent that reports no cost. A role has a key for that."""
+    if plan.cost_per_trial_usd is not None and not config.agent.role:
+        check.add_role(role, pipeline_role(config) | {"cost_per_card_usd": plan.cost_per_trial_usd})
 
 
 def add_proposer(

@@ -9,7 +9,8 @@ from typing import Any
 from dispatch import Context, Failed
 from workers.meta_harness.refine import forecast, wording
 from workers.meta_harness.refine.bench import Bench, Tally
-from workers.meta_harness.refine.journal import Journal, Pause
+from workers.meta_harness.refine.exports import best_key, export_card
+from workers.meta_harness.refine.journal import Journal, Pause, await_children
 from workers.meta_harness.refine.plan import Plan, Tasks
 from workers.meta_harness.refine.proposers.asking import Offer, Proposer
 from workers.meta_harness.refine.racing import Scores, looks, race
@@ -143,7 +144,10 @@ class Search:
         per_pair = self._price(BASELINE) + max(map(self._price, contenders))
         reserve = per_pair * len(self.tasks.held_out) * self.plan.confirm_repeats * forecast.RESERVE_MARGIN
         # The fleet starts a card only if the budget would cover the dearest that it has seen.
-        headroom = max(tally.dearest_usd - (tally.price or 0) for tally in self.bench.tallies.values())
+        dearest = max(
+            self.plan.cost_per_trial_usd or 0, *(each.dearest_usd for each in self.bench.tallies.values())
+        )
+        headroom = max(dearest - min(map(self._price, [BASELINE, *contenders])), 0)
         return budget.spent_usd + cost + reserve + headroom <= budget.limit_usd + 1e-9
 
     def _price(self, name: str) -> float:
@@ -161,6 +165,7 @@ class Search:
                 if each.parent:
                     pairs = zip(tally.numbers, self.bench.tallies[each.parent].numbers, strict=False)
                     each.lead = _mean([own - parents for own, parents in pairs])
+        await_children(self.card, [export_card(best_key(self._best.id), self._best)])
         self.state.spending["search"] = self.bench.spending
         self.state.rounds.append(Round(number=number, best=self._best.id, score=self._best.score))
         self.journal.say(f"round/{number}", wording.round_line(self.state))

@@ -93,6 +93,8 @@ def headline(refinement: Refinement) -> str:
         return f"No verdict yet. The best so far is {refinement.finalist}."
     if refinement.finalist == BASELINE or refinement.evidence is None:
         why = STOP_REASONS[refinement.stop_reason or "max_rounds"]
+        if not any(each.status in ("lost", "dropped") for each in refinement.candidates):
+            return f"{refinement.verdict}: no candidate got to race, and {why}. Nothing is promoted."
         return (
             f"{refinement.verdict}: no candidate beat the baseline in the search, which stopped because {why}."
             " The held-out tasks are unused, and nothing is promoted."
@@ -102,6 +104,11 @@ def headline(refinement: Refinement) -> str:
         outcome += f": {decision.note}" if decision.note else "."
     else:
         outcome = "Its promotion waits for approval." if refinement.verdict == "improved" else "Not promoted."
+    if (
+        refinement.verdict == "inconclusive"
+        and refinement.evidence.better < refinement.evidence.better_needed
+    ):
+        outcome += f" Fewer than {refinement.evidence.better_needed} better tasks could be luck."
     return (
         f"{refinement.verdict}: {refinement.finalist} scores {evidence_line(refinement.evidence)}. {outcome}"
     )

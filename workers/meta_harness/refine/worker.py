@@ -22,11 +22,11 @@ from dispatch import (
     Worker,
 )
 from workers.meta_harness.refine import forecast, roles
+from workers.meta_harness.refine.exports import export, is_export
 from workers.meta_harness.refine.journal import Journal
-from workers.meta_harness.refine.loop import Loop, export_finalist
+from workers.meta_harness.refine.loop import Loop
 from workers.meta_harness.refine.plan import Plan, Tasks, make_plan
 from workers.meta_harness.refine.settings import MOST_CANDIDATES, read_section
-from workers.meta_harness.refine.state import FINALIST
 from workers.pipelines.config import load_config
 from workers.pipelines.suite import Suite, define_suite
 
@@ -60,6 +60,7 @@ class RefineWorker(Worker[RefineConfig]):
         own.plan = plan = make_plan(config, section, tasks, str(self.role.name))
         for path in filter(None, [plan.adapter, plan.task_info, *(each.adapter for each in plan.variants)]):
             check.ship(path)
+        roles.price_agent(check, own.suite.acting_role, config, plan)
         roles.add_proposer(check, plan.proposer_role, config, section, self.environment)
         roles.check_variants(check, config, plan, self.environment)
         if section.check:
@@ -79,8 +80,8 @@ class RefineWorker(Worker[RefineConfig]):
         return {"forecast": forecast.forecast(plan, tasks, Journal(card).shared).model_dump()}
 
     def submit(self, card: Context) -> Outcome:
-        if card.params.get("step") == FINALIST:
-            return export_finalist(card)
+        if is_export(card):
+            return export(card)
         return Loop(card, *self._prepared, self.config.check).advance()
 
     def poll(self, card: Context) -> Outcome:

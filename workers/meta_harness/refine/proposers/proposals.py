@@ -69,9 +69,14 @@ def applied(card: Context, proposal: Proposal, adapter: Path | str | None) -> Pa
         try:
             if text is None:
                 (folder / name).unlink(missing_ok=True)
-            else:
+            elif not _holds(folder / name, text):
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / name).write_text(text, "utf-8")
         except (OSError, ValueError) as error:
             raise BadInput(f"{name!r:.100} cannot be written: {getattr(error, 'strerror', error)}") from None
     return folder
+
+
+def _holds(file: Path, text: str) -> bool:
+    """Text that comes back without its byte order mark or with other line ends has not been changed."""
+    return file.is_file() and file.read_text("utf-8-sig", "replace") == text

@@ -46,7 +46,7 @@ class ProposerWorker(Worker[ProposerConfig]):
 
     def preflight_node(self, check: NodeCheck) -> None:
         if self.config.model:
-            for problem in model_problems(self.config.model):
+            for problem in model_problems(self.config.model, self.environment):
                 check.problem(problem)
             return
         try:
