@@ -1,11 +1,13 @@
-"""A real Hermes profile as the proposer. Only its model is scripted."""
+"""A real Hermes profile and real coding agents as proposers. Only their models are scripted."""
 
 import re
 from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
 
+from tests.agents.test_clis import cli, params_for  # noqa: F401
 from tests.hermes.real_hermes import RealHermes
+from tests.support.model_server import ModelServer
 from tests.support.waiting import until
 
 
@@ -41,3 +43,20 @@ def test_a_hermes_profile_edits_the_candidate_in_place(study, tmp_path):
     result = run.output("refine")
     assert (result["finalist"], result["candidates"][1]["note"]) == ("r1-1", "Named apples.")
     assert "raw trace of search-question-3" in str(given) and "heldout" not in str(given)
+
+
+def test_a_coding_agent_searches_the_history_and_edits_the_candidate(cli, study):  # noqa: F811
+    def script(request):
+        if request.turn:
+            return "Named what the feedback names."
+        folders = dict(re.findall(r'The folder "(\w+)" is at (\S+)\. ', request.prompt))
+        return cli.shell(
+            f"grep -rho 'about apples' {folders['history']} | head -1 > {folders['candidate']}/ADAPTER.md"
+        )
+
+    study.configure({"role": "editor"}, candidates=1)
+    with ModelServer(script) as server:
+        editor = {"adapter": "pipeline", "config": {"agent": cli.name, "params": params_for(cli, server)}}
+        run = study.submit({"editor": editor})
+    assert run.output("refine")["diff"].endswith("+about apples\n"), server.requests[-1].tool_results
+    assert "heldout" not in str([request.body for request in server.requests])
