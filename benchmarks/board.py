@@ -1,11 +1,13 @@
 """How long a run takes to open on the web board, with 100 cards and with 100,000.
 
 Each size has its own SQLite store, node and `dispatch board`. The run is two fan-outs in mock mode,
-one of them on a paused queue. It is measured half done, and again when the queue is resumed and it
-has finished. "In Chromium" is the run's page, from the start of the navigation to the end of its load
-event. The other rows are the server's part: one HTTP request on an open connection. The sizes take
-turns, and each figure is a median after one unmeasured visit. The exit code is 1 if the large run
-takes more than twice as long to open.
+the second held back by a limit that 16 sleeping cards use up. It is measured half done, and again
+when the sleepers are cancelled and it has finished.
+
+"In Chromium" is the run's page, from the start of the navigation to the end of its load event. The
+other rows are the server's part: one HTTP request on an open connection. The sizes take turns, and
+each figure is a median after one unmeasured visit. The exit code is 1 if the large run takes more
+than twice as long to open.
 """
 
 import argparse
@@ -20,11 +22,12 @@ from statistics import median
 import httpx
 
 from benchmarks.fleet import FUNCTION, fleet, table
-from dispatch import Board, Run
+from dispatch import Run
 from tests.support.waiting import until
 from tests.web.chromium import chromium
 
 SMALL = 100
+SLEEPERS = 16
 MOST_RATIO = 2
 PATIENCE_SECONDS = 1800
 OTHER_PAGES = {
@@ -41,7 +44,6 @@ LOAD_TIME = "performance.getEntriesByType('navigation')[0].loadEventEnd"
 @dataclass
 class Site:
     cards: int
-    board: Board
     run: Run
     link: str
     client: httpx.Client
@@ -50,24 +52,33 @@ class Site:
 @contextmanager
 def half_done_site(cards):
     role = {"adapter": "function", "mode": "mock", "config": {"function": FUNCTION}}
-    roles = {"first": role, "second": role | {"queue": "later"}}
-    # The two parents are cards too.
-    stages = [{"id": name, "role": name, "for_each": list(range(cards // 2 - 1))} for name in roles]
-    with fleet(32) as (board, _, _):
-        board.pause("later")
+    limited = role | {"limits": {"name": "shared", "concurrency": SLEEPERS}}
+    roles = {"sleep": limited | {"mode": "live"}, "first": role, "second": limited}
+    # The three parents are cards too.
+    done, ready = cards // 2, cards // 2 - SLEEPERS - 2
+    stages = [
+        {
+            "id": "sleep",
+            "role": "sleep",
+            "for_each": [0] * SLEEPERS,
+            "params": {"seconds": 3600},
+            "priority": 1,
+        },
+        {"id": "first", "role": "first", "for_each": list(range(done - 1))},
+        {"id": "second", "role": "second", "for_each": list(range(ready)), "depends_on": ["first"]},
+    ]
+    with fleet(32) as (board, _, home):
         run = board.submit({"stages": stages}, {"roles": roles})
-        until(
-            lambda: run.summary().counts == {"completed": cards // 2, "ready": cards // 2 - 1, "waiting": 1},
-            PATIENCE_SECONDS,
-        )
-        command = [sys.executable, "-m", "dispatch", "board", "--port=0", f"--home={board._settings.home}"]
+        half_done = {"ready": ready, "running": SLEEPERS, "waiting": 2, "completed": done}
+        until(lambda: run.summary().counts == half_done, PATIENCE_SECONDS)
+        command = [sys.executable, "-m", "dispatch", "board", "--port=0", f"--home={home}"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
             try:
                 link = server.stdout.readline().strip()
                 url, _, token = link.partition("/?token=")
                 headers = {"Authorization": f"Bearer {token}"}
                 with httpx.Client(base_url=url, headers=headers, timeout=120, trust_env=False) as client:
-                    yield Site(cards, board, run, link, client)
+                    yield Site(cards, run, link, client)
             finally:
                 server.terminate()
 
@@ -110,8 +121,8 @@ def main():
 
         opened = opening("half done")
         for site in sites:
-            site.board.resume("later")
-            assert site.run.wait(PATIENCE_SECONDS).counts == {"completed": site.cards}
+            site.run.cancel("sleep")
+            assert site.run.wait(PATIENCE_SECONDS).counts["completed"] == site.cards - SLEEPERS - 1
         opened += opening("finished")
         others = [
             compare(name, partial(on_server, path), sites, repeats) for name, path in OTHER_PAGES.items()

@@ -1,7 +1,8 @@
 """For plug-ins' views on the web board, in the entry-point group `dispatch.views`.
 
-A view is registered under a worker's name, and is called for that worker's cards. It returns blocks,
-which are data: the board does all the escaping, so a view cannot put markup on a page.
+A view is registered under a worker's name, and is called for that worker's cards; under NAME.for-each,
+for the parent of a fan-out of them. It returns blocks, which are data: the board does all the escaping,
+so a view cannot put markup on a page.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -96,7 +97,10 @@ class Figure:
 
 @dataclass(frozen=True)
 class Choice:
-    """Lets the reader set `name` in the query to one of the options, which map values to labels."""
+    """Lets the reader set `name` in the query to one of the options, which map values to labels.
+
+    Until then the first option is shown, so it should be the view's default.
+    """
 
     title: str
     name: str

@@ -10,10 +10,13 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 from sqlalchemy import Connection, select
 
+from dispatch.model.card import Card, Signal
+from dispatch.model.errors import BadInput
 from dispatch.model.plan import role_name
 from dispatch.model.states import LEGAL_MOVES, UNFINISHED
 from dispatch.model.views import CardView, Error, Event
-from dispatch.store import queries, statistics
+from dispatch.plugins import load_extension
+from dispatch.store import inputs, queries, statistics
 from dispatch.store.store import Store
 from dispatch.store.tables import cards
 
@@ -122,10 +125,18 @@ class RunStatistics:
             return sorted(connection.scalars(above), key=len)
 
     def can_revise(self, card: CardView) -> bool:
-        """Whether `needs_changes` can be asked: of a gate with `revise`, or of a role's worker, which decides."""
+        """Whether the waiting card's worker would take a request for changes. One that cannot be asked may."""
         with self._store.read() as connection:
-            spec = connection.scalar(select(cards.c.spec).where(cards.c.id == card.cursor)) or {}
-        return card.role is not None or "revise" in spec.get("stage", {})
+            spec, handle = connection.execute(
+                select(*cards.c["spec", "handle"]).where(cards.c.id == card.cursor)
+            ).one()
+        fields = inputs.card_fields(None, self._run.id, spec, strict=False)
+        asked = Card(run_id=self._run.id, path=card.stage, role=card.role, handle=handle, **fields)
+        try:
+            worker = load_extension("dispatch.workers", card.worker)
+        except BadInput:
+            return True
+        return not list(worker.check_signal(asked, Signal("needs_changes", by="", note="...")))
 
     def log_tail(self, stage: str | None, characters: int) -> int:
         """The `after` with which `Run.logs` gives at least the last `characters`; 0 if that is the whole log."""

@@ -15,7 +15,7 @@ from dispatch.web.responses import error_response
 
 _READING = ("GET", "HEAD")
 _NEEDS_TOKEN = (
-    "This needs the board's token. Open the link that `dispatch board` printed, or send it as a Bearer token."
+    "This needs the board's token. Open the link that the board printed, or send it as a Bearer token."
 )
 _WRONG_TOKEN = (
     "That is not this board's token. Unless DISPATCH_BOARD_TOKEN is set, each start makes a new one."

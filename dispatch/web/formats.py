@@ -89,12 +89,11 @@ def settled(run: RunSummary) -> int:
 def note(card: CardView, item: Any = None) -> str:
     """What says most about a card, in brief."""
     asks = card.message or card.instruction if card.waiting_for in ("approval", "evidence") else None
-    error = card.error and f"{card.error.code}: {card.error.message}"
+    error = f"{card.error.code}: {card.error.message}".removeprefix("CANCELLED: ") if card.error else None
     news = " · ".join(filter(None, [asks or card.why, error])) or card.summary
-    if item is None:
-        return clip(news or card.instruction, 240)
-    label = clip(item if isinstance(item, str) else json.dumps(item, ensure_ascii=False), 40 if news else 240)
-    return clip(f"{label} · {news}" if news and news != label else label, 240)
+    # An item that is a whole record would crowd out the news.
+    label = clip(item, 40 if news else 240) if isinstance(item, str | int | float) else ""
+    return clip(" · ".join(dict.fromkeys(filter(None, [label, news]))) or card.instruction, 240)
 
 
 def elapsed(card: CardView, now: float) -> str:

@@ -1,7 +1,7 @@
 """A run's tabs. Each shows a bounded number of cards, however many the run has."""
 
 from collections.abc import Mapping
-from itertools import chain
+from itertools import chain, islice
 from typing import Annotated, Any, Literal, get_args
 
 from fastapi import APIRouter, Depends, Request, Response
@@ -13,7 +13,7 @@ from dispatch.web.card_pages import log_tail
 from dispatch.web.parameters import Cursor, TheBoard, TheRun, Words
 from dispatch.web.rendering import page
 from dispatch.web.timeline import timeline
-from dispatch.web.worker_views import rendered_view, with_a_view
+from dispatch.web.worker_views import rendered_view, view_name
 
 router = APIRouter(prefix="/runs/{run_id}")
 
@@ -33,12 +33,14 @@ _VIEW_TABS = 5
 
 def _heading(run: TheRun) -> dict[str, Any]:
     """What every tab shows at its top."""
+    # Read first: a move made while the page is put together then counts as news.
+    revision = run.statistics.revision()
+    stages = run.cards(parent="", limit=_PER_PAGE, whole=False)
     return {
-        # Read first: a move made while the page is put together then counts as news.
-        "revision": run.statistics.revision(),
+        "revision": revision,
         "run": run.summary(),
         "awaiting": run.statistics.awaiting_people(_PEOPLE_NAMED),
-        "viewed": with_a_view(run.cards(parent="", limit=_PER_PAGE, whole=False))[:_VIEW_TABS],
+        "viewed": list(islice((card for card in stages if view_name(run, card)), _VIEW_TABS)),
     }
 
 

@@ -18,15 +18,24 @@ _GROUP = "dispatch.views"
 _log = logging.getLogger(__name__)
 
 
-def with_a_view(cards: list[CardView]) -> list[CardView]:
-    workers = extension_names(_GROUP)
+def view_name(run: Run, card: CardView) -> str | None:
+    """The worker's name or, for a parent such as a fan-out, CHILDREN'S WORKER.ITS WORKER, if a view has that name."""
     # A card that was only planned has a plan where the view expects a result.
-    return [card for card in cards if card.worker in workers and card.mode != "dry-run" and card.attempt]
+    if card.mode == "dry-run" or not card.attempt:
+        return None
+    names = extension_names(_GROUP)
+    if card.worker in names:
+        return card.worker
+    if card.children and any(name.endswith(f".{card.worker}") for name in names):
+        (child,) = run.cards(parent=card.stage, limit=1, whole=False)
+        if (name := f"{child.worker}.{card.worker}") in names:
+            return name
+    return None
 
 
 def rendered_view(request: Request, board: Board, run: Run, card: CardDetail) -> Markup:
     """Empty if the card has no view. A view that fails becomes a note, and the rest of the page stands."""
-    if not with_a_view([card]):
+    if not (name := view_name(run, card)):
         return Markup()
     query = dict(request.query_params)
 
@@ -36,10 +45,10 @@ def rendered_view(request: Request, board: Board, run: Run, card: CardDetail) ->
 
     try:
         whole = run.card(card.stage) if card.output_omitted else card
-        return rendered(list(load_extension(_GROUP, card.worker)(ViewRequest(board, run, whole, query))))
+        return rendered(list(load_extension(_GROUP, name)(ViewRequest(board, run, whole, query))))
     except StoreUnavailable:
         raise
     except Exception as error:
-        _log.exception("the view of %s failed", card.worker)
+        _log.exception("the view of %s failed", name)
         cause = scrub_credentials(f"{type(error).__name__}: {error}")
-        return rendered([Note(f'The view of "{card.worker}" failed. {cause}', "bad")])
+        return rendered([Note(f'The view of "{name}" failed. {cause}', "bad")])

@@ -17,6 +17,9 @@ _VIEW = """
 from markupsafe import Markup
 from dispatch.views import *
 
+def of_many(request):
+    return [Note(f"{request.card.children} programs ran")]
+
 def view(request):
     text = Markup(request.card.params["text"])
     if request.query.get("show") == "fault":
@@ -67,7 +70,8 @@ def fleet(tmp_path_factory):
     project.write("plugin/their_view.py", _VIEW)
     project.write("plugin/theirs-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: theirs\nVersion: 1\n")
     project.write(
-        "plugin/theirs-1.dist-info/entry_points.txt", "[dispatch.views]\ncommand = their_view:view\n"
+        "plugin/theirs-1.dist-info/entry_points.txt",
+        "[dispatch.views]\ncommand = their_view:view\ncommand.for-each = their_view:of_many\n",
     )
     try:
         made = Submitter(project.board(), roles_in(project))

@@ -270,9 +270,18 @@ def test_a_plug_in_s_view_is_shown_as_data_and_its_fault_spares_the_page(page, f
 
     view.locator("td a").click()
     expect(view.locator(".facts")).to_contain_text("scores")
+    expect(page.locator("#connection")).to_have_text("Live")
     view.get_by_role("combobox").select_option("fault")
     expect(view).to_have_text("The view of \"command\" failed. KeyError: 'no such figure'")
     expect(page.locator("#attempts")).to_contain_text("completed")
+
+
+def test_a_fan_out_has_a_view_only_if_its_children_s_worker_registers_one(page, fleet):
+    twice = {"for_each": [1, 2]}
+    run = fleet.finish(stage("functions", more=twice), stage("programs", "program", more=twice))
+    page.goto(f"/runs/{run.id}")
+    page.get_by_role("link", name="Results").click()
+    expect(page.locator("#view")).to_have_text("2 programs ran")
 
 
 def test_without_the_token_the_board_is_locked_until_it_is_typed(page, fleet):

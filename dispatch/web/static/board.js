@@ -18,7 +18,8 @@ function pinTheRun() {
 }
 
 function applyFilters(form) {
-  const filled = [...new FormData(form)].filter(([, value]) => value !== "");
+  // An empty choice is still a choice; only an empty search is left out of the address.
+  const filled = [...new FormData(form)].filter(([name, value]) => value !== "" || name !== "search");
   history.replaceState(null, "", location.pathname + (filled.length ? `?${new URLSearchParams(filled)}` : ""));
   refresh({ atOnce: true });
 }

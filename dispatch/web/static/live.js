@@ -109,6 +109,7 @@ export function followTheStore() {
   let ticks = 0;
   setInterval(() => {
     // A hidden tab looks only now and then, for the count in its title.
-    if ("ticks" in main.dataset && (!document.hidden || ++ticks % 10 === 0)) refresh();
+    const isSlow = document.hidden || main.dataset.ticks === "slowly";
+    if ("ticks" in main.dataset && (!isSlow || ++ticks % 10 === 0)) refresh();
   }, TICK_MS);
 }
