@@ -57,6 +57,21 @@ def test_an_agent_that_exits_crashes_or_hangs_fails_only_its_own_run(lab):
     assert (failure["status"], failure["error"]) == ("error", "TimeoutError: it was stopped after 0.3 s")
 
 
+def test_a_runner_killed_from_outside_gets_one_more_try(lab):
+    lab.write(
+        [
+            {
+                "act": f"mark = outside / 'once{signal}'; mark.exists() or (mark.touch(), os.kill(os.getpid(), {signal}), time.sleep(600))"
+            }
+            for signal in (9, 15)
+        ]
+        + [{"act": "os.kill(os.getpid(), 9)"}]
+    )
+    lab.evaluate("eval.retries=5")
+    assert outcomes(lab) == [("ok", 1), ("ok", 1), ("error", 0)]
+    assert lab.calls() == ["t0", "t0", "t1", "t1", "t2", "t2"]
+
+
 def test_provider_errors_inside_a_users_pipeline_are_the_infrastructures(lab):
     with ModelServer(lambda request: Status(int(request.prompt))) as server:
         ask = "messages=[{'role': 'user', 'content': '%d'}], model='m', max_tokens=9"

@@ -106,6 +106,7 @@ def test_any_ids_get_distinct_keys_that_are_safe_in_a_path(ids):
         (["judge.path=jugde.py"], 'Did you mean "judge.py"?'),
         (["judge.tolerance=1"], "run.yaml: judge: tolerance: not a setting of the judge judge.py:score"),
         (["judge={path: agent.py, name: run}"], "it must be a function of (task, output)"),
+        (["--adapter", "~nobody-here/x"], "there is no adapter"),
         (["repeats"], '"repeats" should look like key.sub=value'),
         (["--split", "val"], 'unknown split "val"'),
         (["--repeats", 10**6], "more than the limit"),

@@ -185,7 +185,7 @@ class JudgeWorker(Worker[JudgeConfig]):
                 f"{judging.__name__}:judge", request, timeout=config.timeout_min * 60
             )
         except CodeFailed as error:
-            return {"fault": fault_of_runner(error)}
+            return {"fault": fault_of_runner(card, error)}
         return answer
 
 

@@ -26,7 +26,7 @@ def find_arm(written: str, config: EvalConfig, here: Path) -> Arm | None:
         return Arm(label=written)
     if not written.strip():
         return None
-    for path in (config.path(str(here / Path(written).expanduser())), config.path(written)):
+    for path in (config.path(written, here), config.path(written)):
         if path.exists():
             check_adapter(path)
             return Arm(label=written, path=path)

@@ -127,10 +127,10 @@ class EvalConfig(_Section):
     def base(self) -> Path:
         return self._file.parent
 
-    def path(self, written: str) -> Path:
-        """With $VARIABLES and ~ expanded, and relative to the config's folder."""
+    def path(self, written: str, start: Path | None = None) -> Path:
+        """With $VARIABLES and ~ expanded, and relative to `start` or the config's folder."""
         expanded = os.path.expanduser(os.path.expandvars(written))  # noqa: PTH111
-        return Path(os.path.normpath(self.base / expanded))
+        return Path(os.path.normpath((start or self.base) / expanded))
 
     @property
     def split_files(self) -> dict[str, Path]:

@@ -1,14 +1,16 @@
 """Whose fault an exception in users' code is. Runners import this: standard library only."""
 
+import re
 import traceback
 from collections.abc import Coroutine, Iterator
 from typing import Any
 
-from dispatch import CodeFailed, Context, Failed, scrub_credentials
+from dispatch import CodeFailed, Context, Failed, digest, scrub_credentials
 from workers.llm.errors import as_retryable, status_of
 
 # A bad key or an empty account says nothing about the agent, but asking again would not help either.
 _ACCESS_REFUSED = (401, 402, 403)
+_KILLED = re.compile(r"by signal (9|15)\b")
 _TRACEBACK_CHARS = 20_000
 
 
@@ -35,10 +37,16 @@ def fault_of(error: BaseException) -> dict[str, Any]:
     return fault
 
 
-def fault_of_runner(error: CodeFailed) -> dict[str, Any]:
+def fault_of_runner(card: Context, error: CodeFailed) -> dict[str, Any]:
     """In the node: a crash or a timeout, which the runner could not report itself."""
     kind = "TimeoutError: " if error.code == "TIMED_OUT" else ""
-    return {"message": f"{kind}{error}", "traceback": error.traceback}
+    fault = {"message": f"{kind}{error}", "traceback": error.traceback}
+    # A machine that shuts down may kill a runner before its node. Only a second kill, as for
+    # lack of memory, is put down to the code.
+    if error.code == "RUNNER_CRASHED" and _KILLED.search(str(error)):
+        first_killed = card.records("killed").put(digest(card.path), card.attempt)
+        return fault | {"code": "RETRYABLE"} if first_killed == card.attempt else fault
+    return fault
 
 
 def failure(card: Context, fault: dict[str, Any], own_code: str, output: dict[str, Any]) -> Failed:

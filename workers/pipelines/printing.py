@@ -44,13 +44,15 @@ def remarks(summary: dict[str, Any]) -> list[str]:
     run = summary["run_id"]
     lines = [
         f"{each['runs']:,} x {_MEANINGS[each['status']]}: {each['error']:.500}\n"
-        f"  dispatch show {run if each['status'] == 'judge_error' else summary['rejudged_from'] or run} {each['card']}"
+        f"  dispatch show {run if each['card'].endswith('/judge') else summary['rejudged_from'] or run} {each['card']}"
         for each in summary["failures"]
     ]
     if summary["synthesized"]:
         lines.append(f"{summary['synthesized']:,} x a synthesized mock result, whose score means nothing")
-    if summary["unscored"] and not summary["rejudged_from"]:
-        lines.append(f"Redo the unscored runs: dispatch retry {run} --wait")
+    if summary["unscored"]:
+        lines.append(
+            f"Redo the unscored {'judging' if summary['rejudged_from'] else 'runs'}: dispatch retry {run} --wait"
+        )
     if summary["agent_errors"] and not summary["rejudged_from"]:
         lines.append(f"After fixing the agent's code: dispatch retry {run} --errors --refresh --wait")
     if summary["judge_errors"] and not summary["stopped_early"]:

@@ -19,6 +19,12 @@ NO_SANDBOX = (
 )
 
 
+_JUDGE_IT = (
+    "Judge the input `result`, which is an answer to the task in `item`."
+    " Return the fields `score`, a number from 0 to 1, and `feedback`."
+)
+
+
 class Briefing(BaseModel):
     """What a role of the user's own is told of a task. Not the whole row, which holds the answer."""
 
@@ -46,6 +52,8 @@ class Suite(BaseModel):
     retries: int
     backoff_ms: int
     briefing: Briefing | None = None
+    # For a judge that is a role of the user's own, which may be an agent that needs telling.
+    judging_instruction: str = ""
 
     def load_tasks(self) -> TaskSet:
         return load_tasks(self.tasks_file, self.split_files)
@@ -69,6 +77,7 @@ def define_suite(
     added = []
     if config.judge.get("role"):
         check.use_role(suite.judging_role)
+        suite.judging_instruction = _JUDGE_IT
     else:
         check.add_role(suite.judging_role, _judging_role(config))
         added.append(suite.judging_role)
@@ -151,6 +160,7 @@ class TrialCards:
         return Child(
             f"{key}/judge",
             self._suite.judging_role,
+            instruction=self._suite.judging_instruction,
             # A low score is this card's finding, not its failure.
             params={"on_fail": "continue"},
             inputs=inputs,

@@ -92,7 +92,7 @@ def result_row(
         **{name: run[name] for name in ("wall_s", "api_speed", "tokens")},
         "log": trial.log and log_name(run),
         "traceback": trial.traceback,
-        "card": judging_card if trial.was_judged else acting_card,
+        "card": judging_card if trial.was_judged and trial.has_failed else acting_card,
     }
 
 

@@ -97,11 +97,11 @@ def _fault_of(row: Any, earlier: Mapping[str, Task]) -> str | None:
 
 
 def _rows(file: Path) -> Iterator[tuple[str, Any]]:
-    suffix = file.suffix.lower()
-    # hermit reads JSON lines whatever the name, so only a real list is read as one.
-    if suffix == ".json" and files.read_text(file).lstrip().startswith("["):
+    is_table = file.suffix.lower() in (".csv", ".tsv")
+    # People name both JSON lines and a JSON list .json or .jsonl.
+    if not is_table and re.match(r"\s*\[", files.read_text(file)):
         return ((f"[{index}]", row) for index, row in enumerate(files.read_document(file)))
-    lines = files.read_csv(file) if suffix in (".csv", ".tsv") else files.read_jsonl(file)
+    lines = files.read_csv(file) if is_table else files.read_jsonl(file)
     return ((f"line {number}", row) for number, row in lines)
 
 

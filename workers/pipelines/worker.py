@@ -128,7 +128,10 @@ class PipelineWorker(Worker[PipelineConfig]):
         try:
             answer = card.run(f"{_IN_RUNNER}:act", request, timeout=minutes and minutes * 60)
         except CodeFailed as error:
-            answer = {"fault": fault_of_runner(error), "run": run_record(wall_s=time.monotonic() - started)}
+            answer = {
+                "fault": fault_of_runner(card, error),
+                "run": run_record(wall_s=time.monotonic() - started),
+            }
         if "fault" in answer:
             self._keep_traces(card, workdir / LOGS)
             return failure(card, answer["fault"], "AGENT_ERROR", answer["run"])
