@@ -6,4 +6,4 @@ roles:
     config:
       data: data.csv
       candidates: candidates
-      options: {ahead: 2}
+      options: {y: level, ahead: 2}

@@ -41,7 +41,7 @@ def sandbox(request):
         (f"{OS}._exit(3)", "exited with code 3"),
         ("raise SystemExit(0)", "line 4: SystemExit"),
         ("return feature_point(x, parameters)", "RecursionError"),
-        ("return np.loadtxt(parameters['secret'])", "secret.txt"),
+        ("return np.loadtxt(parameters['secret'])", "a candidate cannot use files"),
         ("return np.fromfile(parameters['secret'], sep=' ')", "a candidate cannot use files"),
         ("x.tofile(parameters['secret'])\nreturn x", "a candidate cannot use files"),
         ("np.save(parameters['secret'], x)\nreturn x", "a candidate cannot use files"),

@@ -56,6 +56,8 @@ def test_the_example_fans_out_in_every_mode(fleet, mode):
     if mode == "live":
         assert verdicts["trend_and_cycle"]["score"] > verdicts["smooth"]["score"]
         assert verdicts["not_a_kernel"]["failed_check"] == "randomized_psd"
+        titles = [block.title for block in view(ViewRequest(fleet, run, run.card("score")))]
+        assert titles == ["Ranking", "Score against runtime", "Forecast: trend_and_cycle"]
 
 
 def test_the_mauna_loa_example_plots_twenty_years_ahead(fleet):
@@ -143,6 +145,11 @@ def test_a_rejection_is_the_feedback_of_a_revise_loop(fleet, tmp_path):
     run = fleet.submit({"stages": stages}, {"roles": roles})
     run.wait(240)
     assert run.output("check") == good
+
+
+def test_a_target_that_nobody_named_is_pointed_out(fleet):
+    run = one_stage(fleet, "kernel", {"data": str(EXAMPLES / "kernels/data.csv")}, mode="dry-run")
+    assert 'the last column, "level", is taken as the target' in run.warnings[0]
 
 
 def test_a_card_can_name_only_files_of_its_folder(fleet):

@@ -44,12 +44,13 @@ class TaskConfig(Config):
     def training_options(self) -> dict[str, Any]:
         return {name: value for name, value in self.options.items() if name != HELD_OUT}
 
-    def check_task(self) -> None:
+    def check_task(self, check: Preflight) -> None:
         """Raises BadInput."""
         for kind, name in (("task", self.task), *(("baseline", each) for each in self.baselines)):
             if name not in (known := extension_names(f"dispatch.{kind}s")):
                 raise BadInput(unknown_name(kind, name, known))
-        check_built_in(self.task, self.training_options)
+        for warning in check_built_in(self.task, self.training_options):
+            check.warn(warning)
 
     def ship_files(self, check: Preflight) -> None:
         def ship(text: str) -> str:

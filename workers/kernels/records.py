@@ -41,13 +41,14 @@ class KernelFailure(DispatchError):
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, ser_json_inf_nan="null")
+    model_config = ConfigDict(frozen=True)
 
     created_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
 
     def as_json(self) -> dict[str, Any]:
-        """Plain values, with null for infinity."""
-        document: dict[str, Any] = json.loads(self.model_dump_json(fallback=lambda array: array.tolist()))
+        """Plain values, with lists for arrays and null for infinity."""
+        text = json.dumps(self.model_dump(), default=_plain)
+        document: dict[str, Any] = json.loads(text, parse_constant=lambda _: None)
         return document
 
 
@@ -108,7 +109,7 @@ class CandidateBundle(Record, Formulation):
 
     def as_file(self) -> dict[str, Any]:
         """What a candidate file needs to hold."""
-        return self.model_dump(mode="json", exclude_defaults=True, exclude={"created_at"})
+        return self.model_dump(exclude_defaults=True, exclude={"created_at"})
 
 
 class Check(BaseModel):
@@ -174,6 +175,12 @@ class EvaluationRecord(Record):
         """What a search ranks by."""
         selection = self.metadata.get("selection_score")
         return self.score if selection is None else float(selection)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, datetime):
+        return value.isoformat()
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def parse_candidate(document: Any, source: object) -> CandidateBundle:

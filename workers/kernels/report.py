@@ -7,7 +7,7 @@ from jinja2 import Environment
 
 from dispatch import BadInput, Run
 from workers.kernels import plots
-from workers.kernels.results import Findings, plot_of
+from workers.kernels.results import Findings, best_first, plot_of
 from workers.kernels.view import archive_blocks, search_blocks, verdict_blocks
 
 _SHOWN_CANDIDATES = 20
@@ -58,7 +58,7 @@ def write_report(run: Run, findings: Findings, file: Path) -> None:
     cards = findings.verdicts
     if findings.search:
         cards = [card for card in cards if card.role == f"{findings.search.role}.best"][-1:]
-    cards = sorted(cards, key=lambda card: (card.output["score"] is None, -(card.output["score"] or 0)))
+    cards = best_first(cards)
     if file.suffix.lower() == ".svg":
         if not (plot := next(filter(None, (plot_of(run, card) for card in cards)), None)):
             raise BadInput(f"{file}: there is nothing to plot, as no candidate was scored with a plot")

@@ -1,6 +1,7 @@
 """Reads a run's kernel cards back, for the commands, the board and the report."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from dispatch import BadInput, CardView, NotFound, Run, unknown_name
@@ -53,6 +54,10 @@ def findings_of(run: Run, stage: str | None = None) -> Findings:
 
 def has_verdict(card: CardView) -> bool:
     return isinstance(card.output, dict) and "evidence" in card.output and "candidate" in card.output
+
+
+def best_first(cards: Iterable[CardView]) -> list[CardView]:
+    return sorted(cards, key=lambda card: (card.output["score"] is None, -(card.output["score"] or 0)))
 
 
 def plot_of(run: Run, card: CardView) -> plots.Plot | None:

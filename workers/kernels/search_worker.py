@@ -60,8 +60,8 @@ class SearchConfig(Tables, TaskConfig):
             self.context = f"{read_text(self.context_file, _CONTEXT_BYTES)}\n\n{self.context}".strip()
         self.llm = self.config_file = self.context_file = None
 
-    def check_task(self) -> None:
-        super().check_task()
+    def check_task(self, check: Preflight) -> None:
+        super().check_task(check)
         if self.task in BUILT_IN and self.options.get("split", "train") != "train":
             raise BadInput(
                 f'a search may see only the split "train". Give the other under the option "{HELD_OUT}".'
@@ -80,7 +80,7 @@ class KernelSearchWorker(Worker[SearchConfig]):
         try:
             config.gather_options(self.path)
             config.gather_settings(check.map_section("backends"))
-            config.check_task()
+            config.check_task(check)
         except BadInput as error:
             report_problems(check, error)
             return

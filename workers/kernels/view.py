@@ -8,7 +8,7 @@ from dispatch import CardView, Run
 from dispatch.views import Block, Facts, Figure, Graph, Note, Table, Text, Vertex, ViewRequest
 from workers.kernels import plots
 from workers.kernels.archive import Entry, entry_from_json, ranking
-from workers.kernels.results import has_verdict, plot_of, search_archive
+from workers.kernels.results import best_first, has_verdict, plot_of, search_archive
 from workers.kernels.verdicts import figure, status_of
 
 _SHOWN_ROWS = 100
@@ -23,6 +23,10 @@ def view(request: ViewRequest) -> Sequence[Block]:
         ]
         plotted = [block for child in best[-1:] for block in _plot_blocks(run, child)]
         return [*search_blocks(card), *plotted, *archive_blocks(entries), *_lineage(entries)]
+    if card.worker == "for-each":
+        done = [child for child in run.iter_cards(parent=card.stage, state="completed") if has_verdict(child)]
+        plotted = [block for child in best_first(done)[:1] for block in _plot_blocks(run, child)]
+        return [*archive_blocks([entry_from_json(child.output) for child in done]), *plotted]
     if has_verdict(card):
         return list(verdict_blocks(run, card))
     baselines = card.output.get("baselines", ()) if isinstance(card.output, dict) else ()

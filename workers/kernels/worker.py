@@ -68,7 +68,7 @@ class KernelWorker(Worker[KernelConfig]):
             config.gather_options(self.path)
             config.action = config.action or ("evaluate" if config.names_a_task or brings_data else "verify")
             if not brings_data and (config.names_a_task or config.action != "verify"):
-                config.check_task()
+                config.check_task(check)
             config.ship_files(check)
             if config.candidate:
                 read_candidate(config.candidate)

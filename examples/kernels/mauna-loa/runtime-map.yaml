@@ -5,4 +5,4 @@ roles:
       candidate: textbook.json
       data: co2.csv
       # The book's noise variance, 0.19 squared, and a plot of the next twenty years.
-      options: {noise: 0.0361, ahead: 20}
+      options: {y: ppm, noise: 0.0361, ahead: 20}

@@ -76,7 +76,7 @@ def evaluate(candidates: Sequence[str], report: Path | None, no_stress: bool, **
 @shared.limit_options
 @run_options
 def tune(candidate: str, space: Path | None, output: Path | None, report: Path | None, **flags: Any) -> None:
-    """Search for better parameters, and name those that have no effect.
+    """Tune a candidate's parameters, and name the unused ones.
 
     \b
     Example:

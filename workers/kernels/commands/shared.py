@@ -126,7 +126,7 @@ def start(adapter: str, config: dict[str, Any], stage: dict[str, Any], flags: Fl
             Problem(each.message, place=each.place.partition(".config.")[2]) for each in error.problems
         ]
         raise BadInput(*dict.fromkeys(problems)) from None
-    warn(run.warnings)
+    warn([each.removeprefix(f"runtime map: roles.{adapter}: ") for each in run.warnings])
     say(f"run {run.id}")
     return run
 

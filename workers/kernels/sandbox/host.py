@@ -89,7 +89,7 @@ def _live_as_child(owner: socket.socket) -> NoReturn:
         stream = owner.makefile("rb")
         request = json.loads(stream.read(int.from_bytes(stream.read(8))))
         x = np.frombuffer(stream.read(8 * request["rows"] * request["columns"]))
-        refusals = _confine(request["cpu_seconds"], request["memory_mb"])
+        _confine(request["cpu_seconds"], request["memory_mb"])
         arrays: list[Any] = []
         try:
             tree, arrays = _call(request, x.reshape(request["rows"], request["columns"]))
@@ -97,7 +97,7 @@ def _live_as_child(owner: socket.socket) -> NoReturn:
                 {"tree": tree, "shapes": [array.shape for array in arrays]}, skipkeys=True, default=_plain
             )
         except BaseException as error:
-            header, arrays = json.dumps({"error": _describe(error, request["memory_mb"], refusals)}), []
+            header, arrays = json.dumps({"error": _describe(error, request["memory_mb"])}), []
         owner.sendall(len(header).to_bytes(8) + header.encode())
         for array in arrays:
             owner.sendall(array.tobytes() if array.size < 1 << 16 else np.ascontiguousarray(array).data)
@@ -105,8 +105,7 @@ def _live_as_child(owner: socket.socket) -> NoReturn:
         os._exit(0)
 
 
-def _confine(cpu_seconds: int, memory_mb: int) -> list[str]:
-    """Returns a list, to which whatever the candidate is refused from then on is added."""
+def _confine(cpu_seconds: int, memory_mb: int) -> None:
     for kind, soft, hard in [
         (resource.RLIMIT_CPU, cpu_seconds, cpu_seconds + 1),
         (resource.RLIMIT_AS, memory_mb << 20, memory_mb << 20),
@@ -120,12 +119,6 @@ def _confine(cpu_seconds: int, memory_mb: int) -> list[str]:
             resource.setrlimit(kind, (soft, hard))
     libraries = tuple(f"{folder}/" for folder in sys.path)
 
-    refusals: list[str] = []
-
-    def refuse(what: str) -> NoReturn:
-        refusals.append(f"a candidate cannot use {what}")
-        raise PermissionError(refusals[-1])
-
     def refuse_side_effects(event: str, arguments: tuple[Any, ...]) -> None:
         """Turns the plain ways of reaching outside into a clear verdict, with or without a sandbox."""
         if event in ("open", "os.listdir"):
@@ -133,12 +126,11 @@ def _confine(cpu_seconds: int, memory_mb: int) -> list[str]:
             writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
             # numpy imports parts of itself on first use.
             if writes or not f"{os.path.normpath(path)}/".startswith(libraries):
-                refuse(f"files ({path:.300})")
+                raise PermissionError(f"a candidate cannot use files ({path})")
         elif event.startswith(_REFUSED_EVENTS):
-            refuse(event)
+            raise PermissionError(f"a candidate cannot use {event}")
 
     sys.addaudithook(refuse_side_effects)
-    return refusals
 
 
 def _call(request: dict[str, Any], x: Any) -> tuple[Any, list[Any]]:
@@ -200,7 +192,7 @@ def _plain(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else repr(value)
 
 
-def _describe(error: BaseException, memory_mb: int, refusals: list[str]) -> str:
+def _describe(error: BaseException, memory_mb: int) -> str:
     lines = [
         line
         for frame, line in traceback.walk_tb(error.__traceback__)
@@ -211,9 +203,11 @@ def _describe(error: BaseException, memory_mb: int, refusals: list[str]) -> str:
     what = f"{type(error).__name__}: {error!s:.500}"
     if isinstance(error, MemoryError):
         what = f"it needs more memory than the limit of {memory_mb:,} MB"
-    elif refusals and isinstance(error, PermissionError | SystemError):
-        # Some of numpy's functions lose the error, and leave only a SystemError.
-        what = refusals[-1]
+    elif isinstance(error, FileNotFoundError):
+        what = f"a candidate cannot use files ({error!s:.500})"
+    elif isinstance(error, SystemError) and ("fromfile" in what or "tofile" in what):
+        # These two look for `open` among the candidate's builtins, and do not expect it to be gone.
+        what = "a candidate cannot use files"
     return f"line {lines[-1]}: {what}" if lines else what
 
 

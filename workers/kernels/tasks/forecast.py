@@ -15,7 +15,7 @@ from workers.kernels.tasks.options import ForecastOptions
 
 def make_task(executor: KernelExecutor, options: dict[str, Any]) -> Task:
     chosen = parse(ForecastOptions, options, "options")
-    series = chosen.read()
+    series = {name: dataset.y for name, dataset in chosen.read().items()}
     episodes = [
         _episode(name, values, episode_seed(chosen.split, family, number), chosen)
         for family, (name, values) in enumerate(series.items())

@@ -53,14 +53,14 @@ class ForecastOptions(EpisodeOptions):
     horizon: int = Field(48, ge=1)
     min_train_points: int = Field(216, ge=2)
 
-    def read(self) -> dict[str, list[float]]:
-        series: dict[str, list[float]] = {}
+    def read(self) -> dict[str, Dataset]:
+        series: dict[str, Dataset] = {}
         for number, source in enumerate(self.data, start=1):
             name = Path(source).stem if isinstance(source, str) else "series"
-            values = _dataset(source, [], self.y, series=True).y
-            if len(values) < self.min_train_points + self.horizon:
+            values = _dataset(source, [], self.y, series=True)
+            if len(values.y) < self.min_train_points + self.horizon:
                 needs = f"min_train_points ({self.min_train_points}) plus horizon ({self.horizon})"
-                raise BadInput(Problem(f"has {len(values)} values, but an episode needs {needs}", name))
+                raise BadInput(Problem(f"has {len(values.y)} values, but an episode needs {needs}", name))
             series[f"{name}-{number}" if name in series else name] = values
         return series
 
@@ -78,15 +78,24 @@ BUILT_IN: dict[str, type[Options]] = {
 }
 
 
-def check_built_in(task: str, options: Mapping[str, Any]) -> None:
-    """Raises BadInput for bad options or data. A plug-in's are checked in a runner, which alone may load it."""
+def check_built_in(task: str, options: Mapping[str, Any]) -> list[str]:
+    """Raises BadInput for bad options or data, and returns warnings. A plug-in's are checked in a runner."""
     if task not in BUILT_IN:
-        return
+        return []
     if "data" in BUILT_IN[task].model_fields and "data" not in options:
         raise BadInput(
             f'the task {task} needs data: give --data FILE, or "data" in the config or the options'
         )
-    parse(BUILT_IN[task], dict(options), f"the options of the task {task}").read()
+    data = parse(BUILT_IN[task], dict(options), f"the options of the task {task}").read()
+    guessed = [
+        each.y_name
+        for each in (data.values() if isinstance(data, dict) else [data])
+        if isinstance(each, Dataset) and each.y_name.lower() != "y" and not options.get("y")
+    ]
+    return [
+        f'the last column, "{name}", is taken as the target. Name it with --y, or the option y.'
+        for name in dict.fromkeys(guessed)
+    ]
 
 
 def _dataset(source: Any, x: list[str], y: str | None, *, series: bool = False) -> Dataset:
