@@ -76,16 +76,19 @@ def read_document(path: Path) -> Any:
 
 
 def read_jsonl(path: Path) -> Iterator[tuple[int, Any]]:
-    """The number and the value of each line that is not blank."""
+    """The number and the value of each line that is not blank or a comment."""
     # Not splitlines(), which also splits at U+2028 inside a string.
     for number, line in enumerate(read_text(path).split("\n"), start=1):
-        if line.strip():
+        if line.strip() == "[":
+            _refuse(path, "is one JSON list, not one value per line. Name it .json", f"line {number}")
+        if line.strip() and not line.lstrip().startswith(("//", "#")):
             yield number, parse_json(line.rstrip().removesuffix(","), path, first_line=number)
 
 
 def read_csv(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
     """The line number and the cells, by column name, of each row that is not empty."""
-    text = read_text(path)
+    # Excel may name its delimiter on a line of its own.
+    text = re.sub(r"\Asep=[,;\t]$", "", read_text(path), flags=re.MULTILINE)
     header_line = text.lstrip("\n").partition("\n")[0]
     reader = csv.reader(io.StringIO(text), delimiter=max(",;\t", key=header_line.count), strict=True)
     try:
@@ -121,7 +124,11 @@ def parse_json(text: str, source: Path | str, first_line: int = 1) -> Any:
         value = _JSON.decode(_TRAILING_COMMA.sub(blank, _COMMENT.sub(blank, text)))
     except json.JSONDecodeError as error:
         place = f"line {error.lineno + first_line - 1}, column {error.colno}"
-        _refuse(source, f"is not valid JSON: {error.msg}" if text.strip() else "is empty", place)
+        _refuse(
+            source,
+            f"is not valid JSON: {error.msg}{_likely_cause(text)}" if text.strip() else "is empty",
+            place,
+        )
     except ValueError as error:
         _refuse(source, str(error), f"line {first_line}" if first_line > 1 else "")
     except RecursionError:
@@ -152,7 +159,11 @@ def parse_yaml(text: str, source: Path | str) -> Any:
     except (YAMLError, ValueError, TypeError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f"line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-        _refuse(source, f"is not valid YAML: {getattr(error, 'problem', None) or error}", place)
+        _refuse(
+            source,
+            f"is not valid YAML: {getattr(error, 'problem', None) or error}{_likely_cause(text)}",
+            place,
+        )
     except RecursionError:
         _refuse(source, _TOO_DEEP)
     return checked(value, source)
@@ -185,6 +196,16 @@ def missing_file(path: Path) -> str:
     neighbours = [each.name for each in path.parent.iterdir()] if path.parent.is_dir() else []
     hint = unknown_name("file", path.name, neighbours).partition(" Known: ")[0].partition('". ')[2]
     return f"no such file. {hint}".strip()
+
+
+def _likely_cause(text: str) -> str:
+    """Of what comes with text that was copied from a chat or a web page."""
+    if text.lstrip().startswith("```"):
+        return ". Remove the ``` lines around it."
+    if found := re.search(r"(?:^|[:,])[ ]*(?:(\u00a0)|[\u201c\u201d])", text, re.MULTILINE):
+        line = text.count("\n", 0, found.end()) + 1
+        return f". Line {line} has a {'no-break space' if found[1] else 'curly quote'}."
+    return ""
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -262,6 +262,8 @@ def _rows_as_json_lines(file: Path) -> bytes:
     lines = bytearray()
     for row in _rows(file):
         lines += json.dumps(row).encode() + b"\n"
+    if not lines:
+        raise BadInput(f"{file}: has no rows")
     return bytes(lines)
 
 

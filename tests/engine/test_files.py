@@ -59,6 +59,9 @@ def test_a_spreadsheets_csv(tmp_path, cells, delimiter):
         ("a.json", b'{\n"a": }', "line 2, column 6"),
         ("a.json", b"[NaN]", "not a JSON value"),
         ("a.json", b"", "is empty"),
+        ("a.json", b"```json\n{}\n```", "Remove the ``` lines"),
+        ("a.json", "{\n“a”: 1}".encode(), "Line 2 has a curly quote"),
+        ("a.yaml", "a:\u00a01\nb: 2".encode(), "Line 1 has a no-break space"),
         ("a.yaml", b"a: 1\na: 2", "duplicate key"),
         ("a.yaml", b"a:\n\tb: 1", "line 2"),
     ],
@@ -67,6 +70,11 @@ def test_an_unclear_file_gets_a_message_with_the_cause(tmp_path, name, content, 
     (tmp_path / name).write_bytes(content)
     with pytest.raises(BadInput, match=cause):
         files.read_document(tmp_path / name)
+
+
+def test_excels_delimiter_line_is_not_a_row(tmp_path):
+    (tmp_path / "a.csv").write_text("sep=;\nid;text\n1;a,b\n")
+    assert list(files.read_csv(tmp_path / "a.csv")) == [(3, {"id": "1", "text": "a,b"})]
 
 
 def test_yaml_keeps_words_and_dates_as_text():
