@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Callable
 from functools import cached_property
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, func, select
 
 from dispatch.model.states import SUCCEEDED
 from dispatch.model.views import CardView, LimitView, NodeView
@@ -78,11 +78,17 @@ class Explainer:
 
     def _why_children(self, row: AnyRow) -> Explanation:
         progress = f"{row.children - row.open_children:,} of {row.children:,} children settled"
+        # Within the children's own ids, so that another parent's many cards are not walked past.
+        children = (cards.c.run_id == row.run_id, cards.c.parent_id == row.id)
+        first, last = (
+            self._connection.scalar(select(end(cards.c.id)).where(*children)) or 0
+            for end in (func.min, func.max)
+        )
         for state in ("waiting", "ready"):
             below = (
                 cards.c.run_id == row.run_id,
                 cards.c.state == state,
-                cards.c.id > row.id,
+                cards.c.id.between(first, last),
                 cards.c.parent_id + 0 == row.id,
             )
             for child in queries.card_rows(self._connection, *below, limit=1):
