@@ -21,6 +21,8 @@ from dispatch.settings import Settings
 from dispatch.snapshots import take_snapshot
 from dispatch.validation import Findings
 
+_ITEMS_IN_SPEC = 100
+
 
 @dataclass
 class Cargo:
@@ -186,8 +188,12 @@ def _stage(draft: Draft, goal: str, roles: dict[str, Role], mode: Mode | None, c
     if params.get("instruction"):
         params["instruction"] = scrubber.prose(params["instruction"])
     stage = dict(draft.stage)
-    if draft.rows is not None:
-        stage["rows"] = folders.pack_bytes(scrubber.content(draft.rows), cargo.blobs.__setitem__)
+    rows = draft.rows
+    # Every look at a card decodes its spec, so a long list travels as a file's rows do.
+    if len(stage.get("items", ())) > _ITEMS_IN_SPEC:
+        rows = "".join(f"{json.dumps(item)}\n" for item in stage.pop("items")).encode()
+    if rows is not None:
+        stage["rows"] = folders.pack_bytes(scrubber.content(rows), cargo.blobs.__setitem__)
     spec = {
         "instruction": scrubber.prose(draft.instruction(goal)),
         "params": params,
