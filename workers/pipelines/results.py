@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from functools import cached_property
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +70,7 @@ class Evaluation:
     def rows(self) -> Iterator[dict[str, Any]]:
         """The lines of results.jsonl."""
         for name in sorted(name for name in self.card.artifacts if name.startswith("results")):
-            yield from map(json.loads, self.run.artifact(self.stage, name).splitlines())
+            yield from map(json.loads, BytesIO(self.run.artifact(self.stage, name)))
 
     def tasks(self) -> dict[str, dict[str, Any]]:
         rows = map(json.loads, self.run.artifact(self.stage, "tasks.jsonl").splitlines())

@@ -15,7 +15,7 @@ from workers.pipelines.trials import Trial
 from workers.stats import clustered_mean
 
 # The store holds an artifact in memory, so a big evaluation's rows are kept in parts.
-_PART_BYTES = 4 * 1024 * 1024
+_PART_BYTES = 2 * 1024 * 1024
 _KINDS_OF_FAILURE = 5
 _ERROR_CHARS = 500
 
@@ -116,8 +116,11 @@ class RowWriter:
         return {f"results-{number:04}.jsonl": part for number, part in enumerate(self._saved, start=1)}
 
     def _save(self) -> None:
-        self._saved.append(self._card.save(bytes(self._part)))
+        # Through a file, because bytes are copied several times more on their way to the store.
+        file = self._card.workdir / "part.jsonl"
+        file.write_bytes(self._part)
         self._part.clear()
+        self._saved.append(self._card.save(file))
 
 
 def json_line(value: Any) -> bytes:
