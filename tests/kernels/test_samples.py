@@ -43,6 +43,11 @@ def test_the_commands_give_every_expected_verdict_and_score_on_real_nodes(projec
     assert "accepted" in shown.stdout
     assert "the signature must be exactly transform_point(x, parameters)" in shown.stdout
 
+    known = project.json("kernels", "baselines", "--data", "dataset.json")
+    assert [row["tier"] for row in known] == [2] * 8
+    assert project.json("kernels", "report", "last") == {"file": "kernels.html"}
+    assert known[0]["candidate_id"] in (project.folder / "kernels.html").read_text()
+
     expected = EXPECTED["co2_textbook"]
     (row,) = project.json("kernels", "evaluate", expected["candidate"], "--data", expected["dataset"])
     assert (row["candidate_id"], row["tier"], row["jitter"]) == (
