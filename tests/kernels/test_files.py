@@ -80,6 +80,10 @@ def test_bad_input_is_refused_before_a_run_starts(project):
         (["verify", "bad.json", "missing.json"], 'Did you mean "feature_map"?'),
         (["evaluate", good, "--data", "big.csv"], "big.csv: has more points than the limit of 5,000"),
         (["evaluate", good], "needs data"),
+        (
+            ["tune", good, "--space", project.write("space.yaml", "step.x: {lower: 0, upper: 1}")],
+            "does not fit",
+        ),
         (["archive", "bad.json"], "cannot be used as a kernel archive"),
     ]:
         refusal = project.run("kernels", *arguments, code=2).stderr

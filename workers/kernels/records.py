@@ -3,11 +3,12 @@
 import hashlib
 import json
 import math
+import re
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat
 
 from dispatch import BadInput, DispatchError, Problem, digest, parse
 from dispatch.files import read_document
@@ -22,7 +23,16 @@ Contract = Literal[
     "closure",
     "unverified",
 ]
-Name = Annotated[str, Field(max_length=80, pattern=r"^[A-Za-z][A-Za-z0-9_-]*$")]
+_NAME_RULE = "should start with a letter, and have only the letters a to z, digits, dashes and underscores"
+
+
+def _checked_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", name):
+        raise ValueError(_NAME_RULE)
+    return name
+
+
+Name = Annotated[str, Field(max_length=80, description=f"It {_NAME_RULE}."), AfterValidator(_checked_name)]
 Source = Annotated[str, Field(min_length=1, max_length=100_000)]
 
 # The program of every kernel that is no more than a tree.

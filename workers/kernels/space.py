@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, FiniteFloat, model_validator
 
-from dispatch import BadInput
+from dispatch import BadInput, parse
 
 MAX_PATHS = 12
 _PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37)
@@ -62,6 +62,15 @@ class ParameterSpec(BaseModel):
 
 # By dotted path. A path to a list or an object stands for each value in it.
 Space = Annotated[dict[str, ParameterSpec], Field(max_length=MAX_PATHS)]
+
+
+class _SpaceFile(BaseModel):
+    space: Space
+
+
+def check_space(document: Any, parameters: Parameters, file: object) -> None:
+    """Raises BadInput unless the document is a space for these parameters."""
+    coordinates(parse(_SpaceFile, {"space": document}, file).space, parameters)
 
 
 @dataclass(frozen=True)

@@ -83,11 +83,16 @@ def tune(candidate: str, space: Path | None, output: Path | None, report: Path |
       dispatch kernels tune candidate.json --data data.csv --output tuned.json
     """
     from dispatch.files import read_document
+    from workers.kernels.records import read_candidate
+    from workers.kernels.space import check_space
     from workers.kernels.verdicts import figure
 
     shared.check_writable(output, report)
     config = {"action": "tune", **shared.given(flags, "budget", "adaptive", "seed")}
-    run, (row,) = _verdicts([candidate], config | ({"space": read_document(space)} if space else {}), flags)
+    if space:
+        config["space"] = read_document(space)
+        check_space(config["space"], read_candidate(Path(candidate)).parameters, space)
+    run, (row,) = _verdicts([candidate], config, flags)
     shared.save_report(run, report)
     if not (tuning := row.get("tuning")) or row["score"] is None:
         emit(row, _as_text([row]))
