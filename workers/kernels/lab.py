@@ -14,6 +14,7 @@ from workers.kernels.arrays import Array
 from workers.kernels.cache import MemoryRecords, Records
 from workers.kernels.datasets import Dataset
 from workers.kernels.executor import KernelExecutor
+from workers.kernels.likelihood import GaussianProcessEvaluator
 from workers.kernels.plots import Plot
 from workers.kernels.policies import VerificationPolicy
 from workers.kernels.records import CandidateBundle, EvaluationRecord, EvidenceRecord, KernelFailure
@@ -23,6 +24,8 @@ from workers.kernels.verification import verify
 
 # Raise this with any change to a verdict or a figure, so that older results are not reused.
 _RULES_VERSION = 1
+# With fewer, a setting of a grid is scored about as quickly as its score is stored.
+_POINTS_WORTH_STORING = 400
 
 
 @dataclass
@@ -104,7 +107,10 @@ class Lab:
     @property
     def task_for_baselines(self) -> Task:
         """The task, with a `parameter_evaluator` that remembers, so that a long grid survives a restart."""
-        return replace(self.needed_task, parameter_evaluator=_Trials(self))
+        task = self.needed_task
+        if type(task.evaluator) is GaussianProcessEvaluator and len(task.dataset.y) < _POINTS_WORTH_STORING:
+            return task
+        return replace(task, parameter_evaluator=_Trials(self))
 
     @cached_property
     def _data_digest(self) -> str | None:
