@@ -2,7 +2,7 @@
 
 import tempfile
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
@@ -35,7 +35,7 @@ def inline_board(
         }
         settings = Settings.load(slots=slots).model_copy(update=own)
         with Board(settings) as board:
-            node = Node(settings, board._store, _ThreadLanes)
+            node = Node(settings, board._store, _ThreadWakeUps)
             board._waker = _InlineWaker(board, node)
             serving = threading.Thread(target=node.run, name="node", daemon=True)
             serving.start()
@@ -59,24 +59,26 @@ def run_workflow(
         return run.wait(timeout).model_copy(update={"cards": run.cards()})
 
 
-class _ThreadLanes:
+class _ThreadWakeUps:
     has_failed = False
 
-    def __init__(self, lane: Callable[[], None]) -> None:
-        self._lane = lane
-        self._threads: list[threading.Thread] = []
-        self._slots = 0
-        self._lock = threading.Lock()
+    def __init__(self, answer: Callable[[], None]) -> None:
+        self._answer = answer
+        self._one_at_a_time = threading.Lock()
 
-    def listen(self, queues: Collection[str], slots: int) -> None:
-        self._slots = slots
+    def listen(self, queues: Collection[str]) -> None:
+        """The node takes every queue."""
 
-    def wake(self, wanted: Mapping[str, int]) -> None:
-        with self._lock:
-            self._threads = [thread for thread in self._threads if thread.is_alive()]
-            for _ in range(min(sum(wanted.values()), self._slots - len(self._threads))):
-                self._threads.append(threading.Thread(target=self._lane, name="lane", daemon=True))
-                self._threads[-1].start()
+    def send(self, queues: Collection[str]) -> None:
+        # One that is dropped here is sent again when the node next looks for work.
+        if queues and self._one_at_a_time.acquire(blocking=False):
+            threading.Thread(target=self._deliver, name="wake-up", daemon=True).start()
+
+    def _deliver(self) -> None:
+        try:
+            self._answer()
+        finally:
+            self._one_at_a_time.release()
 
 
 class _InlineWaker(Waker):

@@ -53,7 +53,7 @@ def _tried(name: str, check: Callable[[], str]) -> Finding:
 
 def _broker(board: "Board") -> str:
     publisher = board._waker._publisher
-    publisher.top_up({"default": 0})
+    publisher.top_up(["default"])
     return publisher.name
 
 

@@ -253,8 +253,9 @@ class Run:
         fleet_checked = started - 1
         while timeout is None or time.monotonic() < started + timeout:
             try:
-                if self.summary().status != "running":
-                    return
+                with self._store.read() as connection:
+                    if not queries.is_running(connection, self.id):
+                        return
                 answered = time.monotonic()
                 if answered >= fleet_checked + 1:
                     fleet_checked = answered
@@ -264,7 +265,7 @@ class Run:
                 if time.monotonic() > answered + _OUTAGE_PATIENCE_SECONDS:
                     raise
             yield
-            time.sleep(min(max((time.monotonic() - started) / 50, 0.005), 0.2))
+            time.sleep(min(max((time.monotonic() - started) / 200, 0.005), 0.2))
 
     def _signal(self, stage: str, signal: Signal, source: str = "") -> None:
         scrubber = self._scrubber()

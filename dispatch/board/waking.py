@@ -31,7 +31,7 @@ class Waker:
         from dispatch.fleet.broker import BrokerDown
 
         try:
-            self._publisher.top_up(dict.fromkeys(queues, 1))
+            self._publisher.top_up(queues)
         except BrokerDown as error:
             return [f"{error} The work is stored, and will start when the broker is back."]
         return []

@@ -11,8 +11,11 @@ def schemas() -> dict[str, str]:
     """The text of each, by file name."""
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     return {
-        f"{name}.schema.json": json.dumps(dialect | model.model_json_schema(), indent=2) + "\n"
-        for name, model in {"workflow": WorkflowDocument, "runtime-map": MapDocument}.items()
+        f"{name}.schema.json": json.dumps(dialect | schema, indent=2) + "\n"
+        for name, schema in {
+            "workflow": WorkflowDocument.model_json_schema(),
+            "runtime-map": MapDocument.model_json_schema(),
+        }.items()
     }
 
 

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 
@@ -16,8 +16,6 @@ from dispatch.settings import Settings
 log = logging.getLogger(__name__)
 
 _TASK = "dispatch.wake"
-# Threads are made on demand; the prefetch count is what limits a node to its slots.
-_MOST_THREADS = 4000
 _SECONDS_BETWEEN_TOP_UPS = 0.02
 
 
@@ -34,7 +32,6 @@ def make_app(settings: Settings) -> Celery:
         # With these two, a full node takes no more messages.
         task_acks_late=True,
         worker_prefetch_multiplier=1,
-        worker_enable_prefetch_count_reduction=False,
         worker_cancel_long_running_tasks_on_connection_loss=False,
         worker_enable_remote_control=False,
         broker_connection_retry_on_startup=True,
@@ -77,13 +74,13 @@ class Publisher:
         self._connection: Any = None
         self._lock = threading.Lock()
 
-    def top_up(self, wanted: Mapping[str, int]) -> None:
-        """Make each queue hold at least this many wake-ups."""
+    def top_up(self, queues: Collection[str]) -> None:
+        """Make each queue hold a wake-up. One is enough: the node that takes it sends another if work is left."""
         with self._lock:
             # The first failure may only mean that a kept connection has gone stale.
             for is_last_try in (self._connection is None, True):
                 try:
-                    return self._publish(wanted)
+                    return self._publish(queues)
                 except Exception as error:
                     self.close()
                     if is_last_try:
@@ -95,95 +92,90 @@ class Publisher:
             with suppress(Exception):
                 connection.collect()
 
-    def _publish(self, wanted: Mapping[str, int]) -> None:
+    def _publish(self, queues: Collection[str]) -> None:
         if self._connection is None:
             self._connection = self._app.connection_for_write()
             self._connection.ensure_connection(max_retries=0)
         channel = self._connection.default_channel
         producer = self._app.amqp.Producer(channel, auto_declare=False)
-        for queue, number in wanted.items():
-            for _ in range(number - channel._size(_celery_queue(queue))):
+        for queue in queues:
+            if not channel._size(_celery_queue(queue)):
                 self._app.send_task(_TASK, queue=_celery_queue(queue), producer=producer, ignore_result=True)
 
 
-class CeleryLanes:
-    """A Celery worker with the threads pool, inside the node. Each wake-up that it takes becomes a lane."""
+class CeleryWakeUps:
+    """A Celery worker inside the node. It takes one wake-up at a time, and none while `answer` has not returned."""
 
-    def __init__(self, settings: Settings, lane: Callable[[], None]) -> None:
+    def __init__(self, settings: Settings, answer: Callable[[], None]) -> None:
         self._app = make_app(settings)
 
         def wake() -> None:
-            lane()
+            answer()
 
         self._app.task(name=_TASK, shared=False)(wake)
-        # The pool's threads look the task up in the default app.
+        # The worker's thread looks the task up in the default app.
         self._app.set_default()
         self._publisher = Publisher(settings, self._app)
-        self._wanted: dict[str, int] = {}
+        self._to_send: set[str] = set()
         self._asked = threading.Event()
         self._worker: Any = None
         self._consuming = threading.Thread(target=self._consume, name="celery", daemon=True)
         self._queues: set[str] = set()
-        self._slots = 1
 
     @property
     def has_failed(self) -> bool:
         return self._consuming.ident is not None and not self._consuming.is_alive()
 
-    def listen(self, queues: Collection[str], slots: int) -> None:
-        """Take wake-ups from these queues, at most `slots` at a time. Called again and again, as both may change."""
-        self._queues, self._slots = set(map(_celery_queue, queues if slots else ())), max(slots, 1)
+    def listen(self, queues: Collection[str]) -> None:
+        """Take wake-ups from these queues. Called again and again, as they may change."""
+        self._queues = {self._app.conf.task_default_queue, *map(_celery_queue, queues)}
+        consumer = getattr(self._worker, "consumer", None)
         if self._consuming.ident is None:
             self._consuming.start()
             threading.Thread(target=self._publish, name="wake-ups", daemon=True).start()
-        elif (
-            (consumer := getattr(self._worker, "consumer", None)) and consumer.task_consumer and consumer.qos
-        ):
-            present = {queue.name for queue in consumer.task_consumer.queues} - {
-                self._app.conf.task_default_queue
-            }
-            if present != self._queues or consumer.qos.value != self._slots:
-                consumer.call_soon(self._adjust, consumer)
+        elif consumer and consumer.task_consumer and _queues_of(consumer) != self._queues:
+            consumer.call_soon(self._adjust, consumer)
 
-    def wake(self, wanted: Mapping[str, int]) -> None:
-        self._wanted.update(wanted)
-        self._asked.set()
+    def send(self, queues: Collection[str]) -> None:
+        if not self._to_send.issuperset(queues):
+            self._to_send.update(queues)
+            self._asked.set()
 
     def _consume(self) -> None:
         self._worker = self._app.WorkController(
-            pool_cls="threads",
-            concurrency=_MOST_THREADS,
-            queues=[self._app.conf.task_default_queue, *self._queues],
+            pool_cls="solo",
+            concurrency=1,
+            queues=list(self._queues),
             without_gossip=True,
             without_mingle=True,
             without_heartbeat=True,
         )
-        self._worker.consumer.initial_prefetch_count = self._slots
         self._worker.start()
 
     def _adjust(self, consumer: Any) -> None:
-        present = {queue.name for queue in consumer.task_consumer.queues} - {
-            self._app.conf.task_default_queue
-        }
+        present = _queues_of(consumer)
         for queue in self._queues - present:
             consumer.add_task_queue(queue)
         for queue in present - self._queues:
             consumer.cancel_task_queue(queue)
-        consumer.initial_prefetch_count = consumer.qos.value = self._slots
 
     def _publish(self) -> None:
         was_down = False
         while self._asked.wait():
             self._asked.clear()
-            wanted = {queue: self._wanted.pop(queue) for queue in list(self._wanted)}
+            queues = [self._to_send.pop() for _ in range(len(self._to_send))]
             try:
-                self._publisher.top_up(wanted)
+                self._publisher.top_up(queues)
                 was_down = False
             except BrokerDown as error:
                 if not was_down:
                     log.warning("broker_down", extra={"error": str(error)})
                 was_down = True
             time.sleep(0.5 if was_down else _SECONDS_BETWEEN_TOP_UPS)
+
+
+def _queues_of(consumer: Any) -> set[str]:
+    return {queue.name for queue in consumer.task_consumer.queues}
 
 
 def _celery_queue(queue: str) -> str:

@@ -1,14 +1,15 @@
-"""Lanes: a wake-up takes a slot and runs ready cards until none is left.
+"""Lanes: a wake-up fills free slots with lanes, and each runs ready cards until none is left.
 
 Lanes share their transactions. Whichever thread finds the desk free records every ending that is
 waiting, and claims a card for every lane that is, in one commit.
 """
 
 import logging
+import math
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -16,6 +17,7 @@ from dispatch.fleet.calls import Call, Equipment
 from dispatch.fleet.perform import perform
 from dispatch.fleet.roster import Roster
 from dispatch.model.errors import StoreUnavailable
+from dispatch.model.views import NodeView
 from dispatch.store import claims, endings, sweep
 from dispatch.store.endings import Ending
 from dispatch.store.rows import Lease, LineRow
@@ -26,7 +28,7 @@ log = logging.getLogger(__name__)
 _SIDE_THREADS = 8
 _POLLS_PER_CALL = 250
 
-Kind = Literal["lane", "poll", "stop", "tick"]
+Kind = Literal["wake", "lane", "poll", "stop", "tick"]
 
 
 @dataclass(eq=False)
@@ -45,17 +47,17 @@ class Desk:
         equipment: Equipment,
         roster: Roster,
         serves: Callable[[str], bool],
-        wake: Callable[[Mapping[str, int]], None],
         safe_seconds: float,
     ) -> None:
         self.slots = 0
         self.takes_side_calls = True
+        # The fleet's other nodes, as last seen.
+        self.peers: Sequence[NodeView] = ()
         # By lease token, oldest first.
         self.held: dict[str, Call] = {}
         self._equipment = equipment
         self._roster = roster
         self._serves = serves
-        self._wake = wake
         self._safe_seconds = safe_seconds
         self._claimant = claims.Claimant(equipment.settings.lease_seconds, self.takes, self._polls_per_call)
         self._lock = threading.Lock()
@@ -75,15 +77,19 @@ class Desk:
     def takes(self, line: LineRow) -> bool:
         return self._serves(line.queue) and self._roster.ready_site(line) is not None
 
-    def lane(self) -> None:
-        """The body of a wake-up."""
-        ended: Sequence[Ending] = ()
-        while call := self._visit(_Visit("lane", ended)):
-            ended = perform([call])
+    def answer_wake_up(self) -> None:
+        """A full node stays in here, and so leaves further wake-ups to the others."""
+        while 0 < self.slots <= len(self._in_slots):
+            time.sleep(0.02)
+        self._visit(_Visit("wake"))
 
     def tick(self) -> None:
         """Sweep, start the polls and stops that are due, and ask for wake-ups for what nobody woke."""
         self._visit(_Visit("tick"))
+
+    def _lane(self, call: Call | None) -> None:
+        while call:
+            call = self._visit(_Visit("lane", perform([call])))
 
     def _visit(self, visit: _Visit) -> Call | None:
         visit.called.acquire()
@@ -127,6 +133,7 @@ class Desk:
 
     def _take_turn(self, visits: list[_Visit], ended: list[Ending]) -> None:
         lanes = [visit for visit in visits if visit.kind == "lane"]
+        takes_cards = any(visit.kind in ("lane", "wake") for visit in visits)
         while True:
             valid_until = time.monotonic() + self._safe_seconds
             side_threads = _SIDE_THREADS if self.takes_side_calls else 0
@@ -136,10 +143,11 @@ class Desk:
                     endings.record(ledger, ended)
                     if any(visit.kind == "tick" for visit in visits):
                         sweep.sweep(ledger)
+                    wanted = max(len(lanes), self._fair_share(ledger.active_lines())) if takes_cards else 0
                     claimed = claims.claim(
                         ledger,
                         self._claimant,
-                        slots=min(len(lanes), self.slots - len(self._in_slots)),
+                        slots=min(wanted, self.slots - len(self._in_slots)),
                         poll_calls=side_threads - self._busy["poll"],
                         stop_calls=side_threads - self._busy["stop"],
                     )
@@ -150,13 +158,20 @@ class Desk:
                     log.warning("store_unavailable", extra={"error": str(error)})
                     return
                 time.sleep(0.1)
-        for visit, lease in zip(lanes, claimed.cards, strict=False):
-            visit.next_call = self._in_slots[lease.token] = self._hold(lease, valid_until)
+        for lease in claimed.cards:
+            call = self._in_slots[lease.token] = self._hold(lease, valid_until)
+            if lanes:
+                lanes.pop().next_call = call
+            else:
+                threading.Thread(target=self._lane, args=[call], name="lane", daemon=True).start()
         for leases in claimed.polls:
             self._start_beside("poll", [self._hold(lease, valid_until) for lease in leases])
         for lease in claimed.stops:
             self._start_beside("stop", [self._hold(lease, valid_until)])
-        self._ask_for_lanes(claimed.left_over, ledger.woken_queues)
+        elsewhere = {queue for queue in ledger.woken_queues if not (self.slots and self._serves(queue))}
+        # A full node's own lanes will get to what is left over, so only another node needs telling.
+        is_alone_and_full = not self.peers and len(self._in_slots) >= self.slots
+        self._equipment.wake(elsewhere if is_alone_and_full else elsewhere | claimed.left_over)
         if log.isEnabledFor(logging.INFO):
             for ending in ended:
                 log.info(
@@ -186,12 +201,15 @@ class Desk:
             target=lambda: self._visit(_Visit(kind, perform(calls))), name=kind, daemon=True
         ).start()
 
-    def _ask_for_lanes(self, left_over: Counter[str], woken: set[str]) -> None:
-        # One wake-up is enough for another node: it asks for as many more as it has slots.
-        free = max(self.slots - len(self._in_slots), 1)
-        wanted = {queue: 1 for queue in woken if not (self.slots and self._serves(queue))}
-        if wanted := wanted | {queue: min(number, free) for queue, number in left_over.items()}:
-            self._wake(wanted)
+    def _fair_share(self, lines: list[LineRow]) -> int:
+        """How many cards to take at once, so that a few heavy ones spread over the nodes."""
+        return sum(
+            math.ceil(
+                (line.to_admit + line.to_resume) / (1 + sum(peer.serves(line.queue) for peer in self.peers))
+            )
+            for line in lines
+            if self._serves(line.queue)
+        )
 
     def _polls_per_call(self, line: LineRow) -> int:
         role = self._roster.site(line).role

@@ -44,6 +44,9 @@ class _Formatter(logging.Formatter):
 
 
 def log_to_stderr(settings: Settings, **labels: str) -> None:
+    # The log has a line for every card, and needs none of these.
+    logging._srcfile = None
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(Scrubber(settings.environment() | settings.as_environment()), labels))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)

@@ -7,7 +7,7 @@ import secrets
 import socket
 import threading
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Protocol
 
 from dispatch.fleet.calls import Equipment
@@ -29,13 +29,13 @@ _TICK_SECONDS = 0.15
 _LOG_SECONDS = 0.4
 
 
-class Lanes(Protocol):
-    """Whatever turns wake-ups into lanes: Celery, or plain threads in `dispatch.testing`."""
+class WakeUps(Protocol):
+    """Whatever carries wake-ups: Celery, or a plain thread in `dispatch.testing`."""
 
     @property
     def has_failed(self) -> bool: ...
-    def listen(self, queues: Collection[str], slots: int) -> None: ...
-    def wake(self, wanted: Mapping[str, int]) -> None: ...
+    def listen(self, queues: Collection[str]) -> None: ...
+    def send(self, queues: Collection[str]) -> None: ...
 
 
 class Node:
@@ -43,7 +43,7 @@ class Node:
         self,
         settings: Settings,
         store: Store,
-        make_lanes: Callable[[Callable[[], None]], Lanes],
+        make_wake_ups: Callable[[Callable[[], None]], WakeUps],
         queues: Sequence[str] = (),
         excluded: Sequence[str] = (),
     ) -> None:
@@ -67,11 +67,9 @@ class Node:
         self._safe_seconds = settings.lease_seconds - margin
         self._pool = RunnerPool(settings.environment(), grace=margin / 2, deadline=0)
         self._roster = Roster(store, self._pool, settings, self._on_site_prepared)
-        equipment = Equipment(self.view.id, settings, store, self._pool, self._wake_queues)
-        self._lanes = make_lanes(lambda: self._desk.lane())
-        self._desk: Desk = Desk(
-            equipment, self._roster, self.view.serves, self._lanes.wake, self._safe_seconds
-        )
+        self._wake_ups = make_wake_ups(lambda: self._desk.answer_wake_up())
+        equipment = Equipment(self.view.id, settings, store, self._pool, self._wake_ups.send)
+        self._desk: Desk = Desk(equipment, self._roster, self.view.serves, self._safe_seconds)
         self._desk.slots = settings.slots
         self._courier = Courier(settings, store)
         self._seen_queues = {"default", *queues}
@@ -91,13 +89,13 @@ class Node:
         if self._settings.webhook_url:
             self._repeat(self._courier.deliver, 0.5)
         while not self._is_drained():
-            if self._lanes.has_failed and not self.view.draining:
+            if self._wake_ups.has_failed and not self.view.draining:
                 log.error("consumer_failed")
                 self.drain(math.inf)
             self._hand_back_excess()
             time.sleep(0.05)
         self._shut_down()
-        return not self._lanes.has_failed
+        return not self._wake_ups.has_failed
 
     def resize(self, slots: int, grace: float) -> None:
         """Cards beyond the new size may finish within `grace` seconds; then they go back to ready."""
@@ -173,6 +171,11 @@ class Node:
             renewed = leases.renew(ledger, [call.lease for call in calls], self._settings.lease_seconds)
             if not self._stopped:
                 fleet_state.report_node(ledger, self.view, self._settings.lease_seconds)
+            self._desk.peers = [
+                node
+                for node in fleet_state.live_nodes(ledger.connection, ledger.now)
+                if node.id != self.view.id
+            ]
         for call in calls:
             if call.lease.token in renewed:
                 call.valid_until = valid_until
@@ -207,7 +210,9 @@ class Node:
             must_sweep = sweep.is_needed(connection, self._store.now(connection))
             lines = fleet_state.active_lines(connection)
         self._seen_queues |= {line.queue for line in lines}
-        self._lanes.listen([queue for queue in self._seen_queues if self.view.serves(queue)], self.view.slots)
+        self._wake_ups.listen(
+            [queue for queue in self._seen_queues if self.view.slots and self.view.serves(queue)]
+        )
         waiting = [
             line
             for line in lines
@@ -215,10 +220,6 @@ class Node:
         ]
         if must_sweep or any([self._desk.takes(line) for line in waiting]):  # noqa: C419  (asking prepares each role)
             self._desk.tick()
-
-    def _wake_queues(self, queues: set[str]) -> None:
-        if queues:
-            self._lanes.wake(dict.fromkeys(queues, 1))
 
     def _on_site_prepared(self, site: Site) -> None:
         self._look_now.set()

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NoReturn
 
-from dispatch.fleet.broker import CeleryLanes
+from dispatch.fleet.broker import CeleryWakeUps
 from dispatch.fleet.logs import log_to_stderr
 from dispatch.fleet.node import Node
 from dispatch.settings import Settings
@@ -25,7 +25,7 @@ def serve(settings: Settings, queues: Sequence[str], *, supervised: bool) -> NoR
     node = Node(
         settings,
         Store(database_for(settings)),
-        partial(CeleryLanes, settings),
+        partial(CeleryWakeUps, settings),
         queues,
         first_order.get("excluded", ()),
     )

@@ -68,7 +68,9 @@ class Runner:
                 if not (message["spent"] or self._stopping):
                     break
                 self._dismiss()
-        self._read_log(log)
+        # What was printed before an answer was read with it.
+        if self.gone:
+            self._read_log(log)
         if timed_out:
             raise CodeFailed("TIMED_OUT", f"it was stopped after {timeout:g} s")
         # What code returns once it has been told to stop may be half a result.

@@ -49,8 +49,8 @@ class Claims:
     stops: list[Lease]
     polls: list[list[Lease]]
     cards: list[Lease]
-    # By queue, the cards that could have started had there been more slots.
-    left_over: Counter[str]
+    # Queues with cards that could have started had there been more slots.
+    left_over: set[str]
 
 
 def claim(
@@ -81,7 +81,7 @@ def _has_work(line: LineRow) -> bool:
 
 def _fill_slots(
     ledger: Ledger, claimant: Claimant, lines: list[LineRow], slots: int
-) -> tuple[list[Lease], Counter[str]]:
+) -> tuple[list[Lease], set[str]]:
     admission = Admission(ledger)
     running: Counter[str] = Counter()
     for line in ledger.active_lines():
@@ -111,16 +111,15 @@ def _fill_slots(
         running[line.run_id] += 1
         claimant.last_served[line.run_id] = next(_turns)
 
-    left_over: Counter[str] = Counter()
+    left_over = {line.queue for line in candidates if available(line)}
     leases = []
     for line in lines:
-        left_over[line.queue] += available(line)
         for claim_as, holds in chosen[line].items():
             leases += _start(ledger, claimant, line, claim_as, holds) if holds else []
     admission.close(lines)
     for run_id in claimant.last_served.keys() - running.keys():
         del claimant.last_served[run_id]
-    return leases, +left_over
+    return leases, left_over
 
 
 def _start(

@@ -11,8 +11,8 @@ from dispatch.model.errors import BadInput, unknown_name
 from dispatch.model.plan import Plan, Stage
 from dispatch.model.role import Role
 from dispatch.model.states import SUCCEEDED, UNSUCCESSFUL, State
+from dispatch.store.batches import insert_rows
 from dispatch.store.ledger import SELECT_CARDS, Ledger
-from dispatch.store.prepared import insert_rows
 from dispatch.store.rows import LINE_COUNTERS, CardRow
 from dispatch.store.tables import cards, edges, lines, runs
 

@@ -50,18 +50,18 @@ class Database:
     def read(self) -> Iterator[Connection]:
         """A connection that sees one consistent state."""
         with self._connect() as connection:
-            connection.exec_driver_sql(
+            cursor_of(connection).execute(
                 "BEGIN" if self._is_sqlite else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
             )
             yield connection
-            connection.commit()
+            connection.connection.commit()
 
     @contextmanager
     def write(self) -> Iterator[tuple[Connection, float]]:
         """A connection that holds the write lock, and the database's time once it had it."""
         with self._writing, self._connect() as connection:
             yield connection, self._lock(connection)
-            connection.commit()
+            connection.connection.commit()
 
     def now(self, connection: Connection) -> float:
         # SQLite's clock is this machine's.
@@ -69,21 +69,22 @@ class Database:
 
     def _lock(self, connection: Connection) -> float:
         if self._is_sqlite:
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            cursor_of(connection).execute("BEGIN IMMEDIATE")
             return self.now(connection)
         give_up_at = time.monotonic() + _LOCK_WAIT_SECONDS
+        driver: Any = self._engine.dialect.loaded_dbapi
         while True:
-            connection.exec_driver_sql("BEGIN")
             try:
-                return float(
-                    connection.exec_driver_sql(
-                        f"{_NOW} FROM pg_advisory_xact_lock({_WRITE_LOCK})"
-                    ).scalar_one()
+                # One round trip for both.
+                cursor = cursor_of(connection).execute(
+                    f"BEGIN; {_NOW} FROM pg_advisory_xact_lock({_WRITE_LOCK})"
                 )
-            except exc.OperationalError as error:
-                if getattr(error.orig, "sqlstate", None) != "55P03" or time.monotonic() > give_up_at:
+                cursor.nextset()
+                return float(cursor.fetchone()[0])
+            except driver.OperationalError as error:
+                if error.sqlstate != "55P03" or time.monotonic() > give_up_at:
                     raise
-            connection.rollback()
+            connection.connection.rollback()
             connection.exec_driver_sql(_EVICT_SILENT_HOLDER, {"patience": self._patience})
 
     @contextmanager
@@ -94,12 +95,12 @@ class Database:
                 try:
                     yield connection
                 except driver.Error:
-                    # From a Prepared statement, so SQLAlchemy has not seen it. The connection may be dead.
+                    # From the driver's own cursor, so SQLAlchemy has not seen it. The connection may be dead.
                     connection.invalidate()
                     raise
                 except BaseException:
-                    with suppress(exc.SQLAlchemyError):
-                        connection.rollback()
+                    with suppress(exc.SQLAlchemyError, driver.Error):
+                        connection.connection.rollback()
                     raise
         except (exc.DBAPIError, exc.TimeoutError, driver.Error) as error:
             cause = getattr(error, "orig", error)
@@ -107,6 +108,14 @@ class Database:
                 raise
             first_line = str(cause).strip().partition("\n")[0]
             raise StoreUnavailable(f"the store at {self} cannot be used: {first_line}") from error
+
+
+def cursor_of(connection: Connection) -> Any:
+    """The driver's own cursor, for statements that run so often that SQLAlchemy's work on them would show."""
+    pooled = connection.connection
+    if "cursor" not in pooled.info:
+        pooled.info["cursor"] = pooled.cursor()
+    return pooled.info["cursor"]
 
 
 def upsert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:

@@ -7,8 +7,8 @@ from sqlalchemy import Connection, select, update
 
 from dispatch.model.errors import Interrupted
 from dispatch.store import costs
+from dispatch.store.batches import insert_rows
 from dispatch.store.ledger import Ledger
-from dispatch.store.prepared import insert_rows
 from dispatch.store.rows import CardRow, Lease
 from dispatch.store.tables import cards, logs
 

@@ -12,7 +12,6 @@ from typing import Any
 from sqlalchemy import (
     ColumnElement,
     Connection,
-    Table,
     bindparam,
     func,
     insert,
@@ -23,8 +22,9 @@ from sqlalchemy import (
 )
 
 from dispatch.model.states import LEGAL_MOVES, NEEDS_PERSON, State, final_status, open_status
+from dispatch.store.batches import insert_rows, update_rows
 from dispatch.store.database import upsert
-from dispatch.store.prepared import Prepared, insert_rows, update_by_id
+from dispatch.store.prepared import Prepared
 from dispatch.store.rows import AnySelect, CardRow, LineRow, RunRow, columns_of
 from dispatch.store.tables import Json, cards, events, lines, notices, paces, pauses, runs
 
@@ -209,23 +209,23 @@ class Ledger:
         )
 
     def flush(self) -> None:
-        batches = defaultdict(list)
+        batches: dict[frozenset[str], dict[int, dict[str, Any]]] = defaultdict(dict)
         for card_id, changes in self._changes.items():
             if changes:
-                batches[frozenset(changes)].append({"row_id": card_id, **changes})
+                batches[frozenset(changes)][card_id] = changes
         self._changes.clear()
-        for columns, batch in batches.items():
-            update_by_id(cards, columns).run(self.connection, batch)
+        for batch in batches.values():
+            update_rows(self.connection, cards, batch)
 
     def close(self) -> None:
         self.flush()
         for line in self._lines.values():
             if (counters := line.counters()) != self._counters_as_read[line.id]:
-                self._update(lines, line.id, {"active": any(counters.values()), **counters})
+                update_rows(self.connection, lines, {line.id: {"active": any(counters.values()), **counters}})
         for run in self._runs.values():
             if _run_values(run) != self._runs_as_read[run.id]:
                 self._settle_status(run)
-                self._update(runs, run.id, _run_values(run))
+                update_rows(self.connection, runs, {run.id: _run_values(run)})
         self._flush_events()
 
     def _arrival(self, state: State) -> dict[str, Any]:
@@ -240,9 +240,6 @@ class Ledger:
             yield from _cards_by_id(len(some)).rows(
                 self.connection, **{f"id{index}": each for index, each in enumerate(some)}
             )
-
-    def _update(self, table: Table, row_id: int | str, values: dict[str, Any]) -> None:
-        update_by_id(table, frozenset(values)).run(self.connection, [{"row_id": row_id, **values}])
 
     def _adopt_lines(self, statement: Prepared, **parameters: Any) -> None:
         for row in statement.rows(self.connection, **parameters):

@@ -5,12 +5,12 @@ For the claim and completion path only, where SQLAlchemy's work per call costs m
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from operator import itemgetter
 from typing import Any
 
-from sqlalchemy import Connection, Dialect, Table, bindparam, insert, update
+from sqlalchemy import Connection, Dialect
 
+from dispatch.store.database import cursor_of
 from dispatch.store.tables import Json, from_json, to_json
 
 
@@ -38,7 +38,7 @@ class Prepared:
 
     def rows(self, connection: Connection, **parameters: Any) -> list[Any]:
         compiled = self._compiled(connection.dialect)
-        rows: list[Any] = _driver(connection).execute(compiled.sql, compiled.bind(parameters)).fetchall()
+        rows: list[Any] = cursor_of(connection).execute(compiled.sql, compiled.bind(parameters)).fetchall()
         if compiled.json_results:
             rows = list(map(list, rows))
             for row in rows:
@@ -49,9 +49,11 @@ class Prepared:
     def run(self, connection: Connection, batch: Sequence[Mapping[str, Any]]) -> None:
         compiled = self._compiled(connection.dialect)
         if len(batch) == 1:
-            _driver(connection).execute(compiled.sql, compiled.bind(batch[0]))
+            cursor_of(connection).execute(compiled.sql, compiled.bind(batch[0]))
         else:
-            _driver(connection).executemany(compiled.sql, [compiled.bind(parameters) for parameters in batch])
+            cursor_of(connection).executemany(
+                compiled.sql, [compiled.bind(parameters) for parameters in batch]
+            )
 
     def _compiled(self, dialect: Dialect) -> _Compiled:
         if dialect.name not in self._by_dialect:
@@ -78,26 +80,3 @@ class Prepared:
                 ],
             )
         return self._by_dialect[dialect.name]
-
-
-@cache
-def insert_into(table: Table, columns: frozenset[str]) -> Prepared:
-    return Prepared(insert(table).inline(), columns)
-
-
-@cache
-def update_by_id(table: Table, columns: frozenset[str]) -> Prepared:
-    """Takes the id as `row_id`."""
-    return Prepared(update(table).where(table.c.id == bindparam("row_id")), columns)
-
-
-def insert_rows(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
-    if rows:
-        insert_into(table, frozenset(rows[0])).run(connection, rows)
-
-
-def _driver(connection: Connection) -> Any:
-    pooled = connection.connection
-    if "cursor" not in pooled.info:
-        pooled.info["cursor"] = pooled.cursor()
-    return pooled.info["cursor"]

@@ -4,7 +4,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from sqlalchemy import ColumnElement, Connection, Text, case, func, or_, select, type_coerce
+from sqlalchemy import ColumnElement, Connection, Text, bindparam, case, func, or_, select, type_coerce
 
 from dispatch.model.card import card_id, idempotency_key
 from dispatch.model.errors import BadInput, NotFound, unknown_name
@@ -12,6 +12,7 @@ from dispatch.model.plan import Origin, role_name
 from dispatch.model.role import Role
 from dispatch.model.states import LEGAL_MOVES, NEEDS_PERSON
 from dispatch.model.views import CardView, Event, LogChunk, RunSummary
+from dispatch.store.prepared import Prepared
 from dispatch.store.records import starts_with
 from dispatch.store.results import card_id_at, output_of
 from dispatch.store.rows import AnyRow, AnySelect
@@ -22,6 +23,7 @@ _FEW_CHILDREN = 200
 _MOST_PERSON_PATHS = 1000
 
 _RUNS = select(*(column for column in runs.c if column.name not in ("roles", "origin")))
+_STATUS = Prepared(select(runs.c.status).where(runs.c.id == bindparam("id")))
 _CARDS = select(
     *(column for column in cards.c if column.name not in ("output", "handle", "checkpoint")),
     *lines.c[
@@ -149,6 +151,10 @@ def runs_needing_a_person(connection: Connection) -> list[str]:
         select(runs.c.id, runs.c.counts).where(runs.c.finished_at.is_(None)).order_by(runs.c.created_at)
     )
     return [run_id for run_id, counts in connection.execute(unfinished) if counts.keys() & NEEDS_PERSON]
+
+
+def is_running(connection: Connection, run_id: str) -> bool:
+    return _STATUS.rows(connection, id=run_id) == [("running",)]
 
 
 def event_page(

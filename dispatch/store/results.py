@@ -1,8 +1,8 @@
 """Reading cards' results, for the cards that take them as input and for their parents."""
 
 import json
-from collections import namedtuple
 from collections.abc import Collection
+from types import SimpleNamespace
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, func, select
@@ -23,12 +23,14 @@ _RESULTS = select(
 _RESULT_AT = Prepared(
     _RESULTS.where(cards.c.run_id == bindparam("run_id"), cards.c.path == bindparam("path"))
 )
-_ResultRow: Any = namedtuple("_ResultRow", _RESULTS.selected_columns.keys())  # type: ignore[misc]
+_RESULT_COLUMNS = _RESULTS.selected_columns.keys()
 
 
 def results_at(connection: Connection, run_id: str, paths: Collection[str]) -> dict[str, Result]:
-    rows = [
-        _ResultRow(*row) for path in paths for row in _RESULT_AT.rows(connection, run_id=run_id, path=path)
+    rows: list[Any] = [
+        SimpleNamespace(**dict(zip(_RESULT_COLUMNS, row, strict=True)))
+        for path in paths
+        for row in _RESULT_AT.rows(connection, run_id=run_id, path=path)
     ]
     return {row.path: _result(connection, row, row.path.rpartition("/")[2]) for row in rows}
 

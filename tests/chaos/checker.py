@@ -41,7 +41,7 @@ def violations(run, expected_cards, executions, limit):
         yield f"lost: there are {len(cards)} cards of {expected_cards}"
     for path, card in cards.items():
         if card.state != "completed":
-            yield f"lost: {path} is {card.state}"
+            yield f"lost: {path} is {card.state}: {card.error or card.why}"
             continue
         yield from _recorded_once(path, events[path])
         if not card.children:

@@ -22,21 +22,21 @@ def publisher(project, server):
     return Publisher(Settings.load(broker_url="redis://127.0.0.1:1"))
 
 
-def test_wake_ups_are_empty_json_and_never_more_than_was_asked_for(server, publisher):
-    for wanted in (3, 2, 4):
-        publisher.top_up({"judges": wanted})
+def test_wake_ups_are_empty_json_and_do_not_pile_up(server, publisher):
+    for _ in range(3):
+        publisher.top_up(["judges"])
     queued = [
         json.loads(each) for each in fakeredis.FakeRedis(server=server).lrange("dispatch.judges", 0, -1)
     ]
     assert [(each["content-type"], each["headers"]["argsrepr"]) for each in queued] == [
         ("application/json", "()")
-    ] * 4
+    ]
 
 
 def test_publishing_recovers_after_an_outage(server, publisher):
     server.connected = False
     with pytest.raises(BrokerDown):
-        publisher.top_up({"judges": 1})
+        publisher.top_up(["judges"])
     server.connected = True
-    publisher.top_up({"judges": 1})
+    publisher.top_up(["judges"])
     assert fakeredis.FakeRedis(server=server).llen("dispatch.judges") == 1

@@ -1,0 +1,73 @@
+"""Writing many rows at once, in the way that costs each driver least.
+
+psycopg is slow for each parameter, so PostgreSQL gets a batch as one JSON value. sqlite3 lets other
+threads in after each statement, so SQLite gets many rows to a statement.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from sqlalchemy import Connection, Table, bindparam, update
+
+from dispatch.store.database import cursor_of
+from dispatch.store.prepared import Prepared
+from dispatch.store.tables import Json, to_json
+
+Rows = Sequence[Mapping[str, Any]]
+
+_MOST_ROWS = 32
+
+
+def insert_rows(connection: Connection, table: Table, rows: Rows) -> None:
+    """All rows have the same columns."""
+    if not rows:
+        return
+    names, cursor = tuple(rows[0]), cursor_of(connection)
+    columns = ", ".join(f'"{name}"' for name in names)
+    insert, rows = f"INSERT INTO {table.name} ({columns})", _encoded(table, rows)
+    if connection.dialect.name == "postgresql":
+        cursor.execute(f"{insert} SELECT {columns} FROM {_records(table)}", [to_json(rows)])
+        return
+    places, start = f"({', '.join('?' * len(names))})", 0
+    while left := len(rows) - start:
+        # A power of two, so that a few statements serve every size.
+        count = min(2 ** (left.bit_length() - 1), _MOST_ROWS)
+        values = [row[name] for row in rows[start : start + count] for name in names]
+        cursor.execute(f"{insert} VALUES {', '.join([places] * count)}", values)
+        start += count
+
+
+def update_rows(connection: Connection, table: Table, changes: Mapping[Any, Mapping[str, Any]]) -> None:
+    """`changes` is by row id, and changes the same columns of every row."""
+    names = tuple(next(iter(changes.values())))
+    if connection.dialect.name != "postgresql" or len(changes) == 1:
+        _update_by_id(table, names).run(connection, [{"row_id": key, **row} for key, row in changes.items()])
+        return
+    assignments = ", ".join(f'"{name}" = given."{name}"' for name in names)
+    rows = _encoded(table, [{"id": key, **row} for key, row in changes.items()])
+    # Naming the ids keeps a plan that was made for a small table from reading all of a big one.
+    where = "target.id = given.id AND target.id = ANY(%s::bigint[])"
+    cursor_of(connection).execute(
+        f"UPDATE {table.name} AS target SET {assignments} FROM {_records(table)} AS given WHERE {where}",
+        [to_json(rows), f"{{{','.join(map(str, changes))}}}"],
+    )
+
+
+def _records(table: Table) -> str:
+    return f"json_populate_recordset(NULL::{table.name}, %s)"
+
+
+def _encoded(table: Table, rows: Rows) -> Rows:
+    names = _json_columns(table) & rows[0].keys()
+    return [{**row, **{name: to_json(row[name]) for name in names}} for row in rows] if names else rows
+
+
+@cache
+def _json_columns(table: Table) -> set[str]:
+    return {column.name for column in table.c if isinstance(column.type, Json)}
+
+
+@cache
+def _update_by_id(table: Table, columns: tuple[str, ...]) -> Prepared:
+    return Prepared(update(table).where(table.c.id == bindparam("row_id")), columns)
