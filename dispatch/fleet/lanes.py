@@ -75,6 +75,9 @@ class Desk:
         return not self._is_manned and not self.held
 
     def takes(self, line: LineRow) -> bool:
+        # Between an outage and the next renewal no runner may start, so each card would be lost again and again.
+        if self._equipment.pool.has_lapsed:
+            return False
         return self._serves(line.queue) and self._roster.ready_site(line) is not None
 
     def answer_wake_up(self) -> None:

@@ -182,6 +182,7 @@ class Node:
             else:
                 call.interrupt("lost")
         self._pool.extend(valid_until)
+        self._look_now.set()
         self._pool.trim(2 * self.view.slots + 8)
         self._roster.forget_unused({call.site for call in calls})
 

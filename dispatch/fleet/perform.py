@@ -1,5 +1,6 @@
 """Making a call: from a lease to an ending that the store can record."""
 
+import time
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -98,6 +99,9 @@ def _ending(call: Call, make: Callable[[Call], Ending]) -> Ending:
     try:
         ending = make(call)
     except Interrupted:
+        if not call.interrupted:
+            # Its runner was lost, or could not start. A passing cause must not use up the card's losses at once.
+            time.sleep(1)
         ending = Ending(call.lease, GivenBack(call.interrupted or "lost"))
     except BudgetExhausted:
         ending = Ending(call.lease, GivenBack("budget"))

@@ -106,6 +106,10 @@ class RunnerPool:
         self._deadline = deadline
         self._tell_server({"deadline": deadline})
 
+    @property
+    def has_lapsed(self) -> bool:
+        return self._deadline <= time.monotonic()
+
     def trim(self, keep: int) -> None:
         """End runners that have long been idle, and the oldest beyond `keep`."""
         with self._lock:

@@ -14,4 +14,4 @@ roles:
   scorer:
     adapter: kernel
     limits: {concurrency: 2}
-    config: {data: ../kernels/data.csv, candidates: ../kernels/candidates}
+    config: {data: ../kernels/data.csv, candidates: ../kernels/candidates, options: {y: level, ahead: 2}}

@@ -13,7 +13,7 @@ stages:
   - id: tune  # Can its prompt be made better? A real gain waits for a person.
     role: refiner
 
-  - id: forecast  # Which kernel fits the ticket volume? One card per candidate.
+  - id: forecast  # Which kernel fits a made-up series best? One card per candidate.
     role: scorer
     for_each: [smooth.json, trend_and_cycle.json, on_a_circle.json, not_a_kernel.json]
 

@@ -105,6 +105,19 @@ def test_a_restart_of_postgres_costs_a_card_nothing(served, postgres, work):
     assert (run.wait(60).status, len(work.marks("start")), follower.wait(60)) == ("completed", 1, 0)
 
 
+def test_a_node_back_from_an_outage_claims_nothing_until_it_may_start_runners(board, work):
+    work.finish(board, {"role": "quick"})
+    board.pause("default")
+    run = work.submit(board, {"role": "quick"})
+    # As its watchdog stands between the end of an outage and the next renewal.
+    pool = board._waker._node._pool
+    pool.trim(0)
+    pool.extend(0)
+    board.resume("default")
+    run.wait(60)
+    assert kinds(run, "s0") == ["started", "completed"]
+
+
 def _has_checkpoint(project):
     with project.board()._store.read() as connection:
         return connection.exec_driver_sql("SELECT count(checkpoint) FROM cards").scalar()
