@@ -3,6 +3,7 @@
 import pytest
 
 from dispatch import BadInput
+from workers.pipelines.config import config_from
 
 VARIANTS = {"variants": [{"prompt": "apples"}]}
 
@@ -45,3 +46,22 @@ def test_a_held_out_task_that_is_also_searched_is_refused_even_under_another_id(
     study.project.write("train.txt", "search-id-2\nheldout-id-5")
     with pytest.raises(BadInput, match="not held out: heldout-id-2, heldout-id-5"):
         study.refine(VARIANTS)
+
+
+@pytest.mark.parametrize(
+    ("judge", "file"),
+    [
+        ("judge.py:score", "judge.py"),
+        ({"name": "judge.py:score"}, "judge.py"),
+        ({"path": "judge.py:score"}, "judge.py"),
+        ({"path": "judge.py", "name": "grade"}, "judge.py"),
+        ("judge:score", "judge.py"),
+        ("installed.module:score", None),
+        ("exact", None),
+        ({"role": "judge"}, None),
+    ],
+)
+def test_the_judges_file_is_found_however_it_is_named(tmp_path, judge, file):
+    (tmp_path / "judge.py").touch()
+    config = config_from({"data": {"tasks": "t"}, "agent": "react", "judge": judge}, tmp_path / "run.yaml")
+    assert config.judge_file == (file and tmp_path / file)

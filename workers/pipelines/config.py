@@ -139,8 +139,17 @@ class EvalConfig(_Section):
 
     @property
     def judge_file(self) -> Path | None:
-        written = str(self.judge.get("path") or "")
-        return self.path(written) if written.endswith(".py") else None
+        """The source of the user's own judge, however it is named."""
+        path = self.judge.get("path")
+        source = (path or self.judge.get("name") or "").rpartition(":")[0] or path
+        return self.code_file(source) if source else None
+
+    def code_file(self, source: str) -> Path | None:
+        """The file of "file.py", or of a module that lies beside the config."""
+        if source.endswith(".py"):
+            return self.path(source)
+        module = self.path(source.replace(".", "/"))
+        return next((file for file in (module / "__init__.py", Path(f"{module}.py")) if file.is_file()), None)
 
     @property
     def run_name(self) -> str:

@@ -1,7 +1,6 @@
 """At submit: the roles and files that a refinement needs, and what is kept from its proposer."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from dispatch import BadInput, Preflight
@@ -37,7 +36,7 @@ def add_proposer(
         check.use_role(role)
     elif proposer.function:
         reference = code_reference(config, proposer.function, "refine.proposer.function")
-        source = Path(reference.rpartition(":")[0])
+        source = config.code_file(reference.rpartition(":")[0])
         check.add_role(role, {"adapter": "proposer", "config": {"function": reference, "base": config.base}})
     elif proposer.model:
         check.add_role(
