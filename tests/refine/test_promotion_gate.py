@@ -128,6 +128,8 @@ def test_a_baseline_that_always_crashes_stops_the_search_until_it_is_overruled(s
     study.project.write("prompt.md", "crash")
     run = study.refine({"variants": [SOME]})
     assert "cannot handle" in run.card("refine").error.message and len(study.calls) == 5
+    run.retry(errors=True, refresh=True)
+    assert run.wait(250).cards[0].error.code == "BASELINE_FAILS" and len(study.calls) == 10
     run.retry()
     run.wait(250)
     assert run.output("refine")["finalist"] == "r1-1"

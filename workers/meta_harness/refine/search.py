@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from dispatch import Context, Failed
+from dispatch import Context, Failed, digest
 from workers.meta_harness.refine import forecast, wording
 from workers.meta_harness.refine.bench import Bench, Tally
 from workers.meta_harness.refine.exports import best_key, export_card
@@ -51,13 +51,19 @@ class Search:
 
     def _refuse_broken_setup(self, tallies: Mapping[str, Tally]) -> None:
         pilot = tallies[BASELINE]
-        if pilot.always_failed and len(pilot.errors) == 1 and self.card.attempt == 1:
+        if pilot.always_failed and len(pilot.errors) == 1 and not self._is_overruled():
             message = (
                 f"the baseline's first trials all failed alike: {pilot.first_error}\n"
                 f"Mend that, then run: dispatch retry {self.card.run_id} --errors --refresh"
                 " (without the two flags, it goes on regardless)"
             )
             raise Pause(Failed("BASELINE_FAILS", message))
+
+    def _is_overruled(self) -> bool:
+        """A retry that leaves the same failures standing means "go on regardless"."""
+        attempts = [child.attempt for child in self.card.children(prefix=self.bench.prefix(self._best))]
+        stopped_in = self.journal.once(f"stopped/{digest(attempts)}", lambda: self.card.attempt)
+        return stopped_in != self.card.attempt
 
     def _priced_forecast(self) -> dict[str, Any]:
         pilot, before = self.bench.tallies[BASELINE], self.state.forecast
