@@ -69,6 +69,7 @@ class Settings(BaseModel):
         defaults = {"project": project, "home": found_home or here / ".dispatch"}
         settings = parse(cls, defaults | values, file or "settings")
         settings.home = settings.home.expanduser().absolute()
+        settings.mounts = {name: project / path.expanduser() for name, path in settings.mounts.items()}
         if (
             settings.store_url
             and settings.store_url.startswith("sqlite:///")

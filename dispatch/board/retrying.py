@@ -30,7 +30,7 @@ def retry(run: "Run", stage: str | None, *, take_files: bool, errors: bool, budg
         card = None if stage is None else ledger.card(queries.find_card(ledger.connection, run.id, stage))
         reopened = retries.retry(ledger, run.id, card, errors=errors)
         if today:
-            refresh.refresh(ledger, run.id, today.plan)
+            refresh.refresh(ledger, run.id, today.plan, today.cargo.blobs)
         if budget_usd is not None:
             retries.set_budget(ledger, run.id, budget_usd)
         if budget_usd is not None or today:

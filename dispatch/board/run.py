@@ -250,16 +250,20 @@ class Run:
     def _while_running(self, timeout: float | None) -> Iterator[None]:
         """Yields after each look: often at first, then five times a second."""
         started = answered = time.monotonic()
-        fleet_checked = started - 1
+        fleet_checked = None
         while timeout is None or time.monotonic() < started + timeout:
             try:
                 with self._store.read() as connection:
                     if not queries.is_running(connection, self.id):
                         return
                 answered = time.monotonic()
-                if answered >= fleet_checked + 1:
+                if fleet_checked is None:
+                    self._board._waker.keep_going(self._named_variables())
                     fleet_checked = answered
-                    self._board._waker.keep_going()
+                elif answered >= fleet_checked + 1:
+                    # A fleet that has died is replaced; one that someone took down meanwhile is not.
+                    self._board._waker.keep_going(after_down=False)
+                    fleet_checked = answered
             except StoreUnavailable:
                 # A database restart should not end a wait of hours.
                 if time.monotonic() > answered + _OUTAGE_PATIENCE_SECONDS:
@@ -271,7 +275,7 @@ class Run:
         scrubber = self._scrubber()
         with self._store.write() as ledger:
             people.send_signal(ledger, self.id, stage, signal, scrubber, source)
-        self.warnings = self._board._waker.wake(())
+        self.warnings = self._board._waker.wake((), self._named_variables())
 
     def _result(self, stage: str) -> Any:
         with self._store.read() as connection:

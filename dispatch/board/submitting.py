@@ -26,7 +26,6 @@ class LocalChecks:
         self._lock = threading.Lock()
         # Kept between submits, as starting the fork server takes longer than most checks.
         self._pool: RunnerPool | None = None
-        self._environment: dict[str, str] = {}
 
     def run(self, compiled: Compiled) -> list[str]:
         """Raises BadInput for problems, and returns warnings."""
@@ -56,9 +55,10 @@ class LocalChecks:
         self._pool = None
 
     def _current_pool(self) -> RunnerPool:
-        if self._environment != (environment := self._settings.environment()):
+        environment = self._settings.environment()
+        if self._pool and self._pool.environment != environment:
             self.close()
-        self._environment, self._pool = environment, self._pool or RunnerPool(environment)
+        self._pool = self._pool or RunnerPool(environment)
         return self._pool
 
 

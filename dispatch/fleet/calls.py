@@ -5,7 +5,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -35,6 +35,7 @@ class Equipment:
     pool: RunnerPool
     # Asks for wake-ups on queues where cards have become ready.
     wake: Callable[[set[str]], None]
+    draining: threading.Event = field(default_factory=threading.Event)
 
 
 class Call:

@@ -50,7 +50,6 @@ class Desk:
         safe_seconds: float,
     ) -> None:
         self.slots = 0
-        self.takes_side_calls = True
         # The fleet's other nodes, as last seen.
         self.peers: Sequence[NodeView] = ()
         # By lease token, oldest first.
@@ -63,7 +62,7 @@ class Desk:
         self._lock = threading.Lock()
         self._visits: list[_Visit] = []
         self._is_manned = False
-        self._busy: Counter[Kind] = Counter()
+        self._side_calls: Counter[Kind] = Counter()
         self._in_slots: dict[str, Call] = {}
 
     @property
@@ -90,9 +89,10 @@ class Desk:
         """Sweep, start the polls and stops that are due, and ask for wake-ups for what nobody woke."""
         self._visit(_Visit("tick"))
 
-    def _lane(self, call: Call | None) -> None:
-        while call:
-            call = self._visit(_Visit("lane", perform([call])))
+    def _work(self, kind: Kind, calls: list[Call]) -> None:
+        """Only a lane is given a next call."""
+        while call := self._visit(_Visit(kind, perform(calls))):
+            calls = [call]
 
     def _visit(self, visit: _Visit) -> Call | None:
         visit.called.acquire()
@@ -123,7 +123,7 @@ class Desk:
         ended = [ending for visit in visits for ending in visit.endings]
         for ending in ended:
             self._in_slots.pop(ending.lease.token, None)
-        self._busy.subtract(visit.kind for visit in visits if visit.kind in ("poll", "stop"))
+        self._side_calls.subtract(visit.kind for visit in visits if visit.kind in ("poll", "stop"))
         try:
             self._take_turn(visits, ended)
         except Exception:
@@ -139,7 +139,7 @@ class Desk:
         takes_cards = any(visit.kind in ("lane", "wake") for visit in visits)
         while True:
             valid_until = time.monotonic() + self._safe_seconds
-            side_threads = _SIDE_THREADS if self.takes_side_calls else 0
+            side_threads = 0 if self._equipment.draining.is_set() else _SIDE_THREADS
             try:
                 with self._equipment.store.write(self._equipment.node_id) as ledger:
                     ledger.active_lines()
@@ -151,8 +151,8 @@ class Desk:
                         ledger,
                         self._claimant,
                         slots=min(wanted, self.slots - len(self._in_slots)),
-                        poll_calls=side_threads - self._busy["poll"],
-                        stop_calls=side_threads - self._busy["stop"],
+                        poll_calls=side_threads - self._side_calls["poll"],
+                        stop_calls=side_threads - self._side_calls["stop"],
                     )
                 break
             except StoreUnavailable as error:
@@ -166,11 +166,11 @@ class Desk:
             if lanes:
                 lanes.pop().next_call = call
             else:
-                threading.Thread(target=self._lane, args=[call], name="lane", daemon=True).start()
+                self._start("lane", [call])
         for leases in claimed.polls:
-            self._start_beside("poll", [self._hold(lease, valid_until) for lease in leases])
+            self._start("poll", [self._hold(lease, valid_until) for lease in leases])
         for lease in claimed.stops:
-            self._start_beside("stop", [self._hold(lease, valid_until)])
+            self._start("stop", [self._hold(lease, valid_until)])
         elsewhere = {queue for queue in ledger.woken_queues if not (self.slots and self._serves(queue))}
         # A full node's own lanes will get to what is left over, so only another node needs telling.
         is_alone_and_full = not self.peers and len(self._in_slots) >= self.slots
@@ -198,11 +198,17 @@ class Desk:
         )
         return call
 
-    def _start_beside(self, kind: Kind, calls: list[Call]) -> None:
-        self._busy[kind] += 1
-        threading.Thread(
-            target=lambda: self._visit(_Visit(kind, perform(calls))), name=kind, daemon=True
-        ).start()
+    def _start(self, kind: Kind, calls: list[Call]) -> None:
+        try:
+            threading.Thread(target=self._work, args=[kind, calls], name=kind, daemon=True).start()
+        except RuntimeError:
+            # Leases that are not renewed run out, and the cards go on elsewhere.
+            log.exception("thread_not_started")
+            for call in calls:
+                del self.held[call.lease.token]
+                self._in_slots.pop(call.lease.token, None)
+        else:
+            self._side_calls[kind] += kind != "lane"
 
     def _fair_share(self, lines: list[LineRow]) -> int:
         """How many cards to take at once, so that a few heavy ones spread over the nodes."""

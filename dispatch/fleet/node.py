@@ -69,6 +69,7 @@ class Node:
         self._roster = Roster(store, self._pool, settings, self._on_site_prepared)
         self._wake_ups = make_wake_ups(lambda: self._desk.answer_wake_up())
         equipment = Equipment(self.view.id, settings, store, self._pool, self._wake_ups.send)
+        self._draining = equipment.draining
         self._desk: Desk = Desk(equipment, self._roster, self.view.serves, self._safe_seconds)
         self._desk.slots = settings.slots
         self._courier = Courier(settings, store)
@@ -108,7 +109,7 @@ class Node:
     def drain(self, grace: float) -> None:
         """Take nothing new, and stop once the cards in hand are finished or handed back."""
         self.view.draining = True
-        self._desk.takes_side_calls = False
+        self._draining.set()
         self.resize(0, grace)
 
     def look_now(self) -> None:

@@ -12,7 +12,7 @@ from dispatch.fleet import modes
 from dispatch.fleet.calls import Call
 from dispatch.fleet.services import Services
 from dispatch.fleet.spawning import spawn
-from dispatch.model.card import is_safe_relative_path
+from dispatch.model.card import digest, is_safe_relative_path
 from dispatch.model.context import Context, context_from_json
 from dispatch.model.errors import BadInput, BudgetExhausted, CodeFailed, DispatchError, Interrupted, Retryable
 from dispatch.model.evidence import contract_problems
@@ -48,14 +48,24 @@ def _outcome(call: Call, card: Context) -> modes.Sourced:
         return modes.mock(worker, card)
     if call.lease.call == "poll":
         return worker.poll(card), "run"
-    key = card.mode == "live" and call.lease.spec.get("cache_key")
-    if key and (hit := call.read(lambda connection: results.cached_result(connection, key))):
+    if (key := _cache_key(call, card)) and (
+        hit := call.read(lambda connection: results.cached_result(connection, key))
+    ):
         return Completed(hit.summary, hit.output, hit.artifacts), "cache"
     return worker.submit(card), "run"
 
 
+def _cache_key(call: Call, card: Context) -> str | None:
+    """A parent names a key when it spawns, but the code may be refreshed, and the inputs come, later."""
+    if card.mode != "live" or not (named := call.lease.spec.get("cache_key")):
+        return None
+    asked = [card.instruction, card.params, card.inputs, card.folders, card.item]
+    return digest([named, call.site.role.fingerprint, asked])
+
+
 def _stop(call: Call) -> Ending:
-    stopped = call.site.worker.cancel(_context(call))
+    # A `cancel` that returns nothing has still done its work.
+    stopped = call.site.worker.cancel(_context(call)) or Stopped("stopped")
     return Ending(call.lease, replace(stopped, message=_prose(call, stopped.message)))
 
 
@@ -105,7 +115,7 @@ def _ending(call: Call, make: Callable[[Call], Ending]) -> Ending:
         ending = Ending(call.lease, GivenBack(call.interrupted or "lost"))
     except BudgetExhausted:
         ending = Ending(call.lease, GivenBack("budget"))
-    except (Exception, SystemExit) as error:
+    except BaseException as error:
         failure = _failure(call, error)
         ending = Ending(
             call.lease, Stopped(failure.message, try_again=True) if call.lease.call == "stop" else failure
@@ -113,6 +123,9 @@ def _ending(call: Call, make: Callable[[Call], Ending]) -> Ending:
     # A failure that we caused by stopping the call is not the card's.
     if call.interrupted and isinstance(ending.outcome, Failed) and not ending.outcome.cost_usd:
         ending = Ending(call.lease, GivenBack(call.interrupted))
+    # A service manager sends TERM to the runners along with their node.
+    elif call.equipment.draining.is_set() and getattr(ending.outcome, "code", "") == "RUNNER_CRASHED":
+        ending = Ending(call.lease, GivenBack("drained"))
     ending.log = call.log.take(final=True)
     call.clean_up()
     return ending
@@ -219,7 +232,9 @@ def _result(call: Call, card: Context, outcome: Completed | Failed, source: str)
             source,
         )
     summary = scrubber.text(str(outcome.summary))[:_SUMMARY_CHARS]
-    return Ending(call.lease, replace(outcome, summary=summary, **kept), output, source)
+    return Ending(
+        call.lease, replace(outcome, summary=summary, **kept), output, source, _cache_key(call, card)
+    )
 
 
 def _prose(call: Call, text: str) -> str:

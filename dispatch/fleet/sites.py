@@ -28,7 +28,8 @@ class Site:
         self.problems: list[str] = []
         self.warnings: list[str] = []
         self.checked_at = self.used_at = time.monotonic()
-        environment = settings.environment()
+        # Not today's .env: runners have the variables that the node started with.
+        environment = pool.environment
         self.scrubber = Scrubber(environment, role.secrets)
         self._paths = SnapshotPaths(role, pool.scratch / f"{role.digest[:12]}-{time.monotonic_ns():x}")
         code_folders = tuple(map(self._paths, role.snapshot.code_folders if role.snapshot else ()))

@@ -9,7 +9,7 @@ from dispatch.model import bounds
 from dispatch.model.card import is_safe_relative_path
 from dispatch.model.errors import BadInput, unknown_name
 from dispatch.model.outcomes import Child, Take
-from dispatch.model.plan import Stage
+from dispatch.model.plan import INHERITED, Stage
 from dispatch.model.takes import PARTS
 from dispatch.model.values import to_json
 from dispatch.store import creation, leases, queries
@@ -19,17 +19,6 @@ from dispatch.store.tables import cards
 _FIRST_CHUNK_CARDS = 250
 _CHUNK_CARDS = 1000
 _CHUNK_BYTES = 4 * bounds.MB
-_ALWAYS_INHERITED = (
-    "instruction",
-    "params",
-    "inputs",
-    "folders",
-    "item",
-    "takes",
-    "takes_folders",
-    "retries",
-    "backoff_ms",
-)
 
 
 def spawn(call: Call, children: Iterable[Child]) -> int:
@@ -110,7 +99,7 @@ class _Translator:
         role, spec = self._models[child.like]
         if child.role is None:
             return role, dict(spec)
-        return child.role, {name: spec[name] for name in _ALWAYS_INHERITED if name in spec}
+        return child.role, {name: spec[name] for name in INHERITED if name in spec}
 
     def _hand_over(
         self, spec: dict[str, Any], given: Mapping[str, Any], literal: str, taken: str

@@ -75,7 +75,8 @@ class Child:
     # Failures with these codes are findings, as with `Failed.is_result`, and are never retried.
     result_codes: Sequence[str] = ()
     priority: int | None = None
-    # A live card anywhere in the store that completed under this key answers for this one.
+    # A live card anywhere in the store that completed under this key, with the same code, config and
+    # inputs, answers for this one.
     cache_key: str | None = None
     # Start from the instruction, params, inputs, folders and retries of the card at this path,
     # and from its role unless `role` is given.

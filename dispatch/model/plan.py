@@ -7,6 +7,22 @@ from pydantic import BaseModel
 from dispatch.model.role import Role
 from dispatch.model.states import Mode
 
+# The parts of a spec that a child takes over from the card that it is `like`.
+INHERITED = (
+    "instruction",
+    "params",
+    "inputs",
+    "folders",
+    "item",
+    "takes",
+    "takes_folders",
+    "retries",
+    "backoff_ms",
+    "deadline_ms",
+)
+# The workers of parent cards that only stand in for a stage: its settings are meant for their children.
+STAND_INS = ("for-each", "revise")
+
 
 class Stage(BaseModel):
     id: str

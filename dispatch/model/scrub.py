@@ -12,7 +12,7 @@ REDACTED = "[REDACTED]"
 # higher one for variables that only look secret.
 _SHORTEST_NAMED = 6
 _SHORTEST_GUESSED = 12
-_SECRET_NAME = re.compile(r"(^|_)(API_?KEY|ACCESS_KEY|KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"((^|_)KEY|APIKEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,200}:)([^\s/@]{1,500})(?=@)")
 
 _CREDENTIAL_SHAPES = [

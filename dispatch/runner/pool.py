@@ -45,7 +45,7 @@ class RunnerPool:
     def __init__(
         self, environment: Mapping[str, str], *, grace: float = 0.5, deadline: float = math.inf
     ) -> None:
-        self._environment = {name: value for name, value in environment.items() if name not in _WITHHELD}
+        self.environment = environment
         self._grace = grace
         self._deadline = deadline
         self._lock = threading.RLock()
@@ -187,7 +187,7 @@ class RunnerPool:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                env=self._environment,
+                env={name: value for name, value in self.environment.items() if name not in _WITHHELD},
                 cwd="/",
                 start_new_session=True,
             )

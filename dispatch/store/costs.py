@@ -34,5 +34,6 @@ def close_attempt(ledger: Ledger, card: CardRow, *, completed: bool) -> None:
         run.unknown_cost_attempts += 1
         if completed:
             run.highest_costs.setdefault(line.role, None)
-    elif completed:
+    # An attempt that failed may have stopped early, so it can raise an estimate but not be the first.
+    elif completed or line.cost_per_card_usd is not None or run.highest_costs.get(line.role) is not None:
         run.highest_costs[line.role] = max(run.highest_costs.get(line.role) or 0, card.attempt_cost_usd or 0)

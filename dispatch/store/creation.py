@@ -8,7 +8,7 @@ from sqlalchemy import Table, func, insert, select
 
 from dispatch.model import bounds
 from dispatch.model.errors import BadInput, unknown_name
-from dispatch.model.plan import Plan, Stage
+from dispatch.model.plan import STAND_INS, Plan, Stage
 from dispatch.model.role import Role
 from dispatch.model.states import SUCCEEDED, UNSUCCESSFUL, State
 from dispatch.store.batches import insert_rows
@@ -106,7 +106,9 @@ def line_settings(run_id: str, key: str, role: Role) -> dict[str, Any]:
 
 
 def card_settings(spec: Mapping[str, Any], role: Role) -> dict[str, Any]:
-    deadline_ms = spec.get("deadline_ms") or role.config.get("deadline_ms")
+    deadline_ms = (
+        None if role.worker in STAND_INS else spec.get("deadline_ms") or role.config.get("deadline_ms")
+    )
     return {
         "spec": spec,
         "retries": spec.get("retries", 0),

@@ -30,6 +30,7 @@ class Ending:
     # The outcome's output as JSON text, so that encoding it does not hold the write lock.
     output: str | None = None
     source: str = "run"
+    cache_key: str | None = None
     log: str = ""
 
 
@@ -105,8 +106,8 @@ def _complete(ledger: Ledger, card: CardRow, outcome: Completed, ending: Ending)
         "gather": outcome.gather,
     }
     changes: dict[str, Any] = {"result": result, "output": ending.output}
-    if ending.lease.mode == "live" and not planned and (cache_key := ending.lease.spec.get("cache_key")):
-        changes["cache_key"] = cache_key
+    if ending.cache_key and not planned:
+        changes["cache_key"] = ending.cache_key
     lifecycle.settle(ledger, card, "planned" if planned else "completed", **changes)
 
 

@@ -43,10 +43,6 @@ def active_lines(connection: Connection) -> list[LineRow]:
     return [LineRow(*row) for row in connection.execute(ACTIVE_LINES)]
 
 
-def used_queues(connection: Connection) -> set[str]:
-    return set(connection.scalars(select(lines.c.queue).distinct()))
-
-
 def queue_views(connection: Connection, now: float) -> list[QueueView]:
     present, paused = live_nodes(connection, now), paused_queues(connection)
     by_queue = defaultdict(list)

@@ -1,11 +1,13 @@
 """`dispatch retry --refresh`: giving a run today's files."""
 
+import json
+from collections.abc import Mapping
 from typing import Any
 
 from sqlalchemy import and_, select, update
 
 from dispatch.model.errors import Refused
-from dispatch.model.plan import Plan
+from dispatch.model.plan import INHERITED, STAND_INS, Plan
 from dispatch.model.role import Role
 from dispatch.model.states import SUCCEEDED
 from dispatch.store import creation
@@ -14,8 +16,8 @@ from dispatch.store.rows import CardRow
 from dispatch.store.tables import cards, edges, lines, runs
 
 
-def refresh(ledger: Ledger, run_id: str, plan: Plan) -> None:
-    """Take a new plan's roles, and its settings for stages that have no result and no attempt under way."""
+def refresh(ledger: Ledger, run_id: str, plan: Plan, blobs: Mapping[str, bytes]) -> None:
+    """Take a new plan's roles, and its settings for cards that have no result and no attempt under way."""
     stages = {
         card.path: card
         for card in ledger.find(SELECT_CARDS.where(cards.c.run_id == run_id, cards.c.parent_id == 0))
@@ -30,8 +32,42 @@ def refresh(ledger: Ledger, run_id: str, plan: Plan) -> None:
     ledger.connection.execute(update(runs).where(runs.c.id == run_id).values(roles=roles))
     for stage in plan.stages:
         if (card := stages[stage.id]).state not in SUCCEEDED and card.step == "begin":
+            if card.children and plan.roles[stage.role].worker in STAND_INS:
+                _pass_on(ledger, card, stage.spec, plan, blobs)
             ledger.change(card, **creation.card_settings(stage.spec, plan.roles[stage.role]))
     ledger.run_event(run_id, "refreshed")
+
+
+def _pass_on(
+    ledger: Ledger, parent: CardRow, spec: dict[str, Any], plan: Plan, blobs: Mapping[str, bytes]
+) -> None:
+    """Give a stage's children what has changed of all they took from it."""
+    if (old := ledger.connection.scalar(select(cards.c.spec).where(cards.c.id == parent.id))) == spec:
+        return
+    listed = spec.get("stage", {})
+    items = (
+        list(map(json.loads, blobs[listed["rows"]].splitlines())) if "rows" in listed else listed.get("items")
+    )
+    moved = Refused(
+        f'the items of "{parent.path}" are fewer now, or one that is done has changed. Submit a new run.'
+    )
+    if items is not None and len(items) < parent.children:
+        raise moved
+    ledger.flush()
+    children = SELECT_CARDS.add_columns(cards.c.spec).where(
+        cards.c.run_id == parent.run_id, cards.c.parent_id == parent.id
+    )
+    for index, row in enumerate(ledger.connection.execute(children.order_by(cards.c.id)).all()):
+        if row.state in SUCCEEDED or row.step != "begin":
+            if items is not None and items[index] != row.spec.get("item"):
+                raise moved
+            continue
+        inherited = [name for name in INHERITED if row.spec.get(name) == old.get(name)]
+        fresh = {name: value for name, value in row.spec.items() if name not in inherited}
+        fresh |= {name: spec[name] for name in inherited if name in spec}
+        fresh |= {} if items is None else {"item": items[index]}
+        child = ledger.adopt(row)
+        ledger.change(child, **creation.card_settings(fresh, plan.roles[ledger.line(child.line_id).role]))
 
 
 def _replace_role(ledger: Ledger, run_id: str, key: str, old: dict[str, Any], role: Role) -> None:

@@ -112,6 +112,10 @@ def _requeue(ledger: Ledger, run_id: str) -> None:
     )
     parents = and_(in_run, cards.c.children > 0)
     ledger.change_all(parents, open_children=open_children.scalar_subquery())
+    # Those that were woken because all their children had settled must wait again.
+    woken = and_(cards.c.claim_as == "to_poll", cards.c.wait.is_(None), ~cards.c.wake_on_any)
+    reopened_below = and_(parents, woken, cards.c.open_children > 0)
+    ledger.move_all(reopened_below, "waiting", detail={"for": "children"}, waiting_for="children")
     for parent in ledger.find(SELECT_CARDS.where(parents).order_by(cards.c.id)):
         if parent.state not in UNFINISHED and parent.open_children:
             error = {"code": "CANCELLED", "message": f"{parent.path} is {parent.state}"}

@@ -75,7 +75,7 @@ class RunRecord(_Record, table=True):
     budget_usd: float | None = _column(Double, optional=True)
     cost_usd: float = _column(Double)
     unknown_cost_attempts: int
-    # By role, the most that a completed card has cost, or null while none has said.
+    # By role, the most that an attempt has cost, or null while none has said.
     highest_costs: dict[str, float | None] = _json()
     created_at: float = _column(Double)
     finished_at: float | None = _column(Double, optional=True)

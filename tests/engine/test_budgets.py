@@ -44,6 +44,16 @@ def test_failed_attempts_count(any_board, work):
     assert (run.summary().cost_usd, run.card("s0").attempt, run.card("s0").waiting_for) == (0.8, 2, "budget")
 
 
+def test_failed_attempts_raise_an_estimate_that_was_too_low(any_board, work):
+    stage = {"code": "card.charge(0.5 if card.item else 0); assert not card.item", "for_each": TEN}
+    assert (
+        work.finish(any_board, stage, evaluate={"limits": {"concurrency": 1}}, budget_usd=1)
+        .summary()
+        .cost_usd
+        == 1
+    )
+
+
 def test_the_overshoot_is_at_most_what_the_cards_in_flight_cost_beyond_their_estimates(any_board, work):
     # The worst case: all that the budget admits are in flight before any says what it really costs.
     stage = {"code": "mark(card, 'start'); wait_for(card, 'release'); card.charge(0.75)", "for_each": TEN}

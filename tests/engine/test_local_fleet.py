@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 
 from tests.support.waiting import is_alive, until
 
@@ -31,6 +32,31 @@ def test_looking_at_a_run_revives_a_killed_fleet(project, work):
     until(lambda: not is_alive(first["pid"]))
     work.release()
     assert project.json("poll", "last", "--wait")["status"] == "completed"
+
+
+def test_a_command_that_is_waiting_does_not_undo_down(project, work):
+    follower = project.start(
+        "submit", *work.arguments({"role": "held"}), "--wait", stderr=subprocess.PIPE, text=True
+    )
+    work.started()
+    project.run("down")
+    assert any("no node on queue" in line for line in follower.stderr)
+    assert project.fleet_pids() == []
+
+
+def test_waiting_with_a_key_replaces_a_fleet_that_lacks_it(project, work):
+    with_key = {"SEARCH": "correct-horse"}
+    files = work.arguments(
+        {"id": "gate", "type": "human_gate"},
+        {"role": "quick", "depends_on": ["gate"]},
+        quick={"env": ["SEARCH"]},
+    )
+    project.run("submit", *files, "--wait", env=with_key, code=3)
+    project.run("down")
+    project.run("approve", "last", "gate")
+    run = project.board().run("last")
+    until(lambda: "SEARCH is not set" in run.card("s1").why)
+    project.run("poll", "last", "--wait", env=with_key)
 
 
 def test_ten_thousand_cards_complete_with_no_server(project, work):

@@ -1,5 +1,6 @@
 """Nodes that die, freeze or are told to leave."""
 
+import os
 import signal
 import subprocess
 import time
@@ -87,6 +88,17 @@ def test_after_the_grace_period_a_card_goes_back_at_no_cost(served, work):
     work.release()
     served.node()
     assert (run.wait(60).status, work.started(2)["key"]) == ("completed", before["key"])
+
+
+def test_term_to_a_node_and_its_runners_together_costs_no_attempt(served, work):
+    node, board = served.node("--grace-seconds", 60), served.board()
+    run = work.submit(board, {"role": "held"})
+    runner = work.started()["pid"]
+    node.terminate()
+    until(lambda: board.nodes()[0].draining)
+    os.kill(runner, signal.SIGTERM)
+    node.wait(60)
+    assert kinds(run, "s0") == ["started", "handed_back"]
 
 
 def test_a_restart_of_postgres_costs_a_card_nothing(served, postgres, work):

@@ -102,6 +102,13 @@ def test_a_cache_key_answers_from_another_run_but_never_from_a_mock(submit):
     assert submit("Chain", n=3, cache_key="k").output("p")["a/1"] == ["completed", 6, "cache"]
 
 
+def test_a_cache_key_does_not_answer_for_other_inputs_or_other_code(submit, project):
+    submit("Chain", n=3, cache_key="k")
+    assert submit("Chain", n=4, cache_key="k").output("p")["a/1"] == ["completed", 8, "run"]
+    project.write("parents.py", PARENTS.replace("* 2", "* 3"))
+    assert submit("Chain", n=3, cache_key="k").output("p")["a/1"] == ["completed", 9, "run"]
+
+
 def test_the_map_overrides_a_role_that_a_worker_adds(submit):
     run = submit("Adds", {"parent.helper": {"queue": "helpers"}})
     assert (run.output("p/only"), run.card("p/only").queue) == (8, "helpers")

@@ -31,6 +31,9 @@ class ForEachWorker(Worker[Config]):
 
     def poll(self, card: Context) -> Outcome:
         counts = card.child_counts()
+        if counts.keys() & {"todo", "ready", "running", "waiting"}:
+            # A retry has reopened one since we were woken.
+            return Spawned()
         total = sum(counts.values())
         for state in ("failed", "cancelled"):
             for first in card.children(state=state):

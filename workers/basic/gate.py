@@ -59,6 +59,9 @@ class GateWorker(Worker[Config]):
             return Completed(
                 f"Approved {said}", {"approved": True, "by": signal.by, "at": signal.at, "note": signal.note}
             )
+        # After a lost lease, the signal may already have made the next try.
+        if getattr(question := self.submit(card), "subject", None) != signal.subject:
+            return question
         number, latest = tries.latest_try(card)
         if signal.kind == "approve":
             return tries.accept(latest)
