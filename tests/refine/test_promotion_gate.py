@@ -1,6 +1,7 @@
 """Verdicts, the gate, budgets and failures, with listed variants as the proposer."""
 
 import json
+import shlex
 import xml.etree.ElementTree as xml
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from dispatch import BadInput, Refused
 from dispatch.views import Diff, Figure, Graph, ViewRequest
 from workers.meta_harness.refine.view import latest, view
+from workers.pipelines.config import load_config
 
 ALL = {"prompt": "apples pears plums\n", "note": "names <b>all</b> | [x](y)"}
 SOME = {"prompt": "apples\n"}
@@ -88,6 +90,8 @@ def test_a_grid_varies_params_and_the_finalist_exports_them(study):
     assert json.loads(run.artifact("refine", "finalist/agent-params.json")) == {"hint": "apples"}
     assert '+  "hint": "apples"' in result["diff"]
     assert result["evidence"]["tasks"] == 3 and "too few" in result["warnings"][0]
+    [override] = shlex.split(result["warnings"][-1].partition("overrides: ")[2])
+    assert load_config("run.yaml", [override]).agent.params["hint"] == "apples"
 
 
 def test_the_search_stops_where_only_the_confirmations_share_is_left(study):

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from workers.meta_harness.refine.vetting import problems_of
 from workers.meta_harness.refine.view import latest
 
 # Writes down all that a proposer can see: its card, its folders, and the folder around its own code.
@@ -186,3 +187,10 @@ def test_a_broken_proposer_fails_the_run_and_once_mended_costs_no_trial_again(st
     run.retry(refresh=True)
     run.wait(250)
     assert run.output("refine")["verdict"] == "no_gain" and len(study.calls) == 16
+
+
+def test_a_proposal_cannot_write_the_record_of_params(project):
+    parent, proposed = (project.write(f"{name}/ADAPTER.md", name).parent for name in ("old", "new"))
+    project.write("new/agent-params.json", {"command": "other"})
+    [problem] = problems_of(proposed, parent)
+    assert problem.startswith("agent-params.json records")

@@ -11,6 +11,10 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr, 
 from dispatch import BadInput, Problem, parse
 from dispatch.files import parse_yaml, read_document
 
+# In a refinement's finalist: the params that it was tested with. It is a record, and is never applied, because
+# a model may have written an adapter, and params name the model's address and the agent's command line.
+PARAMS_FILE = "agent-params.json"
+
 Minutes = Annotated[float, Field(gt=0, le=1_000_000)]
 
 

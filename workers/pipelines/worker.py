@@ -27,7 +27,7 @@ from dispatch import (
 from workers.pipelines import agents
 from workers.pipelines.acting import LOGS
 from workers.pipelines.adapters import check_adapter
-from workers.pipelines.config import Minutes
+from workers.pipelines.config import PARAMS_FILE, Minutes
 from workers.pipelines.faults import failure, fault_of_runner
 from workers.pipelines.outputs import LOG_ARTIFACT, as_text, run_record
 from workers.pipelines.stage_tasks import agent_task
@@ -119,9 +119,12 @@ class PipelineWorker(Worker[PipelineConfig]):
         if changes := card.params.get("agent_params"):
             params = self._prepare(params | changes, self._base).params
         folders = {name: str(card.folder(name)) for name in card.folders if name != "adapter"}
+        adapter = self._private_adapter(card)
+        if adapter and Path(adapter, PARAMS_FILE).is_file():
+            card.log(f"warning: the adapter's {PARAMS_FILE} is not applied. Set those in the agent's params.")
         request = self._request(params) | {
             "task": agent_task(card, folders),
-            "adapter": self._private_adapter(card),
+            "adapter": adapter,
             "workdir": str(workdir),
         }
         started, minutes = time.monotonic(), self.config.timeout_min

@@ -9,8 +9,8 @@ from pathlib import Path
 from dispatch import BadInput, Context
 from workers.meta_harness.refine.state import Candidate
 from workers.pipelines.adapters.manifest import CONTEXT_FILE
+from workers.pipelines.config import PARAMS_FILE
 
-PARAMS_FILE = "agent-params.json"
 _DIFF_CHARS = 200_000
 
 

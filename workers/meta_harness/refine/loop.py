@@ -76,6 +76,8 @@ class Loop:
             state.verdict = "inconclusive" if was_cut_short else "no_gain"
         else:
             state.diff = journal.once("diff", self._diff)
+            if (finalist := state.candidate(state.finalist)).params:
+                journal.warn(state, "params", wording.params_warning(finalist))
             held_out = Bench(card, journal, cards, "confirm", tasks.held_out, plan.confirm_repeats)
             confirm_finalist(held_out, plan, self._suite, tasks, state)
         if "approval" not in journal:

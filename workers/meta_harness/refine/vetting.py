@@ -13,6 +13,7 @@ from dispatch import BadInput, parse
 from dispatch.files import parse_yaml, read_document, read_text
 from workers.meta_harness.refine.folders import changed_files, files_in
 from workers.pipelines.adapters import check_adapter
+from workers.pipelines.config import PARAMS_FILE
 
 _MANIFESTS = ("adapter.yaml", ".hermit/adapter.yaml")
 _FRONT_MATTER = re.compile(r"---\n(.*?)\n---", re.DOTALL)
@@ -51,6 +52,8 @@ def problems_of(proposed: Path, parent: Path | None) -> list[str]:
         changed = changed_files(parent, proposed) if parent else list(files_in(proposed))
         problems = [problem for name in changed for problem in _syntax_problems(proposed, name)]
         if parent:
+            if PARAMS_FILE in changed:
+                problems.append(f"{PARAMS_FILE} records the params that were tested, and cannot be proposed")
             problems += _structure_problems(proposed, parent, changed)
     except BadInput as error:
         problems = list(map(str, error.problems))

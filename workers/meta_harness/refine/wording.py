@@ -1,7 +1,10 @@
 """The sentences that the terminal, the gate, the report and the board share."""
 
+import json
+import shlex
+
 from workers.meta_harness.refine.promotion import Evidence
-from workers.meta_harness.refine.state import BASELINE, Forecast, Refinement
+from workers.meta_harness.refine.state import BASELINE, Candidate, Forecast, Refinement
 
 STOP_REASONS = {
     "max_rounds": "it reached its last round",
@@ -60,6 +63,17 @@ def forecast_warnings(forecast: Forecast) -> list[str]:
     if forecast.detectable_gain is None:
         warnings.append(f"{forecast.held_out_tasks} held-out tasks are too few to confirm any gain")
     return warnings
+
+
+def params_warning(finalist: Candidate) -> str:
+    overrides = shlex.join(
+        f"agent.params.{key}={json.dumps(value, ensure_ascii=False)}"
+        for key, value in finalist.params.items()
+    )
+    return (
+        f"{finalist.id} was tested with other params, which its adapter does not bring to a later stage or to"
+        f" `dispatch eval`. Set them in the agent's role, or add these overrides: {overrides}"
+    )
 
 
 def round_line(refinement: Refinement) -> str:
