@@ -17,9 +17,7 @@ SOME = {"prompt": "apples\n"}
 
 def test_a_promotion_waits_for_an_approval_of_that_candidate_and_later_stages_get_it(study):
     study.configure({"variants": [SOME, ALL]})
-    study.project.write(
-        "use.py", "def use(card):\n    return (card.folder('best') / 'ADAPTER.md').read_text()"
-    )
+    study.project.write("use.py", "def use(card):\n    return card.folder('best').read_text()")
     run = study.submit(
         {"user": {"adapter": "function", "config": {"function": "use.py:use"}}},
         [{"id": "use", "role": "user", "folders": {"best": "refine.artifacts.adapter"}}],
@@ -36,7 +34,7 @@ def test_a_promotion_waits_for_an_approval_of_that_candidate_and_later_stages_ge
 
     run.reject("refine", by="ann", note="not yet")
     assert [card.state for card in run.wait(250).cards] == ["failed", "blocked"]
-    assert run.artifact("refine", "adapter/ADAPTER.md") == b"Answer.\n"
+    assert run.artifact("refine", "adapter") == b"Answer.\n"
 
     calls = study.calls
     run.retry()

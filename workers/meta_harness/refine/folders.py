@@ -33,7 +33,7 @@ def copy_of(card: Context, adapter: Path | str | None) -> Path:
 
 def saved(card: Context, folder: Path, like: Path | str | None) -> str:
     """The reference that the agent is handed. What began as a lone prompt file stays one, as agents expect."""
-    if not (like.is_file() if isinstance(like, Path) else like and like.startswith("file:")):
+    if not (like and _is_file(like)):
         return card.save(folder)
     if list(files_in(folder)) != [CONTEXT_FILE]:
         raise BadInput(f"the adapter is a lone prompt file, so only the text of {CONTEXT_FILE} may change")
@@ -47,6 +47,17 @@ def exported(card: Context, candidate: Candidate) -> Path:
         text = json.dumps(candidate.params, indent=2, ensure_ascii=False, sort_keys=True)
         (folder / PARAMS_FILE).write_text(text + "\n", "utf-8", "replace")
     return folder
+
+
+def as_tested(card: Context, candidate: Candidate) -> str:
+    """The reference for later agents, to whom a lone prompt must come as the file that it was in the trials."""
+    if candidate.adapter and _is_file(candidate.adapter):
+        return candidate.adapter
+    return card.save(exported(card, candidate))
+
+
+def _is_file(adapter: Path | str) -> bool:
+    return adapter.is_file() if isinstance(adapter, Path) else adapter.startswith("file:")
 
 
 def files_in(folder: Path) -> dict[str, Path]:

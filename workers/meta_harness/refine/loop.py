@@ -113,7 +113,7 @@ class Loop:
     def _artifacts(self) -> dict[str, str]:
         """`adapter` is what later stages should use: the finalist if it was promoted, and else the baseline."""
         standing = self._state.candidate(self._state.finalist if self._state.promoted else BASELINE)
-        adapter = self._card.save(folders.exported(self._card, standing))
+        adapter = folders.as_tested(self._card, standing)
         return artifacts_of(self._card, self._state.candidate(self._state.finalist), self._state) | {
             "adapter": adapter
         }
