@@ -126,6 +126,27 @@ def test_lost_trials_are_not_scored_and_a_retry_runs_only_them(study):
     assert len(study.calls) == 8 + 5 + 8 + 16
 
 
+def test_a_workers_bad_input_is_a_lost_trial_and_not_the_candidates_zero(study):
+    study.project.write(
+        "actor.py",
+        """
+        from dispatch import Failed, Worker
+
+        class Actor(Worker):
+            def submit(self, card):
+                return Failed("BAD_INPUT", "the shared disk is missing")
+        """,
+    )
+    config = study.configure({"variants": [SOME]})
+    refiner = {"adapter": "refine", "config": {"config": config.name, "overrides": ["agent={role: actor}"]}}
+    study.project.write(
+        "tasks.jsonl", (config.parent / "tasks.jsonl").read_text().replace('"question"', '"prompt"')
+    )
+    run = study.submit({"refiner": refiner, "actor": {"module": "actor.py:Actor", "mode": "live"}})
+    error = run.card("refine").error
+    assert error.code == "TRIALS_LOST" and "shared disk" in error.message
+
+
 def test_a_baseline_that_always_crashes_stops_the_search_until_it_is_overruled(study):
     study.project.write("prompt.md", "crash")
     run = study.refine({"variants": [SOME]})

@@ -139,7 +139,7 @@ def test_bad_proposals_are_rejected_before_trials_are_spent_and_the_next_round_i
         ("crash", "its first trials all failed: ValueError"),
         (
             {"params": {"model": {"base_url": "nowhere", "model": "m"}}},
-            "its first trials all failed: BAD_INPUT",
+            "its first trials all failed: AGENT_PARAMS_REFUSED",
         ),
     ]
     study.project.write(

@@ -14,6 +14,8 @@ from dispatch.files import parse_yaml, read_document
 # In a refinement's finalist: the params that it was tested with. It is a record, and is never applied, because
 # a model may have written an adapter, and params name the model's address and the agent's command line.
 PARAMS_FILE = "agent-params.json"
+# The code of a card whose own changes to the agent's params are not valid.
+PARAMS_REFUSED = "AGENT_PARAMS_REFUSED"
 
 Minutes = Annotated[float, Field(gt=0, le=1_000_000)]
 

@@ -16,6 +16,7 @@ from dispatch import (
     Config,
     Context,
     DispatchError,
+    Failed,
     NodeCheck,
     NodePath,
     Outcome,
@@ -27,7 +28,7 @@ from dispatch import (
 from workers.pipelines import agents
 from workers.pipelines.acting import LOGS
 from workers.pipelines.adapters import check_adapter
-from workers.pipelines.config import PARAMS_FILE, Minutes
+from workers.pipelines.config import PARAMS_FILE, PARAMS_REFUSED, Minutes
 from workers.pipelines.faults import failure, fault_of_runner
 from workers.pipelines.outputs import LOG_ARTIFACT, as_text, run_record
 from workers.pipelines.stage_tasks import agent_task
@@ -117,7 +118,10 @@ class PipelineWorker(Worker[PipelineConfig]):
     def submit(self, card: Context) -> Outcome:
         params, workdir = self.config.params, card.workdir
         if changes := card.params.get("agent_params"):
-            params = self._prepare(params | changes, self._base).params
+            try:
+                params = self._prepare(params | changes, self._base).params
+            except BadInput as error:
+                return Failed(PARAMS_REFUSED, str(error))
         folders = {name: str(card.folder(name)) for name in card.folders if name != "adapter"}
         adapter = self._private_adapter(card)
         if adapter and Path(adapter, PARAMS_FILE).is_file():

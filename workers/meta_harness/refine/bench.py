@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from dispatch import Child, Context, Failed, digest
 from workers.meta_harness.refine.journal import Journal, Pause, await_children, result_of
 from workers.meta_harness.refine.state import Candidate, Spending
+from workers.pipelines.config import PARAMS_REFUSED
 from workers.pipelines.suite import TrialCards
 from workers.pipelines.summary import likeness
 from workers.pipelines.tasks import Task
@@ -140,7 +141,7 @@ class Bench:
             act, judge = (result_of(self.card, child) for child in pair)
             trial = read_trial(act, judge)
             # Params that the agent refuses are the candidate's fault, and no retry would mend them.
-            if act.error and act.error["code"] == "BAD_INPUT":
+            if act.error and act.error["code"] == PARAMS_REFUSED:
                 trial.status, trial.score = "error", 0.0
             is_priced = trial.cost_usd is not None or act.cost_usd is not None or trial.judge_cost_usd
             worth = max(trial.known_cost_usd, act.cost_usd or 0) + trial.judge_cost_usd if is_priced else None

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from dispatch import BadInput, Context, Result, parse
+from workers.basic.answers import objects_in
 from workers.meta_harness.refine import folders
 from workers.meta_harness.refine.plan import Variant
 from workers.pipelines.adapters.manifest import read_adapter
@@ -39,11 +40,8 @@ def answers_in(result: Result) -> list[Answer]:
     """Any role's result: a list of proposals, one proposal, or the folder that it edited."""
     if result.source == "synthesized":
         return [(None, {"prompt": f"A synthesized proposal of {result.path}.\n", "note": result.summary})]
-    edited, output = result.artifacts.get(CANDIDATE), result.output
-    # An evidence document keeps what it returns among its fields.
-    for said in (output, output.get("fields")) if isinstance(output, dict) else ():
-        if not isinstance(said, dict):
-            continue
+    edited = result.artifacts.get(CANDIDATE)
+    for said in objects_in(result.output):
         if isinstance(said.get("proposals"), list):
             return [(edited, each) for each in said["proposals"]]
         # An agent that lists the `files` it has edited is not proposing that list.
