@@ -85,3 +85,28 @@ def test_a_script_that_gains_a_candidate_runs_only_that_one(study):
 
     assert run_script("apples") == ["2.0"]
     assert run_script("apples", "pears") == ["2.0", "0.0"] and len(study.calls) == 4
+
+
+def test_candidates_share_the_concurrency_of_an_agent_that_is_a_role(study):
+    study.configure({})
+    study.project.write(
+        "actor.py",
+        f"""
+        from dispatch import Board
+
+        def act(card):
+            with Board.open(home={str(study.project.home)!r}) as board:
+                return [each.name for each in board.limits() if each.concurrency == 3]
+        """,
+    )
+    evaluate = FleetEvaluator(
+        "run.yaml",
+        limit=1,
+        overrides=["agent={role: actor, concurrency: 3, fields: [topic]}"],
+        maps=[{"roles": {"actor": {"adapter": "function", "config": {"function": "actor.py:act"}}}}],
+        board=study.board,
+    )
+    first, second = (
+        evaluate(HarnessCandidate(name, {"prompt": name}))[0].output.agent_result for name in "ab"
+    )
+    assert first == second and "study-" in str(first)

@@ -120,6 +120,7 @@ class FleetEvaluator:
         config = load_config(self._config, overrides)
         # Candidates run side by side, and `agent.concurrency` is meant for all of them together.
         acting = {"limits": {"name": f"study-{digest(str(self._config))[:16]}"}}
+        keeps_own_limits = config.agent.role and "concurrency" not in config.agent.model_fields_set
         with tempfile.TemporaryDirectory() as scratch, problems_of(self._config):
             adapter = harness.adapter
             if harness.prompt is not None:
@@ -133,7 +134,7 @@ class FleetEvaluator:
                 **self._settings,
             )
             maps = [
-                {"roles": {} if config.agent.role else {"eval.act": acting}},
+                {"roles": {} if keeps_own_limits else {"eval.act": acting}},
                 *self._maps,
                 *filter(None, [harness.map]),
                 own,
