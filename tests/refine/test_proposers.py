@@ -194,3 +194,18 @@ def test_a_proposal_cannot_write_the_record_of_params(project):
     project.write("new/agent-params.json", {"command": "other"})
     [problem] = problems_of(proposed, parent)
     assert problem.startswith("agent-params.json records")
+
+
+@pytest.mark.parametrize(
+    ("text", "is_valid"), [("\n--- \nname: a\n---\n", True), ("---\nname: a\n---not the end\n", False)]
+)
+def test_front_matter_is_read_as_an_adapter_reads_it(project, text, is_valid):
+    structure = {"learnable": [{"path": "note.md", "format": {"frontmatter": ["name"]}}]}
+    for name in ("old", "new"):
+        project.write(f"{name}/ADAPTER.md", "Answer.")
+        project.write(
+            f"{name}/adapter.yaml", {"template": {"id": "a", "version": "1"}, "structure": structure}
+        )
+    (project.folder / "new/note.md").write_text(text)
+    problems = problems_of(project.folder / "new", project.folder / "old")
+    assert problems == ([] if is_valid else ["note.md needs name in its front matter"])

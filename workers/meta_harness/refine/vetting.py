@@ -13,10 +13,10 @@ from dispatch import BadInput, parse
 from dispatch.files import parse_yaml, read_document, read_text
 from workers.meta_harness.refine.folders import changed_files, files_in
 from workers.pipelines.adapters import check_adapter
+from workers.pipelines.adapters.manifest import _FRONT_MATTER
 from workers.pipelines.config import PARAMS_FILE
 
 _MANIFESTS = ("adapter.yaml", ".hermit/adapter.yaml")
-_FRONT_MATTER = re.compile(r"---\n(.*?)\n---", re.DOTALL)
 
 
 class _Format(BaseModel):
