@@ -65,3 +65,18 @@ def test_the_judges_file_is_found_however_it_is_named(tmp_path, judge, file):
     (tmp_path / "judge.py").touch()
     config = config_from({"data": {"tasks": "t"}, "agent": "react", "judge": judge}, tmp_path / "run.yaml")
     assert config.judge_file == (file and tmp_path / file)
+
+
+@pytest.mark.parametrize(("own", "port"), [({}, 1), ({"lab": {"base_url": "http://127.0.0.1:2/v1"}}, 2)])
+def test_an_agent_takes_the_maps_backends_under_its_own(board, own, port):
+    config = {"agent": "react", "model": "lab/small", "backends": own}
+    run = board.submit(
+        {"stages": [{"id": "act", "role": "actor", "params": {"instruction": "Answer."}}]},
+        {
+            "backends": {"lab": {"base_url": "http://127.0.0.1:1/v1"}},
+            "roles": {"actor": {"adapter": "pipeline", "config": config}},
+        },
+        mode="dry-run",
+    )
+    run.wait(250)
+    assert run.output("act")["params"]["model"]["base_url"] == f"http://127.0.0.1:{port}/v1"

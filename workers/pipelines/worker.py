@@ -75,6 +75,7 @@ class PipelineWorker(Worker[PipelineConfig]):
     def preflight(self, check: Preflight) -> None:
         config = self.config
         config.base = base = self.path(config.base or ".")
+        config.backends = {**check.map_section("backends"), **config.backends}
         if config.adapter:
             check_adapter(config.adapter)
         prepared = self._prepare(config.params, base)

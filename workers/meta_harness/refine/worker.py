@@ -55,6 +55,8 @@ class RefineWorker(Worker[RefineConfig]):
             f"refine.{key}={value}" for key in ("max_rounds", "candidates") if (value := getattr(own, key))
         ]
         config = load_config(own.config, [*own.overrides, *limits])
+        # As the agent's role will have them, for the variants' models and the proposer's.
+        config.backends = {**check.map_section("backends"), **config.backends}
         section = read_section(config)
         own.suite, tasks = define_suite(check, str(self.role.name), config, hide_data=True)
         own.plan = plan = make_plan(config, section, tasks, str(self.role.name))
