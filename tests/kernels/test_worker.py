@@ -9,6 +9,7 @@ from dispatch import BadInput
 from dispatch.views import Figure, ViewRequest
 from tests.kernels.support import DATASET, EXAMPLES, EXPECTED, features, near, one_stage, sample
 from tests.support.waiting import is_alive, until
+from workers.basic.answers import EVIDENCE_SCHEMA
 from workers.kernels import (
     EvaluationRecord,
     GaussianProcessEvaluator,
@@ -24,6 +25,7 @@ from workers.kernels.report import write_report
 from workers.kernels.results import findings_of
 from workers.kernels.view import view
 from workers.kernels.worker import KernelWorker
+from workers.pipelines.outputs import run_record
 
 QUICK = {"data": DATASET, "stress": False, "plot": False}
 LINE = {"x": [[0], [1], [2]], "y": [0, 1, 2]}
@@ -202,3 +204,13 @@ def test_doctor_is_told_the_isolation(executor):
     assert KernelWorker.diagnose() == [
         ("kernel isolation", bool(executor.isolation.bubblewrap), str(executor.isolation))
     ]
+
+
+@pytest.mark.parametrize("is_evidence", [False, True])
+def test_an_agents_try_in_a_revise_loop_is_a_candidate(fleet, is_evidence):
+    candidate = features("return x", "agents").as_file()
+    evidence = {"schema_version": EVIDENCE_SCHEMA, "summary": "Done.", "fields": {"candidate": candidate}}
+    output = evidence if is_evidence else run_record(output=json.dumps(candidate))
+    tried = {"summary": "Done.", "output": output, "artifacts": {}}
+    run = one_stage(fleet, "kernel", {"stress": False}, {"params": {"candidate": tried}})
+    assert run.output("s")["name"] == "agents"

@@ -7,6 +7,7 @@ from typing import Any
 
 from dispatch import Child, Config, Context, Failed, Outcome, Spawned, Take, Worker
 from workers.basic import tries
+from workers.basic.answers import object_with
 
 
 class ReviseWorker(Worker[Config]):
@@ -32,7 +33,7 @@ class ReviseWorker(Worker[Config]):
             }
             inputs = retaken | {"result": tries.shown(latest)}
             return Spawned([Child(f"check-{number}", card.role, inputs=inputs, like=card.path)])
-        answer = verdict.output.get("fields", verdict.output) if isinstance(verdict.output, dict) else {}
+        answer = object_with(verdict.output, "passed")
         if verdict.source in ("synthesized", "plan") or answer.get("passed") is True:
             return tries.accept(latest)
         if answer.get("passed") is not False:

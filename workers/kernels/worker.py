@@ -18,6 +18,7 @@ from dispatch import (
     Worker,
     unknown_name,
 )
+from workers.basic.answers import bare_answer, object_with
 from workers.kernels.archive import Entry
 from workers.kernels.config import TaskConfig, report_problems
 from workers.kernels.records import CandidateBundle, parse_candidate, read_candidate
@@ -132,7 +133,10 @@ class KernelWorker(Worker[KernelConfig]):
             if self.config.candidate is None:
                 raise BadInput('the card has no candidate: give it as the input "candidate", or use for_each')
             return read_candidate(self.config.candidate)
-        for wrapper in ("output", "best", "candidate"):
+        if isinstance(given, dict) and "source" not in given:
+            given = given.get("output", given)
+        given = object_with(given, "source", "best", "candidate") or bare_answer(given)
+        for wrapper in ("best", "candidate"):
             if isinstance(given, dict) and "source" not in given:
                 given = given.get(wrapper, given)
         if isinstance(given, str):

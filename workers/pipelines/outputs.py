@@ -4,9 +4,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-RUN_SCHEMA = "dispatch.run-output.v1"
+from workers.basic.answers import EVIDENCE_SCHEMA, RUN_SCHEMA
+
 LOG_ARTIFACT = "log"
-_EVIDENCE_SCHEMA = "sdtk.agent-evidence.v1"
 _BLANK: Mapping[str, Any] = dict.fromkeys(
     ["output", "log", "cost_usd", "wall_s", "api_speed", "messages", "tokens"]
 )
@@ -22,7 +22,7 @@ def as_run_record(output: Any, summary: str = "") -> dict[str, Any]:
     schema = output.get("schema_version") if isinstance(output, dict) else None
     if schema == RUN_SCHEMA:
         return run_record(**output)
-    if schema == _EVIDENCE_SCHEMA:
+    if schema == EVIDENCE_SCHEMA:
         return run_record(output=output.get("summary") or summary, extra=output.get("fields") or {})
     return run_record(output=summary if output is None else output)
 

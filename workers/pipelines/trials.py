@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from dispatch import Result
+from workers.basic.answers import bare_answer, object_with
 from workers.pipelines.outputs import LOG_ARTIFACT, as_run_record
 
 Status = Literal["ok", "error", "judge_error", "unscored", "planned", "pending"]
@@ -85,11 +86,11 @@ def read_trial(act: Result, judge: Result | None) -> Trial:
     elif judge is None:
         trial.status, trial.error = "unscored", "it has not been judged"
     else:
-        verdict = judge.output if isinstance(judge.output, dict) else {"score": judge.output}
-        trial.was_judged, reported = True, verdict.get("cost_usd")
+        reported = judge.output.get("cost_usd") if isinstance(judge.output, dict) else None
+        trial.was_judged = True
         trial.judge_cost_usd = reported if isinstance(reported, float) else judge.cost_usd or 0.0
         if judge.state == "completed":
-            _note_verdict(trial, verdict, judge)
+            _note_verdict(trial, judge)
         else:
             _note_unfinished(trial, judge, "judge_error", "judge")
     return trial
@@ -108,11 +109,11 @@ def _note_unfinished(trial: Trial, card: Result, own_fault: Status, culprit: str
             trial.status, trial.error = "unscored", f"{error['code']}: {error['message']}"
 
 
-def _note_verdict(trial: Trial, verdict: dict[str, Any], judge: Result) -> None:
-    """The judge may be any role: a score or `passed` counts, also among an evidence document's fields."""
-    if "score" not in verdict and isinstance(verdict.get("fields"), dict):
-        verdict = verdict["fields"]
-    written: Any = verdict.get("score", verdict.get("passed", trial.is_synthesized or None))
+def _note_verdict(trial: Trial, judge: Result) -> None:
+    """The judge may be any role: a `score`, a `passed` or a bare number counts."""
+    verdict = object_with(judge.output, "score") or object_with(judge.output, "passed")
+    is_made_up = trial.is_synthesized and isinstance(judge.output, dict)
+    written: Any = verdict.get("score", verdict.get("passed", is_made_up or bare_answer(judge.output)))
     try:
         score = float(written)
     except (TypeError, ValueError, OverflowError):
