@@ -43,6 +43,8 @@ class RolePreflight:
         self.findings.warn(message, self.definition.file, self._place(key))
 
     def map_section(self, name: str) -> Mapping[str, Any]:
+        if name == "roles":
+            return {role: each.content for role, each in self.runtime_map.roles.items()}
         self.runtime_map.asked_for.add(name)
         section, file = self.runtime_map.sections.get(name, ({}, ""))
         if isinstance(section, dict):

@@ -3,6 +3,9 @@
 import json
 from pathlib import Path
 
+import pytest
+
+from dispatch.store import queries
 from tests.hermes.fake_hermes import TOKEN, FakeHermes
 from tests.support.waiting import until
 from workers.pipelines.results import Evaluation
@@ -133,6 +136,19 @@ def test_a_role_is_held_to_the_configs_timeout(lab):
     )
     lab.write([{"question": "?"}], agent={"role": "slow", "timeout_min": 0.002})
     assert lab.evaluate("--map", "map.yaml", code=1)["agent_errors"] == 1
+
+
+@pytest.mark.parametrize(
+    ("limits", "expected"), [({}, 4), ({"concurrency": 9}, 9), ({"name": "shared"}, None)]
+)
+def test_a_role_without_limits_gets_the_default_concurrency(lab, limits, expected):
+    role = {"adapter": "command", "config": {"argv": ["true"]}, "limits": limits}
+    lab.project.write("map.yaml", {"roles": {"own": role}})
+    lab.write([{"question": "?", "answer": "!"}], agent={"role": "own"}, judge="exact")
+    run_id = lab.evaluate("--map", "map.yaml", "--detach")["run_id"]
+    with lab.board._store.read() as connection:
+        roles = queries.roles_of(connection, run_id).values()
+    assert [role.limits.concurrency for role in roles if role.name.endswith(".act")] == [expected]
 
 
 def test_a_hermes_profile_can_be_the_acting_agent(lab, tmp_path, monkeypatch):

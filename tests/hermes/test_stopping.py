@@ -1,11 +1,14 @@
 """Cancels, deadlines and retries, against the fake."""
 
 import threading
+import time
 
 import pytest
 
 from tests.hermes.fake_hermes import Down
 from tests.support.waiting import until
+from workers.hermes.config import HermesConfig
+from workers.hermes.polling import Handle, Pending
 
 
 def last_report(run):
@@ -140,6 +143,33 @@ def test_a_passed_deadline_parks_the_card(rest, fake):
     assert run.wait(60).cards[0].error.code == "DEADLINE_EXCEEDED"
     assert last_report(run).startswith("stopped")
     assert fake.moves == ["reclaim", "block"]
+
+
+@pytest.mark.parametrize(
+    ("status", "trouble", "age", "look_seconds", "code"),
+    [
+        ("ready", "", 3000, 0, None),
+        ("ready", "", 3550, 0, "HERMES_NOT_STARTED"),
+        ("running", "", 3550, 0, None),
+        ("running", "down", 3000, 0, None),
+        ("running", "down", 3550, 0, "HERMES_UNREACHABLE"),
+        ("running", "hangs", 3400, 180, "HERMES_UNREACHABLE"),
+    ],
+)
+def test_only_hermes_own_faults_end_an_attempt_before_its_deadline(status, trouble, age, look_seconds, code):
+    pending = Pending(Handle("t_1", status, time.time() - age), trouble)
+    failed = pending.given_up(HermesConfig(deadline_ms=3_600_000), look_seconds)
+    assert (failed and failed.code) == code
+    assert pending.given_up(HermesConfig(), look_seconds) is None
+
+
+def test_a_card_that_hermes_never_starts_is_parked_and_tried_again(rest, fake, monkeypatch):
+    monkeypatch.setattr(HermesConfig, "gives_up_after", 0)
+
+    run = rest.submit({"retry": {"max": 1, "backoff_ms": 1}}, deadline_ms=600_000)
+
+    assert [(card.attempt, card.error.code) for card in run.wait(60).cards] == [(2, "HERMES_NOT_STARTED")]
+    until(lambda: [fake.status(task_id) for task_id in fake.cards] == ["blocked", "blocked"])
 
 
 def test_a_retry_makes_a_new_card_only_after_the_last_is_parked(either, fake):

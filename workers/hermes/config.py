@@ -1,5 +1,6 @@
 """A Hermes role's `config`. The keys are those of SDTK's adapter, plus `workspace_root` and the timeouts."""
 
+import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,6 +14,7 @@ from dispatch import Config, NodePath, ShippedPath
 PROJECT_PATH = "project_path"
 KANBAN_VARIABLES = "HERMES_KANBAN_"
 _HANDOVER = "dispatch-workspaces"
+_LEAST_MARGIN_SECONDS = 5
 
 
 def _board_slug(name: str) -> str:
@@ -109,6 +111,14 @@ class HermesConfig(Config):
         """In seconds. A short deadline shortens it, so that work which ends in time is seen in time."""
         pause = self.poll_interval_ms / 1000
         return min(pause, max(self.deadline_ms / 20_000, 0.5)) if self.deadline_ms else pause
+
+    @property
+    def gives_up_after(self) -> float:
+        """The age in seconds past which another look at a card might not come before its deadline."""
+        if not self.deadline_ms:
+            return math.inf
+        deadline = self.deadline_ms / 1000
+        return max(deadline - max(2 * self.longest_pause, _LEAST_MARGIN_SECONDS), deadline / 2)
 
     def token_in(self, environment: Mapping[str, str]) -> str:
         return environment.get(self.token_env or "", "").strip()

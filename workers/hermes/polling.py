@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 
-from dispatch import Card, Waiting
+from dispatch import Card, Failed, Waiting
 from workers.hermes.config import HermesConfig
 from workers.hermes.kanban import Kanban
 from workers.hermes.statuses import is_open
@@ -14,6 +14,7 @@ from workers.hermes.statuses import is_open
 _SHORTEST_PAUSE = 1.0
 # Hermes's dispatcher ticks once a minute by default.
 _SLOW_START_SECONDS = 150
+_NOT_STARTED = ("triage", "todo", "scheduled", "ready", "queued")
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,21 @@ class Pending:
         now = time.time()
         pause = 0.0 if self.at_once else next_look(now, now - self.handle.since, config.longest_pause) - now
         return Waiting("external", asdict(self.handle), pause, self._message(now), external_id=self.handle.id)
+
+    def given_up(self, config: HermesConfig, look_seconds: float) -> Failed | None:
+        """A passed deadline counts against the agent, so Hermes's own faults end the attempt just before it."""
+        now = time.time()
+        if self.trouble:
+            # The next look may hang for as long as this one did.
+            code, age = "HERMES_UNREACHABLE", now + look_seconds - self.handle.since
+        elif self.handle.status in _NOT_STARTED and not self.at_once:
+            code, age = "HERMES_NOT_STARTED", now - self.handle.since
+        else:
+            return None
+        if age < config.gives_up_after:
+            return None
+        message = f"the deadline is about to pass: {self._message(now)}"
+        return Failed(code, message, retryable=True, external_id=self.handle.id)
 
     def _message(self, now: float) -> str:
         handle = self.handle

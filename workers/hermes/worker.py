@@ -82,20 +82,25 @@ class HermesWorker(Worker[HermesConfig]):
         return asdict(build_payload(card, self.config, self._template))
 
     def submit(self, card: Context) -> Outcome:
-        return self._outcome(self._advance(card))
+        began = time.monotonic()
+        progress = self._advance(card)
+        if isinstance(progress, Pending) and not progress.trouble:
+            # However long the create took, Hermes has had no chance to start the card.
+            return progress.waiting(self.config)
+        return self._outcome(progress, began)
 
     def poll(self, card: Context) -> Outcome:
         return self.poll_many([card])[0]
 
     def poll_many(self, cards: Sequence[Context]) -> list[Outcome]:
-        handles = [Handle.of(card) for card in cards]
+        began, handles = time.monotonic(), [Handle.of(card) for card in cards]
         try:
             still_open = self._overview.open_statuses(self._kanban(cards[0]), handles)
         except HermesError:
             still_open = {}
         except Interrupted:
             # The card that ran the listing was cancelled. Raising would have the others polled one by one.
-            return [self._outcome(Pending(handle, at_once=True)) for handle in handles]
+            return [Pending(handle, at_once=True).waiting(self.config) for handle in handles]
         progress: dict[int, Progress] = {}
         ends_at, trouble = time.monotonic() + _ROUND_SECONDS, ""
         # The first fault ends the round. In random order, one card's own fault cannot starve the others.
@@ -108,7 +113,7 @@ class HermesWorker(Worker[HermesConfig]):
             else:
                 latest = progress[index] = self._advance(cards[index])
                 trouble = latest.trouble if isinstance(latest, Pending) else ""
-        return [self._outcome(progress[index]) for index in range(len(cards))]
+        return [self._outcome(progress[index], began) for index in range(len(cards))]
 
     def cancel(self, card: Context) -> Stopped:
         kanban, task_id = self._kanban(card), Handle.of(card).id
@@ -183,8 +188,10 @@ class HermesWorker(Worker[HermesConfig]):
         stops = [park(kanban, each, profile, archive=archive) for each in task_ids]
         return Stopped("; ".join(stop.message for stop in stops), any(stop.try_again for stop in stops))
 
-    def _outcome(self, progress: Progress) -> Outcome:
-        return progress.waiting(self.config) if isinstance(progress, Pending) else progress
+    def _outcome(self, progress: Progress, look_began: float) -> Outcome:
+        if not isinstance(progress, Pending):
+            return progress
+        return progress.given_up(self.config, time.monotonic() - look_began) or progress.waiting(self.config)
 
     def _kanban(self, caller: Context | NodeCheck) -> Kanban:
         config = self.config

@@ -189,8 +189,10 @@ def _add_acting_role(check: Preflight, name: str, config: EvalConfig) -> None:
         check.add_role(name, pipeline_role(config))
         return
     changes: dict[str, Any] = {}
-    # Otherwise the role keeps its own limits.
-    if "concurrency" in agent.model_fields_set:
+    own = check.map_section("roles").get(agent.role, {}).get("limits")
+    # A named limit is shared with other roles, so a default of ours has no place in it.
+    keeps_its_own = isinstance(own, dict) and (own.get("concurrency") or own.get("name"))
+    if "concurrency" in agent.model_fields_set or not keeps_its_own:
         changes["limits"] = {"concurrency": agent.concurrency}
     if agent.timeout_min:
         changes["config"] = {"deadline_ms": max(round(agent.timeout_min * 60_000), 1)}
