@@ -13,6 +13,8 @@ from dispatch import Retryable
 from tests.support.model_server import ModelServer, Status
 from tests.support.servers import require
 from workers.llm import as_retryable, resolve_model
+from workers.llm.errors import ModelError
+from workers.pipelines.faults import fault_of
 
 ASK = {"model": "tiny", "messages": [{"role": "user", "content": "hi"}], "max_tokens": 5}
 
@@ -81,3 +83,8 @@ def test_a_fault_is_found_as_a_cause_and_in_a_group_but_not_behind_a_bug():
     assert as_retryable(ExceptionGroup("tasks", [ValueError(), wrapped])).__cause__ is fault
     assert as_retryable(own := Retryable("mine")) is own
     assert as_retryable(bug) is None
+
+
+def test_a_bad_key_inside_a_task_group_is_not_the_agents_fault():
+    group = ExceptionGroup("tasks", [ValueError("other"), ModelError("bad key", 401)])
+    assert fault_of(group)["code"] == "ACCESS_REFUSED"

@@ -34,7 +34,7 @@ class ModelError(DispatchError):
 
 def as_retryable(error: BaseException) -> Retryable | None:
     """The error as a Retryable, if it or one of its causes is a 429, a 5xx, a network error or a Retryable."""
-    for cause in _causes(error):
+    for cause in causes_of(error):
         if isinstance(cause, Retryable):
             return cause
         if _may_pass(cause):
@@ -70,7 +70,8 @@ def _may_pass(error: BaseException) -> bool:
     )
 
 
-def _causes(error: BaseException) -> Iterator[BaseException]:
+def causes_of(error: BaseException) -> Iterator[BaseException]:
+    """The error, what it was raised from, and the members of any exception group among those."""
     pending, seen = [error], set()
     while pending:
         cause = pending.pop()

@@ -2,11 +2,11 @@
 
 import re
 import traceback
-from collections.abc import Coroutine, Iterator
+from collections.abc import Coroutine
 from typing import Any
 
 from dispatch import CodeFailed, Context, Failed, digest, scrub_credentials
-from workers.llm.errors import as_retryable, status_of
+from workers.llm.errors import as_retryable, causes_of, status_of
 
 # A bad key or an empty account says nothing about the agent, but asking again would not help either.
 _ACCESS_REFUSED = (401, 402, 403)
@@ -32,7 +32,7 @@ def fault_of(error: BaseException) -> dict[str, Any]:
         wait = passing.retry_after
         is_usable = isinstance(wait, int | float) and 0 < wait < 1e6
         return fault | {"code": "RETRYABLE", "retry_after": wait if is_usable else None}
-    if any(status_of(cause) in _ACCESS_REFUSED for cause in _chain(error)):
+    if any(status_of(cause) in _ACCESS_REFUSED for cause in causes_of(error)):
         return fault | {"code": "ACCESS_REFUSED"}
     return fault
 
@@ -64,11 +64,3 @@ def failure(card: Context, fault: dict[str, Any], own_code: str, output: dict[st
         retry_after=wait,
         output=output | {"traceback": trace or None},
     )
-
-
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    seen: list[BaseException] = []
-    while error is not None and error not in seen:
-        seen.append(error)
-        yield error
-        error = error.__cause__
