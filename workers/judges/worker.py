@@ -157,7 +157,8 @@ class JudgeWorker(Worker[JudgeConfig]):
         if not config.model:
             check.problem('is required, as in "openai/gpt-5-mini"', "model")
             return
-        model = resolve_model(config.model, config.backends, self.environment)
+        backends = {**check.map_section("backends"), **config.backends}
+        model = resolve_model(config.model, backends, self.environment)
         config.model, self.paid = model.as_params(), not model.is_free
         self.role.traits.preload += ["workers.judges.rubric", *preloads_of(model)]
         if model.api_key_env:

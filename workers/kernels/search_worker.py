@@ -42,6 +42,7 @@ class SearchConfig(Tables, TaskConfig):
     context: str = ""
     context_file: NodePath | None = None
     allow_unsandboxed: bool = False
+    backends: dict[str, Any] = {}
 
     def gather_settings(self, backends: Mapping[str, Any] | None = None) -> None:
         """Bring in what the files hold, and leave every model in `ensemble`. Raises BadInput."""
@@ -79,7 +80,7 @@ class KernelSearchWorker(Worker[SearchConfig]):
         config = self.config
         try:
             config.gather_options(self.path)
-            config.gather_settings(check.map_section("backends"))
+            config.gather_settings({**check.map_section("backends"), **config.backends})
             config.check_task(check)
         except BadInput as error:
             report_problems(check, error)

@@ -48,6 +48,7 @@ class RepairConfig(Config):
     governance_decision: ShippedPath | None = None
     # One model for a stage, or a list to try in turn.
     models: dict[Stage, Any] = {}
+    backends: dict[str, Any] = {}
     # Without it, the card makes one pass.
     autonomous: Limits | None = None
 
@@ -62,7 +63,7 @@ class RepairWorker(Worker[RepairConfig]):
     queue = "meta-harness"
 
     def preflight(self, check: Preflight) -> None:
-        models = self._models(check.map_section("backends"))
+        models = self._models({**check.map_section("backends"), **self.config.backends})
         self.config.models = {
             stage: [each.described() for each in listed] for stage, listed in models.items()
         }
