@@ -105,6 +105,16 @@ def test_conversations_run_side_by_side_and_build_on_the_shared_archive(fleet):
     assert any(isinstance(block, Graph) for block in view(ViewRequest(fleet, run, run.card("s"))))
 
 
+def test_a_recorded_search_replays_with_its_discoveries(fleet, tmp_path):
+    with ModelServer(explorer) as server:
+        config = SEARCH | {"llm": server.model(), "evolution": {"conversations": 2, "parallel": 1}}
+        run = one_stage(fleet, "kernel-search", config)
+    replay = fleet.submit({"stages": [{"id": "s", "role": "r"}]}, run.export_fixtures(tmp_path / "fixtures"))
+    assert replay.wait(240).status == "completed"
+    assert len(run.output("s")["ranking"]) == 2
+    assert replay.output("s") == run.output("s")
+
+
 def test_a_refusing_model_stops_the_search_and_a_retry_goes_on(fleet):
     with ModelServer([Status(401, message="bad key")]) as server:
         config = SEARCH | {"llm": server.model(), "evolution": {"conversations": 3, "parallel": 1}}

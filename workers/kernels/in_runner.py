@@ -108,7 +108,7 @@ def converse(card: Context, request: Request) -> dict[str, Any]:
     with bound_to(card):
         outcome = conversation.hold(make_model(model), label_of(model), request["context"])
     card.attach("transcript.json", json.dumps(conversation.messages).encode())
-    return outcome
+    return outcome | {"entries": [entry.as_json() for entry in conversation.entries()]}
 
 
 def _evaluated(card: Context, lab: Lab, candidate: CandidateBundle, request: Request) -> dict[str, Any]:

@@ -142,6 +142,11 @@ class KernelSearchWorker(Worker[SearchConfig]):
     def _conversations(self, card: Context, archive: Archive) -> Outcome | None:
         size = self.config.evolution or _ONE_CONVERSATION
         held = list(card.children(prefix=_CONVERSATION))
+        # A conversation that really ran wrote to the archive as it went.
+        for child in held:
+            if child.state == "completed" and child.source != "run":
+                for entry in child.output.get("entries", ()):
+                    archive.add(entry_from_json(entry))
         running = sum(child.state in _UNSETTLED for child in held)
         failed = [child for child in held if child.state not in (*_UNSETTLED, "completed")]
         # One failure is a lost conversation. Mostly failures are a fault that more conversations would only repeat.
@@ -213,10 +218,7 @@ class KernelSearchWorker(Worker[SearchConfig]):
                 output[HELD_OUT][name] = {
                     key: result.output[key] for key in ("candidate_id", "name", "score", "detail")
                 }
-        output["conversations"] = [
-            {"stage": child.path, "state": child.state, **(child.output or {}), "error": child.error}
-            for child in card.children(prefix=_CONVERSATION)
-        ]
+        output["conversations"] = [_row_of(child) for child in card.children(prefix=_CONVERSATION)]
         return Completed(_summary_of(output), output)
 
     def _role(self, part: str) -> str:
@@ -224,6 +226,11 @@ class KernelSearchWorker(Worker[SearchConfig]):
 
     def _models(self) -> list[ModelConfig]:
         return [ModelConfig.model_validate(model) for model in self.config.ensemble]
+
+
+def _row_of(conversation: Result) -> dict[str, Any]:
+    outcome = {name: value for name, value in (conversation.output or {}).items() if name != "entries"}
+    return {"stage": conversation.path, "state": conversation.state, **outcome, "error": conversation.error}
 
 
 def _failure_of(child: Result) -> Failed:

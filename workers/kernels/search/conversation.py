@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from workers.kernels.archive import Archive
+from workers.basic.answers import object_with
+from workers.kernels.archive import Archive, Entry
 from workers.kernels.lab import Lab
 from workers.kernels.records import Record
 from workers.kernels.search import prompts
@@ -52,6 +53,12 @@ class Conversation:
     @property
     def messages(self) -> list[dict[str, Any]]:
         return [event["message"] for event in self._events]
+
+    def entries(self) -> list[Entry]:
+        """What the archive now holds of each candidate that it submitted, verified or scored."""
+        answers = (message["content"] for message in self.messages if message["role"] == "tool")
+        ids = {object_with(answer, "candidate_id").get("candidate_id") for answer in answers}
+        return [entry for entry in self.archive.entries() if entry.candidate.candidate_id in ids]
 
     def _add(self, message: dict[str, Any], **notes: Any) -> None:
         event = {"message": message, **notes, **Record().as_json()}
