@@ -3,11 +3,11 @@
 import inspect
 import os
 import subprocess
-from collections.abc import Coroutine
 from pathlib import Path
 from typing import Any
 
 from dispatch import BadInput, Context, load_code
+from workers.basic.awaiting import awaited
 
 
 def check_function(_: None, reference: str) -> None:
@@ -19,12 +19,7 @@ def check_function(_: None, reference: str) -> None:
 
 
 def call_function(card: Context, reference: str) -> Any:
-    output = load_code(reference)(card)
-    if isinstance(output, Coroutine):
-        import asyncio
-
-        return asyncio.run(output)
-    return output
+    return awaited(load_code(reference)(card))
 
 
 def run_program(_: Context, request: dict[str, Any]) -> int:

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from dispatch import Context, load_code
+from workers.basic.awaiting import awaited
 from workers.judges.matching import MATCHERS, judge_by_reference
 from workers.llm.meter import bound_to
-from workers.pipelines.faults import awaited, fault_of
+from workers.pipelines.faults import fault_of
 from workers.pipelines.outputs import as_json
 from workers.pipelines.types import RunOutput
 

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from dispatch import BadInput, Context, load_code
+from workers.basic.awaiting import awaited
 from workers.llm.meter import Meter, bound_to
 from workers.pipelines.agents import BUILT_IN
-from workers.pipelines.faults import awaited, fault_of
+from workers.pipelines.faults import fault_of
 from workers.pipelines.outputs import LOG_ARTIFACT, as_json, run_record
 
 LOGS = ".logs"

@@ -2,7 +2,6 @@
 
 import re
 import traceback
-from collections.abc import Coroutine
 from typing import Any
 
 from dispatch import CodeFailed, Context, Failed, digest, scrub_credentials
@@ -12,14 +11,6 @@ from workers.llm.errors import as_retryable, causes_of, status_of
 _ACCESS_REFUSED = (401, 402, 403)
 _KILLED = re.compile(r"by signal (9|15)\b")
 _TRACEBACK_CHARS = 20_000
-
-
-def awaited(value: Any) -> Any:
-    if isinstance(value, Coroutine):
-        import asyncio
-
-        return asyncio.run(value)
-    return value
 
 
 def fault_of(error: BaseException) -> dict[str, Any]:

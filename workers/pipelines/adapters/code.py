@@ -4,7 +4,7 @@ import inspect
 import secrets
 import sys
 import weakref
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
@@ -46,26 +46,6 @@ def call_with(function: Callable[..., Any], arguments: Mapping[str, Any], **offe
         raise ValueError(f"{reserved[0]} cannot be given as an argument")
     named = inspect.signature(function).parameters
     return function(**arguments, **{name: value for name, value in offered.items() if name in named})
-
-
-def awaited(result: Any) -> Any:
-    """The value of a function's result, whether it was async or not, even inside a running event loop."""
-    if not inspect.isawaitable(result):
-        return result
-    import asyncio
-    from concurrent.futures import ThreadPoolExecutor
-
-    async def value_of(pending: Awaitable[Any]) -> Any:
-        return await pending
-
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:
-        with ThreadPoolExecutor(1) as elsewhere:
-            return elsewhere.submit(asyncio.run, value_of(result)).result()
-    return asyncio.run(value_of(result))
 
 
 def _forget(package: str, root: Path) -> None:

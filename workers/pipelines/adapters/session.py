@@ -11,9 +11,10 @@ from typing import Any, Self
 
 from dispatch import unknown_name
 from dispatch.files import read_document, read_text
+from workers.basic.awaiting import awaited
 from workers.llm import RequestedTool
 from workers.pipelines.adapters.calls import answer_call
-from workers.pipelines.adapters.code import AdapterCode, awaited, call_with
+from workers.pipelines.adapters.code import AdapterCode, call_with
 from workers.pipelines.adapters.manifest import Exporter, read_adapter
 from workers.pipelines.adapters.resources import Evidence, LearningMaterial
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from dispatch import BadInput
 from dispatch.files import read_text
+from workers.pipelines.stage_tasks import PROMPT_FIELDS
 
-_QUESTION_FIELDS = ("prompt", "question", "instruction", "input")
 # As hermit words it, so that scores can be compared.
 _CONTEXT_HEADING = "# Instructions from the harness adapter"
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{(\w[\w -]*)((?:![rsa])?(?::[^{}]*)?)\}")
@@ -33,10 +33,10 @@ def system_prompt(template: str, context: str) -> str:
 def question(task: Mapping[str, Any], template: str | None, setting: str) -> str:
     if template:
         return filled(template, task)
-    for field in _QUESTION_FIELDS:
+    for field in PROMPT_FIELDS:
         if isinstance(task.get(field), str):
             return str(task[field])
-    fields = ", ".join(_QUESTION_FIELDS)
+    fields = ", ".join(PROMPT_FIELDS)
     raise BadInput(f'the task has no text in any of {fields}. Set agent.params.{setting}, as in "{{field}}".')
 
 

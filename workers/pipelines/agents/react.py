@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from dispatch import parse
+from workers.basic.awaiting import awaited
 from workers.llm import make_model, model_problems, resolve_model
-from workers.pipelines.adapters.code import awaited, call_with
+from workers.pipelines.adapters.code import call_with
 from workers.pipelines.adapters.session import Session
 from workers.pipelines.agents import prompts
 from workers.pipelines.agents.base import Agent, file_prefix
