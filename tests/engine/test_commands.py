@@ -58,6 +58,8 @@ def test_last_is_refused_for_a_persons_move_when_several_runs_wait(project, boar
 
 
 def test_ctrl_c_leaves_the_run_going(project, work):
+    # A shell's background job ignores Ctrl-C, and would pass that on.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     waiting = project.start(
         "submit", *work.arguments({"role": "held"}), "--wait", stderr=subprocess.PIPE, text=True
     )

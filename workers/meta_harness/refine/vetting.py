@@ -13,7 +13,7 @@ from dispatch import BadInput, parse
 from dispatch.files import parse_yaml, read_document, read_text
 from workers.meta_harness.refine.folders import changed_files, files_in
 from workers.pipelines.adapters import check_adapter
-from workers.pipelines.adapters.manifest import _FRONT_MATTER
+from workers.pipelines.adapters.manifest import FRONT_MATTER
 from workers.pipelines.config import PARAMS_FILE
 
 _MANIFESTS = ("adapter.yaml", ".hermit/adapter.yaml")
@@ -98,7 +98,7 @@ def _format_problems(folder: Path, name: str, rule: _Learnable) -> Iterator[str]
     ):
         yield f"{rule.path} may hold at most {wanted.max_files:,} files"
     if wanted.text or wanted.frontmatter:
-        found = _FRONT_MATTER.match(read_text(folder / name))
+        found = FRONT_MATTER.match(read_text(folder / name))
         head = parse_yaml(found[1], name) if found and wanted.frontmatter else None
         if missing := [key for key in wanted.frontmatter if not (isinstance(head, dict) and key in head)]:
             yield f"{name} needs {', '.join(missing)} in its front matter"

@@ -16,7 +16,7 @@ from dispatch.files import missing_file, parse_yaml, read_document, read_text
 
 CONTEXT_FILE = "ADAPTER.md"
 _PROMPT_SUFFIXES = (".md", ".txt")
-_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$\n*(.*)", re.DOTALL | re.MULTILINE)
+FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$\n*(.*)", re.DOTALL | re.MULTILINE)
 
 
 def _matching(pattern: str, advice: str) -> AfterValidator:
@@ -161,7 +161,7 @@ class Adapter:
         return folder
 
     def _subagent(self, file: Path) -> dict[str, Any]:
-        found = _FRONT_MATTER.match(read_text(file))
+        found = FRONT_MATTER.match(read_text(file))
         head = parse_yaml("\n" + found[1], file) if found else None
         if not (found and isinstance(head, dict) and head.get("name") and head.get("description")):
             raise BadInput(Problem("should start with a name and a description between --- lines", str(file)))

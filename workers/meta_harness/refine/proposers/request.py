@@ -1,6 +1,5 @@
 """What a proposing function is given, and how it is called in a runner. Standard library only."""
 
-import asyncio
 import inspect
 import json
 from collections.abc import Mapping
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from dispatch import BadInput, Context, load_code
+from workers.basic.awaiting import awaited
 from workers.llm import as_retryable, bound_to
 
 
@@ -75,7 +75,7 @@ def call_proposer(card: Context, reference: str) -> list[Any]:
     request = ProposalRequest.of(card)
     with bound_to(card):
         try:
-            return _listed(_awaited(load_code(reference)(request)), request.count)
+            return _listed(awaited(load_code(reference)(request)), request.count)
         except Exception as error:
             if fault := as_retryable(error):
                 raise fault from fault.__cause__
@@ -85,16 +85,12 @@ def call_proposer(card: Context, reference: str) -> list[Any]:
 def call_check(card: Context, payload: list[str]) -> str | None:
     """What the user's own check has against an adapter's folder."""
     reference, adapter = payload
-    answer = _awaited(load_code(reference)(card.fetch(adapter)))
+    answer = awaited(load_code(reference)(card.fetch(adapter)))
     if answer is False:
         return "it did not pass refine.check"
     return (
         None if answer is True or not answer else "; ".join([answer] if isinstance(answer, str) else answer)
     )
-
-
-def _awaited(answer: Any) -> Any:
-    return asyncio.run(answer) if inspect.iscoroutine(answer) else answer
 
 
 def _listed(answer: Any, count: int) -> list[Any]:
