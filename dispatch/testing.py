@@ -92,3 +92,6 @@ class _InlineWaker(Waker):
 
     def keep_going(self, named_variables: Collection[str] | None = None, *, after_down: bool = True) -> None:
         """The node is always there."""
+
+    def replace_stale_fleet(self, named_variables: Collection[str]) -> None:
+        """There is no local fleet."""

@@ -131,9 +131,10 @@ class Board:
         if self._settings.embedded:
             signing_key(self._settings)
         store_cargo(compiled, self._store)
+        named = {name for role in compiled.plan.roles.values() for name in role.secrets}
+        self._waker.replace_stale_fleet(named)
         with self._store.write() as ledger:
             run = Run(self, creation.create_run(ledger, new_run_id(), compiled.plan, key, budget_usd))
-        named = {name for role in compiled.plan.roles.values() for name in role.secrets}
         run.warnings = warnings + self._waker.wake(ledger.woken_queues, named)
         return run
 

@@ -26,6 +26,7 @@ def retry(run: "Run", stage: str | None, *, take_files: bool, errors: bool, budg
         warnings = [
             "the run's files have changed since it was submitted. It keeps the old ones; --refresh takes the new."
         ]
+    run._board._waker.replace_stale_fleet(run._named_variables())
     with run._store.write() as ledger:
         card = None if stage is None else ledger.card(queries.find_card(ledger.connection, run.id, stage))
         reopened = retries.retry(ledger, run.id, card, errors=errors)

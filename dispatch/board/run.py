@@ -273,6 +273,7 @@ class Run:
 
     def _signal(self, stage: str, signal: Signal, source: str = "") -> None:
         scrubber = self._scrubber()
+        self._board._waker.replace_stale_fleet(self._named_variables())
         with self._store.write() as ledger:
             people.send_signal(ledger, self.id, stage, signal, scrubber, source)
         self.warnings = self._board._waker.wake((), self._named_variables())

@@ -1,7 +1,9 @@
 """What follows a commit that made work: wake-ups and, by default, a local fleet."""
 
 import socket
+import time
 from collections.abc import Collection
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -15,6 +17,8 @@ from dispatch.store.store import Store
 
 if TYPE_CHECKING:
     from dispatch.fleet.broker import Publisher
+
+_DRAIN_NOTICE_SECONDS = 15
 
 
 class Waker:
@@ -45,6 +49,22 @@ class Waker:
             return
         if state.is_running or self._has_unserved_work():
             self._local.ensure(named_variables)
+
+    def replace_stale_fleet(self, named_variables: Collection[str]) -> None:
+        """Called before a commit that makes work, so that no node with an old key can take it."""
+        old = self._local.read().supervisor
+        if not self._settings.embedded or not (supervisor := old and old.find()):
+            return
+        self._local.ensure(named_variables)
+        give_up_at = time.monotonic() + _DRAIN_NOTICE_SECONDS
+        with suppress(psutil.Error):
+            while self._local.read().supervisor != old and time.monotonic() < give_up_at:
+                with self._store.read() as connection:
+                    nodes = fleet_state.live_nodes(connection, self._store.now(connection))
+                draining = {node.pid for node in nodes if node.draining}
+                if all(child.pid in draining for child in supervisor.children()):
+                    return
+                time.sleep(0.05)
 
     def is_starting(self, queue: str) -> bool:
         """Whether the local fleet will put a node on this queue by itself."""

@@ -151,8 +151,13 @@ def test_a_role_without_limits_gets_the_default_concurrency(lab, limits, expecte
     assert [role.limits.concurrency for role in roles if role.name.endswith(".act")] == [expected]
 
 
-def test_a_hermes_profile_can_be_the_acting_agent(lab, tmp_path, monkeypatch):
+@pytest.fixture
+def hermes_token(monkeypatch):
+    """Ask for it before `lab`: a node has the variables that it started with."""
     monkeypatch.setenv("HERMES_SESSION", TOKEN)
+
+
+def test_a_hermes_profile_can_be_the_acting_agent(hermes_token, lab, tmp_path):
     hermes = FakeHermes(tmp_path)
     try:
         config = {
