@@ -164,10 +164,10 @@ class Run:
 
     def cancel(self, stage: str | None = None, *, reason: str = "", by: str | None = None) -> RunView:
         """Cancel the run, or one card and all below it. What has already ended is left as it is."""
-        who = by or people.current_user()
+        who, scrubber = by or people.current_user(), self._scrubber(self._named_variables())
         error = {
             "code": "CANCELLED",
-            "message": self._scrubber().prose(f"cancelled by {who}: {reason}".removesuffix(": ")),
+            "message": scrubber.prose(f"cancelled by {who}: {reason}".removesuffix(": ")),
         }
         with self._store.write() as ledger:
             if stage is None:
@@ -272,11 +272,12 @@ class Run:
             time.sleep(min(max((time.monotonic() - started) / 200, 0.005), 0.2))
 
     def _signal(self, stage: str, signal: Signal, source: str = "") -> None:
-        scrubber = self._scrubber()
-        self._board._waker.replace_stale_fleet(self._named_variables())
+        named = self._named_variables()
+        scrubber = self._scrubber(named)
+        self._board._waker.replace_stale_fleet(named)
         with self._store.write() as ledger:
             people.send_signal(ledger, self.id, stage, signal, scrubber, source)
-        self.warnings = self._board._waker.wake((), self._named_variables())
+        self.warnings = self._board._waker.wake((), named)
 
     def _result(self, stage: str) -> Any:
         with self._store.read() as connection:
@@ -302,5 +303,5 @@ class Run:
         with self._store.read() as connection:
             return {name for role in queries.roles_of(connection, self.id).values() for name in role.secrets}
 
-    def _scrubber(self) -> Scrubber:
-        return Scrubber(self._board._settings.environment(), self._named_variables())
+    def _scrubber(self, named: set[str]) -> Scrubber:
+        return Scrubber(self._board._settings.environment(), named)

@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from dispatch.cli.kit import printable
-from dispatch.model.states import UNFINISHED
+from dispatch.model.states import COLUMNS, UNFINISHED
 from dispatch.model.views import CardDetail, CardView, RunSummary, RunView
 
 _COLOURS = {
@@ -24,13 +24,6 @@ _COLOURS = {
     "failed": "red",
     "blocked": "magenta",
     "cancelled": "magenta",
-}
-_COLUMNS = {
-    "To do": ("todo", "ready"),
-    "Running": ("running",),
-    "Waiting": ("waiting",),
-    "Done": ("completed", "planned"),
-    "Stopped": ("failed", "blocked", "cancelled"),
 }
 _CARDS_PER_COLUMN = 8
 
@@ -94,7 +87,7 @@ def run_board(run: RunView) -> RenderableType:
 
 def kanban(run: RunView) -> RenderableType:
     columns = {
-        title: [card for card in run.cards if card.state in states] for title, states in _COLUMNS.items()
+        title: [card for card in run.cards if card.state in states] for title, states in COLUMNS.items()
     }
     board = Table(box=box.ROUNDED, expand=True, border_style="dim")
     shown = {title: cards for title, cards in columns.items() if cards or title != "Stopped"}

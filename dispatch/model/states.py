@@ -17,6 +17,15 @@ SUCCEEDED: tuple[State, ...] = ("completed", "planned")
 UNSUCCESSFUL: tuple[State, ...] = ("failed", "blocked", "cancelled")
 NEEDS_PERSON: tuple[WaitReason, ...] = ("approval", "evidence", "budget")
 
+# The Kanban columns of the terminal and the web board.
+COLUMNS: Mapping[str, tuple[State, ...]] = {
+    "To do": ("ready", "todo"),
+    "Running": ("running",),
+    "Waiting": ("waiting",),
+    "Done": ("completed", "planned"),
+    "Stopped": ("failed", "cancelled", "blocked"),
+}
+
 # Only a retry moves a card back to todo, and a card that succeeded goes back only as an ancestor.
 LEGAL_MOVES: Mapping[State, Collection[State]] = {
     "todo": {"ready", "waiting", "blocked", "cancelled"},

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Depends, Request, Response
 
 from dispatch.board.run import Run
 from dispatch.board.statistics import Sample
-from dispatch.model.states import NEEDS_PERSON, State
+from dispatch.model.states import COLUMNS, NEEDS_PERSON, State
 from dispatch.web.card_pages import log_tail
 from dispatch.web.parameters import Cursor, TheBoard, TheRun, Words
 from dispatch.web.rendering import page
@@ -17,13 +17,6 @@ from dispatch.web.worker_views import rendered_view, view_name
 
 router = APIRouter(prefix="/runs/{run_id}")
 
-COLUMNS: Mapping[str, tuple[State, ...]] = {
-    "To do": ("ready", "todo"),
-    "Running": ("running",),
-    "Waiting": ("waiting",),
-    "Done": ("completed", "planned"),
-    "Stopped": ("failed", "cancelled", "blocked"),
-}
 _PER_COLUMN = 12
 _PER_LANE_CELL = 3
 _PER_PAGE = 100
