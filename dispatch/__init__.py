@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from dispatch.board.board import Board, CheckReport
     from dispatch.board.run import Run
-    from dispatch.folders import mark_as_output
     from dispatch.model.card import Card, Result, Signal, digest
     from dispatch.model.context import Context
+    from dispatch.model.environment import base_environment
     from dispatch.model.errors import (
         BadInput,
         BudgetExhausted,
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from dispatch.model.scrub import scrub_credentials
     from dispatch.model.views import CardDetail, CardView, RunSummary, RunView
     from dispatch.model.worker import CodeRef, Config, NodeCheck, NodePath, Preflight, ShippedPath, Worker
+    from dispatch.outputs import check_output_folder, mark_as_output, output_folder
     from dispatch.plugins import extension_names, load_extension
     from dispatch.runner.loading import load_code
     from dispatch.runner.process import keep_warm
@@ -38,9 +39,9 @@ if TYPE_CHECKING:
 _HOMES = {
     "board.board": "Board CheckReport",
     "board.run": "Run",
-    "folders": "mark_as_output",
     "model.card": "Card Result Signal digest",
     "model.context": "Context",
+    "model.environment": "base_environment",
     "model.errors": "BadInput BudgetExhausted CodeFailed DispatchError Interrupted NotFound Problem Refused"
     " Retryable StoreUnavailable unknown_name",
     "model.evidence": "evidence_problems make_evidence",
@@ -48,6 +49,7 @@ _HOMES = {
     "model.scrub": "scrub_credentials",
     "model.views": "CardDetail CardView RunSummary RunView",
     "model.worker": "CodeRef Config NodeCheck NodePath Preflight ShippedPath Worker",
+    "outputs": "check_output_folder mark_as_output output_folder",
     "plugins": "extension_names load_extension",
     "runner.loading": "load_code",
     "runner.process": "keep_warm",
@@ -91,6 +93,8 @@ __all__ = [
     "Take",
     "Waiting",
     "Worker",
+    "base_environment",
+    "check_output_folder",
     "digest",
     "evidence_problems",
     "extension_names",
@@ -99,6 +103,7 @@ __all__ = [
     "load_extension",
     "make_evidence",
     "mark_as_output",
+    "output_folder",
     "parse",
     "scrub_credentials",
     "unknown_name",

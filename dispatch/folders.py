@@ -17,9 +17,9 @@ from dispatch.files import read_bytes
 from dispatch.model import bounds
 from dispatch.model.card import is_safe_relative_path
 from dispatch.model.errors import BadInput, Problem
+from dispatch.outputs import OUTPUT_MARKER, mark_as_output  # noqa: F401
 
 REFERENCE = re.compile(r"(?:file|folder):[0-9a-f]{64}")
-OUTPUT_MARKER = ".dispatch-output"
 
 _NEVER_SHIPPED = GitIgnoreSpec.from_lines(
     [".git", ".env", ".env.*", ".dispatch/", "__pycache__/", "node_modules/", ".*_cache/", ".hypothesis/"]
@@ -29,13 +29,6 @@ _FOLDER_MARKERS = ("pyvenv.cfg", "conda-meta", "store.sqlite", OUTPUT_MARKER)
 
 Put = Callable[[str, bytes], None]
 Get = Callable[[str], bytes]
-
-
-def mark_as_output(folder: Path) -> Path:
-    """Create a folder that snapshots leave out, so that results do not change a later run's code hash."""
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / OUTPUT_MARKER).touch()
-    return folder
 
 
 def pack_bytes(content: bytes, put: Put, kind: str = "file") -> str:

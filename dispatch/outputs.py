@@ -1,0 +1,89 @@
+"""The one rule for folders that commands write: new, empty, or wholly ours and then wholly replaced.
+
+A marker file in such a folder lists what was written there, with a hash of each file.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dispatch.model.errors import BadInput, Problem
+
+OUTPUT_MARKER = ".dispatch-output"
+# Python and file managers leave these wherever they look.
+_LITTER = {"__pycache__", ".DS_Store"}
+
+
+def check_output_folder(folder: Path) -> None:
+    """Raise BadInput unless the folder can be written without touching anything of the user's."""
+    nearest = next(each for each in (folder.absolute(), *folder.absolute().parents) if os.path.lexists(each))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise BadInput(Problem(f"cannot be written: {nearest} is not a writable folder", str(folder)))
+    written = written_files(folder) or {}
+    for name, path in _files_in(folder):
+        if name not in written:
+            cause = f"holds {name}, which Dispatch did not write"
+        elif written[name] != _hash(path):
+            cause = f"holds {name}, which has been changed since Dispatch wrote it"
+        else:
+            continue
+        raise BadInput(Problem(f"{cause}. Name a new or empty folder.", str(folder)))
+
+
+@contextmanager
+def output_folder(folder: Path) -> Iterator[Path]:
+    """Check the folder and empty it. All that the block writes there is recorded as ours."""
+    check_output_folder(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    for entry in folder.iterdir():
+        if entry.is_dir() and not entry.is_symlink():
+            shutil.rmtree(entry)
+        else:
+            entry.unlink()
+    mark_as_output(folder)
+    try:
+        yield folder
+    finally:
+        written = {name: _hash(path) for name, path in _files_in(folder)}
+        (folder / OUTPUT_MARKER).write_text(json.dumps(written, indent=1, sort_keys=True) + "\n")
+
+
+def mark_as_output(folder: Path) -> Path:
+    """Create a folder that snapshots leave out whole. One that already holds files is left as it is."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if not any(folder.iterdir()):
+        (folder / OUTPUT_MARKER).touch()
+    return folder
+
+
+def written_files(folder: Path) -> dict[str, str] | None:
+    """What `output_folder` recorded for this folder, by relative path. None if there is no such record."""
+    try:
+        written = json.loads((folder / OUTPUT_MARKER).read_bytes())
+    except (OSError, ValueError):
+        return None
+    return written if isinstance(written, dict) else None
+
+
+def _files_in(folder: Path, prefix: str = "") -> Iterator[tuple[str, Path]]:
+    for entry in sorted(folder.iterdir()) if folder.is_dir() else ():
+        name = prefix + entry.name
+        if name == OUTPUT_MARKER or entry.name in _LITTER:
+            continue
+        if entry.is_dir() and not entry.is_symlink():
+            yield from _files_in(entry, f"{name}/")
+        else:
+            yield name, entry
+
+
+def _hash(path: Path) -> str:
+    if path.is_symlink():
+        return f"link to {path.readlink()}"
+    if not (path.is_file() and os.access(path, os.R_OK)):
+        return "unreadable"
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
