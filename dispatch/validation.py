@@ -1,15 +1,17 @@
 """Checks a document against a pydantic model and words everything that is wrong with it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from difflib import SequenceMatcher
 from functools import cache
 from re import findall
-from typing import Any, TypeVar, get_args, get_origin
+from types import UnionType
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
 from dispatch.model.errors import BadInput, Problem, unknown_name
+from dispatch.model.keys import key_meant, misspelling_of, only_describes, unknown_key
+from dispatch.model.worker import Config
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 Place = tuple[str | int, ...]
@@ -35,14 +37,19 @@ class Findings:
     def validate(
         self, model: type[ModelT], document: Any, *, file: str = "", place: Place = (), context: Any = None
     ) -> ModelT | None:
-        """The parsed document, or None. An unknown key is a problem if it is near a known one, else a warning."""
+        """The parsed document, or None. An unknown key is a problem, unless it only describes.
+
+        A model with `extra="allow"` answers for its other keys itself. A worker's Config does not count as
+        one: it allows them only so that stored roles load.
+        """
+        document, unknown = _sort_keys(model, document, place)
         explained = set()
-        for where, key, meant in _unknown_keys(model, document, place):
-            if meant:
-                self.problem(f'unknown key "{key}". Did you mean "{meant}"?', file, (*where, key))
-                explained |= {(*where, meant), (*where, key)}
-            else:
-                self.warn(f'unknown key "{key}" is not used', file, (*where, key))
+        for each in unknown:
+            self.problem(unknown_key(each.key, each.unused), file, (*each.place, each.key))
+            explained.add((*each.place, each.key))
+            # The key that was meant is missing for the same reason.
+            if meant := key_meant(each.key, each.unused):
+                explained.add((*each.place, meant))
         try:
             return model.model_validate(document, context=context)
         except ValidationError as error:
@@ -53,7 +60,7 @@ class Findings:
 
 
 def parse(model: type[ModelT], document: Any, file: object = "") -> ModelT:
-    """The document as a pydantic model. Raises BadInput with all its problems, misspelt keys included."""
+    """The document as a pydantic model. Raises BadInput with all its problems, unknown keys included."""
     findings = Findings()
     parsed = findings.validate(model, document, file=str(file))
     findings.raise_problems()
@@ -67,35 +74,72 @@ def spell_place(place: Place) -> str:
     ).lstrip(".")
 
 
-def misspelling_of(key: str, known: Iterable[str]) -> str | None:
-    def likeness(name: str) -> float:
-        # A shared stem catches "retries" for "retry".
-        stem = 0.1 if len(name) >= 4 and key[:4] == name[:4] else 0
-        return SequenceMatcher(None, key.lower(), name).ratio() + stem
-
-    nearest = max(known, key=likeness, default=None)
-    return nearest if nearest and likeness(nearest) >= 0.75 else None
+@dataclass(frozen=True)
+class _UnknownKey:
+    place: Place
+    key: str
+    # The model's keys that the document does not have.
+    unused: set[str]
 
 
-def _unknown_keys(annotation: Any, value: Any, place: Place) -> Iterator[tuple[Place, str, str | None]]:
+def _sort_keys(annotation: Any, value: Any, place: Place) -> tuple[Any, list[_UnknownKey]]:
+    """The value without its describing keys, and its unknown keys, at every depth."""
+    if not isinstance(value, dict | list):
+        return value, []
     origin, arguments = get_origin(annotation), get_args(annotation)
-    if origin is list and isinstance(value, list):
-        if arguments[0] is not Any:
-            for index, inner in enumerate(value):
-                yield from _unknown_keys(arguments[0], inner, (*place, index))
-    elif origin is dict and isinstance(value, dict):
-        for key, inner in value.items():
-            yield from _unknown_keys(arguments[1], inner, (*place, key))
-    elif isinstance(annotation, type) and issubclass(annotation, BaseModel) and isinstance(value, dict):
-        known = _annotations(annotation)
-        for key, inner in value.items():
-            if key not in known:
-                yield place, str(key), misspelling_of(str(key), known.keys() - value.keys())
-            elif isinstance(inner, dict | list):
-                yield from _unknown_keys(known[key], inner, (*place, key))
-    elif origin not in (list, dict):
-        for option in arguments:
-            yield from _unknown_keys(option, value, place)
+    if origin is Annotated:
+        return _sort_keys(arguments[0], value, place)
+    if origin in (Union, UnionType):
+        readings = [_sort_keys(option, value, place) for option in arguments if _may_hold(option, value)]
+        return min(readings, key=lambda reading: len(reading[1]), default=(value, []))
+    if not _may_hold(annotation, value):
+        return value, []
+    if _is_model(annotation):
+        assert isinstance(value, dict)
+        return _sort_model_keys(annotation, value, place)
+    if not arguments or arguments[-1] is Any:
+        return value, []
+    entries = value.items() if isinstance(value, dict) else enumerate(value)
+    kept, unknown = {}, []
+    for key, inner in entries:
+        kept[key], found = _sort_keys(arguments[-1], inner, (*place, key))
+        unknown += found
+    return (kept if isinstance(value, dict) else list(kept.values())), unknown
+
+
+def _sort_model_keys(
+    model: type[BaseModel], document: dict[Any, Any], place: Place
+) -> tuple[Any, list[_UnknownKey]]:
+    known = _annotations(model)
+    unused = known.keys() - document.keys()
+    is_open = model.model_config.get("extra") == "allow" and not issubclass(model, Config)
+    kept, unknown = {}, []
+    for key, inner in document.items():
+        if key in known:
+            kept[key], found = _sort_keys(known[key], inner, (*place, key))
+            unknown += found
+        elif not only_describes(str(key)):
+            kept[key] = inner
+            if not is_open or misspelling_of(str(key), unused):
+                unknown.append(_UnknownKey(place, str(key), unused))
+    return kept, unknown
+
+
+def _is_model(annotation: Any) -> bool:
+    return (
+        get_origin(annotation) is None and isinstance(annotation, type) and issubclass(annotation, BaseModel)
+    )
+
+
+def _may_hold(annotation: Any, value: dict[Any, Any] | list[Any]) -> bool:
+    kind = get_origin(annotation) or annotation
+    if kind is Annotated:
+        return _may_hold(get_args(annotation)[0], value)
+    if kind in (Any, Union, UnionType):
+        return True
+    if isinstance(value, list):
+        return kind in (list, Sequence)
+    return kind in (dict, Mapping) or _is_model(annotation)
 
 
 @cache

@@ -8,8 +8,9 @@ from typing import Any
 from dispatch.compiler.documents import MapDocument, RoleDocument, Source, load
 from dispatch.files import data_folder
 from dispatch.model.errors import unknown_name
+from dispatch.model.keys import misspelling_of
 from dispatch.snapshots import absolute
-from dispatch.validation import Findings, misspelling_of
+from dispatch.validation import Findings
 
 _SUFFIXES = (".yaml", ".yml", ".json", ".jsonc")
 

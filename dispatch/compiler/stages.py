@@ -14,9 +14,10 @@ from dispatch.compiler.documents import EvidenceContract, Loaded, StageDocument,
 from dispatch.model import bounds
 from dispatch.model.card import Card, is_safe_relative_path
 from dispatch.model.errors import BadInput, unknown_name
+from dispatch.model.keys import misspelling_of
 from dispatch.model.takes import PARTS, placeholder
 from dispatch.snapshots import absolute
-from dispatch.validation import Findings, Place, misspelling_of
+from dispatch.validation import Findings, Place
 
 _KEYS_BY_TYPE = {
     "task": {"role", "for_each", "revise"},

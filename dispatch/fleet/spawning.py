@@ -67,6 +67,8 @@ class _Translator:
         ):
             if given:
                 after += self._hand_over(spec, given, literal, taken)
+        if child.checks:
+            spec["stage"] = {"checks": child.checks}
         own = {
             "instruction": child.instruction and scrubber.prose(child.instruction),
             "item": scrubber.data(child.item),

@@ -81,6 +81,8 @@ class Child:
     # Start from the instruction, params, inputs, folders and retries of the card at this path,
     # and from its role unless `role` is given.
     like: str | None = None
+    # The path of the try that this card checks for `revise`. The card finds it as `stage["checks"]`.
+    checks: str | None = None
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,9 @@ class ReviseWorker(Worker[Config]):
                 if number > 1
             }
             inputs = retaken | {"result": tries.shown(latest)}
-            return Spawned([Child(f"check-{number}", card.role, inputs=inputs, like=card.path)])
+            return Spawned(
+                [Child(f"check-{number}", card.role, inputs=inputs, like=card.path, checks=latest.path)]
+            )
         answer = object_with(verdict.output, "passed")
         if verdict.source in ("synthesized", "plan") or answer.get("passed") is True:
             return tries.accept(latest)
