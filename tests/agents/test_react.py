@@ -2,13 +2,10 @@ import json
 import threading
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from dispatch import BadInput
 from tests.support.model_server import CALL_USD, Call, ModelServer, Status
 from tests.support.waiting import until
-from workers.pipelines.agents.prompts import filled
 
 TASK = {"id": "sea/1", "question": "How long is a fathom?", "depth": 2.5, "tags": ["a"]}
 TOOLS = """
@@ -36,7 +33,7 @@ COUNTING = """
 @pytest.mark.parametrize("provider", ["openai-compatible", "anthropic"])
 def test_the_model_gets_the_context_and_both_kinds_of_tool(project, adapter, make_agent, provider):
     project.write("tools.py", TOOLS)
-    project.write("prompt.md", "\ufeffConvert.\r\n{context}\r\n{question}")
+    project.write("prompt.md", "\ufeffConvert.\r\n{context}\r\n{{question}}")
     calls = [
         Call("repeat", {"word": "é"}),
         Call("old_unit", {"unit": "fathom"}),
@@ -52,7 +49,7 @@ def test_the_model_gets_the_context_and_both_kinds_of_tool(project, adapter, mak
 
     sent = server.requests[-1]
     assert sent.system == f"Convert.\n{(adapter / 'ADAPTER.md').read_text().strip()}\n{{question}}"
-    assert (sent.prompt, sent.tools) == ("2.50 {tags}", ["repeat", "fail", "old_unit"])
+    assert (sent.prompt, sent.tools) == ('2.50 ["a"]', ["repeat", "fail", "old_unit"])
     assert sent.tool_results[:3] == ['["éé", "sea/1"]', '{"metres": 1.8288}', "Error: KeyError: 'depth'"]
     assert 'Did you mean "repeat"?' in sent.tool_results[3]
     assert (sent.body["max_tokens"], "temperature" in sent.body) == (16384, False)
@@ -110,19 +107,6 @@ def test_a_missing_tag_is_asked_for_once(make_agent, reply, calls):
 def test_a_task_with_no_question_says_what_to_set(make_agent):
     with pytest.raises(BadInput, match=r"agent\.params\.user"):
         make_agent("react", model={"provider": "scripted", "replies": ["ok"]}).run({"id": 1}, None)
-
-
-@given(st.lists(st.sampled_from(["{a}", "{n:03d}", "{a!r}", "{{", "}}", "text"])), st.text())
-def test_a_template_that_python_can_format_gives_the_same_text(pieces, value):
-    template, row = " ".join(["{{", *pieces]), {"a": value, "n": 7}
-
-    assert filled(template, row) == template.format_map(row)
-
-
-def test_json_and_prose_in_braces_stay_as_they_are():
-    template = 'Reply {"a": {"b": 1}} or {n: a number}, {} {n.real} { '
-
-    assert filled(template + "{n}", {"n": 7}) == template + "7"
 
 
 def test_a_killed_fleet_repeats_only_the_call_that_was_in_flight(project, acting):

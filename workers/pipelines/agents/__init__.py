@@ -4,9 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from workers.pipelines.agents.preflight import PreparedAgent, agent_problems, preflight_agent, preloads_of
+    from workers.pipelines.agents.preflight import (
+        PreparedAgent,
+        agent_problems,
+        preflight_agent,
+        preloads_of,
+        task_problems,
+    )
 
-__all__ = ["BUILT_IN", "PreparedAgent", "agent_problems", "preflight_agent", "preloads_of"]
+__all__ = ["BUILT_IN", "PreparedAgent", "agent_problems", "preflight_agent", "preloads_of", "task_problems"]
 
 # For `dispatch.load_code`. Each is built as `cls(params, base)`.
 BUILT_IN = {

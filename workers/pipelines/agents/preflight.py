@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,9 @@ from workers.llm import ModelConfig, resolve_model
 from workers.llm.backends import names_an_endpoint
 from workers.llm.models import preloads_of as model_preloads
 from workers.llm.models import unused_keys
-from workers.pipelines.agents import BUILT_IN, prompts
+from workers.pipelines.agents import BUILT_IN, prompts, templates
 from workers.pipelines.agents.settings import AgentSettings, CliSettings, ReactSettings
+from workers.pipelines.stage_tasks import PROMPT_FIELDS
 
 _PLACE = "agent.params"
 _NEEDED_API = {"codex": "responses", "claude": "messages"}
@@ -88,6 +89,52 @@ def agent_problems(name: str, params: Mapping[str, Any], base: Path) -> list[str
     return list(agent.problems())
 
 
+def task_problems(
+    agent: str, params: Mapping[str, Any], base: Path, tasks: Iterable[Mapping[str, Any]]
+) -> list[str]:
+    """Renders a built-in agent's prompts on these rows. Each faulty setting is reported for its first row."""
+    if agent not in BUILT_IN:
+        return []
+    key = message_setting(agent)
+    try:
+        template = prompts.text_or_file(str(params.get(key) or ""), base)
+        system = prompts.text_or_file(str(params.get("prompt") or ""), base) if agent == "react" else ""
+    except BadInput:
+        # `preflight_agent` reports a file that cannot be read.
+        return []
+    problems: dict[str, str] = {}
+    messages, questions, seen_fields = set(), set(), set()
+    for task in tasks:
+        setting = key
+        try:
+            message = prompts.question(task, template, key)
+            if not message.strip():
+                raise BadInput("the message to the model would be empty")
+            setting = "prompt"
+            if frozenset(task) not in seen_fields:
+                seen_fields.add(frozenset(task))
+                prompts.system_prompt(system, "", task)
+        except BadInput as error:
+            problems.setdefault(setting, f'{_PLACE}.{setting}, for the task "{task.get("id")}": {error}')
+            continue
+        if template and not templates.fields_used(template, task):
+            messages.add(message)
+            questions.add(str([task.get(name) for name in (*PROMPT_FIELDS, template)]))
+    # Tools may show the model its task.
+    if len(questions) > len(messages) and not params.get("tools"):
+        problems.setdefault(
+            key,
+            f"{_PLACE}.{key} names no field, so no task's question would reach the model."
+            ' Write one in braces, as in "{question}".',
+        )
+    return list(problems.values())
+
+
+def message_setting(agent: str) -> str:
+    """The param that holds the template of a built-in agent's first message."""
+    return "user" if agent == "react" else "prompt"
+
+
 def preloads_of(name: str, params: Mapping[str, Any]) -> list[str]:
     """Modules that a runner of this agent will import. `params` are prepared ones."""
     if name not in BUILT_IN:
@@ -105,6 +152,7 @@ class _Check:
     def react(self, model: ModelConfig | None) -> None:
         settings = parse(ReactSettings, self.prepared.params, _PLACE)
         self._common(settings)
+        self._prompt_file("user", settings.user)
         if not settings.model:
             self._problem("model", 'is required, as in "openai/gpt-5-mini"')
         self.prepared.paid = not (model and model.is_free)
@@ -159,15 +207,17 @@ class _Check:
     def _common(self, settings: AgentSettings) -> None:
         for key in sorted(self.prepared.params.keys() - type(settings).model_fields.keys()):
             self.prepared.warnings.append(f'{_PLACE}: unknown key "{key}" is not used')
-        prompt = settings.prompt or ""
-        if not prompts.names_a_file(prompt):
+        self._prompt_file("prompt", settings.prompt)
+
+    def _prompt_file(self, key: str, setting: str | None) -> None:
+        try:
+            file = prompts.file_named(setting or "", self.base)
+        except BadInput as error:
+            self._problem(key, str(error))
             return
-        if (file := self.base / Path(prompt).expanduser()).is_file():
+        if file:
             read_text(file)
-            self.prepared.params["prompt"] = self._ship("prompt", prompt, self.prepared.files)
-        elif " " not in prompt:
-            # Nobody means to pay for a run whose whole prompt is "promt.md".
-            self._problem("prompt", f"{prompt}: {missing_file(file)}")
+            self.prepared.params[key] = self._ship(key, str(file), self.prepared.files)
 
     def _ship(self, key: str, written: str, shipped: list[Path]) -> str:
         path = Path(os.path.normpath(self.base / Path(written).expanduser()))

@@ -1,33 +1,64 @@
 """Turns a task's row and an agent's settings into prompts."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from dispatch import BadInput
-from dispatch.files import read_text
+from dispatch.files import missing_file, read_text
+from workers.pipelines.agents.templates import Placeholder, filled, parts_of
 from workers.pipelines.stage_tasks import PROMPT_FIELDS
+
+__all__ = ["file_named", "filled", "question", "system_prompt", "text_or_file"]
 
 # As hermit words it, so that scores can be compared.
 _CONTEXT_HEADING = "# Instructions from the harness adapter"
-_PLACEHOLDER = re.compile(r"\{\{|\}\}|\{(\w[\w -]*)((?:![rsa])?(?::[^{}]*)?)\}")
+_FILE_NAME = re.compile(r"[^\s{}]*\w\.[A-Za-z]\w{0,9}|(?:~|\.{0,2})/[^\s{}]+")
+_LONGEST_PATH = 1000
 
 
-def names_a_file(setting: str) -> bool:
-    """Whether a prompt is shaped like a path. It is one only if the file exists."""
-    return setting.endswith((".md", ".txt")) and "\n" not in setting and len(setting.encode()) < 256
+def file_named(setting: str, base: Path) -> Path | None:
+    """The file that a prompt setting names, or None if it is the text itself. Raises BadInput."""
+    if not setting.strip() or "\n" in setting or len(setting) > _LONGEST_PATH:
+        return None
+    # Unlike pathlib, os.path takes any text: one that is too long for a name, or that starts "~5 words".
+    file = base / os.path.expanduser(setting)  # noqa: PTH111
+    if os.path.isfile(file):  # noqa: PTH113
+        return file
+    is_in_a_folder = file.parent != base and os.path.isdir(file.parent)  # noqa: PTH112
+    if _FILE_NAME.fullmatch(setting) or is_in_a_folder:
+        # Nobody means to pay for a run whose whole prompt is "promt.md".
+        raise BadInput(f"{setting}: {missing_file(file)}")
+    return None
 
 
 def text_or_file(setting: str, base: Path) -> str:
-    return read_text(base / setting) if names_a_file(setting) and (base / setting).is_file() else setting
+    file = file_named(setting, base)
+    return read_text(file) if file else setting
 
 
-def system_prompt(template: str, context: str) -> str:
-    context = context.strip()
-    if "{context}" in template:
-        return template.replace("{context}", context)
-    return "\n\n".join(filter(None, [template.rstrip(), context and f"{_CONTEXT_HEADING}\n\n{context}"]))
+def system_prompt(template: str, context: str, task: Mapping[str, Any]) -> str:
+    """Only `{context}` is filled in. "Reply with {answer}" must neither reveal a field nor pass for doing so."""
+    fields = ["context", *task]
+    for part in parts_of(template):
+        if isinstance(part, Placeholder) and part.written != "{context}" and part.is_meant_for(fields):
+            raise BadInput(
+                f"{part.written}: a system prompt takes only {{context}}. The task's fields go in `user`."
+                f" To send the braces themselves, write {{{part.written}}}."
+            )
+
+    def fill(found: re.Match[str]) -> str:
+        if found[0] == "{context}":
+            return context.strip()
+        return found[1] if Placeholder(found[1], found[2], "", "").is_meant_for(fields) else found[0]
+
+    text = re.sub(r"\{context\}|\{(\{(\w[\w .\[\]-]*)\})\}", fill, template)
+    if re.search(r"(?<!\{)\{context\}", template):
+        return text
+    appended = context.strip() and f"{_CONTEXT_HEADING}\n\n{context.strip()}"
+    return "\n\n".join(filter(None, [text.rstrip(), appended]))
 
 
 def question(task: Mapping[str, Any], template: str | None, setting: str) -> str:
@@ -38,23 +69,3 @@ def question(task: Mapping[str, Any], template: str | None, setting: str) -> str
             return str(task[field])
     fields = ", ".join(PROMPT_FIELDS)
     raise BadInput(f'the task has no text in any of {fields}. Set agent.params.{setting}, as in "{{field}}".')
-
-
-def filled(template: str, task: Mapping[str, Any]) -> str:
-    """Like `str.format` over the row's scalar fields, but all else in braces, such as JSON, stays as it is."""
-    # An example of nested JSON ends in "}}", which is an escape only where "{{" is used as one.
-    has_escapes = "{{" in template
-
-    def fill(found: re.Match[str]) -> str:
-        name, how = found.groups()
-        if name is None:
-            return found[0][0] if has_escapes else found[0]
-        if name not in task or isinstance(task[name], list | dict):
-            return found[0]
-        try:
-            return f"{{0{how}}}".format(task[name])
-        except (ValueError, TypeError):
-            # Prose such as "{answer: a number}".
-            return found[0]
-
-    return _PLACEHOLDER.sub(fill, template)

@@ -40,6 +40,7 @@ class ReactAgent(Agent):
             }
         )
         self.prompt = prompts.text_or_file(settings.prompt or "", self.base)
+        self.user = prompts.text_or_file(settings.user or "", self.base)
         self.task_tools = load_tools(settings.tools, self.base) if settings.tools else {}
 
     def problems(self) -> list[str]:
@@ -49,8 +50,8 @@ class ReactAgent(Agent):
     def run(self, task: dict[str, Any], adapter: Path | None) -> RunOutput:
         started = time.monotonic()
         with self.session(adapter) or nullcontext() as session:
-            system = prompts.system_prompt(self.prompt, session.context() if session else "")
-            question = prompts.question(task, self.settings.user, "user")
+            system = prompts.system_prompt(self.prompt, session.context() if session else "", task)
+            question = prompts.question(task, self.user, "user")
             loop = ToolLoop(
                 make_model(self.model), self._tools(task, session), self.settings, system, question
             )
