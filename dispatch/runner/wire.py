@@ -5,10 +5,11 @@ import traceback
 from typing import Any
 
 from dispatch.model.errors import BadInput, BudgetExhausted, CodeFailed, DispatchError, Interrupted, Retryable
+from dispatch.model.json_forms import json_form
 
 
 def encode(message: dict[str, Any]) -> bytes:
-    return json.dumps(message, separators=(",", ":"), default=_plain).encode() + b"\n"
+    return json.dumps(message, separators=(",", ":"), default=json_form).encode() + b"\n"
 
 
 def error_to_json(error: BaseException) -> dict[str, Any]:
@@ -42,13 +43,3 @@ _BY_KIND: dict[str, type[BaseException]] = {
     "bad_input": BadInput,
     "dispatch": DispatchError,
 }
-
-
-def _plain(value: Any) -> Any:
-    """Paths, NumPy values, dataclasses and pydantic models have an obvious JSON form."""
-    for method in ("__fspath__", "tolist", "model_dump"):
-        if hasattr(value, method):
-            return getattr(value, method)()
-    if hasattr(value, "__dataclass_fields__"):
-        return {name: getattr(value, name) for name in value.__dataclass_fields__}
-    raise TypeError(f"{type(value).__name__} is not a JSON value")

@@ -4,12 +4,14 @@ import csv
 import json
 import resource
 import subprocess
+from copy import deepcopy
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import BaseModel
 
-from dispatch import BadInput, files
+from dispatch import BadInput, files, parse
 from tests.support.project import DISPATCH
 
 TRICKY = st.text(st.sampled_from('a,]}/*"\\\n\u2028é日 '), max_size=8)
@@ -79,6 +81,29 @@ def test_excels_delimiter_line_is_not_a_row(tmp_path):
 
 def test_yaml_keeps_words_and_dates_as_text():
     assert files.parse_yaml("[no, on, 2026-01-02, 1:30]", "text") == ["no", "on", "2026-01-02", "1:30"]
+
+
+def test_yaml_does_not_take_a_code_for_a_number():
+    written = (
+        "[04109, 007, -01, 2031_07, 1_0.5, 00.5, 0b11, 71e4096, 0, -3, +2, 0x1F, 0.70, .5, 1e-3, True, =]"
+    )
+    codes = ["04109", "007", "-01", "2031_07", "1_0.5", "00.5", "0b11", "71e4096"]
+    assert files.parse_yaml(written, "text") == [*codes, 0, -3, 2, 31, 0.7, 0.5, 0.001, True, "="]
+    assert json.dumps(files.parse_yaml("{3.10: a, true: b}", "text")) == '{"3.10": "a", "true": "b"}'
+
+
+def test_a_field_that_is_declared_as_text_gets_what_was_typed(tmp_path):
+    class Declared(BaseModel, coerce_numbers_to_str=True):
+        version: str
+        rate: float
+        size: int
+
+    declared = parse(Declared, deepcopy(files.parse_yaml("{version: 3.10, rate: 3.10, size: 1_000}", "text")))
+    assert declared.model_dump() == {"version": "3.10", "rate": 3.1, "size": 1000}
+    words = ["3.10", "1e3", "+1", "0x1F", "true", "True", "FALSE", "null", "~", "12"]
+    assert files.as_typed(deepcopy(files.parse_yaml(f"[{', '.join(words)}]", "text"))) == words
+    (tmp_path / "a.json").write_text('{"version": 3.10}')
+    assert files.as_typed(files.read_document(tmp_path / "a.json")) == {"version": "3.10"}
 
 
 def aliases(opening, closing):

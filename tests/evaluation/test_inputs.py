@@ -77,8 +77,8 @@ def test_every_bad_id_is_reported_with_its_line(tmp_path):
         tasks_from(tmp_path, '{"id": 1}\n{"id": "1"}\n{}\n[]', test="1\n2")
     assert [(each.place, each.message) for each in refused.value.problems] == [
         ("line 2", 'duplicate id "1"'),
-        ("line 3", 'the task has no "id" or "task_id"'),
-        ("line 4", "a task should be an object with an id"),
+        ("line 3", 'the task has no "id" or "task_id", though others have. Give every task one, or none.'),
+        ("line 4", "a task should be an object of fields"),
         ("line 2", 'no task has the id "2"'),
     ]
 

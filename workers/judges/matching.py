@@ -11,7 +11,7 @@ from workers.pipelines.types import JudgeResult
 
 Settings = Mapping[str, Any]
 
-_REFERENCE_FIELDS = ("answer", "expected", "target", "reference")
+REFERENCE_FIELDS = ("answer", "expected", "target", "reference")
 # A dash after a word or a number, as in "3-5", is no minus sign.
 _NUMBER = re.compile(
     r"(?:(?<!\w)-)?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d{1,4}(?!\d))?"
@@ -37,7 +37,7 @@ def judge_by_reference(name: str, settings: Settings, task: Mapping[str, Any], o
 def _reference(settings: Settings, task: Mapping[str, Any]) -> Any:
     if settings.get("expected") is not None:
         return settings["expected"]
-    fields = [settings["field"]] if settings.get("field") else _REFERENCE_FIELDS
+    fields = [settings["field"]] if settings.get("field") else REFERENCE_FIELDS
     for field in fields:
         if task.get(field) is not None:
             return task[field]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 from pydantic import BaseModel, ConfigDict, FiniteFloat, field_validator, model_validator
 
 from dispatch import BadInput, Problem, digest, parse, unknown_name
-from dispatch.files import read_csv, read_document
+from dispatch.files import format_of, read_csv, read_document
 
 if TYPE_CHECKING:
     from workers.kernels.arrays import Array
@@ -83,7 +83,7 @@ def read_dataset(
 
     Of a `series` only the target is read, so its other columns may hold dates.
     """
-    if path.suffix.lower() not in (".csv", ".tsv"):
+    if format_of(path) not in (".csv", ".tsv"):
         if x_columns or y_column:
             _refuse(path, "has no named columns to choose from: it is not a .csv or .tsv file")
         return parse_dataset(read_document(path), path)
@@ -109,8 +109,9 @@ def read_dataset(
     )
 
 
-def _number(path: Path, line: int, row: dict[str, str], column: str) -> float:
-    cell = row.get(column, "").replace("\N{MINUS SIGN}", "-")
+def _number(path: Path, line: int, row: dict[str, str | None], column: str) -> float:
+    written = row[column]
+    cell = "NaN" if written is None else written.strip().replace("\N{MINUS SIGN}", "-")
     if _NUMBER.fullmatch(cell) and math.isfinite(number := float(cell)):
         return number
     # 1,234 may be one or a thousand, so it is not guessed.

@@ -10,6 +10,20 @@ PROMPT_FIELDS = ("prompt", "question", "instruction", "input")
 _NOT_FIELDS = ("instruction", "evidence_contract", "agent_params", "on_fail", "pass_score")
 
 
+def field_of(row: Mapping[str, Any], name: str) -> Any:
+    """The field of that name, also as a spreadsheet would head it: `Task ID` for `task_id`. None if absent."""
+    if name in row:
+        return row[name]
+    wanted = _plain_name(name)
+    return next((value for key, value in row.items() if _plain_name(key) == wanted), None)
+
+
+def question_of(row: Mapping[str, Any]) -> str:
+    """The first of PROMPT_FIELDS that holds text, or ""."""
+    values = (field_of(row, name) for name in PROMPT_FIELDS)
+    return next((value for value in values if isinstance(value, str) and value), "")
+
+
 def task_of(card: Card, *, without: Collection[str] = ()) -> dict[str, Any]:
     """The card's row, over its inputs, params and instruction. A trial's card has only the row."""
     row, given = _row_and_inputs(card, without)
@@ -22,7 +36,7 @@ def task_of(card: Card, *, without: Collection[str] = ()) -> dict[str, Any]:
 def agent_task(card: Card, folders: Mapping[str, str]) -> dict[str, Any]:
     """`task_of`, with a `prompt` that tells a model all that the card was handed."""
     task, (row, given) = task_of(card), _row_and_inputs(card, ())
-    question = next((row[name] for name in PROMPT_FIELDS if isinstance(row.get(name), str)), "")
+    question = question_of(row)
     if folders:
         task["folders"] = dict(folders)
     if not (given or folders) and (question or not card.instruction):
@@ -49,3 +63,7 @@ def _row_and_inputs(card: Card, without: Collection[str]) -> tuple[dict[str, Any
     if card.item is not None:
         given["item"] = card.item
     return (given.pop("task") if isinstance(given.get("task"), dict) else {}), given
+
+
+def _plain_name(name: str) -> str:
+    return name.casefold().replace(" ", "").replace("_", "")

@@ -1,0 +1,23 @@
+"""Reads the files that users write. Every failure is a BadInput that names the file and the cause."""
+
+from dispatch.files.documents import parse_json as parse_json
+from dispatch.files.documents import parse_yaml, read_document, read_toml
+from dispatch.files.limits import checked as checked
+from dispatch.files.rows import read_jsonl, read_rows
+from dispatch.files.spelling import as_typed as as_typed
+from dispatch.files.tables import read_csv
+from dispatch.files.text import data_folder, read_bytes, read_text
+from dispatch.files.text import format_of as format_of
+from dispatch.files.text import missing_file as missing_file
+
+__all__ = [
+    "data_folder",
+    "parse_yaml",
+    "read_bytes",
+    "read_csv",
+    "read_document",
+    "read_jsonl",
+    "read_rows",
+    "read_text",
+    "read_toml",
+]

@@ -1,0 +1,190 @@
+"""CSV and TSV files, as people, spreadsheets and pandas save them."""
+
+import math
+import re
+from collections.abc import Iterator
+from itertools import chain, islice, zip_longest
+from pathlib import Path
+
+from dispatch.files.cells import Record, StrayQuote, records, tsv_has_quoting
+from dispatch.files.text import format_of, likely_cause, read_text, refuse
+
+Row = dict[str, str | None]
+
+TABLE_FORMATS = (".csv", ".tsv")
+# Blank lines, comments, and Excel's line that names the delimiter.
+_PREAMBLE = re.compile(r"(?:(?:[ \t]*+|#.*+|sep=[,;\t])\n)*+")
+_MOST_TITLE_LINES = 50
+_NUMBER = re.compile(r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?")
+# What pandas calls its index once the file has been read and saved again.
+_SAVED_INDEX = re.compile(r"Unnamed: 0(?:\.\d+)?")
+_TOTAL = re.compile(r"(?:grand )?(?:totals?|sum):?", re.IGNORECASE)
+
+
+def read_csv(path: Path) -> Iterator[tuple[int, Row]]:
+    """The line number and the cells, by column name, of each row that is not empty. NaN is None."""
+    return parse_table(read_text(path), path)
+
+
+def parse_table(text: str, path: Path) -> Iterator[tuple[int, Row]]:
+    if text.lstrip().startswith("```"):
+        refuse(path, f"is not a table{likely_cause(text)}")
+    try:
+        yield from _Table(text, path).rows()
+    except StrayQuote as stray:
+        message = 'a cell starts with a quote that does not end it. Quote the whole cell, with "" for each ".'
+        refuse(path, message, f"line {stray.line}")
+
+
+class _Table:
+    def __init__(self, text: str, path: Path) -> None:
+        self._path = path
+        preamble = _PREAMBLE.match(text)
+        assert preamble is not None
+        self._preamble, self._body = preamble[0], text[preamble.end() :]
+        self._first_line = self._preamble.count("\n") + 1
+        self._quoting = True
+        delimiters = "\t,;" if format_of(path) == ".tsv" else ",;\t"
+        self._delimiter = max(delimiters, key=self._fitness)
+        if self._delimiter == "\t" and '"' in self._body:
+            self._quoting = tsv_has_quoting(self._body)
+        top = self._top(self._delimiter, self._quoting)
+        self._header = self._commented_header(top) or _header_among(top, self._delimiter)
+
+    def rows(self) -> Iterator[tuple[int, Row]]:
+        if self._header is None:
+            return
+        data = self._data()
+        first_rows = list(islice(data, 2))
+        names = self._names(self._header, first_rows)
+        if len(first_rows) == 2 and _gives_units(*first_rows):
+            self._refuse(first_rows[0], "this row seems to give the columns' units, not data. Delete it.")
+        width = max((column for column, name in enumerate(names, start=1) if name), default=0)
+        record = None
+        for record in chain(first_rows, data):
+            if len(record.cells) < width or not all(
+                map(_fits, names + [""] * len(record.cells), record.cells)
+            ):
+                shown = ", ".join(filter(None, names))
+                self._refuse(
+                    record, f"the row does not fit the columns of line {self._header.line} ({shown:.500})"
+                )
+            yield record.line, {name: cell for name, cell in zip(names, record.cells, strict=False) if name}
+        if record and self._is_total(record):
+            self._refuse(record, "this row holds the totals of the others, not data. Delete it.")
+
+    def _records(self, delimiter: str, quoting: bool) -> Iterator[Record]:
+        return records(self._body, delimiter, self._first_line, quoting=quoting)
+
+    def _top(self, delimiter: str, quoting: bool) -> list[Record]:
+        return list(islice(self._records(delimiter, quoting), _MOST_TITLE_LINES))
+
+    def _data(self) -> Iterator[Record]:
+        assert self._header is not None
+        for record in self._records(self._delimiter, self._quoting):
+            if record.line > self._header.line and not record.is_blank:
+                yield record
+
+    def _fitness(self, delimiter: str) -> tuple[bool, bool, int, int]:
+        """The best delimiter splits the header, and the first row alike, nearest the top, into most columns."""
+        try:
+            top = self._top(delimiter, quoting=True)
+        except StrayQuote:
+            top = self._top(delimiter, quoting=False)
+        header = _header_among(top, delimiter)
+        if header is None or len(header.cells) < 2:
+            return False, False, 0, 0
+        below = next((each for each in top if each.line > header.line and not each.is_blank), header)
+        return True, len(below.cells) >= len(header.filled), -header.line, len(header.cells)
+
+    def _commented_header(self, top: list[Record]) -> Record | None:
+        """The last `#` line, if it names the columns, as in `#,question` or NumPy's `# x,y`."""
+        last = self._preamble.removesuffix("\n").rpartition("\n")[2]
+        if not last.startswith("#"):
+            return None
+        (comment,) = records(last, self._delimiter, self._first_line - 1, quoting=False)
+        below = next((record for record in top if not record.is_blank), None)
+        first, *others = comment.cells
+        if not (below and others and len(comment.filled) == len(below.cells)):
+            return None
+        if first != "#" and _could_name_columns(below, self._delimiter):
+            if not _could_name_columns(comment, self._delimiter):
+                return None
+            if last.startswith("# "):
+                self._refuse(
+                    comment, "this may be a comment or the columns' names. Delete it, or delete its #."
+                )
+        return comment._replace(cells=[str(first).lstrip("# ") or "#", *others])
+
+    def _names(self, header: Record, first_rows: list[Record]) -> list[str | None]:
+        """Each column's name. It is None for pandas' row numbers, and "" where there should be no data."""
+        names: list[str | None] = ["NaN" if cell is None else cell.strip() for cell in header.cells]
+        first_cells = first_rows[0].cells if first_rows else []
+        for column, (name, cell) in enumerate(zip(names, first_cells, strict=False)):
+            is_index = (column == 0 and not name) or _SAVED_INDEX.fullmatch(str(name))
+            if is_index and cell:
+                # An index of labels or dates is data, under the name that pandas gives it.
+                names[column] = None if cell.isdecimal() else name or "index"
+        filled = list(filter(None, names))
+        if len(set(filled)) < len(filled):
+            self._refuse(header, "two columns have the same name")
+        return names
+
+    def _is_total(self, last: Record) -> bool:
+        if not (last.filled and _TOTAL.fullmatch(last.filled[0])):
+            return False
+        above = [record.cells for record in self._data() if record.line < last.line]
+        return len(above) > 1 and any(
+            math.isclose(float(total), sum(float(cell) for cell in column if _is_number(cell)))
+            for total, column in zip(last.cells, zip_longest(*above), strict=False)
+            if total and _is_number(total)
+        )
+
+    def _refuse(self, record: Record, message: str) -> None:
+        refuse(self._path, message, f"line {record.line}")
+
+
+def _header_among(top: list[Record], delimiter: str) -> Record | None:
+    """The first record that is not blank, unless that is a title above a wider table."""
+    written = [record for record in top if not record.is_blank]
+    for position in range(1, len(written) - 1):
+        titles, record, below = written[:position], written[position], written[position + 1]
+        widest = max(len(title.filled) for title in titles)
+        if len(record.filled) <= widest:
+            continue
+        # A header has no name for pandas' index, so it looks narrower than its rows.
+        has_index = not titles[0].cells[0] and record.cells[0]
+        if has_index or len(below.cells) < len(record.filled):
+            break
+        stands_apart = top[top.index(record) - 1].is_blank
+        signs = [stands_apart, widest == 1, _could_name_columns(record, delimiter)]
+        return record if sum(signs) >= 2 else written[0]
+    return written[0] if written else None
+
+
+def _could_name_columns(record: Record, delimiter: str) -> bool:
+    # A space after a comma or a semicolon marks a sentence.
+    is_prose = f"{delimiter} " in record.text or "\n" in record.text
+    return not is_prose and not any(map(_is_number, record.filled))
+
+
+def _gives_units(first: Record, second: Record) -> bool:
+    """Whether the first row has no label, and only words that stand above numbers."""
+    if first.cells[0] or not first.filled:
+        return False
+    pairs = zip(first.cells, second.cells, strict=False)
+    return all(_is_number(below) and not _has_digit(cell) for cell, below in pairs if cell)
+
+
+def _fits(name: str | None, cell: str | None) -> bool:
+    if name is None:
+        return not cell or cell.isdecimal()
+    return bool(name) or not cell
+
+
+def _has_digit(cell: str) -> bool:
+    return any(map(str.isdecimal, cell))
+
+
+def _is_number(cell: str | None) -> bool:
+    return bool(cell and _NUMBER.fullmatch(cell))
