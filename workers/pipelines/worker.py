@@ -63,6 +63,8 @@ class PipelineConfig(Config):
     # Files and folders that the agent's snapshot leaves out.
     exclude: list[NodePath] = []
     timeout_min: Minutes | None = None
+    # Whether a run that was cut off, refused or stopped by a limit completes, so that a judge can score it.
+    keep_unfinished: bool = False
     model: Any = None
     backends: dict[str, Any] = {}
 
