@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
+from dispatch.board import keys
 from dispatch.board.explain import Explainer
 from dispatch.board.run import Run
 from dispatch.board.statistics import FleetStatistics
@@ -125,6 +126,7 @@ class Board:
             with self._store.read() as connection:
                 existing = queries.run_with_key(connection, key)
             if existing:
+                self._refuse_other_request(key, existing, self._plan(workflow, runtime_map, goal, mode))
                 self._waker.keep_going()
                 return Run(self, existing)
         compiled, warnings = self._compile(workflow, runtime_map, goal, mode)
@@ -133,8 +135,12 @@ class Board:
         store_cargo(compiled, self._store)
         named = {name for role in compiled.plan.roles.values() for name in role.secrets}
         self._waker.replace_stale_fleet(named)
+        run_id = new_run_id()
         with self._store.write() as ledger:
-            run = Run(self, creation.create_run(ledger, new_run_id(), compiled.plan, key, budget_usd))
+            run = Run(self, creation.create_run(ledger, run_id, compiled.plan, key, budget_usd))
+        if key is not None and run.id != run_id:
+            # Another submit took the key meanwhile.
+            self._refuse_other_request(key, run.id, compiled)
         run.warnings = warnings + self._waker.wake(ledger.woken_queues, named)
         return run
 
@@ -258,9 +264,19 @@ class Board:
 
         return LocalChecks(self._settings)
 
+    def _refuse_other_request(self, key: str, run_id: str, compiled: "Compiled") -> None:
+        with self._store.read() as connection:
+            keys.refuse_other_request(connection, key, run_id, compiled.plan)
+
     def _compile(
         self, workflow: Source, runtime_map: Source | Sequence[Source] | None, goal: str, mode: Mode | None
     ) -> tuple["Compiled", list[str]]:
+        compiled = self._plan(workflow, runtime_map, goal, mode)
+        return compiled, [*map(str, compiled.warnings), *self._local_checks.run(compiled)]
+
+    def _plan(
+        self, workflow: Source, runtime_map: Source | Sequence[Source] | None, goal: str, mode: Mode | None
+    ) -> "Compiled":
         from dispatch.compiler.compile import compile_run
 
         if mode is not None and mode not in get_args(Mode):
@@ -272,5 +288,4 @@ class Board:
             if isinstance(runtime_map, str | PathLike | Mapping)
             else list(runtime_map)
         )
-        compiled = compile_run(workflow, maps, goal=goal or "", mode=mode, settings=self._settings)
-        return compiled, [*map(str, compiled.warnings), *self._local_checks.run(compiled)]
+        return compile_run(workflow, maps, goal=goal or "", mode=mode, settings=self._settings)

@@ -28,6 +28,9 @@ class Explainer:
             view.why, view.next_command = self._explain(
                 row, [each for each in view.depends_on if states.get(each) not in SUCCEEDED]
             )
+            # Whoever is asked must know, wherever the question is shown.
+            if view.synthesized_from and row.waiting_for in ("approval", "evidence"):
+                view.why = f"[after the synthesized result of {view.synthesized_from}] {view.why}"
         return views
 
     def _explain(self, row: AnyRow, unmet: list[str]) -> Explanation:

@@ -8,6 +8,7 @@ from dispatch.model.errors import BadInput, Refused
 from dispatch.model.states import SUCCEEDED
 from dispatch.model.values import amount
 from dispatch.store import queries, refresh, retries
+from dispatch.store.ledger import Ledger
 from dispatch.store.tables import cards
 
 if TYPE_CHECKING:
@@ -30,17 +31,35 @@ def retry(run: "Run", stage: str | None, *, take_files: bool, errors: bool, budg
     with run._store.write() as ledger:
         card = None if stage is None else ledger.card(queries.find_card(ledger.connection, run.id, stage))
         reopened = retries.retry(ledger, run.id, card, errors=errors)
-        if today:
-            refresh.refresh(ledger, run.id, today.plan, today.cargo.blobs)
+        edits = _refresh(ledger, run.id, today) if today else refresh.Edits()
         if budget_usd is not None:
             retries.set_budget(ledger, run.id, budget_usd)
-        if budget_usd is not None or today:
+        if budget_usd is not None or edits.applied:
             reopened += retries.release_budget_waits(ledger, run.id)
         elif not reopened:
             what = f'"{stage}" is {card.state}' if card else f"the run is {ledger.run(run.id).status}"
-            raise Refused(f"nothing to retry: {what}" + ("" if errors else _hint(ledger.run(run.id).counts)))
+            if today:
+                what += ", and there is no edit that it can take"
+            hint = "" if errors else _hint(ledger.run(run.id).counts)
+            raise Refused("\n".join([f"nothing to retry: {what}{hint}", *_not_applied(edits)]))
+    run.applied_edits = edits.applied
+    warnings += _not_applied(edits)
     run.warnings = warnings + run._board._waker.wake(ledger.woken_queues, run._named_variables())
     return reopened
+
+
+def _refresh(ledger: Ledger, run_id: str, today: Compiled) -> refresh.Edits:
+    edits = refresh.refresh(ledger, run_id, today.plan, today.cargo.blobs)
+    if not today.plan.stages:
+        edits.not_applied.append(
+            "any edit to the run's settings (they did not come from a workflow file and map files,"
+            " so only the files that they name were read again)"
+        )
+    return edits
+
+
+def _not_applied(edits: refresh.Edits) -> list[str]:
+    return [f"not applied: {edit}" for edit in edits.not_applied]
 
 
 def _hint(counts: dict[str, int]) -> str:
@@ -69,7 +88,10 @@ def _files_have_changed(run: "Run") -> bool:
         roles = queries.roles_of(connection, run.id)
         stages = queries.card_rows(connection, cards.c.run_id == run.id, cards.c.parent_id == 0)
     unfinished = {row.path: row.spec for row in stages if row.state not in SUCCEEDED}
-    has_other_role = any(
-        key not in roles or roles[key].digest != role.digest for key, role in plan.roles.items()
+    if any(key not in roles or refresh.role_edits(roles[key], role) for key, role in plan.roles.items()):
+        return True
+    return any(
+        refresh.stage_edits(unfinished[stage.id], stage.spec)
+        for stage in plan.stages
+        if stage.id in unfinished
     )
-    return has_other_role or any(unfinished.get(stage.id, stage.spec) != stage.spec for stage in plan.stages)

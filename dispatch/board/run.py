@@ -19,7 +19,7 @@ from dispatch.model.errors import NotFound, Refused, StoreUnavailable, unknown_n
 from dispatch.model.scrub import Scrubber
 from dispatch.model.states import SUCCEEDED, UNFINISHED, State
 from dispatch.model.views import CardDetail, CardView, Event, LogChunk, RunSummary, RunView
-from dispatch.store import inputs, lifecycle, queries, records, results
+from dispatch.store import inputs, lifecycle, queries, records, results, revisions
 from dispatch.store.blobs import read_blob
 from dispatch.store.tables import cards, lines
 
@@ -35,6 +35,8 @@ class Run:
         self.id = run_id
         # From the submit or the latest move made through this object.
         self.warnings: list[str] = []
+        # What the latest `retry` took from today's files. What it could not take is in `warnings`.
+        self.applied_edits: list[str] = []
         self._board = board
         self._store = board._store
 
@@ -106,7 +108,7 @@ class Run:
             for card in page:
                 yield (
                     card.model_copy(
-                        update={"output": self._result(card.stage).output, "output_omitted": False}
+                        update={"output": self._result(card.stage, own=True).output, "output_omitted": False}
                     )
                     if card.output_omitted
                     else card
@@ -130,21 +132,22 @@ class Run:
             )
 
     def output(self, stage: str) -> Any:
+        """For a stage that was revised, that of the accepted try. So it is with artifacts, unless `own`."""
         result = self._result(stage)
         if result.state not in SUCCEEDED:
             raise Refused(f'"{stage}" is {result.state}, so it has no output')
         return result.output
 
-    def artifact(self, stage: str, name: str) -> bytes:
+    def artifact(self, stage: str, name: str, *, own: bool = False) -> bytes:
         """An artifact's content. For a file in a folder artifact, `name` is FOLDER/FILE."""
-        artifacts = self._artifact_files(stage)
+        artifacts = self._artifact_files(stage, own)
         if name not in artifacts:
             raise NotFound(unknown_name("artifact", name, artifacts))
         return read_blob(self._store, artifacts[name])
 
-    def artifact_names(self, stage: str) -> list[str]:
+    def artifact_names(self, stage: str, *, own: bool = False) -> list[str]:
         """Every name that `artifact` takes for this card."""
-        return list(self._artifact_files(stage))
+        return list(self._artifact_files(stage, own))
 
     def records(self, namespace: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
         """What the run's cards have put in `Context.records`."""
@@ -279,16 +282,20 @@ class Run:
             people.send_signal(ledger, self.id, stage, signal, scrubber, source)
         self.warnings = self._board._waker.wake((), named)
 
-    def _result(self, stage: str) -> Any:
+    def _result(self, stage: str, own: bool = False) -> Any:
         with self._store.read() as connection:
             queries.find_card(connection, self.id, stage)
+            if own:
+                return results.own_result(connection, self.id, stage)
             return results.results_at(connection, self.id, [stage])[stage]
 
-    def _artifact_files(self, stage: str) -> dict[str, str]:
+    def _artifact_files(self, stage: str, own: bool) -> dict[str, str]:
         with self._store.read() as connection:
-            (row,) = queries.card_rows(
-                connection, cards.c.id == queries.find_card(connection, self.id, stage)
-            )
+            path: str | None = stage
+            while path:
+                card_id = queries.find_card(connection, self.id, path)
+                (row,) = queries.card_rows(connection, cards.c.id == card_id)
+                path = None if own else revisions.accepted_try(row.result)
         artifacts = dict((row.result or {}).get("artifacts", {}))
         for folder, reference in list(artifacts.items()):
             if reference.startswith("folder:"):

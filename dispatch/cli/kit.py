@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -51,11 +52,25 @@ def common_options(*, hidden: bool = True) -> Callable[[F], F]:
     return decorate
 
 
+class _StrictCommand(click.Command):
+    """Refuses an option that is given twice, of which click would keep only the last."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option, times in Counter(given).items():
+            takes_one = isinstance(option, click.Option) and not (
+                option.multiple or option.is_flag or option.count
+            )
+            if times > 1 and takes_one and not ctx.resilient_parsing:
+                ctx.fail(f"{option.opts[-1]} is given {times} times, but takes one value.")
+        return super().parse_args(ctx, args)
+
+
 def command(name: str | None = None, **settings: Any) -> Callable[[Callable[..., Any]], click.Command]:
     """`click.command`, with --json and the settings' flags. A DispatchError from it is reported as exit 2 or 4."""
 
     def decorate(function: Callable[..., Any]) -> click.Command:
-        made: click.Command = click.command(name, **settings)(function)
+        made: click.Command = click.command(name, **{"cls": _StrictCommand, **settings})(function)
         return common_options()(made)
 
     return decorate
@@ -81,7 +96,7 @@ def run_options(function: F) -> F:
             metavar="N",
             help="Start no card that would pass this.",
         ),
-        click.option("--key", help="The same key again returns the same run."),
+        click.option("--key", help="The same request with this key again returns the same run."),
     ]
     for option in reversed(options):
         option(function)

@@ -66,6 +66,10 @@ def note(card: CardView) -> str:
     error = f"{card.error.code}: {card.error.message}" if card.error else None
     said = [error, card.why, None if card.stopping else card.stop_report]
     line = "; ".join(filter(None, said)) or card.summary or ""
+    if card.replaced_by:
+        line = f"revised; the accepted try is {card.replaced_by}"
+    elif card.state == "completed" and card.synthesized_from not in (None, card.stage):
+        line = f"[after the synthesized result of {card.synthesized_from}] {line}"
     first, _, rest = line.strip().partition("\n")
     return first[:300] + (" ..." if rest or len(first) > 300 else "")
 
@@ -108,6 +112,8 @@ def card_in_full(card: CardDetail) -> RenderableType:
     ]
     sections = {
         "Why it waits": card.why,
+        "Made up by a mock": card.synthesized_from,
+        "Sent back; the accepted try is": card.replaced_by,
         "Instruction": card.instruction,
         "Asks about": card.details,
         "Subject": card.subject,

@@ -55,7 +55,10 @@ def check(workflow: str, maps: tuple[str, ...], mode: Any, goal: str) -> None:
     )
     if report.left_out:
         say("Left out of snapshots:\n" + "\n".join(f"  {path}" for path in report.left_out))
-    say(f"{report.workflow_id}: no problems.")
+    if count := len(report.warnings):
+        say(f"{report.workflow_id}: can be submitted, with {count} warning{'' if count == 1 else 's'} above.")
+    else:
+        say(f"{report.workflow_id}: no problems.")
 
 
 @command()
@@ -140,6 +143,10 @@ def retry(run: str, stage: str | None, wait: bool, timeout: float | None, **opti
     """
     found = open_board().run(run)
     reopened = found.retry(stage, **options)
+    for edit in found.applied_edits:
+        say(f"applied: {edit}")
+    if options["refresh"] and not found.applied_edits:
+        say("No edit was applied.")
     warn(found.warnings)
     say(f"Reopened {reopened:,} card{'' if reopened == 1 else 's'}.")
     if wait or timeout is not None:

@@ -10,8 +10,10 @@ from typing import Any
 from dispatch import folders
 from dispatch.compiler.documents import Loaded, Source, load
 from dispatch.compiler.maps import RuntimeMap, read_maps
+from dispatch.compiler.rehearsals import refuse_live_after_synthesized
 from dispatch.compiler.roles import CompiledRole, RoleCompiler, coordinator_role
 from dispatch.compiler.stages import Draft, StageReader
+from dispatch.model.card import digest
 from dispatch.model.errors import Problem, unknown_name
 from dispatch.model.plan import Origin, Plan, Stage, role_key
 from dispatch.model.role import Role
@@ -67,11 +69,13 @@ def compile_run(
         if draft.document.type == "task" and draft.document.role is not None:
             cards[draft.document.role].append(draft.as_card(goal))
     compiled = RoleCompiler(runtime_map, cards, mode, settings, findings).compile_all()
-    runtime_map.report_unused_sections(findings)
+    runtime_map.refuse_unknown_sections(findings)
     if loaded:
-        _check_roles(loaded, drafts, runtime_map, compiled, findings)
+        _check_roles(loaded, drafts, runtime_map, findings)
     findings.raise_problems()
     assert loaded is not None
+    refuse_live_after_synthesized(loaded, drafts, compiled, findings)
+    findings.raise_problems()
 
     used = _with_spawned(cards, compiled)
     for name in used:
@@ -89,6 +93,8 @@ def compile_run(
         workflow_file=str(loaded.file) if loaded.file else None,
         map_files=map_files if len(map_files) == len(maps) else None,
         mode=mode,
+        workflow_digest=digest([stage.model_dump() for stage in stages]),
+        role_digests={name: _digest_as_written(compiled[name]) for name in used},
     )
     workflow_id = str(loaded.content.get("workflow_id") or (loaded.file.stem if loaded.file else "workflow"))
     plan = Plan(
@@ -121,18 +127,16 @@ def _with_spawned(roles: Iterable[str], compiled: dict[str, CompiledRole]) -> li
     return found
 
 
-def _check_roles(
-    workflow: Loaded,
-    drafts: dict[str, Draft],
-    runtime_map: RuntimeMap,
-    compiled: dict[str, CompiledRole],
-    findings: Findings,
-) -> None:
-    def role_of(draft: Draft) -> Role | None:
-        if draft.document.revise and (revised := drafts.get(draft.document.revise.stage)):
-            draft = revised
-        return found.role if (found := compiled.get(draft.document.role or "")) else None
+def _digest_as_written(compiled: CompiledRole) -> str:
+    """Unlike the compiled role, this is the same in another copy of the project."""
+    written = compiled.check.definition.content
+    deciding = {key: written.get(key) for key in ("adapter", "module", "config")}
+    return digest(json.loads(json.dumps(deciding, default=str)))
 
+
+def _check_roles(
+    workflow: Loaded, drafts: dict[str, Draft], runtime_map: RuntimeMap, findings: Findings
+) -> None:
     for draft in drafts.values():
         name = draft.document.role
         if draft.document.type != "task" or name is None:
@@ -142,15 +146,6 @@ def _check_roles(
             findings.problem(
                 unknown_name("role", name, runtime_map.roles) + hint, workflow.label, (*draft.place, "role")
             )
-        elif name in compiled and compiled[name].role.mode == "live":
-            for source in draft.sources:
-                if (feeder := role_of(drafts[source])) and _synthesizes(feeder):
-                    message = f'runs live on synthesized evidence: "{source}" is a mock with no fixture'
-                    findings.warn(message, workflow.label, draft.place)
-
-
-def _synthesizes(role: Role) -> bool:
-    return role.mode == "mock" and not role.config.keys() & {"mock_evidence_dir", "mock_evidence_file"}
 
 
 def _finish_role(compiled: CompiledRole, secrets: list[str], cargo: Cargo) -> Role:
@@ -203,6 +198,7 @@ def _stage(draft: Draft, goal: str, roles: dict[str, Role], mode: Mode | None, c
         "takes": draft.takes,
         "takes_folders": draft.takes_folders,
         "takes_stage": draft.takes_stage,
+        "loops": draft.loops,
         "retries": document.retry.max,
         "deadline_ms": document.deadline_ms,
     }

@@ -52,6 +52,10 @@ class Revise(BaseModel):
     max: int = Field(3, ge=0, le=1000)
 
 
+class RowsFile(BaseModel):
+    file: str
+
+
 class ReportOutput(BaseModel, frozen=True):
     path: str = "report.md"
 
@@ -102,6 +106,8 @@ class RoleDocument(_Document):
     module: str | None = None
     """Your own worker, as package.module:Class or file.py:Class."""
     mode: Mode | None = None
+    allow_synthesized: bool = False
+    """Whether it may work live on or after a result that a mock made up."""
     queue: str | None = Field(None, pattern=QUEUE_NAME)
     config: dict[str, Any] = {}
     limits: Limits = Limits()

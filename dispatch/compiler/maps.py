@@ -1,5 +1,6 @@
 """Reads runtime maps, and merges each role's definitions: what it `use`s, then map over map."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,11 +9,14 @@ from typing import Any
 from dispatch.compiler.documents import MapDocument, RoleDocument, Source, load
 from dispatch.files import data_folder
 from dispatch.model.errors import unknown_name
-from dispatch.model.keys import misspelling_of
+from dispatch.model.keys import only_describes, unknown_key
 from dispatch.snapshots import absolute
 from dispatch.validation import Findings
 
 _SUFFIXES = (".yaml", ".yml", ".json", ".jsonc")
+_SDTK_PACKAGE = re.compile(r"(@[\w.-]+/|sdtk-)[\w.-]+")
+# Sections of built-in workers. A map may keep them while none of its roles reads them.
+_SHARED_SECTIONS = {"hermes", "backends"}
 
 
 @dataclass(frozen=True)
@@ -23,15 +27,26 @@ class Definition:
     file: str
     base: Path
 
+    @property
+    def names_own_worker(self) -> bool:
+        module = self.content.get("module")
+        # SDTK's maps give the npm package of its adapter, which means nothing here.
+        return isinstance(module, str) and not _SDTK_PACKAGE.fullmatch(module)
+
+    @property
+    def names_a_worker(self) -> bool:
+        return "adapter" in self.content or self.names_own_worker
+
     def under(self, upper: "Definition") -> "Definition":
-        """This definition, overridden by another. One that names another worker starts afresh."""
-        if upper.content.get("adapter", self.content.get("adapter")) != self.content.get("adapter"):
+        """This definition, overridden by another. One that swaps its worker for another starts afresh."""
+        adapter = self.content.get("adapter")
+        if self.names_a_worker and upper.content.get("adapter", adapter) != adapter:
             return upper
         merged = self.content | upper.content
         for key in ("config", "limits", "mounts"):
             if isinstance(self.content.get(key), dict) and isinstance(upper.content.get(key), dict):
                 merged[key] = self.content[key] | upper.content[key]
-        return Definition(merged, upper.file, self.base)
+        return Definition(merged, upper.file, self.base if self.names_a_worker else upper.base)
 
 
 @dataclass
@@ -44,19 +59,12 @@ class RuntimeMap:
     # False if a file could not be read, so that its roles are not reported as unknown too.
     is_whole: bool = True
 
-    def report_unused_sections(self, findings: Findings) -> None:
+    def refuse_unknown_sections(self, findings: Findings) -> None:
+        known = self.asked_for | _SHARED_SECTIONS
+        candidates = known | {"schema_version", "environment_id", "roles"}
         for name, (_, file) in self.sections.items():
-            if name in self.asked_for:
-                continue
-            known = (
-                self.asked_for - self.sections.keys()
-                | {"schema_version", "environment_id"}
-                | (set() if self.roles else {"roles"})
-            )
-            if meant := misspelling_of(name, known):
-                findings.problem(f'unknown key "{name}". Did you mean "{meant}"?', file, (name,))
-            else:
-                findings.warn(f'unknown key "{name}" is not used', file, (name,))
+            if name not in known and not only_describes(name):
+                findings.problem(unknown_key(name, candidates), file, (name,))
 
 
 def read_maps(sources: Sequence[Source], project: Path, findings: Findings) -> RuntimeMap:

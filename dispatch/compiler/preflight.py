@@ -15,7 +15,7 @@ from dispatch.snapshots import absolute
 from dispatch.validation import Findings
 
 # What a role that a worker adds takes over from the role that added it.
-_INHERITED = ("mode", "env", "python", "mounts")
+_INHERITED = ("mode", "allow_synthesized", "env", "python", "mounts")
 
 
 @dataclass

@@ -40,7 +40,7 @@ class RoleCompiler:
         compiled: dict[str, CompiledRole] = {}
         definitions = dict(self.runtime_map.roles)
         # An entry with no worker may only override a role that some worker adds, so it goes last.
-        pending = sorted(definitions, key=lambda name: (not _names_a_worker(definitions[name]), "." in name))
+        pending = sorted(definitions, key=lambda name: (not definitions[name].names_a_worker, "." in name))
         while pending:
             name = pending.pop(0)
             if (done := self._compile(name, definitions[name])) is None:
@@ -59,12 +59,8 @@ class RoleCompiler:
             name, definition, self.cards.get(name, ()), self.runtime_map, self.settings, self.findings
         )
         try:
-            # SDTK's npm package name has no colon, and means nothing here.
-            role = (
-                self._own(document, check)
-                if ":" in (document.module or "")
-                else self._installed(document, check)
-            )
+            is_own = definition.names_own_worker
+            role = self._own(document, check) if is_own else self._installed(document, check)
         except DispatchError as error:
             for problem in error.problems if isinstance(error, BadInput) else [error]:
                 check.problem(str(problem))
@@ -140,6 +136,7 @@ class RoleCompiler:
             worker=document.adapter or "own",
             queue=document.queue or traits.queue,
             mode=self.mode or document.mode or traits.default_mode,
+            allow_synthesized=document.allow_synthesized,
             base=str(check.definition.base),
             limits=document.limits,
             cost_per_card_usd=document.cost_per_card_usd,
@@ -156,10 +153,6 @@ def coordinator_role(worker: str, serving: Role | None, mode: Mode | None) -> Ro
     if serving is None:
         return Role(name=None, worker=worker, queue=traits.queue, mode=mode or "live", traits=traits)
     return Role(name=serving.name, worker=worker, queue=serving.queue, mode=serving.mode, traits=traits)
-
-
-def _names_a_worker(definition: Definition) -> bool:
-    return "adapter" in definition.content or "module" in definition.content
 
 
 def _interpreter(check: RolePreflight) -> str | None:

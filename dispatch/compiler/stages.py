@@ -10,11 +10,19 @@ from pathlib import Path
 from typing import Any
 
 from dispatch import files
-from dispatch.compiler.documents import EvidenceContract, Loaded, StageDocument, WorkflowDocument, salvage
+from dispatch.compiler.documents import (
+    EvidenceContract,
+    Loaded,
+    RowsFile,
+    StageDocument,
+    WorkflowDocument,
+    salvage,
+)
+from dispatch.compiler.loops import link_loops
 from dispatch.model import bounds
 from dispatch.model.card import Card, is_safe_relative_path
 from dispatch.model.errors import BadInput, unknown_name
-from dispatch.model.keys import misspelling_of
+from dispatch.model.keys import advice_on, misspelling_of
 from dispatch.model.takes import PARTS, placeholder
 from dispatch.snapshots import absolute
 from dispatch.validation import Findings, Place
@@ -30,6 +38,8 @@ _ROW_READERS: dict[str, Callable[[Path], Iterator[tuple[int, Any]]]] = {
     ".csv": files.read_csv,
     ".tsv": files.read_csv,
 }
+# An id has at most 100 characters.
+_MOST_WORDS_IN_ID = 101
 _FILLED_LINE = re.compile(rb"\S.*")
 
 
@@ -47,6 +57,8 @@ class Draft:
     takes_stage: dict[str, list[str]] = field(default_factory=dict)
     folders: dict[str, Path] = field(default_factory=dict)
     stage: dict[str, Any] = field(default_factory=dict)
+    # The stages whose `revise` would try this one again, itself included.
+    loops: list[str] = field(default_factory=list)
     # The rows of a `for_each` file, as JSON lines.
     rows: bytes | None = None
 
@@ -106,8 +118,8 @@ class StageReader:
                 self._drafts[document.id] = Draft(document, place, [])
         for draft in self._drafts.values():
             self._link(draft)
-        self._check_cycles()
-        self._warn_of_stale_drafts()
+        if not self._has_cycles():
+            link_loops(self._drafts, self._problem)
         return self._drafts
 
     def _problem(self, message: str, place: Place) -> None:
@@ -127,12 +139,15 @@ class StageReader:
             if type_is_known
             else ()
         ):
-            report = self._findings.problem if key in ("for_each", "revise") else self._findings.warn
-            report(f"does not apply to a stage of type {stage.type}", self._workflow.label, (*place, key))
+            self._problem(f"does not apply to a stage of type {stage.type}", (*place, key))
+        for key, value in stage.params.items():
+            if advice := _misplaced_in_params(key, value):
+                message = (
+                    f"has no effect in params. {advice} To hand the card this value, put it under inputs."
+                )
+                self._problem(message, (*place, "params", key))
         for key in ("instruction", "evidence_contract"):
-            if key in content:
-                self._problem("belongs under params", (*place, key))
-            elif key not in stage.params:
+            if key not in stage.params:
                 for near in (
                     each
                     for each in stage.params
@@ -151,19 +166,12 @@ class StageReader:
             if self._is_stage(name, (*draft.place, "depends_on", index)):
                 draft.depends_on.append(name)
         for name, value in stage.inputs.items():
-            if not isinstance(value, str):
-                draft.inputs[name] = (
-                    value["value"] if isinstance(value, dict) and value.keys() == {"value"} else value
-                )
-            elif take := self._reference(value, (*draft.place, "inputs", name)):
-                draft.takes[name] = take
+            self._link_input(draft, name, value)
         for name, value in stage.folders.items():
             self._link_folder(draft, name, value)
         if stage.for_each is not None:
             self._link_for_each(draft, (*draft.place, "for_each"))
-        if stage.revise and self._is_stage(stage.revise.stage, where := (*draft.place, "revise", "stage")):
-            if self._drafts[stage.revise.stage].document.type != "task":
-                self._problem("only a task can be revised", where)
+        if stage.revise and self._is_stage(stage.revise.stage, (*draft.place, "revise", "stage")):
             retaken = {
                 name: part for name, (source, part) in draft.takes.items() if source == stage.revise.stage
             }
@@ -180,12 +188,33 @@ class StageReader:
         if stage.type == "human_gate":
             draft.stage["after"] = draft.depends_on
 
+    def _link_input(self, draft: Draft, name: str, value: Any) -> None:
+        place = (*draft.place, "inputs", name)
+        if isinstance(value, str):
+            if take := self._reference(value, place):
+                draft.takes[name] = take
+        elif isinstance(value, dict) and value.keys() == {"value"}:
+            draft.inputs[name] = value["value"]
+        elif nested := next(filter(self._names_a_part, _texts_in(value)), None):
+            self._problem(
+                f'"{nested}" is not looked up inside a list or an object. Give it an input of its own, or'
+                " write {value: ...} around the whole if it is literal.",
+                place,
+            )
+        else:
+            draft.inputs[name] = value
+
     def _link_folder(self, draft: Draft, name: str, value: str) -> None:
         place = (*draft.place, "folders", name)
-        if ".artifacts." in value:
+        folder = absolute(value, self._workflow.base)
+        if self._names_a_part(value) and folder.is_dir():
+            self._problem(
+                f'"{value}" is both a folder and a stage\'s result. For the folder, write ./{value}', place
+            )
+        elif self._names_a_part(value) or (".artifacts." in value and not folder.exists()):
             if take := self._reference(value, place):
                 draft.takes_folders[name] = take
-        elif (folder := absolute(value, self._workflow.base)).is_dir():
+        elif folder.is_dir():
             draft.folders[name] = folder
         else:
             self._problem(
@@ -202,6 +231,7 @@ class StageReader:
             if take := self._reference(source, place):
                 draft.takes_stage["items"] = take
         elif isinstance(source, dict) and isinstance(source.get("file"), str):
+            self._findings.validate(RowsFile, source, file=self._workflow.label, place=place)
             try:
                 draft.rows = _rows_as_json_lines(absolute(source["file"], self._workflow.base))
             except BadInput as error:
@@ -216,29 +246,44 @@ class StageReader:
             self._problem(unknown_name("stage", name, self._drafts), place)
         return name in self._drafts
 
-    def _reference(self, text: str, place: Place) -> list[str] | None:
+    def _split(self, text: str) -> tuple[str, list[str]]:
+        """The stage that a text starts with, or "", and the words after it. An id may itself hold dots."""
         words = text.split(".")
-        # A stage's id may itself hold dots.
-        length = next((n for n in range(len(words), 0, -1) if ".".join(words[:n]) in self._drafts), 0)
-        if not length:
+        most = min(len(words), _MOST_WORDS_IN_ID)
+        length = next((n for n in range(most, 0, -1) if ".".join(words[:n]) in self._drafts), 0)
+        return ".".join(words[:length]), words[length:]
+
+    def _names_a_part(self, text: str) -> bool:
+        stage, part = self._split(text)
+        return bool(stage and part and part[0] in PARTS)
+
+    def _reference(self, text: str, place: Place) -> list[str] | None:
+        stage, part = self._split(text)
+        if not stage:
             self._problem(
-                f"{unknown_name('stage', words[0], self._drafts)} For literal text, write {{value: ...}}.",
+                f"{unknown_name('stage', part[0], self._drafts)} For literal text, write {{value: ...}}.",
                 place,
             )
             return None
-        part = words[length:] or ["output"]
+        part = part or ["output"]
         if part[0] not in PARTS:
             self._problem(unknown_name("part of a result", part[0], PARTS), place)
             return None
-        return [".".join(words[:length]), ".".join(part)]
+        if part[0] == "summary" and part[1:]:
+            self._problem(f"a summary is text, and has no keys. Those are under {stage}.output", place)
+            return None
+        return [stage, ".".join(part)]
 
-    def _check_cycles(self) -> None:
+    def _has_cycles(self) -> bool:
+        """Reports each."""
+        found = False
         graph = {name: set(draft.depends_on) for name, draft in self._drafts.items()}
         while True:
             try:
                 TopologicalSorter(graph).prepare()
-                return
+                return found
             except CycleError as error:
+                found = True
                 cycle = error.args[1]
                 self._problem(
                     f"these stages form a cycle: {' -> '.join(cycle)}",
@@ -246,17 +291,24 @@ class StageReader:
                 )
                 graph[cycle[0]] = set()
 
-    def _warn_of_stale_drafts(self) -> None:
-        for reviser in (each for each in self._drafts.values() if each.document.revise):
-            revised, later = reviser.stage.get("revise", {}).get("stage"), {reviser.document.id}
-            while (
-                more := {name for name, each in self._drafts.items() if later & set(each.depends_on)} - later
-            ):
-                later |= more
-            for name in sorted(later - {reviser.document.id}):
-                if revised in self._drafts[name].sources:
-                    message = f'takes the first try of "{revised}"; the accepted one is "{reviser.document.id}.output"'
-                    self._findings.warn(message, self._workflow.label, self._drafts[name].place)
+
+def _misplaced_in_params(key: str, value: Any) -> str | None:
+    """Params are free-form, so this knows only settings whose loss would cost money or skip a person."""
+    if key in ("budget_usd", "requires_approval") or (
+        key == "mode" and value in ("dry-run", "dry_run", "mock")
+    ):
+        return advice_on(key)
+    if key in ("depends_on", "for_each", "revise", "deadline_ms"):
+        return 'It belongs beside "params".'
+    return None
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(inner)
 
 
 def _rows_as_json_lines(file: Path) -> bytes:

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,22 @@ from dispatch.model.card import input_hash, is_safe_relative_path
 from dispatch.model.context import Context
 from dispatch.model.errors import BadInput, Problem
 from dispatch.model.evidence import make_evidence, shape_problems
-from dispatch.model.fixtures import FIXTURE_SCHEMA, RUN_ID_MARK, fixture_name
+from dispatch.model.fixtures import FIXTURE_SCHEMA, RUN_ID_MARK, fixture_names
 from dispatch.model.outcomes import Completed, Failed, Outcome, Waiting
+from dispatch.model.plan import synthesized_refusal, works_after_synthesized
+from dispatch.model.role import Role
 from dispatch.model.worker import Worker
 
 # An outcome, and where it came from.
 Sourced = tuple[Outcome, str]
+
+
+def refuse_synthesized(role: Role, card: Context, spec: Mapping[str, Any]) -> Failed | None:
+    """Live work does not begin on or after a result that a mock made up."""
+    origin = spec.get("synthesized_from")
+    if origin is None or card.mode != "live" or works_after_synthesized(role):
+        return None
+    return Failed("AFTER_SYNTHESIZED", synthesized_refusal(role, origin), cost_usd=0)
 
 
 def dry_run(worker: Worker[Any], card: Context) -> Sourced:
@@ -33,10 +44,11 @@ def mock(worker: Worker[Any], card: Context) -> Sourced:
         since = card.handle or time.time()
         poll_after = min(max((time.time() - since) / 10, 0.2), 30)
         return Waiting("external", since, poll_after, f"until {config.complete_when_file} exists"), "run"
-    names = [fixture_name(card.path), f"{card.path}.evidence.json"]
+    names = fixture_names(card.path)
     by_path = [config.mock_evidence_dir / name for name in names] if config.mock_evidence_dir else []
     if file := next((each for each in by_path if each.is_file()), config.mock_evidence_file):
-        return _from_file(file, card), "fixture"
+        outcome = _from_file(file, card)
+        return outcome, "synthesized" if isinstance(outcome, Completed) and outcome.synthesized else "fixture"
     return worker.synthesize(card) or _synthesize(card), "synthesized"
 
 
@@ -70,7 +82,9 @@ def _replay(fixture: dict[str, Any], file: Path, card: Context) -> Completed | F
             output=fixture.get("output"),
             artifacts=artifacts,
         )
-    return Completed(fixture.get("summary", ""), fixture.get("output"), artifacts)
+    # Recording a made-up result does not make it true.
+    synthesized = fixture.get("synthesized", False)
+    return Completed(fixture.get("summary", ""), fixture.get("output"), artifacts, synthesized=synthesized)
 
 
 def _synthesize(card: Context) -> Completed:

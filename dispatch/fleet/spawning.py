@@ -9,7 +9,7 @@ from dispatch.model import bounds
 from dispatch.model.card import is_safe_relative_path
 from dispatch.model.errors import BadInput, unknown_name
 from dispatch.model.outcomes import Child, Take
-from dispatch.model.plan import INHERITED, Stage
+from dispatch.model.plan import INHERITED, Stage, spec_for_tries
 from dispatch.model.takes import PARTS
 from dispatch.model.values import to_json
 from dispatch.store import creation, leases, queries
@@ -67,15 +67,17 @@ class _Translator:
         ):
             if given:
                 after += self._hand_over(spec, given, literal, taken)
-        if child.checks:
-            spec["stage"] = {"checks": child.checks}
+        if child.stage:
+            spec["stage"] = spec.get("stage", {}) | dict(child.stage)
         own = {
             "instruction": child.instruction and scrubber.prose(child.instruction),
             "item": scrubber.data(child.item),
             "retries": child.retries,
             "backoff_ms": child.backoff_ms,
             "result_codes": list(child.result_codes) or None,
+            "stop_codes": list(child.stop_codes) or None,
             "cache_key": child.cache_key,
+            "replaces": child.replaces,
         }
         spec |= {
             name: value
@@ -88,20 +90,22 @@ class _Translator:
         )
 
     def _inherited(self, child: Child) -> tuple[str, dict[str, Any]]:
-        if child.like is None:
+        like = child.replaces or child.like
+        if like is None:
             return child.role or self._call.lease.line.role, {}
-        if child.like not in self._models:
+        if like not in self._models:
             run_id = self._call.lease.run_id
             (row,) = self._call.read(
                 lambda connection: queries.card_rows(
-                    connection, cards.c.id == queries.find_card(connection, run_id, child.like or "")
+                    connection, cards.c.id == queries.find_card(connection, run_id, like)
                 )
             )
-            self._models[child.like] = row.role, row.spec
-        role, spec = self._models[child.like]
+            self._models[like] = row.role, row.spec
+        role, spec = self._models[like]
+        mark = {key: value for key, value in spec.items() if key == "synthesized_from"}
         if child.role is None:
-            return role, dict(spec)
-        return child.role, {name: spec[name] for name in INHERITED if name in spec}
+            return role, spec_for_tries(spec) | mark
+        return child.role, {name: spec[name] for name in INHERITED if name in spec} | mark
 
     def _hand_over(
         self, spec: dict[str, Any], given: Mapping[str, Any], literal: str, taken: str

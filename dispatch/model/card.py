@@ -61,6 +61,10 @@ class Result:
     cost_usd: float | None
     # "run", or where the result came from instead: "cache", "fixture" or "synthesized".
     source: str
+    # The card that a mock made up, if this result is that card's or came after it.
+    synthesized_from: str | None = None
+    # For a stage that was revised: the card of the try that this result is from.
+    replaced_by: str | None = None
 
 
 def digest(value: Any) -> str:

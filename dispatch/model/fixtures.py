@@ -7,3 +7,8 @@ RUN_ID_MARK = "{{dispatch:run_id}}"
 
 def fixture_name(path: str) -> str:
     return f"{path}.json"
+
+
+def fixture_names(path: str) -> list[str]:
+    """Where a mock looks for the card's result: a recording, or evidence that a user wrote."""
+    return [fixture_name(path), f"{path}.evidence.json"]

@@ -40,6 +40,8 @@ _ADVICE = {
     "dry_run": _MODE,
     "timeout": _DEADLINE,
     "deadline_ms": _DEADLINE,
+    "instruction": 'It belongs under a stage\'s "params".',
+    "evidence_contract": 'It belongs under a stage\'s "params".',
     "name": 'For a name that only describes, use "title".',
     "concurrency": 'It belongs under a role\'s "limits".',
     "per_minute": 'It belongs under a role\'s "limits".',

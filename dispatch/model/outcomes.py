@@ -17,6 +17,8 @@ class Completed:
     cost_usd: float | None = None
     # The output is the list of the children's outputs, assembled when it is read.
     gather: bool = False
+    # It repeats a result that a mock made up.
+    synthesized: bool = False
 
 
 @dataclass(frozen=True)
@@ -81,8 +83,13 @@ class Child:
     # Start from the instruction, params, inputs, folders and retries of the card at this path,
     # and from its role unless `role` is given.
     like: str | None = None
-    # The path of the try that this card checks for `revise`. The card finds it as `stage["checks"]`.
-    checks: str | None = None
+    # Added to the child's `stage`.
+    stage: Mapping[str, Any] = field(default_factory=dict)
+    # A new try of the stage with this id, made `like` it. The id then means this card to the parent and its
+    # later children and, once the parent has completed, to all that follows.
+    replaces: str | None = None
+    # A failure with one of these codes cancels the siblings that have not begun. A retry reopens them.
+    stop_codes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,12 @@ class InputMissing(DispatchError):
     """A result does not have the part that a later card takes."""
 
 
+class Placeholder(str):
+    """Stands for a value that is not known. Only its type tells it from a result's own text."""
+
+
 def placeholder(path: str, part: str) -> str:
-    return f"<{path}.{part}>"
+    return Placeholder(f"<{path}.{part}>")
 
 
 def take(result: Result, part: str) -> Any:

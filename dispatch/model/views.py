@@ -33,6 +33,10 @@ class CardView(BaseModel):
     error: Error | None
     artifacts: dict[str, str]
     source: str | None
+    # The card that a mock made up, if this is that card or comes after it.
+    synthesized_from: str | None = None
+    # For a stage that was revised: the card of the accepted try. This one shows the first.
+    replaced_by: str | None = None
     cost_usd: float | None
     depends_on: list[str]
     children: int

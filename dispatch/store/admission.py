@@ -129,7 +129,8 @@ class Admission:
         if self._stayed_unknown(line):
             message = (
                 f'the cost of role "{role_name(line.role)}" is unknown, so the budget cannot be kept.'
-                " Give it cost_per_card_usd, or have it call charge()"
+                " Give it cost_per_card_usd, or have it call charge()."
+                " Setting the budget again lets one more attempt run"
             )
         wait = {"message": message, "cost_unknown": self._stayed_unknown(line)}
         queued = and_(cards.c.line_id == line.id, cards.c.claim_as == "to_admit")

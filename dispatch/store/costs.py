@@ -20,7 +20,7 @@ def charge(ledger: Ledger, card: CardRow, usd: float | None, *, estimated: bool 
         ledger.event(card, "charged", {"usd": usd, "estimated": estimated})
 
 
-def close_attempt(ledger: Ledger, card: CardRow, *, completed: bool) -> None:
+def close_attempt(ledger: Ledger, card: CardRow, *, completed: bool, cancelled: bool = False) -> None:
     """Account for an attempt that has ended, and learn from it what the role's cards cost."""
     line = ledger.line(card.line_id)
     # A parent's cost is its children's.
@@ -32,8 +32,21 @@ def close_attempt(ledger: Ledger, card: CardRow, *, completed: bool) -> None:
         charge(ledger, card, max(line.cost_per_card_usd - (card.attempt_cost_usd or 0), 0), estimated=True)
     elif not known:
         run.unknown_cost_attempts += 1
-        if completed:
-            run.highest_costs.setdefault(line.role, None)
+        if not cancelled:
+            _count_unknown(ledger, card, line.role, completed)
     # An attempt that failed may have stopped early, so it can raise an estimate but not be the first.
     elif completed or line.cost_per_card_usd is not None or run.highest_costs.get(line.role) is not None:
         run.highest_costs[line.role] = max(run.highest_costs.get(line.role) or 0, card.attempt_cost_usd or 0)
+
+
+def _count_unknown(ledger: Ledger, card: CardRow, role: str, completed: bool) -> None:
+    """Under a budget, an attempt of unknown cost counts as the role's dearest, or else stops the role."""
+    run = ledger.run(card.run_id)
+    highest = run.highest_costs.get(role)
+    if run.budget_usd is None:
+        if completed:
+            run.highest_costs.setdefault(role, None)
+    elif highest:
+        charge(ledger, card, max(highest - (card.attempt_cost_usd or 0), 0), estimated=True)
+    elif highest is None or card.attempt_has_unknown_cost:
+        run.highest_costs[role] = None

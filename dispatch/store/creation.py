@@ -1,7 +1,7 @@
 """Adding cards: a run's stages, and a parent's children."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import Table, func, insert, select
@@ -65,8 +65,10 @@ def spawn(ledger: Ledger, parent: CardRow, children: Sequence[Stage]) -> int:
         if missing := [key for key in child.depends_on if key not in existing and key not in new]:
             raise BadInput(f'the child "{child.id}" comes after "{missing[0]}", which has not been spawned')
         new[child.id] = child
+    _place_below(ledger, parent, children)
     if not new:
         return 0
+    _mark_after_synthesized(ledger, new.values(), existing)
     if sum(ledger.run(parent.run_id).counts.values()) + len(new) > bounds.CARDS_PER_RUN:
         raise BadInput(f"the run would pass the limit of {bounds.CARDS_PER_RUN:,} cards")
     stored = ledger.connection.scalar(select(runs.c.roles).where(runs.c.id == parent.run_id))
@@ -119,6 +121,35 @@ def card_settings(spec: Mapping[str, Any], role: Role) -> dict[str, Any]:
 
 def next_id(ledger: Ledger, table: Table) -> int:
     return int(ledger.connection.scalar(select(func.max(table.c.id))) or 0) + 1
+
+
+def _place_below(ledger: Ledger, parent: CardRow, children: Sequence[Stage]) -> None:
+    """Add to the children's specs what they take over from their parent, and note which are new tries."""
+    spec = ledger.spec(parent)
+    own_tries = dict(spec.get("own_tries", {}))
+    for child in children:
+        if tries := spec.get("tries", {}) | own_tries:
+            child.spec["tries"] = tries
+        if replaced := child.spec.get("replaces"):
+            own_tries[replaced] = f"{parent.path}/{child.id}"
+        else:
+            child.spec.update({key: spec[key] for key in ("loops", "synthesized_from") if key in spec})
+    if own_tries != spec.get("own_tries", {}):
+        ledger.change(parent, spec=spec | {"own_tries": own_tries})
+
+
+def _mark_after_synthesized(ledger: Ledger, new: Collection[Stage], existing: Mapping[str, CardRow]) -> None:
+    """A sibling that has already completed could not tell the children that come after it."""
+    depended_on = {key for child in new for key in child.depends_on} & existing.keys()
+    done = {existing[key].id: key for key in depended_on if existing[key].state in SUCCEEDED}
+    if not done:
+        return
+    found = ledger.connection.execute(select(cards.c.id, cards.c.result).where(cards.c.id.in_(done)))
+    origins = {done[card_id]: result.get("synthesized_from") for card_id, result in found}
+    for child in new:
+        for key in child.depends_on:
+            if origins.get(key):
+                child.spec.setdefault("synthesized_from", origins[key])
 
 
 def _add_cards(

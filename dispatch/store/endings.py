@@ -7,7 +7,8 @@ from typing import Any, Literal
 from sqlalchemy import exists, select
 
 from dispatch.model.outcomes import Completed, Failed, Spawned, Stopped, Waiting
-from dispatch.store import costs, leases, lifecycle
+from dispatch.model.plan import synthesized_origin
+from dispatch.store import costs, leases, lifecycle, revisions
 from dispatch.store.ledger import Ledger
 from dispatch.store.rows import CardRow, Lease
 from dispatch.store.tables import cards
@@ -102,9 +103,16 @@ def _complete(ledger: Ledger, card: CardRow, outcome: Completed, ending: Ending)
     result = {
         "summary": outcome.summary,
         "artifacts": outcome.artifacts,
-        "source": ending.source,
+        "source": "synthesized" if outcome.synthesized else ending.source,
         "gather": outcome.gather,
     }
+    # Children may have added to a parent's spec since its lease began.
+    spec = ledger.spec(card) if card.children else ending.lease.spec
+    revisions.accept_tries(ledger, card, spec)
+    own_origin = card.path if result["source"] == "synthesized" else None
+    if origin := synthesized_origin(spec) or own_origin:
+        result["synthesized_from"] = origin
+        lifecycle.mark_synthesized(ledger, card, origin)
     changes: dict[str, Any] = {"result": result, "output": ending.output}
     if ending.cache_key and not planned:
         changes["cache_key"] = ending.cache_key

@@ -5,7 +5,8 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from dispatch.model.takes import InputMissing, placeholder, take
+from dispatch.model.states import SUCCEEDED
+from dispatch.model.takes import InputMissing, Placeholder, placeholder, take
 from dispatch.store.results import results_at
 
 # Each field of a card, and the key of its spec that says what it takes from others.
@@ -21,11 +22,11 @@ def card_fields(
 ) -> dict[str, Any]:
     """What a Card holds of its spec. Unless `strict`, what cannot be had is a placeholder, not InputMissing."""
     paths = {path for key in _TAKEN.values() for path, _ in spec.get(key, {}).values()}
-    results = results_at(connection, run_id, paths) if connection and paths else {}
+    results = results_at(connection, run_id, paths, seen_by=spec) if connection and paths else {}
 
     def value(path: str, part: str) -> Any:
         try:
-            if path in results and (strict or results[path].state == "completed"):
+            if path in results and results[path].state == "completed":
                 return take(results[path], part)
         except InputMissing:
             if strict:
@@ -41,4 +42,9 @@ def card_fields(
         fields[field] = spec.get(field, {}) | {
             name: value(*source) for name, source in spec.get(key, {}).items()
         }
+    if isinstance(fields["stage"].get("items"), Placeholder):
+        fields["stage"]["items_unknown"] = True
+    # Only a card that revises is called while what it takes is being tried again.
+    if any(result.state not in SUCCEEDED for result in results.values()):
+        fields["stage"]["inputs_pending"] = True
     return fields

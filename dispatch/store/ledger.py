@@ -44,6 +44,7 @@ _ACTIVE_LINES = Prepared(ACTIVE_LINES)
 _LINE_BY_ID = Prepared(SELECT_LINES.where(lines.c.id == bindparam("id")))
 _RUN_BY_ID = Prepared(select(*columns_of(RunRow, runs)).where(runs.c.id == bindparam("id")))
 _STAGE_STATES = select(cards.c.state).where(cards.c.run_id == bindparam("id"), cards.c.parent_id == 0)
+_SPEC = select(cards.c.spec).where(cards.c.id == bindparam("id"))
 _MOST_IDS = 64
 
 
@@ -84,6 +85,11 @@ class Ledger:
         if row[0] not in self._cards:
             self._cards[row[0]] = CardRow(*row[: len(CARD_COLUMNS)])
         return self._cards[row[0]]
+
+    def spec(self, card: CardRow) -> dict[str, Any]:
+        """Read on demand, as it may be large and few moves need it."""
+        pending = self._changes.get(card.id, {}).get("spec")
+        return dict(pending or self.connection.scalar(_SPEC, {"id": card.id}))
 
     def line(self, line_id: int) -> LineRow:
         if line_id not in self._lines:

@@ -3,7 +3,7 @@
 import random
 from typing import Any, Literal
 
-from sqlalchemy import and_, bindparam, select
+from sqlalchemy import and_, bindparam
 
 from dispatch.model.states import SUCCEEDED, UNFINISHED, State
 from dispatch.store import costs
@@ -16,7 +16,6 @@ LONGEST_BACKOFF_SECONDS = 300
 
 KeptAs = Literal["result", "dropped"] | None
 
-_SPEC = select(cards.c.spec).where(cards.c.id == bindparam("id"))
 _DEPENDENTS = Prepared(
     SELECT_CARDS.join_from(edges, cards, edges.c.card_id == cards.c.id).where(
         edges.c.dependency_id == bindparam("id")
@@ -49,9 +48,12 @@ def fail(
 ) -> None:
     """End the attempt as failed; the card fails too unless it has a retry left."""
     _abandon_attempt(ledger, card)
-    if error["code"] in ledger.connection.scalar(_SPEC, {"id": card.id}).get("result_codes", ()):
+    spec = ledger.spec(card)
+    if error["code"] in spec.get("result_codes", ()):
         retryable, kept_as = False, "result"
     if not retryable or card.retries_used >= card.retries:
+        if error["code"] in spec.get("stop_codes", ()):
+            _cancel_unstarted_siblings(ledger, card, error["code"])
         settle(ledger, card, "failed", error, error=error, kept_as=kept_as)
         return
     # Jitter keeps cards that failed together from returning together.
@@ -70,7 +72,7 @@ def fail(
 def cancel(ledger: Ledger, card: CardRow, error: dict[str, Any], kept_as: KeptAs = None) -> None:
     """Final at once. A call in progress keeps its lease until it has ended, but cannot record a result."""
     if card.state in UNFINISHED:
-        _abandon_attempt(ledger, card)
+        _abandon_attempt(ledger, card, cancelled=True)
         settle(ledger, card, "cancelled", error, error=error, kept_as=kept_as)
 
 
@@ -84,7 +86,7 @@ def cancel_children(
     ledger.move_all(untouched, "cancelled", detail=error, **changes)
     # Every sibling is cancelled, so there is nobody to block and no parent to wake.
     for child in ledger.find(SELECT_CARDS.where(unfinished)):
-        _abandon_attempt(ledger, child)
+        _abandon_attempt(ledger, child, cancelled=True)
         ledger.move(child, "cancelled", detail=error, **changes)
         release_permit(ledger, child)
         if child.open_children:
@@ -117,6 +119,16 @@ def settle(ledger: Ledger, card: CardRow, state: State, detail: Any = None, **ch
             wake(ledger, parent)
 
 
+def mark_synthesized(ledger: Ledger, card: CardRow, origin: str) -> None:
+    """Tell a card's dependents and its parent that its result is, or came after, the made-up one at `origin`."""
+    told = [(dependent, "synthesized_from") for dependent in _dependents(ledger, card)]
+    if card.parent_id:
+        told.append((ledger.card(card.parent_id), "synthesized_below"))
+    for other, key in told:
+        if key not in (spec := ledger.spec(other)):
+            ledger.change(other, spec=spec | {key: origin})
+
+
 def children_are_due(parent: CardRow) -> bool:
     return parent.open_children == 0 or (parent.wake_on_any and parent.has_news)
 
@@ -131,28 +143,45 @@ def release_permit(ledger: Ledger, card: CardRow) -> None:
         ledger.change(card, permit=None)
 
 
-def _abandon_attempt(ledger: Ledger, card: CardRow) -> None:
+def _abandon_attempt(ledger: Ledger, card: CardRow, *, cancelled: bool = False) -> None:
     if card.step == "begin":
         return
     if ledger.line(card.line_id).stoppable and not card.dry:
         ledger.change(card, stop_at=ledger.now, stop_tries=0, stop_report=None)
-    costs.close_attempt(ledger, card, completed=False)
+    costs.close_attempt(ledger, card, completed=False, cancelled=cancelled)
     end_attempt(ledger, card)
 
 
+def _cancel_unstarted_siblings(ledger: Ledger, card: CardRow, code: str) -> None:
+    """Those under way are left to finish, as they may be paid for."""
+    error = {"code": "CANCELLED", "message": f"not started, because {card.path} failed with {code}"}
+    siblings = and_(cards.c.run_id == card.run_id, cards.c.parent_id == card.parent_id, cards.c.id != card.id)
+    unstarted = and_(cards.c.state.in_(UNFINISHED), cards.c.step == "begin", cards.c.open_children == 0)
+    changes: dict[str, Any] = {"error": error, "finished_at": ledger.now}
+    cancelled = ledger.move_all(and_(siblings, unstarted), "cancelled", detail=error, **changes)
+    parent = ledger.card(card.parent_id)
+    ledger.change(parent, open_children=parent.open_children - cancelled)
+
+
+def _dependents(ledger: Ledger, card: CardRow) -> list[CardRow]:
+    if not card.has_dependents:
+        return []
+    return [ledger.adopt(row) for row in _DEPENDENTS.rows(ledger.connection, id=card.id)]
+
+
 def _waiting_dependents(ledger: Ledger, card: CardRow) -> list[CardRow]:
-    dependents = (
-        map(ledger.adopt, _DEPENDENTS.rows(ledger.connection, id=card.id)) if card.has_dependents else []
-    )
-    return [dependent for dependent in dependents if dependent.state == "todo"]
+    return [dependent for dependent in _dependents(ledger, card) if dependent.state == "todo"]
 
 
 def _release_dependents(ledger: Ledger, card: CardRow) -> None:
-    for dependent in _waiting_dependents(ledger, card):
-        dry = dependent.dry or card.state == "planned"
-        ledger.change(dependent, unmet_dependencies=dependent.unmet_dependencies - 1, dry=dry)
-        if dependent.unmet_dependencies == 0:
-            make_ready(ledger, dependent)
+    for dependent in _dependents(ledger, card):
+        # One that is blocked or cancelled must know too, as a retry may reopen it.
+        if card.state == "planned" and dependent.state not in SUCCEEDED:
+            ledger.change(dependent, dry=True)
+        if dependent.state == "todo":
+            ledger.change(dependent, unmet_dependencies=dependent.unmet_dependencies - 1)
+            if dependent.unmet_dependencies == 0:
+                make_ready(ledger, dependent)
 
 
 def _block_dependents(ledger: Ledger, card: CardRow) -> int:

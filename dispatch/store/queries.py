@@ -8,13 +8,14 @@ from sqlalchemy import ColumnElement, Connection, Text, bindparam, case, func, o
 
 from dispatch.model.card import card_id, idempotency_key
 from dispatch.model.errors import BadInput, NotFound, unknown_name
-from dispatch.model.plan import Origin, role_name
+from dispatch.model.plan import Origin, role_name, synthesized_origin
 from dispatch.model.role import Role
 from dispatch.model.states import LEGAL_MOVES, NEEDS_PERSON
 from dispatch.model.views import CardView, Event, LogChunk, RunSummary
 from dispatch.store.prepared import Prepared
 from dispatch.store.records import starts_with
 from dispatch.store.results import card_id_at, output_of
+from dispatch.store.revisions import accepted_try
 from dispatch.store.rows import AnyRow, AnySelect
 from dispatch.store.tables import cards, edges, events, lines, logs, runs
 
@@ -242,6 +243,8 @@ def _card_view(connection: Connection, row: AnyRow, depends_on: list[str], whole
         error=row.error,
         artifacts=result.get("artifacts", {}),
         source=result.get("source"),
+        synthesized_from=result.get("synthesized_from") or synthesized_origin(row.spec),
+        replaced_by=accepted_try(result),
         cost_usd=0.0 if row.cost_usd is None and is_free and not row.children else row.cost_usd,
         depends_on=depends_on,
         children=row.children,

@@ -1,73 +1,217 @@
 """`dispatch retry --refresh`: giving a run today's files."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import and_, select, update
+from sqlalchemy import and_, or_, select, update
 
 from dispatch.model.errors import Refused
-from dispatch.model.plan import INHERITED, STAND_INS, Plan
+from dispatch.model.plan import INHERITED, LEARNED, STAND_INS, Plan, Stage, role_name, spec_for_tries
 from dispatch.model.role import Role
 from dispatch.model.states import SUCCEEDED
 from dispatch.store import creation
 from dispatch.store.ledger import SELECT_CARDS, Ledger
+from dispatch.store.records import starts_with
 from dispatch.store.rows import CardRow
 from dispatch.store.tables import cards, edges, lines, runs
 
+Spec = dict[str, Any]
 
-def refresh(ledger: Ledger, run_id: str, plan: Plan, blobs: Mapping[str, bytes]) -> None:
+# What a user calls the parts of a spec.
+_WRITTEN_AS = {
+    "takes": "inputs",
+    "takes_folders": "folders",
+    "takes_stage": "for_each",
+    "items": "for_each",
+    "rows": "for_each",
+    "path": "output",
+    "after": "depends_on",
+    "retries": "retry",
+    "backoff_ms": "retry",
+}
+
+
+@dataclass
+class Edits:
+    """The differences between a run and today's files, in words."""
+
+    applied: list[str] = field(default_factory=list)
+    not_applied: list[str] = field(default_factory=list)
+
+
+def refresh(ledger: Ledger, run_id: str, plan: Plan, blobs: Mapping[str, bytes]) -> Edits:
     """Take a new plan's roles, and its settings for cards that have no result and no attempt under way."""
-    stages = {
-        card.path: card
-        for card in ledger.find(SELECT_CARDS.where(cards.c.run_id == run_id, cards.c.parent_id == 0))
-    }
-    if plan.stages:
-        _refuse_other_graph(ledger, run_id, stages, plan)
-    roles = ledger.connection.scalar(select(runs.c.roles).where(runs.c.id == run_id))
-    for key, role in plan.roles.items():
-        if key in roles:
-            _replace_role(ledger, run_id, key, roles[key], role)
-        roles[key] = role.model_dump(mode="json")
-    ledger.connection.execute(update(runs).where(runs.c.id == run_id).values(roles=roles))
-    for stage in plan.stages:
-        if (card := stages[stage.id]).state not in SUCCEEDED and card.step == "begin":
-            if card.children and plan.roles[stage.role].worker in STAND_INS:
-                _pass_on(ledger, card, stage.spec, plan, blobs)
-            ledger.change(card, **creation.card_settings(stage.spec, plan.roles[stage.role]))
-    ledger.run_event(run_id, "refreshed")
+    return _Refresh(ledger, run_id, plan, blobs).apply()
 
 
-def _pass_on(
-    ledger: Ledger, parent: CardRow, spec: dict[str, Any], plan: Plan, blobs: Mapping[str, bytes]
-) -> None:
-    """Give a stage's children what has changed of all they took from it."""
-    if (old := ledger.connection.scalar(select(cards.c.spec).where(cards.c.id == parent.id))) == spec:
-        return
-    listed = spec.get("stage", {})
-    items = (
-        list(map(json.loads, blobs[listed["rows"]].splitlines())) if "rows" in listed else listed.get("items")
-    )
-    moved = Refused(
-        f'the items of "{parent.path}" are fewer now, or one that is done has changed. Submit a new run.'
-    )
-    if items is not None and len(items) < parent.children:
-        raise moved
-    ledger.flush()
-    children = SELECT_CARDS.add_columns(cards.c.spec).where(
-        cards.c.run_id == parent.run_id, cards.c.parent_id == parent.id
-    )
-    for index, row in enumerate(ledger.connection.execute(children.order_by(cards.c.id)).all()):
-        if row.state in SUCCEEDED or row.step != "begin":
-            if items is not None and items[index] != row.spec.get("item"):
+def stage_edits(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    """The keys of a stage that differ between its stored spec and today's."""
+
+    def flattened(spec: Mapping[str, Any]) -> Spec:
+        flat = {key: value for key, value in spec.items() if key not in ("loops", "stage")}
+        params = {key: value for key, value in spec.get("params", {}).items() if key != "instruction"}
+        return flat | {"params": params, **spec.get("stage", {})}
+
+    changed = _changed_keys(flattened(spec_for_tries(old)), flattened(new))
+    return list(dict.fromkeys(_WRITTEN_AS.get(key, key) for key in changed))
+
+
+def role_edits(old: Role, new: Role) -> list[str]:
+    def flattened(role: Role) -> Spec:
+        settings = role.model_dump(mode="json", exclude={"config", "snapshot", "secrets", "traits"})
+        config = {f"config.{key}": value for key, value in role.config.items()}
+        return settings | config | {"files": role.snapshot and role.snapshot.reference}
+
+    return _changed_keys(flattened(old), flattened(new))
+
+
+class _Refresh:
+    def __init__(self, ledger: Ledger, run_id: str, plan: Plan, blobs: Mapping[str, bytes]) -> None:
+        self._ledger = ledger
+        self._run_id = run_id
+        self._plan = plan
+        self._blobs = blobs
+        self._edits = Edits()
+        stages = ledger.find(SELECT_CARDS.where(cards.c.run_id == run_id, cards.c.parent_id == 0))
+        self._stages = {card.path: card for card in stages}
+
+    def apply(self) -> Edits:
+        if self._plan.stages:
+            _refuse_other_graph(self._ledger, self._run_id, self._stages, self._plan)
+        self._take_roles()
+        for stage in self._plan.stages:
+            self._take_stage(stage)
+        if not self._edits.not_applied:
+            # The run is what today's files ask for, so they may be submitted with its key.
+            ours = update(runs).where(runs.c.id == self._run_id)
+            self._ledger.connection.execute(ours.values(origin=self._plan.origin.model_dump()))
+        self._ledger.run_event(self._run_id, "refreshed", vars(self._edits))
+        return self._edits
+
+    def _take_roles(self) -> None:
+        ours = runs.c.id == self._run_id
+        roles = self._ledger.connection.scalar(select(runs.c.roles).where(ours))
+        finished = self._roles_without_work()
+        for key, role in self._plan.roles.items():
+            if key in roles:
+                _replace_role(self._ledger, self._run_id, key, roles[key], role)
+                # A role that stands in for another repeats that one's edits.
+                if key == role.name and (changed := role_edits(Role.model_validate(roles[key]), role)):
+                    hindrance = "its cards have completed" if key in finished else None
+                    self._note(f'role "{key}"', changed, hindrance)
+            roles[key] = role.model_dump(mode="json")
+        self._ledger.connection.execute(update(runs).where(ours).values(roles=roles))
+
+    def _roles_without_work(self) -> set[str | None]:
+        """The roles of stages, if no card of theirs is left or can still be spawned."""
+        done, open_roles = set(), set()
+        for card in self._stages.values():
+            name = role_name(self._ledger.line(card.line_id).role)
+            is_open = card.state not in SUCCEEDED or self._open_revisers(self._ledger.spec(card))
+            (open_roles if is_open else done).add(name)
+        with_open_cards = select(lines.c.role).where(
+            lines.c.id.in_(
+                select(cards.c.line_id).where(cards.c.run_id == self._run_id, cards.c.state.not_in(SUCCEEDED))
+            )
+        )
+        return done - open_roles - set(self._ledger.connection.scalars(with_open_cards))
+
+    def _take_stage(self, stage: Stage) -> None:
+        card, what = self._stages[stage.id], f'stage "{stage.id}"'
+        if stage.priority != self._ledger.line(card.line_id).priority:
+            self._note(what, ["priority"], "it is fixed at submit")
+        old = self._ledger.spec(card)
+        if not (changed := stage_edits(old, stage.spec)):
+            return
+        if old.get("loops", []) not in ([], stage.spec.get("loops")):
+            raise Refused(f'the revise around "{stage.id}" has changed. Submit a new run.')
+        if _can_change(card):
+            self._give(card, old, stage.spec | {key: old[key] for key in LEARNED if key in old})
+            self._note(what, changed)
+        elif card.state not in SUCCEEDED:
+            self._note(what, changed, "it is under way; cancel it first")
+        elif revisers := self._open_revisers(old):
+            self._ledger.change(card, spec=old | {"for_later_tries": stage.spec})
+            self._give_to_tries(stage, spec_for_tries(old), revisers)
+            self._note(f"{what}, for its further tries", changed)
+        else:
+            self._note(what, changed, "it has completed")
+
+    def _open_revisers(self, spec: Spec) -> list[str]:
+        return [name for name in spec.get("loops", []) if self._stages[name].state not in SUCCEEDED]
+
+    def _give_to_tries(self, stage: Stage, old: Spec, revisers: list[str]) -> None:
+        below = or_(*(starts_with(cards.c.path, f"{name}/") for name in revisers))
+        for card, spec in self._cards_with_specs(below, cards.c.state.not_in(SUCCEEDED)):
+            if spec.get("replaces") == stage.id and _can_change(card):
+                self._give(card, spec, _carried_over(spec, old, stage.spec, old.keys() | stage.spec.keys()))
+
+    def _give(self, card: CardRow, old: Spec, new: Spec) -> None:
+        role = self._plan.roles[self._ledger.line(card.line_id).role]
+        if card.children and role.worker in STAND_INS:
+            self._pass_on(card, old, new)
+        self._ledger.change(card, **creation.card_settings(new, role))
+
+    def _pass_on(self, parent: CardRow, old: Spec, new: Spec) -> None:
+        """Give a stage's items or checks what has changed of all they took from it."""
+        settings = new.get("stage", {})
+        items = settings.get("items")
+        if "rows" in settings:
+            items = [json.loads(line) for line in self._blobs[settings["rows"]].splitlines()]
+        moved = Refused(
+            f'the items of "{parent.path}" are fewer now, or one that is done has changed. Submit a new run.'
+        )
+        if items is not None and len(items) < parent.children:
+            raise moved
+        for index, (child, spec) in enumerate(self._cards_with_specs(cards.c.parent_id == parent.id)):
+            if "revise" in settings and "checks" not in spec.get("stage", {}):
+                continue
+            if _can_change(child):
+                item = {} if items is None else {"item": items[index]}
+                self._give(child, spec, _carried_over(spec, old, new, INHERITED) | item)
+            elif items is not None and items[index] != spec.get("item"):
                 raise moved
-            continue
-        inherited = [name for name in INHERITED if row.spec.get(name) == old.get(name)]
-        fresh = {name: value for name, value in row.spec.items() if name not in inherited}
-        fresh |= {name: spec[name] for name in inherited if name in spec}
-        fresh |= {} if items is None else {"item": items[index]}
-        child = ledger.adopt(row)
-        ledger.change(child, **creation.card_settings(fresh, plan.roles[ledger.line(child.line_id).role]))
+
+    def _cards_with_specs(self, *where: Any) -> list[tuple[CardRow, Spec]]:
+        self._ledger.flush()
+        chosen = SELECT_CARDS.add_columns(cards.c.spec).where(cards.c.run_id == self._run_id, *where)
+        rows = self._ledger.connection.execute(chosen.order_by(cards.c.id)).all()
+        return [(self._ledger.adopt(row), row.spec) for row in rows]
+
+    def _note(self, what: str, changed: list[str], hindrance: str | None = None) -> None:
+        edit = f"{what}: {', '.join(changed)}"
+        if hindrance:
+            self._edits.not_applied.append(f"{edit} ({hindrance})")
+        else:
+            self._edits.applied.append(edit)
+
+
+def _can_change(card: CardRow) -> bool:
+    return card.state not in SUCCEEDED and card.step == "begin"
+
+
+def _changed_keys(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    return [
+        key
+        for key in sorted(old.keys() | new.keys())
+        if (key in old, old.get(key)) != (key in new, new.get(key))
+    ]
+
+
+def _carried_over(copy: Spec, old: Spec, new: Spec, keys: Iterable[str]) -> Spec:
+    """A copy of `old` with the changes from `old` to `new`. Where the copy has a value of its own, that stays."""
+    fresh = dict(copy)
+    for key in set(keys).intersection(_changed_keys(old, new)):
+        if copy.get(key) == old.get(key):
+            fresh.pop(key, None)
+            if key in new:
+                fresh[key] = new[key]
+        elif all(isinstance(each.get(key, {}), dict) for each in (copy, old, new)):
+            before, after = old.get(key, {}), new.get(key, {})
+            fresh[key] = _carried_over(copy.get(key, {}), before, after, before.keys() | after.keys())
+    return fresh
 
 
 def _replace_role(ledger: Ledger, run_id: str, key: str, old: dict[str, Any], role: Role) -> None:
@@ -75,9 +219,6 @@ def _replace_role(ledger: Ledger, run_id: str, key: str, old: dict[str, Any], ro
         raise Refused(f'role "{role.name}" now has another worker or mode. Submit a new run.')
     ours = and_(lines.c.run_id == run_id, lines.c.role == key)
     ledger.connection.execute(update(lines).where(ours).values(creation.line_settings(run_id, key, role)))
-    # The new code may report what the old did not.
-    if (highest_costs := ledger.run(run_id).highest_costs).get(key) is None:
-        highest_costs.pop(key, None)
     if old["config"].get("deadline_ms") != role.config.get("deadline_ms"):
         idle = and_(
             cards.c.run_id == run_id,

@@ -1,7 +1,8 @@
 """Reading cards' results, for the cards that take them as input and for their parents."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -9,9 +10,10 @@ from sqlalchemy import Connection, bindparam, func, select
 
 from dispatch.model import bounds
 from dispatch.model.card import Result
-from dispatch.model.plan import role_name
+from dispatch.model.plan import role_name, tries_seen_by
 from dispatch.store.prepared import Prepared
 from dispatch.store.records import starts_with
+from dispatch.store.revisions import accepted_try
 from dispatch.store.rows import AnyRow
 from dispatch.store.tables import cards, lines
 
@@ -26,17 +28,28 @@ _RESULT_AT = Prepared(
 _RESULT_COLUMNS = _RESULTS.selected_columns.keys()
 
 
-def results_at(connection: Connection, run_id: str, paths: Collection[str]) -> dict[str, Result]:
-    rows: list[Any] = [
-        SimpleNamespace(**dict(zip(_RESULT_COLUMNS, row, strict=True)))
-        for path in paths
-        for row in _RESULT_AT.rows(connection, run_id=run_id, path=path)
-    ]
-    return {row.path: _result(connection, row, row.path.rpartition("/")[2]) for row in rows}
+def results_at(
+    connection: Connection, run_id: str, paths: Collection[str], seen_by: Mapping[str, Any] | None = None
+) -> dict[str, Result]:
+    """A revised stage gives the try that stands for it: to the card with the spec `seen_by`, or to an outsider."""
+    rows = [row for path in paths for row in _rows_at(connection, run_id, path)]
+    return {row.path: _standing_result(connection, row, row.path.rpartition("/")[2], seen_by) for row in rows}
+
+
+def own_result(connection: Connection, run_id: str, path: str) -> Result:
+    """What this very card returned, even if a later try has replaced it."""
+    (row,) = _rows_at(connection, run_id, path)
+    return _result(connection, row, path.rpartition("/")[2])
 
 
 def results_below(
-    connection: Connection, run_id: str, parent: str | None, prefix: str, state: str | None, after: int
+    connection: Connection,
+    run_id: str,
+    parent: str | None,
+    prefix: str,
+    state: str | None,
+    after: int,
+    seen_by: Mapping[str, Any] | None = None,
 ) -> list[tuple[int, Result]]:
     """A page of a card's children, or of the stages, each with the cursor that follows it."""
     parent_id = card_id_at(connection, run_id, parent) if parent else 0
@@ -53,7 +66,9 @@ def results_below(
         if (total := total + (size or 0)) > bounds.OUTPUT_BYTES:
             break
     rows = connection.execute(page.where(cards.c.id <= last).order_by(cards.c.id)).all()
-    return [(row.id, _result(connection, row, row.path.removeprefix(above))) for row in rows]
+    return [
+        (row.id, _standing_result(connection, row, row.path.removeprefix(above), seen_by)) for row in rows
+    ]
 
 
 def cached_result(connection: Connection, cache_key: str) -> Result | None:
@@ -85,6 +100,26 @@ def output_of(connection: Connection, row: AnyRow) -> Any:
     return [output_of(connection, child) for child in connection.execute(children.order_by(cards.c.id))]
 
 
+def _rows_at(connection: Connection, run_id: str, path: str) -> list[Any]:
+    return [
+        SimpleNamespace(**dict(zip(_RESULT_COLUMNS, row, strict=True)))
+        for row in _RESULT_AT.rows(connection, run_id=run_id, path=path)
+    ]
+
+
+def _standing_result(
+    connection: Connection, row: AnyRow, key: str, seen_by: Mapping[str, Any] | None
+) -> Result:
+    reader = seen_by or {}
+    standing = row
+    path = tries_seen_by(reader).get(row.path) or accepted_try(row.result, reader.get("loops", ()))
+    while path:
+        (standing,) = _rows_at(connection, row.run_id, path)
+        path = accepted_try(standing.result, reader.get("loops", ()))
+    result = _result(connection, standing, key)
+    return result if standing is row else replace(result, path=row.path, replaced_by=standing.path)
+
+
 def _result(connection: Connection, row: AnyRow, key: str) -> Result:
     result = row.result or {}
     return Result(
@@ -99,6 +134,7 @@ def _result(connection: Connection, row: AnyRow, key: str) -> Result:
         error=row.error,
         cost_usd=row.cost_usd,
         source=result.get("source", "run"),
+        synthesized_from=result.get("synthesized_from"),
     )
 
 

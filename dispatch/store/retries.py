@@ -39,6 +39,9 @@ def set_budget(ledger: Ledger, run_id: str, budget_usd: float) -> None:
 
 def release_budget_waits(ledger: Ledger, run_id: str) -> int:
     """Put cards that wait for the budget before admission again."""
+    # A role whose cost stayed unknown gets one more attempt, which may report it.
+    run = ledger.run(run_id)
+    run.highest_costs = {role: usd for role, usd in run.highest_costs.items() if usd is not None}
     waiting = and_(cards.c.run_id == run_id, cards.c.state == "waiting", cards.c.waiting_for == "budget")
     return ledger.move_all(waiting, "ready", claim_as="to_admit", wait=None)
 

@@ -134,13 +134,13 @@ def download_log(run: TheRun, stage: str | None = None) -> Response:
 @router.get("/runs/{run_id}/artifacts", response_model=list[str])
 def list_artifacts(run: TheRun, stage: str) -> Response:
     """The names of a card's artifacts, with each file of a folder as FOLDER/FILE."""
-    return AsciiJson(run.artifact_names(stage))
+    return AsciiJson(run.artifact_names(stage, own=True))
 
 
 @router.get("/runs/{run_id}/artifact", response_class=Response, responses=_DOWNLOAD)
 def download_artifact(run: TheRun, stage: str, name: str) -> Response:
     """An artifact, as a file."""
-    return Response(run.artifact(stage, name), headers=download_headers(name))
+    return Response(run.artifact(stage, name, own=True), headers=download_headers(name))
 
 
 @router.get("/inbox", response_model=dict[str, list[CardView]])

@@ -51,7 +51,7 @@ def card(request: Request, board: TheBoard, run: TheRun, stage: str) -> Response
     # A large fan-out's output would be assembled from every child, which the page links to instead.
     if found.output_omitted and found.children <= _CHILDREN_SHOWN:
         found = run.card(stage)
-    artifacts = run.artifact_names(stage) if found.artifacts else []
+    artifacts = run.artifact_names(stage, own=True) if found.artifacts else []
     output = found.output
     if isinstance(output, dict) and transcripts.is_transcript(output.get("messages")):
         output = dict(output)
@@ -79,7 +79,7 @@ def card(request: Request, board: TheBoard, run: TheRun, stage: str) -> Response
 
 @router.get("/artifact")
 def artifact(request: Request, run: TheRun, stage: str, name: str) -> Response:
-    content = run.artifact(stage, name)
+    content = run.artifact(stage, name, own=True)
     media_type = mimetypes.guess_type(name)[0]
     is_image = media_type in _IMAGE_TYPES and len(content) <= _PREVIEW_IMAGE_BYTES
     head = content[:_PREVIEW_TEXT_BYTES]

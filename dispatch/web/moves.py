@@ -129,7 +129,8 @@ def upload_evidence(
 def retry(run: TheRun, move: Retry | None = None) -> Done:
     """Redo what did not complete in a run, or at and below one card. `budget_usd` sets a new budget."""
     reopened = run.retry(**dict(move or Retry()))
-    return _done(run, f"Reopened {reopened:,} card{'' if reopened == 1 else 's'}.")
+    applied = "".join(f" Applied {edit}." for edit in run.applied_edits)
+    return _done(run, f"Reopened {reopened:,} card{'' if reopened == 1 else 's'}.{applied}")
 
 
 @router.post("/runs/{run_id}/cancel")

@@ -39,7 +39,7 @@ def is_transcript(value: Any) -> bool:
 def messages_in_artifacts(run: Run, card: CardDetail, names: Iterable[str]) -> list[dict[str, Any]]:
     for name in names:
         if PurePosixPath(name).name in _FILE_NAMES:
-            content = run.artifact(card.stage, name)
+            content = run.artifact(card.stage, name, own=True)
             # A file of that name which holds something else is an ordinary artifact.
             with suppress(ValueError, RecursionError):
                 is_lines = name.endswith(".jsonl")

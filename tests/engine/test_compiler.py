@@ -112,15 +112,6 @@ def test_the_command_lists_every_problem_and_exits_2(project):
     assert project.json("runs") == []
 
 
-def test_a_key_that_is_near_no_known_one_only_warns(board):
-    report = board.check(
-        {"stages": [{"id": "a", "role": "w", "owner": "ops"}]}, {"roles": {"w": {"adapter": "manual"}}}
-    )
-    assert [warning.partition(": ")[2] for warning in report.warnings] == [
-        'stages[0].owner: unknown key "owner" is not used'
-    ]
-
-
 def test_later_maps_override_earlier_ones_and_use_starts_from_a_role_file(project, board, work):
     project.write(
         "roles/mine.yaml", "{adapter: function, queue: first, config: {function: '../steps.py:item'}}"

@@ -1,7 +1,6 @@
 """The parent behind `for_each`: one child card per item."""
 
 import json
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,7 +15,7 @@ class ForEachWorker(Worker[Config]):
         items = card.stage.get("items", [])
         if "rows" in card.stage:
             items = _rows(card)
-        elif isinstance(items, str) and re.fullmatch(r"<.+\.(output|summary|artifacts).*>", items):
+        elif card.stage.get("items_unknown"):
             if card.mode == "live":
                 return Failed(
                     "NOT_A_LIST", f"synthesized evidence has no {items[1:-1]}. Give the mock a fixture."
@@ -25,8 +24,11 @@ class ForEachWorker(Worker[Config]):
             items = [items]
         elif not isinstance(items, list):
             return Failed("NOT_A_LIST", f"for_each needs a list, but was given {json.dumps(items):.100}")
+        # In a new try of the stage, every item is one.
+        stage = {"revises": card.stage["revises"]} if "revises" in card.stage else {}
         return Spawned(
-            Child(str(index), card.role, item=item, like=card.path) for index, item in enumerate(items)
+            Child(str(index), card.role, item=item, like=card.path, stage=stage)
+            for index, item in enumerate(items)
         )
 
     def poll(self, card: Context) -> Outcome:

@@ -31,23 +31,20 @@ class GateWorker(Worker[Config]):
                 path: result.summary for path in card.stage.get("after", []) if (result := card.result(path))
             }
             return _ask(card, card.inputs or before)
-        number, latest = tries.latest_try(card)
-        if not tries.is_settled(latest):
-            return Spawned()
-        if latest.state != "completed":
-            return tries.failure_of(latest)
-        others = {
-            name: value for name, value in card.inputs.items() if name not in card.stage["revise"]["inputs"]
-        }
-        return _ask(
-            card,
-            {
-                "try": number,
-                "of": latest.path,
-                **tries.shown(latest),
-                **({"inputs": others} if others else {}),
-            },
-        )
+        latest = tries.latest_try(card)
+        if outcome := tries.unfinished(card, latest):
+            return outcome
+        if card.stage.get("inputs_pending"):
+            # The try ended after this call's inputs were read. The next call has them.
+            return Spawned(handle=f"inputs of {latest.path}")
+        details = {"try": latest.number, "of": latest.path, **tries.shown(latest.result)}
+        if between := {stage: result.summary for stage, result in latest.between.items() if result}:
+            details["between"] = between
+        # What the gate takes from the revised stage is in the try already.
+        repeated = card.stage["revise"]["inputs"]
+        if others := {name: value for name, value in card.inputs.items() if name not in repeated}:
+            details["inputs"] = others
+        return _ask(card, details)
 
     def poll(self, card: Context) -> Outcome:
         if (signal := card.signal) is None:
@@ -62,11 +59,10 @@ class GateWorker(Worker[Config]):
         # After a lost lease, the signal may already have made the next try.
         if getattr(question := self.submit(card), "subject", None) != signal.subject:
             return question
-        number, latest = tries.latest_try(card)
+        latest = tries.latest_try(card)
         if signal.kind == "approve":
             return tries.accept(latest)
-        again = tries.next_try(card, number, latest, signal.note)
-        return again if isinstance(again, Failed) else Spawned([again])
+        return tries.next_try(card, latest, signal.note, after=[])
 
     @classmethod
     def check_signal(cls, card: Card, signal: Signal) -> Iterable[str]:

@@ -17,7 +17,7 @@ class ReportWorker(Worker[Config]):
         return {"writes": card.stage["path"]}
 
     def submit(self, card: Context) -> Outcome:
-        stages = [stage for stage in card.results() if stage.path != card.path]
+        stages = [stage for stage in card.results() if (stage.replaced_by or stage.path) != card.path]
         parts = [f"# Report of {card.run_id}", _text(card.goal), _overview(stages), *map(_section, stages)]
         file = card.run_folder / card.stage["path"]
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -38,6 +38,10 @@ def _section(stage: Result) -> str:
     parts = [f"## {_text(stage.path)}", _text(stage.summary)]
     if stage.source in ("synthesized", "fixture"):
         parts.append(f"*Mock result ({stage.source}).*")
+    if stage.synthesized_from and stage.source != "synthesized":
+        parts.append(f"*Comes after the synthesized result of {_text(stage.synthesized_from)}.*")
+    if stage.replaced_by:
+        parts.append(f"*Revised: this is {_text(stage.replaced_by)}.*")
     if stage.error:
         parts.append(_text(f"{stage.error['code']}: {stage.error['message']}"))
     is_evidence = (

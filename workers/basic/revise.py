@@ -5,9 +5,9 @@ The checking role gets the try as the input `result`, and answers {"passed": boo
 
 from typing import Any
 
-from dispatch import Child, Config, Context, Failed, Outcome, Spawned, Take, Worker
+from dispatch import Child, Config, Context, Failed, Outcome, Spawned, Worker
 from workers.basic import tries
-from workers.basic.answers import object_with
+from workers.basic.answers import verdict_in
 
 
 class ReviseWorker(Worker[Config]):
@@ -17,33 +17,32 @@ class ReviseWorker(Worker[Config]):
         return {"checked_by": card.role, "instruction": card.instruction, **card.stage["revise"]}
 
     def submit(self, card: Context) -> Outcome:
-        number, latest = tries.latest_try(card)
-        verdict = card.child(f"check-{number}")
-        for child in filter(None, [latest, verdict]):
-            if not tries.is_settled(child):
-                return Spawned(handle=child.path)
-            if child.state not in ("completed", "planned"):
-                return tries.failure_of(child)
-        if verdict is None:
-            # Inputs that the stage takes from the first try must come from the latest.
-            retaken = {
-                name: Take(latest.key, part)
-                for name, part in card.stage["revise"]["inputs"].items()
-                if number > 1
-            }
-            inputs = retaken | {"result": tries.shown(latest)}
-            return Spawned(
-                [Child(f"check-{number}", card.role, inputs=inputs, like=card.path, checks=latest.path)]
+        latest = tries.latest_try(card)
+        if outcome := tries.unfinished(card, latest):
+            return outcome
+        key = f"check-{latest.number}"
+        if (verdict := card.child(key)) is None:
+            checked = tries.cards_of(card, latest.number)
+            check = Child(
+                key,
+                card.role,
+                inputs={"result": tries.shown(latest.result)},
+                after=[child.key for child in checked],
+                like=card.path,
+                stage={"checks": latest.path},
             )
-        answer = object_with(verdict.output, "passed")
+            # The try's cards exist. Naming them again binds the check to them, whichever version spawned them.
+            return Spawned([*checked, check])
+        if outcome := tries.waiting_or_failed([verdict]):
+            return outcome
+        answer = verdict_in(verdict.output, judged=latest.result.output)
         if verdict.source in ("synthesized", "plan") or answer.get("passed") is True:
             return tries.accept(latest)
         if answer.get("passed") is not False:
             return Failed(
                 "NO_VERDICT", f'{verdict.path} should return {{"passed": true or false, "feedback": "..."}}'
             )
-        again = tries.next_try(card, number, latest, str(answer.get("feedback") or verdict.summary))
-        return again if isinstance(again, Failed) else Spawned([again])
+        return tries.next_try(card, latest, str(answer.get("feedback") or verdict.summary), after=[key])
 
     def poll(self, card: Context) -> Outcome:
         return self.submit(card)

@@ -1,44 +1,100 @@
-"""The tries of a revised stage. The first is the stage itself; later ones are children of whoever revises it."""
+"""The tries of a revised stage, each with the stages between it and the card that revises it.
 
+The first try is the workflow's own stages. Later ones are children of the reviser: `try-2` for the revised
+stage, and `try-2-NAME` for each stage in between.
+"""
+
+from dataclasses import dataclass
 from typing import Any
 
-from dispatch import Child, Completed, Context, Failed, Result
+from dispatch import Child, Completed, Context, Failed, Result, Spawned
 
 _PREFIX = "try-"
 
 
-def latest_try(card: Context) -> tuple[int, Result]:
-    """Its number, from 1, and its result. Read from the children, so that a new attempt goes on where the last was."""
-    first = card.result(card.stage["revise"]["stage"])
-    assert first is not None
-    tries = [first, *card.children(prefix=_PREFIX)]
-    return len(tries), tries[-1]
+@dataclass(frozen=True)
+class Try:
+    # From 1.
+    number: int
+    result: Result
+    # By stage id. None for a card that is yet to be spawned.
+    between: dict[str, Result | None]
+
+    @property
+    def path(self) -> str:
+        return self.result.replaced_by or self.result.path
 
 
-def next_try(card: Context, number: int, last: Result, feedback: str) -> Child | Failed:
+def latest_try(card: Context) -> Try:
+    """Read from the children, so that a new attempt goes on where the last was."""
     revise = card.stage["revise"]
-    if number > revise["max"]:
+    between = [stage for stage, _ in revise.get("between", [])]
+    children = {child.key: child for child in card.children(prefix=_PREFIX)}
+    number = 1
+    while _key(number + 1) in children:
+        number += 1
+    if number > 1:
+        results = {stage: children.get(_key(number, stage)) for stage in between}
+        return Try(number, children[_key(number)], results)
+    first = card.result(revise["stage"])
+    assert first is not None
+    return Try(1, first, {stage: card.result(stage) for stage in between})
+
+
+def cards_of(card: Context, number: int, **revised: Any) -> list[Child]:
+    """The cards of a try, in the workflow's order. `revised` is more for the Child of the revised stage."""
+    if number == 1:
+        return []
+    revise = card.stage["revise"]
+    children = [Child(_key(number), replaces=revise["stage"], **revised)]
+    for stage, dependencies in revise.get("between", []):
+        after = [_key(number) if each == revise["stage"] else _key(number, each) for each in dependencies]
+        children.append(Child(_key(number, stage), replaces=stage, after=after))
+    return children
+
+
+def unfinished(card: Context, latest: Try) -> Spawned | Failed | None:
+    """What to return while there is no whole try to look at."""
+    results = [latest.result, *filter(None, latest.between.values())]
+    if None in latest.between.values():
+        # A lease was lost in the middle of spawning.
+        return Spawned(cards_of(card, latest.number))
+    return waiting_or_failed(results)
+
+
+def waiting_or_failed(results: list[Result]) -> Spawned | Failed | None:
+    for result in results:
+        if result.state in ("todo", "ready", "running", "waiting"):
+            return Spawned(handle=result.path)
+    for result in results:
+        if result.state not in ("completed", "planned"):
+            cause = result.error["message"] if result.error else ""
+            return Failed("CHILD_FAILED", f"{result.path} is {result.state}: {cause}")
+    return None
+
+
+def next_try(card: Context, last: Try, feedback: str, after: list[str]) -> Spawned | Failed:
+    revise = card.stage["revise"]
+    if last.number > revise["max"]:
         return Failed(
             "REVISIONS_EXHAUSTED",
             f"{revise['stage']} still needs changes after {revise['max']} revisions: {feedback}",
         )
-    inputs = {"previous": {"summary": last.summary, "output": last.output}, "feedback": feedback}
-    return Child(f"{_PREFIX}{number + 1}", like=revise["stage"], inputs=inputs)
+    previous = {"summary": last.result.summary, "output": last.result.output}
+    inputs = {"previous": previous, "feedback": feedback}
+    return Spawned(cards_of(card, last.number + 1, inputs=inputs, stage={"revises": last.path}, after=after))
 
 
 def shown(result: Result) -> dict[str, Any]:
     return {"summary": result.summary, "output": result.output, "artifacts": result.artifacts}
 
 
-def accept(result: Result) -> Completed:
-    return Completed(result.summary, result.output, result.artifacts)
-
-
-def failure_of(child: Result) -> Failed:
-    return Failed(
-        "CHILD_FAILED", f"{child.path} is {child.state}: {child.error['message'] if child.error else ''}"
+def accept(latest: Try) -> Completed:
+    result = latest.result
+    return Completed(
+        result.summary, result.output, result.artifacts, synthesized=result.source == "synthesized"
     )
 
 
-def is_settled(child: Result) -> bool:
-    return child.state not in ("todo", "ready", "running", "waiting")
+def _key(number: int, stage: str | None = None) -> str:
+    return f"{_PREFIX}{number}" if stage is None else f"{_PREFIX}{number}-{stage}"

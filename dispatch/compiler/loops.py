@@ -1,0 +1,96 @@
+"""The loops that `revise` makes: which stages each tries again, and the shapes in which no result would be right."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from graphlib import TopologicalSorter
+from typing import TYPE_CHECKING
+
+from dispatch.validation import Place
+
+if TYPE_CHECKING:
+    from dispatch.compiler.stages import Draft
+
+Report = Callable[[str, Place], None]
+
+
+def link_loops(drafts: Mapping[str, "Draft"], problem: Report) -> None:
+    """Tell each reviser the stages between it and what it revises, and each of those its loops. Needs no cycle."""
+    dependencies = {name: draft.depends_on for name, draft in drafts.items()}
+    dependents = defaultdict(list)
+    for name, draft in drafts.items():
+        for each in draft.depends_on:
+            dependents[each].append(name)
+    position = {name: index for index, name in enumerate(TopologicalSorter(dependencies).static_order())}
+    for name, reviser in drafts.items():
+        if "revise" not in reviser.stage:
+            continue
+        revised = reviser.stage["revise"]["stage"]
+        downstream = _reachable(revised, dependents)
+        loop = downstream & _reachable(name, dependencies)
+        between = sorted(loop - {revised, name}, key=position.__getitem__)
+        if between:
+            reviser.stage["revise"]["between"] = [
+                [stage, [each for each in dependencies[stage] if each in loop]] for stage in between
+            ]
+        for stage in loop:
+            drafts[stage].loops.append(name)
+        _check_revised(drafts[revised], reviser, problem)
+        _check_nesting([drafts[stage] for stage in between], loop, reviser, problem)
+        beside = downstream - loop - _reachable(name, dependents)
+        _check_beside([drafts[stage] for stage in sorted(beside)], loop, reviser, problem)
+
+
+def _reachable(start: str, links: Mapping[str, Iterable[str]]) -> set[str]:
+    found, pending = {start}, [start]
+    while pending:
+        new = set(links.get(pending.pop(), ())) - found
+        found |= new
+        pending += new
+    return found
+
+
+def _check_revised(revised: "Draft", reviser: "Draft", problem: Report) -> None:
+    place = (*reviser.place, "revise", "stage")
+    if revised.document.type != "task":
+        problem("only a task can be revised", place)
+    elif inner := revised.document.revise:
+        problem(
+            f'"{revised.document.id}" only checks "{inner.stage}", so feedback would not reach the work.'
+            f' Revise "{inner.stage}", and depend on "{revised.document.id}": it then checks each new try.',
+            place,
+        )
+    for name in ("previous", "feedback"):
+        # An empty one is a default for the first try.
+        if name in revised.takes or revised.inputs.get(name):
+            message = f'would be lost in a revision, as "{reviser.document.id}" sets this input. Rename it.'
+            problem(message, (*revised.place, "inputs", name))
+    if reviser.document.type == "task" and "result" in reviser.document.inputs:
+        problem(
+            "would be lost, as revise hands over each try under this name",
+            (*reviser.place, "inputs", "result"),
+        )
+
+
+def _check_nesting(between: list["Draft"], loop: set[str], reviser: "Draft", problem: Report) -> None:
+    for draft in between:
+        if (inner := draft.document.revise) and inner.stage not in loop:
+            problem(
+                f'would try "{draft.document.id}" again, but not "{inner.stage}", which that revises.'
+                f' Revise "{inner.stage}" here too.',
+                (*reviser.place, "revise", "stage"),
+            )
+
+
+def _check_beside(beside: list["Draft"], loop: set[str], reviser: "Draft", problem: Report) -> None:
+    """A stage that is neither before nor after the reviser would keep a try that may be rejected."""
+    name = reviser.document.id
+    for draft in beside:
+        used = [*draft.sources, *draft.stage.get("after", [])]
+        if draft.document.revise:
+            used.append(draft.document.revise.stage)
+        if stale := [stage for stage in used if stage in loop]:
+            problem(
+                f'uses "{stale[0]}", which "{name}" may send back. To get the accepted try, add "{name}" to'
+                f' its depends_on. To run on every try, add "{draft.document.id}" to that of "{name}".',
+                draft.place,
+            )

@@ -1,0 +1,38 @@
+"""Which try of a revised stage stands for it.
+
+A card's own result is never rewritten. When the card that revises it completes, the result gains an entry in
+`accepted`: the reviser's stage id, and the path of the try that it accepted.
+"""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from sqlalchemy import select
+
+from dispatch.store.ledger import Ledger
+from dispatch.store.rows import CardRow
+from dispatch.store.tables import cards
+
+
+def accept_tries(ledger: Ledger, reviser: CardRow, spec: Mapping[str, Any]) -> None:
+    """Let the latest tries of a parent that completes stand for the cards that they replace."""
+    name = spec.get("replaces", reviser.path)
+    for stage, path in spec.get("own_tries", {}).items():
+        # The reviser may itself be part of an outer loop's try.
+        replaced = spec.get("tries", {}).get(stage, stage)
+        ledger.flush()
+        card_id, result = ledger.connection.execute(
+            select(cards.c.id, cards.c.result).where(
+                cards.c.run_id == reviser.run_id, cards.c.path == replaced
+            )
+        ).one()
+        accepted = [*result.get("accepted", []), [name, path]]
+        ledger.change(ledger.card(card_id), result=result | {"accepted": accepted})
+
+
+def accepted_try(result: Mapping[str, Any] | None, within_loops: Collection[str] = ()) -> str | None:
+    """The path of the try that replaced a result. A card within a loop came before that loop's verdict."""
+    for reviser, path in reversed((result or {}).get("accepted", [])):
+        if reviser not in within_loops:
+            return str(path)
+    return None
