@@ -38,6 +38,11 @@ def extension_names(group: str) -> list[str]:
     return sorted(_installed().select(group=group).names)
 
 
+def worker_sections() -> set[str]:
+    """The tables of dispatch.toml that installed workers may read: [hermes] or [hermes-live] for hermes-live."""
+    return {each for name in extension_names("dispatch.workers") for each in (name, name.partition("-")[0])}
+
+
 @cache
 def load_extension(group: str, name: str) -> Any:
     """Import the plug-in with this name in a group such as "dispatch.workers"."""

@@ -11,6 +11,9 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from dispatch.files import read_text, read_toml
 from dispatch.model import bounds
+from dispatch.model.errors import BadInput, Problem
+from dispatch.model.keys import unknown_key
+from dispatch.plugins import worker_sections
 from dispatch.validation import parse
 
 _FROM_ENVIRONMENT = (
@@ -68,6 +71,7 @@ class Settings(BaseModel):
         values |= {name: value for name, value in flags.items() if value is not None}
         defaults = {"project": project, "home": found_home or here / ".dispatch"}
         settings = parse(cls, defaults | values, file or "settings")
+        settings._check_other_keys(values, file)
         settings.home = settings.home.expanduser().absolute()
         settings.mounts = {name: project / path.expanduser() for name, path in settings.mounts.items()}
         if (
@@ -79,6 +83,18 @@ class Settings(BaseModel):
             database = settings.store_url.removeprefix("sqlite:///")
             settings.store_url = f"sqlite:///{Path(database).absolute()}"
         return settings
+
+    def _check_other_keys(self, written: Mapping[str, Any], file: Path | None) -> None:
+        others = self.model_extra
+        assert others is not None
+        if problems := [
+            Problem(unknown_key(key, Settings.model_fields), str(file), key)
+            for key, value in others.items()
+            if not (isinstance(value, dict) and key in worker_sections())
+        ]:
+            raise BadInput(*problems)
+        # Parsing drops these, but a user's own worker may read them.
+        others.update({key: value for key, value in written.items() if key.startswith("x-")})
 
     @property
     def embedded(self) -> bool:

@@ -48,6 +48,8 @@ def _outcome(call: Call, card: Context) -> modes.Sourced:
         return modes.mock(worker, card)
     if call.lease.call == "poll":
         return worker.poll(card), "run"
+    if refusal := modes.refuse_synthesized(call.site.role, card, call.lease.spec):
+        return refusal, "run"
     if (key := _cache_key(call, card)) and (
         hit := call.read(lambda connection: results.cached_result(connection, key))
     ):

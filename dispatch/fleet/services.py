@@ -148,16 +148,22 @@ class Services:
     ) -> list[Any]:
         page = self._call.read(
             lambda connection: results.results_below(
-                connection, run_id or self._lease.run_id, parent, prefix, state, after
+                connection, run_id or self._lease.run_id, parent, prefix, state, after, self._seen_by(run_id)
             )
         )
         return [(cursor, vars(result)) for cursor, result in page]
 
     def result(self, run_id: str | None, path: str) -> dict[str, Any] | None:
         found = self._call.read(
-            lambda connection: results.results_at(connection, run_id or self._lease.run_id, [path])
+            lambda connection: results.results_at(
+                connection, run_id or self._lease.run_id, [path], self._seen_by(run_id)
+            )
         )
         return vars(found[path]) if found else None
+
+    def _seen_by(self, run_id: str | None) -> dict[str, Any] | None:
+        """Within its own run, a card sees the tries of revised stages that it is part of."""
+        return self._lease.spec if run_id in (None, self._lease.run_id) else None
 
     def child_counts(self) -> dict[str, int]:
         return self._call.read(

@@ -90,7 +90,7 @@ def synthesized_origin(spec: Mapping[str, Any]) -> str | None:
 
 def works_after_synthesized(role: Role) -> bool:
     """A person sees the mark and judges it, a report shows it, and a stand-in leaves it to its children."""
-    return role.worker in ("gate", "manual", "report", *STAND_INS)
+    return role.allow_synthesized or role.worker in ("gate", "manual", "report", *STAND_INS)
 
 
 def synthesized_refusal(role: Role, origin: str) -> str:

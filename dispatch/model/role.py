@@ -54,6 +54,8 @@ class Role(BaseModel):
     module: str | None = None
     queue: str
     mode: Mode
+    # Whether it may work live on or after a result that a mock made up.
+    allow_synthesized: bool = False
     config: dict[str, Any] = {}
     # The folder of the file that defined the role.
     base: str = "/"

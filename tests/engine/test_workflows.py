@@ -187,14 +187,6 @@ def test_a_dry_run_plans_everything_downstream_and_runs_nothing(any_board, work)
     assert run.output("a")["function"] == "steps.py:quick"
 
 
-def test_synthesized_evidence_that_feeds_a_live_stage_warns(board, work):
-    run = work.finish(
-        board, {"role": "quick"}, {"role": "echo", "inputs": {"x": "s0.summary"}}, quick={"mode": "mock"}
-    )
-    assert "runs live on synthesized evidence" in run.warnings[0]
-    assert (run.card("s0").source, run.summary().status, work.marks()) == ("synthesized", "completed", [])
-
-
 def test_a_cards_history_leaves_out_routine_polls(project, board, work):
     run = work.submit(
         board, {"role": "quick"}, quick={"mode": "mock", "config": {"complete_when_file": "done"}}
