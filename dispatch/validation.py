@@ -9,6 +9,7 @@ from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
+from dispatch.files import as_typed
 from dispatch.model.errors import BadInput, Problem, unknown_name
 from dispatch.model.keys import key_meant, misspelling_of, only_describes, unknown_key
 from dispatch.model.worker import Config
@@ -68,6 +69,11 @@ def parse(model: type[ModelT], document: Any, file: object = "") -> ModelT:
     return parsed
 
 
+def as_declared(model: type[BaseModel], document: Any) -> Any:
+    """The document without its describing keys, and with what was typed wherever the model takes text."""
+    return _sort_keys(model, document, ())[0]
+
+
 def spell_place(place: Place) -> str:
     return "".join(
         f"[{part}]" if isinstance(part, int) else f".{part}" for part in place if part != ""
@@ -83,7 +89,7 @@ class _UnknownKey:
 
 
 def _sort_keys(annotation: Any, value: Any, place: Place) -> tuple[Any, list[_UnknownKey]]:
-    """The value without its describing keys, and its unknown keys, at every depth."""
+    """The value as `as_declared` gives it, and its unknown keys at every depth."""
     if not isinstance(value, dict | list):
         return value, []
     origin, arguments = get_origin(annotation), get_args(annotation)
@@ -99,6 +105,8 @@ def _sort_keys(annotation: Any, value: Any, place: Place) -> tuple[Any, list[_Un
         return _sort_model_keys(annotation, value, place)
     if not arguments or arguments[-1] is Any:
         return value, []
+    if arguments[-1] is str:
+        return as_typed(value), []
     entries = value.items() if isinstance(value, dict) else enumerate(value)
     kept, unknown = {}, []
     for key, inner in entries:
@@ -116,6 +124,8 @@ def _sort_model_keys(
     kept, unknown = {}, []
     for key, inner in document.items():
         if key in known:
+            if known[key] in (str, str | None) and isinstance(inner, int | float):
+                inner = as_typed(document)[key]
             kept[key], found = _sort_keys(known[key], inner, (*place, key))
             unknown += found
         elif not only_describes(str(key)):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -14,7 +15,7 @@ from dispatch.model.card import is_safe_relative_path
 from dispatch.model.errors import BadInput
 from dispatch.model.role import QUEUE_NAME, Limits
 from dispatch.model.states import Mode
-from dispatch.validation import Findings
+from dispatch.validation import Findings, as_declared
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 ModelT = TypeVar("ModelT", bound=BaseModel)
@@ -132,9 +133,15 @@ class Written(str):
 
     @classmethod
     def within(cls, value: Any, base: Path) -> Any:
+        if isinstance(value, dict | list):
+            # Of the same class, which may remember how its values were typed.
+            copied = copy(value)
+            for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+                copied[key] = cls.within(inner, base)
+            return copied
         if isinstance(value, Mapping):
             return {key: cls.within(inner, base) for key, inner in value.items()}
-        if isinstance(value, list | tuple):
+        if isinstance(value, tuple):
             return [cls.within(inner, base) for inner in value]
         if isinstance(value, str | Path) and not isinstance(value, cls):
             value = cls(value)
@@ -175,7 +182,7 @@ def salvage(model: type[ModelT], document: Any) -> ModelT | None:
     """The document without its faulty keys, so that the rest of it can still be checked."""
     for _ in range(2):
         try:
-            return model.model_validate(document)
+            return model.model_validate(as_declared(model, document))
         except ValidationError as error:
             faulty = {each["loc"][0] for each in error.errors() if each["loc"]}
             document = (

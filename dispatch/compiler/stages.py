@@ -1,11 +1,9 @@
 """Checks a workflow's stages and their references, and turns each into the spec of a card."""
 
 import json
-import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -32,15 +30,8 @@ _KEYS_BY_TYPE = {
     "human_gate": {"prompt", "revise"},
     "report": {"output"},
 }
-_ROW_READERS: dict[str, Callable[[Path], Iterator[tuple[int, Any]]]] = {
-    ".jsonl": files.read_jsonl,
-    ".ndjson": files.read_jsonl,
-    ".csv": files.read_csv,
-    ".tsv": files.read_csv,
-}
 # An id has at most 100 characters.
 _MOST_WORDS_IN_ID = 101
-_FILLED_LINE = re.compile(rb"\S.*")
 
 
 @dataclass
@@ -313,24 +304,8 @@ def _texts_in(value: Any) -> Iterator[str]:
 
 def _rows_as_json_lines(file: Path) -> bytes:
     lines = bytearray()
-    for row in _rows(file):
+    for _, row in files.read_rows(file):
         lines += json.dumps(row).encode() + b"\n"
     if not lines:
         raise BadInput(f"{file}: has no rows")
     return bytes(lines)
-
-
-def _rows(file: Path) -> Iterable[Any]:
-    if reader := _ROW_READERS.get(file.suffix.lower()):
-        # Counting lines is far quicker than reading them.
-        _refuse_too_many(_FILLED_LINE.finditer(files.read_bytes(file)), file)
-        return (row for _, row in reader(file))
-    if not isinstance(rows := files.read_document(file), list):
-        raise BadInput(f"{file}: should hold a list. For one value per line, name the file .jsonl")
-    _refuse_too_many(rows, file)
-    return rows
-
-
-def _refuse_too_many(rows: Iterable[Any], file: Path) -> None:
-    for _ in islice(rows, bounds.CARDS_PER_RUN - 1, None):
-        raise BadInput(f"{file}: has more rows than the limit of {bounds.CARDS_PER_RUN:,} cards in a run")

@@ -15,7 +15,7 @@ from dispatch.fleet.spawning import spawn
 from dispatch.model.card import digest, is_safe_relative_path
 from dispatch.model.context import Context, context_from_json
 from dispatch.model.errors import BadInput, BudgetExhausted, CodeFailed, DispatchError, Interrupted, Retryable
-from dispatch.model.evidence import contract_problems
+from dispatch.model.evidence import contract_problems, failed_validation
 from dispatch.model.outcomes import Completed, Failed, Outcome, Spawned, Stopped, Waiting
 from dispatch.model.takes import InputMissing
 from dispatch.model.values import amount, storable, to_json
@@ -226,6 +226,9 @@ def _result(call: Call, card: Context, outcome: Completed | Failed, source: str)
             source,
         )
     is_held_to_contract = source not in ("plan", "synthesized") and not call.site.role.traits.coordinates
+    if is_held_to_contract and (reason := failed_validation(outcome.output)):
+        failure = Failed("VALIDATION_FAILED", _prose(call, reason), retryable=True, **kept)
+        return Ending(call.lease, failure, output, source)
     if is_held_to_contract and (problems := contract_problems(card, outcome.summary, outcome.output)):
         return Ending(
             call.lease,

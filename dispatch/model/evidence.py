@@ -20,6 +20,11 @@ _DEFAULTS: Mapping[str, Any] = {
     "warnings": [],
     "fields": {},
 }
+# An agent is asked for one of the first two. Any word that is not here, such as "partial", is no success.
+_SUCCESSES = {
+    *("success", "no_op", "no-op", "noop", "succeeded", "successful"),
+    *("ok", "pass", "passed", "true", "valid", "validated", "verified", "complete", "completed", "done"),
+}
 _KINDS: Mapping[type, str] = {str: "text", list: "a list", dict: "an object"}
 
 
@@ -62,6 +67,17 @@ def evidence_problems(card: Card, document: Any) -> list[str]:
         if document.get(key) not in (None, ours)
     ]
     return problems + contract_problems(card, document["summary"], document)
+
+
+def failed_validation(output: Any) -> str | None:
+    """Why an evidence document, by its own `validation_status`, does not report a success."""
+    if not isinstance(output, dict) or output.get("schema_version") != EVIDENCE_SCHEMA:
+        return None
+    fields = output.get("fields")
+    status = fields.get("validation_status") if isinstance(fields, dict) else None
+    if status is None or str(status).strip().lower() in _SUCCESSES:
+        return None
+    return f"its validation_status is {json.dumps(status, ensure_ascii=False)}: {output.get('summary')}"
 
 
 def contract_problems(card: Card, summary: str, output: Any) -> list[str]:

@@ -44,6 +44,8 @@ def card_fields(
         }
     if isinstance(fields["stage"].get("items"), Placeholder):
         fields["stage"]["items_unknown"] = True
+    if unknown := [name for name, given in fields["inputs"].items() if isinstance(given, Placeholder)]:
+        fields["stage"]["inputs_unknown"] = unknown
     # Only a card that revises is called while what it takes is being tried again.
     if any(result.state not in SUCCEEDED for result in results.values()):
         fields["stage"]["inputs_pending"] = True

@@ -26,6 +26,8 @@ class ForEachWorker(Worker[Config]):
             return Failed("NOT_A_LIST", f"for_each needs a list, but was given {json.dumps(items):.100}")
         # In a new try of the stage, every item is one.
         stage = {"revises": card.stage["revises"]} if "revises" in card.stage else {}
+        if card.stage.get("items_unknown"):
+            stage["item_unknown"] = True
         return Spawned(
             Child(str(index), card.role, item=item, like=card.path, stage=stage)
             for index, item in enumerate(items)

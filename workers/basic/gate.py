@@ -23,7 +23,8 @@ class GateWorker(Worker[Config]):
     coordinates = True
 
     def plan(self, card: Context) -> Any:
-        return {"waits_for": "approval", "prompt": card.instruction, **card.stage}
+        settings = {key: card.stage[key] for key in ("after", "revise") if key in card.stage}
+        return {"waits_for": "approval", "prompt": card.instruction, **settings}
 
     def submit(self, card: Context) -> Outcome:
         if "revise" not in card.stage:
