@@ -78,3 +78,18 @@ for turn in range(card.checkpointed or 0, 6):
 def test_a_rehearsal_is_free(board, work):
     run = work.finish(board, costing(1), evaluate={"cost_per_card_usd": 1}, budget_usd=0, mode="mock")
     assert (run.summary().status, work.marks()) == ("completed", [])
+
+
+@pytest.mark.parametrize("code", ["raise OSError", "card.charge(None); raise OSError"])
+def test_failing_attempts_of_unknown_cost_stop_a_budgeted_run(board, work, code):
+    run = work.finish(board, {"code": code, "retry": {"max": 11, "backoff_ms": 0}}, budget_usd=0.01)
+    assert (run.card("s0").attempt, run.card("s0").waiting_for) == (1, "budget")
+    run.retry(budget_usd=0.01)
+    run.wait(60)
+    assert (run.card("s0").attempt, run.card("s0").waiting_for) == (2, "budget")
+
+
+def test_an_attempt_of_unknown_cost_counts_as_the_dearest_of_its_role(board, work):
+    code = "mark(card, 'start'); card.charge(None if card.item else 0.25); assert not card.item"
+    run = work.finish(board, {"code": code, "for_each": TEN}, budget_usd=1)
+    assert (run.summary().cost_usd, len(work.marks("start"))) == (1, 4)

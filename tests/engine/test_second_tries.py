@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from dispatch import Refused
+from dispatch import BadInput, Refused
 from dispatch.store import lifecycle, queries
 from tests.engine.work import states
 from tests.support.waiting import until
@@ -74,3 +74,52 @@ def test_a_request_for_changes_that_is_delivered_again_makes_no_second_try(board
         )
     until(lambda: run.summary().status != "running")
     assert states(run) == {"s0": "completed", "gate": "waiting", "gate/try-2": "completed"}
+
+
+def test_refresh_says_what_it_applied_and_refuses_when_there_is_nothing_to_do(project, board):
+    def write(first, second):
+        stages = [
+            {"id": "a", "role": "echo", "params": {"instruction": first}},
+            {
+                "id": "b",
+                "role": "check",
+                "depends_on": ["a"],
+                "retry": {"max": 0 if second == "false" else 1},
+            },
+        ]
+        argv = {"echo": "true", "check": second}
+        roles = {name: {"adapter": "command", "config": {"argv": [each]}} for name, each in argv.items()}
+        project.write("flow.json", json.dumps({"stages": stages}))
+        project.write("map.json", json.dumps({"roles": roles}))
+
+    write("Old.", "false")
+    run = board.submit("flow.json", "map.json")
+    assert run.wait(60).status == "failed"
+    write("New.", "true")
+    run.retry(refresh=True)
+    assert run.applied_edits == ['role "check": config.argv', 'stage "b": retry']
+    assert run.warnings == ['not applied: stage "a": instruction (it has completed)']
+    assert run.wait(60).status == "completed"
+    write("New.", "echo")
+    with pytest.raises(
+        Refused, match=r'(?s)nothing to retry.*role "check": config.argv \(its cards have completed'
+    ):
+        run.retry(refresh=True)
+
+
+def test_a_key_is_for_one_request(board):
+    stage, role = {"id": "a", "role": "w"}, {"adapter": "manual"}
+
+    def submit(stage=stage, role=role, goal="Ship.", **more):
+        return board.submit({"stages": [stage]}, {"roles": {"w": role}}, goal=goal, key="k", **more)
+
+    assert submit().id == submit(role=role | {"limits": {"concurrency": 2}}).id
+    for other, said in [
+        ({"goal": "Stop."}, "another goal"),
+        ({"stage": stage | {"inputs": {"n": 2}}}, "another workflow"),
+        ({"mode": "mock"}, "the mode live"),
+        ({"role": role | {"config": {"deadline_ms": 5}}}, 'other settings for the role "w"'),
+    ]:
+        with pytest.raises(BadInput, match=said):
+            submit(**other)
+    assert len(board.runs()) == 1

@@ -12,7 +12,7 @@ from tests.hermes.serving import Server
 TOKEN = "fake-session-token-1234"
 _PROGRAM = """#!{python} -SE
 import _socket, json, os, sys
-call = json.dumps([sys.argv[1:], {{k: v for k, v in os.environ.items() if k.startswith("HERMES")}}]).encode()
+call = json.dumps([sys.argv[1:], {{k: v for k, v in os.environ.items() if k.startswith(("HERMES", "TEST_"))}}]).encode()
 link = _socket.socket()
 link.connect(("127.0.0.1", {port}))
 link.sendall(b"POST /cli HTTP/1.0\\r\\nContent-Length: %d\\r\\n\\r\\n%s" % (len(call), call))
@@ -75,13 +75,18 @@ class FakeHermes(Server):
 
     def tick(self):
         for task_id, card in self.cards.items():
-            if self.status(task_id) == "ready" and card["task"]["assignee"] in self.profiles:
+            if self.status(task_id) in ("ready", "review") and card["task"]["assignee"] in self.profiles:
                 self.start(task_id)
 
     def complete(self, task_id, /, summary="Done.", status="done", **metadata):
         self.put(
             task_id, status, "completed", {"outcome": "completed", "summary": summary, "metadata": metadata}
         )
+
+    def request_review(self, task_id, summary, **metadata):
+        """As Hermes after 0.19 records it."""
+        run = {"outcome": "review_requested", "summary": summary, "metadata": metadata}
+        self.put(task_id, "review", "review_requested", run)
 
     def block(self, task_id, reason):
         self.put(task_id, "blocked", "blocked", {"outcome": "blocked", "summary": reason}, reason=reason)

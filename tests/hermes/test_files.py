@@ -98,3 +98,19 @@ def test_without_a_shared_disk_folders_are_refused_at_submit(rest, project):
 
     with pytest.raises(BadInput, match='workspace_root: the folders of "work" can reach Hermes only'):
         rest.submit({"folders": {"site": "site"}})
+
+
+def test_links_in_a_handed_folder_stay_links_but_the_folder_cannot_become_one(cli, fake, project):
+    project.write("site/index.md", "home")
+    (project.folder / "site" / "latest.md").symlink_to("index.md")
+    project.write("private/notes.md", "not for the store")
+    run, task_id = cli.begin({"folders": {"site": "site"}})
+    site = workspace_of(fake, task_id) / "site"
+    assert (site / "latest.md").readlink() == Path("index.md")
+
+    site.rename(site.with_name("old"))
+    site.symlink_to(project.folder / "private")
+    fake.complete(task_id)
+
+    (card,) = run.wait(60).cards
+    assert (card.error.code, card.artifacts) == ("HERMES_FILES_UNREADABLE", {})

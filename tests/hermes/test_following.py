@@ -2,6 +2,7 @@
 
 import threading
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -227,3 +228,46 @@ def test_pauses_are_bounded_and_an_old_card_falls_due_with_the_young(now, age, o
 
 def test_pauses_grow_with_a_cards_age():
     assert [next_look(0, age, 32) for age in (0, 10, 60, 3600)] == [1, 2, 8, 32]
+
+
+@pytest.mark.parametrize("status", ["failed", "FAILED", "partial", False])
+def test_a_failed_validation_fails_the_card_and_keeps_its_evidence(rest, fake, status):
+    run, task_id = rest.begin()
+    fake.attach(task_id, "log.txt", b"3 tests fail")
+    fake.complete(task_id, "Could not mend it.", validation_status=status)
+
+    (card,) = run.wait(60).cards
+    assert (card.state, card.error.code, card.external_id) == ("failed", "VALIDATION_FAILED", task_id)
+    assert (card.output["summary"], run.artifact("work", "log.txt")) == (
+        "Could not mend it.",
+        b"3 tests fail",
+    )
+
+
+@pytest.mark.parametrize(
+    ("own", "reviewers", "state"),
+    [("success", "success", "completed"), ("success", "failed", "failed"), ("failed", "success", "failed")],
+)
+def test_a_reviewers_words_go_beside_the_work(rest, fake, own, reviewers, state):
+    run, task_id = rest.begin()
+    fake.request_review(task_id, "A first draft.")
+    fake.put(task_id, "ready", "changes_requested", {"outcome": "changes_requested"})
+    fake.request_review(task_id, "The brief.", risks=3, validation_status=own)
+    fake.complete(task_id, "Approved", validation_status=reviewers)
+
+    (card,) = run.wait(60).cards
+    fields = card.output["fields"]
+    assert (card.state, card.output["summary"], fields["risks"]) == (state, "The brief.", 3)
+    assert fields["hermes_review"]["summary"] == "Approved"
+
+
+@pytest.mark.parametrize(
+    ("event", "ended"), [("changes_requested", {"outcome": "changes_requested"}), ("review_reopened", None)]
+)
+def test_work_that_came_back_from_review_is_its_authors_to_complete(rest, fake, event, ended):
+    run, task_id = rest.begin()
+    fake.request_review(task_id, "A first draft.")
+    fake.put(task_id, "ready", event, ended)
+    fake.complete(task_id, "The brief.")
+
+    assert run.wait(60).cards[0].summary == "The brief."

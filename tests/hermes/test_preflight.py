@@ -1,10 +1,15 @@
 """A live role that cannot work is refused before anything is created."""
 
+from contextlib import closing
+from types import SimpleNamespace
+
 import pytest
 
 from dispatch import BadInput
-from tests.hermes.fake_hermes import TOKEN
+from tests.hermes.fake_hermes import TOKEN, FakeHermes
 from tests.support.servers import free_port
+from workers.hermes.checks import check_live_config, local_problems
+from workers.hermes.config import HermesConfig
 
 
 def refusal(on_fake, **config):
@@ -91,3 +96,39 @@ def test_the_token_reaches_neither_a_card_nor_the_store(rest, fake, project):
     assert run.wait(60).cards[0].summary == "I saw [REDACTED]."
     assert TOKEN not in fake.cards[task_id]["task"]["body"]
     assert not any(TOKEN.encode() in file.read_bytes() for file in project.home.glob("store.sqlite*"))
+
+
+def test_a_token_is_not_sent_in_clear_to_another_machine():
+    said = []
+    config = HermesConfig(gateway_url="http://hermes.invalid:9119", token_env="TOKEN", live_ack=True)
+
+    check_live_config(SimpleNamespace(problem=lambda message, key: said.append(key), cards=[]), config)
+
+    assert said == ["gateway_url"]
+    assert "unencrypted" in local_problems(config, {"TOKEN": "set"})[0]
+
+
+def test_a_loopback_call_does_not_go_to_a_proxy(rest, fake, tmp_path, monkeypatch):
+    (tmp_path / "proxy").mkdir()
+    with closing(FakeHermes(tmp_path / "proxy")) as proxy:
+        for name in ("HTTP_PROXY", "http_proxy", "ALL_PROXY"):
+            monkeypatch.setenv(name, proxy.url)
+        for name in ("NO_PROXY", "no_proxy"):
+            monkeypatch.delenv(name, raising=False)
+        _, task_id = rest.begin()
+
+        assert (task_id in fake.cards, proxy.calls) == (True, [])
+
+
+def test_a_process_that_hermes_forbids_to_write_is_refused(cli, fake, monkeypatch, tmp_path):
+    for fenced in ("1", str(fake.home)):
+        monkeypatch.setenv("HERMES_DELEGATED_CHILD_CONTEXT", fenced)
+        assert "was started by a Hermes worker" in refusal(cli)
+    lifted = {"HERMES_HOME": str(fake.home), "HERMES_DELEGATED_CHILD_CONTEXT": ""}
+    assert "cannot set HERMES_DELEGATED_CHILD_CONTEXT" in refusal(cli, env=lifted)
+
+    monkeypatch.setenv("HERMES_DELEGATED_CHILD_CONTEXT", another := str(tmp_path / "another-home"))
+    monkeypatch.setenv("TEST_CLOUD_KEY", "not for Hermes")
+    cli.submit()
+    assert fake.environment["HERMES_DELEGATED_CHILD_CONTEXT"] == another
+    assert "TEST_CLOUD_KEY" not in fake.environment

@@ -47,7 +47,7 @@ def test_the_default_is_a_dry_run_whose_body_is_a_procedure_with_ids(board):
     "params", [{}, {"instruction": ""}, {"instruction": "Call with Bearer abc123.def456"}]
 )
 def test_the_instruction_or_else_the_goal_is_sent_scrubbed(board, project, params):
-    project.write("role.md", "{{ goal }} {{ params }} Authorization: Bearer abc123.def456")
+    project.write("role.md", "{{ goal }} {{ params }}")
 
     payload = planned(
         board, {"params": params}, goal="Call with Bearer abc123.def456", prompt_template="role.md"
@@ -62,7 +62,7 @@ def test_any_handed_text_stays_data_and_can_be_an_argument(instruction, text):
     inputs = {"brief": text, "idempotency_key": "another"}
     card = Card(run_id="run_a_b", path="work", instruction=instruction, inputs=inputs)
 
-    payload = build_payload(card, HermesConfig(profile="herwiki"), None)
+    payload = build_payload(card, HermesConfig(profile="herwiki"))
 
     assert b"\0" not in (payload.title + payload.body).encode()
     assert key_in(payload.body) == card.idempotency_key
@@ -154,3 +154,29 @@ def test_each_ready_profile_has_what_hermes_reads():
 
         assert (folder / "SOUL.md").read_text().startswith(f"# {name}\n")
         assert read_document(folder / "profile.yaml")["description"]
+
+
+def test_a_template_that_never_ends_fails_its_card(board, project, monkeypatch):
+    monkeypatch.setattr("workers.hermes.template._RENDER_SECONDS", 0.5)
+    project.write("role.md", "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}")
+
+    (card,) = board.submit(*documents(prompt_template="role.md")).wait(60).cards
+
+    assert (card.error.code, "role.md: cannot be rendered" in card.error.message) == ("BAD_INPUT", True)
+
+
+def test_an_input_that_looks_like_a_placeholder_is_text(board, project):
+    project.write("role.md", "{{ inputs.tag.upper() }}")
+
+    payload = planned(board, {"inputs": {"tag": {"value": "<a.output>"}}}, prompt_template="role.md")
+
+    assert "<A.OUTPUT>" in payload["body"]
+
+
+def test_a_fixture_that_reports_a_failed_validation_fails_as_it_would_live(board, project):
+    project.write("bad.json", json.dumps({"summary": "No.", "fields": {"validation_status": "failed"}}))
+    stages = [{}, {"id": "next", "depends_on": ["work"]}]
+
+    view = board.submit(*documents(stages, mock_evidence_file="bad.json"), mode="mock").wait(60)
+
+    assert [card.state for card in view.cards] == ["failed", "blocked"]

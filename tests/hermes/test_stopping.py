@@ -197,3 +197,12 @@ def test_a_retry_parks_the_last_card_again_if_a_person_restarted_it(rest, fake):
 
     until(lambda: len(fake.cards) == 2)
     assert fake.moves == ["reclaim", "schedule", "archive"]
+
+
+@pytest.mark.parametrize(("action", "status"), [("reclaim", "review"), ("archive", "archived")])
+def test_a_cancel_in_review_keeps_the_reviewer_from_starting(either, fake, action, status):
+    run, task_id = cancel_after(either, lambda each: fake.request_review(each, "Mine."), cancel_action=action)
+
+    assert last_report(run).startswith(f"stopped: Hermes card {task_id} is {status}")
+    fake.tick()
+    assert fake.status(task_id) == status

@@ -1,15 +1,16 @@
 """What must hold before a live role creates anything."""
 
 from collections.abc import Mapping
-from ipaddress import ip_address
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from dispatch import NodeCheck, Preflight, unknown_name
-from workers.hermes.cli import installation_problems
-from workers.hermes.config import KANBAN_VARIABLES, HermesConfig
+from workers.addresses import travels_in_clear
+from workers.hermes.cli import installation_problems, write_fence_problem
+from workers.hermes.config import KANBAN_VARIABLES, WRITE_FENCE, HermesConfig
 from workers.hermes.kanban import HermesError, Kanban
 from workers.hermes.payload import no_shared_disk
+
+_IN_CLEAR = "would send the token to another machine unencrypted. Use https, or a tunnel to 127.0.0.1."
 
 
 def check_live_config(check: Preflight, config: HermesConfig) -> None:
@@ -29,10 +30,8 @@ def _check_rest_config(check: Preflight, config: HermesConfig) -> None:
     if config.gateway_url is None:
         other = '. To use hermes_bin, set backend to "kanban-cli".' if config.hermes_bin else ""
         check.problem(f"{needed}: the address of `hermes serve`{other}", "gateway_url")
-    elif (url := urlsplit(config.gateway_url)).scheme == "http" and not _is_loopback(str(url.hostname)):
-        check.warn(
-            "the token would cross the network unencrypted. Reach Hermes through a tunnel.", "gateway_url"
-        )
+    elif travels_in_clear(config.gateway_url):
+        check.problem(_IN_CLEAR, "gateway_url")
     if config.token_env is None:
         check.problem(f"{needed}: the variable that holds the server's session token", "token_env")
 
@@ -45,6 +44,8 @@ def _check_cli_config(check: Preflight, config: HermesConfig) -> None:
     for name in config.env:
         if name.startswith(KANBAN_VARIABLES):
             check.problem(f"cannot set {name}: HERMES_HOME and `board` alone choose the board", "env")
+        elif name == WRITE_FENCE:
+            check.problem(f"cannot set {name}: it is Hermes's own rule on who may write", "env")
 
 
 def local_problems(config: HermesConfig, environment: Mapping[str, str]) -> list[str]:
@@ -52,8 +53,13 @@ def local_problems(config: HermesConfig, environment: Mapping[str, str]) -> list
     folders = {"workspace_root": config.workspace_root}
     if config.backend == "kanban-cli":
         problems = installation_problems(config)
+        if fenced := write_fence_problem(config, environment):
+            problems.append(fenced)
         # Hermes would create a mistyped workspace, and set the agent to work in an empty folder.
         folders["workspace"] = config.workspace_folder
+    elif travels_in_clear(str(config.gateway_url)):
+        # An older version may have stored such a role.
+        problems = [f"gateway_url: {_IN_CLEAR}"]
     elif not (token := config.token_in(environment)):
         problems = [f"token_env: the variable {config.token_env} is not set"]
     elif not (token.isascii() and token.isprintable()):
@@ -90,10 +96,3 @@ def check_hermes(check: NodeCheck, config: HermesConfig, kanban: Kanban) -> None
 
 def _is_absolute(path: str | None) -> bool:
     return path is not None and "\0" not in path and (path.startswith("~/") or Path(path).is_absolute())
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dispatch import CodeFailed, Context, NodeCheck
-from workers.hermes.config import KANBAN_VARIABLES, HermesConfig
+from dispatch import CodeFailed, Context, NodeCheck, base_environment
+from workers.hermes.config import KANBAN_VARIABLES, WRITE_FENCE, HermesConfig
 from workers.hermes.kanban import (
     LOG_TAIL_BYTES,
     Assignee,
@@ -35,14 +35,12 @@ class CliKanban:
     worth_showing = 2
 
     def __init__(
-        self, config: HermesConfig, inherited: Mapping[str, str], caller: Context | NodeCheck, timeout: float
+        self, config: HermesConfig, env: Mapping[str, str | None], caller: Context | NodeCheck, timeout: float
     ) -> None:
         self._config = config
         self._caller = caller
         self._timeout = timeout
-        # HERMES_KANBAN_DB, which is set inside every Hermes worker, would win even over --board.
-        dropped = dict.fromkeys(name for name in inherited if name.startswith(KANBAN_VARIABLES))
-        self._env = dropped | {"PYTHONUTF8": "1", **config.env, "HERMES_HOME": str(config.hermes_home)}
+        self._env = env
 
     def assignees(self) -> list[Assignee]:
         return understood(list[Assignee], self._json("assignees"))
@@ -136,6 +134,36 @@ class CliKanban:
             kind = _TooLong if error.code == "OUTPUT_INVALID" else HermesError
             raise kind(f"{argv[0]}: {error}") from None
         return done.stdout, done.stderr.strip().rpartition("\n")[2][:500]
+
+
+def cli_environment(
+    config: HermesConfig, inherited: Mapping[str, str], named: Collection[str]
+) -> dict[str, str | None]:
+    """For `run_command`. Hermes gets the base set, its own variables and those that the role names."""
+    base = base_environment(inherited)
+
+    def is_kept(name: str) -> bool:
+        # HERMES_KANBAN_DB, which is set inside every Hermes worker, would win even over --board.
+        if name.startswith(KANBAN_VARIABLES):
+            return False
+        return name in base or name in named or name.startswith("HERMES_")
+
+    dropped = dict.fromkeys(name for name in inherited if not is_kept(name))
+    return dropped | {"PYTHONUTF8": "1", **config.env, "HERMES_HOME": str(config.hermes_home)}
+
+
+def write_fence_problem(config: HermesConfig, inherited: Mapping[str, str]) -> str | None:
+    """Hermes after 0.19 lets no process that one of its workers started write to that worker's boards."""
+    # The value is the home whose boards are closed, or "1" for every home.
+    fenced = inherited.get(WRITE_FENCE)
+    if not fenced:
+        return None
+    if fenced != "1" and not config.hermes_home.resolve().is_relative_to(Path(fenced).expanduser().resolve()):
+        return None
+    return (
+        f"Dispatch was started by a Hermes worker ({WRITE_FENCE} is set), and Hermes does not let such a"
+        " process create cards. Have a person run this from a shell outside Hermes."
+    )
 
 
 def installation_problems(config: HermesConfig) -> list[str]:

@@ -13,6 +13,7 @@ from dispatch import Config, NodePath, ShippedPath
 
 PROJECT_PATH = "project_path"
 KANBAN_VARIABLES = "HERMES_KANBAN_"
+WRITE_FENCE = "HERMES_DELEGATED_CHILD_CONTEXT"
 _HANDOVER = "dispatch-workspaces"
 _LEAST_MARGIN_SECONDS = 5
 

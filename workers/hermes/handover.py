@@ -22,13 +22,23 @@ def lay_out(card: Context, config: HermesConfig, payload: Payload) -> None:
     for path, reference in payload.folders.items():
         fetched = card.fetch(reference)
         Path(path).parent.mkdir(parents=True, exist_ok=True)
-        (shutil.copytree if fetched.is_dir() else shutil.copy)(fetched, path)
+        if fetched.is_dir():
+            shutil.copytree(fetched, path, symlinks=True)
+        else:
+            shutil.copy(fetched, path)
 
 
 def take_back(card: Context, config: HermesConfig) -> dict[str, str]:
     """The handed folders, as the agent left them."""
     folder = handover_folder(card, config)
-    return {name: card.save(folder / name) for name in card.folders} if folder else {}
+    if folder is None:
+        return {}
+    for name in card.folders:
+        if (folder / name).resolve() != folder.parent.resolve() / folder.name / name:
+            raise BadInput(
+                f'the folder "{name}" was replaced by a link, which could lead anywhere on the node'
+            )
+    return {name: card.save(folder / name) for name in card.folders}
 
 
 def find_in_workspace(card: Context, config: HermesConfig, written: str) -> tuple[str, Path] | None:

@@ -71,6 +71,15 @@ class Detail(BaseModel):
     def completed_run(self) -> TaskRun | None:
         return next((run for run in reversed(self.runs) if run.outcome == "completed"), None)
 
+    @property
+    def reviewed_run(self) -> TaskRun | None:
+        """The run that handed its work to a reviewer, if it was that review that completed the card."""
+        handed_on = ("review_requested", "changes_requested")
+        last = next((run for run in reversed(self.runs) if run.outcome in handed_on), None)
+        latest_move = self.last_event("review_requested", "review_reopened")
+        was_reopened = latest_move is not None and latest_move.kind == "review_reopened"
+        return last if last and last.outcome == "review_requested" and not was_reopened else None
+
 
 class Attachment(BaseModel):
     id: int

@@ -3,7 +3,8 @@
 No verb of Hermes both stops and parks one. `reclaim` ends the worker but queues the card again;
 `block` parks the card but forgets a worker that is alive. A dispatcher's tick between the two would
 start a worker that nobody can end, so the reclaim also hands the card to a profile that does not
-exist, and the card gets its own back once it is parked.
+exist, and the card gets its own back once it is parked. A card in review cannot be parked by any
+verb, so it keeps that profile, for which no reviewer is started.
 """
 
 from contextlib import suppress
@@ -14,7 +15,7 @@ from workers.hermes.statuses import is_open, meaning_of
 
 REASON = "Stopped by Dispatch"
 NOBODY = "dispatch-stopping"
-_MAY_START = ("ready", "queued", "running", "in_progress")
+_MAY_START = ("ready", "queued", "running", "in_progress", "review")
 _NOT_RUNNING = ("triage", "todo", "scheduled", "ready", "queued", "blocked")
 
 
@@ -25,7 +26,7 @@ def park(kanban: Kanban, task_id: str, profile: str, *, archive: bool) -> Stoppe
         if not _is_at_rest(detail):
             _stop(kanban, detail)
             detail = kanban.show(task_id)
-        if detail.task.assignee == NOBODY and _is_at_rest(detail):
+        if detail.task.assignee == NOBODY and _is_at_rest(detail) and detail.task.status != "review":
             kanban.reassign(task_id, profile, REASON)
         if archive and _should_be_archived(detail):
             _move(kanban, task_id, "archive")
@@ -53,6 +54,8 @@ def _move(kanban: Kanban, task_id: str, verb: Verb) -> None:
 
 def _is_at_rest(detail: Detail) -> bool:
     """Whether only a person can start the card again."""
+    if detail.task.status == "review":
+        return detail.task.assignee == NOBODY
     if detail.task.status != "blocked":
         return detail.task.status in ("scheduled", "archived") or meaning_of(detail) == "completed"
     cause = detail.last_event("blocked", "gave_up")
@@ -103,6 +106,8 @@ def _about_the_worker(detail: Detail, where: str) -> str:
     if run and not was_ended and (run.outcome == "reclaimed" or run.summary == REASON):
         process = f" (process {spawn.get('pid')})" if spawn and spawn.run_id == run.id else ""
         return f"parked but possibly still running: {where}, but Hermes did not end its worker{process}"
-    if not any(event.get("reason") == REASON for event in detail.events):
+    if detail.task.status == "review":
+        return f"stopped: {where}, and is assigned to {NOBODY} so that no reviewer starts"
+    if detail.task.assignee != NOBODY and not any(event.get("reason") == REASON for event in detail.events):
         return f"already parked: {where}"
     return f"stopped: {where}, and {'its worker has ended' if run else 'no worker had started'}"

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dispatch import BadInput, Card, Context, scrub_credentials
+from dispatch import BadInput, Card, Context
 from workers.hermes.config import HermesConfig
-from workers.hermes.template import PromptTemplate, rehearsed
+from workers.hermes.template import render_template
 
 # The agent gets the body in one tool result, as ASCII JSON: whole, and its start again in `worker_context`.
 # With the smallest model that Hermes accepts, it cuts a result at 38,400 characters. That is tighter than
@@ -43,15 +43,16 @@ def handover_folder(card: Card, config: HermesConfig) -> Path | None:
     return root and root / card.idempotency_key.replace(":", "-")
 
 
-def build_payload(card: Context, config: HermesConfig, template: PromptTemplate | None) -> Payload:
+def build_payload(card: Context, config: HermesConfig) -> Payload:
     handover = handover_folder(card, config) or Path("<workspace_root>")
     folders = {name: str(handover / name) for name in card.folders}
     if wrong := [name for name in folders if {"", ".", "..", _CARD_FILE} & set(name.split("/"))]:
         raise BadInput(f'"{wrong[0]}" cannot name a folder that is handed to Hermes')
-    instruction = scrub_credentials(card.instruction)
-    guidance = template.render(_variables(card, config, instruction, folders)) if template else ""
+    guidance = ""
+    if config.prompt_template:
+        guidance = render_template(config.prompt_template, card, _variables(card, config, folders))
     head = _procedure(card, folders) + _section("Ids", _as_json(ids_of(card)))
-    details = _details(card, instruction, guidance)
+    details = _details(card, guidance)
     files = {}
     if not _fits(head + details):
         files[str(handover / _CARD_FILE)] = _sendable(details).lstrip()
@@ -69,7 +70,7 @@ def build_payload(card: Context, config: HermesConfig, template: PromptTemplate 
         raise BadInput(no_shared_disk(what))
     return Payload(
         board=config.board_slug,
-        title=_title(card, instruction),
+        title=_title(card),
         body=_sendable(head + details),
         assignee=str(config.profile),
         idempotency_key=card.idempotency_key,
@@ -100,15 +101,11 @@ def _fits(text: str) -> bool:
     return len(json.dumps(body)) + len(json.dumps(body[:_REPEATED_CHARS])) <= _SHOWN_CHARS
 
 
-def _variables(
-    card: Context, config: HermesConfig, instruction: str, folders: dict[str, str]
-) -> dict[str, Any]:
+def _variables(card: Context, config: HermesConfig, folders: dict[str, str]) -> dict[str, Any]:
     return {
-        "instruction": instruction,
+        "instruction": card.instruction,
         "goal": card.goal,
         "params": card.params,
-        "inputs": card.inputs if card.mode == "live" else rehearsed(card.inputs),
-        "item": card.item if card.mode == "live" else rehearsed(card.item),
         "folders": folders,
         "run_id": card.run_id,
         "task_id": card.path,
@@ -118,15 +115,15 @@ def _variables(
     }
 
 
-def _title(card: Card, instruction: str) -> str:
-    title = " ".join(f"{card.path}: {instruction[:1000]}".split()).removesuffix(":")
+def _title(card: Card) -> str:
+    title = " ".join(f"{card.path}: {card.instruction[:1000]}".split()).removesuffix(":")
     return _sendable(title if len(title) <= _TITLE_CHARS else title[: _TITLE_CHARS - 3] + "...")
 
 
 def _procedure(card: Card, folders: dict[str, str]) -> str:
     contract = card.params.get("evidence_contract") or {}
     task = ["2. Do the work under `requested_task`, and nothing beyond it."]
-    if "feedback" in card.inputs:
+    if "revises" in card.stage:
         task.append("   This is a revision: `inputs.feedback` in the data says what to change.")
     task += [f"   The folder {json.dumps(name)} is at {path}" for name, path in folders.items()]
     if folders:
@@ -134,8 +131,9 @@ def _procedure(card: Card, folders: dict[str, str]) -> str:
     result = [
         "4. Call `kanban_complete` with:",
         "   - `summary`: the result itself, for a reader who cannot see this card;",
-        '   - `metadata`: an object with `validation_status` ("success"), `verification_evidence` (how you',
-        "     checked the result), and any fields that the task asks you to return;",
+        "   - `metadata`: an object with `validation_status`, `verification_evidence` (how you checked the",
+        '     result), and any fields that the task asks you to return. `validation_status` is "success" if you',
+        '     did the task, even if what you found is bad news, and "failed" if your own result is not right;',
         "   - `artifacts`: the absolute path of each new file that is part of the result. Other files may be lost.",
     ]
     if contract.get("require_structured_findings"):
@@ -156,12 +154,13 @@ def _procedure(card: Card, folders: dict[str, str]) -> str:
             "",
             "If `requested_task` is empty or there is nothing to do, change nothing and complete the card with",
             'a summary that says so and `validation_status` "no_op". If the task is unsafe or you cannot do it,',
-            "change nothing more and call `kanban_block` with the reason. Do not create other cards.",
+            "change nothing more and call `kanban_block` with the reason. Do not create other cards,",
+            "and do not request a review: the result is reviewed elsewhere.",
         ]
     )
 
 
-def _details(card: Card, instruction: str, guidance: str) -> str:
+def _details(card: Card, guidance: str) -> str:
     params = {
         key: value for key, value in card.params.items() if key not in ("instruction", "evidence_contract")
     }
@@ -170,7 +169,7 @@ def _details(card: Card, instruction: str, guidance: str) -> str:
     }
     if card.item is not None:
         data["item"] = card.item
-    text = _section("requested_task", _fenced(instruction, "text"))
+    text = _section("requested_task", _fenced(card.instruction, "text"))
     if guidance:
         text += _section("How this role works", _fenced(guidance, "text"))
     if data:

@@ -1,5 +1,6 @@
 """The `rest` backend: the Kanban routes of `hermes serve`."""
 
+import ssl
 import time
 from collections.abc import Collection
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import httpx
 from pydantic import BaseModel
 
+from workers.addresses import is_loopback
 from workers.hermes.config import HermesConfig
 from workers.hermes.kanban import (
     LOG_TAIL_BYTES,
@@ -37,8 +39,9 @@ def open_client(config: HermesConfig, token: str) -> httpx.Client:
     return httpx.Client(
         base_url=url,
         headers={"Authorization": f"Bearer {token}"},
-        # Over plain HTTP, a proxy from the environment would see the token.
-        trust_env=url.startswith("https:"),
+        # A proxy from the environment would see a plain call's token, and cannot reach our loopback.
+        trust_env=url.startswith("https:") and not is_loopback(url),
+        verify=ssl.create_default_context(),
         # A worker is never closed, so it keeps no socket.
         limits=httpx.Limits(max_keepalive_connections=0),
     )

@@ -48,9 +48,11 @@ def _why_blocked(kanban: Kanban, detail: Detail) -> str:
 
 
 def _completion(card: Context, config: HermesConfig, kanban: Kanban, detail: Detail) -> Completed | Failed:
-    task, run = detail.task, detail.completed_run or TaskRun()
+    task, run = detail.task, detail.reviewed_run or detail.completed_run or TaskRun()
     summary = run.summary or task.result or f"Hermes card {task.id} was completed without a summary."
     document = _evidence(summary, run.metadata or {})
+    if detail.reviewed_run and (review := detail.completed_run):
+        document["fields"] |= _review_fields(document["fields"], review)
     document["fields"] |= ids_of(card)
     document["external_ids"] = {"hermes_task_id": task.id}
     try:
@@ -61,6 +63,8 @@ def _completion(card: Context, config: HermesConfig, kanban: Kanban, detail: Det
             "HERMES_FILES_UNREADABLE", message, output=make_evidence(card, document), external_id=task.id
         )
     document["warnings"] += missed
+    for warning in missed:
+        card.log(warning)
     document["artifacts"] = [
         {"path": name, "sha256": reference.partition(":")[2]} for name, reference in artifacts.items()
     ]
@@ -70,8 +74,6 @@ def _completion(card: Context, config: HermesConfig, kanban: Kanban, detail: Det
 def _evidence(summary: str, metadata: dict[str, Any]) -> dict[str, Any]:
     checked = metadata.get("verification_evidence") or ""
     lists = {key: list(metadata[key]) if isinstance(metadata.get(key), list) else [] for key in _LISTS}
-    if (status := metadata.get("validation_status", "success")) != "success":
-        lists["warnings"].append(f"the agent's validation_status is {json.dumps(status, ensure_ascii=False)}")
     return {
         "summary": summary,
         "verification_evidence": checked
@@ -80,6 +82,15 @@ def _evidence(summary: str, metadata: dict[str, Any]) -> dict[str, Any]:
         "fields": {key: value for key, value in metadata.items() if key != "artifacts"},
         **lists,
     }
+
+
+def _review_fields(own: dict[str, Any], review: TaskRun) -> dict[str, Any]:
+    """A reviewer's words go beside the work. It can fail the work, but not pass what its author failed."""
+    metadata = review.metadata or {}
+    fields: dict[str, Any] = {"hermes_review": {"summary": review.summary, "metadata": metadata}}
+    if "validation_status" in metadata and own.get("validation_status", "success") == "success":
+        fields["validation_status"] = metadata["validation_status"]
+    return fields
 
 
 def _collect(
@@ -106,8 +117,10 @@ def _named_files(
     card: Context, config: HermesConfig, kanban: Kanban, detail: Detail
 ) -> Iterator[tuple[str, bytes | Path | None]]:
     """Hermes keeps what is named from a scratch workspace as attachments. Other files stay where they are."""
-    declared = ((detail.completed_run or TaskRun()).metadata or {}).get("artifacts")
-    paths = [path for path in declared if isinstance(path, str)] if isinstance(declared, list) else []
+    paths = []
+    for run in filter(None, [detail.reviewed_run, detail.completed_run]):
+        if isinstance(declared := (run.metadata or {}).get("artifacts"), list):
+            paths += [path for path in declared if isinstance(path, str)]
     attachments = kanban.attachments(detail.task.id) if paths or detail.last_event("attached") else []
     for attachment in attachments:
         try:

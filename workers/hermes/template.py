@@ -1,7 +1,9 @@
-"""A role's `prompt_template`: sandboxed Jinja, rendered once, so that what it is given stays text."""
+"""A role's `prompt_template`: sandboxed Jinja, rendered once, so that what it is given stays text.
+
+It is users' code, and may loop for ever, so it is rendered in a runner.
+"""
 
 import json
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,7 @@ from jinja2.exceptions import SecurityError
 from jinja2.runtime import Context as JinjaContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from dispatch import BadInput, Problem, scrub_credentials, unknown_name
+from dispatch import BadInput, CodeFailed, Context, Problem, unknown_name
 from dispatch.files import read_text
 
 VARIABLES = (
@@ -28,7 +30,7 @@ VARIABLES = (
     "attempt",
 )
 _LIMIT = 1024 * 1024
-_PLACEHOLDER = re.compile(r"<[^<>\s]+\.(summary|output|artifacts)\b[^<>]*>")
+_RENDER_SECONDS = 10
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
@@ -39,7 +41,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         return obj[attribute] if isinstance(obj, _Placeholder) else super().getattr(obj, attribute)
 
     def call_binop(self, context: JinjaContext, operator: str, left: Any, right: Any) -> Any:
-        # One expression could otherwise take all of a node's memory.
+        # One expression could otherwise take all of a machine's memory.
         if operator == "**":
             raise SecurityError("** is not available in a template")
         for repeated, times in ((left, right), (right, left)):
@@ -61,15 +63,13 @@ class _Placeholder(str):
         return self
 
 
-def rehearsed(value: Any) -> Any:
-    """Inputs for a dry run or a mock, in which a template can reach into results that are still to come."""
-    if isinstance(value, str) and _PLACEHOLDER.fullmatch(value):
-        return _Placeholder(value)
+def _rehearsed(value: Any) -> Any:
+    """In a mock, a template can reach into synthesized evidence for parts that only real evidence has."""
     if not isinstance(value, dict):
         return value
     if isinstance(fields := value.get("fields"), dict) and fields.get("synthesized") is True:
         return _Placeholder(f"<{value.get('task_id')}.output>")
-    return {key: rehearsed(inner) for key, inner in value.items()}
+    return {key: _rehearsed(inner) for key, inner in value.items()}
 
 
 def _as_text(value: Any) -> Any:
@@ -85,33 +85,43 @@ def _refuse_beyond_limit(characters: int) -> None:
 _SANDBOX = _Sandbox(undefined=StrictUndefined, finalize=_as_text, trim_blocks=True, lstrip_blocks=True)
 
 
-class PromptTemplate:
-    def __init__(self, file: Path) -> None:
-        """Raises BadInput for a syntax error, or a variable that no card has."""
-        self._name = file.name
-        source = scrub_credentials(read_text(file, _LIMIT))
-        try:
-            tree = _SANDBOX.parse(source)
-            unknown = sorted(meta.find_undeclared_variables(tree) - set(VARIABLES))
-            includes = list(meta.find_referenced_templates(tree))
-            self._template = _SANDBOX.from_string(source)
-        except TemplateSyntaxError as error:
-            raise BadInput(Problem(str(error.message), self._name, f"line {error.lineno}")) from None
-        except RecursionError:
-            raise BadInput(Problem("is nested too deeply", self._name)) from None
-        problems = [unknown_name("variable", name, VARIABLES) for name in unknown]
-        if includes:
-            problems.append("a template cannot include, import or extend another")
-        if problems:
-            raise BadInput(*(Problem(problem, self._name) for problem in problems))
+def check_template(file: Path) -> list[Problem]:
+    """A syntax error, or variables that no card has."""
+    source = read_text(file, _LIMIT)
+    try:
+        tree = _SANDBOX.parse(source)
+        unknown = sorted(meta.find_undeclared_variables(tree) - set(VARIABLES))
+        includes = list(meta.find_referenced_templates(tree))
+        _SANDBOX.from_string(source)
+    except TemplateSyntaxError as error:
+        return [Problem(str(error.message), file.name, f"line {error.lineno}")]
+    except RecursionError:
+        return [Problem("is nested too deeply", file.name)]
+    messages = [unknown_name("variable", name, VARIABLES) for name in unknown]
+    if includes:
+        messages.append("a template cannot include, import or extend another")
+    return [Problem(message, file.name) for message in messages]
 
-    def render(self, variables: Mapping[str, Any]) -> str:
-        pieces, characters = [], 0
-        try:
-            for piece in self._template.generate(variables):
-                pieces.append(piece)
-                characters += len(piece)
-                _refuse_beyond_limit(characters)
-        except Exception as error:
-            raise BadInput(Problem(f"cannot be rendered: {error}", self._name)) from None
-        return "".join(pieces).strip()
+
+def render_template(file: Path, card: Context, variables: Mapping[str, Any]) -> str:
+    """`inputs` and `item` come from the card. Raises BadInput if it cannot be rendered, or not in time."""
+    request = {"source": read_text(file, _LIMIT), "variables": variables}
+    try:
+        return str(card.run(f"{__name__}:{render_in_runner.__name__}", request, timeout=_RENDER_SECONDS))
+    except CodeFailed as error:
+        raise BadInput(Problem(f"cannot be rendered: {error}", file.name)) from None
+
+
+def render_in_runner(card: Context, request: Mapping[str, Any]) -> str:
+    inputs, item = card.inputs, card.item
+    if card.mode != "live":
+        unknown = {name: _Placeholder(inputs[name]) for name in card.stage.get("inputs_unknown", [])}
+        inputs = _rehearsed(inputs) | unknown
+        item = _Placeholder(item) if card.stage.get("item_unknown") else _rehearsed(item)
+    template = _SANDBOX.from_string(request["source"])
+    pieces, characters = [], 0
+    for piece in template.generate(request["variables"], inputs=inputs, item=item):
+        pieces.append(piece)
+        characters += len(piece)
+        _refuse_beyond_limit(characters)
+    return "".join(pieces).strip()

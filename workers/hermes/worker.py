@@ -24,7 +24,7 @@ from dispatch import (
     unknown_name,
 )
 from workers.hermes import checks, handover
-from workers.hermes.cli import CliKanban
+from workers.hermes.cli import CliKanban, cli_environment
 from workers.hermes.config import PROJECT_PATH, HermesConfig
 from workers.hermes.kanban import Declined, HermesError, Kanban, NoSuchTask, Task
 from workers.hermes.parking import park
@@ -34,7 +34,7 @@ from workers.hermes.rest import RestKanban, open_client
 from workers.hermes.results import result_of
 from workers.hermes.roster import profile_name, read_roster
 from workers.hermes.statuses import is_open
-from workers.hermes.template import PromptTemplate
+from workers.hermes.template import check_template
 
 Progress = Completed | Failed | Pending
 
@@ -57,10 +57,8 @@ class HermesWorker(Worker[HermesConfig]):
             check.secret(config.token_env)
         if self.role.mode == "live":
             checks.check_live_config(check, config)
-        try:
-            _ = self._template
-        except BadInput as error:
-            for problem in error.problems:
+        if config.prompt_template:
+            for problem in check_template(config.prompt_template):
                 check.problem(str(problem), "prompt_template")
         roster = read_roster(check, self.path)
         if not config.profile:
@@ -79,7 +77,7 @@ class HermesWorker(Worker[HermesConfig]):
             checks.check_hermes(check, self.config, self._kanban(check))
 
     def plan(self, card: Context) -> Any:
-        return asdict(build_payload(card, self.config, self._template))
+        return asdict(build_payload(card, self.config))
 
     def submit(self, card: Context) -> Outcome:
         began = time.monotonic()
@@ -151,7 +149,7 @@ class HermesWorker(Worker[HermesConfig]):
             return Failed("BAD_INPUT", str(error), retryable=isinstance(error, OSError))
 
     def _start(self, card: Context, kanban: Kanban, handle: Handle) -> Progress:
-        payload = build_payload(card, self.config, self._template)
+        payload = build_payload(card, self.config)
         is_settled = _create_is_settled(card)
         if not card.checkpointed:
             if (earlier := self._park_last_attempt(card, kanban)) and earlier.try_again:
@@ -200,7 +198,9 @@ class HermesWorker(Worker[HermesConfig]):
         )
         if config.backend == "rest":
             return RestKanban(config, self._client, timeout_ms / 1000)
-        return CliKanban(config, self.environment, caller, timeout_ms / 1000)
+        return CliKanban(
+            config, cli_environment(config, self.environment, self.role.env), caller, timeout_ms / 1000
+        )
 
     @cached_property
     def _client(self) -> httpx.Client:
@@ -209,10 +209,6 @@ class HermesWorker(Worker[HermesConfig]):
     @cached_property
     def _overview(self) -> Overview:
         return Overview(self.config.longest_pause / 2)
-
-    @cached_property
-    def _template(self) -> PromptTemplate | None:
-        return PromptTemplate(self.config.prompt_template) if self.config.prompt_template else None
 
 
 def _create_sent_at(card: Card) -> float:
