@@ -19,13 +19,12 @@ def prepare(project, monkeypatch):
 def test_files_are_listed_and_params_work_on_any_node(project, prepare):
     prompt, tools = project.write("env/prompt.md", "Hello"), project.write("env/tools.py", "")
 
-    prepared = prepare("react", "openai/m", prompt="~/env/prompt.md", tools=str(tools), colour="red")
+    prepared = prepare("react", "openai/m", prompt="~/env/prompt.md", tools=str(tools))
 
     assert (prepared.files, prepared.code, prepared.secrets) == ([prompt], [tools], ["OPENAI_API_KEY"])
     assert (prepared.params["prompt"], prepared.params["tools"]) == ("env/prompt.md", "env/tools.py")
-    assert prepared.warnings == ['agent.params: unknown key "colour" is not used']
     assert prepare("react", **prepared.params) == prepared
-    assert "workers.llm.providers.chat" in preloads_of("react", prepared.params)
+    assert "workers.llm.providers.responses" in preloads_of("react", prepared.params)
     assert prepared.paid and not prepare("react", OFFLINE).paid
 
 
@@ -35,12 +34,6 @@ def test_a_users_agent_gets_a_reference_resolved_and_anything_else_untouched(pre
     assert (model["base_url"], model["model"]) == ("http://127.0.0.1:8000/v1", "org/m")
     for own in ("org/m", {"layers": 3}):
         assert prepare("agent.py:run", "vllm/m", model=own, x=1).params == {"model": own, "x": 1}
-
-
-def test_a_setting_that_would_not_be_sent_is_pointed_out(prepare):
-    [warning] = prepare("react", model={"model": "openai/m", "reasoning_effort": "low"}).warnings
-
-    assert "reasoning_effort" in warning and "extra_body" in warning
 
 
 def test_a_clis_keys_are_named_for_scrubbing(prepare):
@@ -65,6 +58,14 @@ def test_a_clis_keys_are_named_for_scrubbing(prepare):
             {"model": "opnai/m", "max_turn": 3, "max_tokens": 0},
             ['"openai"?', '"max_turns"?', "max_tokens"],
         ),
+        ("react", {"model": OFFLINE, "colour": "red"}, ['unknown key "colour"']),
+        (
+            "react",
+            {"model": {"model": "openai/m", "reasoning_effort": "low"}},
+            ["reasoning_effort", "extra_body"],
+        ),
+        ("react", {"model": {"provider": "codex"}, "temperature": 0}, ["temperature: cannot be passed"]),
+        ("codex", {"model": {"model": "openai/m", "top_p": 0.5}}, ["model.top_p: cannot be passed"]),
         ("codex", {"model": "anthropic/m"}, ["needs the responses API"]),
         ("cli", {"model": "openai/m", "backend": "claude"}, ["needs the messages API"]),
         ("codex", {"model": OFFLINE}, ["needs the base_url"]),

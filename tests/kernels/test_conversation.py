@@ -26,7 +26,7 @@ from workers.kernels.search.selection import judged
 from workers.kernels.search.settings import Bandit, Campaign, Tables
 from workers.kernels.search.tools import Tools
 from workers.kernels.tasks import load_task
-from workers.llm import AssistantReply, RequestedTool
+from workers.llm import AssistantReply, ModelConfig, RequestedTool, resolve_model
 
 IDEA = dict.fromkeys(Formulation.model_fields, "Stated.") | {"construction_niche": "input_geometry"}
 RECENT = RequestedTool("id", "query_archive", {"view": "recent"})
@@ -273,8 +273,10 @@ def test_thompson_sampling_comes_to_prefer_the_better_model():
 
 def test_members_inherit_a_connection_but_never_another_providers_key():
     llm = {"model": "m", "base_url": "http://127.0.0.1:1/v1", "api_key_env": "LOCAL_KEY", "max_retries": 1}
-    same, other = parse(
+    tables = parse(
         Tables, {"llm": llm, "ensemble": [{"model": "a"}, {"model": "b", "provider": "anthropic"}]}
-    ).models()
+    )
+    same, other = map(ModelConfig.model_validate, tables.models(lambda model: resolve_model(model, {}, {})))
     assert (same.base_url, same.api_key_env, same.timeout_seconds) == (llm["base_url"], "LOCAL_KEY", 180)
-    assert (other.base_url, other.api_key_env, other.max_retries) == (None, "ANTHROPIC_API_KEY", 1)
+    assert (other.base_url, other.api_key_env) == ("https://api.anthropic.com/v1", "ANTHROPIC_API_KEY")
+    assert other.max_retries == 1

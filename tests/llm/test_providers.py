@@ -51,7 +51,7 @@ def test_a_round_of_tool_calls_keeps_its_ids_and_is_priced(provider):
 
 def test_settings_reach_the_request_in_each_providers_words(provider):
     schema = {"type": "object", "properties": {"score": {"type": "number"}}}
-    with ModelServer() as server:
+    with ModelServer(['{"score": 1}']) as server:
         settings = {"max_tokens": 7, "temperature": 0, "extra_body": {"top_k": 3}, "output_schema": schema}
         model_on(server, provider, **settings).complete(QUESTION)
 
@@ -117,7 +117,7 @@ def test_a_long_wait_is_left_to_the_fleet():
 
 @pytest.mark.parametrize(
     ("reply", "message"),
-    [(Status(401, message="bad key"), "refused the request.*bad key"), ({"hello": 1}, "did not answer with")],
+    [(Status(401, message="bad key"), "cannot be used.*bad key"), ({"hello": 1}, "did not answer with")],
 )
 def test_a_refusal_is_not_retried(provider, reply, message):
     with ModelServer([reply]) as server, pytest.raises(ModelError, match=message):

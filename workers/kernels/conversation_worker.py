@@ -8,7 +8,7 @@ from workers.kernels.search.settings import Campaign, label_of
 from workers.kernels.tasks.options import BUILT_IN
 from workers.kernels.worker import IN_RUNNER
 from workers.llm import ModelConfig, model_problems
-from workers.llm.models import unused_keys
+from workers.llm.resolving import key_variables
 
 
 class ConversationConfig(TaskConfig):
@@ -26,10 +26,8 @@ class ConversationWorker(Worker[ConversationConfig]):
 
     def preflight(self, check: Preflight) -> None:
         for model in self._models():
-            if model.api_key_env:
-                check.secret(model.api_key_env)
-            for key in sorted({*unused_keys(model)} - {"weight"}):
-                check.warn(f'the model\'s key "{key}" is not used. Settings for its server go in extra_body.')
+            for variable in key_variables(model):
+                check.secret(variable)
         self.paid = not all(model.is_free for model in self._models())
         try:
             self.config.ship_files(check)

@@ -4,7 +4,7 @@ Each call works out what is due from its children and its archive, so it can go 
 """
 
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from dispatch import (
@@ -28,7 +28,7 @@ from workers.kernels.search import prompts
 from workers.kernels.search.evolution import choose_model, plan_next
 from workers.kernels.search.settings import Evolution, Tables, label_of, weight_of
 from workers.kernels.tasks.options import BUILT_IN, check_built_in
-from workers.llm import ModelConfig
+from workers.llm import ModelConfig, set_up_model
 
 _CONVERSATION = "conversation-"
 _ONE_CONVERSATION = Evolution(conversations=1, parallel=1)
@@ -44,7 +44,7 @@ class SearchConfig(Tables, TaskConfig):
     allow_unsandboxed: bool = False
     backends: dict[str, Any] = {}
 
-    def gather_settings(self, backends: Mapping[str, Any] | None = None) -> None:
+    def gather_settings(self, resolve: Callable[[dict[str, Any]], ModelConfig]) -> None:
         """Bring in what the files hold, and leave every model in `ensemble`. Raises BadInput."""
         tables = self.model_dump(include=set(Tables.model_fields), exclude_unset=True)
         written = read_toml(self.config_file) if self.config_file else {}
@@ -54,9 +54,7 @@ class SearchConfig(Tables, TaskConfig):
         merged = parse(Tables, written, self.config_file or "")
         for name, table in merged:
             setattr(self, name, table)
-        self.ensemble = [
-            model.model_dump(mode="json", exclude_unset=True) for model in merged.models(backends)
-        ]
+        self.ensemble = list(merged.models(resolve))
         if self.context_file:
             self.context = f"{read_text(self.context_file, _CONTEXT_BYTES)}\n\n{self.context}".strip()
         self.llm = self.config_file = self.context_file = None
@@ -80,7 +78,7 @@ class KernelSearchWorker(Worker[SearchConfig]):
         config = self.config
         try:
             config.gather_options(self.path)
-            config.gather_settings({**check.map_section("backends"), **config.backends})
+            config.gather_settings(lambda model: set_up_model(self, check, model, config.backends))
             config.check_task(check)
         except BadInput as error:
             report_problems(check, error)
@@ -149,12 +147,14 @@ class KernelSearchWorker(Worker[SearchConfig]):
                     archive.add(entry_from_json(entry))
         running = sum(child.state in _UNSETTLED for child in held)
         failed = [child for child in held if child.state not in (*_UNSETTLED, "completed")]
+        # Every conversation of that model would be refused alike, and a search without it is another search.
+        refused = [child for child in failed if child.error and child.error["code"] == "ACCESS_REFUSED"]
         # One failure is a lost conversation. Mostly failures are a fault that more conversations would only repeat.
-        is_failing = 2 * len(failed) > len(held) - running
+        is_failing = bool(refused) or 2 * len(failed) > len(held) - running
         due = 0 if is_failing else min(size.parallel - running, size.conversations - len(held))
         if running or due > 0:
             return Spawned(list(self._plan(card, archive, held, due)), [len(held), running], wake="any")
-        return _failure_of(failed[0]) if is_failing else None
+        return _failure_of((refused or failed)[0]) if is_failing else None
 
     def _plan(self, card: Context, archive: Archive, held: list[Result], count: int) -> Iterator[Child]:
         records = card.records(f"{namespace_of(card.path)}.plans")
@@ -235,7 +235,7 @@ def _row_of(conversation: Result) -> dict[str, Any]:
 
 def _failure_of(child: Result) -> Failed:
     error = child.error or {"code": "", "message": child.state}
-    code = error["code"] if error["code"] == "BASELINE_REJECTED" else "CHILD_FAILED"
+    code = error["code"] if error["code"] in ("BASELINE_REJECTED", "ACCESS_REFUSED") else "CHILD_FAILED"
     return Failed(code, f"{child.path}: {error['message']}")
 
 

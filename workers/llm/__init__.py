@@ -1,13 +1,12 @@
 """Language models for every kind of work. docs/workers/models.md is the manual.
 
-At submit, turn what the user wrote into a ModelConfig, and keep that in the role's config:
+In a worker's `preflight`, turn what the user wrote into a ModelConfig, and keep that in the role's config:
 
-    config = resolve_model("openai/gpt-5-mini", document.get("backends"), self.environment)   # raises BadInput
-    if config.api_key_env:
-        check.secret(config.api_key_env)
-    self.paid = not config.is_free
+    config = set_up_model(self, check, "openai/gpt-5-mini")   # raises BadInput
+    self.config.model, self.paid = config.as_params(), not config.is_free
 
-On a node, `model_problems(config, self.environment)` lists what is missing there. To call the model:
+On a node, `ModelConfig.model_validate` reads it back, and `model_problems(config, self.environment)` lists what is
+missing there. To call the model:
 
     with bound_to(card) as meter:
         reply = make_model(config).complete(messages, tools, system_prompt)
@@ -21,8 +20,9 @@ models are cheap to make, so vary them with `config.model_copy(update=...)`.
 
 Under `bound_to`, each request waits for the role's limits, respects the budget and is charged to the card: do
 not charge `reply.cost_usd` again. Give a total that users' code reports to `meter.settle`, which charges only
-what is new. `complete` retries passing faults and then raises `dispatch.Retryable`; a refusal, such as a bad
-key, is a `ModelError`. A request in flight ends at cancel only in a runner, so make long calls there.
+what is new. `complete` retries passing faults and then raises `dispatch.Retryable`; any other failure is a
+`ModelError`. Look at `reply.stopped_by` before you take a reply as whole.
+A request in flight ends at cancel only in a runner, so make long calls there.
 
 Offline: `ModelConfig(provider="scripted", replies=["text", {"tool_calls": [{"name": ..., "arguments": ...}]}])`.
 
@@ -33,24 +33,26 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from workers.llm.backends import resolve_model
     from workers.llm.config import ModelConfig, Price
-    from workers.llm.errors import ModelError, as_retryable
+    from workers.llm.errors import AccessRefused, BadReply, ModelError, as_retryable
     from workers.llm.meter import Meter, bound_card, bound_to, current_meter
     from workers.llm.models import make_model, model_problems
     from workers.llm.replies import AssistantReply, LanguageModel, RequestedTool, Usage
+    from workers.llm.resolving import resolve_model, set_up_model
 
 _HOMES = {
-    "backends": "resolve_model",
     "config": "ModelConfig Price",
-    "errors": "ModelError as_retryable",
+    "errors": "AccessRefused BadReply ModelError as_retryable",
     "meter": "Meter bound_card bound_to current_meter",
     "models": "make_model model_problems",
     "replies": "AssistantReply LanguageModel RequestedTool Usage",
+    "resolving": "resolve_model set_up_model",
 }
 
 __all__ = [
+    "AccessRefused",
     "AssistantReply",
+    "BadReply",
     "LanguageModel",
     "Meter",
     "ModelConfig",
@@ -65,6 +67,7 @@ __all__ = [
     "make_model",
     "model_problems",
     "resolve_model",
+    "set_up_model",
 ]
 
 

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
@@ -12,10 +12,11 @@ from dispatch import BadInput, Problem, parse, unknown_name
 from dispatch.files import read_document
 from workers.llm.config import Api, ModelConfig, Price, Url, Variable
 
+_PROVIDERS_WITH_A_BACKEND = ("openai", "anthropic", "openrouter")
 _EVERY_API = ["chat", "responses", "messages"]
 _LOCAL = {"key_required": False, "apis": _EVERY_API}
 _BUILT_IN: dict[str, dict[str, Any]] = {
-    "openai": {"base_url": "https://api.openai.com/v1", "apis": ["chat", "responses"]},
+    "openai": {"provider": "openai", "base_url": "https://api.openai.com/v1", "apis": ["chat", "responses"]},
     "anthropic": {"base_url": "https://api.anthropic.com/v1", "apis": ["messages"]},
     "openrouter": {"base_url": "https://openrouter.ai/api/v1"},
     "deepseek": {
@@ -23,20 +24,12 @@ _BUILT_IN: dict[str, dict[str, Any]] = {
         "messages_url": "https://api.deepseek.com/anthropic",
         "apis": _EVERY_API,
         "litellm": "deepseek",
+        "takes_schemas": False,
     },
     "fireworks": {
         "base_url": "https://api.fireworks.ai/inference/v1",
         "apis": _EVERY_API,
         "litellm": "fireworks_ai",
-        # The prices that hermit 0.1.0 assumes, so that both report the same cost.
-        "prices": {
-            f"accounts/fireworks/models/{model}": {"input": fresh, "cached_input": cached, "output": output}
-            for model, fresh, cached, output in [
-                ("glm-5p3-flash", 0.15, 0.03, 0.50),
-                ("glm-5p3", 1.40, 0.26, 4.40),
-                ("deepseek-v4p1-flash", 0.30, 0.006, 1.20),
-            ]
-        },
     },
     "vllm": {"base_url": "http://127.0.0.1:8000/v1", "litellm": "hosted_vllm", **_LOCAL},
     "sglang": {"base_url": "http://127.0.0.1:30000/v1", **_LOCAL},
@@ -48,9 +41,13 @@ class Backend(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
     base_url: Url
+    # "openai" for OpenAI's own models, wherever they are served.
+    provider: Literal["openai", "openai-compatible"] = "openai-compatible"
     api_key_env: Variable | None = None
     key_required: bool = True
+    allow_plain_http: bool = False
     apis: list[Api] = ["chat"]
+    takes_schemas: bool = True
     prices: dict[str, Price] = {}
     # Short names for model ids.
     models: dict[str, str] = {}
@@ -67,24 +64,16 @@ class Backend(BaseModel):
         return apis.split() if isinstance(apis, str) else apis
 
 
-def resolve_model(
-    reference: Any, backends: Mapping[str, Any] | None = None, environment: Mapping[str, str] = os.environ
-) -> ModelConfig:
-    """The config for "backend/model", {backend, model}, {model: "backend/model"} or a ModelConfig's own keys.
-
-    `backends` is a config's section of that name, and `environment` may move one. Raises BadInput.
-    """
-    if isinstance(reference, ModelConfig):
-        return reference
-    if not isinstance(reference, str | Mapping):
-        raise BadInput('model: should be "backend/model", or an object with model and base_url')
-    written = {"model": reference} if isinstance(reference, str) else dict(reference)
-    if "timeout" in written:
-        written["timeout_seconds"] = written.pop("timeout")
-    written.pop("ref", None)
-    if not (written.get("base_url") or written.get("provider")):
-        written = _on_backend(written, _known_backends(backends, environment), environment)
-    return parse(ModelConfig, written, "model")
+def with_backend(
+    written: dict[str, Any], backends: Mapping[str, Any] | None, environment: Mapping[str, str]
+) -> dict[str, Any]:
+    """A model's settings, over those of the backend that it names, if any. Raises BadInput."""
+    provider = written.get("provider")
+    if written.get("base_url") or (provider and provider not in _PROVIDERS_WITH_A_BACKEND):
+        return written
+    if provider and not written.get("backend"):
+        written = written | {"backend": provider}
+    return _on_backend(written, _known_backends(backends, environment), environment)
 
 
 def names_an_endpoint(
@@ -106,6 +95,8 @@ def _on_backend(
     name, model = written.get("backend"), str(written.get("model") or "")
     if not name:
         name, _, model = model.partition("/")
+    if not model and written.get("backend"):
+        raise BadInput("model: needs the name of a model")
     if not model:
         raise BadInput(
             f'model: should look like "backend/model". The backends are {", ".join(sorted(known))}.'
@@ -115,11 +106,11 @@ def _on_backend(
     moved = environment.get(_variable(name, "BASE_URL"))
     backend = parse(Backend, _merged(known[name], {"base_url": moved} if moved else {}), f"backends.{name}")
     model = backend.models.get(model, model)
-    provider = "openai" if name == "openai" else "openai-compatible"
+    has_only_messages = set(backend.apis) == {"messages"}
     extra_body = written.get("extra_body") or {}
     return {
-        "provider": "anthropic" if "chat" not in backend.apis and "messages" in backend.apis else provider,
         **backend.model_dump(include=set(ModelConfig.model_fields)),
+        "provider": "anthropic" if has_only_messages else backend.provider,
         "price": backend.prices.get(model),
         "litellm": f"{backend.litellm}/{model}",
         **{key: value for key, value in written.items() if value is not None},

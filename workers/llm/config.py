@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from workers.llm.errors import ModelError
+from workers.addresses import travels_in_clear
+from workers.llm.errors import AccessRefused
 from workers.llm.replies import Usage
 
 Api = Literal["chat", "responses", "messages"]
@@ -48,8 +49,14 @@ class Price(BaseModel):
     output: Usd = 0
     cached_input: Usd | None = None
     cache_write: Usd | None = None
+    # The whole price of a request with more than so many input tokens.
+    above: dict[int, "Price"] | None = None
 
     def cost_of(self, usage: Usage) -> float:
+        """For one request."""
+        if passed := [tokens for tokens in self.above or () if usage.input_tokens > tokens]:
+            assert self.above
+            return self.above[max(passed)].cost_of(usage)
         fresh = max(usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens, 0)
         return (
             fresh * self.input
@@ -95,16 +102,28 @@ class ModelConfig(BaseModel):
     base_url: Url | None = None
     api_key_env: Variable | None = None
     key_required: bool = True
+    # None only in a config that was stored without it, or made by hand. `resolve_model` makes it False.
+    allow_plain_http: bool | None = None
     price: Price | None = None
+    # Whether the price is the table's, which gives way to a cost that the provider reports.
+    is_list_price: bool = False
 
     max_tokens: int | None = Field(None, gt=0)
     temperature: float | None = Field(None, ge=0)
-    # A JSON Schema that the reply's text is to follow.
+    top_p: float | None = Field(None, ge=0, le=1)
+    # "none" shows the model its tools, but lets it call none.
+    tool_choice: Literal["auto", "none"] = "auto"
+    # A JSON Schema that the reply's text must follow.
     output_schema: dict[str, Any] | None = None
-    # Added to each request as it is: top_p, reasoning_effort, cache_control and the like.
+    # Added to each request as it is: seed, reasoning_effort, cache_control and the like.
     extra_body: dict[str, Any] = {}
     timeout_seconds: float = Field(600, gt=0)
     max_retries: int = Field(4, ge=0)
+
+    # Which of OpenAI's two APIs to call. By default the backend's, or the other if the server asks for it.
+    api: Literal["chat", "responses"] | None = None
+    # False for a server that has a JSON mode, but no json_schema.
+    takes_schemas: bool = True
 
     # What a backend says of itself, for programs that call it on their own.
     backend: str | None = None
@@ -114,6 +133,15 @@ class ModelConfig(BaseModel):
 
     # The scripted provider's answers.
     replies: list[ScriptedReply] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_params(cls, written: Any) -> Any:
+        """`as_params` writes two keys for hermit's sake."""
+        if not isinstance(written, Mapping):
+            return written
+        settings = {key: value for key, value in written.items() if key not in ("timeout", "ref")}
+        return settings | ({"timeout_seconds": written["timeout"]} if "timeout" in written else {})
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -146,13 +174,26 @@ class ModelConfig(BaseModel):
         """The key, from this machine's environment. None if the server needs none."""
         key = environment.get(self.api_key_env or "", "").strip()
         if self.api_key_env and self.key_required and not key:
-            raise ModelError(f"{self.api_key_env} is not set. It holds the key for {self.model}.")
+            raise AccessRefused(f"{self.api_key_env} is not set. It holds the key for {self.model}.")
         if not (key.isascii() and key.isprintable()):
-            raise ModelError(f"{self.api_key_env} holds characters that no key has. Copy the key again.")
+            raise AccessRefused(f"{self.api_key_env} holds characters that no key has. Copy the key again.")
+        if key and (problem := self.plain_http_problem()):
+            raise AccessRefused(problem)
         return key or None
 
-    def cost_of(self, usage: Usage | None) -> float | None:
-        """None, never 0, when the price or the usage is unknown."""
+    def plain_http_problem(self) -> str | None:
+        exposed = [url for url in (self.base_url, self.messages_url) if url and travels_in_clear(url)]
+        if not exposed or self.allow_plain_http is not False:
+            return None
+        return (
+            f"the key in {self.api_key_env} would go to {exposed[0]} unencrypted."
+            " Use https, or on a network that you trust, set allow_plain_http: true."
+        )
+
+    def cost_of(self, usage: Usage | None, reported_usd: float | None = None) -> float | None:
+        """None, never 0, when it is unknown. A price that the user stated wins over a cost that is reported."""
+        if reported_usd is not None and (self.price is None or self.is_list_price or usage is None):
+            return reported_usd
         if self.is_free:
             return 0.0
         return self.price.cost_of(usage) if self.price and usage else None

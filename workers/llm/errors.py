@@ -1,13 +1,14 @@
-"""Tells a provider's passing faults from everything else."""
+"""Tells whose fault a failed model call is, and whether it may pass. Standard library only."""
 
 import math
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
-from dispatch import DispatchError, Retryable
+from dispatch import CodeFailed, DispatchError, Retryable
+from workers.llm.replies import AssistantReply
 
 # Classes are recognised by name, so that none of these libraries has to be imported, or even installed.
 _LIBRARIES = {"openai", "anthropic", "httpx", "httpx2"}
@@ -19,9 +20,41 @@ _NETWORK_ERRORS = {
     "ProxyError",
 }
 # An error in the middle of a stream comes after the status 200, with only one of these to tell it by.
-_STREAM_ERRORS = ("overloaded_error", "rate_limit_error", "api_error", "server_error")
+TEMPORARY_ERROR_TYPES = (
+    "overloaded_error",
+    "rate_limit_error",
+    "rate_limit_exceeded",
+    "api_error",
+    "server_error",
+)
 # hermit's own client, which task folders written for it may use, raises a RuntimeError with no cause.
 _HERMIT_FAULT = re.compile(r"chat/completions (?:failed|HTTP (\d{3})):")
+
+# Providers give one status to unrelated faults, so only their words tell these apart.
+# Not "quota" alone: Gemini words its limit per minute as OpenAI words an empty account.
+_EMPTY_ACCOUNT = re.compile(
+    r"insufficient[_ ](?:quota|balance|credits|funds)|credit balance|billing_(?:error|hard_limit|not_active)"
+    r"|out of credits|spend(?:ing)? (?:cap|limit)|specified (?:workspace )?API usage limits",
+    re.IGNORECASE,
+)
+_TOO_LONG = re.compile(
+    r"context[_ ](?:length|window|size|limit|is full)|(?:prompt|input) is too long|maximum prompt length"
+    r"|request_too_large|input token count|string_above_max_length",
+    re.IGNORECASE,
+)
+_FILTERED = re.compile(
+    r"content[_ ](?:filter|policy|management policy|exists risk)|invalid_prompt|(?:bio|cyber)_policy"
+    r"|policy_violation|was flagged",
+    re.IGNORECASE,
+)
+_BAD_SETTING = re.compile(
+    r"api[_ ]key|model_not_found|\bmodel\b.{0,120}not (?:found|exist)|(?:invalid|unknown|not a valid) model"
+    r"|unsupported[_ ](?:parameter|value)|(?:unknown|unrecognized)[_ ](?:parameter|request argument|name)"
+    r"|extra inputs are not permitted|not support|enable-auto-tool-choice"
+    r"|temperature|top_[pk]|max_(?:\w+_)?tokens|reasoning.effort|response_format|budget_tokens",
+    re.IGNORECASE,
+)
+_UNTRUSTED = "CERTIFICATE_VERIFY_FAILED"
 
 
 class ModelError(DispatchError):
@@ -32,16 +65,61 @@ class ModelError(DispatchError):
         self.status = status
 
 
+class AccessRefused(ModelError, CodeFailed):
+    """Every request would fail alike: a bad key, an empty account, an unknown model, a refused setting.
+
+    As a CodeFailed, it keeps its code on the way from a runner to the card, whichever worker made the call.
+    """
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        CodeFailed.__init__(self, "ACCESS_REFUSED", message)
+        self.status = status
+
+
+class BadReply(ModelError):
+    """The reply does not follow `output_schema`. It has been paid for."""
+
+    def __init__(self, message: str, reply: AssistantReply) -> None:
+        super().__init__(message)
+        self.reply = reply
+
+
 def as_retryable(error: BaseException) -> Retryable | None:
     """The error as a Retryable, if it or one of its causes is a 429, a 5xx, a network error or a Retryable."""
+    if refuses_access(error):
+        return None
     for cause in causes_of(error):
         if isinstance(cause, Retryable):
             return cause
         if _may_pass(cause):
-            found = Retryable(f"{type(cause).__name__}: {cause}", _retry_after(cause))
+            found = Retryable(f"{type(cause).__name__}: {described(cause)}", _retry_after(cause))
             found.__cause__ = cause
             return found
     return None
+
+
+def refuses_access(error: BaseException) -> bool:
+    """Whether the error, or one of its causes, says nothing of the task and will not pass."""
+    return any(map(_refuses_access, causes_of(error)))
+
+
+def is_access_refusal(status: int | None, text: str) -> bool:
+    """From the status and the words with which a model's provider answered."""
+    if _EMPTY_ACCOUNT.search(text):
+        return True
+    if is_passing(status) or is_too_long(text) or is_filtered(text):
+        return False
+    return status in (401, 402, 403, 404, 405) or bool(_BAD_SETTING.search(text))
+
+
+def is_too_long(text: str) -> bool:
+    """Whether a provider's words say that the conversation does not fit the model's window."""
+    return bool(_TOO_LONG.search(text))
+
+
+def is_filtered(text: str) -> bool:
+    """Whether a provider's words say that it will not answer this prompt."""
+    return bool(_FILTERED.search(text))
 
 
 def is_passing(status: object) -> bool:
@@ -58,16 +136,19 @@ def status_of(error: BaseException) -> int | None:
     return getattr(getattr(error, "response", None), "status_code", None) if _library_classes(error) else None
 
 
-def _may_pass(error: BaseException) -> bool:
-    if (status := status_of(error)) not in (None, 200):
-        return is_passing(status)
-    if not (classes := _library_classes(error)):
-        return bool(_HERMIT_FAULT.match(str(error)))
-    body = getattr(error, "body", None)
-    reported = body.get("error", body) if isinstance(body, dict) else None
-    return bool(_NETWORK_ERRORS & classes) or (
-        isinstance(reported, dict) and reported.get("type") in _STREAM_ERRORS
-    )
+def described(error: BaseException) -> str:
+    """The error's text, with what the clients leave out of it: the server's answer, or why there was none."""
+    classes = _library_classes(error)
+    if "HTTPStatusError" in classes:
+        # A streamed body may not have been read.
+        with suppress(RuntimeError):
+            return f"{error} {getattr(error, 'response').text:.2000}"  # noqa: B009
+    if "APIConnectionError" in classes and error.__cause__:
+        return f"{error} {error.__cause__}"
+    codes = [getattr(error, name, None) for name in ("code", "type", "param")] if classes else []
+    if unsaid := [code for code in dict.fromkeys(codes) if isinstance(code, str) and code not in str(error)]:
+        return f"{error} ({', '.join(unsaid)})"
+    return str(error)
 
 
 def causes_of(error: BaseException) -> Iterator[BaseException]:
@@ -83,12 +164,51 @@ def causes_of(error: BaseException) -> Iterator[BaseException]:
             pending += cause.exceptions if isinstance(cause, BaseExceptionGroup) else []
 
 
+def _refuses_access(error: BaseException) -> bool:
+    if isinstance(error, AccessRefused):
+        return True
+    status, classes, text = status_of(error), _library_classes(error), described(error)
+    if status is None:
+        return bool(classes or _HERMIT_FAULT.match(text)) and _UNTRUSTED in text
+    if status == 429 and _forbids_retry(error):
+        return True
+    if "HTTPStatusError" in classes and not _is_a_models_route(error):
+        # An agent may fetch any page with httpx, and a 404 there is its own affair.
+        return status in (401, 402, 403)
+    return is_access_refusal(status, text)
+
+
+def _is_a_models_route(error: BaseException) -> bool:
+    path: str = getattr(error, "request").url.path  # noqa: B009
+    return path.endswith(("/completions", "/v1/responses", "/v1/messages"))
+
+
+def _may_pass(error: BaseException) -> bool:
+    if (status := status_of(error)) not in (None, 200):
+        return is_passing(status) and not _forbids_retry(error)
+    if not (classes := _library_classes(error)):
+        return bool(_HERMIT_FAULT.match(str(error)))
+    body = getattr(error, "body", None)
+    reported = body.get("error", body) if isinstance(body, dict) else None
+    return bool(_NETWORK_ERRORS & classes) or (
+        isinstance(reported, dict) and reported.get("type") in TEMPORARY_ERROR_TYPES
+    )
+
+
+def _forbids_retry(error: BaseException) -> bool:
+    return _headers_of(error).get("x-should-retry") == "false"
+
+
+def _headers_of(error: BaseException) -> Mapping[str, str]:
+    return getattr(getattr(error, "response", None), "headers", {})
+
+
 def _library_classes(error: BaseException) -> set[str]:
     return {kind.__name__ for kind in type(error).__mro__ if kind.__module__.partition(".")[0] in _LIBRARIES}
 
 
 def _retry_after(error: BaseException) -> float | None:
-    headers = getattr(getattr(error, "response", None), "headers", {})
+    headers = _headers_of(error)
     readings: tuple[Callable[[], float], ...] = (
         lambda: float(headers["retry-after-ms"]) / 1000,
         lambda: float(headers["retry-after"]),

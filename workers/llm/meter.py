@@ -19,6 +19,8 @@ class Meter:
         self.card = card
         self.charges = 0
         self.tokens = 0
+        # That of the latest reply.
+        self.stopped_by: str | None = None
         self._known_usd = 0.0
         self._has_unknown = False
         self._lock = threading.Lock()

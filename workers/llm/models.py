@@ -8,19 +8,23 @@ from dataclasses import dataclass, replace
 from importlib import import_module
 
 from dispatch import DispatchError, Retryable, extension_names, load_extension, unknown_name
+from workers.llm import schemas
 from workers.llm.config import ModelConfig
-from workers.llm.errors import ModelError, as_retryable, status_of
+from workers.llm.dialects import api_of, reworded
+from workers.llm.errors import (
+    AccessRefused,
+    ModelError,
+    as_retryable,
+    described,
+    is_filtered,
+    refuses_access,
+    status_of,
+)
 from workers.llm.meter import Meter, current_meter
-from workers.llm.replies import AssistantReply, LanguageModel, Message, ToolSpec, turns_in
+from workers.llm.replies import AssistantReply, LanguageModel, Message, ToolSpec, call_id
 
 _GROUP = "dispatch.models"
-_BUILT_IN = {
-    "openai": "chat",
-    "openai-compatible": "chat",
-    "openrouter": "chat",
-    "anthropic": "messages",
-    "scripted": "scripted",
-}
+BUILT_IN = ("openai", "openai-compatible", "openrouter", "anthropic", "scripted")
 _FIRST_WAIT_SECONDS = 1.0
 # A longer wait is better spent without a slot, as a retry of the card.
 _LONGEST_WAIT_SECONDS = 60.0
@@ -28,7 +32,7 @@ _LONGEST_WAIT_SECONDS = 60.0
 
 def make_model(config: ModelConfig) -> LanguageModel:
     """Raises ModelError if the provider is unknown or its key is not set."""
-    return _MeteredModel(_factory_of(config.provider)(config), config)
+    return _MeteredModel(_provider_for(config), config)
 
 
 def model_problems(config: ModelConfig, environment: Mapping[str, str] = os.environ) -> list[str]:
@@ -41,32 +45,31 @@ def model_problems(config: ModelConfig, environment: Mapping[str, str] = os.envi
     return []
 
 
-def unused_keys(config: ModelConfig) -> list[str]:
-    """Keys that a built-in provider ignores, and that were probably meant for `extra_body`."""
-    return sorted((config.model_extra or {}).keys() - {"litellm"}) if config.provider in _BUILT_IN else []
-
-
 def preloads_of(config: ModelConfig) -> list[str]:
     """The provider's module, for `Worker.preload`: its client library takes about a second to import."""
-    return [f"workers.llm.providers.{_BUILT_IN[config.provider]}"] if config.provider in _BUILT_IN else []
+    return [_module_of(config)] if config.provider in BUILT_IN else []
+
+
+def _module_of(config: ModelConfig) -> str:
+    return f"workers.llm.providers.{api_of(config) or config.provider}"
 
 
 def _refuse_unknown(provider: str) -> None:
-    if provider not in _BUILT_IN and provider not in extension_names(_GROUP):
-        raise ModelError(unknown_name("model provider", provider, {*_BUILT_IN, *extension_names(_GROUP)}))
+    if provider not in BUILT_IN and provider not in extension_names(_GROUP):
+        raise AccessRefused(unknown_name("model provider", provider, {*BUILT_IN, *extension_names(_GROUP)}))
 
 
-def _factory_of(provider: str) -> Callable[[ModelConfig], LanguageModel]:
-    _refuse_unknown(provider)
+def _provider_for(config: ModelConfig) -> LanguageModel:
+    _refuse_unknown(config.provider)
     factory: Callable[[ModelConfig], LanguageModel] = (
-        import_module(f"workers.llm.providers.{_BUILT_IN[provider]}").Model
-        if provider in _BUILT_IN
-        else load_extension(_GROUP, provider)
+        import_module(_module_of(config)).Model
+        if config.provider in BUILT_IN
+        else load_extension(_GROUP, config.provider)
     )
-    return factory
+    return factory(config)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _MeteredModel:
     provider: LanguageModel
     config: ModelConfig
@@ -74,45 +77,72 @@ class _MeteredModel:
     def complete(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), system_prompt: str = ""
     ) -> AssistantReply:
-        meter = current_meter()
+        meter, config = current_meter(), self.config
+        if config.tool_choice == "none" and api_of(config) is None:
+            # A plug-in need not know of that setting.
+            tools = ()
         bare_tools = [tool.get("function", tool) for tool in tools]
         # Half an emoji, as in text that was cut short, has no UTF-8 form and would fail the request.
         asked = json.dumps([list(messages), bare_tools, system_prompt], ensure_ascii=False).encode(
             errors="replace"
         )
-        reply = self._ask(meter, lambda: self.provider.complete(*json.loads(asked)))
-        cost = self.config.cost_of(reply.usage) if reply.cost_usd is None else reply.cost_usd
+        reply = self._ask(meter, asked)
+        is_plug_ins_own = reply.cost_usd is not None and config.provider not in BUILT_IN
+        cost = reply.cost_usd if is_plug_ins_own else config.cost_of(reply.usage, reply.cost_usd)
         meter.charge(cost, reply.usage.total_tokens if reply.usage else 0)
-        # Some local servers leave call ids out, and a result cannot be sent back without one.
+        meter.stopped_by = reply.stopped_by
+        reply = replace(reply, content=reply.content or "", cost_usd=cost)
+        if reply.stopped_by:
+            # A call that was cut off can look whole, and the calls after it are missing.
+            return replace(reply, tool_calls=[], provider_fields={})
+        if config.output_schema and not reply.tool_calls:
+            reply = schemas.checked(reply, config.output_schema, config.model or config.provider)
         calls = [
-            replace(call, call_id=call.call_id or f"call_{turns_in(messages)}_{index}")
+            replace(call, call_id=call.call_id or call_id(messages, index))
             for index, call in enumerate(reply.tool_calls)
         ]
-        return replace(reply, content=reply.content or "", cost_usd=cost, tool_calls=calls)
+        return replace(reply, tool_calls=calls)
 
-    def _ask(self, meter: Meter, request: Callable[[], AssistantReply]) -> AssistantReply:
+    def _ask(self, meter: Meter, asked: bytes) -> AssistantReply:
         retries = 0
         while True:
             meter.throttle()
             try:
-                return request()
+                return self.provider.complete(*json.loads(asked))
             except Exception as error:
+                status, words = status_of(error), described(error)
+                if other := reworded(self.config, status, words):
+                    self.provider, self.config = _provider_for(other), other
+                    continue
+                if status in (400, 403) and is_filtered(words):
+                    return AssistantReply(cost_usd=0.0, finish_reason="refusal")
                 fault = as_retryable(error)
                 if fault is None:
-                    if isinstance(error, DispatchError) or status_of(error) is None:
-                        raise
-                    raise ModelError(
-                        f"{self.config.model} refused the request: {error}", status_of(error)
-                    ) from error
+                    self._raise_refusal(error)
+                    raise
                 wait = _backoff_seconds(retries) if fault.retry_after is None else fault.retry_after
                 # One node's 429 is news for the whole fleet; a dropped connection is not.
-                if fault.retry_after is not None or status_of(error) == 429:
+                if fault.retry_after is not None or status == 429:
                     meter.back_off(wait)
                 if retries >= self.config.max_retries or wait > _LONGEST_WAIT_SECONDS:
-                    where = self.config.base_url or self.config.provider
-                    raise Retryable(f"{self.config.model} at {where}: {fault}", fault.retry_after) from error
+                    raise Retryable(f"{self._name}: {fault}", fault.retry_after) from error
             meter.sleep(wait)
             retries += 1
+
+    def _raise_refusal(self, error: Exception) -> None:
+        """Raises a ModelError in place of a client library's."""
+        if isinstance(error, DispatchError):
+            return
+        status = status_of(error)
+        if refuses_access(error):
+            advice = "" if status else " Name the file of your certificate authority in SSL_CERT_FILE."
+            raise AccessRefused(f"{self._name} cannot be used: {described(error)}{advice}", status) from error
+        if status:
+            raise ModelError(f"{self._name} refused the request: {described(error)}", status) from error
+
+    @property
+    def _name(self) -> str:
+        return f"{self.config.model} at {self.config.base_url or self.config.provider}"
 
 
 def _backoff_seconds(retries: int) -> float:

@@ -10,6 +10,8 @@ Message = Mapping[str, Any]
 # `name`, `description` and `parameters`, a JSON Schema.
 ToolSpec = Mapping[str, Any]
 
+_STOPPED_BY = {"length": "max_tokens", "refusal": "refusal", "content_filter": "refusal"}
+
 
 @dataclass(frozen=True)
 class Usage:
@@ -71,10 +73,15 @@ class AssistantReply:
     usage: Usage | None = None
     # None when the price or the usage is unknown.
     cost_usd: float | None = None
-    # In the chat-completions words: "stop", "tool_calls", "length", ...
+    # "stop", "tool_calls", "length" or "refusal". A provider may have others.
     finish_reason: str | None = None
     # Parts of the message that the provider wants back on the next turn, such as signed reasoning.
     provider_fields: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def stopped_by(self) -> str | None:
+        """Why the reply is not whole: "max_tokens" if it was cut off, "refusal" if refused or filtered."""
+        return _STOPPED_BY.get(self.finish_reason or "")
 
     @property
     def message(self) -> dict[str, Any]:
@@ -108,3 +115,8 @@ def text_of(message: Message) -> str:
 
 def turns_in(messages: Sequence[Message]) -> int:
     return sum(message["role"] == "assistant" for message in messages)
+
+
+def call_id(asked: Sequence[Message], index: int) -> str:
+    """For a server that leaves ids out: a result cannot be sent back without one."""
+    return f"call_{turns_in(asked)}_{index}"

@@ -94,6 +94,9 @@ def _record(card: Context, returned: Any, meter: Meter) -> dict[str, Any]:
     if meter.charges:
         fields.setdefault("tokens", meter.tokens)
         cost = meter.cost_usd if cost is None else cost
+    if meter.stopped_by and isinstance(extra := fields.get("extra", {}), dict):
+        # An agent of the user's own may not have looked.
+        fields["extra"] = {"stopped_by": meter.stopped_by} | extra
     return run_record(
         **as_json(fields),
         cost_usd=cost,

@@ -5,10 +5,8 @@ import traceback
 from typing import Any
 
 from dispatch import CodeFailed, Context, Failed, digest, scrub_credentials
-from workers.llm.errors import as_retryable, causes_of, status_of
+from workers.llm.errors import BadReply, ModelError, as_retryable, causes_of, is_too_long, refuses_access
 
-# A bad key or an empty account says nothing about the agent, but asking again would not help either.
-_ACCESS_REFUSED = (401, 402, 403)
 _KILLED = re.compile(r"by signal (9|15)\b")
 _TRACEBACK_CHARS = 20_000
 
@@ -23,9 +21,16 @@ def fault_of(error: BaseException) -> dict[str, Any]:
         wait = passing.retry_after
         is_usable = isinstance(wait, int | float) and 0 < wait < 1e6
         return fault | {"code": "RETRYABLE", "retry_after": wait if is_usable else None}
-    if any(status_of(cause) in _ACCESS_REFUSED for cause in causes_of(error)):
+    if refuses_access(error):
         return fault | {"code": "ACCESS_REFUSED"}
+    if any(map(_is_the_providers, causes_of(error))):
+        return fault | {"code": "MODEL_ERROR"}
     return fault
+
+
+def _is_the_providers(error: BaseException) -> bool:
+    """A conversation that outgrows the window, or a reply in the wrong form, is the agent's own doing."""
+    return isinstance(error, ModelError) and not isinstance(error, BadReply) and not is_too_long(str(error))
 
 
 def fault_of_runner(card: Context, error: CodeFailed) -> dict[str, Any]:

@@ -83,8 +83,6 @@ class PipelineWorker(Worker[PipelineConfig]):
         prepared = self._prepare(config.params, base)
         config.params, self.paid = prepared.params, prepared.paid
         self.role.traits.preload += agents.preloads_of(config.agent, config.params)
-        for warning in prepared.warnings:
-            check.warn(warning)
         for variable in prepared.secrets:
             check.secret(variable)
         for path in prepared.files:

@@ -48,7 +48,8 @@ class Conversation:
             if ending := self._ending():
                 return self._outcome(ending, label)
             reply = model.complete(self.messages, specs, rules)
-            self._add(reply.message, malformed=[call.malformed_arguments for call in reply.tool_calls])
+            malformed = [call.malformed_arguments for call in reply.tool_calls]
+            self._add(reply.message, malformed=malformed, stopped_by=reply.stopped_by)
 
     @property
     def messages(self) -> list[dict[str, Any]]:
@@ -79,7 +80,7 @@ class Conversation:
 
     def _ending(self) -> str | None:
         if self.messages[-1]["role"] == "assistant":
-            return "finished"
+            return self._events[-1].get("stopped_by") or "finished"
         if self._count("tool") >= self.campaign.max_tool_calls:
             return "max_tool_calls"
         return "max_rounds" if self._count("assistant") >= self.campaign.max_rounds else None

@@ -1,16 +1,16 @@
 """A search's settings: the tables of Kernaut's config TOML, and `[evolution]`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from typing import Any
 
 from pydantic import BaseModel, Field
 
 from dispatch import BadInput, parse
 from workers.kernels.policies import Limits, Policy
-from workers.llm import ModelConfig, resolve_model
+from workers.llm import ModelConfig
 
 _PATIENCE = ("timeout_seconds", "max_retries")
-_ADDRESS = ("provider", "base_url", "api_key_env")
+_ADDRESS = ("provider", "base_url", "api_key_env", "allow_plain_http")
 
 
 class Campaign(Policy):
@@ -47,15 +47,18 @@ class Tables(BaseModel):
     execution: Limits = Limits()
     evolution: Evolution | None = None
 
-    def models(self, backends: Mapping[str, Any] | None = None) -> list[ModelConfig]:
-        """The ensemble's members, or else the one model. Raises BadInput."""
+    def models(self, resolve: Callable[[dict[str, Any]], ModelConfig]) -> list[dict[str, Any]]:
+        """The ensemble's members, or else the one model: each a ModelConfig with a `weight`. Raises BadInput."""
         shared = _as_table(self.llm or {})
         if not (shared or self.ensemble):
             raise BadInput("a search needs a model: give [llm], or one or more [[ensemble]]")
-        members = [_inheriting(_as_table(member), shared) for member in self.ensemble] or [shared]
-        for member in members:
-            parse(Member, {"weight": member.get("weight", 1)}, "model")
-        return [resolve_model({"timeout_seconds": 180} | member, backends) for member in members]
+        models = []
+        for member in [_inheriting(_as_table(each), shared) for each in self.ensemble] or [shared]:
+            settings = dict(member)
+            weight = parse(Member, {"weight": settings.pop("weight", 1)}, "model").weight
+            model = resolve({"timeout_seconds": 180} | settings)
+            models.append(model.model_dump(mode="json", exclude_unset=True) | {"weight": weight})
+        return models
 
 
 def weight_of(model: ModelConfig) -> float:

@@ -1,98 +1,125 @@
-"""Chat completions: OpenAI, and every server that speaks like it."""
+"""Chat completions: every server that speaks like OpenAI."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import openai
 
 from dispatch import Retryable
 from workers.llm.config import ModelConfig
-from workers.llm.errors import ModelError, is_passing
 from workers.llm.providers import NO_KEY
-from workers.llm.replies import AssistantReply, Message, RequestedTool, ToolSpec, Usage, text_of
+from workers.llm.providers.http import as_chat, http_client, raise_reported, read_reply, request_body
+from workers.llm.replies import AssistantReply, Message, RequestedTool, ToolSpec, Usage, call_id, text_of
+from workers.llm.schemas import openai_format, schema_instruction
 
 # Reasoning models on compatible servers refuse, or do worse in, a tool loop whose history lacks these.
-_REASONING_FIELDS = ("reasoning_content", "reasoning_details")
+_REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "extra_content")
+_FINISH_REASONS = {"max_tokens": "length", "model_length": "length", "content_filter": "refusal"}
+_BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
 
 
 class Model:
     def __init__(self, config: ModelConfig) -> None:
         self._config = config
-        self._client = _client(config.base_url, config.api_key() or NO_KEY)
+        self._client = openai_client(config.base_url, config.api_key() or NO_KEY)
 
     def complete(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), system_prompt: str = ""
     ) -> AssistantReply:
         config = self._config
-        system = [{"role": "system", "content": system_prompt}] if system_prompt else []
-        history = [{key: each[key] for key in each if key != "thinking_blocks"} for each in messages]
-        request: dict[str, Any] = {
-            "model": config.model,
-            "messages": [*system, *history],
-            # OpenAI's reasoning models refuse the older name, which is the only one that all other servers know.
-            "max_completion_tokens" if config.provider == "openai" else "max_tokens": config.max_tokens,
+        # OpenAI's reasoning models refuse the older name, which is the only one that all other servers know.
+        limit = "max_completion_tokens" if config.provider == "openai" else "max_tokens"
+        settings: dict[str, Any] = {
+            limit: config.max_tokens,
             "temperature": config.temperature,
+            "top_p": config.top_p,
         }
-        if tools:
-            request |= {
-                "tools": [{"type": "function", "function": tool} for tool in tools],
-                "tool_choice": "auto",
+        if config.extra_body.keys() & {"max_tokens", "max_completion_tokens"}:
+            del settings[limit]
+        # Not every server obeys tool_choice, so tools that are forbidden stay only if signatures depend on them.
+        if config.tool_choice == "auto" or any("reasoning_details" in message for message in messages):
+            settings["tools"] = [{"type": "function", "function": tool} for tool in tools] or None
+            settings["tool_choice"] = config.tool_choice if tools else None
+        if config.output_schema and config.takes_schemas:
+            settings["response_format"] = {
+                "type": "json_schema",
+                "json_schema": openai_format(config.output_schema),
             }
-        if config.output_schema:
-            schema = {"name": "reply", "schema": config.output_schema}
-            request["response_format"] = {"type": "json_schema", "json_schema": schema}
+        elif config.output_schema:
+            settings["response_format"] = {"type": "json_object"}
+            system_prompt = f"{system_prompt}\n\n{schema_instruction(config.output_schema)}".lstrip()
+        system = [{"role": "system", "content": system_prompt}] if system_prompt else []
+        history: list[Any] = [*system, *map(as_chat, messages)]
         response = self._client.chat.completions.with_raw_response.create(
-            **{key: value for key, value in request.items() if value is not None},
-            extra_body=config.extra_body,
+            model=config.model,
+            messages=history,
+            extra_body=request_body(settings, config.extra_body),
             timeout=config.timeout_seconds,
         ).http_response
-        try:
-            return _reply_from(response.json())
-        except (ValueError, LookupError, TypeError, AttributeError):
-            raise ModelError(
-                f"{config.model} did not answer with a chat completion: {response.text:.300}"
-            ) from None
+        return read_reply(response, partial(_reply_from, messages), config.model)
 
 
 @cache
-def _client(base_url: str | None, key: str) -> openai.OpenAI:
-    return openai.OpenAI(base_url=base_url, api_key=key, max_retries=0)
+def openai_client(base_url: str | None, key: str) -> openai.OpenAI:
+    return openai.OpenAI(base_url=base_url, api_key=key, max_retries=0, http_client=http_client(base_url))
 
 
-def _reply_from(completion: Mapping[str, Any]) -> AssistantReply:
-    # Gateways that have already sent "200 OK" report their provider's failure in the body.
+def _reply_from(asked: Sequence[Message], completion: Mapping[str, Any]) -> AssistantReply:
     choice = (completion.get("choices") or [{}])[0]
-    error = completion.get("error") or choice.get("error") or {}
-    if is_passing(code := error.get("code")):
-        raise Retryable(f"error {code} from the provider: {error.get('message')}")
-    if error:
-        raise ModelError(
-            f"the provider reported an error: {error.get('message')}", code if isinstance(code, int) else None
-        )
-    message = choice["message"]
-    calls = message.get("tool_calls") or []
+    if error := completion.get("error") or choice.get("error"):
+        raise_reported(error)
+    reason = choice.get("finish_reason") or ""
+    if reason in _BROKEN_OFF:
+        raise Retryable(f"the provider broke off its reply: {reason}")
+    # Gemini writes "content_filter: PROHIBITED_CONTENT", and a filter may leave no message at all.
+    reason = _FINISH_REASONS.get(reason.partition(":")[0], reason)
+    message = (choice.get("message") or {}) if reason in ("length", "refusal") else choice["message"]
+    calls = [
+        {**call, "id": call.get("id") or call_id(asked, index)}
+        for index, call in enumerate(message.get("tool_calls") or ())
+    ]
     kept = {name: message[name] for name in _REASONING_FIELDS if message.get(name)}
-    if signed := {
+    signed = {
         call["id"]: {"extra_content": call["extra_content"]} for call in calls if "extra_content" in call
-    }:
+    }
+    if signed:
         kept["tool_calls"] = signed
+    usage = completion.get("usage") or {}
     return AssistantReply(
         content=text_of(message) or message.get("refusal") or "",
         tool_calls=[RequestedTool.from_chat(call) for call in calls],
-        usage=_usage_from(completion.get("usage") or {}),
-        finish_reason=choice.get("finish_reason"),
+        usage=_usage_from(usage),
+        cost_usd=_reported_cost(usage),
+        finish_reason="refusal" if message.get("refusal") else reason or None,
         provider_fields=kept,
     )
 
 
 def _usage_from(usage: Mapping[str, Any]) -> Usage | None:
-    if usage.get("prompt_tokens") is None:
+    prompt = usage.get("prompt_tokens")
+    if prompt is None:
         return None
+    written = usage.get("completion_tokens") or 0
+    reasoning = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0
+    # xAI counts reasoning beside the completion, and Gemini only in the total. It is billed as output.
+    if total := usage.get("total_tokens"):
+        written = max(written, total - prompt)
+    if reasoning > written:
+        written += reasoning
     details = usage.get("prompt_tokens_details") or {}
     return Usage(
-        input_tokens=usage["prompt_tokens"],
-        output_tokens=usage.get("completion_tokens") or 0,
-        cached_tokens=details.get("cached_tokens") or 0,
+        input_tokens=prompt,
+        output_tokens=written,
+        cached_tokens=details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0,
         cache_write_tokens=details.get("cache_write_tokens") or 0,
     )
+
+
+def _reported_cost(usage: Mapping[str, Any]) -> float | None:
+    """OpenRouter's. With the user's own key for the provider, `cost` is only its fee."""
+    cost = usage.get("cost")
+    if not isinstance(cost, int | float) or not 0 <= cost < float("inf"):
+        return None
+    upstream = (usage.get("cost_details") or {}).get("upstream_inference_cost") if usage.get("is_byok") else 0
+    return float(cost + (upstream or 0))

@@ -8,8 +8,15 @@ from typing import Any
 import anthropic
 
 from workers.llm.config import ModelConfig
-from workers.llm.errors import ModelError
 from workers.llm.providers import NO_KEY
+from workers.llm.providers.http import (
+    CONTENT_BLOCKS,
+    THINKING_BLOCKS,
+    http_client,
+    raise_reported,
+    read_reply,
+    request_body,
+)
 from workers.llm.replies import AssistantReply, Message, RequestedTool, ToolSpec, Usage, text_of
 
 # The API has no default of its own.
@@ -19,6 +26,9 @@ _FINISH_REASONS = {
     "stop_sequence": "stop",
     "tool_use": "tool_calls",
     "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "pause_turn": "length",
+    "schema_enforcement_failed": "refusal",
 }
 
 
@@ -32,35 +42,33 @@ class Model:
     ) -> AssistantReply:
         config = self._config
         system = [system_prompt, *(text_of(each) for each in messages if each["role"] == "system")]
-        optional: dict[str, Any] = {
-            "system": "\n\n".join(filter(None, system)),
-            "output_config": config.output_schema
-            and {
-                "format": {"type": "json_schema", "schema": anthropic.transform_schema(config.output_schema)}
-            },
-            **_tool_settings(tools, messages),
+        settings: dict[str, Any] = {
+            "system": "\n\n".join(filter(None, system)) or None,
+            "temperature": config.temperature,
+            "top_p": config.top_p,
+            **_tool_settings(tools, messages, config.tool_choice),
         }
-        sampling = {} if config.temperature is None else {"temperature": config.temperature}
+        if config.output_schema:
+            schema = anthropic.transform_schema(config.output_schema)
+            settings["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
         response = self._client.messages.with_raw_response.create(
             model=config.model,
             max_tokens=config.max_tokens or _MAX_TOKENS,
             messages=_turns(messages),
-            **{key: value for key, value in optional.items() if value},
-            extra_body=sampling | config.extra_body,
+            extra_body=request_body(settings, config.extra_body),
             timeout=config.timeout_seconds,
         ).http_response
-        try:
-            return _reply_from(response.json())
-        except (ValueError, LookupError, TypeError, AttributeError):
-            raise ModelError(f"{config.model} did not answer with a message: {response.text:.300}") from None
+        return read_reply(response, _reply_from, config.model)
 
 
 @cache
 def _client(base_url: str | None, key: str) -> anthropic.Anthropic:
-    return anthropic.Anthropic(base_url=base_url, api_key=key, max_retries=0)
+    return anthropic.Anthropic(
+        base_url=base_url, api_key=key, max_retries=0, http_client=http_client(base_url)
+    )
 
 
-def _tool_settings(tools: Sequence[ToolSpec], messages: Sequence[Message]) -> dict[str, Any]:
+def _tool_settings(tools: Sequence[ToolSpec], messages: Sequence[Message], choice: str) -> dict[str, Any]:
     # A history with tool calls needs their tools declared, even when no more calls are wanted.
     used = {call["function"]["name"] for message in messages for call in message.get("tool_calls") or ()}
     declared = [
@@ -71,7 +79,9 @@ def _tool_settings(tools: Sequence[ToolSpec], messages: Sequence[Message]) -> di
         }
         for tool in tools or [{"name": name} for name in sorted(used)]
     ]
-    return {"tools": declared, "tool_choice": {"type": "none"} if used and not tools else None}
+    if not declared:
+        return {}
+    return {"tools": declared, "tool_choice": {"type": "none"} if choice == "none" or not tools else None}
 
 
 def _turns(messages: Sequence[Message]) -> list[Any]:
@@ -84,6 +94,8 @@ def _turns(messages: Sequence[Message]) -> list[Any]:
 
 
 def _blocks(message: Message) -> list[Any]:
+    if CONTENT_BLOCKS in message:
+        return list(message[CONTENT_BLOCKS])
     if message["role"] == "tool":
         return [{"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": text_of(message)}]
     content = message.get("content") or ""
@@ -93,15 +105,19 @@ def _blocks(message: Message) -> list[Any]:
     uses = [
         {"type": "tool_use", "id": call.call_id, "name": call.name, "input": call.arguments} for call in calls
     ]
-    return [*message.get("thinking_blocks", ()), *content, *uses]
+    return [*message.get(THINKING_BLOCKS, ()), *content, *uses]
 
 
 def _reply_from(message: Mapping[str, Any]) -> AssistantReply:
+    if message.get("error"):
+        raise_reported(message["error"])
     blocks = message["content"]
-    thinking = [block for block in blocks if block["type"] in ("thinking", "redacted_thinking")]
+    # Signatures cover the blocks and their order. Text alone can be written afresh.
+    is_only_text = all(block["type"] == "text" for block in blocks)
     stop_reason = message.get("stop_reason") or ""
     return AssistantReply(
-        content=text_of(message),
+        # Anthropic says to discard a reply that it could not hold to its schema.
+        content="" if stop_reason == "schema_enforcement_failed" else text_of(message),
         tool_calls=[
             RequestedTool(block["id"], block["name"], block["input"])
             for block in blocks
@@ -109,5 +125,5 @@ def _reply_from(message: Mapping[str, Any]) -> AssistantReply:
         ],
         usage=Usage.from_messages_api(message["usage"]) if message.get("usage") else None,
         finish_reason=_FINISH_REASONS.get(stop_reason, stop_reason or None),
-        provider_fields={"thinking_blocks": thinking} if thinking else {},
+        provider_fields={} if is_only_text else {CONTENT_BLOCKS: blocks},
     )

@@ -1,11 +1,8 @@
 """Reads and checks an adapter's files. None of its code runs here."""
 
-import json
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -13,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validat
 
 from dispatch import BadInput, Problem, parse
 from dispatch.files import missing_file, parse_yaml, read_document, read_text
+from workers.llm.schemas import schema_fault
 
 CONTEXT_FILE = "ADAPTER.md"
 _PROMPT_SUFFIXES = (".md", ".txt")
@@ -28,33 +26,11 @@ def _matching(pattern: str, advice: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _references(schema: Any) -> Iterator[str]:
-    if isinstance(schema, dict):
-        yield from (schema[key] for key in ("$ref", "$dynamicRef") if isinstance(schema.get(key), str))
-    if isinstance(schema, dict | list):
-        for part in schema.values() if isinstance(schema, dict) else schema:
-            yield from _references(part)
-
-
-@lru_cache(maxsize=256)
-def _schema_fault(encoded: str) -> str | None:
-    """Cached, because checking a schema takes longer than all the rest of opening a session."""
-    from jsonschema import Draft202012Validator, SchemaError
-
-    try:
-        Draft202012Validator.check_schema(json.loads(encoded))
-    except SchemaError as error:
-        return error.message
-    return None
-
-
 def _object_schema(schema: dict[str, Any]) -> dict[str, Any]:
     if schema.get("type") != "object":
         raise ValueError('should be a JSON Schema with "type: object"')
-    if any(not reference.startswith("#") for reference in _references(schema)):
-        raise ValueError('may refer only to its own parts, as in "#/$defs/name"')
-    if fault := _schema_fault(json.dumps(schema)):
-        raise ValueError(f"is not a valid JSON Schema: {fault}")
+    if fault := schema_fault(schema):
+        raise ValueError(fault)
     return schema
 
 

@@ -12,18 +12,13 @@ from dispatch.files import missing_file, read_text
 from workers.llm import ModelConfig, resolve_model
 from workers.llm.backends import names_an_endpoint
 from workers.llm.models import preloads_of as model_preloads
-from workers.llm.models import unused_keys
+from workers.llm.resolving import CLI_LOGINS, key_variables, settings_no_cli_takes
 from workers.pipelines.agents import BUILT_IN, prompts, templates
-from workers.pipelines.agents.settings import AgentSettings, CliSettings, ReactSettings
+from workers.pipelines.agents.settings import CliSettings, ReactSettings
 from workers.pipelines.stage_tasks import PROMPT_FIELDS
 
 _PLACE = "agent.params"
 _NEEDED_API = {"codex": "responses", "claude": "messages"}
-# What each CLI reads by itself when no endpoint is named.
-_OWN_KEYS = {
-    "codex": ["CODEX_API_KEY", "OPENAI_API_KEY"],
-    "claude": ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"],
-}
 _SECRET_NAME = re.compile(r"KEY|TOKEN(?!S)|SECRET|PASSWORD", re.IGNORECASE)
 _VARIABLE = re.compile(r"\$\{?(\w+)")
 
@@ -38,7 +33,6 @@ class PreparedAgent:
     # Names of variables whose values are to be scrubbed.
     secrets: list[str] = field(default_factory=list)
     paid: bool = True
-    warnings: list[str] = field(default_factory=list)
 
 
 def preflight_agent(
@@ -62,8 +56,8 @@ def preflight_agent(
             check.problems += error.problems
     if reference:
         check.prepared.params["model"] = model.as_params() if model else reference
-    if model and model.api_key_env:
-        check.prepared.secrets.append(model.api_key_env)
+    if model:
+        check.prepared.secrets += key_variables(model)
     try:
         if name == "react":
             check.react(model)
@@ -140,7 +134,7 @@ def preloads_of(name: str, params: Mapping[str, Any]) -> list[str]:
     if name not in BUILT_IN:
         return []
     own = BUILT_IN[name].partition(":")[0]
-    return [own, *model_preloads(resolve_model(params["model"]))] if name == "react" else [own]
+    return [own, *model_preloads(ModelConfig.model_validate(params["model"]))] if name == "react" else [own]
 
 
 @dataclass
@@ -151,13 +145,14 @@ class _Check:
 
     def react(self, model: ModelConfig | None) -> None:
         settings = parse(ReactSettings, self.prepared.params, _PLACE)
-        self._common(settings)
+        self._prompt_file("prompt", settings.prompt)
         self._prompt_file("user", settings.user)
         if not settings.model:
             self._problem("model", 'is required, as in "openai/gpt-5-mini"')
         self.prepared.paid = not (model and model.is_free)
-        for key in unused_keys(model) if model else ():
-            self.prepared.warnings.append(f'{_PLACE}.model: "{key}" is not sent. Put it under extra_body.')
+        if model and model.provider in CLI_LOGINS:
+            for key in settings.model_dump(include={"max_tokens", "temperature", "top_p"}, exclude_none=True):
+                self._problem(key, f"cannot be passed to {model.provider}. Remove it.")
         if settings.tools and settings.tools.endswith(".py"):
             self.prepared.params["tools"] = self._ship("tools", settings.tools, self.prepared.code)
         elif settings.tools:
@@ -167,7 +162,7 @@ class _Check:
 
     def cli(self, name: str, model: ModelConfig | None) -> None:
         settings = parse(CliSettings, self.prepared.params, _PLACE)
-        self._common(settings)
+        self._prompt_file("prompt", settings.prompt)
         kind = (settings.backend if name == "cli" else name).removesuffix("-code")
         if settings.files:
             self.prepared.params["files"] = [
@@ -184,7 +179,7 @@ class _Check:
                 "model", 'should be a model\'s id, "backend/model", or an object with model and base_url'
             )
         else:
-            self.prepared.secrets += _OWN_KEYS[kind]
+            self.prepared.secrets += CLI_LOGINS["codex" if kind == "codex" else "claude-code"]
         for variable, value in settings.env.items():
             if _SECRET_NAME.search(variable) and isinstance(value, str) and value:
                 self.prepared.secrets += (named := _VARIABLE.findall(value))
@@ -195,6 +190,8 @@ class _Check:
                     )
 
     def _endpoint(self, model: ModelConfig, api: str) -> None:
+        for key in settings_no_cli_takes(model):
+            self._problem(f"model.{key}", "cannot be passed to a CLI. Use its own settings, in args or env.")
         if not model.base_url and model.provider != ("openai" if api == "responses" else "anthropic"):
             self._problem("model", f"needs the base_url of a server with the {api} API")
         elif model.apis is not None and api not in model.apis:
@@ -203,11 +200,6 @@ class _Check:
                 "model",
                 f'this agent needs the {api} API, and the "apis" of {model.backend or model.base_url} are: {served}',
             )
-
-    def _common(self, settings: AgentSettings) -> None:
-        for key in sorted(self.prepared.params.keys() - type(settings).model_fields.keys()):
-            self.prepared.warnings.append(f'{_PLACE}: unknown key "{key}" is not used')
-        self._prompt_file("prompt", settings.prompt)
 
     def _prompt_file(self, key: str, setting: str | None) -> None:
         try:

@@ -11,9 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dispatch import parse
 from workers.basic.awaiting import awaited
-from workers.llm import make_model, model_problems, resolve_model
+from workers.llm import ModelConfig, model_problems
 from workers.pipelines.adapters.code import call_with
 from workers.pipelines.adapters.session import Session
 from workers.pipelines.agents import prompts
@@ -27,18 +26,17 @@ _MAX_TOKENS = 16_384
 
 
 class ReactAgent(Agent):
+    """`params` are those that `preflight_agent` has prepared."""
+
     def __init__(
         self, params: Mapping[str, Any] | None = None, base: str | os.PathLike[str] | None = None
     ) -> None:
         super().__init__(params, base)
-        self.settings = settings = parse(ReactSettings, self.params, "agent.params")
-        model = resolve_model(settings.model)
-        self.model = model.model_copy(
-            update={
-                "max_tokens": settings.max_tokens or model.max_tokens or _MAX_TOKENS,
-                "temperature": model.temperature if settings.temperature is None else settings.temperature,
-            }
-        )
+        self.settings = settings = ReactSettings.model_validate(self.params)
+        model = ModelConfig.model_validate(settings.model)
+        sampling = settings.model_dump(include={"temperature", "top_p"}, exclude_none=True)
+        max_tokens = settings.max_tokens or model.max_tokens or _MAX_TOKENS
+        self.model = model.model_copy(update=sampling | {"max_tokens": max_tokens})
         self.prompt = prompts.text_or_file(settings.prompt or "", self.base)
         self.user = prompts.text_or_file(settings.user or "", self.base)
         self.task_tools = load_tools(settings.tools, self.base) if settings.tools else {}
@@ -52,9 +50,7 @@ class ReactAgent(Agent):
         with self.session(adapter) or nullcontext() as session:
             system = prompts.system_prompt(self.prompt, session.context() if session else "", task)
             question = prompts.question(task, self.user, "user")
-            loop = ToolLoop(
-                make_model(self.model), self._tools(task, session), self.settings, system, question
-            )
+            loop = ToolLoop(self.model, self._tools(task, session), self.settings, system, question)
             log = self.log_dir() / f"{file_prefix(task)}{secrets.token_hex(4)}.json"
             about = {"task": task.get("id"), "model": self.model.model, "adapter": adapter and str(adapter)}
             try:

@@ -24,6 +24,7 @@ class ReactSettings(AgentSettings):
     # The model's own setting if it has one, else 16384.
     max_tokens: int | None = Field(None, gt=0)
     temperature: float | None = Field(None, ge=0)
+    top_p: float | None = Field(None, ge=0, le=1)
     max_output_tokens: int | None = Field(None, ge=0)
     tool_result_chars: int = Field(24_000, gt=0)
     answer_tag: str | None = None

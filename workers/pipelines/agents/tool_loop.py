@@ -1,13 +1,13 @@
 """A conversation with tools that can be taken up again, on any node, after any of its steps."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from dispatch import digest, unknown_name
-from workers.llm import LanguageModel, RequestedTool, current_meter
+from workers.llm import LanguageModel, ModelConfig, RequestedTool, current_meter, make_model
 from workers.pipelines.adapters.calls import answer_call
 from workers.pipelines.agents.settings import ReactSettings
 from workers.pipelines.types import RunOutput
@@ -27,6 +27,8 @@ class _Progress:
     # The last reply's calls that have no result yet.
     pending: list[dict[str, Any]] = field(default_factory=list)
     answer: str | None = None
+    # That of the last reply.
+    stopped_by: str | None = None
     asked_for_tag: bool = False
     turns: int = 0
     tool_calls: int = 0
@@ -40,7 +42,7 @@ class _Progress:
 class ToolLoop:
     def __init__(
         self,
-        model: LanguageModel,
+        model: ModelConfig,
         tools: Mapping[str, Tool],
         settings: ReactSettings,
         system: str,
@@ -57,18 +59,19 @@ class ToolLoop:
         return [{"role": "system", "content": self._system}, self._question, *self._progress.messages]
 
     def finish(self) -> None:
-        progress = self._progress
+        progress, model = self._progress, make_model(self._model)
         self._call_tools()
         while progress.answer is None and not self._limit_reached():
-            self._ask([tool.spec for tool in self._tools.values()])
+            self._ask(model)
             self._call_tools()
-        tag = self._settings.answer_tag
-        if tag and not progress.asked_for_tag and f"<{tag}>".lower() not in (progress.answer or "").lower():
+        if self._lacks_tag():
+            tag = self._settings.answer_tag
             # As hermit words it, so that scores can be compared.
             reminder = f"Stop using tools. Give your final answer now inside <{tag}>...</{tag}>."
             progress.messages.append({"role": "user", "content": reminder})
             progress.asked_for_tag = True
-            self._ask([])
+            # The tools stay declared, because the signatures of the model's thinking cover them.
+            self._ask(make_model(self._model.model_copy(update={"tool_choice": "none"})))
         if card := self._meter.card:
             # Another loop on this card, even with the same question, starts afresh.
             card.checkpointed = None
@@ -77,29 +80,39 @@ class ToolLoop:
         progress = self._progress
         speed = progress.output_tokens / progress.model_seconds if progress.model_seconds else 0
         extra: dict[str, Any] = {"turns": progress.turns, "tool_calls": progress.tool_calls}
+        if stopped_by := (self._limit_reached() if progress.answer is None else progress.stopped_by):
+            extra["stopped_by"] = stopped_by
         return RunOutput(
             output=progress.answer or "",
             cost_usd=progress.cost_usd,
             api_speed={"output_tokens_per_s": round(speed, 1) or None, "model_calls": progress.turns},
             messages=self.transcript,
             tokens=progress.tokens,
-            extra=extra | ({"stopped_by": self._limit_reached()} if progress.answer is None else {}),
+            extra=extra,
         )
+
+    def _lacks_tag(self) -> bool:
+        progress, tag = self._progress, self._settings.answer_tag
+        if not tag or progress.asked_for_tag or progress.stopped_by == "refusal":
+            return False
+        return f"<{tag}>".lower() not in (progress.answer or "").lower()
 
     def _limit_reached(self) -> str | None:
         if 0 < (self._settings.max_output_tokens or 0) <= self._progress.output_tokens:
             return "max_output_tokens"
         return "max_turns" if self._progress.turns >= self._settings.max_turns else None
 
-    def _ask(self, tools: Sequence[Mapping[str, Any]]) -> None:
+    def _ask(self, model: LanguageModel) -> None:
         progress, started = self._progress, time.monotonic()
-        reply = self._model.complete([self._question, *progress.messages], tools, self._system)
+        tools = [tool.spec for tool in self._tools.values()]
+        reply = model.complete([self._question, *progress.messages], tools, self._system)
         progress.model_seconds += time.monotonic() - started
         progress.turns += 1
         progress.output_tokens += reply.usage.output_tokens if reply.usage else 0
         progress.tokens = _sum(progress.tokens, reply.usage and reply.usage.total_tokens)
         progress.cost_usd = _sum(progress.cost_usd, reply.cost_usd)
         progress.messages.append(reply.message)
+        progress.stopped_by = reply.stopped_by
         if reply.tool_calls and not progress.asked_for_tag:
             progress.pending = [vars(call) for call in reply.tool_calls]
         else:

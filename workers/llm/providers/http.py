@@ -1,0 +1,63 @@
+"""What the wire formats share: the connection, the request's body, and errors under the status 200."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn
+
+import httpx2
+
+from dispatch import Retryable
+from workers.addresses import is_loopback
+from workers.llm.errors import TEMPORARY_ERROR_TYPES, AccessRefused, ModelError, is_access_refusal, is_passing
+from workers.llm.replies import AssistantReply, Message
+
+# Where a message keeps the parts that one API wants back unchanged, and that another would refuse.
+CONTENT_BLOCKS, RESPONSE_ITEMS = "content_blocks", "response_items"
+# Stored conversations may hold Anthropic's thinking under this key.
+THINKING_BLOCKS = "thinking_blocks"
+
+
+def http_client(base_url: str | None) -> httpx2.Client | None:
+    """None for the SDK's own. A client that is given a transport ignores the proxy variables."""
+    if base_url and is_loopback(base_url):
+        return httpx2.Client(transport=httpx2.HTTPTransport(), follow_redirects=True)
+    return None
+
+
+def request_body(settings: Mapping[str, Any], extra_body: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that have a value, with the user's added. Theirs must not erase our schema or our tools."""
+    body = {key: value for key, value in settings.items() if value is not None}
+    for key, value in extra_body.items():
+        if isinstance(value, Mapping) and isinstance(body.get(key), Mapping):
+            body[key] = {**body[key], **value}
+        elif key in ("tools", "include") and isinstance(value, list):
+            body[key] = [*body.get(key, ()), *value]
+        else:
+            body[key] = value
+    return body
+
+
+def as_chat(message: Message) -> dict[str, Any]:
+    return {
+        key: message[key] for key in message if key not in (CONTENT_BLOCKS, RESPONSE_ITEMS, THINKING_BLOCKS)
+    }
+
+
+def read_reply(
+    response: httpx2.Response, read: Callable[[Any], AssistantReply], model: str
+) -> AssistantReply:
+    try:
+        return read(response.json())
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise ModelError(f"{model} did not answer with a reply: {response.text:.300}") from None
+
+
+def raise_reported(error: Mapping[str, Any]) -> NoReturn:
+    """Gateways that have already sent "200 OK" report their provider's failure in the body."""
+    code = error.get("code") or error.get("type")
+    message = f"error {code} from the provider: {error.get('message')}"
+    status = code if isinstance(code, int) else 400
+    if is_access_refusal(status, message):
+        raise AccessRefused(message, status)
+    if is_passing(code) or code in TEMPORARY_ERROR_TYPES:
+        raise Retryable(message)
+    raise ModelError(message, status)

@@ -1,0 +1,100 @@
+"""JSON Schemas: checking one, asking a model to keep to it, and checking that it did."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from workers.basic.answers import without_thinking
+from workers.llm.errors import AccessRefused, BadReply
+from workers.llm.replies import AssistantReply
+
+_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
+# OpenAI refuses a strict schema with any other keyword.
+_STRICT_KEYWORDS = {
+    *("type", "title", "description", "enum", "const", "anyOf", "$ref", "$defs"),
+    *("properties", "required", "additionalProperties", "items", "minItems", "maxItems"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "pattern"),
+}
+
+
+def schema_fault(schema: Mapping[str, Any]) -> str | None:
+    """Why a JSON Schema that a user wrote cannot be used."""
+    if any(not reference.startswith("#") for reference in _references(schema)):
+        return 'may refer only to its own parts, as in "#/$defs/name"'
+    return _syntax_fault(json.dumps(schema))
+
+
+def openai_format(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """OpenAI holds a model to the schema only if it is marked strict, which not every schema can be."""
+    return {
+        "name": "reply",
+        "schema": schema,
+        "strict": schema.get("type") == "object" and _can_be_strict(schema),
+    }
+
+
+def schema_instruction(schema: Mapping[str, Any]) -> str:
+    """For a model that cannot be given the schema in any other way."""
+    return f"Reply with only JSON that follows this schema:\n{json.dumps(schema, ensure_ascii=False)}"
+
+
+def checked(reply: AssistantReply, schema: Mapping[str, Any], model: str) -> AssistantReply:
+    """The reply, with nothing but the JSON as its text. Raises BadReply."""
+    from jsonschema import Draft202012Validator
+    from jsonschema.exceptions import best_match
+
+    text = without_thinking(reply.content).strip()
+    if fenced := _FENCED.fullmatch(text):
+        text = fenced[1].strip()
+    try:
+        value = json.loads(text)
+        # Python reads NaN, which passes for any number.
+        json.dumps(value, allow_nan=False)
+    except (ValueError, RecursionError):
+        raise BadReply(f"{model} did not reply with JSON: {reply.content!r:.300}", reply) from None
+    if fault := schema_fault(schema):
+        raise AccessRefused(f"output_schema {fault}")
+    if error := best_match(Draft202012Validator(schema).iter_errors(value)):
+        message = f"{model}'s reply does not follow output_schema at {error.json_path}: {error.message:.300}"
+        raise BadReply(message, reply)
+    return replace(reply, content=text)
+
+
+def _references(schema: Any) -> Iterator[str]:
+    if isinstance(schema, dict):
+        yield from (schema[key] for key in ("$ref", "$dynamicRef") if isinstance(schema.get(key), str))
+    if isinstance(schema, dict | list):
+        for part in schema.values() if isinstance(schema, dict) else schema:
+            yield from _references(part)
+
+
+@lru_cache(maxsize=256)
+def _syntax_fault(encoded: str) -> str | None:
+    """Cached, because checking a schema takes longer than all the rest of opening an adapter."""
+    from jsonschema import Draft202012Validator, SchemaError
+
+    try:
+        Draft202012Validator.check_schema(json.loads(encoded))
+    except SchemaError as error:
+        return f"is not a valid JSON Schema: {error.message}"
+    return None
+
+
+def _can_be_strict(schema: Any) -> bool:
+    if not isinstance(schema, Mapping) or not schema.keys() <= _STRICT_KEYWORDS:
+        return False
+    if not schema.keys() & {"type", "anyOf", "$ref"}:
+        return False
+    properties, types = schema.get("properties", {}), schema.get("type", ())
+    is_closed = schema.get("additionalProperties") is False and set(schema.get("required", ())) == set(
+        properties
+    )
+    if ("object" in types and not is_closed) or ("array" in types and "items" not in schema):
+        return False
+    parts = [*properties.values(), *schema.get("$defs", {}).values(), *schema.get("anyOf", ())]
+    if "items" in schema:
+        parts.append(schema["items"])
+    return all(map(_can_be_strict, parts))
