@@ -46,6 +46,11 @@ class Meter:
             self.card.charge(usd)
         self.count(usd, tokens)
 
+    def note_nothing_bought(self) -> None:
+        """A budget takes a failed attempt that charged nothing for one of unknown cost."""
+        if self.card and not self.charges:
+            self.card.charge(0.0)
+
     def count(self, usd: float | None, tokens: int = 0) -> None:
         """Note a cost that is on the card already, such as that of the turns before a checkpoint."""
         with self._lock:

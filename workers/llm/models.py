@@ -86,7 +86,13 @@ class _MeteredModel:
         asked = json.dumps([list(messages), bare_tools, system_prompt], ensure_ascii=False).encode(
             errors="replace"
         )
-        reply = self._ask(meter, asked)
+        try:
+            reply = self._ask(meter, asked)
+        except (ModelError, Retryable):
+            # A CLI may have bought something before it failed. A refused request has not.
+            if config.provider in BUILT_IN:
+                meter.note_nothing_bought()
+            raise
         is_plug_ins_own = reply.cost_usd is not None and config.provider not in BUILT_IN
         cost = reply.cost_usd if is_plug_ins_own else config.cost_of(reply.usage, reply.cost_usd)
         meter.charge(cost, reply.usage.total_tokens if reply.usage else 0)

@@ -7,10 +7,12 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from dispatch import BadInput, Context, load_code
+from workers.addresses import proxy_bypass
 from workers.basic.awaiting import awaited
 from workers.llm.meter import Meter, bound_to
 from workers.pipelines.agents import BUILT_IN
@@ -42,11 +44,15 @@ def act(card: Context, request: dict[str, Any]) -> dict[str, Any]:
         try:
             target = load_code(BUILT_IN.get(request["agent"], request["agent"]))
             os.chdir(request["workdir"])
+            # For the clients that users' agents make themselves.
+            os.environ.update(proxy_bypass(os.environ))
             started = time.monotonic()
-            adapter = request["adapter"] and Path(request["adapter"])
+            adapter = _adapter_for(request)
             returned = awaited(_prepared(target, request)(request["task"], adapter))
             run = _record(card, returned, meter)
         except (Exception, SystemExit) as error:
+            if request["agent"] in BUILT_IN:
+                meter.note_nothing_bought()
             spent = {"cost_usd": meter.cost_usd, "tokens": meter.tokens} if meter.charges else {}
             return {"fault": fault_of(error), "run": run_record(wall_s=_since(started), **spent)}
         run["wall_s"] = run["wall_s"] or _since(started)
@@ -55,6 +61,16 @@ def act(card: Context, request: dict[str, Any]) -> dict[str, Any]:
             return {"run": run, "uncharged_usd": run["cost_usd"]}
         meter.settle(run["cost_usd"])
     return {"run": run}
+
+
+def _adapter_for(request: dict[str, Any]) -> Path | None:
+    if not request["adapter"]:
+        return None
+    if request["agent"] in BUILT_IN or not find_spec("hermit"):
+        return Path(request["adapter"])
+    from workers.pipelines.adapters.for_hermit import completed_for_hermit
+
+    return completed_for_hermit(Path(request["adapter"]))
 
 
 def _prepared(target: Any, request: dict[str, Any]) -> Callable[..., Any]:

@@ -10,6 +10,7 @@ from pydantic import ConfigDict, WrapValidator
 
 from dispatch import (
     BadInput,
+    Card,
     CodeFailed,
     CodeRef,
     Completed,
@@ -23,17 +24,25 @@ from dispatch import (
     Preflight,
     ShippedPath,
     Worker,
+    base_environment,
     unknown_name,
 )
 from workers.pipelines import agents
 from workers.pipelines.acting import LOGS
 from workers.pipelines.adapters import check_adapter
+from workers.pipelines.agents import prompts
 from workers.pipelines.config import PARAMS_FILE, PARAMS_REFUSED, Minutes
 from workers.pipelines.faults import failure, fault_of_runner
 from workers.pipelines.outputs import LOG_ARTIFACT, as_text, run_record
 from workers.pipelines.stage_tasks import agent_task
 
 _IN_RUNNER = "workers.pipelines.acting"
+_UNFINISHED = {
+    "max_tokens": "the model's reply was cut off. Raise max_tokens",
+    "refusal": "the model refused to answer. Change the request",
+    "max_turns": "the agent had no answer at its last turn. Raise max_turns",
+    "max_output_tokens": "the agent had no answer at its limit of tokens. Raise max_output_tokens",
+}
 
 
 def built_in_or_code(kind: str, names: Iterable[str]) -> WrapValidator:
@@ -83,6 +92,9 @@ class PipelineWorker(Worker[PipelineConfig]):
         prepared = self._prepare(config.params, base)
         config.params, self.paid = prepared.params, prepared.paid
         self.role.traits.preload += agents.preloads_of(config.agent, config.params)
+        self.role.env += sorted({*prepared.variables} - {*self.role.env, *base_environment(self.environment)})
+        for card in check.cards:
+            self._check_prompts(check, card)
         for variable in prepared.secrets:
             check.secret(variable)
         for path in prepared.files:
@@ -122,13 +134,13 @@ class PipelineWorker(Worker[PipelineConfig]):
             try:
                 params = self._prepare(params | changes, self._base).params
             except BadInput as error:
-                return Failed(PARAMS_REFUSED, str(error))
+                return Failed(PARAMS_REFUSED, str(error), cost_usd=0.0)
         folders = {name: str(card.folder(name)) for name in card.folders if name != "adapter"}
         adapter = self._private_adapter(card)
         if adapter and Path(adapter, PARAMS_FILE).is_file():
             card.log(f"warning: the adapter's {PARAMS_FILE} is not applied. Set those in the agent's params.")
         request = self._request(params) | {
-            "task": agent_task(card, folders),
+            "task": agent_task(card, folders, self._template(params)),
             "adapter": adapter,
             "workdir": str(workdir),
         }
@@ -146,6 +158,8 @@ class PipelineWorker(Worker[PipelineConfig]):
         for name, folder in folders.items():
             card.attach(name, folder)
         run = answer["run"]
+        if not self.config.keep_unfinished and (problem := _why_unfinished(run)):
+            return Failed("AGENT_ERROR", problem, output=run, cost_usd=answer.get("uncharged_usd"))
         return Completed(as_text(run["output"]), run, cost_usd=answer.get("uncharged_usd"))
 
     @property
@@ -167,6 +181,22 @@ class PipelineWorker(Worker[PipelineConfig]):
             environment=self.environment,
         )
 
+    def _template(self, params: dict[str, Any]) -> str:
+        if self.config.agent not in agents.BUILT_IN:
+            return ""
+        return prompts.text_or_file(params.get(agents.message_setting(self.config.agent)) or "", self._base)
+
+    def _check_prompts(self, check: Preflight, card: Card) -> None:
+        """The names of a stage's inputs are known at submit, though not their values, nor a row's fields."""
+        template = self._template(self.config.params)
+        if not template or card.item is not None or "task" in card.inputs:
+            return
+        try:
+            prompts.filled(template, dict.fromkeys(agent_task(card, card.folders, template)))
+        except BadInput as error:
+            setting = agents.message_setting(self.config.agent)
+            check.problem(f'for the stage "{card.path}": {error}', f"params.{setting}")
+
     def _request(self, params: dict[str, Any]) -> dict[str, Any]:
         return {"agent": self.config.agent, "params": params, "base": str(self._base)}
 
@@ -181,3 +211,10 @@ class PipelineWorker(Worker[PipelineConfig]):
         with suppress(OSError, BadInput):
             if any(logs.iterdir()):
                 card.attach(LOG_ARTIFACT, logs)
+
+
+def _why_unfinished(run: dict[str, Any]) -> str | None:
+    """The next stage would take half an answer for a whole one."""
+    stopped_by = run["extra"].get("stopped_by") if isinstance(run["extra"], dict) else None
+    cause = _UNFINISHED.get(str(stopped_by))
+    return cause and f"{cause}, or set keep_unfinished in the role's config to pass on what there is."

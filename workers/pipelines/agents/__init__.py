@@ -7,12 +7,21 @@ if TYPE_CHECKING:
     from workers.pipelines.agents.preflight import (
         PreparedAgent,
         agent_problems,
+        message_setting,
         preflight_agent,
         preloads_of,
         task_problems,
     )
 
-__all__ = ["BUILT_IN", "PreparedAgent", "agent_problems", "preflight_agent", "preloads_of", "task_problems"]
+__all__ = [
+    "BUILT_IN",
+    "PreparedAgent",
+    "agent_problems",
+    "message_setting",
+    "preflight_agent",
+    "preloads_of",
+    "task_problems",
+]
 
 # For `dispatch.load_code`. Each is built as `cls(params, base)`.
 BUILT_IN = {

@@ -10,6 +10,7 @@ from typing import Any
 from workers.llm import ModelConfig, Usage
 from workers.llm.errors import is_passing
 from workers.llm.providers import NO_KEY
+from workers.llm.resolving import CLI_LOGINS
 from workers.pipelines.adapters.session import Session
 from workers.pipelines.agents import workspace as layout
 from workers.pipelines.agents.cli import CliAgent, Launch, Report
@@ -22,11 +23,26 @@ _MODEL_VARIABLES = [
     "CLAUDE_CODE_SUBAGENT_MODEL",
     *(f"ANTHROPIC_DEFAULT_{tier}_MODEL" for tier in ("FABLE", "OPUS", "SONNET", "HAIKU")),
 ]
+# Each sends the requests to another cloud, whatever the endpoint and the key.
+_PROVIDER_SWITCHES = [
+    f"CLAUDE_CODE_USE_{cloud}"
+    for cloud in ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD")
+]
+# The `error` of an assistant event. A missing login has no HTTP status.
+_ACCESS_ERRORS = ("authentication_failed", "billing_error", "model_not_found")
+_PASSING_ERRORS = ("rate_limit", "server_error")
 
 
 class ClaudeCodeAgent(CliAgent):
     backend = "claude"
     package = "@anthropic-ai/claude-code"
+    home_variable = "CLAUDE_CONFIG_DIR"
+    login_variables = (
+        *CLI_LOGINS["claude-code"],
+        "ANTHROPIC_BASE_URL",
+        *_MODEL_VARIABLES,
+        *_PROVIDER_SWITCHES,
+    )
 
     def launch(self, workspace: Path, session: Session | None) -> Launch:
         # Claude Code refuses to bypass permissions for root, who gets a list of allowed tools instead.
@@ -67,8 +83,11 @@ class ClaudeCodeAgent(CliAgent):
         # A reply with several parts is several events.
         replies: dict[str, Usage] = {}
         missing: list[str] = []
+        kind_of_error = None
         for event in events:
             match event:
+                case {"type": "assistant", "error": str(kind)} if not event.get("parent_tool_use_id"):
+                    kind_of_error = kind
                 case {"type": "system", "subtype": "init", "mcp_servers": servers}:
                     # Claude Code carries on without them, which would pass for a run with the adapter.
                     missing = [
@@ -78,7 +97,7 @@ class ClaudeCodeAgent(CliAgent):
                     ]
                 case {"type": "assistant", "message": {"id": key, "usage": usage}} if not event.get("error"):
                     replies[key] = Usage.from_messages_api(usage)
-                    report.http_status = None
+                    report.http_status = kind_of_error = None
                     # A reply's output tokens are counted only in the result.
                     report.error, report.is_passing, report.used_more = "", False, True
                 case {"type": "system", "subtype": "api_retry"}:
@@ -86,20 +105,25 @@ class ClaudeCodeAgent(CliAgent):
                     report.error = f"{event.get('error')} (status {status})" if status else "no connection"
                     report.is_passing = not status or is_passing(status)
                 case {"type": "result"}:
-                    self._conclude(report, event)
+                    self._conclude(report, event, kind_of_error)
         if missing:
+            report.stopped_by = None
             report.answer, report.error = None, f"the tools of {', '.join(missing)} did not start"
         report.model_calls = len(replies)
         report.usage = report.usage or _total(replies.values())
         return report
 
-    def _conclude(self, report: Report, result: dict[str, Any]) -> None:
+    def _conclude(self, report: Report, result: dict[str, Any], kind_of_error: str | None) -> None:
         # The result's own `usage` leaves the subagents out.
         report.usage = _total(map(_model_usage, (result.get("modelUsage") or {}).values()))
         report.used_more = report.used_more and not report.usage
         # For a model that it does not know, Claude Code makes a figure up.
         if not self.model or self.model.backend == "anthropic" or not self.model.base_url:
             report.cost_usd = result.get("total_cost_usd")
+        if result.get("stop_reason") == "refusal":
+            report.stopped_by = "refusal"
+        elif result.get("stop_reason") == "max_tokens" or result.get("api_error") == "max_output_tokens":
+            report.stopped_by = "max_tokens"
         # After an API error the subtype is still "success".
         if not result.get("is_error") and result.get("subtype") == "success":
             report.answer, report.error, report.is_passing = result.get("result") or "", "", False
@@ -109,7 +133,13 @@ class ClaudeCodeAgent(CliAgent):
         report.error = (
             result.get("result") or "; ".join(result.get("errors") or ()) or str(result.get("subtype"))
         )
-        report.is_passing = is_passing(report.http_status) or result.get("api_error") == "connection_failed"
+        report.is_the_providers = bool(report.http_status or kind_of_error)
+        report.refuses_access = kind_of_error in _ACCESS_ERRORS
+        report.is_passing = (
+            is_passing(report.http_status)
+            or kind_of_error in _PASSING_ERRORS
+            or result.get("api_error") == "connection_failed"
+        )
 
 
 def _model_usage(counts: dict[str, Any]) -> Usage:
@@ -146,6 +176,7 @@ def _endpoint(model: ModelConfig) -> dict[str, str]:
         "ANTHROPIC_AUTH_TOKEN": "" if is_anthropic else key,
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     }
+    env |= dict.fromkeys([*_PROVIDER_SWITCHES, "CLAUDE_CODE_OAUTH_TOKEN"], "")
     if model.context_window:
         env["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(model.context_window)
     return env

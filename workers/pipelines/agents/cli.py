@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,9 +14,10 @@ from typing import Any, ClassVar
 
 import psutil
 
-from dispatch import Retryable, parse
-from workers.llm import ModelConfig, ModelError, Usage, current_meter, model_problems, resolve_model
-from workers.llm.backends import names_an_endpoint
+from dispatch import Retryable, base_environment
+from workers.addresses import proxy_bypass
+from workers.llm import AccessRefused, ModelConfig, ModelError, Usage, current_meter, model_problems
+from workers.llm.errors import is_access_refusal
 from workers.pipelines.adapters.session import Session
 from workers.pipelines.agents import prompts
 from workers.pipelines.agents.base import Agent, AgentFailed, file_prefix, output_folder
@@ -44,7 +45,13 @@ class Report:
     error: str = ""
     # Whether the error is the provider's or the network's, and may pass.
     is_passing: bool = False
+    # Whether every run would end alike, as without a login.
+    refuses_access: bool = False
+    # Whether the error is the provider's answer to a request.
+    is_the_providers: bool = False
     http_status: int | None = None
+    # "max_tokens" or "refusal", if the model's last reply ended so.
+    stopped_by: str | None = None
     usage: Usage | None = None
     # Whether it bought more than `usage` says, as a run that is cut short does.
     used_more: bool = False
@@ -56,26 +63,37 @@ class CliAgent(Agent):
     # The program's usual name, and the npm package that provides it.
     backend: ClassVar[str]
     package: ClassVar[str]
+    # The variable that says where it keeps its settings.
+    home_variable: ClassVar[str]
+    # Those through which it finds its own provider and login, when no endpoint is named.
+    login_variables: ClassVar[Sequence[str]]
 
     def __init__(
         self, params: Mapping[str, Any] | None = None, base: str | os.PathLike[str] | None = None
     ) -> None:
         super().__init__(params, base)
-        self.settings = settings = parse(CliSettings, self.params, "agent.params")
+        self.settings = settings = CliSettings.model_validate(self.params)
         self.program = os.path.expanduser(settings.command or self.backend)  # noqa: PTH111
         # Without an endpoint, the CLI uses its own provider and login.
-        self.model: ModelConfig | None = (
-            resolve_model(settings.model) if names_an_endpoint(settings.model) else None
+        self.model = (
+            ModelConfig.model_validate(settings.model) if isinstance(settings.model, Mapping) else None
         )
         self.model_id: str | None = self.model.model if self.model else settings.model
         self.prompt = prompts.text_or_file(settings.prompt or "", self.base)
 
     def problems(self) -> list[str]:
         """What keeps this machine from running it."""
-        missing = f"{self.program} is not installed. Run: npm install --global {self.package}"
-        return (model_problems(self.model) if self.model else []) + (
-            [] if shutil.which(self.program) else [missing]
-        )
+        problems = model_problems(self.model) if self.model else []
+        if not shutil.which(self.program):
+            problems.append(f"{self.program} is not installed. Run: npm install --global {self.package}")
+        return problems
+
+    def inherited_variables(self) -> dict[str, str]:
+        """The model's commands can read these, so they are only what the CLI needs and what the role names."""
+        card = current_meter().card
+        names = [self.home_variable, *(getattr(card, "named_variables", ()))]
+        names += [self.model.api_key_env or ""] if self.model else self.login_variables
+        return base_environment(os.environ) | {name: os.environ[name] for name in names if name in os.environ}
 
     def launch(self, workspace: Path, session: Session | None) -> Launch:
         """Deploy the adapter, and say how to start the program so that it reads its prompt from stdin."""
@@ -98,24 +116,27 @@ class CliAgent(Agent):
         finally:
             # Also when the card is told to stop: what was used by then has to be paid for.
             report = self._charged_report(workspace)
-        if exit_code != 0 or report.answer is None:
-            if report.http_status == 429:
+        if not report.stopped_by and (exit_code != 0 or report.answer is None):
+            if report.http_status == 429 and not report.refuses_access:
                 meter.back_off(_HOLD_SECONDS)
             raise self._failure(exit_code, report, workspace)
+        extra = {
+            "backend": self.backend,
+            "exit_code": exit_code,
+            "timed_out": False,
+            "usage": report.usage and vars(report.usage),
+            "workspace": str(workspace),
+        }
+        if report.stopped_by:
+            extra["stopped_by"] = report.stopped_by
         return RunOutput(
-            output=report.answer,
+            output=report.answer or "",
             log=workspace,
-            cost_usd=report.cost_usd,
+            cost_usd=None if report.used_more else report.cost_usd,
             wall_s=time.monotonic() - started,
             api_speed=None if report.model_calls is None else {"model_calls": report.model_calls},
             tokens=report.usage.total_tokens if report.usage else None,
-            extra={
-                "backend": self.backend,
-                "exit_code": 0,
-                "timed_out": False,
-                "usage": report.usage and vars(report.usage),
-                "workspace": str(workspace),
-            },
+            extra=extra,
         )
 
     def _execute(self, launch: Launch, prompt: str, workspace: Path) -> int | None:
@@ -124,6 +145,8 @@ class CliAgent(Agent):
             name: os.path.expandvars(value) if isinstance(value, str) else json.dumps(value)
             for name, value in self.settings.env.items()
         }
+        variables = self.inherited_variables() | {"PWD": str(workspace)} | launch.env | own
+        endpoint = self.model.base_url if self.model else None
         # Files, because a daemon that the agent starts would hold a pipe open. They are kept out of the
         # agent's way until it has finished.
         with (
@@ -138,7 +161,7 @@ class CliAgent(Agent):
                     [self.program, *launch.args],
                     self.settings.timeout_s,
                     cwd=workspace,
-                    env=os.environ | {"PWD": str(workspace)} | launch.env | own,
+                    env=variables | proxy_bypass(variables, endpoint),
                     stdin=stdin,
                     stdout=stdout,
                     stderr=stderr,
@@ -154,8 +177,10 @@ class CliAgent(Agent):
         with (workspace / f"agent-{self.backend}.jsonl").open("rb") as lines:
             report = self.report(_events(lines))
         price, meter = self.settings.price or (self.model and self.model.price), current_meter()
-        if price and report.usage:
-            report.cost_usd = price.cost_of(report.usage)
+        is_stated = self.settings.price or (self.model and not self.model.is_list_price)
+        if price and report.usage and (is_stated or report.cost_usd is None):
+            # The usage is that of all requests together, which says nothing of how long any one was.
+            report.cost_usd = price.model_copy(update={"above": None}).cost_of(report.usage)
         if report.usage or report.answer is not None:
             meter.charge(report.cost_usd, report.usage.total_tokens if report.usage else 0)
         if report.used_more:
@@ -163,9 +188,13 @@ class CliAgent(Agent):
         return report
 
     def _failure(self, exit_code: int | None, report: Report, workspace: Path) -> Exception:
+        if report.refuses_access or (
+            report.is_the_providers and is_access_refusal(report.http_status, report.error)
+        ):
+            return AccessRefused(f"{self.backend} cannot use its model: {report.error}", report.http_status)
         if report.is_passing:
             return Retryable(f"{self.backend} could not reach its model: {report.error}")
-        if report.http_status:
+        if report.is_the_providers:
             return ModelError(f"the model refused {self.backend}: {report.error}", report.http_status)
         if exit_code is None:
             return AgentFailed(f"{self.backend} was stopped after {self.settings.timeout_s:g} s (timeout_s)")

@@ -3,12 +3,16 @@
 import json
 import os
 import re
+import subprocess
+import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from dispatch import base_environment
 from workers.llm import ModelConfig, Usage
-from workers.llm.errors import is_passing
+from workers.llm.errors import is_filtered, is_passing
+from workers.llm.resolving import CLI_LOGINS
 from workers.pipelines.adapters.session import Session
 from workers.pipelines.agents import workspace as layout
 from workers.pipelines.agents.cli import CliAgent, Launch, Report
@@ -17,14 +21,51 @@ _TOOL_START_SECONDS = 120
 # Codex reports a failure only in words.
 _STATUS = re.compile(r"\bstatus:? (\d{3})\b")
 _PASSING = re.compile(
-    r"stream disconnected|error sending request|waiting for network|timed out|high demand|at capacity|usage limit",
+    r"stream disconnected|error sending request|waiting for network|timed out|high demand|at capacity|usage limit"
+    r"|rate limit|connection failed|while reading the server response",
     re.IGNORECASE,
 )
+_NO_ACCESS = re.compile(
+    r"^quota exceeded|out of credits|spend cap|upgrade to plus:|missing environment variable"
+    r"|(?:access|refresh) token|(?:log|sign) in again|not logged in",
+    re.IGNORECASE,
+)
+_INCOMPLETE = re.compile(r"Incomplete response returned, reason: max_")
+_BROKEN_SANDBOX = re.compile(r"bwrap|bubblewrap|namespace|landlock|seccomp", re.IGNORECASE)
+_SANDBOX_CHECK_SECONDS = 60
+NO_SHELL = "--disable=shell_tool"
 
 
 class CodexAgent(CliAgent):
     backend = "codex"
     package = "@openai/codex"
+    home_variable = "CODEX_HOME"
+    login_variables = (*CLI_LOGINS["codex"], "OPENAI_BASE_URL")
+
+    def problems(self) -> list[str]:
+        return super().problems() or self._sandbox_problems()
+
+    def _sandbox_problems(self) -> list[str]:
+        """Where its sandbox cannot start, every command fails, and Codex still answers and exits with 0."""
+        if self.settings.codex_sandbox == "danger-full-access" or NO_SHELL in self.settings.args:
+            return []
+        with tempfile.TemporaryDirectory() as folder:
+            tried = subprocess.run(
+                [self.program, "sandbox", "--", "true"],
+                cwd=folder,
+                env=base_environment(os.environ) | {self.home_variable: folder},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                timeout=_SANDBOX_CHECK_SECONDS,
+            )
+        causes = [line for line in tried.stderr.splitlines() if _BROKEN_SANDBOX.search(line)]
+        if tried.returncode == 0 or not causes:
+            return []
+        return [
+            f"no command can run in its sandbox on this machine ({causes[-1]:.300}). Allow user namespaces,"
+            " or on a node that is itself confined, set codex_sandbox: danger-full-access."
+        ]
 
     def launch(self, workspace: Path, session: Session | None) -> Launch:
         args = ["exec", "--json", "--ephemeral", "--skip-git-repo-check", "-C", str(workspace)]
@@ -62,7 +103,7 @@ class CodexAgent(CliAgent):
         if session.tools:
             config[f"mcp_servers.{layout.server_name(session)}"] = layout.tool_server(session, workspace) | {
                 # Otherwise the tools would get only a few variables, and so none of their keys.
-                "env_vars": sorted({*os.environ, *self.settings.env}),
+                "env_vars": sorted({*self.inherited_variables(), *self.settings.env, "NO_PROXY", "no_proxy"}),
                 "required": True,
                 "default_tools_approval_mode": "approve",
                 "startup_timeout_sec": _TOOL_START_SECONDS,
@@ -71,16 +112,18 @@ class CodexAgent(CliAgent):
         return config
 
     def report(self, events: Iterator[dict[str, Any]]) -> Report:
-        report, last_message = Report(), ""
+        report, last_message, has_subagents = Report(), "", False
         for event in events:
             match event:
                 case {"type": "item.started" | "item.completed", "item": item} if item.get("type") != "error":
                     # Codex counts tokens only at the end of a run that succeeds.
                     report.error, report.used_more = "", True
+                    has_subagents |= item.get("type") == "collab_tool_call"
                     if item.get("type") == "agent_message":
                         last_message = item.get("text") or ""
                 case {"type": "turn.completed", "usage": usage}:
-                    report.answer, report.error, report.used_more = last_message, "", False
+                    # It counts the tokens of its main thread only.
+                    report.answer, report.error, report.used_more = last_message, "", has_subagents
                     counts = (
                         "input_tokens",
                         "output_tokens",
@@ -93,10 +136,22 @@ class CodexAgent(CliAgent):
                     "message": message,
                 }:
                     report.answer, report.error = None, message
-        if status := _STATUS.search(report.error):
-            report.http_status = int(status[1])
-        report.is_passing = is_passing(report.http_status) if status else bool(_PASSING.search(report.error))
+        _classify_error(report)
         return report
+
+
+def _classify_error(report: Report) -> None:
+    error = report.error
+    if status := _STATUS.search(error):
+        report.http_status = int(status[1])
+    # For a 400 it prints the provider's answer, without the status.
+    report.is_the_providers = bool(status) or error.lstrip().startswith("{")
+    report.is_passing = is_passing(report.http_status) if status else bool(_PASSING.search(error))
+    report.refuses_access = not status and bool(_NO_ACCESS.search(error))
+    if is_filtered(error):
+        report.stopped_by = "refusal"
+    elif _INCOMPLETE.search(error):
+        report.stopped_by = "max_tokens"
 
 
 def _provider(model: ModelConfig) -> dict[str, Any]:
@@ -110,7 +165,7 @@ def _provider(model: ModelConfig) -> dict[str, Any]:
     config: dict[str, Any] = {"model_provider": "dispatch", "model_providers.dispatch": provider}
     if model.context_window:
         config["model_context_window"] = model.context_window
-    if model.provider != "openai":
+    if model.provider != "openai" or model.backend not in (None, "openai"):
         # Only OpenAI hosts that tool.
         config |= {"web_search": "disabled", "analytics.enabled": False}
     return config

@@ -2,25 +2,26 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from dispatch import BadInput, Problem, load_code, parse
-from dispatch.files import missing_file, read_text
+from dispatch.files import as_typed, missing_file, read_text
 from workers.llm import ModelConfig, resolve_model
 from workers.llm.backends import names_an_endpoint
 from workers.llm.models import preloads_of as model_preloads
 from workers.llm.resolving import CLI_LOGINS, key_variables, settings_no_cli_takes
 from workers.pipelines.agents import BUILT_IN, prompts, templates
-from workers.pipelines.agents.settings import CliSettings, ReactSettings
-from workers.pipelines.stage_tasks import PROMPT_FIELDS
+from workers.pipelines.agents.settings import VARIABLE, AgentSettings, CliSettings, ReactSettings
+from workers.pipelines.stage_tasks import question_of
 
 _PLACE = "agent.params"
 _NEEDED_API = {"codex": "responses", "claude": "messages"}
 _SECRET_NAME = re.compile(r"KEY|TOKEN(?!S)|SECRET|PASSWORD", re.IGNORECASE)
-_VARIABLE = re.compile(r"\$\{?(\w+)")
+# Params of a user's agent that never name a file for it to read.
+_NOT_INPUTS = ("model", "logs", "workspaces")
 
 
 @dataclass
@@ -32,7 +33,10 @@ class PreparedAgent:
     code: list[Path] = field(default_factory=list)
     # Names of variables whose values are to be scrubbed.
     secrets: list[str] = field(default_factory=list)
+    # Names of the variables that `params.env` reads.
+    variables: list[str] = field(default_factory=list)
     paid: bool = True
+    warnings: list[str] = field(default_factory=list)
 
 
 def preflight_agent(
@@ -63,6 +67,8 @@ def preflight_agent(
             check.react(model)
         elif name in BUILT_IN:
             check.cli(name, model)
+        else:
+            check.own_agent()
     except BadInput as error:
         check.problems += error.problems
     if check.problems:
@@ -113,7 +119,7 @@ def task_problems(
             continue
         if template and not templates.fields_used(template, task):
             messages.add(message)
-            questions.add(str([task.get(name) for name in (*PROMPT_FIELDS, template)]))
+            questions.add((question_of(task), str(task.get(template))))
     # Tools may show the model its task.
     if len(questions) > len(messages) and not params.get("tools"):
         problems.setdefault(
@@ -137,6 +143,14 @@ def preloads_of(name: str, params: Mapping[str, Any]) -> list[str]:
     return [own, *model_preloads(ModelConfig.model_validate(params["model"]))] if name == "react" else [own]
 
 
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | list):
+        for part in value.values() if isinstance(value, Mapping) else value:
+            yield from _texts_in(part)
+
+
 @dataclass
 class _Check:
     prepared: PreparedAgent
@@ -145,6 +159,7 @@ class _Check:
 
     def react(self, model: ModelConfig | None) -> None:
         settings = parse(ReactSettings, self.prepared.params, _PLACE)
+        self._keep_as_typed(settings)
         self._prompt_file("prompt", settings.prompt)
         self._prompt_file("user", settings.user)
         if not settings.model:
@@ -161,7 +176,11 @@ class _Check:
                 self.prepared.code.append(self.base)
 
     def cli(self, name: str, model: ModelConfig | None) -> None:
-        settings = parse(CliSettings, self.prepared.params, _PLACE)
+        typed = {
+            key: as_typed(value) for key, value in self.prepared.params.items() if key in ("args", "env")
+        }
+        settings = parse(CliSettings, self.prepared.params | typed, _PLACE)
+        self._keep_as_typed(settings)
         self._prompt_file("prompt", settings.prompt)
         kind = (settings.backend if name == "cli" else name).removesuffix("-code")
         if settings.files:
@@ -181,13 +200,39 @@ class _Check:
         else:
             self.prepared.secrets += CLI_LOGINS["codex" if kind == "codex" else "claude-code"]
         for variable, value in settings.env.items():
-            if _SECRET_NAME.search(variable) and isinstance(value, str) and value:
-                self.prepared.secrets += (named := _VARIABLE.findall(value))
+            named = VARIABLE.findall(str(value))
+            self.prepared.variables += named
+            if _SECRET_NAME.search(variable) and value:
+                self.prepared.secrets += named
                 if not named:
                     self._problem(
                         f"env.{variable}",
                         'would be stored with the run. Write "$NAME", and set NAME on the node.',
                     )
+
+    def own_agent(self) -> None:
+        """Its params are its own, so all that we know of a path among them is that something is there."""
+        for key, value in self.prepared.params.items():
+            if key not in _NOT_INPUTS:
+                for text in _texts_in(value):
+                    self._ship_if_path(key, text)
+
+    def _ship_if_path(self, key: str, text: str) -> None:
+        # An absolute path is looked up on the node.
+        if not text.strip() or os.path.isabs(text):  # noqa: PTH117
+            return
+        path = Path(os.path.normpath(self.base / text))
+        if path != self.base and os.path.exists(path):  # noqa: PTH110
+            self.prepared.files.append(path)
+        elif re.fullmatch(r"\.\./\S+", text) and path != self.base:
+            self._problem(key, f"{text}: {missing_file(path)}")
+
+    def _keep_as_typed(self, settings: AgentSettings) -> None:
+        """A number where text is wanted, such as 3.10, forgets how it was typed when it is stored."""
+        for key in settings.model_fields_set:
+            value = getattr(settings, key)
+            if isinstance(value, str | list | dict) and key != "model":
+                self.prepared.params[key] = value
 
     def _endpoint(self, model: ModelConfig, api: str) -> None:
         for key in settings_no_cli_takes(model):

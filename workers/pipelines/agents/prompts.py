@@ -9,7 +9,7 @@ from typing import Any
 from dispatch import BadInput
 from dispatch.files import missing_file, read_text
 from workers.pipelines.agents.templates import Placeholder, filled, parts_of
-from workers.pipelines.stage_tasks import PROMPT_FIELDS
+from workers.pipelines.stage_tasks import LEFT_OUT, PROMPT_FIELDS, question_of
 
 __all__ = ["file_named", "filled", "question", "system_prompt", "text_or_file"]
 
@@ -63,9 +63,8 @@ def system_prompt(template: str, context: str, task: Mapping[str, Any]) -> str:
 
 def question(task: Mapping[str, Any], template: str | None, setting: str) -> str:
     if template:
-        return filled(template, task)
-    for field in PROMPT_FIELDS:
-        if isinstance(task.get(field), str):
-            return str(task[field])
+        return "\n\n".join(filter(None, [filled(template, task), task.get(LEFT_OUT)]))
+    if text := question_of(task):
+        return text
     fields = ", ".join(PROMPT_FIELDS)
     raise BadInput(f'the task has no text in any of {fields}. Set agent.params.{setting}, as in "{{field}}".')

@@ -1,11 +1,14 @@
 """The `params` of the built-in agents. docs/workers/agents.md explains each."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from workers.llm import Price
 
+# $NAME or ${NAME}, in a value of `env`.
+VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
 Words = Annotated[list[str], BeforeValidator(lambda value: [] if value is None else value)]
 
 

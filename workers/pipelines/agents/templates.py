@@ -94,7 +94,9 @@ def _text_for(placeholder: Placeholder, task: Mapping[str, Any]) -> str:
         )
     value = task[field]
     for step in _STEP.findall(placeholder.path.strip().removeprefix(field)):
-        value = _part_of(value, step, written)
+        value = None if value is None else _part_of(value, step, written)
+    if value is None:
+        return ""
     try:
         return _formatted(value, placeholder)
     except (ValueError, TypeError, ArithmeticError):
