@@ -44,19 +44,20 @@ class Findings:
         one: it allows them only so that stored roles load.
         """
         document, unknown = _sort_keys(model, document, place)
-        explained = set()
+        explained, missing = set(), set()
         for each in unknown:
-            self.problem(unknown_key(each.key, each.unused), file, (*each.place, each.key))
+            self.problem(unknown_key(each.key, each.known), file, (*each.place, each.key))
             explained.add((*each.place, each.key))
             # The key that was meant is missing for the same reason.
-            if meant := key_meant(each.key, each.unused):
-                explained.add((*each.place, meant))
+            if meant := key_meant(each.key, each.known):
+                missing.add((*each.place, meant))
         try:
             return model.model_validate(document, context=context)
         except ValidationError as error:
-            for each in error.errors():
-                if (where := (*place, *each["loc"])) not in explained:
-                    self.problem(_word(each), file, where)
+            for fault in error.errors():
+                where = (*place, *fault["loc"])
+                if where not in (missing if fault["type"] == "missing" else explained):
+                    self.problem(_word(fault), file, where)
             return None
 
 
@@ -84,8 +85,7 @@ def spell_place(place: Place) -> str:
 class _UnknownKey:
     place: Place
     key: str
-    # The model's keys that the document does not have.
-    unused: set[str]
+    known: list[str]
 
 
 def _sort_keys(annotation: Any, value: Any, place: Place) -> tuple[Any, list[_UnknownKey]]:
@@ -131,7 +131,7 @@ def _sort_model_keys(
         elif not only_describes(str(key)):
             kept[key] = inner
             if not is_open or misspelling_of(str(key), unused):
-                unknown.append(_UnknownKey(place, str(key), unused))
+                unknown.append(_UnknownKey(place, str(key), list(known)))
     return kept, unknown
 
 

@@ -25,8 +25,8 @@ def link_loops(drafts: Mapping[str, "Draft"], problem: Report) -> None:
         if "revise" not in reviser.stage:
             continue
         revised = reviser.stage["revise"]["stage"]
-        downstream = _reachable(revised, dependents)
-        loop = downstream & _reachable(name, dependencies)
+        downstream = _reachable([revised], dependents)
+        loop = downstream & _reachable([name], dependencies)
         between = sorted(loop - {revised, name}, key=position.__getitem__)
         if between:
             reviser.stage["revise"]["between"] = [
@@ -36,12 +36,15 @@ def link_loops(drafts: Mapping[str, "Draft"], problem: Report) -> None:
             drafts[stage].loops.append(name)
         _check_revised(drafts[revised], reviser, problem)
         _check_nesting([drafts[stage] for stage in between], loop, reviser, problem)
-        beside = downstream - loop - _reachable(name, dependents)
-        _check_beside([drafts[stage] for stage in sorted(beside)], loop, reviser, problem)
+        later = _reachable([name], dependents) - {name}
+        awaited = _reachable(later, dependencies)
+        for stage in sorted(downstream - loop - later):
+            _check_beside(drafts[stage], stage in awaited, loop, reviser, problem)
 
 
-def _reachable(start: str, links: Mapping[str, Iterable[str]]) -> set[str]:
-    found, pending = {start}, [start]
+def _reachable(starts: Iterable[str], links: Mapping[str, Iterable[str]]) -> set[str]:
+    found = set(starts)
+    pending = list(found)
     while pending:
         new = set(links.get(pending.pop(), ())) - found
         found |= new
@@ -81,16 +84,20 @@ def _check_nesting(between: list["Draft"], loop: set[str], reviser: "Draft", pro
             )
 
 
-def _check_beside(beside: list["Draft"], loop: set[str], reviser: "Draft", problem: Report) -> None:
-    """A stage that is neither before nor after the reviser would keep a try that may be rejected."""
+def _check_beside(
+    draft: "Draft", is_awaited: bool, loop: set[str], reviser: "Draft", problem: Report
+) -> None:
+    """A stage that is neither before nor after the reviser would keep a try that may be rejected.
+
+    One that is handed nothing, such as a notice, is harmless, unless what follows the reviser waits for it.
+    """
     name = reviser.document.id
-    for draft in beside:
-        used = [*draft.sources, *draft.stage.get("after", [])]
-        if draft.document.revise:
-            used.append(draft.document.revise.stage)
-        if stale := [stage for stage in used if stage in loop]:
-            problem(
-                f'uses "{stale[0]}", which "{name}" may send back. To get the accepted try, add "{name}" to'
-                f' its depends_on. To run on every try, add "{draft.document.id}" to that of "{name}".',
-                draft.place,
-            )
+    used = draft.sources
+    if is_awaited or draft.document.type == "human_gate" or draft.document.revise:
+        used = draft.depends_on
+    if stale := [stage for stage in used if stage in loop]:
+        problem(
+            f'uses "{stale[0]}", which "{name}" may send back. To get the accepted try, add "{name}" to'
+            f' its depends_on. To run on every try, add "{draft.document.id}" to that of "{name}".',
+            draft.place,
+        )

@@ -1,9 +1,10 @@
 """What to tell a user about a key that we do not know."""
 
+import re
 from collections.abc import Collection, Iterable
 from difflib import SequenceMatcher
 
-_DESCRIBING = ("title", "description", "notes", "metadata")
+DESCRIBING_KEY = re.compile(r"^(title|description|notes|metadata|x-.*)$")
 
 # Our keys, each with what GitHub Actions, GitLab, Airflow, Argo, Celery and others call it.
 _CALLED_ELSEWHERE = {
@@ -11,6 +12,7 @@ _CALLED_ELSEWHERE = {
     "deadline_ms": ("timeout", "timeout_ms", "timeout_seconds", "timeout_minutes", "time_limit", "deadline"),
     "timeout_seconds": ("timeout", "time_limit"),
     "retry": ("retries", "max_retries", "max_attempts", "retry_strategy"),
+    "max": ("max_attempts", "max_retries", "attempts", "limit"),
     "for_each": ("matrix", "with_items", "loop", "map"),
     "params": ("with", "args", "kwargs", "arguments", "parameters"),
     "stages": ("jobs", "steps", "tasks"),
@@ -25,6 +27,7 @@ _APPROVAL = "To wait for a person, put a stage of type human_gate before the wor
 _CONDITION = "Stages have no conditions. Use for_each over a list that may be empty, or a human_gate."
 _MODE = 'A mode is set with "mode" on a role, beside its "adapter", or for all roles with --mode.'
 _DEADLINE = 'A time limit is "deadline_ms", on a stage or in a role\'s config.'
+_ON_A_ROLE = 'It belongs on a role of the runtime map, beside its "adapter".'
 # Settings that belong somewhere else, wherever they were found.
 _ADVICE = {
     "budget_usd": _BUDGET,
@@ -43,6 +46,10 @@ _ADVICE = {
     "instruction": 'It belongs under a stage\'s "params".',
     "evidence_contract": 'It belongs under a stage\'s "params".',
     "name": 'For a name that only describes, use "title".',
+    "model": 'It belongs under a role\'s "config", if its worker takes one.',
+    "queue": _ON_A_ROLE,
+    "limits": _ON_A_ROLE,
+    "env": _ON_A_ROLE,
     "concurrency": 'It belongs under a role\'s "limits".',
     "per_minute": 'It belongs under a role\'s "limits".',
 }
@@ -50,7 +57,7 @@ _ADVICE = {
 
 def only_describes(key: str) -> bool:
     """Whether the key is for readers, and so may stand anywhere."""
-    return key in _DESCRIBING or key.startswith("x-")
+    return bool(DESCRIBING_KEY.fullmatch(key))
 
 
 def unknown_key(key: str, known: Collection[str]) -> str:
@@ -58,7 +65,10 @@ def unknown_key(key: str, known: Collection[str]) -> str:
     message = f'unknown key "{key}".'
     if meant := key_meant(key, known):
         return f'{message} Did you mean "{meant}"?'
-    return f"{message} {advice_on(key) or 'Remove it, or start its name with x- if it is only a note.'}"
+    if advice := advice_on(key):
+        return f"{message} {advice}"
+    names = ", ".join(sorted(name for name in known if not only_describes(name)))
+    return f"{message} Known: {names}. For a note of your own, start its name with x-."
 
 
 def key_meant(key: str, known: Collection[str]) -> str | None:

@@ -108,6 +108,7 @@ def _complete(ledger: Ledger, card: CardRow, outcome: Completed, ending: Ending)
     }
     # Children may have added to a parent's spec since its lease began.
     spec = ledger.spec(card) if card.children else ending.lease.spec
+    result |= revisions.verdicts_on(ledger, card, spec)
     revisions.accept_tries(ledger, card, spec)
     own_origin = card.path if result["source"] == "synthesized" else None
     if origin := synthesized_origin(spec) or own_origin:
@@ -122,6 +123,7 @@ def _complete(ledger: Ledger, card: CardRow, outcome: Completed, ending: Ending)
 def _fail(ledger: Ledger, card: CardRow, outcome: Failed, ending: Ending) -> None:
     if ending.output is not None or outcome.artifacts:
         result = {"summary": "", "artifacts": outcome.artifacts, "source": ending.source, "gather": False}
+        result |= revisions.verdicts_on(ledger, card, ending.lease.spec)
         ledger.change(card, result=result, output=ending.output)
     lifecycle.fail(
         ledger,

@@ -106,7 +106,8 @@ class _Refresh:
 
     def _roles_without_work(self) -> set[str | None]:
         """The roles of stages, if no card of theirs is left or can still be spawned."""
-        done, open_roles = set(), set()
+        done: set[str | None] = set()
+        open_roles: set[str | None] = set()
         for card in self._stages.values():
             name = role_name(self._ledger.line(card.line_id).role)
             is_open = card.state not in SUCCEEDED or self._open_revisers(self._ledger.spec(card))

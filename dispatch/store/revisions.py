@@ -30,6 +30,15 @@ def accept_tries(ledger: Ledger, reviser: CardRow, spec: Mapping[str, Any]) -> N
         ledger.change(ledger.card(card_id), result=result | {"accepted": accepted})
 
 
+def verdicts_on(ledger: Ledger, card: CardRow, spec: Mapping[str, Any]) -> dict[str, Any]:
+    """What a card's new result takes over from its last. `retry --errors` can reopen a try that was replaced."""
+    if card.attempt < 2 or "loops" not in spec:
+        return {}
+    ledger.flush()
+    last = ledger.connection.scalar(select(cards.c.result).where(cards.c.id == card.id)) or {}
+    return {"accepted": last["accepted"]} if "accepted" in last else {}
+
+
 def accepted_try(result: Mapping[str, Any] | None, within_loops: Collection[str] = ()) -> str | None:
     """The path of the try that replaced a result. A card within a loop came before that loop's verdict."""
     for reviser, path in reversed((result or {}).get("accepted", [])):

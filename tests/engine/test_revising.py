@@ -171,6 +171,10 @@ def test_a_rehearsal_makes_one_try(board, work, mode, state):
     [
         ([fix, test, gate(), {"inputs": {"x": "fix.output"}}], 'uses "fix", which "review" may send back'),
         ([fix, test, gate(), {"for_each": "test.output"}], 'uses "test", which "review" may send back'),
+        (
+            [fix, {"id": "lint", "depends_on": ["fix"]}, gate(inputs={}), {"depends_on": ["lint", "review"]}],
+            'add "lint" to that of "review"',
+        ),
         ([fix, test, gate(), gate(id="other")], 'which "review" may send back'),
         ([fix, test, checker("True", id="check"), gate(revise={"stage": "check"})], 'only checks "fix"'),
         (
@@ -184,3 +188,30 @@ def test_a_rehearsal_makes_one_try(board, work, mode, state):
 def test_a_shape_in_which_a_rejected_try_would_count_is_refused(board, work, stages, said):
     with pytest.raises(BadInput, match=said):
         board.check(*work.files(*stages))
+
+
+def test_a_rejected_try_that_is_redone_stays_rejected(project, board, work):
+    project.write(
+        "parent.py",
+        """
+from dispatch import Child, Completed, Spawned, Worker
+
+class Parent(Worker):
+    def preflight(self, check):
+        check.use_role("evaluate")
+
+    def submit(self, card):
+        code = "assert card.attempt > 1" if card.path == "fix" else "pass"
+        return Spawned([Child("part", "evaluate", params={"code": code}, result_codes=["CODE_RAISED"])])
+
+    def poll(self, card):
+        return Completed("Done.", card.path)
+""",
+    )
+    roles = {"parent": {"module": "parent.py:Parent"}, "evaluate": {}}
+    run = work.finish(board, {"id": "fix", "role": "parent"}, gate(inputs={}), **roles)
+    send_back(run)
+    approve(run)
+    run.retry(errors=True)
+    run.wait(60)
+    assert (run.card("fix").attempt, run.output("fix")) == (2, "review/try-2")
