@@ -2,7 +2,7 @@
 #   dispatch refine no-gain.yaml --max-rounds 3
 data: {tasks: tasks.jsonl, train: train.txt, test: test.txt}
 agent: {name: "agent.py:route", concurrency: 8}
-judge: {path: judge.py, name: by_rota}
+judge: {path: judge.py, name: by_rota, score_range: [0, 1]}
 
 refine:
   adapter: prompt.md

@@ -2,7 +2,7 @@
 #   dispatch refine refine.yaml --max-rounds 3
 data: {tasks: tasks.jsonl, train: train.txt, test: test.txt}
 agent: {name: "agent.py:route", concurrency: 8}
-judge: {path: judge.py, name: by_topic}
+judge: {path: judge.py, name: by_topic, score_range: [0, 1]}
 
 refine:
   adapter: prompt.md

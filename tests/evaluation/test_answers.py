@@ -27,7 +27,7 @@ def result(output, source="run"):
 @pytest.mark.parametrize("wrapping", WRAPPINGS)
 def test_a_verdict_and_a_proposal_are_found(wrapping):
     wrap = WRAPPINGS[wrapping]
-    trial = read_trial(result("4"), result(wrap({"score": 0.5, "feedback": "Half."})))
+    trial = read_trial(result("4"), result(wrap({"score": 0.5, "feedback": "Half."})), None)
     assert (trial.status, trial.score, trial.feedback) == ("ok", 0.5, "Half.")
     assert answers_in(result(wrap({"prompt": "Be brief."}))) == [(None, {"prompt": "Be brief.", "note": ""})]
 
@@ -36,12 +36,12 @@ def test_a_verdict_and_a_proposal_are_found(wrapping):
     ("answer", "source", "expected"),
     [
         (0.25, "run", ("ok", 0.25)),
-        ("Fine.", "run", ("judge_error", 0)),
-        ("Made up.", "synthesized", ("ok", 1)),
+        ("Fine.", "run", ("judge_error", None)),
+        ("Made up.", "synthesized", ("synthesized", None)),
     ],
 )
 def test_a_pipelines_bare_answer_is_a_score_only_if_it_is_a_number(answer, source, expected):
-    trial = read_trial(result("4"), result(run_record(output=answer), source))
+    trial = read_trial(result("4"), result(run_record(output=answer), source), None)
     assert (trial.status, trial.score) == expected
 
 

@@ -54,7 +54,7 @@ def test_compare_pairs_by_task_and_a_baseline_run_is_reused(arms):
     compared = arms.json("compare", before, after["run_id"])
     assert compared == after["comparison"]
     assert (compared["verdict"], compared["tasks"], compared["cost_difference_usd"]) == ("better", 10, 0)
-    assert [compared["difference"], *compared["interval"]] == pytest.approx([0.7, 0.2172, 1.1828], abs=1e-4)
+    assert [compared["difference"], *compared["interval"]] == pytest.approx([0.7, 0.2172, 1], abs=1e-4)
     assert len(compared["flipped"]) == 9
     assert {"id": "t9", "a": 1, "b": 0} in compared["flipped"]
     assert "B is worse than A: -0.700" in arms.run("compare", after["run_id"], before).stdout
@@ -67,7 +67,12 @@ def test_compare_pairs_by_task_and_a_baseline_run_is_reused(arms):
 
 
 def test_rejudge_makes_a_new_run_from_stored_outputs_and_todays_judge(lab):
-    tasks = [{"answer": "right"}, {"says": "RIGHT", "answer": "right"}, {"answer": "typo"}, {"act": "1 / 0"}]
+    tasks = [
+        {"answer": "right"},
+        {"says": "RIGHT", "answer": "right"},
+        {"answer": "typo"},
+        {"act": "1 / 0", "answer": "right"},
+    ]
     lab.write(tasks * 3, judge="exact")
     first = lab.evaluate()
     tasks[2]["answer"] = "right"
@@ -93,8 +98,8 @@ def test_an_unfinished_evaluation_is_refused_and_a_cancelled_one_can_be_rejudged
     assert "has no results yet" in lab.run("compare", "last", "last", code=2).stderr
     assert "has not ended" in lab.run("rejudge", "last", code=2).stderr
     run.cancel()
-    again = lab.json("rejudge", "last")
-    assert (again["mean_score"], again["unscored"]) == (1, 1)
+    again = lab.json("rejudge", "last", code=1)
+    assert (again["mean_score"], again["mean_score_without_failures"], again["unscored"]) == (None, 1, 1)
 
 
 def test_rehearsals_run_no_agent(lab):

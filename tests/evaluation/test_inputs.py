@@ -49,12 +49,11 @@ def test_a_config_asks_for_a_sandbox_where_hermit_would_use_one(sections, asks):
     assert config_from(LEAST | {"agent": "react"} | sections, "run.yaml").asks_for_sandbox is asks
 
 
-def test_a_sandbox_that_is_not_in_force_is_said_plainly_and_the_answers_stay_behind(lab):
-    lab.write(
-        [{"act": "assert not os.path.exists(os.path.dirname(__file__) + '/tasks.jsonl')"}],
-        sandbox={"enabled": True},
-    )
-    assert "asks for a sandbox (hermit's default), and none is in force" in lab.run("eval", "run.yaml").stderr
+def test_hermits_default_sandbox_is_said_to_be_missing_and_check_does_not_call_that_no_problems(lab):
+    lab.write([{}], evolver={"name": "gepa"})
+    checked = lab.run("eval", "run.yaml", "--check")
+    assert "none is in force" in checked.stderr
+    assert "1 warning" in checked.stdout and "no problems" not in checked.stdout
 
 
 def test_files_are_read_as_people_save_them(tmp_path):
@@ -111,7 +110,24 @@ def test_any_ids_get_distinct_keys_that_are_safe_in_a_path(ids):
         (["--split", "val"], 'unknown split "val"'),
         (["--repeats", 10**6], "more than the limit"),
         (["--baseline", "nothing"], '"nothing" is not "none", an adapter or a run'),
-        (["--output", "tasks.jsonl/out"], "results cannot be written there"),
+        (["--output", "tasks.jsonl/out"], "cannot be written"),
+        (["--output", "."], "which Dispatch did not write"),
+        (["--material", "."], "which Dispatch did not write"),
+        (["--output", "out", "--material", "out/steps"], "neither inside the other"),
+        (["--adapter", "none", "--adapter", "judge.py"], "--adapter"),
+        (["--adapter", "tasks.jsonl"], "must not get the answers"),
+        (["--adapter", "run.yaml"], "is the config"),
+        (["eval.repeats=2", "eval.repeats=3"], "eval.repeats is given twice"),
+        (["judge.name=score", "judge=exact"], "judge.name is given twice"),
+        (["refine.max_rounds=2"], "no effect on this command"),
+        (["sandbox.enforce=true"], "sandbox: cannot be honoured"),
+        (["sandbox.profiles.eval.network=isolated"], "sandbox: cannot be honoured"),
+        (["agent.fields=[question]"], "agent.fields: is only for agent.role"),
+        (["pipeline.params.x=1"], "would be ignored"),
+        (["judge.on_fail=fail"], "judge.on_fail"),
+        (["judge.score_range=[5, 1]"], "the lowest and the highest score"),
+        (["judge={name: exact, score_range: [0, 5]}"], "A built-in judge scores from 0 to 1"),
+        (["data.question_fields=[qeustion]"], 'no task has the field "qeustion"'),
     ],
 )
 def test_bad_input_is_refused_before_anything_runs(lab, arguments, message):
@@ -126,8 +142,7 @@ def test_check_reports_all_problems_at_once_and_runs_nothing(lab):
     assert lab.evaluate("--check") == {"ok": True, "tasks": 2, "splits": {"test": 1}, "warnings": []}
     lab.project.write("judge.py", "import not_installed")
     problems = lab.evaluate("--check", "data.train=ids.txt", "task_info=info", code=2)["error"]["problems"]
-    for problem, words in zip(
-        problems, ["README.md", "train and test splits overlap", "not_installed"], strict=True
-    ):
+    for problem, words in zip(problems, ["README.md", "train and test splits overlap"], strict=True):
         assert words in problem
+    assert "not_installed" in lab.run("eval", "run.yaml", "--check", code=2).stderr
     assert (lab.calls(), lab.board.runs()) == ([], [])

@@ -26,13 +26,12 @@ def cards_of(run):
 def test_an_evaluation_replays_card_for_card_in_another_checkout_with_its_server_gone(lab, monkeypatch):
     lab.project.write("adapter/ADAPTER.md", "Be brief.")
     tasks = [{"question": word} for word in ("right", "wrong", "right")] + [
-        {},
         {"question": "?", "judge": "None"},
     ]
     with ModelServer(lambda request: request.prompt) as server:
-        lab.write(tasks * 2, agent="react", model=server.model())
+        lab.write(tasks + tasks[:3] * 2, agent="react", model=server.model())
         summary, cards = record(lab, "--adapter", "adapter")
-    assert (summary["mean_score"], summary["agent_errors"], summary["judge_errors"]) == (0.4, 2, 2)
+    assert (summary["mean_score"], summary["judge_errors"]) == (pytest.approx(2 / 3), 1)
 
     checkout = lab.outside / "checkout"
     checkout.mkdir()
@@ -50,7 +49,7 @@ def test_a_changed_task_or_adapter_is_stale_and_never_answered_from_the_recordin
     lab.write([{}, {}])
     record(lab)
     lab.write([{}, {"hint": "new"}])
-    (stale,) = lab.evaluate(*REPLAY)["failures"]
+    (stale,) = lab.evaluate(*REPLAY, code=1)["failures"]
     assert (stale["card"], stale["status"]) == ("eval/t1/1/act", "unscored")
     assert "FIXTURE_STALE" in lab.run("eval", "run.yaml", "--adapter", "adapter", *REPLAY, code=1).stderr
     assert lab.calls() == ["t0", "t1"]

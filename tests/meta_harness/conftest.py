@@ -82,7 +82,11 @@ class Samples:
 
     def files_in(self, folder):
         root = self.folder / folder
-        return sorted(str(path.relative_to(root)) for path in root.rglob("*") if path.is_file())
+        return sorted(
+            str(path.relative_to(root))
+            for path in root.rglob("*")
+            if path.is_file() and path.name != ".dispatch-output"
+        )
 
 
 @pytest.fixture

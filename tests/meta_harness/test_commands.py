@@ -100,14 +100,14 @@ def test_the_stages_that_a_recipe_names_run(samples, monkeypatch):
 
 def test_a_users_own_files_are_not_overwritten(samples):
     samples.write("README.md", "Mine")
-    assert "README.md: would be overwritten" in samples.refusal(
+    assert "README.md, which Dispatch did not write" in samples.refusal(
         "recipe", "--task-text", "Why?", "--output", "."
     )
     assert "recipe.json" not in samples.files_in(".")
     samples.run("example", "--output", "out")
     samples.run("example", "--output", "out", "--command-prefix", "uv run dispatch")
     samples.write("out/candidate-run.json", samples["run-high"])
-    assert "candidate-run.json: would be" in samples.refusal("example", "--output", "out")
+    assert "candidate-run.json, which has been changed" in samples.refusal("example", "--output", "out")
 
 
 def test_the_runner_that_a_package_names_completes_it(samples):
@@ -157,10 +157,9 @@ def test_text_stays_text(samples):
 
 def test_evidence_that_will_not_count_is_pointed_out(samples):
     samples.write(
-        "quoted.json", {"run_id": "r", "score": {"reward": "0.9"}, "agentic_review": {"status": "Complete"}}
+        "quoted.json", {"run_id": "r", "score": {"reward": 0.9}, "agentic_review": {"status": "Complete"}}
     )
     warnings = samples.run("logic-evaluate", world="world-v1", run="quoted").stderr
-    assert "'0.9' is ignored" in warnings
     assert "'Complete', not" in warnings
 
 

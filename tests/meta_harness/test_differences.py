@@ -23,7 +23,7 @@ def without_triggers(samples):
         (0.401, [], "no_clear_change"),
         (0.399, [], "no_clear_change"),
         (0.401, ["--improvement-threshold", "0"], "candidate_improved"),
-        (1.5, [], "candidate_improved"),
+        (1, [], "candidate_improved"),
     ],
 )
 def test_a_small_difference_is_no_difference(samples, reward, options, status):

@@ -36,7 +36,7 @@ def test_the_next_model_is_asked_only_if_one_fails(samples):
         samples.write("models.json", {"models": [useless.model(), able.model(), able.model()]})
         data = samples.data("process", "Why?", intake_models_config="models")
     assert (data["status"], len(useless.requests), len(able.requests)) == ("awaiting_world_generation", 3, 1)
-    assert "not valid JSON" in useless.requests[-1].prompt
+    assert "no valid JSON" in useless.requests[-1].prompt
     assert data["intake_model_run"]["cost"]["estimated_cost_usd"] == pytest.approx(4 * CALL_USD)
 
 

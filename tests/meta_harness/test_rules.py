@@ -12,7 +12,7 @@ from workers.meta_harness.process.governance import Ruling, govern
 from workers.meta_harness.process.logic import evaluate_logic, holds
 from workers.meta_harness.process.operations import apply_operation
 from workers.meta_harness.process.plans import orchestrate
-from workers.meta_harness.process.scoring import Entry, score
+from workers.meta_harness.process.scoring import Entry, require_reward, score
 
 WORLD, RUN, PROPOSAL = sample("world-v1"), sample("run-low"), sample("proposal")
 FINDING = {
@@ -188,6 +188,7 @@ def test_whatever_is_let_in_can_be_evaluated_and_is_never_changed(data):
         holder[key] = data.draw(JSON)
     try:
         world, run, plan = taken = [artefacts.usable(kind, each) for kind, each in documents.items()]
+        require_reward(run, "the run")
     except BadInput:
         return
     before = deepcopy(taken)

@@ -75,7 +75,7 @@ def test_the_example_with_nothing_to_find_ends_without_a_promotion(example):
     [
         (["refine.cost_per_trial_usd=0.5", "--budget-usd", 30], "the confirmation needs $26.4"),
         (["refine.proposer.function=propose.py:nope"], 'unknown name "nope"'),
-        (["--output", "."], "holds other things"),
+        (["--output", "."], "which Dispatch did not write"),
         (["refine=null"], "refine: is required"),
     ],
 )

@@ -3,14 +3,16 @@
 import io
 import subprocess
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 
-from dispatch import BadInput, ShippedPath, mark_as_output
+from dispatch import BadInput, Problem, ShippedPath, mark_as_output
 from workers.pipelines.adapters import check_adapter
-from workers.pipelines.config import EvalConfig
+from workers.pipelines.config import PARAMS_FILE, EvalConfig, overrides_for, shown_path, unapplied_params
+from workers.pipelines.results import is_results
 
 
 class Arm(BaseModel):
@@ -28,9 +30,36 @@ def find_arm(written: str, config: EvalConfig, here: Path) -> Arm | None:
         return None
     for path in (config.path(written, here), config.path(written)):
         if path.exists():
+            refuse_non_adapter(path, config)
             check_adapter(path)
             return Arm(label=written, path=path)
     return next(_in_hermit_trees(written, config), None)
+
+
+def refuse_non_adapter(path: Path, config: EvalConfig) -> None:
+    """Any file would do as a prompt, and would be paid for as one."""
+    cause = None
+    if (path / "refinement.json").is_file():
+        cause = f"holds a refinement's results, not an adapter. Its finalist is {path.name}/finalist"
+    elif is_results(path):
+        cause = "holds results, not an adapter. `dispatch eval --baseline` takes an evaluation's summary.json"
+    elif path == config.file:
+        cause = "is the config, not an adapter"
+    elif held := [file for file in config.data_files if file.resolve().is_relative_to(path.resolve())]:
+        cause = (
+            f"cannot hold {held[0].name}, as the agent must not get the answers. Give it a folder of its own"
+        )
+    if cause:
+        raise BadInput(Problem(cause, shown_path(path)))
+
+
+def refuse_other_params(adapter: Path, params: Mapping[str, Any]) -> None:
+    """A refinement's finalist is its files and its params together, and an adapter brings only the files."""
+    if unapplied := unapplied_params(adapter, params):
+        message = (
+            f"was tested with other params, which an adapter cannot set. Add: {overrides_for(unapplied)}"
+        )
+        raise BadInput(Problem(f"{message} (or delete its {PARAMS_FILE})", shown_path(adapter)))
 
 
 def no_such_arm(written: str, config: EvalConfig) -> BadInput:

@@ -8,12 +8,14 @@ agent:
 
 import atexit
 import threading
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dispatch import Board, DispatchError, Run, parse
-from workers.pipelines.config import Minutes, Retries
+from dispatch import BadInput, Board, DispatchError, Run, parse
+from dispatch.files import read_document
+from workers.pipelines.config import Minutes, Retries, files_named
 from workers.pipelines.outputs import LOG_ARTIFACT, as_run_record, log_name
 from workers.pipelines.trials import RESULT_CODES
 
@@ -74,13 +76,16 @@ def _submit(task: dict[str, Any], adapter: Path | None, params: dict[str, Any], 
     records = [base / "runs", _logs(params, base)]
     if adapter and adapter.name == "rollout_adapter":
         records.append(adapter.parent.parent)
-    role = {
+    role: dict[str, Any] = {
         "agent": f"{base / source}:{name}" if source.endswith(".py") else settings.agent,
         "params": {key: value for key, value in params.items() if key not in ("fleet", "logs")},
         "base": str(base),
         "timeout_min": settings.timeout_min,
+        "keep_unfinished": True,
         "exclude": [str(folder) for folder in records if not base.is_relative_to(folder)],
     }
+    named = files_named(role["params"], base)
+    role["exclude"] += [str(file) for file in _data_files(base) if file not in named]
     stage = {
         "id": _STAGE,
         "role": "agent",
@@ -96,6 +101,19 @@ def _submit(task: dict[str, Any], adapter: Path | None, params: dict[str, Any], 
     with _opening:
         board = _board()
     return board.submit({"workflow_id": "hermit-rollout", "stages": [stage]}, maps)
+
+
+@cache
+def _data_files(base: Path) -> list[Path]:
+    """The tasks and the splits, which hold the answers. hermit does not say which config it runs, so of them all."""
+    files: list[Path] = []
+    for file in sorted(base.glob("*.y*ml")):
+        with suppress(BadInput):
+            document = read_document(file)
+            data = document.get("data") if isinstance(document, dict) else None
+            if isinstance(data, dict):
+                files += files_named([data.get(key) for key in ("tasks", "train", "val", "test")], base)
+    return files
 
 
 def _logs(params: dict[str, Any], base: Path) -> Path:

@@ -5,8 +5,11 @@ from typing import Any
 
 import click
 
-from dispatch.commands import command, emit, open_board, run_options, warn
+from dispatch.commands import command, emit, open_board, run_options, say, warn
 
+_NO_VERDICT = 1
+# Keys of the config that have done their work once the answers are stored.
+_OF_ACTING = ["agent", "pipeline", "refine", "eval.repeats", "data.train", "data.val", "data.test"]
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 _output_option = click.option(
     "--output",
@@ -22,7 +25,9 @@ _detach_option = click.option("--detach", is_flag=True, help="Print the run's id
 @click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
 @click.option("--adapter", metavar="PATH|none", help="Relative to the shell or to CONFIG. Default: none.")
 @click.option(
-    "--baseline", metavar="none|PATH|RUN", help="Also run, or reuse, this arm, and compare with it."
+    "--baseline",
+    metavar="none|PATH|RUN",
+    help="Compare with this adapter, or with an earlier run or its results.",
 )
 @click.option("--split", metavar="S", help="train, val, test or all. Default: test.")
 @click.option(
@@ -37,9 +42,7 @@ _detach_option = click.option("--detach", is_flag=True, help="Print the run's id
 @click.option(
     "--collect", metavar="RUN", help="Start nothing: wait for this evaluation and write its results."
 )
-@click.option(
-    "--check", is_flag=True, help="Check the ids, splits, task-info and callables, and run nothing."
-)
+@click.option("--check", is_flag=True, help="Try the config on its tasks and callables, and run nothing.")
 @run_options
 def evaluate(
     config: Path | None,
@@ -53,7 +56,7 @@ def evaluate(
 ) -> None:
     """Evaluate an agent: act on and judge each task, with error bars.
 
-    It exits 1 if every run failed, or if the first five failed alike.
+    It exits 1 if it stopped early, if every run failed, or if over a tenth have no score.
 
     \b
     Examples:
@@ -65,14 +68,16 @@ def evaluate(
     if not (collect or config):
         raise click.UsageError("Missing argument 'CONFIG'.")
     from workers.pipelines import conducting
+    from workers.pipelines.config import refuse_idle_overrides
 
+    refuse_idle_overrides(overrides, ignored=["refine"])
     delivery = conducting.Delivery(output, material, detach)
     if config is None:
         conducting.collect(str(collect), delivery)
         return
     settings = {name: options.pop(name) for name in ("adapter", "baseline", "split", "repeats", "limit")}
     if check:
-        conducting.check(config.absolute(), list(overrides), settings, options)
+        conducting.check(config.absolute(), list(overrides), settings, options, delivery)
     else:
         conducting.evaluate(config.absolute(), list(overrides), settings, options, delivery)
 
@@ -103,7 +108,9 @@ def rejudge(
       dispatch rejudge last judge.path=stricter.py
     """
     from workers.pipelines import conducting
+    from workers.pipelines.config import refuse_idle_overrides
 
+    refuse_idle_overrides(overrides, ignored=_OF_ACTING)
     conducting.rejudge(run, config, list(overrides), options, conducting.Delivery(output, None, detach))
 
 
@@ -113,7 +120,8 @@ def rejudge(
 def compare(run_a: str, run_b: str) -> None:
     """Say whether evaluation B is better than A, paired by task.
 
-    Write RUN:STAGE for a run with several evaluations, as in last:baseline.
+    Write RUN:STAGE for a run with several evaluations, as in last:baseline. A folder of results stands for
+    its run. It exits 1 if scores are lacking, and 2 if the tasks or the judges differ.
 
     \b
     Example:
@@ -121,8 +129,14 @@ def compare(run_a: str, run_b: str) -> None:
     """
     from workers.pipelines import comparison, printing
     from workers.pipelines.results import Evaluation
+    from workers.pipelines.scoring import NoVerdict
 
     board = open_board()
-    compared = comparison.compare(Evaluation.find(board, run_a), Evaluation.find(board, run_b))
+    try:
+        compared = comparison.compare(Evaluation.find(board, run_a), Evaluation.find(board, run_b))
+    except NoVerdict as reason:
+        say(f"error: there is no verdict: {reason}")
+        emit({"verdict": None, "no_verdict": str(reason)})
+        raise click.exceptions.Exit(_NO_VERDICT) from None
     warn(compared["warnings"])
     emit(compared, printing.comparison_text(compared))

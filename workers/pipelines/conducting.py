@@ -1,20 +1,33 @@
 """What `dispatch eval` and `dispatch rejudge` do: submit, wait, write the results and tell the user."""
 
 import json
-import os
+import shlex
 import sys
 from dataclasses import dataclass
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
-from dispatch import BadInput, Board, NotFound, Problem, Refused, Run
+from dispatch import (
+    BadInput,
+    Board,
+    NotFound,
+    Problem,
+    Refused,
+    Run,
+    check_output_folder,
+    mark_as_output,
+    output_folder,
+)
 from dispatch.commands import emit, exit_code, follow, open_board, print_run, say, warn
 from workers.pipelines import launch, printing
 from workers.pipelines.arms import find_arm
-from workers.pipelines.comparison import compare
+from workers.pipelines.comparison import compare, require_verdict, shared_tasks
 from workers.pipelines.config import EvalConfig, load_config, shown_path
-from workers.pipelines.material import refuse_used_folder, write_material
-from workers.pipelines.results import Evaluation, make_output_folder
+from workers.pipelines.material import write_material
+from workers.pipelines.results import Evaluation, saved_summary
+from workers.pipelines.scoring import NoVerdict
+from workers.pipelines.task_checks import refuse_changed_questions
 from workers.pipelines.tasks import load_tasks, task_key
 
 _RUN_FAILED = 1
@@ -30,12 +43,11 @@ class Delivery:
 
     def check(self) -> None:
         """Before anything is paid for."""
-        if self.material:
-            refuse_used_folder(self.material)
+        folders = [folder.resolve() for folder in (self.output, self.material) if folder]
+        if len(folders) == 2 and any(one.is_relative_to(other) for one, other in permutations(folders)):
+            raise BadInput("--output and --material need two folders, neither inside the other")
         for folder in filter(None, [self.output, self.material]):
-            nearest = next(each for each in (folder.absolute(), *folder.absolute().parents) if each.exists())
-            if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-                raise BadInput(f"{folder}: results cannot be written there")
+            check_output_folder(folder)
 
 
 def evaluate(
@@ -44,7 +56,7 @@ def evaluate(
     config, board = load_config(file, overrides), open_board()
     delivery.check()
     earlier = _earlier_baseline(board, config, settings)
-    documents = launch.evaluation_documents(file, overrides=overrides, **settings)
+    documents = launch.evaluation_documents(file, overrides=overrides, **_beside(earlier, settings))
     _deliver(board, Evaluation(_submit(board, documents, file, options)), delivery, config, earlier)
 
 
@@ -60,6 +72,8 @@ def rejudge(
     board.run(design.acted_in.run_id)
     overrides = overrides if file else [*design.overrides, *overrides]
     config = load_config(file or design.config, overrides)
+    today = load_tasks(config.path(config.data.tasks), config.split_files)
+    refuse_changed_questions(config, source.tasks(), today)
     delivery.check()
     documents = launch.rejudge_documents(design, config.file, overrides)
     _deliver(board, Evaluation(_submit(board, documents, config.file, options)), delivery, config)
@@ -72,17 +86,19 @@ def collect(name: str, delivery: Delivery) -> None:
     _deliver(board, Evaluation(found.run, found.stage), delivery, None)
 
 
-def check(file: Path, overrides: list[str], settings: dict[str, Any], options: dict[str, Any]) -> None:
+def check(
+    file: Path, overrides: list[str], settings: dict[str, Any], options: dict[str, Any], delivery: Delivery
+) -> None:
     from dispatch.testing import inline_board
 
     config = load_config(file, overrides)
     problems = _task_info_problems(config)
-    _earlier_baseline(open_board(), config, settings)
+    delivery.check()
+    settings = _beside(_earlier_baseline(open_board(), config, settings), settings)
     try:
         tasks = load_tasks(config.path(config.data.tasks), config.split_files)
     except BadInput as error:
         raise BadInput(*error.problems, *problems) from None
-    problems += [config.problem(flaw, "data") for flaw in tasks.flaws]
     workflow, runtime_map = launch.evaluation_documents(file, overrides=overrides, **settings)
     try:
         # A board of its own imports the callables here, even when the real nodes are elsewhere.
@@ -97,7 +113,10 @@ def check(file: Path, overrides: list[str], settings: dict[str, Any], options: d
     sizes = {name: len(ids) for name, ids in tasks.splits.items()}
     counts = ", ".join(f"{name} {size:,}" for name, size in ({"tasks": len(tasks.tasks)} | sizes).items())
     checked = {"ok": True, "tasks": len(tasks.tasks), "splits": sizes, "warnings": warnings}
-    emit(checked, f"{shown_path(file)}: no problems ({counts}).")
+    outcome = "no problems"
+    if warnings:
+        outcome = f"it can run, with {len(warnings)} warning{'s' if len(warnings) > 1 else ''}"
+    emit(checked, f"{shown_path(file)}: {outcome} ({counts}).")
 
 
 def _task_info_problems(config: EvalConfig) -> list[Problem]:
@@ -107,23 +126,38 @@ def _task_info_problems(config: EvalConfig) -> list[Problem]:
 
 
 def _earlier_baseline(board: Board, config: EvalConfig, settings: dict[str, Any]) -> Evaluation | None:
-    """If the baseline names a run, return that and take it out of the settings."""
+    """The evaluation that the baseline names, if it is not an adapter to be run."""
     written = settings["baseline"]
-    if written is None or find_arm(written, config, Path.cwd()):
+    if written is None:
+        return None
+    paths = [] if written == "none" else [config.path(written, Path.cwd()), config.path(written)]
+    results = next((str(path) for path in paths if saved_summary(path)), None)
+    if not results and find_arm(written, config, Path.cwd()):
         return None
     try:
-        earlier = Evaluation.find(board, written)
+        earlier = Evaluation.find(board, results or written)
+        require_verdict(earlier)
     except NotFound as error:
         raise BadInput(f'--baseline: "{written}" is not "none", an adapter or a run. {error}') from None
-    if earlier.summary["mean_score"] is None:
-        raise BadInput(f"--baseline: {earlier.name} has no scores")
+    except NoVerdict as reason:
+        raise BadInput(f"--baseline: {reason}") from None
     tasks = load_tasks(config.path(config.data.tasks), config.split_files).split(settings["split"])
-    if not earlier.tasks().keys() & {str(task["id"]) for task in tasks[: settings["limit"]]}:
-        raise BadInput(
-            f"--baseline: {earlier.name} has none of these tasks. Its split was {earlier.design.split}."
-        )
-    settings["baseline"] = None
+    chosen = {str(task["id"]): task for task in tasks[: settings["limit"]]}
+    shared_tasks(
+        f"the baseline {earlier.name} (split {earlier.design.split})",
+        earlier.tasks(),
+        "this evaluation",
+        chosen,
+    )
     return earlier
+
+
+def _beside(earlier: Evaluation | None, settings: dict[str, Any]) -> dict[str, Any]:
+    """The eval role's settings. An earlier evaluation takes the place of the baseline's arm."""
+    if earlier is None:
+        return settings
+    compared_with = {"name": earlier.name, "judge_digest": earlier.design.judge_digest}
+    return settings | {"baseline": None, "compared_with": compared_with}
 
 
 def _submit(board: Board, documents: launch.Documents, file: Path, options: dict[str, Any]) -> Run:
@@ -144,7 +178,9 @@ def _deliver(
 ) -> None:
     run = evaluation.run
     flags = "".join(
-        f" --{name} {folder}" for name in ("output", "material") if (folder := getattr(delivery, name))
+        f" --{name} {shlex.quote(str(folder))}"
+        for name in ("output", "material")
+        if (folder := getattr(delivery, name))
     )
     later = f"dispatch eval --collect {evaluation.name}{flags}"
     if delivery.detach:
@@ -165,37 +201,54 @@ def _deliver(
         emit(summary, f"Planned {summary['runs']:,} runs. See one: dispatch show {run.id} {first}")
         return
     folder = delivery.output or _default_folder(evaluation, config)
-    evaluation.write(board, folder)
-    if delivery.material:
-        write_material(board, evaluation, delivery.material)
-    text, baseline = printing.summary_text(summary), earlier
+    arms = [evaluation]
     if evaluation.stage == launch.STAGE and any(
         (card.stage, card.worker) == (launch.BASELINE_STAGE, "eval") for card in view.cards
     ):
-        baseline = Evaluation(run, launch.BASELINE_STAGE)
-        if baseline.has_results:
-            baseline.write(board, folder / launch.BASELINE_STAGE)
-    if baseline:
-        summary["comparison"] = _comparison(baseline, evaluation, folder)
-        text += f"\n\n{printing.comparison_text(summary['comparison'])}" if summary["comparison"] else ""
-    failed = [each.card for each in (evaluation, baseline) if each and each.run is run and each.card.error]
+        arms.append(Evaluation(run, launch.BASELINE_STAGE))
+    errors = [f"{arm.stage}: {arm.card.error.message}" for arm in arms if arm.card.error]
+    text, compared = printing.summary_text(summary), None
+    if baseline := earlier or next(iter(arms[1:]), None):
+        try:
+            compared = compare(baseline, evaluation)
+        except (BadInput, NoVerdict, Refused) as reason:
+            if not (errors or summary["rehearsal"]):
+                errors.append(f"there is no comparison: {reason}")
+            text += "\n\nThere is no comparison with the baseline."
+        else:
+            warn(compared["warnings"])
+            text += f"\n\n{printing.comparison_text(compared)}"
+        summary = summary | {"comparison": compared}
+    try:
+        _write(board, arms, compared, folder, delivery.material)
+    except BadInput as error:
+        raise BadInput(
+            *error.problems, f"Nothing is lost: dispatch eval --collect {evaluation.name} --output DIR"
+        ) from None
     for line in [*printing.remarks(summary), f"Results: {shown_path(folder)}"]:
         say(line)
-    for card in failed:
-        say(f"error: {card.stage}: {card.error and card.error.message}")
+    for error_line in errors:
+        say(f"error: {error_line}")
     emit(summary, text)
-    sys.exit(_RUN_FAILED if failed else 0)
+    if view.status == "waiting" and not all(arm.has_results for arm in arms):
+        sys.exit(exit_code(view))
+    sys.exit(_RUN_FAILED if errors else 0)
 
 
-def _comparison(baseline: Evaluation, evaluation: Evaluation, folder: Path) -> dict[str, Any] | None:
-    try:
-        compared = compare(baseline, evaluation)
-    except (BadInput, Refused) as error:
-        warn([f"there is no comparison: {error}"])
-        return None
-    warn(compared["warnings"])
-    (folder / "comparison.json").write_text(json.dumps(compared, indent=2) + "\n")
-    return compared
+def _write(
+    board: Board, arms: list[Evaluation], compared: dict[str, Any] | None, folder: Path, material: Path | None
+) -> None:
+    evaluation, *others = arms
+    with output_folder(folder):
+        evaluation.write(board, folder)
+        for baseline in others:
+            if baseline.has_results:
+                baseline.write(board, folder / launch.BASELINE_STAGE)
+        if compared:
+            (folder / "comparison.json").write_text(json.dumps(compared, indent=2) + "\n")
+    if material:
+        with output_folder(material):
+            write_material(board, evaluation, material)
 
 
 def _default_folder(evaluation: Evaluation, config: EvalConfig | None) -> Path:
@@ -206,5 +259,5 @@ def _default_folder(evaluation: Evaluation, config: EvalConfig | None) -> Path:
         parent = config.path(config.trainer.output_dir) / config.run_name / "eval"
     except BadInput:
         parent = Path("runs", "eval")
-    make_output_folder(parent)
+    mark_as_output(parent)
     return parent / f"{task_key(Path(design.adapter).name or 'adapter')}-{evaluation.name.replace(':', '-')}"

@@ -1,6 +1,9 @@
 """The eval config: hermit's run.yaml, in which the keys that only training needs are optional."""
 
+import json
+import math
 import os
+import shlex
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
@@ -47,6 +50,8 @@ class DataSection(_Section):
     train: PathText | None = None
     val: PathText | None = None
     test: PathText | None = None
+    # For an agent that gets the whole row: the fields that make two rows the same task.
+    question_fields: list[str] | None = Field(None, min_length=1)
     step_size: int = 8
     shuffle: bool = True
     shuffle_seed: int = 0
@@ -90,6 +95,12 @@ class SandboxSection(_Section):
     env: Any = None
     audit: Any = None
 
+    @property
+    def agent_profile(self) -> dict[str, Any]:
+        """As in hermit, an evaluation takes the rollouts' profile unless it has its own."""
+        own = self.profiles.get("eval")
+        return (self.profiles.get("rollout") or {}) if own is None else own
+
 
 class TrainerSection(_Section):
     run_name: str | None = Field(None, pattern=r"^[A-Za-z0-9][\w.-]{0,80}$")
@@ -107,7 +118,7 @@ class EvalConfig(_Section):
     data: DataSection
     agent: AgentSection = AgentSection()
     pipeline: PipelineSection | None = None
-    # {path, name}, {role}, or a built-in judge's name and settings. The judge worker checks those.
+    # {path, name}, {role}, or a built-in judge's name and settings. The judge worker checks all but score_range.
     judge: dict[str, Any]
     eval: EvalSection = EvalSection()
     task_info: PathText | None = None
@@ -135,8 +146,7 @@ class EvalConfig(_Section):
 
     def path(self, written: str, start: Path | None = None) -> Path:
         """With $VARIABLES and ~ expanded, and relative to `start` or the config's folder."""
-        expanded = os.path.expanduser(os.path.expandvars(written))  # noqa: PTH111
-        return Path(os.path.normpath((start or self.base) / expanded))
+        return _located(written, start or self.base)
 
     @property
     def split_files(self) -> dict[str, Path]:
@@ -148,12 +158,30 @@ class EvalConfig(_Section):
         """The source of the user's own judge, however it is named."""
         path = self.judge.get("path")
         source = (path or self.judge.get("name") or "").rpartition(":")[0] or path
-        return self.code_file(source) if source else None
+        return self.code_file(source or "")
+
+    @property
+    def has_built_in_judge(self) -> bool:
+        return not (self.judge.get("path") or self.judge.get("role") or ":" in self.judge["name"])
+
+    @property
+    def score_range(self) -> tuple[float, float] | None:
+        """The judge's lowest and highest score, if they are declared."""
+        if written := self.judge.get("score_range"):
+            return float(written[0]), float(written[1])
+        return (0.0, 1.0) if self.has_built_in_judge else None
+
+    @property
+    def data_files(self) -> list[Path]:
+        """The tasks and the splits, which hold the answers."""
+        return [self.path(self.data.tasks), *self.split_files.values()]
 
     def code_file(self, source: str) -> Path | None:
         """The file of "file.py", or of a module that lies beside the config."""
         if source.endswith(".py"):
             return self.path(source)
+        if not source:
+            return None
         module = self.path(source.replace(".", "/"))
         return next((file for file in (module / "__init__.py", Path(f"{module}.py")) if file.is_file()), None)
 
@@ -167,10 +195,15 @@ class EvalConfig(_Section):
     @property
     def asks_for_sandbox(self) -> bool:
         """hermit sandboxes by default, so a config written for it asks without saying so."""
-        is_on = self.sandbox.enabled
-        for name in ("rollout", "eval"):
-            is_on = is_on and (self.sandbox.profiles.get(name) or {}).get("enabled") is not False
+        is_on = self.sandbox.enabled and self.sandbox.agent_profile.get("enabled") is not False
         return is_on and bool("sandbox" in self.model_fields_set or self.evolver)
+
+    @property
+    def demands_sandbox(self) -> bool:
+        """Whether it says itself that the agent must be confined. `best_effort` allows running without."""
+        sandbox = self.sandbox
+        is_written = bool(sandbox.model_fields_set - {"profiles"} or sandbox.agent_profile)
+        return self.asks_for_sandbox and is_written and sandbox.enforce != "best_effort"
 
     def problem(self, message: str, key: str) -> Problem:
         return Problem(message, shown_path(self._file), key)
@@ -194,15 +227,62 @@ def config_from(document: Any, file: str | Path, overrides: Sequence[str] = ()) 
     _spell_out(written)
     config = parse(EvalConfig, written, label)
     config._file = Path(os.path.normpath(Path(file).absolute()))
-    if config.pipeline and not (config.agent.name or config.agent.role):
+    if config.pipeline and config.pipeline.model_fields_set:
+        if config.agent.name or config.agent.role:
+            message = "is the older spelling of agent, and would be ignored beside it. Keep one."
+            raise BadInput(config.problem(message, "pipeline"))
         config.agent = _from_older_spelling(config.agent, config.pipeline)
     if problems := _problems(config):
         raise BadInput(*problems)
     return config
 
 
+def files_named(settings: Any, base: Path) -> set[Path]:
+    """What each text in these settings would mean as a path."""
+    if isinstance(settings, str) and settings and "\0" not in settings:
+        # A path in a runtime map remembers the folder of the file that held it.
+        return {_located(settings, getattr(settings, "base", base))}
+    if isinstance(settings, Mapping):
+        settings = list(settings.values())
+    if isinstance(settings, list):
+        return {path for inner in settings for path in files_named(inner, base)}
+    return set()
+
+
+def refuse_idle_overrides(overrides: Sequence[str], ignored: Sequence[str] = ()) -> None:
+    """For a command line: an override that a later one undoes, or of a key that the command does not read."""
+    keys = [override.partition("=")[0].strip() for override in overrides]
+    for position, key in enumerate(keys):
+        if any(f"{key}.".startswith(f"{later}.") for later in keys[position + 1 :]):
+            raise BadInput(f"{key} is given twice, and the later value would replace the first")
+        if any(f"{key}.".startswith(f"{section}.") for section in ignored):
+            raise BadInput(f"{key} would have no effect on this command")
+
+
+def unapplied_params(adapter: Path, params: Mapping[str, Any]) -> dict[str, Any]:
+    """The params that a refinement's finalist was tested with, where they differ from these."""
+    if not (adapter / PARAMS_FILE).is_file():
+        return {}
+    recorded = read_document(adapter / PARAMS_FILE)
+    if not isinstance(recorded, dict):
+        raise BadInput(Problem("should be an object of params", str(adapter / PARAMS_FILE)))
+    return {key: value for key, value in recorded.items() if params.get(key) != value}
+
+
+def overrides_for(params: Mapping[str, Any]) -> str:
+    """As they are typed in a shell."""
+    return shlex.join(
+        f"agent.params.{key}={json.dumps(value, ensure_ascii=False)}" for key, value in params.items()
+    )
+
+
 def shown_path(path: Path) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def _located(written: str, start: Path) -> Path:
+    expanded = os.path.expanduser(os.path.expandvars(written))  # noqa: PTH111
+    return Path(os.path.normpath(start / expanded))
 
 
 def _spell_out(written: dict[str, Any]) -> None:
@@ -238,8 +318,12 @@ def _problems(config: EvalConfig) -> list[Problem]:
     elif not (agent.name or agent.role):
         message = "is required: react, codex, claude-code or file.py:function. Or give agent.role."
         problems.append(config.problem(message, "agent.name"))
-    if judge.get("role") and any(value is not None for key, value in judge.items() if key != "role"):
-        problems.append(config.problem("takes no other keys beside role", "judge"))
+    if agent.name and agent.fields:
+        message = "is only for agent.role. A named agent gets the whole row."
+        problems.append(config.problem(message, "agent.fields"))
+    written = {key for key, value in judge.items() if value is not None}
+    if "role" in written and written - {"role", "score_range"}:
+        problems.append(config.problem("takes no other key but score_range beside role", "judge"))
     elif not any(judge.get(key) for key in ("path", "name", "role")):
         message = "needs the path of a .py file, the name of a built-in judge such as exact, or a role"
         problems.append(config.problem(message, "judge"))
@@ -248,4 +332,22 @@ def _problems(config: EvalConfig) -> list[Problem]:
         for key in ("path", "name", "role")
         if not isinstance(judge.get(key), str | None)
     ]
+    if "on_fail" in written:
+        message = "is for a judge in a workflow. In an evaluation, a low score fails nothing."
+        problems.append(config.problem(message, "judge.on_fail"))
+    if "score_range" in written and not problems:
+        problems += _range_problems(config)
     return problems
+
+
+def _range_problems(config: EvalConfig) -> list[Problem]:
+    match config.judge["score_range"]:
+        case [int() | float() as lowest, int() | float() as highest] if (
+            -math.inf < lowest < highest < math.inf
+        ):
+            if not config.has_built_in_judge or (lowest, highest) == (0, 1):
+                return []
+            message = "is for a judge of your own. A built-in judge scores from 0 to 1."
+        case _:
+            message = "should be the lowest and the highest score, as in [1, 5]"
+    return [config.problem(message, "judge.score_range")]

@@ -2,11 +2,11 @@
 
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 from typing import Any
 
-from pydantic import ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from dispatch import (
     Completed,
@@ -20,17 +20,26 @@ from dispatch import (
     Worker,
     digest,
 )
-from workers.pipelines.arms import Arm, find_arm, no_such_arm
+from workers.pipelines.arms import Arm, find_arm, no_such_arm, refuse_other_params
+from workers.pipelines.comparison import another_judge
 from workers.pipelines.config import EvalConfig, load_config
 from workers.pipelines.schedules import RECORDS, Design, Place, Rejudging, Schedule
-from workers.pipelines.suite import Suite, define_suite
+from workers.pipelines.suite import Suite, acting_settings, define_suite
 from workers.pipelines.summary import RowWriter, Tally, json_line, likeness, result_row
+from workers.pipelines.task_checks import check_tasks, refuse_overlap
+from workers.pipelines.task_identity import originals_of, tasks_digest
 from workers.pipelines.tasks import Task
+from workers.pipelines.trials import ACCESS_REFUSED, Trial, first_refusal
 
-# An evaluation stops if this many of its first runs all fail alike.
+# An evaluation stops if this many of its first runs all fail, unless the agent fails in different ways.
 _PROBE = 5
 # A run holds two million cards.
 _MOST_TRIALS = 990_000
+
+
+class EarlierRun(BaseModel):
+    name: str
+    judge_digest: str | None
 
 
 class EvalSettings(Config):
@@ -48,6 +57,8 @@ class EvalSettings(Config):
     # Files and folders that the agent's and the judge's snapshots leave out.
     leave_out: list[NodePath] = []
     rejudge: Place | None = None
+    # An evaluation that this one must be comparable with.
+    compared_with: EarlierRun | None = None
 
     # What preflight makes of the above.
     suite: Suite | None = None
@@ -67,11 +78,21 @@ class EvalWorker(Worker[EvalSettings]):
         for path in settings.leave_out:
             for role in (settings.suite.acting_role, settings.suite.judging_role):
                 check.exclude(path, role=role)
+        earlier = settings.compared_with
+        if earlier and earlier.judge_digest not in (None, settings.suite.judge_digest):
+            raise another_judge(earlier.name, "this evaluation")
         if settings.rejudge:
+            # The stored rows are the first of their split, unless that has changed since.
+            answered = tasks.splits.get(settings.split or "all", tasks.tasks)
+            rows = [tasks.tasks[task_id] for task_id in islice(answered, settings.limit)]
+            check_tasks(check, settings.suite, config, rows, acts=False)
             return
+        settings.split = settings.split or tasks.default_split
+        chosen = tasks.split(settings.split)[: settings.limit]
+        refuse_overlap(config, tasks, settings.split)
+        check_tasks(check, settings.suite, config, chosen)
         for flaw in tasks.flaws:
             check.warn(flaw)
-        settings.split = settings.split or tasks.default_split
         written = {"adapter": settings.adapter, "baseline": settings.baseline}
         settings.arms = {
             name: self._arm(check, name, text, config) for name, text in written.items() if text is not None
@@ -81,9 +102,7 @@ class EvalWorker(Worker[EvalSettings]):
                 check.problem(
                     f'the stage "{card.path}" asks for the arm "{arm}", which this role does not have'
                 )
-        trials = len(tasks.split(settings.split)[: settings.limit]) * (
-            settings.repeats or config.eval.repeats
-        )
+        trials = len(chosen) * (settings.repeats or config.eval.repeats)
         if trials * len(settings.arms) > _MOST_TRIALS:
             check.problem(f"{trials * len(settings.arms):,} runs are more than the limit of {_MOST_TRIALS:,}")
 
@@ -94,7 +113,7 @@ class EvalWorker(Worker[EvalSettings]):
     def poll(self, card: Context) -> Outcome:
         schedule, records = self._schedule(card), card.records(RECORDS)
         if not card.handle["probing"]:
-            return _report(card, schedule)
+            return self._report(card, schedule)
         released = f"{card.path}//released"
         if records.get(released) is None:
             if held_back := self._probe(card, schedule):
@@ -116,16 +135,36 @@ class EvalWorker(Worker[EvalSettings]):
     def _probe(self, card: Context, schedule: Schedule) -> Outcome | None:
         """None once the first trials show that it is worth running the rest."""
         is_busy = card.child_counts().keys() & {"todo", "ready", "running", "waiting"}
-        ended = [trial for trial in schedule.first_trials(_PROBE) if trial.status != "pending"]
-        if not all(trial.has_failed for trial in ended) or len(set(map(likeness, ended))) > 1:
+        is_refused = first_refusal(card.children(state="failed")) is not None
+        first = schedule.first_trials(_PROBE)
+        if not is_refused and any(not trial.has_failed and trial.status != "pending" for trial in first):
             return None
         # Even when it is clear that we stop, those under way are left to finish: they may be paid for.
         if is_busy:
             return Spawned(handle=card.handle, wake="any")
-        if len(ended) < _PROBE or self._is_overruled(card):
+        if is_refused:
+            return self._report(card, schedule)
+        cause = _common_cause(first) if len(first) == _PROBE else None
+        if cause is None or self._is_overruled(card):
             return None
         has_more = any(islice(schedule.work(), self._first_batch, None))
-        return _report(card, schedule, alike=ended[0].error, is_cut_short=has_more)
+        return self._report(card, schedule, stopped_by=cause if has_more else None)
+
+    def _report(self, card: Context, schedule: Schedule, stopped_by: str | None = None) -> Outcome:
+        refusal = first_refusal(card.children(state="failed"))
+        summary, artifacts = _summarize(card, schedule, self._suite.pass_score, bool(refusal or stopped_by))
+        if refusal:
+            code, message = ACCESS_REFUSED, f"stopped, because access was refused. {refusal}"
+        elif stopped_by:
+            code, message = "FAILING_ALIKE", f"stopped early: {stopped_by}"
+        elif summary["errors"] == summary["runs"]:
+            first = summary["failures"][0]["error"] if summary["failures"] else "there was none to judge"
+            code, message = "ALL_RUNS_FAILED", f"every run failed. {first}"
+        elif summary["no_verdict"] and not summary["rehearsal"]:
+            code, message = "NO_VERDICT", f"there is no mean score: {summary['no_verdict']}"
+        else:
+            return Completed(headline(summary), summary, artifacts)
+        return Failed(code, message, output=summary, artifacts=artifacts)
 
     def _is_overruled(self, card: Context) -> bool:
         """A retry that leaves the same failures standing means "go on regardless"."""
@@ -141,6 +180,8 @@ class EvalWorker(Worker[EvalSettings]):
         if arm is None:
             raise no_such_arm(written, config)
         if arm.path:
+            params = acting_settings(check, self._suite.acting_role, config).get("params")
+            refuse_other_params(arm.path, params if isinstance(params, dict) else {})
             check.ship(arm.path)
         return arm
 
@@ -152,7 +193,12 @@ class EvalWorker(Worker[EvalSettings]):
 
     def _design(self, card: Context) -> Design:
         settings, today = self.config, self._suite.load_tasks()
-        source: dict[str, Any] = {"config": str(settings.config), "overrides": settings.overrides}
+        source: dict[str, Any] = {
+            "config": str(settings.config),
+            "overrides": settings.overrides,
+            "judge_digest": self._suite.judge_digest,
+            "score_range": self._suite.score_range,
+        }
         if settings.rejudge:
             earlier = Design(**card.inputs["design"])
             # A corrected reference answer is part of today's judge.
@@ -184,43 +230,54 @@ def _save_tasks(card: Context, tasks: Iterable[Task]) -> str:
     return card.save(file)
 
 
-def _report(
-    card: Context, schedule: Schedule, alike: str | None = None, is_cut_short: bool = False
-) -> Outcome:
-    design, tally, rows = schedule.design, Tally(), RowWriter(card)
+def _common_cause(failed: Sequence[Trial]) -> str | None:
+    """Why the rest would fail too. An agent that fails in several ways may merely have met hard tasks."""
+    if len(set(map(likeness, failed))) == 1:
+        return f"the first five runs all failed alike. {failed[0].error}"
+    if lost := [trial for trial in failed if trial.status != "error"]:
+        return f"none of the first five runs could be judged. {lost[0].error}"
+    return None
+
+
+def _summarize(
+    card: Context, schedule: Schedule, pass_score: float | None, has_stopped: bool
+) -> tuple[dict[str, Any], dict[str, str]]:
+    """The summary and the artifacts."""
+    design, tasks = schedule.design, schedule.tasks()
+    tally, rows = Tally(design.score_range), RowWriter(card)
     for (task, repeat), trial in zip(schedule.slots(), schedule.trials(), strict=False):
         cards = f"{design.acted_in.stage}/{trial.key}/act", f"{card.path}/{trial.key}/judge"
         rows.add(row := result_row(task["id"], repeat, trial, *cards))
         tally.add(row, trial)
+    statuses, planned = tally.scores.statuses, design.task_count * design.repeats
+    is_rehearsal = statuses["planned"] > 0 or (card.mode == "mock" and statuses["synthesized"] == planned)
     summary: dict[str, Any] = {
         "run_id": card.run_id,
         "stage": card.path,
         **design.model_dump(include={"adapter", "commit", "split"}),
         "tasks": design.task_count,
         "repeats": design.repeats,
+        "runs": statuses.total(),
+        **tally.scores.figures(planned, originals=originals_of(tasks), pass_score=pass_score),
         **tally.figures(),
-        "stopped_early": is_cut_short,
+        "stopped_early": has_stopped,
+        "rehearsal": is_rehearsal,
         "rejudged_from": None if design.acted_in.run_id == card.run_id else design.acted_in.run_id,
+        "judge_digest": design.judge_digest,
+        "tasks_digest": tasks_digest(tasks),
         "wall_s": round(time.time() - card.handle["started"], 1),
     }
     artifacts = rows.artifacts() | {
         "summary.json": card.save(json.dumps(summary, indent=2).encode() + b"\n"),
         "tasks.jsonl": design.tasks,
     }
-    if is_cut_short:
-        message = f"stopped early: the first five runs all failed alike. {alike}"
-        return Failed("FAILING_ALIKE", message, output=summary, artifacts=artifacts)
-    if summary["errors"] == summary["runs"]:
-        first = summary["failures"][0]["error"] if summary["failures"] else "there was none to judge"
-        message = f"every run failed{', the first five all alike' if alike else ''}. {first}"
-        return Failed("ALL_RUNS_FAILED", message, output=summary, artifacts=artifacts)
-    return Completed(headline(summary), summary, artifacts)
+    return summary, artifacts
 
 
 def headline(summary: dict[str, Any]) -> str:
     size = f"{summary['tasks']:,} x {summary['repeats']:,} runs"
-    if summary["mean_score"] is None:
-        return f"no score from {size}"
+    if summary["rehearsal"]:
+        return f"a rehearsal of {size}, which has no score"
     error = "" if summary["standard_error"] is None else f" ± {summary['standard_error']:.3f}"
     failed = f", {summary['errors']:,} failed" if summary["errors"] else ""
     return f"mean score {summary['mean_score']:.3f}{error} over {size}{failed}"

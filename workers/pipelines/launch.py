@@ -19,7 +19,7 @@ _OWN_PLACE = re.compile(r"^.*?: roles\.eval(\.act|\.judge)?(?:\.config(\.[\w.\[\
 def evaluation_documents(config: str | Path, **settings: Any) -> Documents:
     """`settings` are the eval role's. Submit the map after any of the user's, so that a replay's cannot undo them."""
     unset: dict[str, Any] = {"adapter": "none", "overrides": [], "leave_out": [], "reuse": False, "arms": {}}
-    unset |= dict.fromkeys(["baseline", "split", "repeats", "limit", "rejudge", "suite"])
+    unset |= dict.fromkeys(["baseline", "split", "repeats", "limit", "rejudge", "compared_with", "suite"])
     role = unset | {key: value for key, value in settings.items() if value is not None}
     stages: list[dict[str, Any]] = [{"id": STAGE, "role": "eval"}]
     if role["baseline"] is not None:
@@ -33,7 +33,11 @@ def evaluation_documents(config: str | Path, **settings: Any) -> Documents:
 
 def rejudge_documents(design: Design, config: str | Path, overrides: Sequence[str]) -> Documents:
     workflow, runtime_map = evaluation_documents(
-        config, overrides=list(overrides), rejudge=design.acted_in.model_dump()
+        config,
+        overrides=list(overrides),
+        rejudge=design.acted_in.model_dump(),
+        split=design.split,
+        limit=design.task_count,
     )
     workflow["workflow_id"] = workflow["workflow_id"].replace("eval", "rejudge", 1)
     workflow["stages"][0]["inputs"] = {"design": design.model_dump()}

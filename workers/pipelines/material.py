@@ -8,9 +8,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from dispatch import BadInput, Board, digest
+from dispatch import Board, digest
 from workers.pipelines.outputs import as_run_record
-from workers.pipelines.results import Evaluation, make_output_folder
+from workers.pipelines.results import Evaluation
 
 _README = """\
 # Learning material
@@ -21,21 +21,13 @@ Each `step_NNNN` folder is one repeat of an evaluation, `current` leads to the l
 - `tasks/NAME.json`: one task's `input`, the agent's `output` and `messages`, and the `judge`'s score and feedback.
 - `trajectories/NAME/`: the agent's own log, if it kept one.
 
-Runs that the infrastructure lost are left out, as they say nothing about the agent.
+Runs that the infrastructure lost or the judge failed on are left out, as they say nothing about the agent.
 """
 _COPIED = ("status", "error", "output", "judge", "cost_usd", "wall_s", "api_speed", "tokens")
 
 
-def refuse_used_folder(folder: Path) -> None:
-    if (folder / "index.jsonl").exists() or any(folder.glob("step_*")):
-        raise BadInput(f"{folder} already holds learning material. Name another folder.")
-
-
 def write_material(board: Board, evaluation: Evaluation, folder: Path) -> None:
-    refuse_used_folder(folder)
-    make_output_folder(folder)
-    if not (folder / "README.md").exists():
-        (folder / "README.md").write_text(_README)
+    (folder / "README.md").write_text(_README)
     tasks = evaluation.tasks()
     slugs, index = _slugs(tasks), []
     acting_run = board.run(evaluation.design.acted_in.run_id)

@@ -6,30 +6,41 @@ from workers.pipelines.comparison import verdict_sentence
 
 _FLIPS_SHOWN = 10
 _MEANINGS = {
-    "error": "the agent failed, scored 0",
-    "judge_error": "the judge failed, scored 0",
+    "error": "the agent failed, which counts as the lowest score",
+    "judge_error": "the judge failed, not scored",
     "unscored": "the infrastructure failed, not scored",
 }
 
 
 def summary_facts(summary: dict[str, Any]) -> dict[str, str]:
-    mean, error = summary["mean_score"], summary["standard_error"]
+    mean, error = _score(summary["mean_score"]), summary["standard_error"]
+    if summary["rehearsal"]:
+        mean = "none: this is a rehearsal"
+    elif summary["no_verdict"]:
+        mean = f"none: {summary['no_verdict']}"
+    elif error is not None:
+        mean += f" ± {error:.3f} (standard error, by task)"
     facts = {
         "Adapter": summary["adapter"],
         "Runs": "{runs:,} (tasks {tasks:,}, repeats {repeats:,}, split {split})".format(**summary),
-        "Mean score": _score(mean) + ("" if error is None else f" ± {error:.3f} (standard error, by task)"),
-        "Solved once": _score(summary["solved_once"]),
-        "Cost": _cost(summary)
-        + (f", and {_usd(summary['judge_cost_usd'])} to judge" if summary["judge_cost_usd"] else ""),
+        "Mean score": mean,
     }
+    if summary["solved_once"] is not None:
+        facts["Solved once"] = _score(summary["solved_once"])
+    facts["Cost"] = _cost(summary)
+    if summary["judge_cost_usd"]:
+        facts["Cost"] += f", and {_usd(summary['judge_cost_usd'])} to judge"
+    if summary["cut_off"]:
+        facts["Cut off"] = f"{summary['cut_off']:,} of the answers, at the model's limit on tokens"
+    if summary["refused"]:
+        facts["Refused"] = f"{summary['refused']:,} of the tasks, by the model or its filter"
     if summary["errors"]:
         counts = "agent {agent_errors:,}, judge {judge_errors:,}, infrastructure {unscored:,}".format(
             **summary
         )
-        facts |= {
-            "Failed runs": f"{summary['errors']:,} ({counts})",
-            "Mean without them": _score(summary["mean_score_without_failures"]),
-        }
+        facts["Failed runs"] = f"{summary['errors']:,} ({counts})"
+    if summary["agent_errors"] and not summary["no_verdict"]:
+        facts["Mean without them"] = _score(summary["mean_score_without_failures"])
     return facts
 
 
@@ -48,11 +59,13 @@ def remarks(summary: dict[str, Any]) -> list[str]:
         for each in summary["failures"]
     ]
     if summary["synthesized"]:
-        lines.append(f"{summary['synthesized']:,} x a synthesized mock result, whose score means nothing")
+        lines.append(f"{summary['synthesized']:,} x a synthesized mock result, not scored")
     if summary["unscored"]:
         lines.append(
             f"Redo the unscored {'judging' if summary['rejudged_from'] else 'runs'}: dispatch retry {run} --wait"
         )
+    if summary["agent_errors"] and summary["score_range"][0] is None:
+        lines.append(f"To score the crashes: dispatch rejudge {run} 'judge.score_range=[LOWEST,HIGHEST]'")
     if summary["agent_errors"] and not summary["rejudged_from"]:
         lines.append(f"After fixing the agent's code: dispatch retry {run} --errors --refresh --wait")
     if summary["judge_errors"] and not summary["stopped_early"]:

@@ -35,6 +35,9 @@ class Design(BaseModel):
     commit: str | None
     # Where the acting cards are: here, or in the evaluation that this one judges again.
     acted_in: Place
+    # Of the judge. None if an earlier version recorded this.
+    judge_digest: str | None = None
+    score_range: tuple[float, float] | None = None
 
 
 class Schedule:
@@ -44,6 +47,9 @@ class Schedule:
         self.design = design
         self._card = card
         self._cards = TrialCards(card, suite, reuse=reuse)
+
+    def tasks(self) -> list[Task]:
+        return [task for task, _ in islice(self.slots(), self.design.task_count)]
 
     def slots(self) -> Iterator[tuple[Task, int]]:
         file = self._card.fetch(self.design.tasks)
@@ -58,7 +64,7 @@ class Schedule:
 
     def trials(self) -> Iterator[Trial]:
         """In the order of `slots`, as far as they have been spawned."""
-        return read_trials(self._card.children())
+        return read_trials(self._card.children(), self.design.score_range)
 
     def first_trials(self, count: int) -> list[Trial]:
         """The first of those that this evaluation works on."""
@@ -70,7 +76,7 @@ class Rejudging(Schedule):
 
     def work(self) -> Iterator[Sequence[Child]]:
         for (task, _), act in zip(self.slots(), self._acts(), strict=False):
-            if act.state == "completed":
+            if act.state == "completed" and act.source != "synthesized":
                 stored: dict[str, Any] = {
                     "result": act.output,
                     "summary": act.summary,
@@ -80,7 +86,8 @@ class Rejudging(Schedule):
 
     def trials(self) -> Iterator[Trial]:
         for act in self._acts():
-            yield read_trial(act, self._card.child(f"{act.key.removesuffix('/act')}/judge"))
+            judge = self._card.child(f"{act.key.removesuffix('/act')}/judge")
+            yield read_trial(act, judge, self.design.score_range)
 
     def first_trials(self, count: int) -> list[Trial]:
         return list(islice((trial for trial in self.trials() if trial.was_judged), count))

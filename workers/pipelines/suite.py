@@ -8,21 +8,21 @@ from pydantic import BaseModel
 
 from dispatch import BadInput, Child, Context, Preflight, ShippedPath, Take, digest
 from workers.pipelines.agents.prompts import filled, text_or_file
-from workers.pipelines.config import EvalConfig
-from workers.pipelines.stage_tasks import PROMPT_FIELDS
+from workers.pipelines.config import EvalConfig, files_named
+from workers.pipelines.judge_identity import judge_digest
+from workers.pipelines.stage_tasks import question_of
 from workers.pipelines.tasks import Task, TaskSet, load_tasks, task_key
-from workers.pipelines.trials import RESULT_CODES
+from workers.pipelines.trials import ACCESS_REFUSED, RESULT_CODES
 
-NO_SANDBOX = (
-    "the config asks for a sandbox (hermit's default), and none is in force. The agent gets its own working"
-    " folder, but runs as the node's user, with its files and network. Set sandbox.enabled: false to accept that."
+_NO_SANDBOX = (
+    "The agent gets its own working folder, but runs as the node's user, with its files and network."
 )
-
-
 _JUDGE_IT = (
     "Judge the input `result`, which is an answer to the task in `item`."
-    " Return the fields `score`, a number from 0 to 1, and `feedback`."
+    " Return the fields `score`, a number from {:g} to {:g}, and `feedback`."
 )
+# Workers whose results depend only on what a card's cache key covers. A Hermes profile or a person can change unseen.
+_REUSABLE_WORKERS = ("command", "function", "judge", "pipeline")
 
 
 class Briefing(BaseModel):
@@ -33,7 +33,7 @@ class Briefing(BaseModel):
 
     def instruction(self, task: Task) -> str:
         if self.template is None:
-            return next((task[name] for name in PROMPT_FIELDS if isinstance(task.get(name), str)), "")
+            return question_of(task)
         return filled(self.template, task)
 
     def item(self, task: Task) -> Task:
@@ -54,13 +54,19 @@ class Suite(BaseModel):
     briefing: Briefing | None = None
     # For a judge that is a role of the user's own, which may be an agent that needs telling.
     judging_instruction: str = ""
+    judge_digest: str | None = None
+    score_range: tuple[float, float] | None = None
+    # What counts as solved, if not the highest score.
+    pass_score: float | None = None
+    # Those of the two roles whose earlier results are never reused.
+    unrepeatable_roles: list[str] = []
 
     def load_tasks(self) -> TaskSet:
         return load_tasks(self.tasks_file, self.split_files)
 
 
 def define_suite(
-    check: Preflight, name: str, config: EvalConfig, *, hide_data: bool = False, acts: bool = True
+    check: Preflight, name: str, config: EvalConfig, *, acts: bool = True
 ) -> tuple[Suite, TaskSet]:
     """In a parent's preflight: add the roles NAME.act and NAME.judge, and ship the tasks. Raises BadInput."""
     tasks_file = config.path(config.data.tasks)
@@ -72,29 +78,84 @@ def define_suite(
         split_files={split: check.ship(file) for split, file in config.split_files.items()},
         concurrency=config.agent.concurrency,
         **config.eval.model_dump(),
-        briefing=_briefing(config, tasks) if config.agent.role and acts else None,
+        briefing=_briefing(config) if config.agent.role and acts else None,
+        score_range=config.score_range,
     )
     added = []
     if config.judge.get("role"):
         check.use_role(suite.judging_role)
-        suite.judging_instruction = _JUDGE_IT
+        suite.judging_instruction = _JUDGE_IT.format(*suite.score_range or (0, 1))
     else:
         check.add_role(suite.judging_role, _judging_role(config))
         added.append(suite.judging_role)
+    _note_judge(check, suite, config)
     if acts:
+        _check_sandbox(check, config)
         _add_acting_role(check, suite.acting_role, config)
         added.append(suite.acting_role)
-        if config.asks_for_sandbox:
-            check.warn(NO_SANDBOX)
-        if hide_data or config.asks_for_sandbox:
-            for file in (tasks_file, *config.split_files.values()):
+        named = files_named(acting_settings(check, suite.acting_role, config), config.base)
+        for file in config.data_files:
+            if file not in named:
                 check.exclude(file, role=suite.acting_role)
+    for role, like in ((suite.acting_role, config.agent.role), (suite.judging_role, None)):
+        if _worker_of(check, role, like) not in (None, *_REUSABLE_WORKERS):
+            suite.unrepeatable_roles.append(role)
     # Earlier runs' records can be huge, and they hold the answers.
     records = [config.path(".logs"), config.path(config.trainer.output_dir)]
     for folder in (each for each in records if not config.base.is_relative_to(each)):
         for role in added:
             check.exclude(folder, role=role)
     return suite, tasks
+
+
+def acting_settings(check: Preflight, role: str, config: EvalConfig) -> dict[str, Any]:
+    """The config that the acting role will have, with the runtime map's changes."""
+    if config.agent.role:
+        return _as_mapped(check, role, check.map_section("roles").get(config.agent.role, {}))
+    return _as_mapped(check, role, pipeline_role(config))
+
+
+def judging_settings(check: Preflight, role: str, config: EvalConfig) -> dict[str, Any]:
+    """The config that the judging role will have, with the runtime map's changes."""
+    if config.judge.get("role"):
+        return _as_mapped(check, role, check.map_section("roles").get(role, {}))
+    return _as_mapped(check, role, _judging_role(config))
+
+
+def _as_mapped(check: Preflight, role: str, definition: Mapping[str, Any]) -> dict[str, Any]:
+    mapped = check.map_section("roles").get(role, {})
+    own, changes = definition.get("config"), mapped.get("config")
+    own = own if isinstance(own, dict) else {}
+    # A replay's map repeats the recorded config, which its fixtures then stand in for.
+    if not isinstance(changes, dict) or "mock_evidence_dir" in changes:
+        return own
+    has_another_worker = mapped.get("adapter") not in (None, definition.get("adapter"))
+    return changes if has_another_worker else own | changes
+
+
+def _worker_of(check: Preflight, role: str, like: str | None) -> str | None:
+    """As the runtime map names it. None for the roles that we define, and for a worker in the user's own code."""
+    roles = check.map_section("roles")
+    worker: str | None = roles.get(role, {}).get("adapter") or roles.get(like or "", {}).get("adapter")
+    return worker
+
+
+def _note_judge(check: Preflight, suite: Suite, config: EvalConfig) -> None:
+    settings = judging_settings(check, suite.judging_role, config)
+    module = check.map_section("roles").get(suite.judging_role, {}).get("module")
+    suite.judge_digest = judge_digest({"settings": settings, "module": module}, config.base)
+    if isinstance(settings.get("pass_score"), int | float):
+        suite.pass_score = settings["pass_score"]
+
+
+def _check_sandbox(check: Preflight, config: EvalConfig) -> None:
+    remedy = "Set sandbox.enabled: false to accept that."
+    if config.demands_sandbox:
+        raise BadInput(
+            config.problem(f"cannot be honoured: there is none. {_NO_SANDBOX} {remedy}", "sandbox")
+        )
+    if config.asks_for_sandbox:
+        check.warn(f"hermit would use a sandbox, and none is in force here. {_NO_SANDBOX} {remedy}")
 
 
 def trial_key(task_id: object, repeat: int) -> str:
@@ -106,13 +167,13 @@ class TrialCards:
 
     def __init__(self, card: Context, suite: Suite, *, reuse: bool = False) -> None:
         self._suite = suite
-        self._fingerprints = (
-            (card.fingerprint(suite.acting_role), card.fingerprint(suite.judging_role)) if reuse else None
-        )
+        roles = {suite.acting_role, suite.judging_role} - set(suite.unrepeatable_roles)
+        self._fingerprints = {role: card.fingerprint(role) for role in roles if reuse}
         self._failures: dict[str, Any] = {
             "retries": suite.retries,
             "backoff_ms": suite.backoff_ms,
             "result_codes": RESULT_CODES,
+            "stop_codes": [ACCESS_REFUSED],
         }
 
     def pair(
@@ -127,20 +188,12 @@ class TrialCards:
         """PREFIX + TASK/REPEAT/act, then .../judge. `adapter` is a folder's reference; `params` overlay the agent's."""
         key, briefing = prefix + trial_key(task["id"], repeat), self._suite.briefing
         instruction = briefing.instruction(task) if briefing else ""
+        asked = [briefing and briefing.model_dump(), adapter, params or {}, task, repeat]
         act_key = judge_key = None
-        if self._fingerprints:
-            act_key = digest(
-                [
-                    "act",
-                    self._fingerprints[0],
-                    briefing and briefing.model_dump(),
-                    adapter,
-                    params or {},
-                    task,
-                    repeat,
-                ]
-            )
-            judge_key = digest(["judge", self._fingerprints[1], act_key])
+        if acting := self._fingerprints.get(self._suite.acting_role):
+            act_key = digest(["act", acting, *asked])
+            if judging := self._fingerprints.get(self._suite.judging_role):
+                judge_key = digest(["judge", judging, act_key])
         yield Child(
             f"{key}/act",
             self._suite.acting_role,
@@ -179,6 +232,8 @@ def pipeline_role(config: EvalConfig) -> dict[str, Any]:
         "timeout_min": agent.timeout_min,
         "model": config.model,
         "backends": config.backends,
+        # An answer that was cut off is still judged, and counted as such.
+        "keep_unfinished": True,
     }
     return {"adapter": "pipeline", "config": settings, "limits": {"concurrency": agent.concurrency}}
 
@@ -196,6 +251,8 @@ def _add_acting_role(check: Preflight, name: str, config: EvalConfig) -> None:
         changes["limits"] = {"concurrency": agent.concurrency}
     if agent.timeout_min:
         changes["config"] = {"deadline_ms": max(round(agent.timeout_min * 60_000), 1)}
+    if _worker_of(check, name, agent.role) == "pipeline":
+        changes.setdefault("config", {})["keep_unfinished"] = True
     check.add_role(name, changes, like=agent.role)
     # So that the run's replay map defines it too.
     check.use_role(agent.role)
@@ -205,6 +262,7 @@ def _judging_role(config: EvalConfig) -> dict[str, Any]:
     settings = {key: value for key, value in config.judge.items() if value is not None}
     path, name = settings.pop("path", None), settings.pop("name", "score")
     settings.pop("role", None)
+    settings.pop("score_range", None)
     is_spelt_out = not path or ":" in path
     settings |= {
         "judge": _code(config, (path or name) if is_spelt_out else f"{path}:{name}"),
@@ -220,24 +278,10 @@ def _code(config: EvalConfig, reference: str) -> str:
     return f"{config.path(source)}:{name}" if Path(source).suffix == ".py" else reference
 
 
-def _briefing(config: EvalConfig, tasks: TaskSet) -> Briefing:
+def _briefing(config: EvalConfig) -> Briefing:
     params = dict(config.agent.params)
     template = params.pop("prompt", None)
     if params or not isinstance(template, str | None):
         message = "a role takes only a text `prompt` here. Its other settings belong in the runtime map."
         raise BadInput(config.problem(message, "agent.params"))
-    briefing = Briefing(template=template and text_or_file(template, config.base), fields=config.agent.fields)
-    for task in tasks.tasks.values():
-        try:
-            instruction = briefing.instruction(task)
-        except (TypeError, ValueError) as error:
-            raise BadInput(
-                config.problem(f'does not fit the task "{task["id"]}": {error}', "agent.params.prompt")
-            ) from None
-        if not (instruction or briefing.fields):
-            message = (
-                f'the task "{task["id"]}" has no {", ".join(PROMPT_FIELDS)} to use as the role\'s instruction.'
-                ' Give agent.params.prompt, such as "Solve {problem}", or agent.fields.'
-            )
-            raise BadInput(config.problem(message, "agent.role"))
-    return briefing
+    return Briefing(template=template and text_or_file(template, config.base), fields=config.agent.fields)

@@ -4,15 +4,13 @@ import json
 import math
 import re
 from array import array
-from collections import Counter, defaultdict
 from collections.abc import Sequence
-from statistics import fmean
 from typing import Any
 
 from dispatch import Context
 from workers.pipelines.outputs import log_name
+from workers.pipelines.scoring import Scores
 from workers.pipelines.trials import Trial
-from workers.stats import clustered_mean
 
 # The store holds an artifact in memory, so a big evaluation's rows are kept in parts.
 _PART_BYTES = 2 * 1024 * 1024
@@ -29,23 +27,19 @@ def likeness(trial: Trial) -> tuple[str, str]:
 
 
 class Tally:
-    def __init__(self) -> None:
-        self.statuses: Counter[str] = Counter()
-        self._scores: dict[str, list[float]] = defaultdict(list)
-        self._clean_scores, self._costs, self._judge_costs = array("d"), array("d"), array("d")
-        self._unknown_costs = self._synthesized = 0
+    def __init__(self, score_range: Sequence[float] | None) -> None:
+        self.scores = Scores(score_range)
+        self._costs, self._judge_costs = array("d"), array("d")
+        self._unknown_costs = self._cut_off = self._refused = 0
         self._failures: dict[tuple[str, str], dict[str, Any]] = {}
 
     def add(self, row: dict[str, Any], trial: Trial) -> None:
-        self.statuses[trial.status] += 1
+        self.scores.add(row)
         self._costs.append(trial.known_cost_usd)
         self._judge_costs.append(trial.judge_cost_usd)
         self._unknown_costs += trial.cost_usd is None
-        self._synthesized += trial.is_synthesized
-        if trial.score is not None:
-            self._scores[str(row["id"])].append(trial.score)
-            if trial.status == "ok":
-                self._clean_scores.append(trial.score)
+        self._cut_off += row["stopped_by"] == "max_tokens"
+        self._refused += row["stopped_by"] == "refusal"
         if trial.has_failed and (
             (kind := likeness(trial)) in self._failures or len(self._failures) < _KINDS_OF_FAILURE
         ):
@@ -53,15 +47,9 @@ class Tally:
             self._failures.setdefault(kind, first)["runs"] += 1
 
     def figures(self) -> dict[str, Any]:
-        """hermit's formulas, except that an unscored run is left out instead of counting as 0."""
-        mean, statuses, known_cost = clustered_mean(self._scores.values()), self.statuses, _usd(self._costs)
-        solved = [max(scores) >= 1 for scores in self._scores.values()]
+        """The counts and the costs. `scores` has the rest."""
+        statuses, known_cost = self.scores.statuses, _usd(self._costs)
         return {
-            "runs": statuses.total(),
-            "mean_score": mean.value,
-            "standard_error": mean.standard_error,
-            "mean_score_without_failures": fmean(self._clean_scores) if self._clean_scores else None,
-            "solved_once": fmean(solved) if solved else None,
             "cost_usd": None if self._unknown_costs else known_cost,
             "known_cost_usd": known_cost,
             "judge_cost_usd": _usd(self._judge_costs),
@@ -70,7 +58,9 @@ class Tally:
             "agent_errors": statuses["error"],
             "judge_errors": statuses["judge_error"],
             "unscored": statuses["unscored"],
-            "synthesized": self._synthesized,
+            "synthesized": statuses["synthesized"],
+            "cut_off": self._cut_off,
+            "refused": self._refused,
             "failures": list(self._failures.values()),
         }
 
@@ -87,6 +77,7 @@ def result_row(
         "status": trial.status,
         "error": trial.error,
         "output": run["output"],
+        "stopped_by": run["extra"].get("stopped_by") if isinstance(run["extra"], dict) else None,
         "judge": verdict,
         "cost_usd": trial.cost_usd,
         **{name: run[name] for name in ("wall_s", "api_speed", "tokens")},

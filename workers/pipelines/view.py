@@ -20,6 +20,7 @@ _TONES: dict[str, Tone] = {
     "error": "bad",
     "judge_error": "bad",
     "unscored": "warning",
+    "synthesized": "warning",
     "better": "good",
     "worse": "bad",
 }

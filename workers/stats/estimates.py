@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Literal
 
@@ -49,13 +49,23 @@ def clustered_mean(scores_by_task: Iterable[Sequence[float]]) -> Mean:
 
 
 def paired_difference(
-    before: Mapping[str, Sequence[float]], after: Mapping[str, Sequence[float]], confidence: float = 0.95
+    before: Mapping[str, Sequence[float]],
+    after: Mapping[str, Sequence[float]],
+    confidence: float = 0.95,
+    *,
+    largest: float | None = None,
 ) -> Difference:
-    """`after` minus `before`, from each task's scores. Only tasks that were scored in both count."""
+    """`after` minus `before`, from each task's scores. Only tasks that were scored in both count.
+
+    `largest` is the largest difference that the scale allows, if that is known. No interval goes past it.
+    """
     pairs = [(fmean(old), fmean(new)) for task, old in before.items() if old and (new := after.get(task))]
     seen = [score for pair in pairs for score in pair]
-    score_range = max(1.0, max(seen, default=0) - min(seen, default=0))
-    return mean_difference([new - old for old, new in pairs], confidence, score_range=score_range)
+    score_range = largest or max(1.0, max(seen, default=0) - min(seen, default=0))
+    found = mean_difference([new - old for old, new in pairs], confidence, score_range=score_range)
+    if largest is None or found.low is None or found.high is None:
+        return found
+    return replace(found, low=max(found.low, -largest), high=min(found.high, largest))
 
 
 def mean_difference(

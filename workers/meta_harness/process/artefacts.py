@@ -7,10 +7,11 @@ from typing import Any
 
 from dispatch import BadInput, Problem
 from dispatch.files import read_document
-from workers.meta_harness.process import governance, schemas
+from workers.meta_harness.process import evaluations, governance, schemas
 from workers.meta_harness.process.documents import Document, at
 from workers.meta_harness.process.names import ARTEFACTS
 from workers.meta_harness.process.plans import plan_problems
+from workers.meta_harness.process.scoring import NO_REWARD, reward_of, reward_problems
 
 # The other keys under which an artefact may be wrapped.
 _ALIASES = {
@@ -25,7 +26,7 @@ _MARKS = {
     "governance_decision": ("decision_id", "decided_by"),
     "governance_proposal": ("proposed_action", "evidence_refs"),
     "operation_plan": ("plan_id", "steps"),
-    "task_run": ("run_id", "evidence", "score"),
+    "task_run": ("run_id", "evidence", "score", "mean_score"),
     "world": ("world_id", "logic_profile", "operation_profile"),
     "brief": ("brief_id", "objective", "task_request"),
 }
@@ -42,10 +43,18 @@ def usable(kind: str, document: Any, source: str = "") -> Document:
         raise BadInput(Problem(f"should be one object: the {spoken(kind)}", source))
     # YAML allows keys that are not text, which no path could name.
     bare = _bare(kind, json.loads(json.dumps(document, default=str)))
+    if kind == "task_run" and evaluations.is_summary(bare):
+        try:
+            bare = evaluations.as_task_run(bare)
+        except BadInput as error:
+            raise BadInput(Problem(str(error), source)) from None
     by_id = [other for other, marks in _MARKS.items() if marks[0] in bare]
     if kind in _MARKS and by_id and kind not in _kinds_marked(bare):
         raise BadInput(Problem(f"looks like a {spoken(by_id[0])}, not a {spoken(kind)}", source))
-    if found := schemas.problems(_SHAPES.get(kind, {}), bare):
+    found = schemas.problems(_SHAPES.get(kind, {}), bare)
+    if kind == "task_run":
+        found += reward_problems(bare)
+    if found:
         raise BadInput(*(Problem(each, source) for each in found))
     return bare
 
@@ -74,6 +83,8 @@ def faults(known: Mapping[str, Any]) -> list[str]:
     found = []
     if known.get("world") is not None and not known["world"].get("world_id"):
         found.append("world: needs a world_id, by which plans refer to it")
+    if known.get("is_ranked") and known.get("task_run") is not None and reward_of(known["task_run"]) is None:
+        found.append(f"task run: {NO_REWARD}")
     if (plan := known.get("operation_plan")) is not None:
         world_id = known.get("world_id") or (known.get("world") or {}).get("world_id")
         found += plan_problems(plan, [world_id]) if world_id else schemas.problems(schemas.PLAN, plan, "plan")
@@ -86,7 +97,7 @@ def faults(known: Mapping[str, Any]) -> list[str]:
 
 def is_made_up(value: Any) -> bool:
     """A rehearsed stage hands on a placeholder, or synthesized evidence."""
-    return not isinstance(value, dict) or at(value, "fields.synthesized") is True
+    return not isinstance(value, dict) or True in (at(value, "fields.synthesized"), value.get("rehearsal"))
 
 
 def spoken(kind: str) -> str:

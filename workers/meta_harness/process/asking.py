@@ -1,11 +1,10 @@
 """Puts a request to models, and takes only answers that the rules can use."""
 
 import os
-import re
 from collections.abc import Sequence
 
 from dispatch import BadInput, Context, Retryable, scrub_credentials
-from dispatch.files import parse_json
+from workers.basic.answers import objects_in
 from workers.llm import AssistantReply, ModelError, bound_to, make_model
 from workers.meta_harness.process import schemas
 from workers.meta_harness.process.documents import Document, as_json, cost_of, section
@@ -21,7 +20,6 @@ _ANSWER_PATHS = {
     "operation": "operation_plan",
 }
 _CORRECTIONS = 2
-_FENCED = re.compile(r"^```(?:json)?[ \t]*\n(.*?)\n[ \t]*```", re.DOTALL | re.MULTILINE)
 
 
 def ask_in_turn(stage: Stage, request: Document, endpoints: Sequence[Endpoint], slot: str = "") -> Document:
@@ -79,10 +77,12 @@ def ask_one(stage: Stage, request: Document, endpoint: Endpoint) -> Document:
 
 def read_answer(stage: Stage, request: Document, text: str) -> Document:
     """The answer, under the key that a model's result gives it. Raises BadInput with all that is wrong."""
-    answer = parse_json([text, *_FENCED.findall(text)][-1], "")
+    answer = next(objects_in(text), None)
+    if answer is None:
+        raise BadInput("there is no valid JSON object in it")
     if stage == "review":
-        answer = answer.get("agentic_review", answer) if isinstance(answer, dict) else answer
-    elif isinstance(answer, dict) and (key := request["response_schema"]["required"][0]) not in answer:
+        answer = answer.get("agentic_review", answer)
+    elif (key := request["response_schema"]["required"][0]) not in answer:
         answer = {key: answer}
     found = schemas.problems(request["response_schema"], answer)
     if stage == "operation" and not found:

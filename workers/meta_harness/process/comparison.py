@@ -4,9 +4,10 @@ import re
 from typing import Any
 
 from workers.meta_harness.process.documents import Document, as_json, evidence_of
+from workers.meta_harness.process.evaluations import refuse_unlike
 from workers.meta_harness.process.logic import evaluate_logic
 from workers.meta_harness.process.names import LEAST_GAIN
-from workers.meta_harness.process.scoring import Entry, gain, reward_of, score
+from workers.meta_harness.process.scoring import Entry, gain, require_reward, reward_of, score
 
 _CAVEAT = (
     "This is one run on each side, so it says nothing about noise. "
@@ -15,6 +16,9 @@ _CAVEAT = (
 
 
 def compare(brief: Document, baseline: Entry, candidate: Entry, least_gain: float = LEAST_GAIN) -> Document:
+    require_reward(baseline.run, "the baseline's run")
+    require_reward(candidate.run, "the candidate's run")
+    refuse_unlike(baseline.run, candidate.run)
     old, new = _side("baseline", baseline), _side("candidate", candidate)
     deltas = {
         "score_value": _delta(old["score"]["value"], new["score"]["value"]),

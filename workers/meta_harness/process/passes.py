@@ -83,7 +83,8 @@ class Pass:
             limits = self.process.limits
             asked: Document = {"world": world, "run_directives": self.process.run_directives}
             asked |= {"batch_size": limits.batch_size} if limits else {}
-            self._wait_for("task_run", f"a run of {world.get('world_id') or 'the world'}", asked)
+            what = f"a run of {world.get('world_id') or 'the world'}"
+            self._wait_for("task_run", what, asked, is_ranked=limits is not None)
             return False
         self.process.spend(cost_of(run))
         self.result |= {"status": "awaiting_operation_plan", "task_run": run}

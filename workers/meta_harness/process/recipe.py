@@ -43,7 +43,8 @@ HERE = Path(__file__).parent
 COMMAND = {command!r}
 PATHS = {paths!r}
 
-flags = [word for flag, path in PATHS.items() for word in (flag, str(HERE / path))]
+given = {{word.partition("=")[0] for word in sys.argv[1:]}}
+flags = [word for flag, path in PATHS.items() if flag not in given for word in (flag, str(HERE / path))]
 sys.exit(subprocess.call([*COMMAND, *flags, *sys.argv[1:]]))
 '''
 
@@ -58,6 +59,9 @@ def make_recipe(
     """What the command reports, and the files. `given` has the paths of the inputs that exist elsewhere."""
     inputs = {name: _seen_from(folder, path) if path else None for name, path in given.items()}
     paths = {name: inputs.get(name) or f"{name.replace('_', '-')}.json" for name in _COMPARED}
+    for side in ("baseline", "candidate"):
+        if inputs.get(f"{side}_experiment") and not inputs.get(f"{side}_run"):
+            paths[f"{side}_run"] = _summary_of(side)
     flags = {f"--{name.replace('_', '-')}": path for name, path in paths.items()} | {"--output": "comparison"}
     compare = [*prefix, "meta-harness", "compare"]
     steps = _steps(paths, inputs, prefix, [*compare, *(word for pair in flags.items() for word in pair)])
@@ -128,9 +132,11 @@ def _steps(
         return [*prefix, "meta-harness", *ending]
 
     def run(side: str) -> tuple[str, list[str], list[str]]:
-        description = f"Run the {side} harness, and save its score and evidence as a task run."
+        summary, task_run = _summary_of(side), paths[f"{side}_run"]
+        description = f"Run the {side} harness. Its summary is a task run"
+        description += "." if task_run == summary else f": copy {summary} to {task_run}."
         config = inputs.get(f"{side}_experiment") or f"{side}-eval.yaml"
-        return description, [*prefix, "eval", config], [paths[f"{side}_run"]]
+        return description, [*prefix, "eval", config, "--output", str(Path(summary).parent)], [task_run]
 
     brief, world = ("--brief", paths["brief"]), ("--world", paths["candidate_world"])
     steps = {
@@ -179,6 +185,10 @@ def _steps(
         }
         for name, (description, command, writes) in steps.items()
     ]
+
+
+def _summary_of(side: str) -> str:
+    return f"{side}-results/summary.json"
 
 
 def _readme(steps: Sequence[Document]) -> str:

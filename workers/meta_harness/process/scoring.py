@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from dispatch import BadInput, Problem
 from workers.meta_harness.process.documents import Document, at, evidence_of, is_number, is_set, section
 from workers.meta_harness.process.logic import evaluate_logic
 from workers.meta_harness.process.names import SHARED_SCOPES
@@ -15,6 +16,7 @@ _WEIGHTS = {
     "governance_churn_penalty": -1,
     "unresolved_wait_penalty": -1,
 }
+NO_REWARD = "has no reward. Give it score.reward or score.passed, or use an evaluation's summary.json."
 _EVIDENCE_PARTS = ("score", "artifacts", "agentic_review")
 
 
@@ -33,12 +35,21 @@ def reward_of(run: Document) -> float | None:
     return float(passed) if isinstance(passed, bool) else None
 
 
+def reward_problems(run: Document) -> list[str]:
+    reward = section(evidence_of(run), "score").get("reward")
+    if reward is None or (is_number(reward) and 0 <= reward <= 1):
+        return []
+    return [f"score.reward should be a number from 0 to 1, not {reward!r:.40}"]
+
+
+def require_reward(run: Document, source: str) -> None:
+    """For runs that are ranked. One without a reward would rank as if it had failed."""
+    if reward_of(run) is None:
+        raise BadInput(Problem(NO_REWARD, source))
+
+
 def doubts_about(run: Document) -> Iterator[str]:
     """Where the score may not be what the run's author meant."""
-    reward = section(evidence_of(run), "score").get("reward")
-    if reward is not None and not (is_number(reward) and 0 <= reward <= 1):
-        effect = f"counts as {_clamped(reward):g}" if is_number(reward) else "is ignored"
-        yield f"score.reward should be a number from 0 to 1, so {reward!r:.40} {effect}"
     review = section(evidence_of(run), "agentic_review")
     if review and review.get("status") != "complete":
         yield f'agentic_review.status is {review.get("status")!r:.40}, not "complete", so the review certifies nothing'

@@ -162,7 +162,7 @@ class RepairWorker(Worker[RepairConfig]):
                 given[kind] = artefacts.usable(kind, supplied[kind], f"the stage's {kind}")
             elif path := getattr(self.config, kind):
                 given[kind] = artefacts.read(kind, path)
-        if found := artefacts.faults(given):
+        if found := artefacts.faults(given | {"is_ranked": self.config.autonomous is not None}):
             raise BadInput(*found)
         return given
 

@@ -1,29 +1,45 @@
 """Puts the process's files and its ledger on disk."""
 
 import json
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from uuid import uuid4
 
-from dispatch import BadInput, Problem
-from dispatch.files import read_text
+from dispatch import output_folder
+from dispatch.files import read_jsonl, read_text
 from workers.meta_harness.process.account import Process
-from workers.meta_harness.process.documents import Document, as_json
+from workers.meta_harness.process.documents import Document, as_json, at
 
 LEDGER = "process_ledger.jsonl"
+_MODEL_WRITTEN = "model-written"
 
 
-def write_files(folder: Path, files: Mapping[str, str], *, keep: Collection[str] = ()) -> None:
-    """Nothing is written if a file named in `keep` is already there and says something else."""
-    if taken := [
-        folder / name
-        for name in keep
-        if (folder / name).exists() and read_text(folder / name).strip() != files[name].strip()
-    ]:
-        raise BadInput(
-            *(Problem("would be overwritten. Choose another --output.", str(path)) for path in taken)
-        )
+def replace_folder(folder: Path, files: Mapping[str, str]) -> None:
+    """For a command's --output."""
+    with output_folder(folder):
+        write_files(folder, files)
+
+
+def save_process(process: Process, folder: Path, ledger: Path) -> None:
+    """A process goes on from one command to the next, so its ledger and its models' answers outlast the folder."""
+    earlier = ledger.read_bytes() if ledger.is_file() else b""
+    paid_for = {}
+    if earlier and any(at(entry, "process_id") == process.process_id for _, entry in read_jsonl(ledger)):
+        paid_for = {
+            f"{_MODEL_WRITTEN}/{file.name}": read_text(file) for file in folder.glob(f"{_MODEL_WRITTEN}/*")
+        }
+    for entry in process.ledger:
+        entry["artifact_refs"] = [str(folder / name) for name in entry["artifact_refs"]]
+    with output_folder(folder):
+        if not ledger.exists():
+            ledger.parent.mkdir(parents=True, exist_ok=True)
+            ledger.write_bytes(earlier)
+        write_files(folder, paid_for | files_of(process))
+        append_to_ledger(ledger, map(stamped, process.ledger))
+
+
+def write_files(folder: Path, files: Mapping[str, str]) -> None:
     for name, text in files.items():
         path = folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -41,7 +57,7 @@ def files_of(process: Process) -> dict[str, str]:
         for name, text in made.files.items()
     }
     return packaged | {
-        f"model-written/{slot}.json": as_json(answer) for slot, answer in process.written.items()
+        f"{_MODEL_WRITTEN}/{slot}.json": as_json(answer) for slot, answer in process.written.items()
     }
 
 

@@ -19,8 +19,10 @@ from workers.meta_harness.study.results import HarnessCandidate
 from workers.pipelines.config import EvalConfig, load_config
 from workers.pipelines.launch import evaluation_documents, problems_of
 from workers.pipelines.results import Evaluation
-from workers.pipelines.stage_tasks import PROMPT_FIELDS
+from workers.pipelines.scoring import SCORED, are_too_many_missing
+from workers.pipelines.stage_tasks import question_of
 from workers.pipelines.suite import trial_key
+from workers.pipelines.trials import ACCESS_REFUSED
 
 Location = str | PathLike[str]
 _MAP_SUFFIXES = (".yaml", ".yml", ".json", ".jsonc")
@@ -56,7 +58,10 @@ class FleetEvaluator:
 
     `adapter`, `overrides` and `maps` hold for every candidate that does not say otherwise. `split` defaults to
     "val", then "train", so that a search leaves the test tasks unused. `budget_usd` is for each candidate.
-    Scores are scaled from `score_range` to rewards between 0 and 1.
+    Scores are scaled from `score_range`, by default the config's or 0 to 1, to rewards between 0 and 1.
+
+    Trials that the judge or the infrastructure failed on are not returned, but kept in `unscored`. With over a
+    tenth of them, or with a key that is refused, it raises Refused.
     """
 
     def __init__(
@@ -71,21 +76,25 @@ class FleetEvaluator:
         maps: Sequence[Location | Mapping[str, Any]] = (),
         mode: Literal["mock", "live"] | None = None,
         budget_usd: float | None = None,
-        score_range: tuple[float, float] = (0, 1),
+        score_range: tuple[float, float] | None = None,
         reuse: bool = True,
         board: Board | None = None,
     ) -> None:
-        if not score_range[0] < score_range[1]:
+        if score_range and not score_range[0] < score_range[1]:
             raise ValueError(f"score_range should be (lowest, highest), not {score_range}")
         loaded = load_config(Path(config), overrides)
         split = split or next((name for name in ("val", "train") if name in loaded.split_files), None)
         self._config, self._overrides, self._maps = loaded.file, list(overrides), list(maps)
         self._settings = {"split": split, "repeats": repeats, "limit": limit, "reuse": reuse}
         self._adapter, self._mode, self._budget_usd = adapter, mode, budget_usd
-        self._score_range, self._board = score_range, board
+        self._score_range, self._board = score_range or loaded.score_range or (0, 1), board
+        self._yardstick = loaded.data, loaded.judge
+        self._measured_by: dict[str, str] = {}
         self._turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
         # Each candidate's latest run, by its id, for `dispatch compare` and the board.
         self.run_ids: dict[str, str] = {}
+        # Each candidate's trials that have no score, by its id.
+        self.unscored: dict[str, list[TrialRecord]] = {}
 
     def __call__(self, candidate: HarnessCandidate[Any]) -> list[TrialRecord]:
         harness = self._harness(candidate)
@@ -100,12 +109,19 @@ class FleetEvaluator:
                 board.run(earlier.run_id).wait()
             run = self._submit(board, harness, f"Evaluate {candidate.candidate_id} ({mark})")
             self.run_ids[candidate.candidate_id] = run.id
-            card = run.wait().cards[0]
-            evaluation = Evaluation(run)
-            if not evaluation.has_results:
-                why = card.error.message if card.error else f"{card.why}: {card.next_command}"
-                raise Refused(f"{run.id} is {card.state}: {why}")
-            return list(self._records(evaluation))
+            evaluation = _finished(run)
+            self._refuse_other_yardstick(evaluation)
+            records = list(self._records(evaluation))
+        self.unscored[candidate.candidate_id] = [record for record in records if record.is_unscored]
+        return [record for record in records if not record.is_unscored]
+
+    def _refuse_other_yardstick(self, evaluation: Evaluation) -> None:
+        """A map, a default model or an edit in mid-study can change what no candidate's config shows."""
+        for key, what in (("judge_digest", "another judge"), ("tasks_digest", "other tasks")):
+            if self._measured_by.setdefault(key, evaluation.summary[key]) != evaluation.summary[key]:
+                raise Refused(
+                    f"{evaluation.name} had {what} than the earlier candidates, so it cannot be compared"
+                )
 
     def _harness(self, candidate: HarnessCandidate[Any]) -> _Harness:
         harness = parse(_Harness, _spelt_out(candidate.value), f'the candidate "{candidate.candidate_id}"')
@@ -118,6 +134,10 @@ class FleetEvaluator:
     def _submit(self, board: Board, harness: _Harness, goal: str) -> Run:
         overrides = [*self._overrides, *harness.config]
         config = load_config(self._config, overrides)
+        if (config.data, config.judge) != self._yardstick:
+            raise BadInput(
+                "a candidate cannot change the tasks or the judge: its rewards could not be compared"
+            )
         # Candidates run side by side, and `agent.concurrency` is meant for all of them together.
         acting = {"limits": {"name": f"study-{digest(str(self._config))[:16]}"}}
         keeps_own_limits = config.agent.role and "concurrency" not in config.agent.model_fields_set
@@ -148,9 +168,7 @@ class FleetEvaluator:
             fields: dict[str, Any] = {
                 "trial_id": trial_key(row["id"], row["repeat"]),
                 "input": {
-                    "instruction": next(
-                        (task[key] for key in PROMPT_FIELDS if isinstance(task.get(key), str)), ""
-                    ),
+                    "instruction": question_of(task),
                     "task_revision": digest(task)[:16],
                 },
                 "output": {
@@ -167,7 +185,7 @@ class FleetEvaluator:
                 fields["error"] = row["error"] or status
             if status == "judge_error":
                 fields |= {"execution_status": "completed", "evaluation_status": "failed"}
-            elif status == "unscored":
+            elif status not in SCORED and not evaluation.summary["rehearsal"]:
                 fields["execution_status"] = "invalid"
             yield TrialRecord.finished(
                 str(row["id"]),
@@ -186,6 +204,28 @@ class FleetEvaluator:
                 " the judge's score_range=(lowest, highest); the trials are kept."
             )
         return (score - lowest) / (highest - lowest)
+
+
+def _finished(run: Run) -> Evaluation:
+    """Raises Refused unless enough of its trials have a score."""
+    card, evaluation = run.wait().cards[0], Evaluation(run)
+    code = card.error.code if card.error else None
+    if code == "FAILING_ALIKE" and evaluation.summary["agent_errors"] == evaluation.summary["errors"]:
+        if evaluation.summary["agent_errors"] == evaluation.summary["runs"]:
+            return evaluation
+        # It crashed only on the first few, which are no fair sample of it.
+        run.retry()
+        return _finished(run)
+    if evaluation.has_results and card.state != "planned" and code != ACCESS_REFUSED:
+        summary = evaluation.summary
+        if summary["rehearsal"] or not are_too_many_missing(
+            summary["missing"], summary["tasks"] * summary["repeats"]
+        ):
+            return evaluation
+    why = card.error.message if card.error else card.why or "nothing was run"
+    raise Refused(
+        f"{run.id} is {card.state}: {why}" + (f": {card.next_command}" if card.next_command else "")
+    )
 
 
 def _spelt_out(value: Any) -> Any:

@@ -25,7 +25,7 @@ def copy_of(card: Context, adapter: Path | str | None) -> Path:
     if source is None:
         (folder / CONTEXT_FILE).touch()
     elif source.is_dir():
-        shutil.copytree(source, folder, dirs_exist_ok=True)
+        shutil.copytree(source, folder, symlinks=True, dirs_exist_ok=True)
     else:
         shutil.copyfile(source, folder / CONTEXT_FILE)
     return folder

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from workers.meta_harness.refine.plan import Plan, Tasks, content_hash
+from workers.meta_harness.refine.plan import Plan, Tasks
 from workers.meta_harness.refine.promotion import detectable_gain
 from workers.meta_harness.refine.racing import looks
 from workers.meta_harness.refine.state import Forecast
@@ -31,6 +31,7 @@ def forecast(plan: Plan, tasks: Tasks, scan: Scan, price: float | None = None) -
         search_tasks=len(tasks.search),
         search_trials=search,
         held_out_tasks=len(tasks.held_out),
+        distinct_held_out_tasks=families,
         confirmation_trials=confirmation,
         detectable_gain=detectable_gain(
             families,
@@ -60,10 +61,14 @@ def budget_problem(plan: Plan, expected: Forecast, budget_usd: float | None) -> 
 
 
 def earlier_uses(tasks: Tasks, scan: Scan) -> list[dict[str, Any]]:
-    held_out = set(map(content_hash, tasks.held_out))
+    held_out = tasks.held_out_hashes
     return [use for _, use in scan(HELD_OUT_USES, "") if not held_out.isdisjoint(use["tasks"])]
 
 
 def family_names(plan: Plan, tasks: Tasks) -> list[str]:
-    """For each held-out task, the unit that it counts towards."""
-    return [repr(task[plan.cluster_by or "id"]) for task in tasks.held_out]
+    """For each held-out task, the unit that it counts towards. Copies of a task go with the first."""
+    families: dict[str, str] = {}
+    return [
+        families.setdefault(tasks.identities.of(task), repr(task[plan.cluster_by or "id"]))
+        for task in tasks.held_out
+    ]

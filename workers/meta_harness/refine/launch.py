@@ -2,7 +2,7 @@
 
 import json
 import re
-import shutil
+import shlex
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dispatch import BadInput, Board, CardView, Run, RunView, mark_as_output
+from dispatch import BadInput, Board, CardView, Run, RunView, check_output_folder, output_folder
 from dispatch.commands import emit, exit_code, open_board, print_run, say, warn
 from workers.meta_harness.refine import forecast, wording
 from workers.meta_harness.refine.exports import best_key
@@ -19,7 +19,7 @@ from workers.meta_harness.refine.report import write_report
 from workers.meta_harness.refine.settings import read_section
 from workers.meta_harness.refine.state import FINALIST, Refinement
 from workers.meta_harness.refine.view import latest
-from workers.pipelines.config import load_config, shown_path
+from workers.pipelines.config import load_config, refuse_idle_overrides, shown_path
 from workers.pipelines.launch import reworded
 from workers.pipelines.tasks import load_tasks
 
@@ -49,23 +49,26 @@ def carry_out(request: Request) -> int:
     """The exit code."""
     if (request.config is None) == (request.run is None):
         raise BadInput("give either a CONFIG to refine, or --run RUN to follow an earlier refinement")
+    if request.run and (ignored := _for_a_new_run(request)):
+        raise BadInput(f"--run follows an earlier refinement, so {ignored[0]} would have no effect")
     if request.output:
-        _refuse_foreign_folder(request.output)
+        check_output_folder(request.output)
     board, said = open_board(), set[str]()
     run = _submit(board, request, request.config, said) if request.config else board.run(str(request.run))
     stage = next((card.stage for card in run.poll().cards if card.worker == "refine"), None)
     if stage is None:
         raise BadInput(f"{run.id} is not a refinement")
+    later = f"dispatch refine --run {run.id}"
+    if request.output:
+        later += f" --output {shlex.quote(str(request.output))}"
     if request.detach:
-        say(f"Follow it and export the finalist: dispatch refine --run {run.id}")
+        say(f"Follow it and export the finalist: {later}")
         emit({"run_id": run.id}, run.id)
         return 0
     try:
         view = _follow(run, stage, said)
     except KeyboardInterrupt:
-        say(
-            f"\nThe run goes on.\n  Follow it: dispatch refine --run {run.id}\n  Cancel it: dispatch cancel {run.id}"
-        )
+        say(f"\nThe run goes on.\n  Follow it: {later}\n  Cancel it: dispatch cancel {run.id}")
         return _INTERRUPTED
     if refinement := latest(run, stage):
         folder = request.output or Path("refinements", run.id)
@@ -76,6 +79,21 @@ def carry_out(request: Request) -> int:
     return exit_code(view)
 
 
+def _for_a_new_run(request: Request) -> list[str]:
+    """The options given that only a new refinement reads."""
+    given = {
+        "--max-rounds": request.max_rounds,
+        "--candidates": request.candidates,
+        "--adapter": request.adapter,
+        "--detach": request.detach or None,
+        "--map": request.maps or None,
+        "--mode": request.mode,
+        "--budget-usd": request.budget_usd,
+        "--key": request.key,
+    }
+    return [flag for flag, value in given.items() if value is not None]
+
+
 def _submit(board: Board, request: Request, file: Path, said: set[str]) -> Run:
     overrides = list(request.overrides)
     if adapter := request.adapter:
@@ -84,6 +102,7 @@ def _submit(board: Board, request: Request, file: Path, said: set[str]) -> Run:
         overrides.append(f"refine.adapter={json.dumps(start, ensure_ascii=False)}")
     limits = {"max_rounds": request.max_rounds, "candidates": request.candidates}
     overrides += [f"refine.{key}={value}" for key, value in limits.items() if value]
+    refuse_idle_overrides(overrides)
     config = load_config(file, overrides)
     tasks = load_tasks(config.path(config.data.tasks), config.split_files)
     plan = make_plan(config, read_section(config), tasks, _STAGE)
@@ -130,9 +149,9 @@ def _problems_of(config: Path) -> Iterator[None]:
 def _follow(run: Run, stage: str, said: set[str]) -> RunView:
     """Wait, passing on the card's log and any reason why the run is not moving."""
     after, progress_at = 0, time.monotonic()
+    # Only this first wait may start the fleet. One that somebody takes down later stays down.
+    view = run.wait(0.01)
     while True:
-        time.sleep(_SECONDS_BETWEEN_LOOKS)
-        view = run.wait(0.01)
         lines = []
         while chunks := run.logs(stage, after=after):
             after = chunks[-1].id
@@ -148,24 +167,14 @@ def _follow(run: Run, stage: str, said: set[str]) -> RunView:
                 say(line)
         if view.status != "running":
             return view
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
+        view = run.poll()
 
 
 def _cost(view: RunView) -> str:
     unknown = view.unknown_cost_attempts if view.cost_usd else 0
     known = wording.usd(view.cost_usd if view.cost_usd or not view.unknown_cost_attempts else None)
     return known + (f", and {unknown:,} calls of unknown cost" if unknown else "")
-
-
-def _refuse_foreign_folder(folder: Path) -> None:
-    """The folder is left out of snapshots and its finalist is replaced, so it must be ours."""
-    if (
-        folder.exists()
-        and not (folder / "refinement.json").is_file()
-        and (folder.is_file() or any(folder.iterdir()))
-    ):
-        raise BadInput(
-            f"--output: {folder} holds other things than a refinement. Name a new or empty folder."
-        )
 
 
 def _export(run: Run, stage: str, refinement: Refinement, folder: Path) -> None:
@@ -176,16 +185,13 @@ def _export(run: Run, stage: str, refinement: Refinement, folder: Path) -> None:
         holders = [each for key in keys for each in run.cards(parent=stage, search=f"{stage}/{key}", limit=1)]
         card = holders[0] if holders else card.model_copy(update={"artifacts": {}})
     try:
-        shutil.rmtree(mark_as_output(folder) / FINALIST, ignore_errors=True)
-        for name in card.artifacts.keys() - {"adapter"}:
-            run.save_artifact(card.stage, name, folder / name)
-        if "report.md" not in card.artifacts:
-            write_report(refinement, folder)
-    except OSError as error:
-        raise BadInput(
-            f"{folder} cannot be written: {error.strerror}."
-            f" Nothing is lost: dispatch refine --run {run.id} --output DIR"
-        ) from None
+        with output_folder(folder):
+            for name in card.artifacts.keys() - {"adapter"}:
+                run.save_artifact(card.stage, name, folder / name)
+            if "report.md" not in card.artifacts:
+                write_report(refinement, folder)
+    except (BadInput, OSError) as error:
+        raise BadInput(f"{error}", f"Nothing is lost: dispatch refine --run {run.id} --output DIR") from None
 
 
 def _print(view: RunView, stage: str, refinement: Refinement, folder: Path) -> None:

@@ -49,7 +49,8 @@ class Loop:
 
     def _begin(self) -> None:
         state, plan = self._state, self._plan
-        fixed = digest([vars(self._tasks), plan.search_repeats, plan.confirm_repeats, plan.cluster_by])
+        rows = {"search": self._tasks.search, "held_out": self._tasks.held_out}
+        fixed = digest([rows, plan.search_repeats, plan.confirm_repeats, plan.cluster_by])
         if self._journal.once("tasks", lambda: fixed) != fixed:
             message = (
                 "the tasks, their splits or the repeats have changed since this refinement began. Start anew."
@@ -63,7 +64,8 @@ class Loop:
     def _find_verdict(self) -> None:
         card, journal, plan, tasks, state = self._card, self._journal, self._plan, self._tasks, self._state
         cards = TrialCards(card, self._suite, reuse=plan.reuse)
-        bench = Bench(card, journal, cards, "search", tasks.search, plan.search_repeats)
+        score_range = self._suite.score_range
+        bench = Bench(card, journal, cards, "search", tasks.search, plan.search_repeats, score_range)
         Search(
             card, journal, plan, tasks, bench, Proposer(card, journal, plan, bench, self._check), state
         ).run()
@@ -73,12 +75,15 @@ class Loop:
             was_cut_short = state.stop_reason == "budget" or not (
                 has_raced or state.stop_reason == "perfect_score"
             )
-            state.verdict = "inconclusive" if was_cut_short else "no_gain"
+            lacks_scores = state.rehearsal or any(each.status == "unscored" for each in state.candidates)
+            state.verdict = "inconclusive" if was_cut_short or lacks_scores else "no_gain"
         else:
             state.diff = journal.once("diff", self._diff)
             if (finalist := state.candidate(state.finalist)).params:
                 journal.warn(state, "params", wording.params_warning(finalist))
-            held_out = Bench(card, journal, cards, "confirm", tasks.held_out, plan.confirm_repeats)
+            held_out = Bench(
+                card, journal, cards, "confirm", tasks.held_out, plan.confirm_repeats, score_range
+            )
             confirm_finalist(held_out, plan, self._suite, tasks, state)
         if "approval" not in journal:
             journal.publish(f"verdict-{card.attempt}", state)

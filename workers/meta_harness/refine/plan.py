@@ -12,7 +12,10 @@ from dispatch import BadInput, Problem, ShippedPath, digest
 from dispatch.files import missing_file
 from workers.meta_harness.refine.settings import RefineSection, located
 from workers.pipelines.adapters import check_adapter
+from workers.pipelines.arms import refuse_non_adapter, refuse_other_params
 from workers.pipelines.config import EvalConfig
+from workers.pipelines.task_checks import question_fields
+from workers.pipelines.task_identity import Identities, changed_fields
 from workers.pipelines.tasks import Task, TaskSet
 
 _DEFAULT_CANDIDATES = 4
@@ -48,6 +51,10 @@ class Plan(BaseModel):
     seed: int
     # Identifies the agent, the judge and the tasks' file, whose trials cost about the same in every run.
     setup: str
+    # The fields that make two rows the same task, if they are known.
+    question_fields: list[str] | None = None
+    # The search stops when every task has this score. None if the judge's highest is not known.
+    perfect_score: float | None = 1
 
     def most_trials(self, tasks: "Tasks") -> tuple[int, int]:
         """Of the search, if racing drops nobody, and of the confirmation."""
@@ -63,6 +70,7 @@ class Tasks:
     # In the one shuffled order in which every candidate runs them.
     search: list[Task]
     held_out: list[Task]
+    identities: Identities
 
     @classmethod
     def of(cls, plan: Plan, tasks: TaskSet) -> "Tasks":
@@ -70,10 +78,16 @@ class Tasks:
             {str(row["id"]): row for name in plan.search_splits for row in tasks.split(name)}.values()
         )
         random.Random(plan.seed).shuffle(search)
-        return cls(search, tasks.split(plan.confirm_split))
+        splits = [tasks.split(name) for name, ids in tasks.splits.items() if ids]
+        return cls(search, tasks.split(plan.confirm_split), Identities(splits, plan.question_fields))
+
+    @property
+    def held_out_hashes(self) -> set[str]:
+        """What the store knows them by: the question, and the whole row, which needs no config to be recognised."""
+        return {hashed(task) for task in self.held_out for hashed in (self.identities.of, _row_hash)}
 
 
-def content_hash(task: Task) -> str:
+def _row_hash(task: Task) -> str:
     """The same for a task under another id. A task that has nothing but its id is known by that."""
     content = {key: value for key, value in task.items() if key not in ("id", "task_id")}
     return digest(content or task)[:16]
@@ -99,12 +113,19 @@ def make_plan(config: EvalConfig, section: RefineSection, tasks: TaskSet, role: 
         "candidates": min(candidates, len(listed) or candidates),
         "search_splits": section.search_splits or search_splits or ["train"],
         "search_repeats": config.eval.repeats,
+        "question_fields": question_fields(config, list(tasks.tasks.values())),
+        "perfect_score": config.score_range[1] if config.score_range else None,
         "setup": digest(
             [config.agent.model_dump(), config.judge, config.model, str(config.path(config.data.tasks))]
         ),
     }
     plan = Plan.model_validate(dict(section) | resolved)
-    if problems := [*_split_problems(config, plan, tasks), *_file_problems(config, section, plan)]:
+    problems = [
+        *_split_problems(config, plan, tasks),
+        *_file_problems(config, section, plan),
+        *_idle_settings(config, plan),
+    ]
+    if problems:
         raise BadInput(*problems)
     return plan
 
@@ -113,8 +134,7 @@ def hidden_paths(config: EvalConfig, section: RefineSection) -> list[Path]:
     """What holds, or may hold, held-out tasks, their answers or their traces."""
     records = [config.path(".logs"), config.path(config.trainer.output_dir)]
     return [
-        config.path(config.data.tasks),
-        *config.split_files.values(),
+        *config.data_files,
         *map(config.path, section.hide),
         *(folder for folder in records if not config.base.is_relative_to(folder)),
     ]
@@ -123,9 +143,28 @@ def hidden_paths(config: EvalConfig, section: RefineSection) -> list[Path]:
 def _starting_adapter(config: EvalConfig, section: RefineSection) -> Path | None:
     if section.adapter:
         return None if section.adapter == "none" else config.path(section.adapter)
-    # These two may also be names that only hermit knows, such as a built-in template's.
-    paths = (config.path(written) for written in (config.start_from, config.template) if written)
-    return next((path for path in paths if path.exists()), None)
+    key = "start_from" if config.start_from else "template"
+    if (written := getattr(config, key)) is None:
+        return None
+    # It may be a name that only hermit knows, such as a built-in template's.
+    if not config.path(written).exists():
+        message = f'"{written}" is no file or folder to start from. Name one, or none, as refine.adapter.'
+        raise BadInput(config.problem(message, key))
+    return config.path(written)
+
+
+def _idle_settings(config: EvalConfig, plan: Plan) -> list[Problem]:
+    problems = []
+    if plan.variants and plan.instruction:
+        message = "is for a function, a model or a role. Listed variants would not follow it."
+        problems.append(config.problem(message, "refine.instruction"))
+    if len(plan.variants) > (room := plan.max_rounds * plan.candidates):
+        message = (
+            f"lists {len(plan.variants):,} variants, but only {room:,} fit into the rounds."
+            " Raise refine.max_rounds or refine.candidates."
+        )
+        problems.append(config.problem(message, "refine.proposer"))
+    return problems
 
 
 def _split_problems(config: EvalConfig, plan: Plan, tasks: TaskSet) -> list[Problem]:
@@ -138,14 +177,20 @@ def _split_problems(config: EvalConfig, plan: Plan, tasks: TaskSet) -> list[Prob
             for name in missing
         ]
     chosen, problems = Tasks.of(plan, tasks), []
-    searched = {content_hash(task) for task in chosen.search}
+    searched = {chosen.identities.of(task): task for task in chosen.search}
     for name in dict.fromkeys([plan.confirm_split, "test"]):
         rows = (tasks.tasks[each] for each in tasks.splits.get(name, ()))
-        if seen := [str(task["id"]) for task in rows if content_hash(task) in searched]:
+        if seen := [task for task in rows if chosen.identities.of(task) in searched]:
             message = (
                 f"{len(seen):,} of its tasks are also search tasks, by id or by content, so they are not held out:"
-                f" {', '.join(seen[:5])}"
+                f" {', '.join(str(task['id']) for task in seen[:5])}"
             )
+            twin = searched[chosen.identities.of(seen[0])]
+            if differing := changed_fields(seen[0], twin):
+                message += (
+                    f'. The first repeats "{twin["id"]}" but for {", ".join(differing)}.'
+                    " If that makes it another task, list the task's fields in data.question_fields."
+                )
             problems.append(config.problem(message, f"data.{name}"))
     if (trials := sum(plan.most_trials(chosen))) > _MOST_TRIALS:
         problems.append(
@@ -159,6 +204,7 @@ def _split_problems(config: EvalConfig, plan: Plan, tasks: TaskSet) -> list[Prob
 
 def _file_problems(config: EvalConfig, section: RefineSection, plan: Plan) -> list[Problem]:
     adapters = {each.adapter: "refine.proposer" for each in plan.variants} | {plan.adapter: "refine.adapter"}
+    changes = {each.adapter: each.params for each in plan.variants if each.adapter != plan.adapter}
     others = dict.fromkeys(map(config.path, section.hide), "refine.hide")
     problems = []
     for path, key in [*adapters.items(), (plan.task_info, "task_info"), *others.items()]:
@@ -175,7 +221,9 @@ def _file_problems(config: EvalConfig, section: RefineSection, plan: Plan) -> li
             problems.append(config.problem(message, key))
         elif key != "task_info":
             try:
+                refuse_non_adapter(path, config)
                 check_adapter(path)
+                refuse_other_params(path, config.agent.params | changes.get(path, {}))
             except BadInput as error:
                 problems += located(error, config, key)
     return problems

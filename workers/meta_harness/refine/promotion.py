@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel
 
-from workers.stats import mean_difference
+from workers.stats import paired_difference
 
 Verdict = Literal["improved", "inconclusive", "no_gain"]
 
@@ -33,18 +33,29 @@ class Evidence(BaseModel):
     worse: int
     # How many tasks had to get better, whatever the interval says.
     better_needed: int
+    # Whether a gain would vanish if a crash counted for less, on a scale whose lowest score is not known.
+    rests_on_crashes: bool = False
 
 
 def confirm(
-    baseline: Sequence[float], finalist: Sequence[float], *, min_gain: float = 0.0, earlier_uses: int = 0
+    baseline: Sequence[float],
+    finalist: Sequence[float],
+    *,
+    min_gain: float = 0.0,
+    earlier_uses: int = 0,
+    largest: float | None = None,
 ) -> Evidence:
-    """Judge mean scores, paired by task or family. A pair with a NaN, which is a lost trial, is left out."""
+    """Judge mean scores, paired by task or family. A pair with a NaN, which is a lost trial, is left out.
+
+    `largest` is the largest difference that the scale allows, if that is known.
+    """
     pairs = np.array([baseline, finalist], dtype=float)
     pairs = pairs[:, ~np.isnan(pairs).any(axis=0)]
     differences = pairs[1] - pairs[0]
     gain, error_rate = float(differences.mean()), _error_rate(earlier_uses)
     better, worse = int((differences > _ROUNDING).sum()), int((differences < -_ROUNDING).sum())
-    estimate = mean_difference(differences.tolist(), 1 - error_rate)
+    before, after = ({str(task): [score] for task, score in enumerate(arm)} for arm in pairs.tolist())
+    estimate = paired_difference(before, after, 1 - error_rate, largest=largest)
     interval = None if estimate.low is None or estimate.high is None else (estimate.low, estimate.high)
     verdict: Verdict = "inconclusive"
     if gain <= _ROUNDING or (interval and interval[1] <= min_gain):

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# Each candidate's score on each of the first so many tasks. NaN where the infrastructure lost the trial.
+# Each candidate's score on each of the first so many tasks. NaN where it has none.
 Scores = Mapping[str, Sequence[float]]
 # Runs the named candidates on the first so many tasks. None when the budget does not allow it.
+# A challenger that it leaves out has left the race.
 Measure = Callable[[Sequence[str], int], Scores | None]
 
 # How many standard errors behind the leader a candidate may fall, with all and with none of the tasks
@@ -43,6 +44,7 @@ def race(incumbent: str, challengers: Sequence[str], tasks: int, measure: Measur
             break
         if (scores := measure(running, seen)) is None:
             return Race(leader, dropped, out_of_budget=True)
+        running = [name for name in running if name in scores]
         leader, behind = _standings(running, scores, remaining=1 - seen / tasks)
         if seen < tasks:
             dropped |= dict.fromkeys(behind, seen)
@@ -52,7 +54,7 @@ def race(incumbent: str, challengers: Sequence[str], tasks: int, measure: Measur
     # The winner runs every task, so that rounds can be compared and the next proposer sees all its failures.
     if (scores := measure([incumbent, leader], tasks)) is None:
         return Race(leader, dropped, out_of_budget=True)
-    winner, _ = _standings([incumbent, leader], scores, remaining=0)
+    winner, _ = _standings(list(scores), scores, remaining=0)
     return Race(winner, {name: seen for name, seen in dropped.items() if name != incumbent})
 
 

@@ -1,6 +1,6 @@
 """At submit: the roles and files that a refinement needs, and what is kept from its proposer."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dispatch import BadInput, Preflight
@@ -10,6 +10,8 @@ from workers.meta_harness.refine.settings import RefineSection, located
 from workers.pipelines.agents.preflight import PreparedAgent, preflight_agent
 from workers.pipelines.config import EvalConfig
 from workers.pipelines.suite import pipeline_role
+from workers.pipelines.task_checks import agent_problems
+from workers.pipelines.tasks import Task
 
 
 def code_reference(config: EvalConfig, written: str, key: str) -> str:
@@ -53,7 +55,9 @@ def add_proposer(
         check.exclude(path, role=role)
 
 
-def check_variants(check: Preflight, config: EvalConfig, plan: Plan, environment: Mapping[str, str]) -> None:
+def check_variants(
+    check: Preflight, config: EvalConfig, plan: Plan, tasks: Sequence[Task], environment: Mapping[str, str]
+) -> None:
     """Params that vary are checked as the agent's own are, before the baseline is paid for."""
 
     def prepared(params: dict[str, Any]) -> PreparedAgent:
@@ -66,8 +70,6 @@ def check_variants(check: Preflight, config: EvalConfig, plan: Plan, environment
             environment=environment,
         )
 
-    if left_out := max(len(plan.variants) - plan.max_rounds * plan.candidates, 0):
-        check.warn(f"{left_out:,} of the {len(plan.variants):,} variants do not fit into the rounds")
     if not (changes := [variant.params for variant in plan.variants if variant.params]):
         return
     if config.agent.role:
@@ -86,8 +88,12 @@ def check_variants(check: Preflight, config: EvalConfig, plan: Plan, environment
                 f"params cannot bring in another file, such as {min(new).name}. Vary the adapter instead."
             )
             raise BadInput(config.problem(message, "refine.proposer"))
-        for warning in set(varied.warnings) - set(usual.warnings):
-            check.warn(warning)
+        # Most grids vary numbers, and the rows have been tried with the agent's own prompts.
+        varies_text = any(isinstance(value, str) for value in params.values())
+        if problems := agent_problems(
+            config, config.agent.name, config.agent.params | params, tasks if varies_text else []
+        ):
+            raise BadInput(*(config.problem(each.message, "refine.proposer") for each in problems))
         for variable in varied.secrets:
             check.secret(variable)
 

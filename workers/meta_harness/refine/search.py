@@ -46,18 +46,26 @@ class Search:
     def _measure_baseline(self) -> None:
         self.bench.run([self._best], _PILOT_TASKS, self._refuse_broken_setup)
         self.state.forecast = Forecast.model_validate(self.journal.once("priced", self._priced_forecast))
-        self.bench.run([self._best], len(self.tasks.search))
+        self.bench.run([self._best], len(self.tasks.search), self._require_scores)
+        self.state.rehearsal = self.bench.is_rehearsal
         self._close_round(0)
 
     def _refuse_broken_setup(self, tallies: Mapping[str, Tally]) -> None:
         pilot = tallies[BASELINE]
-        if pilot.always_failed and len(pilot.errors) == 1 and not self._is_overruled():
+        self._require_scores(tallies)
+        # An agent that fails in several ways may merely have met hard tasks.
+        is_broken = pilot.always_failed and (len(pilot.errors) == 1 or pilot.missing)
+        if is_broken and not self._is_overruled():
             message = (
-                f"the baseline's first trials all failed alike: {pilot.first_error}\n"
+                f"the baseline's first trials all failed: {pilot.first_error}\n"
                 f"Mend that, then run: dispatch retry {self.card.run_id} --errors --refresh"
                 " (without the two flags, it goes on regardless)"
             )
             raise Pause(Failed("BASELINE_FAILS", message))
+
+    def _require_scores(self, tallies: Mapping[str, Tally]) -> None:
+        if reason := self.bench.lacks_scores(self.bench.tallies[BASELINE] + tallies[BASELINE]):
+            raise self.bench.no_verdict(f"the baseline cannot be measured: {reason}")
 
     def _is_overruled(self) -> bool:
         """A retry that leaves the same failures standing means "go on regardless"."""
@@ -83,8 +91,7 @@ class Search:
 
     def _round(self, number: int) -> StopReason | None:
         """The reason to stop, if there is one."""
-        tally = self.bench.tallies[self._best.id]
-        if set(tally.scores) == {1} and not tally.is_synthesized:
+        if set(self.bench.numbers(self._best.id)) == {self.plan.perfect_score}:
             return "perfect_score"
         if not self.journal.once(f"affords/{number}", lambda: self._affords_round(number)):
             return "budget"
@@ -113,17 +120,23 @@ class Search:
         self.bench.run(challengers, _PILOT_TASKS)
         standard = self.bench.tallies[incumbent.id]
         # Unless these few tasks defeat the incumbent too.
-        is_fair = not standard.failed or any(standard.scores[:_PILOT_TASKS])
+        is_fair = not standard.failed or any(
+            score > self.bench.crash_score for score in self.bench.numbers(incumbent.id)[:_PILOT_TASKS]
+        )
         for each in challengers:
             tally = self.bench.tallies[each.id]
-            if tally.always_failed and is_fair:
+            if tally.always_failed and not tally.missing and is_fair:
                 each.status, each.problem = "rejected", f"its first trials all failed: {tally.first_error}"
+            elif tally.always_failed and is_fair:
+                each.status, each.problem = "unscored", f"its first trials all failed: {tally.why_missing}"
+        self._set_aside_unscored(challengers)
         names = [each.id for each in challengers if each.status == "racing"]
         result = race(incumbent.id, names, len(self.tasks.search), self._measure)
-        for name in names:
-            self.state.candidate(name).status = (
-                "won" if name == result.winner else "dropped" if name in result.dropped else "lost"
-            )
+        for each in (each for each in challengers if each.status == "racing"):
+            if each.id == result.winner:
+                each.status = "won"
+            else:
+                each.status = "dropped" if each.id in result.dropped else "lost"
         self.state.finalist = result.winner
         return not result.out_of_budget
 
@@ -134,7 +147,14 @@ class Search:
         if step and not self.journal.once(f"affords/{step}", lambda: self._affords(cost, names)):
             return None
         self.bench.run(running, tasks)
-        return {name: self.bench.tallies[name].numbers[:tasks] for name in names}
+        self._set_aside_unscored(running)
+        return {each.id: self.bench.numbers(each.id)[:tasks] for each in running if each.status != "unscored"}
+
+    def _set_aside_unscored(self, candidates: Sequence[Candidate]) -> None:
+        """A challenger whose answers the judge fails on has neither won nor lost."""
+        for each in candidates:
+            if each.status == "racing" and (reason := self.bench.lacks_scores(self.bench.tallies[each.id])):
+                each.status, each.problem = "unscored", reason
 
     def _affords_round(self, number: int) -> bool:
         trials = self.plan.candidates * looks(len(self.tasks.search))[0] * self.plan.search_repeats
@@ -163,13 +183,12 @@ class Search:
     def _close_round(self, number: int) -> None:
         for each in self.state.candidates:
             if (tally := self.bench.tallies.get(each.id)) and tally.scores:
-                each.tasks, each.score, each.cost_usd = (
-                    len(tally.scores),
-                    _mean(tally.numbers),
-                    tally.worth.usd,
-                )
+                each.tasks, each.missing, each.cost_usd = len(tally.scores), tally.missing, tally.worth.usd
+                if each.status == "unscored":
+                    continue
+                each.score = _mean(self.bench.numbers(each.id))
                 if each.parent:
-                    pairs = zip(tally.numbers, self.bench.tallies[each.parent].numbers, strict=False)
+                    pairs = zip(self.bench.numbers(each.id), self.bench.numbers(each.parent), strict=False)
                     each.lead = _mean([own - parents for own, parents in pairs])
         await_children(self.card, [export_card(best_key(self._best.id), self._best)])
         self.state.spending["search"] = self.bench.spending

@@ -24,6 +24,8 @@ class Forecast(BaseModel):
     search_tasks: int
     search_trials: int
     held_out_tasks: int
+    # With copies of a task, and those that share a `cluster_by` value, as one.
+    distinct_held_out_tasks: int | None = None
     confirmation_trials: int
     detectable_gain: float | None
     cost_per_trial_usd: float | None
@@ -44,13 +46,15 @@ class Candidate(BaseModel):
     # Laid over the config's `agent.params`.
     params: dict[str, Any] = {}
     hash: str = ""
-    status: Literal["baseline", "racing", "won", "lost", "dropped", "rejected"] = "racing"
-    # Why it was rejected.
+    status: Literal["baseline", "racing", "won", "lost", "dropped", "rejected", "unscored"] = "racing"
+    # Why it was rejected, or could not be scored.
     problem: str | None = None
     # Over the search tasks that it ran, which differ between candidates. `lead` is paired, and so comparable.
     tasks: int = 0
     score: float | None = None
     lead: float | None = None
+    # Its trials that have no score, and are left out.
+    missing: int = 0
     cost_usd: float | None = None
 
     def hashed(self) -> "Candidate":
@@ -97,6 +101,8 @@ class Refinement(BaseModel):
     verdict: Verdict | None = None
     decision: Decision | None = None
     promoted: bool = False
+    # Whether mocks made up every trial, so that nothing has a score.
+    rehearsal: bool = False
     # By purpose: proposals, search and confirmation.
     spending: dict[str, Spending] = {}
 

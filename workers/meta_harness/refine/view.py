@@ -8,7 +8,7 @@ from workers.meta_harness.refine import wording
 from workers.meta_harness.refine.state import JOURNAL, Candidate, Refinement, Spending
 
 _VERDICT_TONES: dict[str | None, Tone] = {"improved": "good", "inconclusive": "warning"}
-_STATUS_TONES: dict[str, Tone] = {"won": "good", "rejected": "bad"}
+_STATUS_TONES: dict[str, Tone] = {"won": "good", "rejected": "bad", "unscored": "warning"}
 
 
 def view(request: ViewRequest) -> Sequence[Block]:
@@ -71,5 +71,13 @@ def _row(candidate: Candidate) -> list[str | int | Note | None]:
         wording.score(candidate.score),
         wording.score(candidate.lead, "+"),
         wording.usd(candidate.cost_usd) if candidate.tasks else None,
-        " ".join(filter(None, [candidate.note, candidate.problem and f"Rejected: {candidate.problem}"])),
+        " ".join(
+            filter(
+                None,
+                [
+                    candidate.note,
+                    candidate.problem and f"{candidate.status.capitalize()}: {candidate.problem}",
+                ],
+            )
+        ),
     ]

@@ -1,15 +1,13 @@
 """The sentences that the terminal, the gate, the report and the board share."""
 
-import json
-import shlex
-
 from workers.meta_harness.refine.promotion import Evidence
 from workers.meta_harness.refine.state import BASELINE, Candidate, Forecast, Refinement
+from workers.pipelines.config import overrides_for
 
 STOP_REASONS = {
     "max_rounds": "it reached its last round",
     "no_proposals": "the proposer had nothing more to propose",
-    "perfect_score": "every search task scored 1",
+    "perfect_score": "every search task got the highest score",
     "budget": "the rest of the budget is set aside for the confirmation",
     "proposer_failed": "the proposer failed",
 }
@@ -32,6 +30,10 @@ def forecast_lines(forecast: Forecast) -> list[str]:
         f" {forecast.held_out_tasks:,} held-out tasks.",
         cost_line(forecast),
     ]
+    if forecast.distinct_held_out_tasks not in (None, forecast.held_out_tasks):
+        lines.append(
+            f"The held-out tasks count as {forecast.distinct_held_out_tasks:,}: copies, or a cluster, are one."
+        )
     if forecast.detectable_gain is not None:
         lines.append(
             f"Smallest detectable gain: about {forecast.detectable_gain:.3f} (pass/fail scores, 80% power)."
@@ -55,29 +57,28 @@ def cost_line(forecast: Forecast) -> str:
 
 def forecast_warnings(forecast: Forecast) -> list[str]:
     warnings = []
+    distinct = forecast.distinct_held_out_tasks or forecast.held_out_tasks
     if runs := forecast.held_out_used_by:
         warnings.append(
             f"the held-out tasks have been used before, by {', '.join(runs[-5:])}. Each other finalist that was"
             " tried on them widens the interval. Fresh tasks are better."
         )
     if forecast.detectable_gain is None:
-        warnings.append(f"{forecast.held_out_tasks} held-out tasks are too few to confirm any gain")
+        warnings.append(f"{distinct} distinct held-out tasks are too few to confirm any gain")
     return warnings
 
 
 def params_warning(finalist: Candidate) -> str:
-    overrides = shlex.join(
-        f"agent.params.{key}={json.dumps(value, ensure_ascii=False)}"
-        for key, value in finalist.params.items()
-    )
     return (
-        f"{finalist.id} was tested with other params, which its adapter does not bring to a later stage or to"
-        f" `dispatch eval`. Set them in the agent's role, or add these overrides: {overrides}"
+        f"{finalist.id} was tested with other params, so a later stage and `dispatch eval` refuse its adapter"
+        f" without them. Set them in the agent's role, or add these overrides: {overrides_for(finalist.params)}"
     )
 
 
 def round_line(refinement: Refinement) -> str:
     latest = refinement.rounds[-1]
+    if refinement.rehearsal:
+        return f"Round {latest.number}: rehearsed." if latest.number else "Baseline: rehearsed."
     if latest.number == 0:
         return f"Baseline: {score(latest.score)} on the search tasks."
     outcomes = {
@@ -85,6 +86,7 @@ def round_line(refinement: Refinement) -> str:
         "lost": "lost",
         "dropped": "was dropped after {0.tasks} tasks",
         "rejected": "was rejected ({0.problem})",
+        "unscored": "could not be scored ({0.problem})",
     }
     entrants = [each for each in refinement.candidates if each.round == latest.number]
     told = ", ".join(f"{each.id} {outcomes[each.status].format(each)}" for each in entrants)
@@ -105,8 +107,17 @@ def evidence_line(evidence: Evidence) -> str:
 def headline(refinement: Refinement) -> str:
     if refinement.verdict is None:
         return f"No verdict yet. The best so far is {refinement.finalist}."
+    if refinement.rehearsal:
+        return (
+            f"{refinement.verdict}: this is a rehearsal. Mocks made up every trial, so nothing has a score."
+        )
     if refinement.finalist == BASELINE or refinement.evidence is None:
         why = STOP_REASONS[refinement.stop_reason or "max_rounds"]
+        if unscored := [each.id for each in refinement.candidates if each.status == "unscored"]:
+            return (
+                f"{refinement.verdict}: the judge failed on too many answers of {', '.join(unscored)}, and no other"
+                " candidate beat the baseline. Nothing is promoted."
+            )
         if not any(each.status in ("lost", "dropped") for each in refinement.candidates):
             return f"{refinement.verdict}: no candidate got to race, and {why}. Nothing is promoted."
         return (
@@ -123,6 +134,11 @@ def headline(refinement: Refinement) -> str:
         and refinement.evidence.better < refinement.evidence.better_needed
     ):
         outcome += f" Fewer than {refinement.evidence.better_needed} better tasks could be luck."
+    if refinement.evidence.rests_on_crashes:
+        outcome += (
+            " It crashes more often than the baseline, and with negative scores a crash has no known score."
+            " Give the judge's scale as judge.score_range."
+        )
     return (
         f"{refinement.verdict}: {refinement.finalist} scores {evidence_line(refinement.evidence)}. {outcome}"
     )

@@ -29,6 +29,7 @@ from workers.meta_harness.refine.plan import Plan, Tasks, make_plan
 from workers.meta_harness.refine.settings import MOST_CANDIDATES, read_section
 from workers.pipelines.config import load_config
 from workers.pipelines.suite import Suite, define_suite
+from workers.pipelines.task_checks import check_tasks
 
 
 class RefineConfig(Config):
@@ -58,13 +59,16 @@ class RefineWorker(Worker[RefineConfig]):
         # As the agent's role will have them, for the variants' models and the proposer's.
         config.backends = {**check.map_section("backends"), **config.backends}
         section = read_section(config)
-        own.suite, tasks = define_suite(check, str(self.role.name), config, hide_data=True)
+        own.suite, tasks = define_suite(check, str(self.role.name), config)
         own.plan = plan = make_plan(config, section, tasks, str(self.role.name))
+        chosen = Tasks.of(plan, tasks)
+        rows = [*chosen.search, *chosen.held_out]
+        check_tasks(check, own.suite, config, rows)
         for path in filter(None, [plan.adapter, plan.task_info, *(each.adapter for each in plan.variants)]):
             check.ship(path)
         roles.price_agent(check, own.suite.acting_role, config, plan)
         roles.add_proposer(check, plan.proposer_role, config, section, self.environment)
-        roles.check_variants(check, config, plan, self.environment)
+        roles.check_variants(check, config, plan, rows, self.environment)
         if section.check:
             own.check = roles.code_reference(config, section.check, "refine.check")
             source = own.check.rpartition(":")[0]

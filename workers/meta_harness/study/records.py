@@ -108,8 +108,19 @@ class TrialRecord(BaseModel):
         return self
 
     @property
+    def is_unscored(self) -> bool:
+        """Whether the judge or the infrastructure failed, so that the trial says nothing about the candidate."""
+        if self.evaluation or self.execution_status == "failed":
+            return False
+        return self.execution_status in ("cancelled", "invalid") or self.evaluation_status == "failed"
+
+    @property
     def reward(self) -> float:
-        """The evaluation's reward, or 0 without one: dropping failures would favour fragile candidates."""
+        """The evaluation's reward, or 0 for the candidate's failure: dropping those would favour fragile ones."""
+        if self.is_unscored:
+            raise ValueError(
+                f'the trial "{self.trial_id}" has no reward. Leave out records that are `is_unscored`.'
+            )
         return self.evaluation.reward if self.evaluation else 0.0
 
     @classmethod

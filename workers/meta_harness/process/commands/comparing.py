@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from dispatch import BadInput
+from dispatch import BadInput, output_folder
 from workers.meta_harness.process.commands import kit
 from workers.meta_harness.process.commands.kit import Answer, Document
 from workers.meta_harness.process.names import LEAST_GAIN
@@ -31,9 +31,11 @@ _prefix_option = click.option(
 @kit.subcommand("compare")
 @kit.brief_option
 @kit.artefact_option("--baseline-world", "world", "The world of the baseline's run.", required=True)
-@kit.artefact_option("--baseline-run", "task_run", "The baseline's evidence.", required=True)
+@kit.artefact_option("--baseline-run", "task_run", "The baseline's evidence or summary.json.", required=True)
 @kit.artefact_option("--candidate-world", "world", "The world of the candidate's run.", required=True)
-@kit.artefact_option("--candidate-run", "task_run", "The candidate's evidence.", required=True)
+@kit.artefact_option(
+    "--candidate-run", "task_run", "The candidate's evidence or summary.json.", required=True
+)
 @kit.output_option("Where comparison.json and comparison.md go.")
 @click.option(
     "--improvement-threshold",
@@ -61,11 +63,11 @@ def compare(
     """
     from workers.meta_harness.process import comparison
     from workers.meta_harness.process.scoring import Entry
-    from workers.meta_harness.process.writing import write_files
+    from workers.meta_harness.process.writing import replace_folder
 
     baseline, candidate = Entry(baseline_world, baseline_run), Entry(candidate_world, candidate_run)
     result = comparison.compare(brief, baseline, candidate, improvement_threshold)
-    write_files(output, comparison.report_files(result))
+    replace_folder(output, comparison.report_files(result))
     return Answer(result, comparison.as_markdown(result))
 
 
@@ -97,10 +99,10 @@ def recipe(
       dispatch meta-harness recipe --task-text "Does the new prompt help?" --output recipe
     """
     from workers.meta_harness.process.recipe import make_recipe
-    from workers.meta_harness.process.writing import write_files
+    from workers.meta_harness.process.writing import replace_folder
 
     result, files = make_recipe(output, kit.task_from(task_text, task_file), process_id, given, prefix)
-    write_files(output, files, keep=() if _holds_a_recipe(output) else files)
+    replace_folder(output, files)
     return Answer(result, f"Wrote the recipe. Its steps are in {output / 'README.md'}")
 
 
@@ -118,7 +120,7 @@ def example(output: Path, prefix: list[str]) -> Answer:
     from workers.meta_harness.process.documents import as_json
     from workers.meta_harness.process.recipe import example_inputs, make_recipe
     from workers.meta_harness.process.scoring import Entry
-    from workers.meta_harness.process.writing import write_files
+    from workers.meta_harness.process.writing import replace_folder, write_files
 
     inputs = example_inputs()
     brief = inputs["brief.json"]
@@ -128,12 +130,9 @@ def example(output: Path, prefix: list[str]) -> Answer:
     compared = comparison.compare(brief, next(sides), next(sides))
     result, files = make_recipe(output, brief["objective"], "example.meta-harness", {}, prefix)
     files |= {name: as_json(document) for name, document in inputs.items()}
-    write_files(output, files, keep=["task.md", *inputs] if _holds_a_recipe(output) else files)
-    write_files(output / "comparison", comparison.report_files(compared))
+    with output_folder(output):
+        write_files(output, files)
+        # A folder of ours in its own right, which run_recipe.sh replaces.
+        replace_folder(output / "comparison", comparison.report_files(compared))
     text = f"{comparison.as_markdown(compared)}\nChange the files in {output}, and run {output / 'run_recipe.sh'}"
     return Answer(result | {"status": "complete", "comparison": compared}, text)
-
-
-def _holds_a_recipe(folder: Path) -> bool:
-    """In any other folder, a README.md or a task.md is the user's own."""
-    return (folder / "recipe.json").is_file() and (folder / "run_recipe.sh").is_file()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dispatch import BadInput
+from dispatch import BadInput, check_output_folder
 from dispatch.commands import warn
 from workers.meta_harness.process.commands import kit
 from workers.meta_harness.process.commands.kit import Answer, Document
@@ -125,11 +125,16 @@ def autonomous(
     from workers.meta_harness.process.account import Process
     from workers.meta_harness.process.autonomy import Supervisor
     from workers.meta_harness.process.endpoints import check_prices
+    from workers.meta_harness.process.evaluations import refuse_unlike
     from workers.meta_harness.process.limits import Limits
+    from workers.meta_harness.process.scoring import require_reward
 
     task = kit.task_from(task_text, task_file)
     if len(options["governance_proposal"]) != len(options["governance_decision"]):
         raise BadInput("give as many of --governance-proposal as of --governance-decision")
+    for number, run in enumerate(options["task_run"], start=1):
+        require_reward(run, f"--task-run number {number}")
+        refuse_unlike(options["task_run"][0], run)
     options["auto_accept_scopes"] = options["auto_accept_scope"] or None
     limits = parse(Limits, {name: options[name] for name in Limits.model_fields if options[name] is not None})
     desk = _desk({kind: options[kind] for kind in _QUEUED} | {"world": options["world_candidate"]}, options)
@@ -166,20 +171,18 @@ def _opened(output: Path | None, ledger: Path | None) -> Path | None:
     from workers.meta_harness.process.writing import LEDGER, append_to_ledger
 
     if output:
-        output.mkdir(parents=True, exist_ok=True)
-    if path := ledger or (output and output / LEDGER):
-        append_to_ledger(path, [])
-    return path
+        check_output_folder(output)
+    if ledger and not (output and ledger.resolve().is_relative_to(output.resolve())):
+        append_to_ledger(ledger, [])
+    return ledger or (output and output / LEDGER)
 
 
 def _save(state: "Process", output: Path | None, ledger: Path | None) -> None:
-    from workers.meta_harness.process.writing import append_to_ledger, files_of, stamped, write_files
+    from workers.meta_harness.process.writing import append_to_ledger, save_process, stamped
 
-    if output:
-        write_files(output, files_of(state))
-        for entry in state.ledger:
-            entry["artifact_refs"] = [str(output / name) for name in entry["artifact_refs"]]
-    if ledger:
+    if output and ledger:
+        save_process(state, output, ledger)
+    elif ledger:
         append_to_ledger(ledger, map(stamped, state.ledger))
     summaries = [entry["summary"] for entry in state.ledger]
     warn([error for summary in summaries for error in summary.get("errors", [])])

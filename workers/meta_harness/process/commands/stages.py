@@ -34,11 +34,11 @@ def harbor_task(
       dispatch meta-harness harbor-task --brief brief.json --world world.json --output task
     """
     from workers.meta_harness.process.harbor import package
-    from workers.meta_harness.process.writing import write_files
+    from workers.meta_harness.process.writing import replace_folder
 
     models = [endpoint.described() for endpoint in kit.endpoints_from(model, models_config)]
     made = package(brief, kit.distinct(world), plan, task_id=task_id, allowed=allowed, models=models)
-    write_files(output, made.files)
+    replace_folder(output, made.files)
     return Answer(made.summary(output), f"{made.task_id}  {made.status}\n  files: {output}")
 
 

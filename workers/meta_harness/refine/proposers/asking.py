@@ -9,13 +9,14 @@ from pydantic import BaseModel
 
 from dispatch import BadInput, Child, CodeFailed, Context
 from workers.meta_harness.refine import folders, vetting
-from workers.meta_harness.refine.bench import ONLY_PLANNED, Bench
+from workers.meta_harness.refine.bench import ONLY_PLANNED, Bench, access_refused
 from workers.meta_harness.refine.journal import Journal, await_children, result_of
 from workers.meta_harness.refine.plan import Plan
 from workers.meta_harness.refine.proposers import proposals
 from workers.meta_harness.refine.proposers.history import write_history
 from workers.meta_harness.refine.state import Candidate, Spending
 from workers.pipelines.adapters.manifest import read_adapter
+from workers.pipelines.trials import ACCESS_REFUSED, first_refusal
 
 _RETRIES = 2
 _CHECK_SECONDS = 300
@@ -58,9 +59,16 @@ class Proposer:
         else:
             children = self._children(number, parent, earlier)
             await_children(self.card, children)
-            for result in (result_of(self.card, child) for child in children):
+            results = [result_of(self.card, child) for child in children]
+            if refusal := first_refusal(results):
+                raise access_refused(self.card, refusal)
+            for result in results:
                 offer.spending += Spending(cards=1, usd=result.cost_usd)
-                if result.state == "completed":
+                if result.source == "synthesized" and self.card.mode == "live":
+                    offer.errors.append(
+                        f"{result.path}: its role is a mock, and no trials are paid for on that"
+                    )
+                elif result.state == "completed":
                     answers += proposals.answers_in(result)
                 else:
                     why = result.error["message"] if result.error else ONLY_PLANNED
@@ -82,6 +90,8 @@ class Proposer:
         handed = self.journal.once(f"history/{number}", hand_over)
         count, guidance = self.plan.candidates, self.plan.instruction
         shared = {"parent": parent.id, "params": parent.params, "prompt_file": handed["prompt_file"]}
+        if self.bench.score_range not in (None, (0, 1)):
+            shared["score_range"] = self.bench.score_range
         children = []
         # A function makes all of a round's proposals in one call.
         for index in range(1, 2 if self.plan.proposer == "function" else count + 1):
@@ -95,6 +105,7 @@ class Proposer:
                     inputs=inputs,
                     folders=handed["folders"],
                     retries=_RETRIES,
+                    stop_codes=[ACCESS_REFUSED],
                 )
             )
         return children

@@ -37,7 +37,9 @@ def write_history(
 ) -> Path:
     root = folders.new_folder(card)
     (root / "README.md").write_text(_README)
-    _write_lines(root / "candidates.jsonl", (each.model_dump(exclude={"adapter"}) for each in candidates))
+    _write_lines(
+        root / "candidates.jsonl", (each.model_dump(exclude={"adapter", "missing"}) for each in candidates)
+    )
     if task_info:
         _copy(task_info, root / "task-info" if task_info.is_dir() else root / "task-info" / task_info.name)
     for candidate in candidates:
@@ -75,13 +77,14 @@ class _Traces:
 
 def _rows(bench: Bench, candidate: Candidate, traces: _Traces) -> Iterator[dict[str, Any]]:
     tasks, prefix = {task_key(task["id"]): task for task in bench.tasks}, bench.prefix(candidate)
-    for trial in read_trials(bench.card.children(prefix=prefix)):
+    crash_score = bench.crash_score
+    for trial in read_trials(bench.card.children(prefix=prefix), bench.score_range):
         task, repeat = trial.key.removeprefix(prefix).split("/")
         yield {
             "task": tasks[task],
             "repeat": int(repeat),
             "status": trial.status,
-            "score": trial.score,
+            "score": crash_score if trial.status == "error" else trial.score,
             "feedback": trial.feedback,
             "judge_extra": trial.judge_extra,
             "output": trial.run["output"],
@@ -100,4 +103,7 @@ def _write_lines(file: Path, rows: Iterable[Any]) -> None:
 
 def _copy(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
-    (shutil.copytree if source.is_dir() else shutil.copyfile)(source, target)
+    if source.is_dir():
+        shutil.copytree(source, target, symlinks=True)
+    else:
+        shutil.copyfile(source, target)

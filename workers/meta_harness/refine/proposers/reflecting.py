@@ -1,5 +1,6 @@
 """A model reads a candidate's failures, with the judge's feedback and the traces, and rewrites its files."""
 
+import heapq
 import json
 import re
 from collections.abc import Iterator
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dispatch import Context
+from workers.basic.answers import without_thinking
 from workers.llm import ModelConfig, bound_to, make_model
 from workers.meta_harness.refine.proposers.request import ProposalRequest
 
@@ -38,8 +40,16 @@ def reflect(card: Context, config: dict[str, Any]) -> list[dict[str, Any]]:
         reply = make_model(ModelConfig.model_validate(config)).complete(messages, system_prompt=system_prompt)
     transcript = [{"role": "system", "content": system_prompt}, *messages, reply.message]
     card.attach("transcript.json", json.dumps(transcript).encode())
-    note = _NOTE.search(reply.content)
-    return [{"files": dict(_FILE.findall(reply.content)), "note": note[1].strip() if note else ""}]
+    answer = _after_thinking(reply.content)
+    note = _NOTE.search(answer)
+    return [{"files": dict(_FILE.findall(answer)), "note": note[1].strip() if note else ""}]
+
+
+def _after_thinking(reply: str) -> str:
+    """Only what comes before the answer is dropped: a prompt in it may well tell the agent to use <think> tags."""
+    thoughts, tag, rest = reply.partition("</think")
+    tag_end, _, answer = rest.partition(">")
+    return reply if not tag or without_thinking(f"{thoughts}{tag}{tag_end}>") else answer
 
 
 def _question(request: ProposalRequest, number: int) -> str:
@@ -64,9 +74,8 @@ def _sample(request: ProposalRequest, number: int) -> list[dict[str, Any]]:
     failures = request.failures
     start = (number - 1) * _FAILURES % len(failures) if failures else 0
     shown = (failures[start:] + failures[:start])[:_FAILURES]
-    others = [trial for trial in request.trials if trial["score"] is not None and trial["score"] >= 1]
-    # Where scores go past 1, the lowest are the ones to learn from.
-    return shown + sorted(others, key=lambda trial: trial["score"])[: _SUCCESSES if shown else _FAILURES]
+    others = [trial for trial in request.trials if trial["score"] is not None and trial not in shown]
+    return shown + heapq.nlargest(_SUCCESSES, others, key=lambda trial: trial["score"])
 
 
 def _shown(trial: dict[str, Any], history: Path) -> dict[str, Any]:

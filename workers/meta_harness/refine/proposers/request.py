@@ -12,6 +12,7 @@ from typing import Any
 from dispatch import BadInput, Context, load_code
 from workers.basic.awaiting import awaited
 from workers.llm import as_retryable, bound_to
+from workers.stats import Scale
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class ProposalRequest:
     # How many proposals are wanted.
     count: int
     instruction: str
+    # The judge's lowest and highest score, if the config declares others than 0 and 1.
+    score_range: tuple[float, float] | None = None
 
     @classmethod
     def of(cls, card: Context) -> "ProposalRequest":
@@ -42,6 +45,7 @@ class ProposalRequest:
             round=card.inputs["round"],
             count=card.inputs["count"],
             instruction=card.instruction,
+            score_range=tuple(card.inputs.get("score_range", ())) or None,
         )
 
     @property
@@ -59,9 +63,14 @@ class ProposalRequest:
 
     @property
     def failures(self) -> list[dict[str, Any]]:
-        """The parent's trials that scored less than 1, worst first."""
-        scored = [trial for trial in self.trials if trial["score"] is not None]
-        return sorted((trial for trial in scored if trial["score"] < 1), key=lambda trial: trial["score"])
+        """The parent's trials below the highest score, worst first. All of them, where that is not known."""
+        scored = sorted(
+            (each for each in self.trials if each["score"] is not None), key=lambda each: each["score"]
+        )
+        highest = Scale.of(self.score_range, [trial["score"] for trial in scored]).highest
+        below = [trial for trial in scored if highest is None or trial["score"] < highest]
+        # A search goes on with every score at 1 only if the scale may go higher.
+        return below if below or self.score_range else scored
 
 
 def check_function(_: None, reference: str) -> None:

@@ -1,0 +1,49 @@
+"""An evaluation's summary as a task run."""
+
+from dispatch import BadInput
+from workers.meta_harness.process.documents import Document, evidence_of, is_number, section
+from workers.stats import Scale
+
+# What a person may add to a copy of the summary.
+_EVIDENCE = ("agentic_review", "artifacts")
+_YARDSTICKS = {"tasks_digest": "different tasks", "judge_digest": "different judges"}
+
+
+def is_summary(document: Document) -> bool:
+    return "mean_score" in document and not document.keys() & {"evidence", "score"}
+
+
+def as_task_run(summary: Document) -> Document:
+    """Its mean score, scaled to 0..1, is the reward. Raises BadInput if it has none."""
+    mean = summary["mean_score"]
+    if not is_number(mean):
+        raise BadInput(
+            f"the evaluation has no mean score: {summary.get('no_verdict') or 'nothing was scored'}"
+        )
+    if "no_verdict" not in summary and any(map(summary.get, ("judge_errors", "unscored", "synthesized"))):
+        raise BadInput(
+            "its mean may count runs that have no score. Write the summary again:"
+            f" dispatch eval --collect {summary.get('run_id')} --output DIR"
+        )
+    scale = Scale(*summary["score_range"]) if "score_range" in summary else Scale.of(None, [mean])
+    if scale.lowest is None or scale.width is None:
+        raise BadInput(
+            "its scores are not from 0 to 1, and their range is not known."
+            f" Run: dispatch rejudge {summary.get('run_id')} 'judge.score_range=[LOWEST,HIGHEST]'"
+        )
+    evidence = {"score": {"reward": (mean - scale.lowest) / scale.width}, "evaluation": summary}
+    run = {
+        "run_id": summary.get("run_id"),
+        "evidence": evidence | {key: summary[key] for key in _EVIDENCE if key in summary},
+    }
+    costs = [summary[key] for key in ("known_cost_usd", "judge_cost_usd") if is_number(summary.get(key))]
+    return run | {"cost_usd": sum(costs)} if costs else run
+
+
+def refuse_unlike(one: Document, other: Document) -> None:
+    """Two task runs that are evaluations must have measured the same thing."""
+    summaries = [section(evidence_of(run), "evaluation") for run in (one, other)]
+    for key, difference in _YARDSTICKS.items():
+        first, second = (summary.get(key) for summary in summaries)
+        if first and second and first != second:
+            raise BadInput(f"the two evaluations had {difference}, so their scores cannot be compared")
