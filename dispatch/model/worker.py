@@ -11,6 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationIn
 from dispatch.model.card import Card, Signal
 from dispatch.model.context import Context, Port, RunsCode
 from dispatch.model.outcomes import Completed, Failed, Outcome, Stopped
+from dispatch.model.packages import top_package_of
 from dispatch.model.role import Role, Traits
 from dispatch.model.states import Mode
 
@@ -39,7 +40,10 @@ def _locate_code(value: Any, info: ValidationInfo) -> Any:
     # A written path remembers the file that held it; its slices do not.
     written = getattr(value, "with_text", str)
     if source.endswith(".py"):
-        return f"{info.context(written(source), code=True)}:{name}"
+        file = info.context(written(source), code=True)
+        if package_folder := top_package_of(file):
+            info.context(package_folder)
+        return f"{file}:{name}"
     package = source.partition(".")[0]
     for candidate in (f"{package}.py", package):
         beside = info.context(written(candidate), ship=False)
@@ -92,7 +96,7 @@ class Preflight(Protocol):
         """Keep a file or folder out of this role's snapshot, or out of that of `role` and all that it spawns."""
 
     def secret(self, variable: str) -> None:
-        """Scrub this environment variable's value from all that is stored."""
+        """Declare that this variable holds a key: the role may read it, and it is kept out of the store."""
 
     def use_role(self, name: str, key: str = "") -> None:
         """Declare that this role spawns cards for another role of the map."""
@@ -130,7 +134,7 @@ class Worker(Generic[ConfigT]):
     paid: bool = True
     # Installed modules to import before runners are forked, so that they share the time and memory.
     preload: ClassVar[Sequence[str]] = ()
-    # This machine's variables, with the project's .env.
+    # The role's variables. In a node, os.environ is not the run's.
     environment: Mapping[str, str] = os.environ
 
     def __init__(self, role: Role, config: ConfigT, locate: Locator) -> None:

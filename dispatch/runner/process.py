@@ -9,13 +9,14 @@ import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TextIO
 
 from dispatch.model import bounds
 from dispatch.model.context import context_from_json
 from dispatch.model.errors import CodeFailed, Interrupted
-from dispatch.runner import wire
+from dispatch.runner import used_code, wire
 from dispatch.runner.loading import load_code
+from dispatch.runner.own_modules import put_first_on_path
 
 CHANNEL_FD = 3
 _PR_SET_CHILD_SUBREAPER = 36
@@ -50,6 +51,7 @@ class Channel:
 
 # The node of the call in progress, for targets that are run without a card.
 channel: Channel
+_streams: tuple[TextIO, ...] = ()
 _kept_warm: set[int] = set()
 
 
@@ -68,11 +70,8 @@ def serve(setup: dict[str, Any]) -> NoReturn:
     global channel
     os.set_inheritable(CHANNEL_FD, False)
     channel = Channel()
-    sys.stdout, sys.stderr = (
-        open(fd, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False)  # noqa: SIM115
-        for fd in (1, 2)
-    )
-    sys.path[:0] = setup["import_path"]
+    _open_streams()
+    put_first_on_path(setup["import_path"])
     # The folder may be the user's own, or a snapshot that others share.
     sys.dont_write_bytecode = True
     channel.send(wire.encode({"ready": os.getpid()}))
@@ -80,13 +79,17 @@ def serve(setup: dict[str, Any]) -> NoReturn:
         call = channel.receive()
         os.chdir(setup["folder"])
         answer = _answer(call)
-        _flush()
+        _tidy_up()
+        if call.get("track_code"):
+            answer["code"] = used_code.since_last_asked()
         answer["spent"] = answer.get("spent") or _left_something_running()
         channel.send(_encode_answer(answer))
 
 
 def _answer(call: dict[str, Any]) -> dict[str, Any]:
     signal.signal(signal.SIGTERM, _interrupt)
+    if call.get("track_code"):
+        used_code.start_tracking()
     try:
         context = call["card"] and context_from_json(call["card"], channel.ask)
         return {"value": load_code(call["target"])(context, call["payload"])}
@@ -97,6 +100,23 @@ def _answer(call: dict[str, Any]) -> dict[str, Any]:
         }
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _tidy_up() -> None:
+    """The next card must not meet this one's timers, or lose its log."""
+    for timer in (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF):
+        signal.setitimer(timer, 0)
+    _flush()
+    if (sys.stdout, sys.stderr) != _streams or any(stream.closed for stream in _streams):
+        _open_streams()
+
+
+def _open_streams() -> None:
+    global _streams
+    _streams = sys.stdout, sys.stderr = tuple(
+        open(fd, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False)  # noqa: SIM115
+        for fd in (1, 2)
+    )
 
 
 def _encode_answer(answer: dict[str, Any]) -> bytes:
