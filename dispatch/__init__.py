@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         unknown_name,
     )
     from dispatch.model.evidence import evidence_problems, make_evidence
+    from dispatch.model.json_forms import as_json
     from dispatch.model.outcomes import Child, Completed, Failed, Outcome, Spawned, Stopped, Take, Waiting
     from dispatch.model.scrub import scrub_credentials
     from dispatch.model.views import CardDetail, CardView, RunSummary, RunView
@@ -45,6 +46,7 @@ _HOMES = {
     "model.errors": "BadInput BudgetExhausted CodeFailed DispatchError Interrupted NotFound Problem Refused"
     " Retryable StoreUnavailable unknown_name",
     "model.evidence": "evidence_problems make_evidence",
+    "model.json_forms": "as_json",
     "model.outcomes": "Child Completed Failed Outcome Spawned Stopped Take Waiting",
     "model.scrub": "scrub_credentials",
     "model.views": "CardDetail CardView RunSummary RunView",
@@ -93,6 +95,7 @@ __all__ = [
     "Take",
     "Waiting",
     "Worker",
+    "as_json",
     "base_environment",
     "check_output_folder",
     "digest",

@@ -1,17 +1,23 @@
 """Files and folders by content hash: how they are packed for the store and unpacked on a node.
 
-A reference is "file:HASH" or "folder:HASH". A folder's content is a JSON manifest that maps each
-relative path to [reference, is executable].
+A reference is "file:HASH" or "folder:HASH". A file whose mode is not the usual one has it added, as in
+"file:HASH:600". A folder's content is a JSON manifest that maps each relative path to one of:
+
+    [reference, is executable]    a file
+    {"link": target}              a link that stays inside the folder
+    {"folder": mode or null}      a folder that is empty, or whose mode is not the usual one
 """
 
 import hashlib
 import json
 import os
+import posixpath
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+import stat
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-
-from pathspec import GitIgnoreSpec
+from typing import Any
 
 from dispatch.files import read_bytes
 from dispatch.model import bounds
@@ -19,16 +25,32 @@ from dispatch.model.card import is_safe_relative_path
 from dispatch.model.errors import BadInput, Problem
 from dispatch.outputs import OUTPUT_MARKER, mark_as_output  # noqa: F401
 
+# What names a blob in the store, and what a card may hand on.
 REFERENCE = re.compile(r"(?:file|folder):[0-9a-f]{64}")
+REFERENCE_WITH_MODE = re.compile(rf"({REFERENCE.pattern})(?::([0-7]{{3}}))?")
 
-_NEVER_SHIPPED = GitIgnoreSpec.from_lines(
-    [".git", ".env", ".env.*", ".dispatch/", "__pycache__/", "node_modules/", ".*_cache/", ".hypothesis/"]
-)
-# A folder with one of these in it is a virtual environment, or our own state or output.
-_FOLDER_MARKERS = ("pyvenv.cfg", "conda-meta", "store.sqlite", OUTPUT_MARKER)
+# The mask can only be read by setting it, so this is done once, before there are threads.
+_UMASK = os.umask(0o022)
+os.umask(_UMASK)
 
 Put = Callable[[str, bytes], None]
 Get = Callable[[str], bytes]
+# Gives the content to store for a file, or refuses it.
+Vet = Callable[[Path, bytes], bytes]
+
+
+@dataclass(frozen=True)
+class Link:
+    target: str
+
+
+# What a folder holds at one path: a link, or the file or folder to take it from.
+Entry = Path | Link
+
+
+def blob_of(reference: str) -> str:
+    found = REFERENCE_WITH_MODE.fullmatch(reference)
+    return found[1] if found else reference
 
 
 def pack_bytes(content: bytes, put: Put, kind: str = "file") -> str:
@@ -37,97 +59,157 @@ def pack_bytes(content: bytes, put: Put, kind: str = "file") -> str:
     return reference
 
 
-def pack_files(files: Mapping[str, Path], put: Put, scrub: Callable[[bytes], bytes]) -> str:
-    """Pack files, by the relative path that each should have, as one folder."""
-    sizes = {path: path.stat().st_size for path in files.values()}
+def pack_path(path: Path, put: Put, vet: Vet) -> str:
+    """Pack a file, or all that a card left in a folder."""
+    if path.is_dir():
+        return pack_entries(path, _entries_in(path), put, vet)
+    reference = pack_bytes(vet(path, read_bytes(path)), put)
+    mode = _mode_of(path)
+    return reference if _is_usual(mode, 0o666) else f"{reference}:{mode:03o}"
+
+
+def pack_entries(folder: Path, entries: Iterator[tuple[str, Entry]], put: Put, vet: Vet) -> str:
+    """Pack entries, by the relative path that each should have, as one folder. `folder` is for messages."""
+    chosen: dict[str, Entry] = {}
+    for name, entry in entries:
+        if not is_safe_relative_path(name):
+            raise BadInput(Problem("has a name that cannot be kept", str(folder / name)))
+        chosen[name] = entry
+        if len(chosen) > bounds.FOLDER_FILES:
+            raise _too_large(folder, f"{bounds.FOLDER_FILES:,} files")
+    sizes = {
+        each: each.stat().st_size for each in chosen.values() if isinstance(each, Path) and each.is_file()
+    }
     if sum(sizes.values()) > bounds.FOLDER_BYTES:
         raise _too_large(max(sizes, key=sizes.__getitem__), bounds.megabytes(bounds.FOLDER_BYTES))
-    manifest = {
-        name: [pack_bytes(scrub(read_bytes(path)), put), bool(path.stat().st_mode & 0o100)]
-        for name, path in sorted(files.items())
-    }
+    manifest = {name: _manifest_entry(chosen[name], put, vet) for name in sorted(chosen)}
     return pack_bytes(json.dumps(manifest).encode(), put, "folder")
 
 
-def pack_path(path: Path, put: Put, scrub: Callable[[bytes], bytes]) -> str:
-    """Pack a file, or all that a card left in a folder. Links are not followed, as they may lead anywhere."""
-    if not path.is_dir():
-        return pack_bytes(scrub(read_bytes(path)), put)
-    files: dict[str, Path] = {}
-    for file in path.rglob("*"):
-        if file.is_file() and not file.is_symlink() and "__pycache__" not in file.parts:
-            files[file.relative_to(path).as_posix()] = file
-        if len(files) > bounds.FOLDER_FILES:
-            raise _too_large(path, f"{bounds.FOLDER_FILES:,} files")
-    return pack_files(files, put, scrub)
+def needs_an_entry(folder: Path) -> bool:
+    """Other folders come into being with what they hold."""
+    return not (_is_usual(_mode_of(folder), 0o777) and any(folder.iterdir()))
+
+
+def link_within(link: Path, folder: Path) -> Link | None:
+    """The link as it must read wherever the folder lies. None if it leads out of the folder."""
+    inside, target = folder.resolve(), Path(os.path.realpath(link))
+    if not target.is_relative_to(inside):
+        return None
+    here, written = link.parent.resolve(), link.readlink()
+    climbs = written.parts.count("..")
+    if written.is_absolute() or climbs > len(here.relative_to(inside).parts):
+        return Link(os.path.relpath(target, here))
+    return Link(str(written))
 
 
 def unpack(reference: str, get: Get, target: Path) -> Path:
     if reference.startswith("file:"):
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_bytes(get(reference))
-        return target
+        return _unpack_file(reference, get, target)
     target.mkdir(parents=True, exist_ok=True)
-    for name, (inner, executable) in json.loads(get(reference)).items():
+    links = {}
+    for name, entry in json.loads(get(reference)).items():
         if not is_safe_relative_path(name):
             raise BadInput(f'{reference} holds "{name}", which would land outside its folder')
-        file = unpack(inner, get, target / name)
-        if executable:
-            file.chmod(0o755)
+        if isinstance(entry, list):
+            _unpack_file(entry[0], get, target / name, is_executable=entry[1])
+        elif "link" in entry:
+            links[name] = entry["link"]
+        else:
+            (target / name).mkdir(parents=True, exist_ok=True)
+            if entry["folder"] is not None:
+                # Its owner must still be able to fill it, and to remove it.
+                (target / name).chmod(entry["folder"] & 0o777 | 0o700)
+    # Last, so that nothing is written through one.
+    _make_links(links, target)
     return target
 
 
-def project_files(folder: Path, left_out: list[Path], excluded: Collection[Path] = ()) -> list[Path]:
-    """The files below a user's folder that belong in a snapshot. The others are added to `left_out`."""
-    repository = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
-    above = [each for each in reversed(folder.parents) if each.is_relative_to(repository)]
-    # The user named this folder, so rules that ignore the whole of it do not count.
-    rules = [rule for each in above for rule in _rules_in(each) if not _ignored(folder, [rule])]
-    files = []
-    for file in _walk(folder, rules, left_out, excluded, {folder.resolve()}):
-        files.append(file)
-        if len(files) > bounds.FOLDER_FILES:
-            raise _too_large(folder, f"{bounds.FOLDER_FILES:,} files")
+def files_in(manifest: bytes) -> dict[str, str]:
+    """The blob of each file in a folder, by its path. A link to a file counts as that file."""
+    entries = json.loads(manifest)
+    files = {name: blob_of(entry[0]) for name, entry in entries.items() if isinstance(entry, list)}
+    for name, entry in entries.items():
+        if "link" in entry:
+            target = posixpath.normpath(posixpath.join(posixpath.dirname(name), entry["link"]))
+            files |= {name: files[target]} if target in files else {}
     return files
 
 
-_Rules = list[tuple[Path, GitIgnoreSpec]]
+def _entries_in(folder: Path, below: str = "") -> Iterator[tuple[str, Entry]]:
+    try:
+        paths = list((folder / below).iterdir())
+    except OSError as error:
+        raise BadInput(Problem(f"cannot be read: {error.strerror}", str(folder / below))) from None
+    for path in paths:
+        name = below + path.name
+        if path.is_symlink():
+            if (link := link_within(path, folder)) is None:
+                message = f"is a link to {path.readlink()}, outside its folder, so it cannot be kept"
+                raise BadInput(Problem(f"{message}. Copy the target in, or remove the link.", name))
+            yield name, link
+        elif path.is_file():
+            yield name, path
+        elif not path.is_dir():
+            raise BadInput(Problem("is not a file, a folder or a link, so it cannot be kept", name))
+        elif path.name != "__pycache__":
+            yield from _entries_in(folder, f"{name}/")
+            if needs_an_entry(path):
+                yield name, path
 
 
-def _walk(
-    folder: Path, rules: _Rules, left_out: list[Path], excluded: Collection[Path], above: set[Path]
-) -> Iterator[Path]:
-    rules = [*rules, *_rules_in(folder)]
-    for entry in sorted(folder.iterdir()):
-        if entry in excluded:
-            continue
-        if _ignored(entry, [*rules, (folder, _NEVER_SHIPPED)]) or not os.access(entry, os.R_OK):
-            left_out.append(entry)
-        elif entry.is_file():
-            yield entry
-        elif (
-            entry.is_dir()
-            and entry.resolve() not in above
-            and not any((entry / each).exists() for each in _FOLDER_MARKERS)
-        ):
-            yield from _walk(entry, rules, left_out, excluded, above | {entry.resolve()})
-        else:
-            left_out.append(entry)
+def _manifest_entry(entry: Entry, put: Put, vet: Vet) -> Any:
+    if isinstance(entry, Link):
+        return {"link": entry.target}
+    mode = _mode_of(entry)
+    if entry.is_dir():
+        return {"folder": None if _is_usual(mode, 0o777) else mode}
+    reference = pack_bytes(vet(entry, read_bytes(entry)), put)
+    if not (_is_usual(mode, 0o666) or _is_usual(mode, 0o777)):
+        reference += f":{mode:03o}"
+    return [reference, bool(mode & stat.S_IXUSR)]
 
 
-def _rules_in(folder: Path) -> _Rules:
-    file = folder / ".gitignore"
-    if not file.is_file():
-        return []
-    return [(folder, GitIgnoreSpec.from_lines(file.read_text("utf-8-sig", "surrogateescape").splitlines()))]
+def _unpack_file(reference: str, get: Get, target: Path, *, is_executable: bool = False) -> Path:
+    content = get(blob := blob_of(reference))
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if target.is_symlink() or target.is_file():
+        target.unlink()
+    target.write_bytes(content)
+    if reference != blob:
+        target.chmod(int(reference.rpartition(":")[2], 8))
+    elif is_executable:
+        target.chmod(0o777 & ~_UMASK)
+    return target
 
 
-def _ignored(path: Path, rules: _Rules) -> bool:
-    slash = "/" if path.is_dir() else ""
-    verdicts = (
-        spec.check_file(path.relative_to(base).as_posix() + slash).include for base, spec in reversed(rules)
-    )
-    return next((verdict for verdict in verdicts if verdict is not None), False)
+def _make_links(links: Mapping[str, str], folder: Path) -> None:
+    inside = folder.resolve()
+
+    def stays_inside(path: Path) -> bool:
+        return Path(os.path.realpath(path)).is_relative_to(inside)
+
+    made = []
+    for name, target in links.items():
+        if stays_inside((link := folder / name).parent):
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.unlink(missing_ok=True)
+            link.symlink_to(target)
+            made.append(link)
+    # Checked together, as one link may lead through another.
+    if len(made) < len(links) or not all(map(stays_inside, made)):
+        for link in reversed(made):
+            link.unlink()
+        raise BadInput("a saved folder holds a link that leads outside it")
+
+
+def _mode_of(path: Path) -> int:
+    return path.stat().st_mode & 0o777
+
+
+def _is_usual(mode: int, widest: int) -> bool:
+    """Whether a new file gets this mode anyway. So a folder has one hash on machines with different masks."""
+    return mode in (widest & ~0o022, widest & ~_UMASK)
 
 
 def _too_large(culprit: Path, limit: str) -> BadInput:

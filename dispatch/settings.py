@@ -2,17 +2,21 @@
 
 import io
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from dotenv import dotenv_values
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from dotenv.parser import parse_stream
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, field_validator
 
 from dispatch.files import read_text, read_toml
 from dispatch.model import bounds
 from dispatch.model.errors import BadInput, Problem
 from dispatch.model.keys import unknown_key
+from dispatch.model.role import Role
+from dispatch.model.scrub import Scrubber
 from dispatch.plugins import worker_sections
 from dispatch.validation import parse
 
@@ -46,6 +50,8 @@ class Settings(BaseModel):
     mounts: dict[str, Path] = {}
     # Installed modules that runners import once, before they are forked.
     preload: list[str] = []
+    # Those of folders between the project and the one where the command was typed.
+    _inner_env_files: list[Path] = PrivateAttr(default_factory=list)
 
     @field_validator("broker_url")
     @classmethod
@@ -62,7 +68,8 @@ class Settings(BaseModel):
         values = read_toml(file) if file else {}
         if isinstance(values.get("home"), str):
             values["home"] = project / Path(values["home"]).expanduser()
-        environment = _environment(project)
+        inner = [each / ".env" for each in (*reversed(here.parents), here) if project in each.parents]
+        environment = read_env_files([project / ".env", *inner]) | dict(os.environ)
         values |= {
             name: value
             for name in _FROM_ENVIRONMENT
@@ -71,6 +78,7 @@ class Settings(BaseModel):
         values |= {name: value for name, value in flags.items() if value is not None}
         defaults = {"project": project, "home": found_home or here / ".dispatch"}
         settings = parse(cls, defaults | values, file or "settings")
+        settings._inner_env_files = inner
         settings._check_other_keys(values, file)
         settings.home = settings.home.expanduser().absolute()
         settings.mounts = {name: project / path.expanduser() for name, path in settings.mounts.items()}
@@ -101,9 +109,38 @@ class Settings(BaseModel):
         """Whether commands start a local fleet by themselves."""
         return self.broker_url is None
 
+    @property
+    def env_files(self) -> list[Path]:
+        """A later one wins. They need not exist."""
+        return [self.project / ".env", *self._inner_env_files]
+
+    def check_env_files(self) -> None:
+        """A line that is skipped would leave a run without its variable, or with another's value."""
+        for file in filter(Path.is_file, self.env_files):
+            for binding in parse_stream(io.StringIO(read_text(file))):
+                if binding.error:
+                    blank_lines = binding.original.string.partition(binding.original.string.strip())[0]
+                    line = binding.original.line + blank_lines.count("\n")
+                    raise BadInput(
+                        Problem("should be NAME=value. Is a quote missing?", str(file), f"line {line}")
+                    )
+
     def environment(self) -> dict[str, str]:
         """The process's variables, over those in the project's .env."""
-        return _environment(self.project)
+        return read_env_files(self.env_files) | dict(os.environ)
+
+    def scrubber(self, roles: Collection[Role] = ()) -> Scrubber:
+        return scrubber_for(read_env_files(self.env_files), os.environ, roles)
+
+    @property
+    def state_paths(self) -> list[Path]:
+        """The home or, if the user keeps files there too, what is ours in it."""
+        if not self.project.is_relative_to(self.home):
+            paths = [self.home]
+        else:
+            paths = [self.home / name for name in ("fleet", "broker", "runs")]
+        database = (self.store_url or "").removeprefix("sqlite:///") or self.home / "store.sqlite"
+        return paths + [Path(f"{database}{suffix}") for suffix in ("", "-wal", "-shm")]
 
     def as_environment(self) -> dict[str, str]:
         """The variables that give a child process these settings."""
@@ -111,10 +148,21 @@ class Settings(BaseModel):
         return {f"DISPATCH_{name.upper()}": str(value) for name, value in values.items() if value is not None}
 
     def make_home(self) -> Path:
-        if not self.home.is_dir():
-            self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not any(self.home.iterdir()):
+            # A volume may belong to another user.
+            with suppress(PermissionError):
+                self.home.chmod(0o700)
             (self.home / ".gitignore").write_text("*\n")
         return self.home
+
+    def private_folder(self, name: str) -> Path:
+        """A folder in the home that only its user can open, even if the home is open to others."""
+        folder = self.make_home() / name
+        folder.mkdir(mode=0o700, exist_ok=True)
+        if folder.stat().st_mode & 0o077:
+            folder.chmod(0o700)
+        return folder
 
 
 def _nearest(name: str) -> Path | None:
@@ -122,9 +170,14 @@ def _nearest(name: str) -> Path | None:
     return next((folder / name for folder in (here, *here.parents) if (folder / name).exists()), None)
 
 
-def _environment(project: Path) -> dict[str, str]:
-    file = project / ".env"
-    written: Mapping[str, str | None] = (
-        dotenv_values(stream=io.StringIO(read_text(file))) if file.is_file() else {}
-    )
-    return {name: value for name, value in written.items() if value is not None} | dict(os.environ)
+def read_env_files(files: Iterable[Path]) -> dict[str, str]:
+    text = "\n".join(read_text(file) for file in files if file.is_file())
+    written = dotenv_values(stream=io.StringIO(text))
+    return {name: value for name, value in written.items() if value is not None}
+
+
+def scrubber_for(written: Mapping[str, str], shell: Mapping[str, str], roles: Collection[Role]) -> Scrubber:
+    """For a run's roles, given the entries of its .env and the variables of its shell."""
+    keys = {name for role in roles for name in role.secrets}
+    named = {*written, *(name for role in roles for name in role.env)}
+    return Scrubber([*written.items(), *shell.items()], keys, named)

@@ -1,11 +1,15 @@
 """A role's snapshot: taken where the run is submitted, and laid out again on each node."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dispatch import folders
 from dispatch.model.role import Role, Snapshot
+
+if TYPE_CHECKING:
+    from dispatch.project_files import ProjectFiles
 
 
 def absolute(path: str | Path, base: str | Path) -> Path:
@@ -17,29 +21,44 @@ def take_snapshot(
     named: Iterable[str | Path],
     code_folders: Iterable[str | Path],
     excluded: Iterable[str | Path],
+    project_files: "ProjectFiles",
     put: folders.Put,
-    scrub: Callable[[bytes], bytes],
-    left_out: list[Path],
+    vet: folders.Vet,
 ) -> Snapshot:
     files, code, unwanted = (
         [Path(path) for path in dict.fromkeys(paths)] for paths in (named, code_folders, excluded)
     )
     wanted = [path for path in [*files, *code] if not any(path.is_relative_to(each) for each in unwanted)]
     root = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in [*files, *code]]))
-    found = [
-        file
-        for path in wanted
-        for file in (folders.project_files(path, left_out, unwanted) if path.is_dir() else [path])
-    ]
-    reference = folders.pack_files({file.relative_to(root).as_posix(): file for file in found}, put, scrub)
+    entries = _entries(wanted, unwanted, project_files)
+    by_name = ((path.relative_to(root).as_posix(), entry) for path, entry in entries)
     return Snapshot(
-        reference=reference,
+        reference=folders.pack_entries(root, by_name, put, vet),
         root=str(root),
         named=list(map(str, files)),
         folders=[str(path) for path in files if path.is_dir()],
         code_folders=list(map(str, code)),
         excluded=list(map(str, unwanted)),
     )
+
+
+def _entries(
+    wanted: list[Path], unwanted: list[Path], project_files: "ProjectFiles"
+) -> Iterator[tuple[Path, folders.Entry]]:
+    # Each link that is kept as one, with the place that it leads to.
+    links: dict[Path, Path] = {}
+    for named in sorted(set(wanted), key=lambda path: (len(path.parts), path)):
+        path = named
+        # What is named through such a link must lie where the link leads.
+        while link := next((each for each in (path, *path.parents) if each in links), None):
+            path = links[link] / path.relative_to(link)
+        if not path.is_dir():
+            yield path, path
+            continue
+        for inner, entry in project_files.of_snapshot(path, unwanted):
+            if isinstance(entry, folders.Link):
+                links[inner] = path / Path(os.path.realpath(inner)).relative_to(path.resolve())
+            yield inner, entry
 
 
 class SnapshotPaths:

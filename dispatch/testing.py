@@ -10,6 +10,7 @@ from typing import Any
 
 from dispatch.board.board import Board, Source
 from dispatch.board.waking import Waker
+from dispatch.fleet.environments import FALLBACK, Environment, KeptEnvironments
 from dispatch.fleet.node import Node
 from dispatch.model.views import RunView
 from dispatch.settings import Settings
@@ -35,7 +36,8 @@ def inline_board(
         }
         settings = Settings.load(slots=slots).model_copy(update=own)
         with Board(settings) as board:
-            node = Node(settings, board._store, _ThreadWakeUps)
+            node = Node(settings, board._store, _ThreadWakeUps, is_local=True)
+            KeptEnvironments(settings).keep(FALLBACK, Environment.here(settings))
             board._waker = _InlineWaker(board, node)
             serving = threading.Thread(target=node.run, name="node", daemon=True)
             serving.start()
@@ -86,12 +88,12 @@ class _InlineWaker(Waker):
         super().__init__(board._settings, board._store)
         self._node = node
 
-    def wake(self, queues: Collection[str], named_variables: Collection[str] | None = None) -> list[str]:
+    def wake(self, queues: Collection[str]) -> list[str]:
         self._node.look_now()
         return []
 
-    def keep_going(self, named_variables: Collection[str] | None = None, *, after_down: bool = True) -> None:
+    def keep_going(self, *, after_down: bool = True) -> None:
         """The node is always there."""
 
-    def replace_stale_fleet(self, named_variables: Collection[str]) -> None:
+    def replace_stale_fleet(self) -> None:
         """There is no local fleet."""

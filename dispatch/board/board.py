@@ -133,15 +133,16 @@ class Board:
         if self._settings.embedded:
             signing_key(self._settings)
         store_cargo(compiled, self._store)
-        named = {name for role in compiled.plan.roles.values() for name in role.secrets}
-        self._waker.replace_stale_fleet(named)
+        self._waker.replace_stale_fleet()
         run_id = new_run_id()
+        self._waker.keep_environment(run_id)
         with self._store.write() as ledger:
             run = Run(self, creation.create_run(ledger, run_id, compiled.plan, key, budget_usd))
         if key is not None and run.id != run_id:
             # Another submit took the key meanwhile.
+            self._waker.forget_environment(run_id)
             self._refuse_other_request(key, run.id, compiled)
-        run.warnings = warnings + self._waker.wake(ledger.woken_queues, named)
+        run.warnings = warnings + self._waker.wake(ledger.woken_queues)
         return run
 
     def run(self, name: str) -> Run:
@@ -198,6 +199,7 @@ class Board:
         deleted = [run_id for run_id in old if pruning.delete_run(self._store, run_id)]
         for run_id in deleted:
             shutil.rmtree(self._settings.home / "runs" / run_id, ignore_errors=True)
+            self._waker.forget_environment(run_id)
         return {"runs": deleted, "blobs": pruning.delete_unused_blobs(self._store)}
 
     # The whole fleet

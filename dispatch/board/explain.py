@@ -6,6 +6,7 @@ from functools import cached_property
 
 from sqlalchemy import Connection, func, select
 
+from dispatch.model.role import site_key
 from dispatch.model.states import SUCCEEDED
 from dispatch.model.views import CardView, LimitView, NodeView
 from dispatch.store import fleet_state, queries
@@ -127,10 +128,12 @@ class Explainer:
             return "a local node is starting", None
         if not serving:
             return f'no node on queue "{row.queue}"', _command("worker", "--queues", row.queue)
-        if all(row.role_digest in node.unfit for node in serving):
-            return f"no node can run it: on {serving[0].host}, {serving[0].unfit[row.role_digest]}", _command(
-                "worker", "--queues", row.queue
-            )
+        key = site_key(row.run_id, row.role_digest)
+        if all(key in node.unfit for node in serving):
+            # The local fleet gets a run's variables from its submit or its latest retry.
+            is_local = self._is_starting(row.queue)
+            command = _command("retry", row.run_id) if is_local else _command("worker", "--queues", row.queue)
+            return f"no node can run it: on {serving[0].host}, {serving[0].unfit[key]}", command
         return None, None
 
     @cached_property

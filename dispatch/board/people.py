@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 from dispatch.model.card import Card, Signal
 from dispatch.model.errors import BadInput, Problem, Refused
 from dispatch.model.plan import role_name
-from dispatch.model.scrub import Scrubber
+from dispatch.model.scrub import REDACTED, Scrubber
 from dispatch.model.values import storable
 from dispatch.plugins import load_extension
 from dispatch.store import inputs, lifecycle, queries
@@ -24,8 +24,8 @@ def current_user() -> str:
 
 def send_signal(
     ledger: Ledger, run_id: str, path: str, signal: Signal, scrubber: Scrubber, source: str = ""
-) -> None:
-    """`source` is the file that the evidence came from, for messages."""
+) -> list[str]:
+    """`source` is the file that the evidence came from, for messages. Returns warnings."""
     card_id = queries.find_card(ledger.connection, run_id, path)
     (row,) = queries.card_rows(ledger.connection, cards.c.id == card_id)
     needed = "evidence" if signal.kind == "complete" else "approval"
@@ -37,12 +37,15 @@ def send_signal(
     subject = row.wait["subject"]
     if signal.subject is not None and signal.subject != subject:
         raise Refused(f'"{path}" now asks about something other than what you saw. Look again.')
-    signal = replace(
+    written, signal = (
         signal,
-        at=ledger.now,
-        subject=subject,
-        note=scrubber.prose(signal.note),
-        evidence=scrubber.data(signal.evidence),
+        replace(
+            signal,
+            at=ledger.now,
+            subject=subject,
+            note=scrubber.instruction(signal.note),
+            evidence=scrubber.data(signal.evidence),
+        ),
     )
     if not queries.roles_of(ledger.connection, run_id)[row.role].module:
         fields = inputs.card_fields(None, run_id, row.spec, strict=False)
@@ -56,3 +59,6 @@ def send_signal(
     lifecycle.wake(
         ledger, ledger.card(card_id), "signalled", detail, signal=storable(asdict(signal), "the evidence")
     )
+    if scrubber.replaced or signal.note != written.note:
+        return [f"a credential in the note or the evidence is replaced by {REDACTED}."]
+    return []

@@ -27,11 +27,18 @@ def retry(run: "Run", stage: str | None, *, take_files: bool, errors: bool, budg
         warnings = [
             "the run's files have changed since it was submitted. It keeps the old ones; --refresh takes the new."
         ]
-    run._board._waker.replace_stale_fleet(run._named_variables())
+    waker = run._board._waker
+    named = {name for role in run._roles() for name in (*role.env, *role.secrets)}
+    run._board._settings.check_env_files()
+    waker.replace_stale_fleet()
     with run._store.write() as ledger:
         card = None if stage is None else ledger.card(queries.find_card(ledger.connection, run.id, stage))
         reopened = retries.retry(ledger, run.id, card, errors=errors)
         edits = _refresh(ledger, run.id, today) if today else refresh.Edits()
+        # Before the commit, so that no reopened card starts with the old values.
+        has_work = reopened or ledger.run(run.id).finished_at is None
+        if has_work and waker.renew_environment(run.id, named, is_reopened=reopened > 0):
+            edits.applied.append("today's variables")
         if budget_usd is not None:
             retries.set_budget(ledger, run.id, budget_usd)
         if budget_usd is not None or edits.applied:
@@ -44,7 +51,7 @@ def retry(run: "Run", stage: str | None, *, take_files: bool, errors: bool, budg
             raise Refused("\n".join([f"nothing to retry: {what}{hint}", *_not_applied(edits)]))
     run.applied_edits = edits.applied
     warnings += _not_applied(edits)
-    run.warnings = warnings + run._board._waker.wake(ledger.woken_queues, run._named_variables())
+    run.warnings = warnings + waker.wake(ledger.woken_queues)
     return reopened
 
 

@@ -1,6 +1,5 @@
 """One run: looking at it, and every move on it."""
 
-import json
 import time
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -16,7 +15,8 @@ from dispatch.board.explain import Explainer
 from dispatch.board.statistics import RunStatistics
 from dispatch.model.card import Signal
 from dispatch.model.errors import NotFound, Refused, StoreUnavailable, unknown_name
-from dispatch.model.scrub import Scrubber
+from dispatch.model.role import Role
+from dispatch.model.scrub import REPLACED, Scrubber, replaced_in_result
 from dispatch.model.states import SUCCEEDED, UNFINISHED, State
 from dispatch.model.views import CardDetail, CardView, Event, LogChunk, RunSummary, RunView
 from dispatch.store import inputs, lifecycle, queries, records, results, revisions
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from dispatch.board.board import Board
 
 _PAGE = 500
+_SHOWN_WARNINGS = 5
 _OUTAGE_PATIENCE_SECONDS = 30
 
 
@@ -64,6 +65,7 @@ class Run:
                 **dict(queries.run_summary(connection, self.id)),
                 needs_person=queries.paths_needing_a_person(connection, self.id),
                 cards=self._explainer(connection).explained(list(stages)),
+                warnings=self._replaced_secrets(connection),
             )
 
     def wait(self, timeout: float | None = None) -> RunView:
@@ -167,7 +169,7 @@ class Run:
 
     def cancel(self, stage: str | None = None, *, reason: str = "", by: str | None = None) -> RunView:
         """Cancel the run, or one card and all below it. What has already ended is left as it is."""
-        who, scrubber = by or people.current_user(), self._scrubber(self._named_variables())
+        who, scrubber = by or people.current_user(), self._scrubber()
         error = {
             "code": "CANCELLED",
             "message": scrubber.prose(f"cancelled by {who}: {reason}".removesuffix(": ")),
@@ -261,7 +263,7 @@ class Run:
                         return
                 answered = time.monotonic()
                 if fleet_checked is None:
-                    self._board._waker.keep_going(self._named_variables())
+                    self._board._waker.keep_going()
                     fleet_checked = answered
                 elif answered >= fleet_checked + 1:
                     # A fleet that has died is replaced; one that someone took down meanwhile is not.
@@ -275,12 +277,13 @@ class Run:
             time.sleep(min(max((time.monotonic() - started) / 200, 0.005), 0.2))
 
     def _signal(self, stage: str, signal: Signal, source: str = "") -> None:
-        named = self._named_variables()
-        scrubber = self._scrubber(named)
-        self._board._waker.replace_stale_fleet(named)
+        scrubber, waker = self._scrubber(), self._board._waker
+        waker.replace_stale_fleet()
+        # An imported run has none yet.
+        waker.keep_environment(self.id)
         with self._store.write() as ledger:
-            people.send_signal(ledger, self.id, stage, signal, scrubber, source)
-        self.warnings = self._board._waker.wake((), named)
+            warnings = people.send_signal(ledger, self.id, stage, signal, scrubber, source)
+        self.warnings = warnings + waker.wake(())
 
     def _result(self, stage: str, own: bool = False) -> Any:
         with self._store.read() as connection:
@@ -299,16 +302,23 @@ class Run:
         artifacts = dict((row.result or {}).get("artifacts", {}))
         for folder, reference in list(artifacts.items()):
             if reference.startswith("folder:"):
-                manifest = json.loads(read_blob(self._store, artifacts.pop(folder)))
-                artifacts |= {f"{folder}/{inner}": entry[0] for inner, entry in manifest.items()}
+                inside = folders.files_in(read_blob(self._store, artifacts.pop(folder)))
+                artifacts |= {f"{folder}/{name}": file for name, file in inside.items()}
         return artifacts
 
     def _explainer(self, connection: Connection) -> Explainer:
         return Explainer(connection, self._store.now(connection), self._board._waker.is_starting)
 
-    def _named_variables(self) -> set[str]:
+    def _roles(self) -> list[Role]:
         with self._store.read() as connection:
-            return {name for role in queries.roles_of(connection, self.id).values() for name in role.secrets}
+            return list(queries.roles_of(connection, self.id).values())
 
-    def _scrubber(self, named: set[str]) -> Scrubber:
-        return Scrubber(self._board._settings.environment(), named)
+    def _scrubber(self) -> Scrubber:
+        return self._board._settings.scrubber(self._roles())
+
+    def _replaced_secrets(self, connection: Connection) -> list[str]:
+        page = records.scan_records(connection, self.id, REPLACED, "", 0)
+        warnings = [replaced_in_result(path, variables) for _, path, variables in page[:_SHOWN_WARNINGS]]
+        if len(page) > _SHOWN_WARNINGS:
+            warnings.append("secrets are replaced in more results too. Each card's log says so.")
+        return warnings

@@ -1,13 +1,13 @@
 """The steps between a compiled plan and a stored run."""
 
 import secrets
-import threading
 import time
 
 from dispatch.compiler.compile import Compiled
+from dispatch.fleet.environments import Environment
 from dispatch.fleet.sites import Site
 from dispatch.model.errors import BadInput, Problem
-from dispatch.runner.pool import RunnerPool
+from dispatch.runner.pools import RunnerPools
 from dispatch.settings import Settings
 from dispatch.store.blobs import BlobWriter
 from dispatch.store.store import Store
@@ -23,21 +23,20 @@ class LocalChecks:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._lock = threading.Lock()
-        # Kept between submits, as starting the fork server takes longer than most checks.
-        self._pool: RunnerPool | None = None
+        # Kept between submits, as starting a fork server takes longer than most checks.
+        self._pools = RunnerPools()
 
     def run(self, compiled: Compiled) -> list[str]:
         """Raises BadInput for problems, and returns warnings."""
         roles = [role for key, role in compiled.plan.roles.items() if role.really_runs and key == role.name]
         if not self._settings.embedded or not roles:
             return []
-        with self._lock:
-            pool = self._current_pool()
-            sites = [Site(role, compiled.cargo.blobs.__getitem__, pool, self._settings) for role in roles]
-            pool.trim(0)
-        for site in sites:
-            site.remove()
+        environment, get_blob = Environment.here(self._settings), compiled.cargo.blobs.__getitem__
+        sites = []
+        for role in roles:
+            sites.append(Site(role, compiled.plan.roles.values(), get_blob, self._pools, environment))
+            sites[-1].remove()
+        self._pools.trim(0)
         file = (compiled.plan.origin.map_files or ["runtime map"])[-1]
         if problems := [
             Problem(problem, file, f"roles.{site.role.name}") for site in sites for problem in site.problems
@@ -50,16 +49,7 @@ class LocalChecks:
         ]
 
     def close(self) -> None:
-        if self._pool:
-            self._pool.close()
-        self._pool = None
-
-    def _current_pool(self) -> RunnerPool:
-        environment = self._settings.environment()
-        if self._pool and self._pool.environment != environment:
-            self.close()
-        self._pool = self._pool or RunnerPool(environment)
-        return self._pool
+        self._pools.close()
 
 
 def store_cargo(compiled: Compiled, store: Store) -> None:

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 
 import psutil
 
+from dispatch.fleet.environments import Environment, KeptEnvironments
 from dispatch.fleet.local import LocalFleet
+from dispatch.model.errors import DispatchError
 from dispatch.model.views import NodeView
 from dispatch.settings import Settings
 from dispatch.store import fleet_state, notices, sweep
@@ -26,10 +28,11 @@ class Waker:
         self._settings = settings
         self._store = store
         self._local = LocalFleet(settings)
+        self._environments = KeptEnvironments(settings)
 
-    def wake(self, queues: Collection[str], named_variables: Collection[str] | None = None) -> list[str]:
-        """Returns warnings. `named_variables` asks for fresh nodes if ours differ from the local fleet's."""
-        self.keep_going(named_variables)
+    def wake(self, queues: Collection[str]) -> list[str]:
+        """Returns warnings."""
+        self.keep_going()
         if not queues:
             return []
         from dispatch.fleet.broker import BrokerDown
@@ -40,7 +43,7 @@ class Waker:
             return [f"{error} The work is stored, and will start when the broker is back."]
         return []
 
-    def keep_going(self, named_variables: Collection[str] | None = None, *, after_down: bool = True) -> None:
+    def keep_going(self, *, after_down: bool = True) -> None:
         """Start the local fleet if there is work that no node started by hand will take."""
         if not self._settings.embedded:
             return
@@ -48,14 +51,40 @@ class Waker:
         if state.was_stopped and not after_down:
             return
         if state.is_running or self._has_unserved_work():
-            self._local.ensure(named_variables)
+            self._local.ensure()
 
-    def replace_stale_fleet(self, named_variables: Collection[str]) -> None:
-        """Called before a commit that makes work, so that no node with an old key can take it."""
+    def keep_environment(self, run_id: str) -> None:
+        """Give a run this command's variables on the local fleet, unless it has its own. Call before the commit."""
+        if self._has_local_fleet() and not self._environments.version(run_id):
+            self._environments.keep(run_id, Environment.here(self._settings))
+
+    def renew_environment(self, run_id: str, named: Collection[str], *, is_reopened: bool) -> bool:
+        """For a retry. Returns whether the run's .env, its mounts or a variable that its roles name, has changed."""
+        if not (self._has_local_fleet() or self._environments.version(run_id)):
+            return False
+        try:
+            before = self._environments.load(run_id)
+        except DispatchError:
+            self._environments.keep(run_id, Environment.here(self._settings))
+            return True
+        today = before.renewed(self._settings)
+        names = {*named, *before.written, *today.written}
+        has_changed = any(before.variables.get(name) != today.variables.get(name) for name in names)
+        has_changed |= before.mounts != today.mounts
+        # A retry that has nothing to do is refused, and so must change nothing.
+        if has_changed or (is_reopened and today != before):
+            self._environments.keep(run_id, today)
+        return has_changed
+
+    def forget_environment(self, run_id: str) -> None:
+        self._environments.forget(run_id)
+
+    def replace_stale_fleet(self) -> None:
+        """Called before a commit that makes work, so that no node with other settings can take it."""
         old = self._local.read().supervisor
         if not self._settings.embedded or not (supervisor := old and old.find()):
             return
-        self._local.ensure(named_variables)
+        self._local.ensure(replace_stale=True)
         give_up_at = time.monotonic() + _DRAIN_NOTICE_SECONDS
         with suppress(psutil.Error):
             while self._local.read().supervisor != old and time.monotonic() < give_up_at:
@@ -80,6 +109,9 @@ class Waker:
         from dispatch.fleet.broker import Publisher
 
         return Publisher(self._settings)
+
+    def _has_local_fleet(self) -> bool:
+        return self._settings.embedded or self._local.read().is_running
 
     def _has_unserved_work(self) -> bool:
         ours = {process.pid for process in self._local.read().processes}

@@ -24,6 +24,7 @@ _EXIT_CODES = {
 }
 _SECONDS_BETWEEN_VIEWS = 0.25
 _SECONDS_BETWEEN_COUNTS = 5
+_warned: set[str] = set()
 
 
 def follow(run: "Run", timeout: float | None = None) -> "RunView":
@@ -36,12 +37,14 @@ def follow(run: "Run", timeout: float | None = None) -> "RunView":
                     with suppress(StoreUnavailable):
                         show(run.poll())
                     show_at = time.monotonic() + _SECONDS_BETWEEN_VIEWS
-        return run.poll()
+        view = run.poll()
     except KeyboardInterrupt:
         kit.say(
             f"\nThe run goes on.\n  Follow it: dispatch poll {run.id} --wait\n  Cancel it: dispatch cancel {run.id}"
         )
         raise click.exceptions.Exit(kit.INTERRUPTED) from None
+    _warn_once(view)
+    return view
 
 
 def exit_code(view: "RunView") -> int:
@@ -53,7 +56,13 @@ def print_run(view: "RunView") -> None:
     """The run's board, or its JSON, on stdout."""
     from dispatch.cli import render
 
+    _warn_once(view)
     kit.emit(view, lambda: render.run_board(view))
+
+
+def _warn_once(view: "RunView") -> None:
+    kit.warn([warning for warning in view.warnings if warning not in _warned])
+    _warned.update(view.warnings)
 
 
 @contextmanager

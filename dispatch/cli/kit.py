@@ -161,7 +161,7 @@ def report_error(error: DispatchError) -> None:
 
     from dispatch.model.scrub import Scrubber
 
-    scrub = Scrubber(os.environ).prose
+    scrub = Scrubber(os.environ.items()).prose
     problems = [scrub(str(each)) for each in (error.problems if isinstance(error, BadInput) else [error])]
     for problem in problems:
         say(f"error: {problem}")

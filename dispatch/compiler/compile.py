@@ -3,11 +3,9 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass
 
-from dispatch import folders
+from dispatch.compiler.cargo import Cargo
 from dispatch.compiler.documents import Loaded, Source, load
 from dispatch.compiler.maps import RuntimeMap, read_maps
 from dispatch.compiler.rehearsals import refuse_live_after_synthesized
@@ -17,36 +15,11 @@ from dispatch.model.card import digest
 from dispatch.model.errors import Problem, unknown_name
 from dispatch.model.plan import Origin, Plan, Stage, role_key
 from dispatch.model.role import Role
-from dispatch.model.scrub import REDACTED, Scrubber, looks_secret, scrub_credentials
 from dispatch.model.states import Mode
 from dispatch.settings import Settings
-from dispatch.snapshots import take_snapshot
 from dispatch.validation import Findings
 
 _ITEMS_IN_SPEC = 100
-
-
-@dataclass
-class Cargo:
-    """The content that a plan refers to, and the files that were left behind."""
-
-    scrubber: Scrubber
-    blobs: dict[str, bytes] = field(default_factory=dict)
-    left_out: list[Path] = field(default_factory=list)
-
-    def pack_folder(self, folder: Path) -> str:
-        files = {
-            file.relative_to(folder).as_posix(): file for file in folders.project_files(folder, self.left_out)
-        }
-        return folders.pack_files(files, self.blobs.__setitem__, self.scrubber.content)
-
-    def with_snapshot(
-        self, role: Role, named: Iterable[Any], code_folders: Iterable[Any], excluded: Iterable[Any]
-    ) -> Role:
-        snapshot = take_snapshot(
-            named, code_folders, excluded, self.blobs.__setitem__, self.scrubber.content, self.left_out
-        )
-        return Role.model_validate(role.model_dump() | {"snapshot": snapshot})
 
 
 @dataclass
@@ -82,12 +55,13 @@ def compile_run(
         for role, paths in compiled[name].check.hidden_from.items():
             for each in _with_spawned([role], compiled):
                 compiled[each].check.excluded += paths
-    secrets = sorted(
-        {name for role in used for name in (*compiled[role].role.env, *compiled[role].check.secrets)}
-    )
-    cargo = Cargo(Scrubber(settings.environment(), secrets))
-    roles = {name: _finish_role(compiled[name], secrets, cargo) for name in used}
-    stages = [_stage(draft, goal, roles, mode, cargo) for draft in drafts.values()]
+    for name in used:
+        compiled[name].role.secrets = sorted(set(compiled[name].check.secrets))
+    cargo = Cargo(settings, [compiled[name].role for name in used])
+    cargo.vet_data(loaded.content.get("workflow_id"), loaded.label, ("workflow_id",))
+    goal = cargo.instruction(goal, "the goal")
+    roles = {name: _finish_role(compiled[name], cargo) for name in used}
+    stages = [_stage(draft, loaded.label, goal, roles, mode, cargo) for draft in drafts.values()]
     map_files = [str(file) for file in runtime_map.files if file]
     origin = Origin(
         workflow_file=str(loaded.file) if loaded.file else None,
@@ -98,20 +72,18 @@ def compile_run(
     )
     workflow_id = str(loaded.content.get("workflow_id") or (loaded.file.stem if loaded.file else "workflow"))
     plan = Plan(
-        workflow_id=cargo.scrubber.text(workflow_id),
-        goal=cargo.scrubber.prose(goal),
+        workflow_id=workflow_id,
+        goal=goal,
         roles=roles,
         stages=stages,
         origin=origin,
     )
-    return Compiled(plan, cargo, list(dict.fromkeys(findings.warnings)))
+    return Compiled(plan, cargo, list(dict.fromkeys([*findings.warnings, *cargo.warnings])))
 
 
 def retake_snapshots(roles: dict[str, Role], origin: Origin, settings: Settings) -> Compiled:
     """Today's files for a run that was submitted as dicts, which cannot be compiled again."""
-    cargo = Cargo(
-        Scrubber(settings.environment(), [name for role in roles.values() for name in role.secrets])
-    )
+    cargo = Cargo(settings, roles.values())
     fresh = {
         key: cargo.with_snapshot(role, old.named, old.code_folders, old.excluded)
         for key, role in roles.items()
@@ -148,29 +120,17 @@ def _check_roles(
             )
 
 
-def _finish_role(compiled: CompiledRole, secrets: list[str], cargo: Cargo) -> Role:
+def _finish_role(compiled: CompiledRole, cargo: Cargo) -> Role:
     role, check = compiled.role, compiled.check
-    config = _without_credentials(cargo.scrubber.data(role.config))
-    if config != role.config:
-        check.warn(
-            "a secret in its config is not stored, so nodes will not get it. Name an environment variable instead."
-        )
-    role = Role.model_validate(role.model_dump() | {"config": config, "secrets": secrets})
+    cargo.vet_settings(role.config, check.definition.file, ("roles", check.name, "config"))
+    role = Role.model_validate(role.model_dump())
     return cargo.with_snapshot(role, check.named, check.code_folders, check.excluded) if check.named else role
 
 
-def _without_credentials(value: Any, key: str = "") -> Any:
-    if isinstance(value, dict):
-        return {name: _without_credentials(inner, name) for name, inner in value.items()}
-    if isinstance(value, list):
-        return [_without_credentials(inner, key) for inner in value]
-    if isinstance(value, str) and (looks_secret(key) or key.lower() == "authorization"):
-        return REDACTED if REDACTED in scrub_credentials(f"{key}={value}") else value
-    return value
-
-
-def _stage(draft: Draft, goal: str, roles: dict[str, Role], mode: Mode | None, cargo: Cargo) -> Stage:
-    document, scrubber = draft.document, cargo.scrubber
+def _stage(
+    draft: Draft, file: str, goal: str, roles: dict[str, Role], mode: Mode | None, cargo: Cargo
+) -> Stage:
+    document = draft.document
     key = document.role or ""
     coordinator = {"human_gate": "gate", "report": "report"}.get(document.type)
     if coordinator or document.for_each is not None or document.revise:
@@ -181,16 +141,19 @@ def _stage(draft: Draft, goal: str, roles: dict[str, Role], mode: Mode | None, c
             roles[key] = coordinator_role(coordinator, serving, mode)
     params = dict(document.params)
     if params.get("instruction"):
-        params["instruction"] = scrubber.prose(params["instruction"])
+        params["instruction"] = cargo.instruction(params["instruction"], file, draft.place)
+    cargo.vet_settings(params, file, (*draft.place, "params"))
+    cargo.vet_data(draft.inputs, file, (*draft.place, "inputs"))
     stage = dict(draft.stage)
     rows = draft.rows
     # Every look at a card decodes its spec, so a long list travels as a file's rows do.
     if len(stage.get("items", ())) > _ITEMS_IN_SPEC:
         rows = "".join(f"{json.dumps(item)}\n" for item in stage.pop("items")).encode()
     if rows is not None:
-        stage["rows"] = folders.pack_bytes(scrubber.content(rows), cargo.blobs.__setitem__)
+        stage["rows"] = cargo.pack_rows(rows, file, (*draft.place, "for_each"))
+    cargo.vet_data(stage, file, draft.place)
     spec = {
-        "instruction": scrubber.prose(draft.instruction(goal)),
+        "instruction": cargo.instruction(draft.instruction(goal), file, draft.place),
         "params": params,
         "inputs": draft.inputs,
         "folders": {name: cargo.pack_folder(folder) for name, folder in draft.folders.items()},
@@ -205,11 +168,10 @@ def _stage(draft: Draft, goal: str, roles: dict[str, Role], mode: Mode | None, c
     spec = {name: value for name, value in spec.items() if value} | (
         {"backoff_ms": document.retry.backoff_ms} if document.retry.max else {}
     )
-    plain = json.loads(json.dumps(spec))
     return Stage(
         id=document.id,
         role=key,
         depends_on=draft.depends_on,
         priority=document.priority,
-        spec=scrubber.data(plain),
+        spec=json.loads(json.dumps(spec)),
     )

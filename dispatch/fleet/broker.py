@@ -44,7 +44,7 @@ def make_app(settings: Settings) -> Celery:
     app.conf.broker_read_url = app.conf.broker_write_url = settings.broker_url or "localhost"
     if settings.broker_url is None:
         app.conf.broker_transport = "dispatch.fleet.folder_broker:Transport"
-        app.conf.broker_transport_options = {"folder": str(settings.make_home() / "broker")}
+        app.conf.broker_transport_options = {"folder": str(settings.private_folder("broker"))}
         return app
     app.conf.broker_transport_options = {
         # No visibility timeout, so no redelivery, and no crash when the broker is lost with a message unacknowledged.

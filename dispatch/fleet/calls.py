@@ -15,7 +15,7 @@ from dispatch.fleet.card_log import CardLog
 from dispatch.fleet.sites import Site
 from dispatch.model.errors import Interrupted, StoreUnavailable
 from dispatch.runner.handle import Runner
-from dispatch.runner.pool import RunnerPool
+from dispatch.runner.pools import RunnerPools
 from dispatch.settings import Settings
 from dispatch.store.ledger import Ledger
 from dispatch.store.rows import Lease
@@ -32,7 +32,7 @@ class Equipment:
     node_id: str
     settings: Settings
     store: Store
-    pool: RunnerPool
+    pools: RunnerPools
     # Asks for wake-ups on queues where cards have become ready.
     wake: Callable[[set[str]], None]
     draining: threading.Event = field(default_factory=threading.Event)
@@ -45,7 +45,11 @@ class Call:
         self.equipment = equipment
         # By the monotonic clock, and safely before the lease runs out.
         self.valid_until = valid_until
+        self.scrubber = site.scrubber.fresh()
         self.log = CardLog(site.scrubber)
+        # For a result that later runs may reuse: the paths of what its runners imported or started.
+        self.used_code: set[str] = set()
+        self.reused_key: str | None = None
         self.artifacts: dict[str, str] = {}
         self.interrupted: Why | None = None
         self._stopped = threading.Event()
@@ -78,15 +82,17 @@ class Call:
 
     def run(self, request: dict[str, Any], port: Callable[..., Any], timeout: float | None) -> Any:
         self.raise_if_interrupted()
-        with self.equipment.pool.runner(self.site.workplace) as runner:
+        tracking = {"track_code": True} if "cache_key" in self.lease.spec else {}
+        with self.site.pool.runner(self.site.workplace) as runner:
             with self._lock:
                 self._runners.add(runner)
                 if self.interrupted:
                     runner.stop()
             try:
-                return runner.call(request, port, self.log.write, timeout)
+                return runner.call(request | tracking, port, self.log.write, timeout)
             finally:
                 with self._lock:
+                    self.used_code.update(runner.used_code)
                     self._runners.discard(runner)
 
     def read(self, query: Callable[[Connection], T]) -> T:
@@ -116,7 +122,7 @@ class Call:
     def folder(self, name: str) -> Path:
         with self._lock:
             if self._folder is None:
-                self._folder = Path(tempfile.mkdtemp(prefix="call-", dir=self.equipment.pool.scratch))
+                self._folder = Path(tempfile.mkdtemp(prefix="call-", dir=self.site.pool.scratch))
         return self._folder / name
 
     def clean_up(self) -> None:

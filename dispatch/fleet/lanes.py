@@ -75,9 +75,9 @@ class Desk:
 
     def takes(self, line: LineRow) -> bool:
         # Between an outage and the next renewal no runner may start, so each card would be lost again and again.
-        if self._equipment.pool.has_lapsed:
+        if self._equipment.pools.has_lapsed:
             return False
-        return self._serves(line.queue) and self._roster.ready_site(line) is not None
+        return self._serves(line.queue) and self._roster.is_ready(line)
 
     def answer_wake_up(self) -> None:
         """A full node stays in here, and so leaves further wake-ups to the others."""

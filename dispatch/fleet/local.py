@@ -1,20 +1,25 @@
 """This machine's fleet, as commands see it: files in the home folder that name its processes and its size."""
 
 import fcntl
-import hmac
-import os
 import secrets
 import subprocess
 import sys
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 import psutil
 from pydantic import BaseModel, ValidationError
 
-from dispatch.model.scrub import looks_secret
+from dispatch.fleet.environments import FALLBACK, Environment, KeptEnvironments
+from dispatch.model.card import digest
+from dispatch.model.environment import base_environment
 from dispatch.settings import Settings
+
+# What a node needs for itself and its connections, beside the base set. Runs bring their own variables.
+_NODE_PREFIXES = ("DISPATCH_", "PG", "KRB5", "PYTHON", "LD_", "DYLD_")
+# A fleet that was started with other values of these is replaced.
+_DECIDING_PREFIXES = ("DISPATCH_WEBHOOK_SECRET", "PG", "PYTHONPATH", "SSL_CERT_")
 
 
 class Process(BaseModel):
@@ -45,9 +50,9 @@ class FleetState(BaseModel):
     slots: int | None = None
     # Queues with nodes of their own: the least and the most slots.
     scale: dict[str, tuple[int, int]] = {}
-    # Salted hashes of what the supervisor was started with.
+    # A salted hash of what the supervisor was started with.
     salt: str = ""
-    surroundings: dict[str, str] = {}
+    started_with: str = ""
 
     @property
     def is_running(self) -> bool:
@@ -69,8 +74,7 @@ class LocalFleet:
     @contextmanager
     def editing(self) -> Iterator[FleetState]:
         """The state under a lock, so that two commands start one fleet and none is left without."""
-        self._settings.make_home()
-        self._folder.mkdir(mode=0o700, exist_ok=True)
+        self._settings.private_folder("fleet")
         with (self._folder / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             state = self.read()
@@ -82,16 +86,16 @@ class LocalFleet:
                 draft.write_text(state.model_dump_json())
                 draft.replace(self._folder / "state.json")
 
-    def ensure(self, named_variables: Collection[str] | None = None) -> None:
-        """Start a fleet unless one runs. Given a run's variables, also replace one that has other values."""
+    def ensure(self, *, replace_stale: bool = False) -> None:
+        """Start a fleet unless one runs. A stale one has another interpreter, store or webhook than we do."""
         with self.editing() as state:
-            self._ensure(state, named_variables)
+            self._ensure(state, replace_stale)
 
     def up(self, slots: int | None, scale: Mapping[str, tuple[int, int]]) -> FleetState:
         with self.editing() as state:
             state.stays_up, state.slots = True, slots or state.slots
             state.scale |= scale
-            self._ensure(state, ())
+            self._ensure(state, replace_stale=True)
         return state
 
     def down(self) -> int:
@@ -117,11 +121,12 @@ class LocalFleet:
             time.sleep(0.05)
         return len(alive)
 
-    def _ensure(self, state: FleetState, named_variables: Collection[str] | None) -> None:
-        if state.is_running and (named_variables is None or not self._differs(state, named_variables)):
+    def _ensure(self, state: FleetState, replace_stale: bool) -> None:
+        if state.is_running and not (replace_stale and state.started_with != self._hash(state.salt)):
             return
         state.salt, state.was_stopped = secrets.token_hex(16), False
-        state.surroundings = self._surroundings(state.salt)
+        state.started_with = self._hash(state.salt)
+        KeptEnvironments(self._settings).keep(FALLBACK, Environment.here(self._settings))
         self._settings.project.mkdir(parents=True, exist_ok=True)
         with self.log_file.open("ab") as log:
             supervisor = subprocess.Popen(
@@ -130,7 +135,7 @@ class LocalFleet:
                 stdout=log,
                 stderr=log,
                 cwd=self._settings.project,
-                env=os.environ | self._settings.as_environment(),
+                env=self._nodes_environment(),
                 start_new_session=True,
             )
         # An earlier supervisor sees that it has been replaced, and lets its nodes drain.
@@ -139,20 +144,17 @@ class LocalFleet:
         # It outlives us on purpose, so Popen must not warn about it.
         supervisor.returncode = 0
 
-    def _differs(self, state: FleetState, named_variables: Collection[str]) -> bool:
-        ours = self._surroundings(state.salt)
-        deciding = [
-            name for name in ours if name.startswith(" ") or name in named_variables or looks_secret(name)
-        ]
-        return any(ours[name] != state.surroundings.get(name) for name in deciding)
+    def _nodes_environment(self) -> dict[str, str]:
+        """No project's keys, so that a worker which reads os.environ cannot use another run's."""
+        variables = self._settings.environment()
+        own = {name: value for name, value in variables.items() if name.startswith(_NODE_PREFIXES)}
+        return base_environment(variables) | own | self._settings.as_environment()
 
-    def _surroundings(self, salt: str) -> dict[str, str]:
-        # No variable's name starts with a space.
-        settings = self._settings.model_dump_json(
-            include={"store_url", "broker_url", "webhook_url", "mounts", "preload"}
-        )
-        values = self._settings.environment() | {" interpreter": sys.prefix, " settings": settings}
-        return {
-            name: hmac.digest(salt.encode(), os.fsencode(value), "sha256").hex()[:16]
-            for name, value in values.items()
+    def _hash(self, salt: str) -> str:
+        settings = self._settings.model_dump(include={"store_url", "broker_url", "webhook_url"})
+        deciding = {
+            name: value
+            for name, value in self._settings.environment().items()
+            if name.startswith(_DECIDING_PREFIXES) or name.upper().endswith("_PROXY")
         }
+        return digest([salt, sys.prefix, settings, deciding])

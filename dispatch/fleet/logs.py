@@ -48,6 +48,8 @@ def log_to_stderr(settings: Settings, **labels: str) -> None:
     logging._srcfile = None
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter(Scrubber(settings.environment() | settings.as_environment()), labels))
+    handler.setFormatter(
+        _Formatter(Scrubber([*settings.environment().items(), *settings.as_environment().items()]), labels)
+    )
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("dispatch").setLevel(logging.INFO)

@@ -11,14 +11,14 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Protocol
 
 from dispatch.fleet.calls import Equipment
+from dispatch.fleet.environments import Environment, KeptEnvironments
 from dispatch.fleet.lanes import Desk
 from dispatch.fleet.roster import Roster
-from dispatch.fleet.sites import Site
 from dispatch.fleet.webhooks import Courier
 from dispatch.model.errors import StoreUnavailable
 from dispatch.model.views import NodeView
 from dispatch.runner.handle import STOP_GRACE_SECONDS
-from dispatch.runner.pool import RunnerPool
+from dispatch.runner.pools import RunnerPools
 from dispatch.settings import Settings
 from dispatch.store import fleet_state, leases, sweep
 from dispatch.store.store import Store
@@ -46,7 +46,10 @@ class Node:
         make_wake_ups: Callable[[Callable[[], None]], WakeUps],
         queues: Sequence[str] = (),
         excluded: Sequence[str] = (),
+        *,
+        is_local: bool = False,
     ) -> None:
+        """A node of the local fleet gives each run the variables that it was submitted with, not its own."""
         host = socket.gethostname()
         self.view = NodeView(
             id=f"{host}-{os.getpid()}-{secrets.token_hex(2)}",
@@ -65,10 +68,11 @@ class Node:
         # Runners get TERM this long before a lease that was not renewed ends, and KILL halfway there.
         margin = min(settings.lease_seconds / 3, 3)
         self._safe_seconds = settings.lease_seconds - margin
-        self._pool = RunnerPool(settings.environment(), grace=margin / 2, deadline=0)
-        self._roster = Roster(store, self._pool, settings, self._on_site_prepared)
+        self._pools = RunnerPools(grace=margin / 2, deadline=0)
+        environments = KeptEnvironments(settings) if is_local else Environment.here(settings)
+        self._roster = Roster(store, self._pools, environments, self._on_site_prepared)
         self._wake_ups = make_wake_ups(lambda: self._desk.answer_wake_up())
-        equipment = Equipment(self.view.id, settings, store, self._pool, self._wake_ups.send)
+        equipment = Equipment(self.view.id, settings, store, self._pools, self._wake_ups.send)
         self._draining = equipment.draining
         self._desk: Desk = Desk(equipment, self._roster, self.view.serves, self._safe_seconds)
         self._desk.slots = settings.slots
@@ -85,6 +89,7 @@ class Node:
         log.info("node_started", extra={"queues": self.view.queues or "all", "slots": self.view.slots})
         self._repeat(self._renew, min(self._settings.lease_seconds / 5, 2), self._report_now)
         self._repeat(self._watch, _TICK_SECONDS)
+        self._repeat(self._clean_up, 2)
         self._repeat(self._send_logs, _LOG_SECONDS)
         self._repeat(self._look_for_work, _TICK_SECONDS, self._look_now)
         if self._settings.webhook_url:
@@ -134,7 +139,7 @@ class Node:
 
     def _shut_down(self) -> None:
         self._stopped = True
-        self._pool.close()
+        self._pools.close()
         try:
             with self._store.write() as ledger:
                 fleet_state.remove_node(ledger, self.view.id)
@@ -182,10 +187,12 @@ class Node:
                 call.valid_until = valid_until
             else:
                 call.interrupt("lost")
-        self._pool.extend(valid_until)
+        self._pools.extend(valid_until)
         self._look_now.set()
-        self._pool.trim(2 * self.view.slots + 8)
-        self._roster.forget_unused({call.site for call in calls})
+
+    def _clean_up(self) -> None:
+        self._roster.forget_unused({call.site for call in list(self._desk.held.values())})
+        self._pools.trim(2 * self.view.slots + 8)
 
     def _watch(self) -> None:
         if not (calls := list(self._desk.held.values())):
@@ -223,7 +230,7 @@ class Node:
         if must_sweep or any([self._desk.takes(line) for line in waiting]):  # noqa: C419  (asking prepares each role)
             self._desk.tick()
 
-    def _on_site_prepared(self, site: Site) -> None:
+    def _on_site_prepared(self, has_problems: bool) -> None:
         self._look_now.set()
-        if site.problems or self.view.unfit:
+        if has_problems or self.view.unfit:
             self._report_now.set()

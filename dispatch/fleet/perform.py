@@ -12,18 +12,19 @@ from dispatch.fleet import modes
 from dispatch.fleet.calls import Call
 from dispatch.fleet.services import Services
 from dispatch.fleet.spawning import spawn
-from dispatch.model.card import digest, is_safe_relative_path
+from dispatch.model.card import is_safe_relative_path
 from dispatch.model.context import Context, context_from_json
 from dispatch.model.errors import BadInput, BudgetExhausted, CodeFailed, DispatchError, Interrupted, Retryable
 from dispatch.model.evidence import contract_problems, failed_validation
 from dispatch.model.outcomes import Completed, Failed, Outcome, Spawned, Stopped, Waiting
+from dispatch.model.scrub import REPLACED, replaced_in_result
 from dispatch.model.takes import InputMissing
 from dispatch.model.values import amount, storable, to_json
-from dispatch.store import inputs, results
+from dispatch.store import inputs, records, results
 from dispatch.store.endings import Ending, GivenBack
 
-_SUMMARY_CHARS = 100_000
 _MESSAGE_CHARS = 10_000
+_NEVER_RETRIED = ("OUTPUT_INVALID", "ACCESS_REFUSED")
 
 
 def perform(calls: Sequence[Call]) -> list[Ending]:
@@ -50,19 +51,21 @@ def _outcome(call: Call, card: Context) -> modes.Sourced:
         return worker.poll(card), "run"
     if refusal := modes.refuse_synthesized(call.site.role, card, call.lease.spec):
         return refusal, "run"
-    if (key := _cache_key(call, card)) and (
-        hit := call.read(lambda connection: results.cached_result(connection, key))
-    ):
-        return Completed(hit.summary, hit.output, hit.artifacts), "cache"
+    for key in call.site.reuse.keys_to_try(call, card) if _may_be_reused(call, card) else ():
+        if hit := call.read(partial(results.cached_result, cache_key=key)):
+            call.reused_key = key
+            return Completed(hit.summary, hit.output, hit.artifacts), "cache"
     return worker.submit(card), "run"
 
 
+def _may_be_reused(call: Call, card: Context) -> bool:
+    return card.mode == "live" and bool(call.lease.spec.get("cache_key"))
+
+
 def _cache_key(call: Call, card: Context) -> str | None:
-    """A parent names a key when it spawns, but the code may be refreshed, and the inputs come, later."""
-    if card.mode != "live" or not (named := call.lease.spec.get("cache_key")):
-        return None
-    asked = [card.instruction, card.params, card.inputs, card.folders, card.item]
-    return digest([named, call.site.role.fingerprint, asked])
+    if call.reused_key or not _may_be_reused(call, card):
+        return call.reused_key
+    return call.site.reuse.key_of_result(call, card)
 
 
 def _stop(call: Call) -> Ending:
@@ -110,6 +113,7 @@ def _context(call: Call) -> Context:
 def _ending(call: Call, make: Callable[[Call], Ending]) -> Ending:
     try:
         ending = make(call)
+        _note_replaced_secrets(call)
     except Interrupted:
         if not call.interrupted:
             # Its runner was lost, or could not start. A passing cause must not use up the card's losses at once.
@@ -133,6 +137,14 @@ def _ending(call: Call, make: Callable[[Call], Ending]) -> Ending:
     return ending
 
 
+def _note_replaced_secrets(call: Call) -> None:
+    if not (variables := sorted(call.scrubber.replaced)):
+        return
+    call.log.write(f"warning: {replaced_in_result(call.lease.path, variables)}\n")
+    run_id, path = call.lease.run_id, call.lease.path
+    call.write(lambda ledger: records.put_record(ledger.connection, run_id, REPLACED, path, variables))
+
+
 def _failure(call: Call, error: BaseException) -> Failed:
     failed = Failed("WORKER_ERROR", _prose(call, str(error)), artifacts=call.artifacts)
     match error:
@@ -146,7 +158,7 @@ def _failure(call: Call, error: BaseException) -> Failed:
             )
         case CodeFailed():
             call.log.write(error.traceback)
-            return replace(failed, code=error.code, retryable=error.code != "OUTPUT_INVALID")
+            return replace(failed, code=error.code, retryable=error.code not in _NEVER_RETRIED)
         case InputMissing():
             return replace(failed, code="INPUT_MISSING")
         case DispatchError():
@@ -157,7 +169,7 @@ def _failure(call: Call, error: BaseException) -> Failed:
 
 def _checked(call: Call, card: Context, outcome: Outcome, source: str) -> Ending:
     """The outcome, scrubbed and known to be storable. It is spawned here, if it has children."""
-    scrubber = call.site.scrubber
+    scrubber = call.scrubber
     match outcome:
         case Completed() | Failed():
             return _result(call, card, outcome, source)
@@ -193,12 +205,12 @@ def _has_nothing_to_wait_for(call: Call) -> bool:
 
 
 def _result(call: Call, card: Context, outcome: Completed | Failed, source: str) -> Ending:
-    scrubber = call.site.scrubber
+    scrubber = call.scrubber
     if outcome.cost_usd is not None:
         amount(outcome.cost_usd, "cost_usd")
     artifacts = call.artifacts | dict(outcome.artifacts)
     for name, reference in artifacts.items():
-        if not is_safe_relative_path(name) or not folders.REFERENCE.fullmatch(reference):
+        if not is_safe_relative_path(name) or not folders.REFERENCE_WITH_MODE.fullmatch(reference):
             raise BadInput(
                 f"the artifact {name!r} needs a relative path as its name and a reference from save()"
             )
@@ -209,6 +221,7 @@ def _result(call: Call, card: Context, outcome: Completed | Failed, source: str)
     }
     try:
         output = None if outcome.output is None else to_json(scrubber.data(outcome.output), "the output")
+        summary = storable(scrubber.text(str(getattr(outcome, "summary", ""))), "the summary")
     except (BadInput, RecursionError) as error:
         return Ending(call.lease, Failed("OUTPUT_INVALID", str(error), **kept))
     if isinstance(outcome, Failed):
@@ -236,11 +249,11 @@ def _result(call: Call, card: Context, outcome: Completed | Failed, source: str)
             output,
             source,
         )
-    summary = scrubber.text(str(outcome.summary))[:_SUMMARY_CHARS]
     return Ending(
         call.lease, replace(outcome, summary=summary, **kept), output, source, _cache_key(call, card)
     )
 
 
 def _prose(call: Call, text: str) -> str:
-    return call.site.scrubber.prose(str(text)[: 10 * _MESSAGE_CHARS])[:_MESSAGE_CHARS]
+    scrubbed = call.scrubber.prose(str(text)[: 10 * _MESSAGE_CHARS])
+    return scrubbed if len(scrubbed) <= _MESSAGE_CHARS else f"{scrubbed[:_MESSAGE_CHARS]} [cut]"

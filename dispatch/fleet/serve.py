@@ -19,8 +19,9 @@ from dispatch.store.store import Store, database_for
 
 
 def serve(settings: Settings, queues: Sequence[str], *, supervised: bool) -> NoReturn:
-    # Workers that run in the node read their keys from the environment too.
-    os.environ.update(settings.environment())
+    if not supervised:
+        # Such as a proxy or a certificate, which the node's own connections need too.
+        os.environ.update(settings.environment())
     first_order = json.loads(sys.stdin.readline() or "{}") if supervised else {}
     node = Node(
         settings,
@@ -28,6 +29,7 @@ def serve(settings: Settings, queues: Sequence[str], *, supervised: bool) -> NoR
         partial(CeleryWakeUps, settings),
         queues,
         first_order.get("excluded", ()),
+        is_local=supervised,
     )
     log_to_stderr(settings, node=node.view.id)
     signals = []

@@ -29,7 +29,7 @@ class Services:
     def __init__(self, call: Call) -> None:
         self._call = call
         self._lease = call.lease
-        self._scrubber = call.site.scrubber
+        self._scrubber = call.scrubber
         self._store = call.equipment.store
         self._fetched: dict[str, str] = {}
 
@@ -43,6 +43,12 @@ class Services:
 
     def goal(self) -> str:
         return self._call.read(lambda connection: queries.run_summary(connection, self._lease.run_id)).goal
+
+    def environment(self) -> dict[str, str]:
+        return self._call.site.pool.runners_environment
+
+    def named_variables(self) -> list[str]:
+        return self._call.site.role.env
 
     def log(self, text: str) -> None:
         self._call.log.write(text)
@@ -99,7 +105,7 @@ class Services:
         return str(folder)
 
     def run_folder(self) -> str:
-        folder = self._call.equipment.settings.make_home() / "runs" / self._lease.run_id
+        folder = self._call.equipment.settings.private_folder("runs") / self._lease.run_id
         folder.mkdir(parents=True, exist_ok=True)
         return str(folder)
 
@@ -110,7 +116,9 @@ class Services:
         return self._save(lambda put: folders.pack_bytes(self._scrubber.content(content), put))
 
     def save_path(self, path: str) -> str:
-        return self._save(lambda put: folders.pack_path(Path(path), put, self._scrubber.content))
+        return self._save(
+            lambda put: folders.pack_path(Path(path), put, lambda _, content: self._scrubber.content(content))
+        )
 
     def attach(self, name: str, reference: str) -> None:
         if not is_safe_relative_path(name):
@@ -120,7 +128,7 @@ class Services:
     def fetch(self, reference: str) -> str:
         if reference not in self._fetched:
             target = self._call.folder(f"fetched-{secrets.token_hex(4)}")
-            if folders.REFERENCE.fullmatch(reference):
+            if folders.REFERENCE_WITH_MODE.fullmatch(reference):
                 self._call.through_outages(
                     lambda: folders.unpack(reference, partial(read_blob, self._store), target)
                 )

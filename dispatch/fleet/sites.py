@@ -1,20 +1,25 @@
-"""A role made ready on this machine: its snapshot laid out, its worker built, its checks run."""
+"""A run's role made ready on this machine: its snapshot laid out, its worker built, its checks run.
+
+Runs share no site, so what one does to its files or its runners cannot reach another.
+"""
 
 import shutil
-import time
-from collections.abc import Mapping
+import sys
+import tempfile
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from dispatch import folders
+from dispatch.fleet.environments import Environment
+from dispatch.fleet.reuse import Reuse
 from dispatch.model.errors import DispatchError, StoreUnavailable
 from dispatch.model.role import Role
-from dispatch.model.scrub import Scrubber
 from dispatch.model.worker import Config, NodeCheck, Worker
 from dispatch.plugins import load_extension
 from dispatch.runner.own_workers import StandIn
-from dispatch.runner.pool import RunnerPool, Workplace
-from dispatch.settings import Settings
+from dispatch.runner.pool import Workplace
+from dispatch.runner.pools import RunnerPools
 from dispatch.snapshots import SnapshotPaths
 
 
@@ -23,65 +28,91 @@ class Site:
 
     worker: Worker[Any]
 
-    def __init__(self, role: Role, get_blob: folders.Get, pool: RunnerPool, settings: Settings) -> None:
+    def __init__(
+        self,
+        role: Role,
+        run_roles: Collection[Role],
+        get_blob: folders.Get,
+        pools: RunnerPools,
+        environment: Environment,
+    ) -> None:
         self.role = role
+        self.environment = environment
         self.problems: list[str] = []
         self.warnings: list[str] = []
-        self.checked_at = self.used_at = time.monotonic()
-        # Not today's .env: runners have the variables that the node started with.
-        environment = pool.environment
-        self.scrubber = Scrubber(environment, role.secrets)
-        self._paths = SnapshotPaths(role, pool.scratch / f"{role.digest[:12]}-{time.monotonic_ns():x}")
-        code_folders = tuple(map(self._paths, role.snapshot.code_folders if role.snapshot else ()))
-        python = role.python if role.really_runs or role.module else None
-        preload = (*role.traits.preload, *settings.preload)
-        self.workplace = Workplace(self._paths(role.home_folder), code_folders, python, preload)
+        self.scrubber = environment.scrubber(run_roles)
+        self.reuse = Reuse(self)
+        self._pools = pools
+        self.pool = pools.acquire(environment.variables_of(role))
+        self._folder = Path(tempfile.mkdtemp(prefix="site-", dir=self.pool.scratch))
+        # The root keeps its name, as it may be a package.
+        root = Path(role.snapshot.root if role.snapshot else role.base)
+        self.paths = SnapshotPaths(role, self._folder / (root.name or "root"))
+        code_folders = tuple(map(self.paths, role.snapshot.code_folders if role.snapshot else ()))
+        preload = (*role.traits.preload, *environment.preload)
+        self.workplace = Workplace(self.paths(role.home_folder), code_folders, self._python(), preload)
         try:
-            self._lay_out(get_blob)
-            self.worker = self._build_worker()
-            self.worker.environment = environment
-            if role.really_runs:
-                self._check(environment, settings.mounts, pool)
-        except StoreUnavailable:
+            self._prepare(get_blob)
+        except BaseException:
+            self.remove()
             raise
-        except Exception as error:
-            self.problems.append(str(error) if isinstance(error, DispatchError) else repr(error))
         self.problems = [self._readable(problem) for problem in self.problems]
         self.warnings = [self._readable(warning) for warning in self.warnings]
 
     def remove(self) -> None:
-        shutil.rmtree(self._paths.folder, ignore_errors=True)
+        self.pool.forget(self.workplace)
+        shutil.rmtree(self._folder, ignore_errors=True)
+        self._pools.release(self.pool)
+
+    def mounted(self, name: str) -> Path:
+        """Where this machine has a mount's data."""
+        return Path(self.environment.mounts.get(name, self.role.mounts[name]))
+
+    def _python(self) -> str | None:
+        if self.role.python and (self.role.really_runs or self.role.module):
+            return self.role.python
+        # Another project may have started this node.
+        return None if self.environment.python_prefix == sys.prefix else self.environment.python
+
+    def _prepare(self, get_blob: folders.Get) -> None:
+        try:
+            self._lay_out(get_blob)
+            self.worker = self._build_worker()
+            self.worker.environment = self.pool.environment
+            if self.role.really_runs:
+                self._check()
+        except StoreUnavailable:
+            raise
+        except Exception as error:
+            self.problems.append(str(error) if isinstance(error, DispatchError) else repr(error))
 
     def _lay_out(self, get_blob: folders.Get) -> None:
         if snapshot := self.role.snapshot:
-            folders.unpack(snapshot.reference, get_blob, self._paths.folder)
-            # A manifest lists files only, and a folder that the role names may be empty.
-            for folder in map(self._paths, snapshot.folders):
+            folders.unpack(snapshot.reference, get_blob, self.paths.folder)
+            # A folder that the role names is there even if all its files were left out.
+            for folder in map(self.paths, snapshot.folders):
                 folder.mkdir(parents=True, exist_ok=True)
         self.workplace.folder.mkdir(parents=True, exist_ok=True)
 
     def _build_worker(self) -> Worker[Any]:
         if self.role.module:
-            return StandIn(
-                self.role, Config.model_validate(self.role.config, context=self._paths), self._paths
-            )
+            return StandIn(self.role, Config.model_validate(self.role.config, context=self.paths), self.paths)
         worker_class: type[Worker[Any]] = load_extension("dispatch.workers", self.role.worker)
         return worker_class(
             self.role,
-            worker_class.config_type.model_validate(self.role.config, context=self._paths),
-            self._paths,
+            worker_class.config_type.model_validate(self.role.config, context=self.paths),
+            self.paths,
         )
 
-    def _check(
-        self, environment: Mapping[str, str], own_mounts: Mapping[str, Path], pool: RunnerPool
-    ) -> None:
+    def _check(self) -> None:
+        variables = self.pool.environment
         self.problems += [
-            f"the variable {name} is not set" for name in self.role.env if not environment.get(name)
+            f"the variable {name} is not set" for name in self.role.env if not variables.get(name)
         ]
-        if self.role.python and not shutil.which(self.role.python):
+        if self.role.python and not shutil.which(self.role.python, path=variables.get("PATH")):
             self.problems.append(f"there is no interpreter at {self.role.python}")
-        for name, written in self.role.mounts.items():
-            if (data := own_mounts.get(name, Path(written))).exists():
+        for name in self.role.mounts:
+            if (data := self.mounted(name)).exists():
                 for folder in {self.workplace.folder, *self.workplace.import_path}:
                     (folder / name).symlink_to(data)
             else:
@@ -89,9 +120,8 @@ class Site:
                     f'the mount "{name}" is not at {data}. A node can say where it is: --mount {name}=PATH'
                 )
         if not self.problems:
-            self.worker.preflight_node(
-                NodeCheck(pool.port_without_card(self.workplace), self.problems.append, self.warnings.append)
-            )
+            port = self.pool.port_without_card(self.workplace)
+            self.worker.preflight_node(NodeCheck(port, self.problems.append, self.warnings.append))
 
     def _readable(self, message: str) -> str:
-        return self.scrubber.prose(message.replace(f"{self._paths.folder}/", ""))
+        return self.scrubber.prose(message.replace(f"{self.paths.folder}/", ""))

@@ -10,6 +10,7 @@ from dispatch.model.card import is_safe_relative_path
 from dispatch.model.errors import BadInput, unknown_name
 from dispatch.model.outcomes import Child, Take
 from dispatch.model.plan import INHERITED, Stage, spec_for_tries
+from dispatch.model.scrub import holds_secret
 from dispatch.model.takes import PARTS
 from dispatch.model.values import to_json
 from dispatch.store import creation, leases, queries
@@ -58,7 +59,9 @@ class _Translator:
                 f"{child.key!r:.100} cannot be a child's key: it must read as a short relative path"
             )
         role, spec = self._inherited(child)
-        scrubber, after = self._call.site.scrubber, list(child.after)
+        scrubber, after = self._call.scrubber, list(child.after)
+        if variable := scrubber.find_in(child.item):
+            raise BadInput(f'the item of "{path}" {holds_secret(variable)}')
         if child.params:
             spec["params"] = spec.get("params", {}) | scrubber.data(dict(child.params))
         for given, literal, taken in (
@@ -70,8 +73,8 @@ class _Translator:
         if child.stage:
             spec["stage"] = spec.get("stage", {}) | dict(child.stage)
         own = {
-            "instruction": child.instruction and scrubber.prose(child.instruction),
-            "item": scrubber.data(child.item),
+            "instruction": child.instruction and scrubber.text(child.instruction),
+            "item": child.item,
             "retries": child.retries,
             "backoff_ms": child.backoff_ms,
             "result_codes": list(child.result_codes) or None,
@@ -119,7 +122,7 @@ class _Translator:
             {name: value for name, value in spec.get(key, {}).items() if name not in given}
             for key in (literal, taken)
         )
-        spec[literal] = kept_literal | self._call.site.scrubber.data(
+        spec[literal] = kept_literal | self._call.scrubber.data(
             {name: value for name, value in given.items() if name not in takes}
         )
         spec[taken] = kept_taken | {

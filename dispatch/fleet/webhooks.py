@@ -4,7 +4,9 @@ import base64
 import hmac
 import json
 import logging
+import ssl
 import time
+from functools import cache
 
 from dispatch.model.card import digest
 from dispatch.model.errors import BadInput
@@ -16,6 +18,11 @@ from dispatch.store.store import Store
 log = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 10
+
+
+@cache
+def _trusted() -> ssl.SSLContext:
+    return ssl.create_default_context()
 
 
 def signing_key(settings: Settings) -> bytes:
@@ -75,7 +82,16 @@ class Courier:
             "webhook-signature": f"v1,{signature.decode()}",
         }
         try:
-            response = httpx.post(self._url, content=body, headers=headers, timeout=_TIMEOUT_SECONDS)
+            # The system's certificates, as models use. And a proxy has no business with this machine's own calls.
+            is_loopback = httpx.URL(self._url).host in ("localhost", "127.0.0.1", "::1")
+            response = httpx.post(
+                self._url,
+                content=body,
+                headers=headers,
+                timeout=_TIMEOUT_SECONDS,
+                verify=_trusted(),
+                trust_env=not is_loopback,
+            )
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             # The URL itself may be a secret, and httpx's messages can quote it.
             return type(error).__name__

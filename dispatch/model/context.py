@@ -73,7 +73,7 @@ class RunsCode:
         stdin: str = "",
         timeout: float | None = None,
     ) -> CommandResult:
-        """Run a program without a shell. `env` adds to the node's variables; None removes one."""
+        """Run a program without a shell. `env` adds to the role's variables; None removes one."""
         request = {"argv": list(argv), "env": dict(env or {}), "cwd": cwd and str(cwd), "stdin": stdin}
         return CommandResult(**self.run("dispatch.runner.entries:run_command", request, timeout=timeout))
 
@@ -87,6 +87,16 @@ class Context(Card, RunsCode):
     @property
     def goal(self) -> str:
         return str(self._port("goal"))
+
+    @property
+    def environment(self) -> Mapping[str, str]:
+        """The role's variables, as its runners have them. In a node, os.environ is not the run's."""
+        return dict(self._port("environment"))
+
+    @property
+    def named_variables(self) -> list[str]:
+        """The names in the role's `env`."""
+        return list(self._port("named_variables"))
 
     def log(self, text: str) -> None:
         self._port("log", text + "\n")

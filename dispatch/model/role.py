@@ -63,7 +63,7 @@ class Role(BaseModel):
     limits: Limits = Limits()
     cost_per_card_usd: float | None = None
     env: list[str] = []
-    # Variables whose values are scrubbed: `env`, and those the worker's config names.
+    # Variables that its worker declared to hold keys. The role may read them, as it may those in `env`.
     secrets: list[str] = []
     python: str | None = None
     mounts: dict[str, str] = {}
@@ -98,6 +98,11 @@ class Role(BaseModel):
         """Covers what decides a result, and not where or how fast it is computed."""
         code = self.snapshot and self.snapshot.reference
         return digest([self.worker, self.module, self.mode, self.config, code, self.python, self.mounts])
+
+
+def site_key(run_id: str, role_digest: str) -> str:
+    """Names one run's role in a node's report of what it cannot serve."""
+    return f"{run_id}:{role_digest}"
 
 
 def queue_name(name: str) -> str:

@@ -1,19 +1,26 @@
-"""Keeps secrets out of what is stored or printed."""
+"""Keeps secrets out of what is stored or printed. `secrets.py` says what a secret is."""
 
+import copy
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import quote
+
+from dispatch.model.secrets import (
+    KNOWN_KEY,
+    URL_PASSWORD,
+    doubtful_values,
+    is_placeholder,
+    looks_secret,
+    secret_values,
+)
 
 REDACTED = "[REDACTED]"
+# The namespace of a run's records that say which variables were replaced in which card's result.
+REPLACED = "dispatch.replaced-secrets"
 
-# Replacing a short value such as "true" would damage data, so there is a least length, and a
-# higher one for variables that only look secret.
-_SHORTEST_NAMED = 6
-_SHORTEST_GUESSED = 12
-_SECRET_NAME = re.compile(r"((^|_)KEY|APIKEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
-_URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,200}:)([^\s/@]{1,500})(?=@)")
+_SHORTEST_LINE = 12
 
 _CREDENTIAL_SHAPES = [
     # "Bearer of bad news" is prose: a token has a digit or a sign in it, or is too long for a word.
@@ -22,61 +29,81 @@ _CREDENTIAL_SHAPES = [
     re.compile(
         r"(?i)((?:api[_-]?key|token|secret|password)[\"']?\s{0,3}[:=]\s{0,3}[\"']?)(?=[a-z_-]{0,99}\d)[\w.~+/=-]{8,}"
     ),
-    re.compile(
-        r"()\b(?:sk-[\w-]{16,}|gh[pousr]_\w{20,}|github_pat_\w{20,}|xox[abprs]-[\w-]{10,}|AKIA[0-9A-Z]{16})"
-    ),
+    re.compile(f"(){KNOWN_KEY.pattern}"),
     re.compile(r"()-----BEGIN [A-Z ]*PRIVATE KEY-----[\w\s+/=]*(?:-----END [A-Z ]*PRIVATE KEY-----)?"),
-    _URL_PASSWORD,
+    URL_PASSWORD,
 ]
 
 
 def scrub_credentials(text: str) -> str:
-    """Hide text that is shaped like a credential. For goals, instructions, logs and errors."""
+    """Hide text that is shaped like a credential. For logs and errors, never for data."""
     for shape in _CREDENTIAL_SHAPES:
         text = shape.sub(rf"\1{REDACTED}", text)
     return text
 
 
-def looks_secret(variable: str) -> bool:
-    return bool(_SECRET_NAME.search(variable))
-
-
 class Scrubber:
-    """Hides the values of the named variables, and of those whose names say that they are secret."""
+    """Finds and hides the secrets among these variables, given as names and values.
 
-    def __init__(self, environment: Mapping[str, str], named: Iterable[str] = ()) -> None:
-        values = {
-            value for name in named if len(value := environment.get(name, "").strip()) >= _SHORTEST_NAMED
-        }
-        guessed = [value.strip() for name, value in environment.items() if looks_secret(name)]
-        guessed += [
-            unquote(found[2]) for value in environment.values() if (found := _URL_PASSWORD.search(value))
-        ]
-        values |= {value for value in guessed if len(value) >= _SHORTEST_GUESSED}
-        # Logs are scrubbed line by line, so each line of a long secret is one too.
-        values |= {line for value in values for line in value.splitlines() if len(line) >= _SHORTEST_GUESSED}
-        spellings = {
-            form
-            for value in values
-            for form in (value, json.dumps(value)[1:-1], quote(value, safe="", errors="replace"))
-        }
-        self._spellings = sorted(spellings, key=len, reverse=True)
+    `keys` are the variables that workers declared secret, and `named` those that a role or .env lists.
+    """
 
-    def text(self, text: str) -> str:
-        for secret in self._spellings:
-            text = text.replace(secret, REDACTED)
-        return text
+    def __init__(
+        self, variables: Collection[tuple[str, str]], keys: Collection[str] = (), named: Collection[str] = ()
+    ) -> None:
+        secrets = secret_values(variables, keys, named)
+        names = {spelling: name for value, name in secrets.items() for spelling in _spellings(value)}
+        self._variables = {spelling: names[spelling] for spelling in _longest_first(names)}
+        doubtful = [each for value in doubtful_values(variables, keys, named) for each in _spellings(value)]
+        self._hidden_in_prose = _longest_first([*names, *doubtful])
+        # The variables whose values `text`, `content` and `data` have replaced. The user must be told.
+        self.replaced: set[str] = set()
+
+    def fresh(self) -> "Scrubber":
+        """The same secrets, with nothing replaced yet."""
+        scrubber = copy.copy(self)
+        scrubber.replaced = set()
+        return scrubber
+
+    def find(self, content: bytes) -> tuple[str, int] | None:
+        """The variable whose secret is in this content, and where."""
+        for spelling, name in self._variables.items():
+            if (position := content.find(_encoded(spelling))) >= 0:
+                return name, position
+        return None
+
+    def find_in(self, value: Any) -> str | None:
+        """The variable whose secret is anywhere in this JSON value."""
+        trial = self.fresh()
+        trial.data(value)
+        return min(trial.replaced, default=None)
 
     def prose(self, text: str) -> str:
+        """For logs and errors: also hides what only may be a secret."""
+        for spelling in self._hidden_in_prose:
+            text = text.replace(spelling, REDACTED)
+        return scrub_credentials(text)
+
+    def instruction(self, text: str) -> str:
+        """For what a person typed for an agent, into which keys get pasted."""
         return scrub_credentials(self.text(text))
 
+    def text(self, text: str) -> str:
+        for spelling, name in self._variables.items():
+            if spelling in text:
+                text = text.replace(spelling, REDACTED)
+                self.replaced.add(name)
+        return text
+
     def content(self, content: bytes) -> bytes:
-        for secret in self._spellings:
-            content = content.replace(secret.encode(errors="surrogateescape"), REDACTED.encode())
+        for spelling, name in self._variables.items():
+            if _encoded(spelling) in content:
+                content = content.replace(_encoded(spelling), REDACTED.encode())
+                self.replaced.add(name)
         return content
 
     def data(self, value: Any) -> Any:
-        if not self._spellings:
+        if not self._variables:
             return value
         if isinstance(value, str):
             return self.text(value)
@@ -85,3 +112,41 @@ class Scrubber:
         if isinstance(value, list | tuple):
             return [self.data(inner) for inner in value]
         return value
+
+
+def is_written_credential(key: str, value: str) -> bool:
+    """Whether a setting's value is itself a credential, rather than the name of a variable that holds one."""
+    if looks_secret(key) or key.lower() == "authorization":
+        return scrub_credentials(f"{key}={value}") != f"{key}={value}" and not is_placeholder(value)
+    # Without a name to go by, only a key's own form or a URL's password counts.
+    return not any(map(str.isspace, value)) and bool(secret_values([("", value)]))
+
+
+def holds_secret(variable: str) -> str:
+    """Why a user's file or setting is refused."""
+    return (
+        f"holds the value of {variable}, which is a secret and must not be stored."
+        " Take it out, and read it from the environment where it is needed."
+    )
+
+
+def replaced_in_result(path: str, variables: Collection[str]) -> str:
+    return f"{path}: the value of {' and '.join(variables)} is a secret, and is stored as {REDACTED}"
+
+
+def _spellings(value: str) -> set[str]:
+    # Logs are scrubbed line by line, so each line of a long secret is one too, but for a key's frame.
+    lines = [line for line in value.splitlines() if len(line) >= _SHORTEST_LINE and line[:5] != "-----"]
+    return {
+        spelling
+        for text in (value, *lines)
+        for spelling in (text, json.dumps(text)[1:-1], quote(text, safe="", errors="replace"))
+    }
+
+
+def _longest_first(spellings: Iterable[str]) -> list[str]:
+    return sorted(set(spellings), key=lambda spelling: (-len(spelling), spelling))
+
+
+def _encoded(spelling: str) -> bytes:
+    return spelling.encode(errors="surrogateescape")

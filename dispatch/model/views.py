@@ -95,6 +95,8 @@ class RunSummary(BaseModel):
 class RunView(RunSummary):
     needs_person: list[str]
     cards: list[CardView]
+    # Results in which a secret was replaced.
+    warnings: list[str] = []
 
 
 class LogChunk(BaseModel):

@@ -38,6 +38,8 @@ class Runner:
         self.gone = False
         self.calls = 0
         self.idle_since = 0.0
+        # Of calls that ask to `track_code`: the paths of what the process has imported or started so far.
+        self.used_code: list[str] = []
 
     def call(
         self, request: dict[str, Any], port: Port, log: Callable[[str], None], timeout: float | None
@@ -65,6 +67,7 @@ class Runner:
                 break
             else:
                 answer, cut_short, give_up_at = message, self._stopping, None
+                self.used_code += message.get("code", ())
                 if not (message["spent"] or self._stopping):
                     break
                 self._dismiss()

@@ -61,6 +61,10 @@ class RunnerPool:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def runners_environment(self) -> dict[str, str]:
+        return {name: value for name, value in self.environment.items() if name not in _WITHHELD}
+
     @contextmanager
     def runner(self, workplace: Workplace) -> Iterator[Runner]:
         runner = self._take_idle(workplace) or self._fork(workplace)
@@ -106,9 +110,11 @@ class RunnerPool:
         self._deadline = deadline
         self._tell_server({"deadline": deadline})
 
-    @property
-    def has_lapsed(self) -> bool:
-        return self._deadline <= time.monotonic()
+    def forget(self, workplace: Workplace) -> None:
+        """End its idle runners."""
+        with self._lock:
+            for runner in self._idle.pop(workplace, ()):
+                runner.close()
 
     def trim(self, keep: int) -> None:
         """End runners that have long been idle, and the oldest beyond `keep`."""
@@ -187,7 +193,7 @@ class RunnerPool:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                env={name: value for name, value in self.environment.items() if name not in _WITHHELD},
+                env=self.runners_environment,
                 cwd="/",
                 start_new_session=True,
             )

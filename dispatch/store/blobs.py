@@ -1,11 +1,11 @@
 """Content by hash: snapshots, folders and artifacts."""
 
-import json
 from collections.abc import Iterable
 from itertools import islice
 
 from sqlalchemy import select, update
 
+from dispatch import folders
 from dispatch.model import bounds
 from dispatch.model.errors import NotFound
 from dispatch.store.database import upsert
@@ -68,6 +68,7 @@ class BlobWriter:
 
 
 def read_blob(store: Store, reference: str) -> bytes:
+    reference = folders.blob_of(reference)
     with store.read() as connection:
         parts = connection.execute(
             select(blobs.c.part, blobs.c.content).where(blobs.c.reference == reference).order_by(blobs.c.part)
@@ -85,5 +86,5 @@ def with_contents(store: Store, references: Iterable[str]) -> set[str]:
         with store.read() as connection:
             heads = select(blobs.c.reference).where(blobs.c.reference.in_(batch), blobs.c.part == 0)
             present |= set(connection.scalars(heads))
-    manifests = (json.loads(read_blob(store, each)) for each in present if each.startswith("folder:"))
-    return present | {entry[0] for manifest in manifests for entry in manifest.values()}
+    manifests = (read_blob(store, each) for each in present if each.startswith("folder:"))
+    return present | {file for manifest in manifests for file in folders.files_in(manifest).values()}

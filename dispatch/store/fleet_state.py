@@ -43,6 +43,12 @@ def active_lines(connection: Connection) -> list[LineRow]:
     return [LineRow(*row) for row in connection.execute(ACTIVE_LINES)]
 
 
+def runs_with_work(connection: Connection) -> set[str]:
+    """Those that are running, and those with outside work left to stop."""
+    running = select(runs.c.id).where(runs.c.finished_at.is_(None), runs.c.status == "running")
+    return set(connection.scalars(running.union(select(lines.c.run_id).where(lines.c.active))))
+
+
 def queue_views(connection: Connection, now: float) -> list[QueueView]:
     present, paused = live_nodes(connection, now), paused_queues(connection)
     by_queue = defaultdict(list)

@@ -1,7 +1,9 @@
 """An open store."""
 
+import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
 
 from sqlalchemy import URL, Connection
 
@@ -17,7 +19,21 @@ def database_for(settings: Settings) -> Database:
         url = settings.store_url or URL.create("sqlite", database=str(settings.make_home() / "store.sqlite"))
     except OSError as error:
         raise StoreUnavailable(f"{settings.home} cannot be created: {error.strerror}") from error
-    return Database(url, patience=settings.lease_seconds / 5)
+    database = Database(url, patience=settings.lease_seconds / 5)
+    if database.url.get_backend_name() == "sqlite":
+        _make_private(str(database.url.database))
+    return database
+
+
+def _make_private(file: str) -> None:
+    """SQLite gives its side files the mode of the main one. What goes wrong here, connecting reports better."""
+    # Not touch(): closing any descriptor of an open database drops this process's locks on it.
+    with suppress(OSError):
+        os.close(os.open(file, os.O_CREAT | os.O_EXCL, 0o600))
+    for path in (Path(file + suffix) for suffix in ("", "-wal", "-shm")):
+        with suppress(OSError):
+            if path.is_file() and path.stat().st_mode & 0o077:
+                path.chmod(0o600)
 
 
 class Store:

@@ -44,21 +44,6 @@ def test_a_command_that_is_waiting_does_not_undo_down(project, work):
     assert project.fleet_pids() == []
 
 
-def test_waiting_with_a_key_replaces_a_fleet_that_lacks_it(project, work):
-    with_key = {"SEARCH": "correct-horse"}
-    files = work.arguments(
-        {"id": "gate", "type": "human_gate"},
-        {"role": "quick", "depends_on": ["gate"]},
-        quick={"env": ["SEARCH"]},
-    )
-    project.run("submit", *files, "--wait", env=with_key, code=3)
-    project.run("down")
-    project.run("approve", "last", "gate")
-    run = project.board().run("last")
-    until(lambda: "SEARCH is not set" in run.card("s1").why)
-    project.run("poll", "last", "--wait", env=with_key)
-
-
 def test_ten_thousand_cards_complete_with_no_server(project, work):
     project.write("rows.jsonl", "\n".join(map(str, range(10_000))))
     run = project.json(

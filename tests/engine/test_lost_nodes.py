@@ -122,7 +122,7 @@ def test_a_node_back_from_an_outage_claims_nothing_until_it_may_start_runners(bo
     board.pause("default")
     run = work.submit(board, {"role": "quick"})
     # As its watchdog stands between the end of an outage and the next renewal.
-    pool = board._waker._node._pool
+    pool = board._waker._node._pools
     pool.trim(0)
     pool.extend(0)
     board.resume("default")

@@ -5,7 +5,6 @@ import sys
 
 import pytest
 
-from dispatch.model.scrub import Scrubber
 from dispatch.settings import Settings
 from tests.support.waiting import until
 
@@ -107,14 +106,6 @@ output = [key, len(key)]
         if file.is_file()
     ]
     assert [file for file in stored if KEY.encode() in file.read_bytes()] == []
-
-
-@pytest.mark.parametrize("name", ["PGPASSWORD", "NGROK_AUTHTOKEN", "OPENAI_API_KEY", "MY_APIKEY"])
-def test_a_variable_whose_name_says_secret_is_scrubbed_unasked(name):
-    assert (
-        Scrubber({name: KEY, "MONKEY": "a long name of an animal"}).text(f"{KEY}, a long name of an animal")
-        == "[REDACTED], a long name of an animal"
-    )
 
 
 def test_a_mount_in_the_settings_starts_at_the_project(project):

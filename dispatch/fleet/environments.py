@@ -1,0 +1,144 @@
+"""What a run takes from the place where it was submitted, and how the local fleet keeps that.
+
+Variables never enter the store. Each run's are kept in the home, encrypted with a key that lies elsewhere, so a
+copy of the project gives nothing away.
+"""
+
+import json
+import os
+import secrets
+import sys
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from cryptography.fernet import Fernet, InvalidToken
+
+from dispatch.model.environment import base_environment
+from dispatch.model.errors import DispatchError
+from dispatch.model.role import Role
+from dispatch.model.scrub import Scrubber
+from dispatch.settings import Settings, read_env_files, scrubber_for
+
+# For runs that have none of their own, such as imported ones: that of whoever started the fleet.
+FALLBACK = "fleet"
+# A shell changes these as it goes.
+_TRANSIENT = ("_", "OLDPWD", "PWD", "SHLVL")
+
+
+@dataclass(frozen=True)
+class Environment:
+    shell: dict[str, str]
+    env_files: list[str]
+    # What those files held.
+    written: dict[str, str]
+    mounts: dict[str, str]
+    preload: list[str]
+    python: str
+    python_prefix: str
+
+    @classmethod
+    def here(cls, settings: Settings) -> "Environment":
+        return cls(
+            shell={name: value for name, value in os.environ.items() if name not in _TRANSIENT},
+            env_files=list(map(str, settings.env_files)),
+            written=read_env_files(settings.env_files),
+            mounts={name: str(path) for name, path in settings.mounts.items()},
+            preload=settings.preload,
+            python=sys.executable,
+            python_prefix=sys.prefix,
+        )
+
+    def renewed(self, settings: Settings) -> "Environment":
+        """Today's values of the same .env files, and today's shell."""
+        today, written = Environment.here(settings), read_env_files(map(Path, self.env_files))
+        if today.env_files[0] == self.env_files[0]:
+            return replace(today, env_files=self.env_files, written=written)
+        # This is another project, whose .env the shell may have exported.
+        shell = {name: value for name, value in today.shell.items() if today.written.get(name) != value}
+        return replace(self, shell=shell | base_environment(self.shell), written=written)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return self.written | self.shell
+
+    def variables_of(self, role: Role) -> dict[str, str]:
+        """A role that lists `env` sees no other entry of .env, even if a shell has exported it."""
+        variables = self.variables
+        if not role.env:
+            return variables
+        allowed = {*role.env, *role.secrets, *base_environment(variables)}
+        return {
+            name: value
+            for name, value in variables.items()
+            if name in allowed or self.written.get(name) != value
+        }
+
+    def scrubber(self, roles: Collection[Role]) -> Scrubber:
+        return scrubber_for(self.written, self.shell, roles)
+
+
+class KeptEnvironments:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._folder = settings.home / "fleet" / "environments"
+
+    def keep(self, run_id: str, environment: Environment) -> None:
+        self._settings.private_folder("fleet")
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        key_file = self._key_file()
+        sealed = Fernet(key_file.read_bytes()).encrypt(json.dumps(asdict(environment)).encode())
+        draft = _private_draft(self._folder, json.dumps([str(key_file), sealed.decode()]).encode())
+        draft.replace(self._folder / run_id)
+
+    def version(self, run_id: str) -> tuple[int, int] | None:
+        """Changes whenever the run's environment is kept anew. None if it has none."""
+        try:
+            status = os.stat(f"{self._folder}/{run_id}")  # noqa: PTH116  (asked for every claim)
+        except FileNotFoundError:
+            return None
+        return status.st_ino, status.st_mtime_ns
+
+    def load(self, run_id: str) -> Environment:
+        try:
+            key_file, sealed = json.loads((self._folder / run_id).read_bytes())
+            return Environment(**json.loads(Fernet(Path(key_file).read_bytes()).decrypt(sealed)))
+        except (OSError, ValueError, InvalidToken):
+            raise DispatchError(
+                "the variables that the run was submitted with cannot be read on this machine."
+                f" To give it today's: dispatch retry {run_id}"
+            ) from None
+
+    def forget(self, run_id: str) -> None:
+        (self._folder / run_id).unlink(missing_ok=True)
+
+    def _key_file(self) -> Path:
+        state = Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"))  # noqa: PTH111
+        try:
+            return _key_in(state.absolute() / "dispatch")
+        except OSError:
+            # Containers often run without a home folder of their own.
+            return _key_in(self._folder.parent)
+
+
+def _key_in(folder: Path) -> Path:
+    file = folder / "variables.key"
+    if not file.exists():
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        draft = _private_draft(folder, Fernet.generate_key())
+        # Of two commands that get here at once, one wins, and both use its key.
+        with suppress(FileExistsError):
+            file.hardlink_to(draft)
+        draft.unlink()
+    return file
+
+
+def _private_draft(folder: Path, content: bytes) -> Path:
+    draft = folder / f".draft-{secrets.token_hex(8)}"
+    draft.touch(0o600)
+    with draft.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    return draft

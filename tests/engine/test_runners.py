@@ -1,0 +1,114 @@
+"""Users' code in runners: how it is imported, and what one run can leave for another."""
+
+import pytest
+
+
+def answer(board, function):
+    role = {"adapter": "function", "config": {"function": function}}
+    (card,) = board.submit({"stages": [{"id": "s", "role": "r"}]}, {"roles": {"r": role}}).wait(60).cards
+    return card.error or card.output
+
+
+@pytest.mark.parametrize("has_init", [True, False])
+@pytest.mark.parametrize(
+    "line", ["from .prices import PRICE", "from shop.prices import PRICE", "from prices import PRICE"]
+)
+def test_a_file_can_import_its_own_package(project, board, line, has_init):
+    if has_init:
+        project.write("shop/__init__.py", "")
+    project.write("shop/prices.py", "PRICE = 21")
+    project.write("shop/steps.py", f"{line}\ndef step(card): return PRICE")
+    assert answer(board, "shop/steps.py:step") == 21
+
+
+def test_a_file_deep_in_a_package_gets_the_snapshots_copy_of_it(project, board, monkeypatch):
+    for name in (
+        "shop/__init__.py",
+        "shop/jobs/__init__.py",
+        "shop/types.py",
+        "../installed/shop/__init__.py",
+    ):
+        project.write(name, "")
+    monkeypatch.setenv("PYTHONPATH", str(project.folder.parent / "installed"))
+    project.write("shop/prices.py", "PRICE = 21")
+    project.write("shop/jobs/logging.py", "import logging\nLEVEL = logging.INFO")
+    project.write(
+        "shop/jobs/steps.py",
+        "from ..prices import PRICE\nfrom shop.jobs.logging import LEVEL\ndef step(card): return [PRICE, LEVEL]",
+    )
+    assert answer(board, "shop/jobs/steps.py:step") == [21, 20]
+
+
+@pytest.mark.parametrize("name", ["token", "queue", "psutil", "email", "workers"])
+def test_a_module_with_a_taken_name_is_the_users_and_libraries_keep_theirs(project, board, name):
+    project.write(f"{name}.py", "WHOSE = 'mine'\ndef step(card): return WHOSE")
+    project.write(
+        "steps.py",
+        f"""
+        import {name}
+        from {name} import WHOSE
+        import http.client, logging.handlers, tokenize
+
+        async def step(card):
+            return [{name}.WHOSE, WHOSE, logging.handlers.queue.Queue().empty()]
+        """,
+    )
+    assert answer(board, "steps.py:step") == ["mine", "mine", True]
+    assert answer(board, f"{name}.py:step") == answer(board, f"{name}:step") == "mine"
+
+
+def test_async_cards_share_a_loop_so_a_module_level_client_keeps_working(project, board):
+    project.write(
+        "steps.py",
+        """
+        import asyncio
+        loops, left = [], []
+
+        async def step(card):
+            loops.append(asyncio.get_running_loop())
+            await asyncio.to_thread(print)
+            was_left_running = any(not task.done() for task in left)
+            left.append(asyncio.create_task(asyncio.sleep(600)))
+            return [len(loops), len(set(loops)), was_left_running]
+        """,
+    )
+    role = {"adapter": "function", "limits": {"concurrency": 1}, "config": {"function": "steps.py:step"}}
+    run = board.submit({"stages": [{"id": "s", "role": "r", "for_each": [1, 2, 3]}]}, {"roles": {"r": role}})
+    run.wait(60)
+    assert run.output("s") == [[1, 1, False], [2, 1, False], [3, 1, False]]
+
+
+def test_nothing_that_one_run_changes_reaches_another(board, work):
+    code = """
+output = ["LEFT" in os.environ, "left" in sys.modules, Path("left.txt").exists(), "ruined" in Path("steps.py").read_text()]
+os.environ["LEFT"] = "1"
+sys.modules["left"] = sys
+Path("left.txt").touch()
+Path("steps.py").write_text("raise SystemExit('ruined')")
+"""
+    assert [work.finish(board, {"code": code}).output("s0") for _ in range(2)] == [[False] * 4] * 2
+
+
+@pytest.mark.parametrize("damage", ["sys.stdout = open(os.devnull, 'w')", "sys.stdout.close()"])
+def test_a_card_meets_neither_the_last_ones_timer_nor_its_stdout(board, work, damage):
+    run = work.finish(
+        board,
+        {"code": f"{damage}; signal.alarm(600); output = os.getpid()"},
+        {"code": "print('heard'); output = [os.getpid(), signal.alarm(0)]", "depends_on": ["s0"]},
+    )
+    assert (run.output("s1"), run.logs("s1")[0].text) == ([run.output("s0"), 0], "heard\n")
+
+
+@pytest.mark.parametrize("holder", ["[]", "sys.__dict__.setdefault('kept', [])"])
+@pytest.mark.parametrize("small", ["(len(kept), str(len(kept)))", "len(kept) + 1000", "{}"])
+def test_a_card_that_fills_its_memory_limit_with_small_objects_fails(board, work, holder, small):
+    code = f"""
+import resource
+used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + 40_000_000,) * 2)
+kept = {holder}
+while True:
+    kept = [kept, {small}] if "{holder}" == "[]" else kept.append({small}) or kept
+"""
+    (card,) = work.submit(board, {"code": code}).wait(20).cards
+    assert (card.state, "MemoryError" in card.error.message) == ("failed", True)
