@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 
 from dispatch import Retryable
 from dispatch.testing import inline_board
-from tests.support.model_server import CALL_USD, Call, ModelServer, Status
+from tests.support.model_server import CALL_USD, Call, ModelServer, Status, Stop
 from tests.support.servers import TOOLS, require
 from tests.support.waiting import is_alive, until
-from workers.llm import ModelError, RequestedTool, bound_to, make_model, resolve_model
+from workers.llm import AccessRefused, ModelError, RequestedTool, bound_to, make_model, resolve_model
 from workers.pipelines.agents.base import AgentFailed
 from workers.pipelines.agents.codex import toml
 from workers.pipelines.agents.workspace import nested
@@ -152,6 +152,122 @@ def test_an_api_error_is_never_an_answer(cli, make_agent, code, kind):
         make_agent(cli.name, **params_for(cli, server)).run(TASK, None)
 
     assert server.requests and meter.cost_usd == 0
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        Status(400, message="Your credit balance is too low."),
+        Status(
+            429,
+            details={"type": "insufficient_quota", "code": "insufficient_quota"},
+            message="insufficient_quota",
+        ),
+        Status(404, message="The model tiny does not exist."),
+    ],
+    ids=lambda fault: fault.code,
+)
+def test_an_empty_account_or_an_unknown_model_is_a_reason_to_stop(cli, make_agent, fault):
+    with ModelServer([fault]) as server, pytest.raises(AccessRefused):
+        make_agent(cli.name, **params_for(cli, server)).run(TASK, None)
+
+
+def test_a_missing_login_is_known_without_a_status(make_agent):
+    # As Claude Code 2.1.358 reports it.
+    events = [
+        {"type": "assistant", "message": {"id": "1", "usage": {}}, "error": "authentication_failed"},
+        {
+            "type": "result",
+            "subtype": "success",
+            "is_error": True,
+            "api_error_status": None,
+            "result": "Log in",
+        },
+    ]
+
+    assert make_agent("claude-code").report(iter(events)).refuses_access
+
+
+@pytest.mark.parametrize(
+    ("message", "is_passing"),
+    [
+        ("Quota exceeded. Check your plan and billing details.", False),
+        ("Your workspace is out of credits. Add credits to continue.", False),
+        ("You hit your spend cap set in your workspace.", False),
+        ("rate limit exceeded: slow down", True),
+        ("Error while reading the server response: reset", True),
+    ],
+)
+def test_codex_is_understood_where_it_gives_no_status(make_agent, message, is_passing):
+    report = make_agent("codex").report(iter([{"type": "turn.failed", "error": {"message": message}}]))
+
+    assert (report.is_passing, report.refuses_access) == (is_passing, not is_passing)
+
+
+@pytest.mark.parametrize("reason", ["max_tokens", "refusal"])
+def test_a_reply_that_ends_early_is_named(cli, make_agent, reason):
+    with ModelServer([["Half an", Stop(reason)]]) as server:
+        result = make_agent(cli.name, **params_for(cli, server)).run(TASK, None)
+
+    assert (result.output, result.extra["stopped_by"]) == ("", reason)
+
+
+@pytest.mark.parametrize("cli", [Codex()], indirect=True, ids=["codex"])
+def test_the_cost_of_codexs_subagents_is_unknown(cli, make_agent):
+    def script(request):
+        if request.turn or "Check it." in request.prompt:
+            return "done"
+        return Call("spawn_agent", {"message": "Check it."}, "multi_agent_v1")
+
+    with ModelServer(script) as server, bound_to(None) as meter:
+        result = make_agent(cli.name, **params_for(cli, server)).run(TASK, None)
+
+    assert (result.output, result.cost_usd, meter.cost_usd) == ("done", None, None)
+
+
+@pytest.mark.parametrize("cli", [Codex()], indirect=True, ids=["codex"])
+def test_a_node_on_which_codexs_sandbox_cannot_start_says_so(cli, make_agent, tmp_path, monkeypatch):
+    bwrap = tmp_path / "bin" / "bwrap"
+    bwrap.parent.mkdir()
+    # Codex reads its help first, and takes its own copy if this one lacks a flag.
+    bwrap.write_text(
+        "#!/bin/sh\n"
+        '[ "$1" = --help ] && echo --argv0 --perms --as-pid-1 --ro-bind-fd && exit\n'
+        "echo 'bwrap: No permissions to create a new namespace' >&2; exit 1\n"
+    )
+    bwrap.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{bwrap.parent}:{os.environ['PATH']}")
+
+    [problem] = make_agent("codex").problems()
+
+    assert "No permissions" in problem and "danger-full-access" in problem
+    assert make_agent("codex", codex_sandbox="danger-full-access").problems() == []
+
+
+def test_its_commands_see_only_the_variables_that_the_role_names(cli, project, monkeypatch):
+    for name in ("CLOUD_ACCOUNT", "REGION", "COLOUR"):
+        monkeypatch.setenv(name, name.lower())
+    script = [cli.shell("echo seen: $CLOUD_ACCOUNT/$REGION/$SHADE"), "done"]
+    with ModelServer(script) as server, ModelServer() as proxy:
+        monkeypatch.setenv("HTTP_PROXY", proxy.root)
+        params = params_for(cli, server, env=cli.params.get("env", {}) | {"SHADE": "$COLOUR"})
+        role = {"adapter": "pipeline", "env": ["REGION"], "config": {"agent": cli.name, "params": params}}
+        stage = {"id": "act", "role": "actor", "params": {"instruction": "Look around."}}
+        with inline_board(project.home) as board:
+            view = board.submit({"stages": [stage]}, [{"roles": {"actor": role}}]).wait(120)
+
+    assert view.status == "completed"
+    assert "seen: /region/colour" in server.requests[-1].tool_results[0]
+    assert proxy.requests == []
+
+
+@pytest.mark.parametrize("cli", [ClaudeCode()], indirect=True, ids=["claude-code"])
+def test_a_named_endpoint_switches_the_other_clouds_off(cli, make_agent, tmp_path, monkeypatch):
+    monkeypatch.setenv("CLAUDE_CODE_USE_BEDROCK", "1")
+    agent = make_agent(cli.name, model={"base_url": "http://127.0.0.1:1", "model": "tiny"})
+
+    assert "CLAUDE_CODE_USE_BEDROCK" not in agent.inherited_variables()
+    assert agent.launch(tmp_path, None).env["CLAUDE_CODE_USE_BEDROCK"] == ""
 
 
 def test_a_run_whose_tools_did_not_start_is_an_error(cli, adapter, make_agent):

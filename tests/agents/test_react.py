@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from dispatch import BadInput
-from tests.support.model_server import CALL_USD, Call, ModelServer, Status
+from tests.support.model_server import CALL_USD, Call, ModelServer, Status, Stop
 from tests.support.waiting import until
 
 TASK = {"id": "sea/1", "question": "How long is a fathom?", "depth": 2.5, "tags": ["a"]}
@@ -102,6 +102,26 @@ def test_a_missing_tag_is_asked_for_once(make_agent, reply, calls):
         result = make_agent("react", model=server.model(), answer_tag="ANSWER").run(TASK, None)
 
     assert (result.output, len(server.requests)) == (reply, calls)
+
+
+def test_the_reminder_keeps_the_tools_that_signatures_cover(adapter, make_agent):
+    with ModelServer([Call("old_unit", {"unit": "ell"}), "1", "<A>1</A>"]) as server:
+        model = server.model(provider="anthropic", api_key_env=None)
+        make_agent("react", model=model, answer_tag="A").run(TASK, adapter)
+
+    first, _, reminder = (request.body for request in server.requests)
+    assert (reminder["tools"], reminder["tool_choice"]) == (first["tools"], {"type": "none"})
+
+
+@pytest.mark.parametrize("reason", ["max_tokens", "refusal"])
+def test_a_call_that_was_cut_off_is_never_run(project, make_agent, reason):
+    project.write("tools.py", COUNTING)
+    marks = project.folder / "marks"
+    with ModelServer([[Call("mark", {"file": str(marks)}), Stop(reason)]]) as server:
+        result = make_agent("react", model=server.model(), tools="tools.py").run(TASK, None)
+
+    assert result.extra == {"turns": 1, "tool_calls": 0, "stopped_by": reason}
+    assert not marks.exists()
 
 
 def test_a_task_with_no_question_says_what_to_set(make_agent):

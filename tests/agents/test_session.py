@@ -194,3 +194,16 @@ def test_tools_that_print_or_fail_are_served_over_mcp(adapter, tmp_path):
     assert [(tool.name, tool.input_schema["required"]) for tool in tools] == [("old_unit", ["unit"])]
     assert (failed.is_error, failed.content[0].text) == (True, "KeyError: 'ell'")
     assert worked.structured_content == {"metres": 2}
+
+
+def test_half_an_emoji_does_not_end_the_tool_server(adapter, tmp_path):
+    code = "def old_unit(unit):\n assert unit == 'ell', 'cut \\ud83d'\n return {'metres': 1, 'note': 'cut \\ud83d'}"
+    server = StdioServerParameters(**tool_server(Session(with_code(adapter, code)), tmp_path))
+
+    async def use():
+        async with Client(server) as client:
+            return [await client.call_tool("old_unit", {"unit": unit}) for unit in ("fathom", "ell")]
+
+    failed, worked = asyncio.run(use())
+
+    assert (failed.content[0].text, worked.structured_content["note"]) == ("AssertionError: cut ?", "cut ?")

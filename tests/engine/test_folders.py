@@ -52,8 +52,12 @@ card.attach("run.sh", built / "run.sh")
 """
     run = work.finish(board, {"code": make}, {"code": DESCRIBE, "folders": {"given": "s0.artifacts.built"}})
     assert run.output("s1") == {
-        "run.sh": "755", "key": "600", "frozen": "444", "empty": "755/",
-        "latest": "-> key", "absolute": "-> empty",
+        "run.sh": "755",
+        "key": "600",
+        "frozen": "444",
+        "empty": "755/",
+        "latest": "-> key",
+        "absolute": "-> empty",
     }
     assert (run.artifact("s0", "built/latest"), run.artifact("s0", "run.sh")) == (b"key", b"run.sh")
     assert os.access(run.save_artifact("s0", "run.sh", "saved.sh"), os.X_OK)

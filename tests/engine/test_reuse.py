@@ -1,6 +1,5 @@
 """A child with a cache key is answered by an earlier run only if all that decides it is the same."""
 
-
 import pytest
 
 PARENT = """

@@ -12,7 +12,7 @@ import pytest
 from dispatch import Retryable
 from tests.support.model_server import ModelServer, Status
 from tests.support.servers import require
-from workers.llm import as_retryable, resolve_model
+from workers.llm import as_retryable, make_model, resolve_model
 from workers.llm.errors import ModelError
 from workers.pipelines.faults import fault_of
 
@@ -88,3 +88,41 @@ def test_a_fault_is_found_as_a_cause_and_in_a_group_but_not_behind_a_bug():
 def test_a_bad_key_inside_a_task_group_is_not_the_agents_fault():
     group = ExceptionGroup("tasks", [ValueError("other"), ModelError("bad key", 401)])
     assert fault_of(group)["code"] == "ACCESS_REFUSED"
+
+
+@pytest.mark.parametrize("ask", [with_openai, with_anthropic, with_httpx, with_hermit])
+def test_an_empty_account_or_an_unknown_model_stops_an_agent_with_a_client_of_its_own(ask):
+    faults = [
+        Status(400, message="Your credit balance is too low."),
+        Status(429, details={"type": "insufficient_quota"}),
+        Status(404),
+        # Gemini's limit per minute.
+        Status(429, message="You exceeded your current quota, please check your plan and billing details."),
+        Status(400, message="This model's maximum context length is 4096 tokens. Lower max_tokens."),
+    ]
+
+    codes = [fault_of(error_from(ask, fault)).get("code") for fault in faults]
+
+    assert codes == ["ACCESS_REFUSED", "ACCESS_REFUSED", "ACCESS_REFUSED", "RETRYABLE", None]
+
+
+def test_a_page_that_an_agent_cannot_find_is_its_own_affair():
+    def fetch(server):
+        httpx.post(f"{server.root}/wiki/Fathom", json={}).raise_for_status()
+
+    assert "code" not in fault_of(error_from(fetch, "unused"))
+
+
+@pytest.mark.parametrize(
+    ("reply", "code"),
+    [
+        ({"hello": 1}, "MODEL_ERROR"),
+        (Status(400), "MODEL_ERROR"),
+        (Status(400, message="prompt is too long"), None),
+    ],
+)
+def test_a_providers_other_faults_are_not_the_agents(reply, code):
+    def ask(server):
+        make_model(resolve_model(server.model())).complete(ASK["messages"])
+
+    assert fault_of(error_from(ask, reply)).get("code") == code

@@ -1,5 +1,6 @@
 """From what a user writes as `model` to a ModelConfig."""
 
+import genai_prices
 import pytest
 
 from dispatch import BadInput
@@ -99,6 +100,10 @@ def test_a_config_survives_the_trip_through_an_agents_params(reference, provider
         ({"model": "openai/m", "price": {"inputs": 1}}, {}, 'Did you mean "input"?'),
         ({"model": "openai/m", "price": {"input": -1}}, {}, "price.input"),
         ({"provider": "scripted", "replies": [{"when": "("}]}, {}, "not a regular expression"),
+        ({"model": "openai/m", "seed": 1}, {}, "goes under extra_body"),
+        ({"model": "openai/m", "output_schema": {"type": "text"}}, {}, "not a valid JSON Schema"),
+        ({"provider": "codex", "temperature": 0}, {}, "cannot be passed to codex"),
+        ("a/m", {"a": {"from": "openai", "base_url": "http://gpu-1/v1"}}, "allow_plain_http"),
         ("a/m", {"a": {"from": "b"}, "b": {"from": "a"}}, "a -> b -> a"),
         ("a/m", {"a": "http://127.0.0.1:1"}, "an object of settings"),
         ("a/m", {"a": {}}, "base_url: is required"),
@@ -136,3 +141,58 @@ def test_cached_tokens_have_their_own_prices_and_default_to_that_of_input():
 
     assert Price(input=2, output=8).cost_of(usage) == pytest.approx(280e-6)
     assert Price(input=2, output=8, cached_input=0.5, cache_write=3).cost_of(usage) == pytest.approx(240e-6)
+
+
+def test_a_provider_is_moved_as_its_backend_is():
+    config = resolve(
+        {"provider": "openrouter", "model": "org/m"}, OPENROUTER_BASE_URL="http://127.0.0.1:4/v1"
+    )
+
+    assert (config.base_url, config.model) == ("http://127.0.0.1:4/v1", "org/m")
+
+
+def test_a_key_goes_over_plain_http_only_by_consent():
+    keyless = resolve("vllm/m", VLLM_BASE_URL="http://gpu-1/v1")
+    trusted = resolve(
+        {"base_url": "http://gpu-1/v1", "model": "m", "api_key_env": "KEY", "allow_plain_http": True}
+    )
+
+    assert model_problems(keyless, {}) == model_problems(trusted, {"KEY": "dummy"}) == []
+    assert "unencrypted" in model_problems(keyless, {"VLLM_API_KEY": "set only on the node"})[0]
+
+
+@pytest.mark.parametrize(
+    ("reference", "provider"),
+    [
+        ("openai/gpt-5-mini", "openai"),
+        ({"model": "openai/gpt-5.4", "extra_body": {"service_tier": "flex"}}, "openai"),
+        ({"provider": "anthropic", "model": "claude-sonnet-4-5"}, "anthropic"),
+        ("fireworks/accounts/fireworks/models/glm-5p3", "fireworks"),
+        ({"base_url": "https://api.x.ai/v1", "model": "grok-3"}, "x-ai"),
+    ],
+)
+@pytest.mark.parametrize("tokens", [1000, 300_000])
+def test_a_listed_model_costs_what_the_table_says(reference, provider, tokens):
+    config = ModelConfig.model_validate(resolve(reference).as_params())
+    usage = genai_prices.Usage(input_tokens=tokens, output_tokens=50, cache_read_tokens=400)
+
+    listed = genai_prices.calc_price(
+        usage, config.model, provider_id=provider, price_context=config.extra_body
+    )
+
+    assert config.cost_of(Usage(tokens, 50, 400)) == pytest.approx(float(listed.total_price))
+    assert listed.total_price > 0
+
+
+@pytest.mark.parametrize(
+    "reference",
+    [
+        "vllm/gpt-5-mini",
+        "openai/no-such-model",
+        {"base_url": "https://gateway.example/v1", "model": "gpt-5-mini"},
+        {"base_url": "https://mine.openai.azure.com/openai/v1", "model": "gpt-5-mini"},
+        {"provider": "openai", "base_url": "http://127.0.0.1:1/v1", "model": "gpt-5-mini"},
+    ],
+)
+def test_no_price_is_guessed_from_a_name(reference):
+    assert resolve(reference).price is None

@@ -4,7 +4,8 @@
         model = {"base_url": server.url, "model": "tiny"}
 
 A script is a list of replies, one for each turn of a conversation (the last one repeats), or a function from
-a Request to a reply. A reply is text, a Call, a list of those, a Status, or a dict to send as the whole body.
+a Request to a reply. A reply is text, a Call, a list of those and perhaps a Stop, a Status, or a dict to send
+as the whole body.
 Every answer reports 100 input tokens, 40 of them cached, and 10 output tokens.
 """
 
@@ -38,6 +39,15 @@ class Status:
     code: int
     headers: dict = field(default_factory=dict)
     message: str = "scripted failure"
+    # More of the error's body, such as OpenAI's `code`.
+    details: dict = field(default_factory=dict)
+
+
+@dataclass
+class Stop:
+    """In a reply's list: it ends early, for "max_tokens" or "refusal", in each API's own words."""
+
+    reason: str
 
 
 @dataclass
@@ -94,14 +104,16 @@ class Request:
 class ModelServer:
     """`requests` holds those that reached the script. `refused` counts those that got a 429 instead."""
 
-    def __init__(self, script=("ok",), *, refuse_share=0.0, retry_after=0.01, seed=0):
+    def __init__(self, script=("ok",), *, refuse_share=0.0, retry_after=0.01, seed=0, tls=None):
         self.script, self.refuse_share, self.retry_after = script, refuse_share, retry_after
         self.requests, self.refused = [], 0
         self._random, self._lock = random.Random(seed), threading.Lock()
         self._http = _Http(("127.0.0.1", 0), _Handler)
         self._http.reply_to = self._reply_to
         self.port = self._http.server_port
-        self.root = f"http://127.0.0.1:{self.port}"
+        if tls:
+            self._http.socket = tls.wrap_socket(self._http.socket, server_side=True)
+        self.root = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
         self.url = f"{self.root}/v1"
 
     def __enter__(self):
@@ -140,7 +152,10 @@ class _Handler(BaseHTTPRequestHandler):
         request = Request(api, {name.lower(): value for name, value in self.headers.items()}, body)
         reply = self.server.reply_to(request)
         if isinstance(reply, Status):
-            error = {"type": "error", "error": {"type": "api_error", "message": reply.message}}
+            error = {
+                "type": "error",
+                "error": {"type": "api_error", "message": reply.message} | reply.details,
+            }
             if reply.code == 200:
                 error = f"event: error\ndata: {json.dumps(error)}\n\n"
             return reply.code and self._send(reply.code, error, reply.headers)
@@ -181,6 +196,10 @@ def _split(request, parts):
     return "".join(part for part in parts if isinstance(part, str)), calls
 
 
+def _stop_among(parts, **words):
+    return next((words[part.reason] for part in parts if isinstance(part, Stop)), None)
+
+
 def _function(call):
     arguments = call.arguments if isinstance(call.arguments, str) else json.dumps(call.arguments)
     return {"name": call.name, "arguments": arguments}
@@ -199,7 +218,8 @@ def _chat(request, parts):
         "total_tokens": INPUT_TOKENS + OUTPUT_TOKENS,
         "prompt_tokens_details": {"cached_tokens": CACHED_TOKENS},
     }
-    choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}
+    early = _stop_among(parts, max_tokens="length", refusal="content_filter")
+    choice = {"index": 0, "message": message, "finish_reason": early or ("tool_calls" if calls else "stop")}
     return {"id": "chat_1", "object": "chat.completion", "choices": [choice], "usage": usage}, []
 
 
@@ -216,11 +236,13 @@ def _responses(request, parts):
         "output_tokens": OUTPUT_TOKENS,
         "total_tokens": INPUT_TOKENS + OUTPUT_TOKENS,
     }
-    response = {"id": f"resp_{request.turn}", "output": items, "usage": usage}
+    response = {"id": f"resp_{request.turn}", "status": "completed", "output": items, "usage": usage}
+    if early := _stop_among(parts, max_tokens="max_output_tokens", refusal="content_filter"):
+        response |= {"status": "incomplete", "incomplete_details": {"reason": early}}
     return response, [
         {"type": "response.created", "response": {"id": response["id"]}},
         *({"type": "response.output_item.done", "item": item} for item in items),
-        {"type": "response.completed", "response": response},
+        {"type": f"response.{response['status']}", "response": response},
     ]
 
 
@@ -240,7 +262,8 @@ def _messages(request, parts):
         "role": "assistant",
         "model": request.body["model"],
     }
-    stop = {"stop_reason": "tool_use" if calls else "end_turn"}
+    early = _stop_among(parts, max_tokens="max_tokens", refusal="refusal")
+    stop = {"stop_reason": early or ("tool_use" if calls else "end_turn")}
     events = [
         {"type": "message_start", "message": head | {"content": [], "usage": usage | {"output_tokens": 0}}}
     ]

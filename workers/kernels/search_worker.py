@@ -252,4 +252,8 @@ def _summary_of(output: dict[str, Any]) -> str:
         parts.insert(0, "no discovery was accepted and scored")
     if lost := sum(each["state"] != "completed" for each in output["conversations"]):
         parts.append(f"{lost} of {len(output['conversations'])} conversations did not complete")
+    endings = [each.get("ended_by") for each in output["conversations"]]
+    for ending, how in (("max_tokens", "a reply that was cut off"), ("refusal", "a refusal")):
+        if ending in endings:
+            parts.append(f"{endings.count(ending)} of {len(endings)} conversations ended with {how}")
     return f"{output['candidates']} candidates: {'; '.join(parts)}"

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validat
 
 from workers.addresses import travels_in_clear
 from workers.llm.errors import AccessRefused
+from workers.llm.meter import bound_card
 from workers.llm.replies import Usage
 
 Api = Literal["chat", "responses", "messages"]
@@ -170,8 +171,12 @@ class ModelConfig(BaseModel):
         """The address to which clients of the Messages API add /v1/messages."""
         return self.messages_url or (self.base_url and self.base_url.removesuffix("/v1"))
 
-    def api_key(self, environment: Mapping[str, str] = os.environ) -> str | None:
-        """The key, from this machine's environment. None if the server needs none."""
+    def api_key(self, environment: Mapping[str, str] | None = None) -> str | None:
+        """The key, from this process's variables or else the bound card's. None if the server needs none."""
+        if environment is None:
+            # In a node, only the card has its run's variables.
+            card = bound_card() if self.api_key_env and self.api_key_env not in os.environ else None
+            environment = card.environment if card else os.environ
         key = environment.get(self.api_key_env or "", "").strip()
         if self.api_key_env and self.key_required and not key:
             raise AccessRefused(f"{self.api_key_env} is not set. It holds the key for {self.model}.")

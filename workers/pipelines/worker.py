@@ -1,5 +1,6 @@
 """The `pipeline` worker: one run of an acting agent on one task."""
 
+import json
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -31,7 +32,7 @@ from workers.pipelines import agents
 from workers.pipelines.acting import LOGS
 from workers.pipelines.adapters import check_adapter
 from workers.pipelines.agents import prompts
-from workers.pipelines.config import PARAMS_FILE, PARAMS_REFUSED, Minutes
+from workers.pipelines.config import PARAMS_REFUSED, Minutes, unapplied_params
 from workers.pipelines.faults import failure, fault_of_runner
 from workers.pipelines.outputs import LOG_ARTIFACT, as_text, run_record
 from workers.pipelines.stage_tasks import agent_task
@@ -91,6 +92,8 @@ class PipelineWorker(Worker[PipelineConfig]):
             check_adapter(config.adapter)
         prepared = self._prepare(config.params, base)
         config.params, self.paid = prepared.params, prepared.paid
+        if config.adapter and (problem := self._params_problem(config.adapter, config.params, {})):
+            check.problem(problem, "adapter")
         self.role.traits.preload += agents.preloads_of(config.agent, config.params)
         self.role.env += sorted({*prepared.variables} - {*self.role.env, *base_environment(self.environment)})
         for card in check.cards:
@@ -137,8 +140,8 @@ class PipelineWorker(Worker[PipelineConfig]):
                 return Failed(PARAMS_REFUSED, str(error), cost_usd=0.0)
         folders = {name: str(card.folder(name)) for name in card.folders if name != "adapter"}
         adapter = self._private_adapter(card)
-        if adapter and Path(adapter, PARAMS_FILE).is_file():
-            card.log(f"warning: the adapter's {PARAMS_FILE} is not applied. Set those in the agent's params.")
+        if adapter and (problem := self._params_problem(Path(adapter), params, changes or {})):
+            return Failed(PARAMS_REFUSED, problem, cost_usd=0.0)
         request = self._request(params) | {
             "task": agent_task(card, folders, self._template(params)),
             "adapter": adapter,
@@ -180,6 +183,20 @@ class PipelineWorker(Worker[PipelineConfig]):
             backends=config.backends,
             environment=self.environment,
         )
+
+    def _params_problem(self, adapter: Path, params: dict[str, Any], changes: dict[str, Any]) -> str | None:
+        """A refinement's finalist records the params that it was tested with. With others it is another agent."""
+        differing = {
+            key: value for key, value in unapplied_params(adapter, params).items() if key not in changes
+        }
+        if not differing:
+            return None
+        # A model or a path may be the same one, written in another way.
+        with suppress(BadInput):
+            if self._prepare(params | differing, self._base).params == params:
+                return None
+        shown = json.dumps(differing, ensure_ascii=False)
+        return f"the adapter was tested with other params: {shown}. Set them in the role's params."
 
     def _template(self, params: dict[str, Any]) -> str:
         if self.config.agent not in agents.BUILT_IN:

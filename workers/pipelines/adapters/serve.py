@@ -42,13 +42,17 @@ def _server_for(session: Session) -> Server[Any]:
             async with one_at_a_time:
                 result = await session.acall(request.name, request.arguments)
         except Exception as error:
-            return CallToolResult(
-                content=[TextContent(text=f"{type(error).__name__}: {error}")], is_error=True
-            )
-        text = json.dumps(result, ensure_ascii=False)
-        return CallToolResult(content=[TextContent(text=text)], structured_content=result)
+            message = _encodable(f"{type(error).__name__}: {error}")
+            return CallToolResult(content=[TextContent(text=message)], is_error=True)
+        text = _encodable(json.dumps(result, ensure_ascii=False))
+        return CallToolResult(content=[TextContent(text=text)], structured_content=json.loads(text))
 
     return Server(session.id, version=session.version, on_list_tools=list_tools, on_call_tool=call_tool)
+
+
+def _encodable(text: str) -> str:
+    """Half an emoji has no UTF-8 form, and the SDK would end the server over it."""
+    return text.encode(errors="replace").decode()
 
 
 if __name__ == "__main__":

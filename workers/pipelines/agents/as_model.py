@@ -77,7 +77,7 @@ class CliModel:
             "model": config.as_params() if config.base_url else config.model or None,
             "price": config.price,
             "env": {
-                name: f"${{{name}}}" for name in (getattr(card, "named_variables", ())) if name in os.environ
+                name: f"${{{name}}}" for name in (card.named_variables if card else ()) if name in os.environ
             },
             "timeout_s": config.timeout_seconds,
             "codex_sandbox": "read-only",

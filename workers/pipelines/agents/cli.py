@@ -91,7 +91,7 @@ class CliAgent(Agent):
     def inherited_variables(self) -> dict[str, str]:
         """The model's commands can read these, so they are only what the CLI needs and what the role names."""
         card = current_meter().card
-        names = [self.home_variable, *(getattr(card, "named_variables", ()))]
+        names = [self.home_variable, *(card.named_variables if card else ())]
         names += [self.model.api_key_env or ""] if self.model else self.login_variables
         return base_environment(os.environ) | {name: os.environ[name] for name in names if name in os.environ}
 

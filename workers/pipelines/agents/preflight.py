@@ -36,7 +36,6 @@ class PreparedAgent:
     # Names of the variables that `params.env` reads.
     variables: list[str] = field(default_factory=list)
     paid: bool = True
-    warnings: list[str] = field(default_factory=list)
 
 
 def preflight_agent(
