@@ -57,6 +57,30 @@ def as_typed(values: Any) -> Any:
     return values
 
 
+def spellings_of(value: Any) -> Any:
+    """The document with every scalar as typed. JSON forgets spellings, so send this beside it."""
+    typed = as_typed(value)
+    if isinstance(typed, dict):
+        return {key: spellings_of(inner) for key, inner in typed.items()}
+    return [spellings_of(inner) for inner in typed] if isinstance(typed, list) else typed
+
+
+def with_spellings(value: Any, typed: Any) -> Any:
+    """A document that has been through JSON, remembering its `spellings_of` again."""
+    restored: SpeltDict | SpeltList
+    if isinstance(value, dict):
+        restored = SpeltDict({key: with_spellings(inner, typed[key]) for key, inner in value.items()})
+        restored.spellings = typed
+        return restored
+    if isinstance(value, list):
+        restored = SpeltList(map(with_spellings, value, typed))
+        restored.spellings = dict(enumerate(typed))
+        return restored
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return _remembering(value, typed, SpeltInt if isinstance(value, int) else SpeltFloat)
+    return value
+
+
 def _remembering(number: float, text: str, kind: type[Any]) -> Any:
     if str(number) == text:
         return number

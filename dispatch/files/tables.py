@@ -3,8 +3,9 @@
 import math
 import re
 from collections.abc import Iterator
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice, repeat, zip_longest
 from pathlib import Path
+from typing import NoReturn, TypeGuard
 
 from dispatch.files.cells import Record, StrayQuote, records, tsv_has_quoting
 from dispatch.files.text import format_of, likely_cause, read_text, refuse
@@ -62,13 +63,13 @@ class _Table:
         width = max((column for column, name in enumerate(names, start=1) if name), default=0)
         record = None
         for record in chain(first_rows, data):
-            if len(record.cells) < width or not all(
-                map(_fits, names + [""] * len(record.cells), record.cells)
-            ):
+            cells_fit = map(_fits, chain(names, repeat("")), record.cells)
+            if len(record.cells) < width or not all(cells_fit):
                 shown = ", ".join(filter(None, names))
-                self._refuse(
-                    record, f"the row does not fit the columns of line {self._header.line} ({shown:.500})"
-                )
+                message = f"the row does not fit the columns of line {self._header.line} ({shown:.500})"
+                if record is first_rows[0]:
+                    message += ". If that line does not name the columns, delete it."
+                self._refuse(record, message)
             yield record.line, {name: cell for name, cell in zip(names, record.cells, strict=False) if name}
         if record and self._is_total(record):
             self._refuse(record, "this row holds the totals of the others, not data. Delete it.")
@@ -137,10 +138,10 @@ class _Table:
         return len(above) > 1 and any(
             math.isclose(float(total), sum(float(cell) for cell in column if _is_number(cell)))
             for total, column in zip(last.cells, zip_longest(*above), strict=False)
-            if total and _is_number(total)
+            if _is_number(total)
         )
 
-    def _refuse(self, record: Record, message: str) -> None:
+    def _refuse(self, record: Record, message: str) -> NoReturn:
         refuse(self._path, message, f"line {record.line}")
 
 
@@ -186,5 +187,5 @@ def _has_digit(cell: str) -> bool:
     return any(map(str.isdecimal, cell))
 
 
-def _is_number(cell: str | None) -> bool:
+def _is_number(cell: str | None) -> TypeGuard[str]:
     return bool(cell and _NUMBER.fullmatch(cell))

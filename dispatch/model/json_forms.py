@@ -5,7 +5,7 @@ import datetime
 import math
 import os
 from collections import deque
-from collections.abc import Callable, Mapping, MappingView, Set
+from collections.abc import Callable, ItemsView, KeysView, Mapping, Set, ValuesView
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
@@ -57,8 +57,8 @@ def json_form(value: Any) -> Any:
         return str(value)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if isinstance(value, deque | range | MappingView):
-        return list(value)  # type: ignore[call-overload]
+    if isinstance(value, deque | range | KeysView | ValuesView | ItemsView):
+        return list(value)
     if isinstance(value, Set):
         return _sorted(value)
     if isinstance(value, Mapping):

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from dispatch import BadInput, files, parse
+from dispatch.files.spelling import spellings_of, with_spellings
 from tests.support.project import DISPATCH
 
 TRICKY = st.text(st.sampled_from('a,]}/*"\\\n\u2028é日 '), max_size=8)
@@ -104,6 +105,12 @@ def test_a_field_that_is_declared_as_text_gets_what_was_typed(tmp_path):
     assert files.as_typed(deepcopy(files.parse_yaml(f"[{', '.join(words)}]", "text"))) == words
     (tmp_path / "a.json").write_text('{"version": 3.10}')
     assert files.as_typed(files.read_document(tmp_path / "a.json")) == {"version": "3.10"}
+
+
+def test_spellings_can_follow_a_document_through_json():
+    document = files.parse_yaml("{a: {b: [3.10, True, +1, x]}}", "text")
+    restored = with_spellings(*json.loads(json.dumps([document, spellings_of(document)])))
+    assert (restored, files.as_typed(restored["a"]["b"])) == (document, ["3.10", "True", "+1", "x"])
 
 
 def aliases(opening, closing):

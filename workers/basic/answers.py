@@ -17,7 +17,7 @@ _END_OF_THINKING = re.compile(r"""(?<![`'"])</think(?:ing)?>(?<! </think>(?= ))"
 
 _STRING = r'"(?:[^"\\]|\\.)*+"' + r"|'(?:[^'\\\n]|\\.)*+'"
 _OBJECT_START = re.compile(r"""\{\s*+["'}]""")
-_BRACE = re.compile(rf'{_STRING}|[{{}}"]', re.DOTALL)
+_BRACE = re.compile(rf"{_STRING}|[{{}}\"']", re.DOTALL)
 _TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])", re.DOTALL)
 _BACKSLASH = re.compile(r"""(\\(?:["'\\/bfnrt]|u[0-9a-fA-F]{4}))|\\""")
 # What may share a line with an object that stands apart from the prose: a label, a fence, a tag, emphasis.
@@ -138,7 +138,7 @@ def _object_spans(text: str) -> Iterator[tuple[int, int]]:
         depth = 0
         for token in _BRACE.finditer(text, opening.start()):
             depth += {"{": 1, "}": -1}.get(token[0], 0)
-            if depth == 0 or token[0] == '"':
+            if depth == 0 or token[0] in ('"', "'"):
                 break
         if depth:
             return
@@ -159,9 +159,9 @@ def _parsed(text: str) -> dict[str, Any] | None:
 
 
 def _verdict_lines(text: str, judged: Any) -> list[dict[str, Any]]:
-    material = _squeezed(judged)
+    material, feedback = _squeezed(judged), text.strip()
     lines = [{line["key"].lower(): line["value"]} for line in _VERDICT_LINE.finditer(text)]
-    return [line | {"feedback": text.strip()} for line in lines if not _is_quoted(line, material)]
+    return [line | {"feedback": feedback} for line in lines if not _is_quoted(line, material)]
 
 
 def _is_quoted(found: dict[str, Any], material: str) -> bool:
@@ -170,7 +170,7 @@ def _is_quoted(found: dict[str, Any], material: str) -> bool:
 
 def _squeezed(value: Any) -> str:
     """Without the quotes, escapes, spacing and case in which a quotation may differ from its source."""
-    return re.sub(r"""\\+[nrt]|[\s\\"'*\[\]]""", "", _as_text(value)).casefold()
+    return re.sub(r"""\\++[nrt]?|[\s"'*\[\]]""", "", _as_text(value)).casefold()
 
 
 def _as_text(value: Any) -> str:

@@ -1,13 +1,14 @@
 """Runs a program from a list of arguments, never through a shell."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field, field_validator
 
-from dispatch import Completed, Config, Context, Failed, NodeCheck, Outcome, Preflight, Worker
+from dispatch import Completed, Config, Context, Failed, NodeCheck, Outcome, Preflight, Worker, as_json
 from workers.basic.function import summary_of
 
 _STDOUT_BYTES = 8 * 1024 * 1024
@@ -23,11 +24,7 @@ class CommandConfig(Config):
     def _is_a_list(cls, argv: Any) -> Any:
         if isinstance(argv, str):
             raise ValueError('should be a list such as ["python", "run.py"]: no shell is there to split it')
-        return (
-            [str(each) if isinstance(each, int | float) else each for each in argv]
-            if isinstance(argv, list)
-            else argv
-        )
+        return argv
 
 
 class CommandWorker(Worker[CommandConfig]):
@@ -82,9 +79,7 @@ class CommandWorker(Worker[CommandConfig]):
             "keep_bytes": _STDOUT_BYTES,
         }
         status = card.run("workers.basic.in_runner:run_program", request)
-        for path in sorted(artifacts.iterdir()):
-            if not path.is_symlink():
-                card.attach(path.name, path)
+        stray_links = _attach_all(card, artifacts)
         if status:
             ending = f"exited with code {status}" if status > 0 else f"was ended by signal {-status}"
             return Failed(
@@ -92,12 +87,25 @@ class CommandWorker(Worker[CommandConfig]):
                 f"{self.config.argv[0]} {ending}. Its output is in the card's log.",
                 retryable=True,
             )
+        if stray_links:
+            return Failed(
+                "OUTPUT_INVALID",
+                f"$DISPATCH_ARTIFACTS/{stray_links[0]} is a link to nothing inside that folder. Copy the file there.",
+            )
         if stdout.stat().st_size >= _STDOUT_BYTES:
             return Failed(
                 "OUTPUT_INVALID",
                 "it printed more than the limit of 8 MB. Write large results to $DISPATCH_ARTIFACTS.",
             )
-        output = _output(stdout.read_text(errors="replace"))
+        try:
+            output = _output(stdout.read_bytes().decode("utf-8-sig"))
+        except UnicodeDecodeError as error:
+            if not (artifacts / "stdout").exists():
+                card.attach("stdout", stdout)
+            return Failed(
+                "OUTPUT_INVALID",
+                f"what it printed is not UTF-8 text (at byte {error.start}). Write such data to $DISPATCH_ARTIFACTS.",
+            )
         return Completed(summary_of(output), output)
 
     def _argv(self, folder: Path) -> list[str]:
@@ -126,9 +134,26 @@ def _card_as_json(card: Context) -> dict[str, Any]:
     }
 
 
+def _attach_all(card: Context, folder: Path) -> list[str]:
+    """A link is attached as what it leads to. Returns the names of those that lead nowhere inside the folder."""
+    stray_links = []
+    for path in sorted(folder.iterdir()):
+        target = Path(os.path.realpath(path))
+        if target.exists() and folder.resolve() in target.parents:
+            card.attach(path.name, target)
+        else:
+            stray_links.append(path.name)
+    return stray_links
+
+
 def _output(printed: str) -> Any:
-    """What the program printed: its value if that is JSON, and otherwise the text."""
+    """What the program printed: its value if that is JSON and loses nothing, and otherwise the text."""
+    text = printed.removesuffix("\n").removesuffix("\r") if printed.endswith("\n") else printed
     try:
-        return json.loads(printed, parse_constant=str)
+        value = json.loads(text)
+        if isinstance(value, dict | list | str):
+            return as_json(value, fallback=str)
+        # 42 is a number. 2.20 and 71e4096 may be a version and a hash, which a number would respell.
+        return value if json.dumps(value, allow_nan=False) == text.strip() else text
     except (ValueError, RecursionError):
-        return printed.removesuffix("\n")
+        return text

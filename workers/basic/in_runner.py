@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from dispatch import BadInput, Context, load_code
+from dispatch import BadInput, CodeFailed, Context, as_json, load_code
 from workers.basic.awaiting import awaited
 
 
@@ -19,7 +19,11 @@ def check_function(_: None, reference: str) -> None:
 
 
 def call_function(card: Context, reference: str) -> Any:
-    return awaited(load_code(reference)(card))
+    returned = awaited(load_code(reference)(card))
+    try:
+        return as_json(returned)
+    except (TypeError, RecursionError) as error:
+        raise CodeFailed("OUTPUT_INVALID", f"the return value cannot be stored: {error}") from None
 
 
 def run_program(_: Context, request: dict[str, Any]) -> int:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+import dispatch
 from workers.basic.answers import EVIDENCE_SCHEMA, RUN_SCHEMA
 
 LOG_ARTIFACT = "log"
@@ -34,29 +35,11 @@ def log_name(run: Mapping[str, Any]) -> str:
 
 
 def as_json(value: Any) -> Any:
-    """The nearest JSON value. A paid result is not thrown away for holding a date or a NaN."""
-    return json.loads(json.dumps(_with_text_keys(value), default=_plain), parse_constant=str)
+    """A paid result is not thrown away for holding something with no JSON form: that becomes its text."""
+    return dispatch.as_json(value, fallback=str)
 
 
 def as_text(value: Any) -> str:
     if value is None:
         return ""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def _with_text_keys(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {
-            key if isinstance(key, str | int | float | None) else str(key): _with_text_keys(inner)
-            for key, inner in value.items()
-        }
-    return [_with_text_keys(inner) for inner in value] if isinstance(value, list | tuple) else value
-
-
-def _plain(value: Any) -> Any:
-    for method in ("tolist", "model_dump"):
-        if callable(getattr(value, method, None)):
-            return _with_text_keys(getattr(value, method)())
-    if hasattr(value, "__dataclass_fields__"):
-        return _with_text_keys({name: getattr(value, name) for name in value.__dataclass_fields__})
-    return sorted(value, key=str) if isinstance(value, set | frozenset) else str(value)
