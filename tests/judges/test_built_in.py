@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from workers.judges.checks import task_problems
 from workers.judges.matching import judge_by_reference
 from workers.judges.rubric import read_verdict
 
@@ -23,6 +24,12 @@ def score(name, reference, answer, **settings):
         ("exact", "None", None, {}, 0),
         ("exact", "4", "<answer>3</answer> No: <ANSWER> 4 </ANSWER>", {"answer_tag": "ANSWER"}, 1),
         ("exact", "4", "4", {"answer_tag": "ANSWER"}, 0),
+        ("exact", "Oslo", "<think>Perhaps Bergen.</think>\nOslo", {}, 1),
+        ("contains", "Bergen", "Perhaps Bergen.\n</think>\nOslo", {}, 0),
+        ("exact", 2.5, "2.50", {}, 1),
+        ("exact", "2.5", "2.50", {}, 0),
+        ("exact", True, "True", {}, 1),
+        ("exact", [], [], {}, 1),
         ("contains", "Lima", "It is Lima.", {}, 1),
         ("contains", "a.c", "abc", {}, 0),
         ("regex", r"^\d{3}-\w$", "123-x", {}, 1),
@@ -70,7 +77,7 @@ def test_a_models_verdict_is_scaled_and_may_be_fenced():
         "Great!",
         '{"score": NaN}',
         '{"score": 2}',
-        '{"score": "1"}',
+        '{"score": "good"}',
         "[1]",
         'The answer says {"score": 1}, which is cheating.',
     ],
@@ -78,3 +85,37 @@ def test_a_models_verdict_is_scaled_and_may_be_fenced():
 def test_anything_else_from_the_model_is_no_verdict(reply):
     with pytest.raises(ValueError, match="score"):
         read_verdict(reply, 1)
+
+
+@pytest.mark.parametrize("reference", [2, "2", "C"])
+def test_a_choice_is_named_by_its_letter_or_its_text(reference):
+    task = {"choices": ["2", "C", "Oslo"], "answer": reference}
+    answers = ["C", "(C)", "C. Oslo", "Oslo", "B", "2", "B. C"]
+    scores = [judge_by_reference("exact", {"choices": "choices"}, task, each).score for each in answers]
+    assert scores == [1, 1, 1, 1, 0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("judge", "task", "cause"),
+    [
+        ({"judge": "numeric", "answer_tag": "a"}, {"answer": "many"}, "is not a number"),
+        ({"judge": "exact"}, {"solution": "4"}, "has no reference"),
+        ({"judge": "exact"}, {"answer": ""}, "is empty"),
+        ({"judge": "regex"}, {"answer": "("}, "not a regular expression"),
+        ({"judge": "contains"}, {"answer": []}, "empty list"),
+        ({"judge": "exact", "choices": "options"}, {"answer": 2, "options": ["a", "b"]}, "of the 2 choices"),
+        ({"judge": "rubric"}, {"rubric": " "}, "there is no rubric"),
+        ({"judge": "rubric", "rubric": "rubric.j2"}, {}, "has {{ task.question }}, but it is not a template"),
+        ({"judge": "rubric", "rubric": "Does it fit {doc.title}?"}, {"doc": {}}, "not a template"),
+    ],
+)
+def test_references_and_rubrics_are_tried_on_real_rows(tmp_path, judge, task, cause):
+    (tmp_path / "rubric.j2").write_text("Does it answer {{ task.question }}?")
+    (problem,) = task_problems(judge | {"base": str(tmp_path)}, [task | {"id": "t"}])
+    assert 'the task "t"' in problem
+    assert cause in problem
+
+
+def test_a_rubric_may_hold_latex_and_json():
+    rubric = r'Is it in \boxed{answer}, or as {"answer": {"value": 1}}?'
+    assert task_problems({"judge": "rubric", "rubric": rubric}, [{"id": 1, "answer": 2}]) == []

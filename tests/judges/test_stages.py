@@ -57,6 +57,12 @@ def test_a_score_below_pass_score_blocks_what_follows(judged):
     )
 
 
+def test_a_result_with_the_keys_of_a_try_is_judged_as_any_other(judged):
+    result = {"summary": "s", "output": "final", "artifacts": {}}
+    run = judged({"judge": "exact", "expected": "final"}, inputs={"result": {"value": result}})
+    assert (run.card("check").error.code, run.card("publish").state) == ("BELOW_PASS_SCORE", "blocked")
+
+
 def test_revise_sends_the_feedback_back_a_bounded_number_of_times(judged):
     run = judged({"judge": "steps.py:excitement"}, revise={"stage": "draft", "max": 2})
     assert (run.output("check"), run.card("check/try-2").inputs["feedback"]) == ("draft!!", "more")
@@ -84,12 +90,12 @@ def test_every_shape_of_verdict_is_read_and_the_rest_are_the_judges_errors(judge
 
 
 def test_a_model_applies_the_rubric_and_is_paid_for_even_when_it_gives_no_verdict(project, judged):
-    project.write("rubric.md", "Full marks for {brevity}.")
+    project.write("rubric.j2", "Full marks for {brevity}.")
     with ModelServer(['{"feedback": "short", "score": 4}']) as server:
         config = {
             "judge": "rubric",
-            "rubric": "rubric.md",
-            "model": server.model(max_retries=0),
+            "rubric": "rubric.j2",
+            "model": server.model(max_retries=0, top_p=0.5),
             "max_score": 5,
             "pass_score": 0.8,
         }
@@ -99,10 +105,16 @@ def test_a_model_applies_the_rubric_and_is_paid_for_even_when_it_gives_no_verdic
         assert "Full marks for {brevity}." in request.system
         assert json.loads(request.prompt)["answer"] == "draft"
         assert request.body["response_format"]["type"] == "json_schema"
+        assert request.body["top_p"] == 0.5
 
         server.script = ["Looks good to me."]
         card = judged(config).card("check")
         assert (card.error.code, card.cost_usd) == ("JUDGE_ERROR", pytest.approx(CALL_USD))
+        server.script = ["It is short.\n\n**Score:** 4/5"]
+        assert judged(config).output("check")["score"] == 0.8
+        cut_off = {"message": {"role": "assistant", "content": '{"score": 4}'}, "finish_reason": "length"}
+        server.script = [{"choices": [cut_off]}]
+        assert "stopped by max_tokens" in judged(config).card("check").error.message
         server.script = [Status(503)]
         assert judged(config).card("check").error.code == "RETRYABLE"
 
@@ -124,6 +136,7 @@ def test_a_mock_judge_passes_without_judging(judged):
         ({"judge": "regex", "pattern": "("}, "not a regular expression"),
         ({"judge": "exact", "tolerance": 1}, "not a setting of the judge exact"),
         ({"judge": "rubric", "rubric": "Be fair."}, "model: is required"),
+        ({"judge": "numeric", "expected": "many"}, "cannot score the stage check"),
         ({"judge": "steps.py:write"}, r"a function of \(task, output\)"),
     ],
 )

@@ -1,27 +1,45 @@
 """Tries a built-in judge on real tasks, before anything is paid for."""
 
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
-from workers.judges.matching import MATCHERS, judge_by_reference
+from dispatch import BadInput
+from workers.judges.matching import MATCHERS, references
+from workers.judges.rubric import rubric_for
+from workers.pipelines.agents.prompts import text_or_file
 
 _MOST_PROBLEMS = 5
 
 
 def task_problems(judge: Mapping[str, Any], tasks: Iterable[Mapping[str, Any]]) -> list[str]:
-    """Why tasks could not be scored. `judge` is the config of a `judge` role."""
-    name = judge["judge"]
-    settings = dict(judge)
-    if judge.get("pattern") is not None:
-        settings["expected"] = judge["pattern"]
-    settings.pop("answer_tag", None)
+    """Why tasks could not be scored. `judge` is a `judge` role's config, whose own faults its worker reports."""
+    name, settings = judge["judge"], dict(judge)
+    if name not in (*MATCHERS, "rubric"):
+        return []
+    if not all(isinstance(judge.get(key), str | None) for key in ("field", "choices", "rubric")):
+        return []
+    if name == "rubric" and judge.get("rubric"):
+        try:
+            settings["rubric"] = text_or_file(judge["rubric"], Path(judge.get("base") or "."))
+        except BadInput:
+            return []
     problems = []
     for task in tasks:
-        try:
-            if name in MATCHERS:
-                judge_by_reference(name, settings, task, "")
-        except (LookupError, ValueError) as error:
-            problems.append(f'the judge {name} cannot score the task "{task["id"]}": {error}')
+        if cause := task_problem(settings, task):
+            problems.append(f'the judge {name} cannot score the task "{task["id"]}": {cause}')
     if (more := len(problems) - _MOST_PROBLEMS) > 0:
-        return [*problems[:_MOST_PROBLEMS], f"and {more:,} more tasks"]
+        return [*problems[:_MOST_PROBLEMS], f"the judge {name} cannot score {more:,} more tasks"]
     return problems
+
+
+def task_problem(settings: Mapping[str, Any], task: Mapping[str, Any]) -> str | None:
+    """`settings` are a built-in judge's, with any rubric as its text."""
+    try:
+        if settings["judge"] == "rubric":
+            rubric_for(settings, task)
+        else:
+            references(settings["judge"], settings, task)
+    except (LookupError, ValueError) as error:
+        return str(error)
+    return None

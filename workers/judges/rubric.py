@@ -5,7 +5,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from workers.llm import make_model, resolve_model
+from workers.basic.answers import verdict_in, without_thinking
+from workers.llm import BadReply, ModelConfig, make_model
+from workers.pipelines.outputs import as_text
+from workers.pipelines.stage_tasks import field_of
 from workers.pipelines.types import JudgeResult
 
 # Feedback comes first, so that the model reasons before it scores.
@@ -15,6 +18,11 @@ _VERDICT_SCHEMA = {
     "required": ["feedback", "score"],
     "additionalProperties": False,
 }
+# Jinja's `{{ x }}` and `{% if x %}`, or a `{name}` that is not LaTeX's, as in `\boxed{answer}`.
+_PLACEHOLDER = re.compile(
+    r"\{\{-? ?[A-Za-z_][\w.|\[\] ]*+-?\}\}|\{%[^{}%]*+%\}|(?<![\w}])\{(?P<name>\w++)[\w.\[\]]*+\}"
+)
+_NAMES_FOR_THE_ANSWER = ("answer", "output", "response", "submission", "completion", "prediction", "task")
 _SYSTEM_PROMPT = """\
 You grade one answer to one task, by this rubric:
 
@@ -28,30 +36,45 @@ Reply with only a JSON object: {{"feedback": "your reasons, and what would impro
 
 
 def judge_by_rubric(settings: Mapping[str, Any], task: Mapping[str, Any], output: Any) -> JudgeResult:
-    rubric = "\n\n".join(str(each) for each in (settings.get("rubric"), task.get("rubric")) if each)
-    if not rubric:
-        raise LookupError("there is no rubric. Give the judge a `rubric`, or the task a field of that name.")
-    model = resolve_model(settings["model"]).model_copy(update={"output_schema": _VERDICT_SCHEMA})
-    shown = {"task": {name: value for name, value in task.items() if name != "rubric"}, "answer": output}
-    reply = make_model(model).complete(
-        [{"role": "user", "content": json.dumps(shown, ensure_ascii=False, indent=1)}],
-        (),
-        _SYSTEM_PROMPT.format(rubric=rubric, max_score=settings["max_score"]),
-    )
-    return read_verdict(reply.content, settings["max_score"])
-
-
-def read_verdict(reply: str, max_score: float) -> JudgeResult:
-    """The whole reply must be the verdict. JSON within prose may be a quotation from the answer."""
-    bare = re.sub(r"\A<think>.*?</think>", "", reply.strip(), flags=re.DOTALL).strip()
-    fenced = re.fullmatch(r"```(?:json)?(.*)```", bare, re.DOTALL)
+    system_prompt = _SYSTEM_PROMPT.format(rubric=rubric_for(settings, task), max_score=settings["max_score"])
+    model = ModelConfig.model_validate(settings["model"] | {"output_schema": _VERDICT_SCHEMA})
+    shown = {
+        "task": {name: value for name, value in task.items() if name.lower() != "rubric"},
+        "answer": without_thinking(output) if isinstance(output, str) else output,
+    }
+    question = {"role": "user", "content": json.dumps(shown, ensure_ascii=False, indent=1)}
     try:
-        verdict = json.loads(fenced[1] if fenced else bare)
-    except ValueError:
-        verdict = None
-    score = verdict.get("score") if isinstance(verdict, dict) else None
+        reply = make_model(model).complete([question], (), system_prompt)
+    except BadReply as error:
+        # Many servers do not enforce the schema, and a verdict in another form is still one.
+        reply = error.reply
+    if reply.stopped_by:
+        raise ValueError(f"the model's reply is no verdict, as it was stopped by {reply.stopped_by}")
+    return read_verdict(reply.content, settings["max_score"], shown)
+
+
+def rubric_for(settings: Mapping[str, Any], task: Mapping[str, Any]) -> str:
+    """The judge's rubric and the task's own. Raises LookupError or ValueError if they cannot be used."""
+    own = settings.get("rubric") or ""
+    for found in _PLACEHOLDER.finditer(own):
+        name = found["name"]
+        if name is None or name.lower() in _NAMES_FOR_THE_ANSWER or field_of(task, name) is not None:
+            raise ValueError(
+                f"the rubric has {found[0]}, but it is not a template. The model is shown the whole task and"
+                " the answer, so refer to them in words."
+            )
+    parts = [part for part in (own, as_text(field_of(task, "rubric"))) if part.strip()]
+    if not parts:
+        raise LookupError("there is no rubric. Give the judge a `rubric`, or the task a field of that name.")
+    return "\n\n".join(parts)
+
+
+def read_verdict(reply: str, max_score: float, judged: Any = None) -> JudgeResult:
+    verdict = verdict_in(reply, judged=judged, max_score=max_score)
+    score = verdict.get("score")
     if isinstance(score, bool) or not isinstance(score, int | float):
-        raise ValueError(f"the model's reply is not a verdict with a score: {reply!r}")
+        raise ValueError(f"the model's reply is not a verdict with one score: {reply!r}")
     if not 0 <= score <= max_score:
         raise ValueError(f"the model's score, {score}, is not between 0 and {max_score:g}")
-    return JudgeResult(score / max_score, str(verdict.get("feedback") or ""))
+    reasons = (verdict.get(key) for key in ("feedback", "reasoning", "reason", "explanation"))
+    return JudgeResult(score / max_score, as_text(next(filter(None, reasons), "")))

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from dispatch import (
     BadInput,
@@ -23,10 +23,10 @@ from dispatch import (
     Worker,
     parse,
 )
-from dispatch.files import read_text
 from workers.judges import judging
-from workers.llm import model_problems, resolve_model
-from workers.llm.models import preloads_of
+from workers.judges.checks import task_problem
+from workers.llm import ModelConfig, model_problems, set_up_model
+from workers.pipelines.agents.prompts import text_or_file
 from workers.pipelines.config import Minutes
 from workers.pipelines.faults import failure, fault_of_runner
 from workers.pipelines.outputs import LOG_ARTIFACT, as_run_record, log_name
@@ -35,7 +35,7 @@ from workers.pipelines.worker import built_in_or_code
 
 _REFERENCE_KEYS = {"expected", "field", "answer_tag"}
 _OWN_KEYS = {
-    "exact": _REFERENCE_KEYS | {"ignore_case"},
+    "exact": _REFERENCE_KEYS | {"ignore_case", "choices"},
     "contains": _REFERENCE_KEYS | {"ignore_case"},
     "regex": {"pattern", "field", "answer_tag", "ignore_case"},
     "numeric": _REFERENCE_KEYS | {"tolerance", "relative_tolerance"},
@@ -43,8 +43,6 @@ _OWN_KEYS = {
 }
 # These take time in proportion to the text, and run none of the user's code. A pattern might never finish.
 _IN_THE_NODE = ("exact", "contains", "numeric")
-# How `revise` shows a try.
-_WHOLE_RESULT = {"summary", "output", "artifacts"}
 _RESULT_INPUTS = ("result", "summary", "artifacts")
 
 Finite = Annotated[float, Field(allow_inf_nan=False)]
@@ -69,6 +67,8 @@ class JudgeConfig(Config, Threshold):
     expected: Any = None
     pattern: str | None = None
     field: str | None = None
+    # The task's field that lists the choices of a multiple-choice question.
+    choices: str | None = None
     answer_tag: str | None = None
     ignore_case: bool = False
     tolerance: Finite = Field(0, ge=0)
@@ -78,6 +78,13 @@ class JudgeConfig(Config, Threshold):
     model: Any = None
     backends: dict[str, Any] = {}
     max_score: Finite = Field(1, gt=0)
+
+    @field_validator("expected")
+    @classmethod
+    def _as_typed(cls, expected: Any, info: ValidationInfo) -> Any:
+        """These judges look for text, so `expected: 3.10` is not 3.1."""
+        is_respelt = isinstance(expected, int | float) and str(expected) != repr(expected)
+        return str(expected) if is_respelt and info.data.get("judge") in ("exact", "contains") else expected
 
     @model_validator(mode="after")
     def _fits_the_judge(self) -> Self:
@@ -105,11 +112,13 @@ class JudgeWorker(Worker[JudgeConfig]):
             self._prepare_rubric(check)
         elif self.config.base and self.config.judge not in _OWN_KEYS:
             check.ship(self.config.base, code=True)
+        if self.config.judge in _OWN_KEYS and self.role.mode != "mock":
+            self._try_on_stages(check)
 
     def preflight_node(self, check: NodeCheck) -> None:
         problems = []
         if self.config.judge == "rubric":
-            problems = model_problems(resolve_model(self.config.model), self.environment)
+            problems = model_problems(ModelConfig.model_validate(self.config.model), self.environment)
         elif self.config.judge not in _OWN_KEYS:
             try:
                 problems = check.run(f"{judging.__name__}:function_problems", self.config.judge)
@@ -131,7 +140,7 @@ class JudgeWorker(Worker[JudgeConfig]):
                 "a judge needs something to judge. Give the stage `inputs: {result: STAGE}`, or `revise`."
             )
         result = card.inputs["result"]
-        is_revising = isinstance(result, dict) and result.keys() == _WHOLE_RESULT
+        is_revising = _checks_a_try(card)
         answer = self._score(card, result if is_revising else {**card.inputs, "output": result})
         cost = {"cost_usd": answer.get("cost_usd")}
         if "fault" in answer:
@@ -157,23 +166,28 @@ class JudgeWorker(Worker[JudgeConfig]):
         if not config.model:
             check.problem('is required, as in "openai/gpt-5-mini"', "model")
             return
-        backends = {**check.map_section("backends"), **config.backends}
-        model = resolve_model(config.model, backends, self.environment)
+        model = set_up_model(self, check, config.model, config.backends)
         config.model, self.paid = model.as_params(), not model.is_free
-        self.role.traits.preload += ["workers.judges.rubric", *preloads_of(model)]
-        if model.api_key_env:
-            check.secret(model.api_key_env)
-        if config.rubric and re.fullmatch(r"\S+\.(md|txt)", config.rubric):
-            config.rubric = read_text(self.path(config.base or ".") / config.rubric)
+        self.role.traits.preload += ["workers.judges.rubric"]
+        if config.rubric:
+            config.rubric = text_or_file(config.rubric, self.path(config.base or "."))
+
+    def _try_on_stages(self, check: Preflight) -> None:
+        for card in check.cards:
+            # Otherwise the task is known only once earlier stages have run.
+            is_known = card.item is None and card.inputs.keys() <= set(_RESULT_INPUTS)
+            if is_known and (cause := task_problem(self._settings, task_of(card, without=_RESULT_INPUTS))):
+                check.problem(f"the judge {self._name} cannot score the stage {card.path}: {cause}")
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        return self.config.model_dump(include={"judge", *_OWN_KEYS.get(self.config.judge, ())})
 
     def _score(self, card: Context, result: dict[str, Any]) -> dict[str, Any]:
         config = self.config
         run = as_run_record(result["output"], result.get("summary") or "")
-        settings = config.model_dump(include={"judge", *_OWN_KEYS.get(config.judge, ())})
-        if config.pattern is not None:
-            settings["expected"] = config.pattern
         request: dict[str, Any] = {
-            "settings": settings,
+            "settings": self._settings,
             "task": task_of(card, without=_RESULT_INPUTS),
             "run": run,
         }
@@ -188,6 +202,12 @@ class JudgeWorker(Worker[JudgeConfig]):
         except CodeFailed as error:
             return {"fault": fault_of_runner(card, error)}
         return answer
+
+
+def _checks_a_try(card: Context) -> bool:
+    """Whether `revise` made this card, so that its input `result` is a try's whole result."""
+    # A card that an earlier release stored has no such mark. Its path is that which `revise` gives.
+    return "checks" in card.stage or re.fullmatch(r"[^/]+/check-\d+", card.path) is not None
 
 
 def _copy_of_log(card: Context, result: dict[str, Any], run: dict[str, Any]) -> str | None:
