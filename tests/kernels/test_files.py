@@ -1,10 +1,14 @@
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
 from dispatch import BadInput
 from tests.kernels.support import EXPECTED, SAMPLES
+from workers.kernels.archive_file import prepare_file
 from workers.kernels.datasets import read_dataset
+from workers.kernels.output_files import CHECKSUM, write_output_file
 from workers.kernels.records import read_candidate
 
 
@@ -61,9 +65,9 @@ def test_a_bad_dataset_is_refused_with_its_cause(tmp_path, name, text, message):
     assert message in str(refusal.value)
 
 
-def test_a_candidates_id_ignores_layout_and_unknown_keys_but_not_its_name(tmp_path):
+def test_a_candidates_id_ignores_layout_and_notes_but_not_its_name(tmp_path):
     name = "candidates/valid_feature_map.json"
-    document = json.loads((SAMPLES / name).read_text()) | {"parameter": 1, "origins": "x"}
+    document = json.loads((SAMPLES / name).read_text()) | {"notes": "x", "candidate_id": "0"}
     candidate = read_candidate(
         written(tmp_path, "c.json", "\ufeff" + json.dumps(document, indent=1).replace("\n", "\r\n"))
     )
@@ -90,3 +94,43 @@ def test_bad_input_is_refused_before_a_run_starts(project):
         assert message in refusal
         assert "Traceback" not in refusal
     assert project.board().runs() == []
+
+
+def test_a_misspelt_key_in_a_candidates_file_is_refused(tmp_path):
+    document = {"name": "a", "contract": "closure", "source": "pass", "paramters": {"rate": 2}}
+    with pytest.raises(BadInput, match='Did you mean "parameters"'):
+        read_candidate(written(tmp_path, "c.json", json.dumps(document)))
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "is_unclear"),
+    [
+        ("a,b\n1,5\n2,4", {}, True),
+        ("a,b\n1,5\n2,4", {"x_columns": ["a"]}, False),
+        ("year,ppm\n1,5\n2,4", {"series": True}, False),
+        ("ppm,year\n5,1\n4,2", {"series": True}, True),
+    ],
+)
+def test_the_last_column_is_the_target_only_if_no_other_could_be(tmp_path, content, options, is_unclear):
+    assert read_dataset(written(tmp_path, "d.csv", content), **options).is_target_unclear is is_unclear
+
+
+def test_an_output_replaces_only_a_file_of_ours_that_is_unchanged(tmp_path):
+    file = tmp_path / "new" / "report.html"
+    for version in ("first", "second"):
+        write_output_file(file, f"{version} <!-- {CHECKSUM} -->")
+    assert file.read_text().startswith("second")
+    for content in (file.read_text().replace("second", "edited"), "mine"):
+        file.write_text(content)
+        with pytest.raises(BadInput, match="Name another file"):
+            write_output_file(file, CHECKSUM)
+        assert file.read_text() == content
+
+
+def test_an_archive_is_not_added_to_another_database(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "shop.db")) as database:
+        database.execute("CREATE TABLE orders (id)")
+    before = (tmp_path / "shop.db").read_bytes()
+    with pytest.raises(BadInput, match="database of something else"):
+        prepare_file(tmp_path / "shop.db")
+    assert (tmp_path / "shop.db").read_bytes() == before

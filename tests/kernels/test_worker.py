@@ -149,9 +149,9 @@ def test_a_rejection_is_the_feedback_of_a_revise_loop(fleet, tmp_path):
     assert run.output("check") == good
 
 
-def test_a_target_that_nobody_named_is_pointed_out(fleet):
-    run = one_stage(fleet, "kernel", {"data": str(EXAMPLES / "kernels/data.csv")}, mode="dry-run")
-    assert 'the last column, "level", is taken as the target' in run.warnings[0]
+def test_a_target_that_nobody_named_is_not_guessed(fleet):
+    with pytest.raises(BadInput, match="as in --y level"):
+        one_stage(fleet, "kernel", {"data": str(EXAMPLES / "kernels/data.csv")}, mode="dry-run")
 
 
 def test_a_card_can_name_only_files_of_its_folder(fleet):

@@ -35,6 +35,9 @@ def write_file(archive: Archive, path: Path, run_id: str) -> None:
     """Adds what the file does not hold yet, in one transaction."""
     with _opened(path, "rwc") as database, database:
         database.execute("BEGIN IMMEDIATE")
+        tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
+        if tables and not tables >= {"candidates", "evidence", "evaluations"}:
+            raise BadInput(Problem("is a database of something else. Name another file.", os.fspath(path)))
         for kind, (table, columns) in _TABLES.items():
             database.execute(
                 f"CREATE TABLE IF NOT EXISTS {table} ({', '.join(columns)}, payload TEXT, created_at TEXT)"

@@ -49,8 +49,7 @@ class TaskConfig(Config):
         for kind, name in (("task", self.task), *(("baseline", each) for each in self.baselines)):
             if name not in (known := extension_names(f"dispatch.{kind}s")):
                 raise BadInput(unknown_name(kind, name, known))
-        for warning in check_built_in(self.task, self.training_options):
-            check.warn(warning)
+        check_built_in(self.task, self.training_options)
 
     def ship_files(self, check: Preflight) -> None:
         def ship(text: str) -> str:

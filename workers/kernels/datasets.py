@@ -3,11 +3,11 @@
 import math
 import re
 from collections.abc import Sequence
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from pydantic import BaseModel, ConfigDict, FiniteFloat, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, field_validator, model_validator
 
 from dispatch import BadInput, Problem, digest, parse, unknown_name
 from dispatch.files import format_of, read_csv, read_document
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 MAX_POINTS = 5000
 _TOO_MANY = f"has more points than the limit of {MAX_POINTS:,}. Use a subset."
 _SHOWN_PROBLEMS = 5
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_NUMBER = re.compile(r"[+-]?(\d++\.?\d*+|\.\d+)([eE][+-]?\d+)?")
 
 
 class Dataset(BaseModel):
@@ -32,6 +32,8 @@ class Dataset(BaseModel):
     # For the axes of plots.
     x_names: list[str] = []
     y_name: str = "y"
+    # True if another column of its file could just as well be the target.
+    is_target_unclear: bool = Field(False, exclude=True)
 
     @field_validator("x", "y", mode="before")
     @classmethod
@@ -101,12 +103,22 @@ def read_dataset(
     if target in inputs or not (inputs or series):
         _refuse(path, f'needs at least one input column, and the target "{target}" cannot be one')
     table = [[_number(path, line, row, name) for name in (*inputs, target)] for line, row in rows]
+    rivals = [name for name in columns if name != target and name not in x_columns]
+    if series:
+        rivals = [name for name in rivals if not _may_be_time([row[name] for _, row in rows])]
     return Dataset(
         x=[row[:-1] or [index] for index, row in enumerate(table)],
         y=[row[-1] for row in table],
         x_names=inputs,
         y_name=target,
+        is_target_unclear=bool(rivals) and not y_column and target.lower() != "y",
     )
+
+
+def _may_be_time(cells: list[str | None]) -> bool:
+    """Dates, or numbers that only rise."""
+    numbers = [float(cell) for cell in cells if cell and _NUMBER.fullmatch(cell)]
+    return all(earlier < later for earlier, later in pairwise(numbers))
 
 
 def _number(path: Path, line: int, row: dict[str, str | None], column: str) -> float:

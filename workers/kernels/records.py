@@ -196,10 +196,16 @@ def _plain(value: Any) -> Any:
 def parse_candidate(document: Any, source: object) -> CandidateBundle:
     if not isinstance(document, dict):
         raise BadInput(Problem("should be an object with name, contract and source", str(source)))
-    # Unknown keys are ignored, however much they look like known ones.
+    # A model or another stage may say more than the candidate.
     known = {key: value for key, value in document.items() if key in CandidateBundle.model_fields}
     return parse(CandidateBundle, known, source)
 
 
 def read_candidate(path: Path) -> CandidateBundle:
-    return parse_candidate(read_document(path), path)
+    """In a file an unknown key is an error, as `paramters` would otherwise be scored without them."""
+    document = read_document(path)
+    if not isinstance(document, dict):
+        return parse_candidate(document, path)
+    # An archive's record holds the id, which follows from the rest.
+    document.pop("candidate_id", None)
+    return parse(CandidateBundle, document, path)

@@ -7,6 +7,7 @@ from jinja2 import Environment
 
 from dispatch import BadInput, Run
 from workers.kernels import plots
+from workers.kernels.output_files import CHECKSUM, write_output_file
 from workers.kernels.results import Findings, best_first, plot_of
 from workers.kernels.view import archive_blocks, search_blocks, verdict_blocks
 
@@ -76,5 +77,4 @@ def write_report(run: Run, findings: Findings, file: Path) -> None:
             kind=lambda value: type(value).__name__,
             encoded=lambda svg: base64.b64encode(svg.encode()).decode(),
         )
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_text(content, "utf-8", "replace")
+    write_output_file(file, f"{content}\n<!-- {CHECKSUM} -->\n")

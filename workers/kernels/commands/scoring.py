@@ -10,6 +10,7 @@ import click
 from dispatch.commands import command, emit, run_options, say
 from workers.kernels.commands import shared
 from workers.kernels.commands.shared import FILE, Flags, Row
+from workers.kernels.output_files import CHECKSUM, check_output_files, write_output_file
 
 if TYPE_CHECKING:
     from dispatch import Run
@@ -56,7 +57,7 @@ def evaluate(candidates: Sequence[str], report: Path | None, no_stress: bool, **
     Example:
       dispatch kernels evaluate candidates/*.json --data data.csv --report report.html
     """
-    shared.check_writable(report)
+    check_output_files(report)
     run, rows = _verdicts(candidates, {"action": "evaluate", "stress": not no_stress}, flags)
     shared.save_report(run, report)
     _show(rows)
@@ -87,7 +88,7 @@ def tune(candidate: str, space: Path | None, output: Path | None, report: Path |
     from workers.kernels.space import check_space
     from workers.kernels.verdicts import figure
 
-    shared.check_writable(output, report)
+    check_output_files(output, report)
     config = {"action": "tune", **shared.given(flags, "budget", "adaptive", "seed")}
     if space:
         config["space"] = read_document(space)
@@ -99,8 +100,7 @@ def tune(candidate: str, space: Path | None, output: Path | None, report: Path |
         say("Nothing was tuned.")
         raise click.exceptions.Exit(0 if row.get("synthesized") else 1)
     if output:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_text(json.dumps(row["candidate"], indent=2) + "\n")
+        write_output_file(output, json.dumps(row["candidate"] | {"x-checksum": CHECKSUM}, indent=2) + "\n")
         say(f"Wrote {output}")
     facts = {
         "Initial score": figure(tuning["initial_score"]),

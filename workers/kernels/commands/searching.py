@@ -9,6 +9,7 @@ import click
 from dispatch.commands import command, emit, follow, run_options, say
 from workers.kernels.commands import shared
 from workers.kernels.commands.shared import FILE, STAGE
+from workers.kernels.output_files import check_output_files, check_writable
 
 _SHOWN_ROWS = 15
 
@@ -54,7 +55,9 @@ def task_run(
     config |= {"baselines": list(baselines), "allow_unsandboxed": allow_unsandboxed}
     if (evolution := shared.given(flags, "conversations", "parallel")) or evolve:
         config["evolution"] = evolution
-    shared.check_writable(archive, report)
+    check_output_files(report)
+    if archive:
+        check_writable(archive)
     if archive and archive.exists():
         prepare_file(archive)
     run = shared.start("kernel-search", config, {}, flags)

@@ -91,16 +91,6 @@ def given(flags: Flags, *names: str) -> dict[str, Any]:
     return {name: as_json(value) for name, value in values.items() if value not in (None, ())}
 
 
-def check_writable(*files: Path | None) -> None:
-    """Before the work, and not after it."""
-    from dispatch import BadInput
-
-    for file in filter(None, files):
-        nearest = next(path for path in (file.absolute(), *file.absolute().parents) if path.exists())
-        if not os.access(nearest, os.W_OK) or (nearest != file.absolute() and not nearest.is_dir()):
-            raise BadInput(f"{file}: cannot be written")
-
-
 def start(adapter: str, config: dict[str, Any], stage: dict[str, Any], flags: Flags) -> "Run":
     """Submit a workflow of one stage. Its role has the adapter's name, under which a map can override it."""
     from dispatch import BadInput, Problem

@@ -1,5 +1,6 @@
 """The options of the built-in tasks. They are apart from the tasks so that a submit can check them without SciPy."""
 
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -78,24 +79,21 @@ BUILT_IN: dict[str, type[Options]] = {
 }
 
 
-def check_built_in(task: str, options: Mapping[str, Any]) -> list[str]:
-    """Raises BadInput for bad options or data, and returns warnings. A plug-in's are checked in a runner."""
+def check_built_in(task: str, options: Mapping[str, Any]) -> None:
+    """Raises BadInput for bad options or data. A plug-in's are checked in a runner."""
     if task not in BUILT_IN:
-        return []
+        return
     if "data" in BUILT_IN[task].model_fields and "data" not in options:
         raise BadInput(
             f'the task {task} needs data: give --data FILE, or "data" in the config or the options'
         )
     data = parse(BUILT_IN[task], dict(options), f"the options of the task {task}").read()
-    guessed = [
-        each.y_name
-        for each in (data.values() if isinstance(data, dict) else [data])
-        if isinstance(each, Dataset) and each.y_name.lower() != "y" and not options.get("y")
-    ]
-    return [
-        f'the last column, "{name}", is taken as the target. Name it with --y, or the option y.'
-        for name in dict.fromkeys(guessed)
-    ]
+    for each in data.values() if isinstance(data, dict) else [data]:
+        if isinstance(each, Dataset) and each.is_target_unclear:
+            raise BadInput(
+                'no column is named "y", so say which is the target with --y or the option y,'
+                f" as in --y {shlex.quote(each.y_name)}"
+            )
 
 
 def _dataset(source: Any, x: list[str], y: str | None, *, series: bool = False) -> Dataset:
