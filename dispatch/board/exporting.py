@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from dispatch import files, folders
 from dispatch.model.errors import BadInput, Problem, Refused
+from dispatch.outputs import OUTPUT_MARKER, output_folder
 from dispatch.store import schema, transfer
 from dispatch.store.blobs import BlobWriter, read_blob, with_contents
 from dispatch.store.store import Store
@@ -16,11 +17,15 @@ from dispatch.store.store import Store
 if TYPE_CHECKING:
     from dispatch.board.run import Run
 
-_OUR_NAMES = {"run.json", "cards.jsonl", "events.jsonl", "store", "artifacts", folders.OUTPUT_MARKER}
+_OUR_NAMES = {"run.json", "cards.jsonl", "events.jsonl", "store", "artifacts", OUTPUT_MARKER}
 
 
 def export(run: "Run", folder: Path) -> None:
-    folders.mark_as_output(folder)
+    with output_folder(folder):
+        _write(run, folder)
+
+
+def _write(run: "Run", folder: Path) -> None:
     (folder / "run.json").write_text(json.dumps(run.summary().model_dump(), indent=2) + "\n")
     _write_lines(folder / "cards.jsonl", _cards_with_artifacts(run, folder))
     _write_lines(folder / "events.jsonl", _events(run))
@@ -72,16 +77,35 @@ def import_run(store: Store, folder: Path) -> str:
 
 def _cards_with_artifacts(run: "Run", folder: Path) -> Iterator[dict[str, Any]]:
     """A stage's artifact goes under its own name if that is free, and any other under artifacts/PATH/."""
-    names = [name for card in run.poll().cards for name in card.artifacts]
-    owners = Counter(names) + Counter(str(above) for name in names for above in Path(name).parents)
+    stages = run.poll().cards
+    # A stage that was revised holds the rejected try. The accepted one stands for it.
+    standing = [run.card(card.replaced_by) if card.replaced_by else card for card in stages]
+    on_top = _with_free_names({artifact for card in standing for artifact in card.artifacts.items()})
+    paths = {card.stage for card in standing}
     for card in run.iter_cards():
         written = {}
         for name, reference in card.artifacts.items():
-            is_free = owners[name] == 1 and not any(str(above) in names for above in Path(name).parents)
-            keeps_name = "/" not in card.stage and is_free and name.partition("/")[0] not in _OUR_NAMES
+            keeps_name = card.stage in paths and (name, reference) in on_top
             written[name] = name if keeps_name else f"artifacts/{card.stage}/{name}"
-            folders.unpack(reference, partial(read_blob, run._store), folder / written[name])
+            # A reviser repeats the artifacts of the try that it accepted.
+            if not (keeps_name and (folder / name).exists()):
+                folders.unpack(reference, partial(read_blob, run._store), folder / written[name])
         yield card.model_dump() | {"artifact_files": written}
+
+
+def _with_free_names(artifacts: set[tuple[str, str]]) -> set[tuple[str, str]]:
+    """Of these names and references, those whose name is not another's, or ours, or above or below one."""
+    names = Counter(name for name, _ in artifacts)
+    above = {name: {str(parent) for parent in Path(name).parents} for name in names}
+    folder_names = set().union(*above.values())
+    return {
+        (name, reference)
+        for name, reference in artifacts
+        if names[name] == 1
+        and name not in folder_names
+        and not any(parent in names for parent in above[name])
+        and name.partition("/")[0] not in _OUR_NAMES
+    }
 
 
 def _events(run: "Run") -> Iterator[dict[str, Any]]:

@@ -12,6 +12,7 @@ from dispatch import folders
 from dispatch.model.card import Card, input_hash
 from dispatch.model.fixtures import FIXTURE_SCHEMA, RUN_ID_MARK, fixture_name
 from dispatch.model.role import Role
+from dispatch.outputs import output_folder
 from dispatch.store import inputs, queries, results
 from dispatch.store.blobs import read_blob
 from dispatch.store.rows import AnyRow
@@ -24,8 +25,13 @@ _MOCK_KEYS = ("mock_evidence_dir", "mock_evidence_file", "complete_when_file")
 
 
 def record_fixtures(run: "Run", folder: Path) -> Path:
-    recorded = folders.mark_as_output(folder) / "cards"
-    recorded.mkdir(exist_ok=True)
+    with output_folder(folder):
+        return _write(run, folder)
+
+
+def _write(run: "Run", folder: Path) -> Path:
+    recorded = folder / "cards"
+    recorded.mkdir()
     with run._store.read() as connection:
         roles = queries.roles_of(connection, run.id)
         after = 0
@@ -63,6 +69,9 @@ def _record(run: "Run", connection: Connection, row: AnyRow, file: Path) -> None
         "output": results.output_of(connection, row),
         "artifacts": artifacts,
     }
+    # So that a recording cannot pass a made-up result on to live work.
+    if result.get("source") == "synthesized":
+        fixture["synthesized"] = True
     if row.state == "failed":
         fixture |= {"error": row.error, "is_result": row.kept_as == "result"}
     file.parent.mkdir(parents=True, exist_ok=True)

@@ -1,13 +1,15 @@
 """Commands that look after the store and the installation."""
 
 import re
+from pathlib import Path
 
 import click
 
 from dispatch.cli.kit import command, emit, load_settings, open_board
 from dispatch.model.errors import BadInput
+from dispatch.outputs import check_output_folder
 
-_DAYS_PER_UNIT = {"s": 1 / 86400, "m": 1 / 1440, "h": 1 / 24, "d": 1, "w": 7, "": 1}
+_DAYS_PER_UNIT = {"s": 1 / 86400, "min": 1 / 1440, "h": 1 / 24, "d": 1, "w": 7}
 
 
 @command()
@@ -33,6 +35,14 @@ def export(run: str, output: str | None, fixtures: str | None) -> None:
     """
     if not output and not fixtures:
         raise BadInput("say where to: --output DIR, --fixtures DIR, or both")
+    if output and fixtures:
+        inner, outer = sorted((Path(output).resolve(), Path(fixtures).resolve()), reverse=True)
+        if inner.is_relative_to(outer):
+            raise BadInput(
+                "--output and --fixtures each replace a whole folder, so neither can be in the other"
+            )
+        # Or the first would be written before the second is refused.
+        check_output_folder(Path(fixtures))
     found = open_board().run(run)
     if output:
         found.export(output)
@@ -62,7 +72,7 @@ def import_(folder: str) -> None:
 
 @command()
 @click.option(
-    "--older-than", default="30d", show_default=True, metavar="AGE", help="Such as 90m, 12h, 30d or 4w."
+    "--older-than", default="30d", show_default=True, metavar="AGE", help="Such as 90min, 12h, 30d or 4w."
 )
 @click.option("--dry-run", is_flag=True, help="List the runs, and delete nothing.")
 def prune(older_than: str, dry_run: bool) -> None:
@@ -72,15 +82,23 @@ def prune(older_than: str, dry_run: bool) -> None:
     Example:
       dispatch prune --older-than 14d --dry-run
     """
-    if not (age := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw]?)", older_than)):
-        raise BadInput(f'--older-than "{older_than}" should be an age such as 90m, 12h, 30d or 4w')
-    pruned = open_board().prune(float(age[1]) * _DAYS_PER_UNIT[age[2]], dry_run=dry_run)
+    pruned = open_board().prune(_days_in(older_than), dry_run=dry_run)
     done = (
         f"Would delete {len(pruned['runs'])} runs."
         if dry_run
         else f"Deleted {len(pruned['runs'])} runs and {pruned['blobs']} blobs."
     )
     emit(pruned, "\n".join([*pruned["runs"], done]))
+
+
+def _days_in(age: str) -> float:
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([A-Za-z]*)", age)
+    if found and found[2] in ("m", "M"):
+        minutes, days = f"{found[1]}min", f"{float(found[1]) * 30:g}d"
+        raise BadInput(f'--older-than "{age}" may mean minutes or months. Write {minutes} or {days}.')
+    if not found or (found[2] or "d") not in _DAYS_PER_UNIT:
+        raise BadInput(f'--older-than "{age}" should be an age such as 90min, 12h, 30d or 4w')
+    return float(found[1]) * _DAYS_PER_UNIT[found[2] or "d"]
 
 
 @command()

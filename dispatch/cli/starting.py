@@ -1,5 +1,6 @@
 """Commands for the first five minutes."""
 
+import os
 import shlex
 import shutil
 import sys
@@ -58,7 +59,11 @@ def init(folder: Path) -> None:
     starter = data_folder("examples") / "starter"
     # pip compiles the examples that it installs.
     names = [file.relative_to(starter) for file in sorted(starter.rglob("*.*")) if file.suffix != ".pyc"]
-    if taken := [str(folder / name) for name in names if (folder / name).exists()]:
+    # A link to nowhere would be written through, and a file in a folder's place would stop us halfway.
+    taken = [str(folder / name) for name in names if os.path.lexists(folder / name)]
+    subfolders = {folder / name.parent for name in names}
+    taken += [str(each) for each in subfolders if os.path.lexists(each) and not each.is_dir()]
+    if taken:
         raise Refused(f"nothing was written, as these exist: {', '.join(taken)}")
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -50,6 +50,42 @@ def test_a_waiting_run_moves_to_another_store_and_goes_on(project, board, work, 
             other.import_run("out")
 
 
+@pytest.mark.parametrize("export", ["export", "export_fixtures"])
+def test_an_export_replaces_a_folder_of_ours_whole_and_touches_no_other(board, work, export):
+    first = work.finish(board, {"id": "first", "code": "card.attach('first.txt', b'1')"})
+    second = work.finish(board, {"id": "second", "role": "quick"})
+    for run in (first, second):
+        getattr(run, export)("out")
+    assert not list(Path("out").rglob("first*"))
+    Path("out/report.md").write_text("mine")
+    before = sorted(Path("out").rglob("*"))
+    with pytest.raises(BadInput, match="did not write"):
+        getattr(first, export)("out")
+    assert sorted(Path("out").rglob("*")) == before
+
+
+def test_an_export_names_the_accepted_trys_artifact_and_not_the_rejected_one(board, work):
+    draft = {"id": "draft", "code": "card.attach('text', b'good' if 'feedback' in card.inputs else b'bad')"}
+    check = {
+        "id": "check",
+        "code": "output = {'passed': card.path.endswith('2'), 'feedback': 'Again.'}",
+        "revise": {"stage": "draft"},
+    }
+    work.finish(board, draft, check).export("out")
+    assert (Path("out/text").read_text(), Path("out/artifacts/draft/text").read_text()) == ("good", "bad")
+
+
+def test_commands_refuse_what_would_harm_the_users_files_or_runs(project):
+    project.write("fixtures", "mine")
+    for arguments, cause in [
+        (["prune", "--older-than", "6m"], "Write 6min or 180d"),
+        (["export", "last", "--output", "out", "--fixtures", "."], "neither can be in the other"),
+        (["init"], "nothing was written"),
+    ]:
+        assert cause in project.run(*arguments, code=2).stderr
+    assert not Path("workflow.yaml").exists()
+
+
 def test_a_damaged_export_is_refused_whole(board, work, tmp_path):
     work.finish(board, *STAGES).export("out")
     with Path("out/store/cards.jsonl").open("r+") as cards:
