@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import math
 import os
 import select
 import signal
@@ -14,10 +15,12 @@ from typing import Any
 from dispatch.model.context import Port
 from dispatch.model.errors import CodeFailed, Interrupted
 from dispatch.runner import wire
+from dispatch.runner.memory import MemoryWatch
 
 # Between TERM and KILL.
 STOP_GRACE_SECONDS = 2.0
 _READ_BYTES = 1 << 16
+_LOOK_SECONDS = 1.0
 
 
 class Runner:
@@ -46,17 +49,24 @@ class Runner:
     ) -> Any:
         """Run one call. Unless it ends with the runner fit for another, all its processes are gone on return."""
         self.calls += 1
-        give_up_at = None if timeout is None else time.monotonic() + timeout
+        give_up_at = math.inf if timeout is None else time.monotonic() + timeout
         line = wire.encode(request)
         if self._pid is not None:
             self._send(line)
         answer: dict[str, Any] | None = None
-        cut_short = timed_out = False
+        cut_short, memory = False, MemoryWatch()
+        # Why we had to stop it.
+        failure: CodeFailed | None = None
         while True:
-            message = self._receive(log, give_up_at)
+            message = self._receive(log, min(give_up_at, time.monotonic() + _LOOK_SECONDS))
             if message is None:
-                timed_out, give_up_at = True, None
-                self.stop()
+                if time.monotonic() >= give_up_at:
+                    failure = CodeFailed("TIMED_OUT", f"it was stopped after {timeout:g} s")
+                elif self._pid and not self._stopping and memory.is_stuck(self._pid):
+                    failure = CodeFailed("RUNNER_CRASHED", "MemoryError: its process filled its memory limit")
+                if failure:
+                    give_up_at = math.inf
+                    self.stop()
             elif "ready" in message:
                 self._pid = message["ready"]
                 self.stop() if self._stopping else self._send(line)
@@ -66,7 +76,7 @@ class Runner:
                 self.gone = True
                 break
             else:
-                answer, cut_short, give_up_at = message, self._stopping, None
+                answer, cut_short, give_up_at = message, self._stopping, math.inf
                 self.used_code += message.get("code", ())
                 if not (message["spent"] or self._stopping):
                     break
@@ -74,8 +84,8 @@ class Runner:
         # What was printed before an answer was read with it.
         if self.gone:
             self._read_log(log)
-        if timed_out:
-            raise CodeFailed("TIMED_OUT", f"it was stopped after {timeout:g} s")
+        if failure:
+            raise failure
         # What code returns once it has been told to stop may be half a result.
         if cut_short or message.get("lapsed") or (answer is None and self._stopping):
             raise Interrupted("the runner was stopped")
@@ -114,7 +124,7 @@ class Runner:
         with suppress(OSError):
             self._channel.sendall(line)
 
-    def _receive(self, log: Callable[[str], None], give_up_at: float | None) -> dict[str, Any] | None:
+    def _receive(self, log: Callable[[str], None], until: float) -> dict[str, Any] | None:
         searched = 0
         while True:
             if (end := self._received.find(b"\n", searched)) >= 0:
@@ -123,10 +133,9 @@ class Runner:
                     return dict(json.loads(line))
                 continue
             searched = len(self._received)
-            patience = None if give_up_at is None else (give_up_at - time.monotonic()) * 1000
-            if patience is not None and patience <= 0:
+            if (patience := until - time.monotonic()) <= 0:
                 return None
-            for descriptor, event in self._poller.poll(patience and min(patience, 60_000)):
+            for descriptor, event in self._poller.poll(patience * 1000):
                 if descriptor != self._log_fd:
                     self._received += self._read_channel()
                 elif event & select.POLLIN:

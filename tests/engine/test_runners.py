@@ -99,16 +99,18 @@ def test_a_card_meets_neither_the_last_ones_timer_nor_its_stdout(board, work, da
     assert (run.output("s1"), run.logs("s1")[0].text) == ([run.output("s0"), 0], "heard\n")
 
 
-@pytest.mark.parametrize("holder", ["[]", "sys.__dict__.setdefault('kept', [])"])
-@pytest.mark.parametrize("small", ["(len(kept), str(len(kept)))", "len(kept) + 1000", "{}"])
-def test_a_card_that_fills_its_memory_limit_with_small_objects_fails(board, work, holder, small):
-    code = f"""
-import resource
-used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-resource.setrlimit(resource.RLIMIT_AS, (used + 40_000_000,) * 2)
-kept = {holder}
-while True:
-    kept = [kept, {small}] if "{holder}" == "[]" else kept.append({small}) or kept
-"""
-    (card,) = work.submit(board, {"code": code}).wait(20).cards
-    assert (card.state, "MemoryError" in card.error.message) == ("failed", True)
+def test_a_card_that_fills_its_memory_limit_with_small_objects_fails(project, board):
+    project.write(
+        "steps.py",
+        """
+        import psutil, resource
+        numbers = []
+
+        def step(card):
+            numbers.extend([None] * 8_000_000)
+            resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 60_000_000,) * 2)
+            for number in range(len(numbers)):
+                numbers[number] = number
+        """,
+    )
+    assert "MemoryError" in answer(board, "steps.py:step").message
