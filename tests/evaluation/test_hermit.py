@@ -117,6 +117,8 @@ def test_the_bridge_returns_logs_and_errors_and_stops_training_when_the_fleet_ca
     done = bridge.run({"id": 1, "do": ""}, None, params, sample)
     assert isinstance(done, RunOutput)
     assert (done.output, done.log.name, done.log.read_text()) == ({"id": 1, "do": ""}, "trace.txt", "hello")
+    looks = "assert (self.base / 'judge.py').exists() and not (self.base / 'tasks.jsonl').exists()"
+    assert bridge.run({"id": 4, "do": looks}, None, params, sample).output["id"] == 4
     with pytest.raises(bridge.AgentFailed, match="ZeroDivisionError"):
         bridge.run({"id": 2, "do": "1 / 0"}, None, params, sample)
     with pytest.raises(SystemExit, match=r"training stops.*overloaded"):

@@ -82,3 +82,17 @@ def test_the_example_with_nothing_to_find_ends_without_a_promotion(example):
 def test_bad_input_is_refused_before_a_run_exists(example, arguments, message):
     assert message in example.run("refine", "refine.yaml", *arguments, code=2).stderr
     assert example.board().runs() == []
+
+
+def test_following_does_not_start_a_fleet_that_was_taken_down(example):
+    with (example.folder / "agent.py").open("a") as agent:
+        agent.write("\n\ndef route(task, adapter):\n    __import__('time').sleep(600)\n")
+    said = example.folder.parent / "said.txt"
+    with said.open("w") as stderr:
+        following = example.start("refine", "refine.yaml", stderr=stderr)
+    board = example.board()
+    until(lambda: board.runs() and board.run("last").cards(state="running", search="/act"), timeout=200)
+    example.run("down")
+    until(lambda: "dispatch up" in said.read_text())
+    assert (following.poll(), example.fleet_pids()) == (None, [])
+    assert "no effect" in example.run("refine", "--run", "last", "--max-rounds", 9, code=2).stderr

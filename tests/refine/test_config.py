@@ -27,6 +27,8 @@ VARIANTS = {"variants": [{"prompt": "apples"}]}
         (VARIANTS, {"adapter": "."}, "cannot hold tasks.jsonl"),
         (VARIANTS, {"hide": ["answer.json"]}, "refine.hide: answer.json: no such file"),
         ({"role": "x"}, {"max_rounds": 1000, "candidates": 1000}, "could take 8,000,024 trials"),
+        (VARIANTS, {"instruction": "Be brief."}, "would not follow it"),
+        ({"grid": {"a": [1, 2, 3]}}, {"candidates": 2}, "only 2 fit into the rounds"),
         (VARIANTS, {"cluster_by": "family"}, 'has no field "family"'),
     ],
 )

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from dispatch import BadInput, Refused
+from tests.support.model_server import ModelServer
 from workers.meta_harness import FleetEvaluator, HarnessCandidate, ProposalRequest
 from workers.meta_harness.refine.promotion import confirm
 from workers.meta_harness.refine.view import latest
@@ -139,3 +140,18 @@ def test_a_proposers_failures_follow_the_judges_scale(tmp_path, scores, score_ra
     trials.write_text("".join(json.dumps({"score": score}) + "\n" for score in scores))
     request = ProposalRequest("baseline", tmp_path, {}, "ADAPTER.md", tmp_path, 1, 1, "", score_range)
     assert [trial["score"] for trial in request.failures] == failures
+
+
+@pytest.mark.parametrize("finish_reason", ["stop", "length"])
+def test_a_model_proposes_by_its_whole_answer_and_not_by_its_thoughts(study, finish_reason):
+    prompt = "Reason in <think>tags</think> about apples."
+    reply = (
+        f'<think>Start <file path="ADAPTER.md"> with pears?</think><file path="ADAPTER.md">{prompt}</file>'
+    )
+    choice = {"index": 0, "message": {"role": "assistant", "content": reply}, "finish_reason": finish_reason}
+    with ModelServer([{"choices": [choice]}]) as server:
+        run = study.refine({"model": server.model()}, candidates=1)
+    if finish_reason == "stop":
+        assert run.artifact("refine", "finalist/ADAPTER.md").decode() == prompt
+    else:
+        assert "cut off" in run.card("refine").error.message and len(server.requests) == 1

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from dispatch import BadInput, Context, Retryable, scrub_credentials
 from workers.basic.answers import objects_in
-from workers.llm import AssistantReply, ModelError, bound_to, make_model
+from workers.llm import AccessRefused, AssistantReply, ModelError, bound_to, make_model
 from workers.meta_harness.process import schemas
 from workers.meta_harness.process.documents import Document, as_json, cost_of, section
 from workers.meta_harness.process.endpoints import Endpoint
@@ -50,8 +50,11 @@ def ask_in_runner(card: Context, payload: Document) -> Document:
     endpoints = [Endpoint.model_validate(each) for each in payload["endpoints"]]
     with bound_to(card):
         run = ask_in_turn(payload["stage"], payload["request"], endpoints)
-    if answer_in(run, payload["stage"]) is None and any(each.get("retryable") for each in run["results"]):
-        raise Retryable("; ".join(errors_in(run)))
+    if answer_in(run, payload["stage"]) is None:
+        if any(each.get("retryable") for each in run["results"]):
+            raise Retryable("; ".join(errors_in(run)))
+        if any(each.get("access_refused") for each in run["results"]):
+            raise AccessRefused("; ".join(errors_in(run)))
     return run
 
 
@@ -63,6 +66,8 @@ def ask_one(stage: Stage, request: Document, endpoint: Endpoint) -> Document:
         key = os.environ.get(endpoint.config.api_key_env or "", "").strip()
         message = scrub_credentials(str(error).replace(key, "[REDACTED]") if key else str(error))
         outcome = {"status": "error", "error": message, "retryable": isinstance(error, Retryable)}
+        if isinstance(error, AccessRefused):
+            outcome["access_refused"] = True
     usages = [reply.usage for reply in replies if reply.usage]
     usage = {
         "requests": len(replies),
@@ -105,6 +110,13 @@ def _converse(stage: Stage, request: Document, endpoint: Endpoint, replies: list
     messages = [{"role": "user", "content": request["user_prompt"]}]
     while True:
         replies.append(reply := model.complete(messages, (), system_prompt))
+        if reply.stopped_by:
+            # Asking again would end the same way.
+            raise ModelError(
+                "its reply was cut off. Raise its max_tokens."
+                if reply.stopped_by == "max_tokens"
+                else "refused to answer"
+            )
         try:
             return read_answer(stage, request, reply.content)
         except BadInput as error:

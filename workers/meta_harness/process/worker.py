@@ -23,7 +23,7 @@ from dispatch import (
     Waiting,
     Worker,
 )
-from workers.llm import model_problems
+from workers.llm import model_problems, set_up_model
 from workers.meta_harness.process import artefacts, asking, writing
 from workers.meta_harness.process.account import Process
 from workers.meta_harness.process.autonomy import Supervisor
@@ -69,8 +69,7 @@ class RepairWorker(Worker[RepairConfig]):
         }
         configs = [endpoint.config for listed in models.values() for endpoint in listed]
         for config in configs:
-            if config.api_key_env:
-                check.secret(config.api_key_env)
+            set_up_model(self, check, config)
         self.paid = not all(config.is_free for config in configs)
         if self.config.autonomous and self.config.autonomous.max_cost_usd is not None:
             check_prices(models)

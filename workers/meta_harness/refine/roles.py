@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dispatch import BadInput, Preflight
-from workers.llm import resolve_model
 from workers.meta_harness.refine.plan import Plan, hidden_paths
 from workers.meta_harness.refine.settings import RefineSection, located
 from workers.pipelines.agents.preflight import PreparedAgent, preflight_agent
@@ -28,9 +27,7 @@ def price_agent(check: Preflight, role: str, config: EvalConfig, plan: Plan) -> 
         check.add_role(role, pipeline_role(config) | {"cost_per_card_usd": plan.cost_per_trial_usd})
 
 
-def add_proposer(
-    check: Preflight, role: str, config: EvalConfig, section: RefineSection, environment: Mapping[str, str]
-) -> None:
+def add_proposer(check: Preflight, role: str, config: EvalConfig, section: RefineSection) -> None:
     proposer = section.proposer
     hidden = hidden_paths(config, section)
     source = None
@@ -41,9 +38,12 @@ def add_proposer(
         source = config.code_file(reference.rpartition(":")[0])
         check.add_role(role, {"adapter": "proposer", "config": {"function": reference, "base": config.base}})
     elif proposer.model:
-        check.add_role(
-            role, {"adapter": "proposer", "config": {"model": _model(config, proposer.model, environment)}}
-        )
+        model = proposer.model
+        if model == "default":
+            model = config.model or config.agent.params.get("model")
+        if not model:
+            raise BadInput(config.problem("model is default, but the config names none", "refine.proposer"))
+        check.add_role(role, {"adapter": "proposer", "config": {"model": model, "backends": config.backends}})
     else:
         return
     # A judge's source may hold answers, and a proposer that reads it learns to please it.
@@ -96,13 +96,3 @@ def check_variants(
             raise BadInput(*(config.problem(each.message, "refine.proposer") for each in problems))
         for variable in varied.secrets:
             check.secret(variable)
-
-
-def _model(config: EvalConfig, written: Any, environment: Mapping[str, str]) -> dict[str, Any]:
-    reference = (config.model or config.agent.params.get("model")) if written == "default" else written
-    try:
-        return resolve_model(reference, config.backends, environment).model_dump(
-            mode="json", exclude_unset=True
-        )
-    except BadInput as error:
-        raise BadInput(*located(error, config, "refine.proposer")) from None

@@ -67,7 +67,7 @@ class RefineWorker(Worker[RefineConfig]):
         for path in filter(None, [plan.adapter, plan.task_info, *(each.adapter for each in plan.variants)]):
             check.ship(path)
         roles.price_agent(check, own.suite.acting_role, config, plan)
-        roles.add_proposer(check, plan.proposer_role, config, section, self.environment)
+        roles.add_proposer(check, plan.proposer_role, config, section)
         roles.check_variants(check, config, plan, rows, self.environment)
         if section.check:
             own.check = roles.code_reference(config, section.check, "refine.check")

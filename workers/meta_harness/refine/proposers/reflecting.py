@@ -31,7 +31,7 @@ Answer with a note, and with the whole new text of each file that you change or 
 </file>"""
 
 
-def reflect(card: Context, config: dict[str, Any]) -> list[dict[str, Any]]:
+def reflect(card: Context, config: dict[str, Any]) -> dict[str, Any]:
     request = ProposalRequest.of(card)
     system_prompt = _SYSTEM_PROMPT.format(prompt_file=request.prompt_file)
     question = _question(request, card.inputs["number"])
@@ -42,7 +42,8 @@ def reflect(card: Context, config: dict[str, Any]) -> list[dict[str, Any]]:
     card.attach("transcript.json", json.dumps(transcript).encode())
     answer = _after_thinking(reply.content)
     note = _NOTE.search(answer)
-    return [{"files": dict(_FILE.findall(answer)), "note": note[1].strip() if note else ""}]
+    proposal = {"files": dict(_FILE.findall(answer)), "note": note[1].strip() if note else ""}
+    return {"proposal": proposal, "stopped_by": reply.stopped_by}
 
 
 def _after_thinking(reply: str) -> str:

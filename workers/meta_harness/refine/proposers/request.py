@@ -11,7 +11,8 @@ from typing import Any
 
 from dispatch import BadInput, Context, load_code
 from workers.basic.awaiting import awaited
-from workers.llm import as_retryable, bound_to
+from workers.llm import AccessRefused, as_retryable, bound_to
+from workers.llm.errors import refuses_access
 from workers.stats import Scale
 
 
@@ -86,6 +87,8 @@ def call_proposer(card: Context, reference: str) -> list[Any]:
         try:
             return _listed(awaited(load_code(reference)(request)), request.count)
         except Exception as error:
+            if refuses_access(error):
+                raise AccessRefused(f"{type(error).__name__}: {error}") from error
             if fault := as_retryable(error):
                 raise fault from fault.__cause__
             raise

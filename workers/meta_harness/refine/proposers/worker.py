@@ -9,20 +9,26 @@ from dispatch import (
     Config,
     Context,
     DispatchError,
+    Failed,
     NodeCheck,
     NodePath,
     Outcome,
     Preflight,
     Worker,
 )
-from workers.llm import ModelConfig, model_problems
+from workers.llm import ModelConfig, model_problems, set_up_model
 
 _PACKAGE = "workers.meta_harness.refine.proposers"
+_UNFINISHED = {
+    "max_tokens": "the model's reply was cut off, so its files may be incomplete. Raise its max_tokens.",
+    "refusal": "the model refused to answer",
+}
 
 
 class ProposerConfig(Config):
     function: CodeRef | None = None
-    model: ModelConfig | None = None
+    model: Any = None
+    backends: dict[str, Any] = {}
     # Where a function that is named by its module is looked for.
     base: NodePath | None = None
 
@@ -40,13 +46,14 @@ class ProposerWorker(Worker[ProposerConfig]):
             package = base / module.partition(".")[0]
             if package.is_dir() or package.with_suffix(".py").is_file():
                 check.ship(base, code=True)
-        if model and model.api_key_env:
-            check.secret(model.api_key_env)
-        self.paid = not (model and model.is_free)
+        if model:
+            resolved = set_up_model(self, check, model, self.config.backends)
+            self.config.model = resolved.model_dump(mode="json", exclude_unset=True)
+            self.paid = not resolved.is_free
 
     def preflight_node(self, check: NodeCheck) -> None:
         if self.config.model:
-            for problem in model_problems(self.config.model, self.environment):
+            for problem in model_problems(ModelConfig.model_validate(self.config.model), self.environment):
                 check.problem(problem)
             return
         try:
@@ -57,10 +64,12 @@ class ProposerWorker(Worker[ProposerConfig]):
     def submit(self, card: Context) -> Outcome:
         proposals: list[Any]
         if self.config.model:
-            model = self.config.model.model_dump(mode="json", exclude_unset=True)
-            proposals = card.run(f"{_PACKAGE}.reflecting:reflect", model)
+            answer = card.run(f"{_PACKAGE}.reflecting:reflect", self.config.model)
+            if answer["stopped_by"]:
+                return Failed("REPLY_UNFINISHED", _UNFINISHED[answer["stopped_by"]])
+            proposals = [answer["proposal"]]
         else:
-            proposals = card.run(f"{_PACKAGE}.request:call_proposer", self.config.function)
             # Its model calls are charged as they are made. Without this, a budget would wait for a price.
             card.charge(0)
+            proposals = card.run(f"{_PACKAGE}.request:call_proposer", self.config.function)
         return Completed(f"{len(proposals)} proposed", {"proposals": proposals})
