@@ -93,6 +93,6 @@ def test_following_does_not_start_a_fleet_that_was_taken_down(example):
     board = example.board()
     until(lambda: board.runs() and board.run("last").cards(state="running", search="/act"), timeout=200)
     example.run("down")
-    until(lambda: "dispatch up" in said.read_text())
+    until(lambda: "no node on queue" in said.read_text())
     assert (following.poll(), example.fleet_pids()) == (None, [])
     assert "no effect" in example.run("refine", "--run", "last", "--max-rounds", 9, code=2).stderr

@@ -155,3 +155,29 @@ def test_a_model_proposes_by_its_whole_answer_and_not_by_its_thoughts(study, fin
         assert run.artifact("refine", "finalist/ADAPTER.md").decode() == prompt
     else:
         assert "cut off" in run.card("refine").error.message and len(server.requests) == 1
+
+
+@pytest.mark.parametrize("source", ["variable", "mount"])
+def test_trials_are_reused_only_while_what_the_judge_reads_is_the_same(study, tmp_path, source):
+    mounted = tmp_path / "mounted"
+    mounted.mkdir()
+    reads = {
+        "variable": "__import__('os').environ['STRICTNESS']",
+        "mount": "__import__('pathlib').Path(__file__).with_name('rules').joinpath('strictness').read_text()",
+    }
+    judge_by(study, f"{RIGHT} and {reads[source]} != 'strict'")
+    study.configure(ALL)
+    needs = {"variable": {"env": ["STRICTNESS"]}, "mount": {"mounts": {"rules": str(mounted)}}}
+    refiner = {"adapter": "refine", "config": {"config": "run.yaml"}} | needs[source]
+
+    def refine_with(strictness):
+        study.project.write(".env", f"STRICTNESS={strictness}")
+        (mounted / "strictness").write_text(strictness)
+        run = study.start({"refiner": refiner})
+        run.wait(60)
+        return latest(run, "refine")
+
+    assert refine_with("lenient").verdict == "improved"
+    assert refine_with("strict").verdict == "no_gain"
+    # The same finalist, but on new trials: that is a second chance on the held-out tasks.
+    assert refine_with("easy").evidence.confidence == pytest.approx(0.975)

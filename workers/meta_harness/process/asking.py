@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from dispatch import BadInput, Context, Retryable, scrub_credentials
 from workers.basic.answers import objects_in
-from workers.llm import AccessRefused, AssistantReply, ModelError, bound_to, make_model
+from workers.llm import AssistantReply, ModelError, bound_to, make_model
 from workers.meta_harness.process import schemas
 from workers.meta_harness.process.documents import Document, as_json, cost_of, section
 from workers.meta_harness.process.endpoints import Endpoint
@@ -50,11 +50,8 @@ def ask_in_runner(card: Context, payload: Document) -> Document:
     endpoints = [Endpoint.model_validate(each) for each in payload["endpoints"]]
     with bound_to(card):
         run = ask_in_turn(payload["stage"], payload["request"], endpoints)
-    if answer_in(run, payload["stage"]) is None:
-        if any(each.get("retryable") for each in run["results"]):
-            raise Retryable("; ".join(errors_in(run)))
-        if any(each.get("access_refused") for each in run["results"]):
-            raise AccessRefused("; ".join(errors_in(run)))
+    if answer_in(run, payload["stage"]) is None and any(each.get("retryable") for each in run["results"]):
+        raise Retryable("; ".join(errors_in(run)))
     return run
 
 
@@ -66,8 +63,6 @@ def ask_one(stage: Stage, request: Document, endpoint: Endpoint) -> Document:
         key = os.environ.get(endpoint.config.api_key_env or "", "").strip()
         message = scrub_credentials(str(error).replace(key, "[REDACTED]") if key else str(error))
         outcome = {"status": "error", "error": message, "retryable": isinstance(error, Retryable)}
-        if isinstance(error, AccessRefused):
-            outcome["access_refused"] = True
     usages = [reply.usage for reply in replies if reply.usage]
     usage = {
         "requests": len(replies),
