@@ -75,6 +75,11 @@ class RunStatistics:
         with self._store.read() as connection:
             return statistics.latest_event_id(connection, self._run.id)
 
+    def warnings(self) -> list[str]:
+        """Those of `Run.poll`, without reading the stages."""
+        with self._store.read() as connection:
+            return self._run._replaced_secrets(connection)
+
     def by_state(self, size: int) -> dict[str, Sample]:
         """Up to `size` cards of each state: the next in line or, of finished ones, the stages and the newest."""
         with self._store.read() as connection:

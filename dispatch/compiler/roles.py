@@ -10,6 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from dispatch.compiler.documents import RoleDocument, salvage
 from dispatch.compiler.maps import Definition, RuntimeMap
 from dispatch.compiler.preflight import RolePreflight
+from dispatch.files.spelling import spellings_of
 from dispatch.model.card import Card
 from dispatch.model.context import card_to_json
 from dispatch.model.errors import BadInput, DispatchError
@@ -122,6 +123,7 @@ class RoleCompiler:
             )
             request = {
                 "role": role.model_dump(mode="json"),
+                "spellings": spellings_of(check.definition.content.get("config", {})),
                 "cards": [card_to_json(card) for card in check.cards],
             }
             if (checked := run("run", "dispatch.runner.own_workers:preflight", request, None)) is None:

@@ -33,6 +33,7 @@ def _heading(run: TheRun) -> dict[str, Any]:
         "revision": revision,
         "run": run.summary(),
         "awaiting": run.statistics.awaiting_people(_PEOPLE_NAMED),
+        "warnings": run.statistics.warnings(),
         "viewed": list(islice((card for card in stages if view_name(run, card)), _VIEW_TABS)),
     }
 

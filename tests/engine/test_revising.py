@@ -1,8 +1,15 @@
 """A new try brings its inputs, its folders and the stages up to its reviser along."""
 
+from pathlib import Path
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from dispatch import BadInput
+from dispatch.compiler.documents import Loaded
+from dispatch.compiler.stages import StageReader
+from dispatch.validation import Findings
 from tests.engine.work import states
 
 # Try n returns n, and a folder whose one file says n.
@@ -215,3 +222,30 @@ class Parent(Worker):
     run.retry(errors=True)
     run.wait(60)
     assert (run.card("fix").attempt, run.output("fix")) == (2, "review/try-2")
+
+
+@given(st.lists(st.sets(st.integers(0, 6)), min_size=2, max_size=8), st.data())
+def test_in_any_graph_whatever_takes_a_try_is_tried_again_or_comes_later_or_is_refused(sources, data):
+    takes = {f"s{n}": {f"s{each}" for each in earlier if each < n} for n, earlier in enumerate(sources)}
+    revised, reviser = sorted(data.draw(st.sets(st.sampled_from(list(takes)), min_size=2, max_size=2)))
+    stages = [
+        {"id": name, "role": "r", "inputs": {each: f"{each}.output" for each in taken}}
+        | ({"revise": {"stage": revised}} if name == reviser else {})
+        for name, taken in takes.items()
+    ]
+    takes[reviser].add(revised)
+    before = {}
+    for name, taken in takes.items():
+        before[name] = taken.union(*(before[each] for each in taken))
+    fed = {name for name in takes if revised in before[name]} - {reviser}
+    beside = {name for name in fed if name not in before[reviser] and reviser not in before[name]}
+
+    findings = Findings()
+    drafts = StageReader(Loaded({"stages": stages}, "flow", Path(), None), findings).read()
+
+    assert bool(findings.problems) == bool(beside)
+    tried = [revised]
+    for name, after in drafts[reviser].stage["revise"].get("between", []):
+        assert set(after) == takes[name] & {revised, *fed} <= set(tried)
+        tried.append(name)
+    assert set(tried[1:]) == fed & before[reviser]

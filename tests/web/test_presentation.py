@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from dispatch.web import formats
 from dispatch.web.graph import HEIGHT, WIDTH, lay_out
 from dispatch.web.transcripts import Part, turns
-from tests.web.work import stage
+from tests.web.work import gate, stage
 
 
 @st.composite
@@ -171,3 +171,20 @@ def test_a_removed_line_of_dashes_is_not_taken_for_a_file_s_name():
         "same",
         "added",
     ]
+
+
+def test_pages_mark_a_rejected_try(site):
+    run = site.finish(stage("draft"), gate("review", "draft", revise={"stage": "draft"}))
+    run.reject("review", needs_changes=True, note="Shorter")
+    run.wait(60)
+    run.approve("review")
+    run.wait(60)
+    assert 'id="replaced"' in site.client.get(f"/runs/{run.id}/cards/draft").text
+    assert 'id="replaced"' not in site.client.get(f"/runs/{run.id}/cards/review/try-2").text
+
+
+def test_a_person_is_told_that_what_they_judge_was_made_up(site):
+    run = site.finish(stage("draft"), gate("review", "draft"), mode="mock")
+    for page in ("/inbox", f"/runs/{run.id}/cards/review"):
+        assert "made up by mock mode" in site.client.get(page).text
+    run.cancel()

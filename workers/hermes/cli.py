@@ -35,12 +35,17 @@ class CliKanban:
     worth_showing = 2
 
     def __init__(
-        self, config: HermesConfig, env: Mapping[str, str | None], caller: Context | NodeCheck, timeout: float
+        self,
+        config: HermesConfig,
+        inherited: Mapping[str, str],
+        caller: Context | NodeCheck,
+        timeout: float,
+        named: Collection[str] = (),
     ) -> None:
         self._config = config
         self._caller = caller
         self._timeout = timeout
-        self._env = env
+        self._env = _environment(config, inherited, named)
 
     def assignees(self) -> list[Assignee]:
         return understood(list[Assignee], self._json("assignees"))
@@ -136,7 +141,7 @@ class CliKanban:
         return done.stdout, done.stderr.strip().rpartition("\n")[2][:500]
 
 
-def cli_environment(
+def _environment(
     config: HermesConfig, inherited: Mapping[str, str], named: Collection[str]
 ) -> dict[str, str | None]:
     """For `run_command`. Hermes gets the base set, its own variables and those that the role names."""

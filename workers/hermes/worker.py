@@ -24,7 +24,7 @@ from dispatch import (
     unknown_name,
 )
 from workers.hermes import checks, handover
-from workers.hermes.cli import CliKanban, cli_environment
+from workers.hermes.cli import CliKanban
 from workers.hermes.config import PROJECT_PATH, HermesConfig
 from workers.hermes.kanban import Declined, HermesError, Kanban, NoSuchTask, Task
 from workers.hermes.parking import park
@@ -198,9 +198,7 @@ class HermesWorker(Worker[HermesConfig]):
         )
         if config.backend == "rest":
             return RestKanban(config, self._client, timeout_ms / 1000)
-        return CliKanban(
-            config, cli_environment(config, self.environment, self.role.env), caller, timeout_ms / 1000
-        )
+        return CliKanban(config, self.environment, caller, timeout_ms / 1000, self.role.env)
 
     @cached_property
     def _client(self) -> httpx.Client:
