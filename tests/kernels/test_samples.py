@@ -59,7 +59,18 @@ def test_the_commands_give_every_expected_verdict_and_score_on_real_nodes(projec
     assert row["condition_number"] == near(expected["condition_number"], 1e-4)
 
     example = EXAMPLES / "kernels" / "mauna-loa"
-    options = ["--data", example / "co2.csv", "--noise", 0.0361, "--ahead", 20, "--report", "forecast.svg"]
+    options = [
+        "--data",
+        example / "co2.csv",
+        "--y",
+        "ppm",
+        "--noise",
+        0.0361,
+        "--ahead",
+        20,
+        "--report",
+        "forecast.svg",
+    ]
     (row,) = project.json("kernels", "evaluate", example / "textbook.json", *options)
     assert round(row["score"], 3) == -117.023
     assert "<svg" in (project.folder / "forecast.svg").read_text()

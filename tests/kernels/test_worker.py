@@ -89,7 +89,7 @@ def test_results_are_reused_by_content_dataset_and_evaluator(fleet):
     assert not evaluate(cache=False)["cached"]
     for changed in (
         evaluate(options={"noise": 0.5}),
-        evaluate(data=str(EXAMPLES / "kernels/data.csv")),
+        evaluate(data=str(EXAMPLES / "kernels/data.csv"), options={"y": "level"}),
         evaluate(candidate.with_parameters({"count": 8, "step": 0.7})),
     ):
         assert not changed["cached"]
