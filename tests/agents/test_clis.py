@@ -79,6 +79,8 @@ def test_it_gets_the_adapter_and_calls_its_tool_over_mcp(cli, project, adapter, 
     (adapter / "old_units.py").write_text(
         "import os\ndef old_unit(unit): return {'metres': 1.8288, 'has_key': 'LAB_KEY' in os.environ}"
     )
+    for name in (".codex/AGENTS.md", ".claude/CLAUDE.md"):
+        project.write(Path.home() / name, "Rules of the node's home.")
     untouched = sorted(adapter.rglob("*"))
     with ModelServer([cli.old_unit, cli.shell("cp data/notes.txt out.txt"), "1.8288 m"]) as server:
         params = params_for(
@@ -104,7 +106,7 @@ def test_it_gets_the_adapter_and_calls_its_tool_over_mcp(cli, project, adapter, 
         "Double-checks a length",
     ):
         assert expected in everything
-    assert "folder above" not in everything
+    assert "folder above" not in everything and "node's home" not in everything
     assert TASK["question"] in last.prompt and last.headers["authorization"] == "Bearer dummy-key"
     assert (result.output, result.tokens, result.cost_usd) == ("1.8288 m", 330, pytest.approx(3 * CALL_USD))
     assert (result.log / "out.txt").read_text() == "from the task"

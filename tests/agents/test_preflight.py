@@ -32,6 +32,7 @@ def test_a_users_agent_gets_a_reference_resolved_and_anything_else_untouched(pre
     model = prepare("agent.py:run", "vllm/org/m").params["model"]
 
     assert (model["base_url"], model["model"]) == ("http://127.0.0.1:8000/v1", "org/m")
+    assert prepare("agent.py:run", model={"model": "vllm/m", "layers": 3}).params["model"]["layers"] == 3
     for own in ("org/m", {"layers": 3}):
         assert prepare("agent.py:run", "vllm/m", model=own, x=1).params == {"model": own, "x": 1}
 
@@ -66,6 +67,7 @@ def test_a_clis_keys_are_named_for_scrubbing(prepare):
         ),
         ("react", {"model": {"provider": "codex"}, "temperature": 0}, ["temperature: cannot be passed"]),
         ("codex", {"model": {"model": "openai/m", "top_p": 0.5}}, ["model.top_p: cannot be passed"]),
+        ("claude-code", {"codex_sandbox": "read-only"}, ["codex_sandbox: is not a setting of claude-code"]),
         ("codex", {"model": "anthropic/m"}, ["needs the responses API"]),
         ("cli", {"model": "openai/m", "backend": "claude"}, ["needs the messages API"]),
         ("codex", {"model": OFFLINE}, ["needs the base_url"]),

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from tests.support.model_server import ModelServer
+from tests.support.model_server import ModelServer, Status
 from tests.support.servers import require
 
 WORDS_AGENT = """
@@ -13,6 +13,16 @@ WORDS_AGENT = """
 
     def run(task, adapter, params, base):
         return RunOutput((base / params["files"]["words"]).read_text())
+"""
+CARELESS_AGENT = """
+    from workers.llm import make_model, resolve_model
+    from workers.pipelines import RunOutput
+
+    def run(task, adapter, params):
+        try:
+            return RunOutput(make_model(resolve_model(params["model"])).complete([]).content)
+        except Exception:
+            return RunOutput("no idea")
 """
 HERMIT_AGENT = """
     from hermit import Session
@@ -40,7 +50,6 @@ def test_rows_with_a_list_of_choices_run_against_a_server(lab):
         },
     ]
     lab.project.write("tasks.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
-    lab.project.write("judge.py", "def score(task, output): return output.output == 'ABCD'[task['answer']]")
 
     def answer(request):
         """It knows two of the three, and finds their letters in the prompt."""
@@ -49,7 +58,7 @@ def test_rows_with_a_list_of_choices_run_against_a_server(lab):
     with ModelServer(answer) as server:
         params = {"model": server.model(), "user": "{question}\n{choices:letters}\nReply with a letter."}
         config = {"data": {"tasks": "tasks.jsonl"}, "agent": {"name": "react", "params": params}}
-        lab.project.write("run.yaml", config | {"judge": {"path": "judge.py"}})
+        lab.project.write("run.yaml", config | {"judge": {"name": "exact", "choices": "choices"}})
         lab.evaluate()
 
     assert [row["judge"]["score"] for row in lab.rows()] == [1, 1, 0]
@@ -87,3 +96,14 @@ def test_every_adapter_that_we_accept_opens_in_hermits_session(lab, files, adapt
 
     assert lab.evaluate("--adapter", adapter)["mean_score"] == 1
     assert len(list(lab.project.folder.glob("notes/*"))) == sum("/" in name for name in files)
+
+
+def test_an_empty_account_stops_an_evaluation_even_if_the_agent_swallows_the_error(lab):
+    lab.project.write("careless.py", CARELESS_AGENT)
+    with ModelServer([Status(400, message="Your credit balance is too low.")]) as server:
+        lab.write([{}], agent={"name": "careless.py:run", "params": {"model": server.model()}})
+        done = lab.run("eval", "run.yaml", code=1)
+        assert "credit balance" in done.output and [row["judge"]["score"] for row in lab.rows()] == [None]
+
+        server.script = ["right"]
+        assert lab.retry()["mean_score"] == 1

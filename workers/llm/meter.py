@@ -19,8 +19,9 @@ class Meter:
         self.card = card
         self.charges = 0
         self.tokens = 0
-        # That of the latest reply.
+        # How the latest call ended, for callers that may not have looked.
         self.stopped_by: str | None = None
+        self.access_refused: Exception | None = None
         self._known_usd = 0.0
         self._has_unknown = False
         self._lock = threading.Lock()

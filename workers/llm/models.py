@@ -88,7 +88,8 @@ class _MeteredModel:
         )
         try:
             reply = self._ask(meter, asked)
-        except (ModelError, Retryable):
+        except (ModelError, Retryable) as error:
+            meter.access_refused = error if isinstance(error, AccessRefused) else None
             # A CLI may have bought something before it failed. A refused request has not.
             if config.provider in BUILT_IN:
                 meter.note_nothing_bought()
@@ -96,7 +97,7 @@ class _MeteredModel:
         is_plug_ins_own = reply.cost_usd is not None and config.provider not in BUILT_IN
         cost = reply.cost_usd if is_plug_ins_own else config.cost_of(reply.usage, reply.cost_usd)
         meter.charge(cost, reply.usage.total_tokens if reply.usage else 0)
-        meter.stopped_by = reply.stopped_by
+        meter.stopped_by, meter.access_refused = reply.stopped_by, None
         reply = replace(reply, content=reply.content or "", cost_usd=cost)
         if reply.stopped_by:
             # A call that was cut off can look whole, and the calls after it are missing.

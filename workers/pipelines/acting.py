@@ -49,6 +49,9 @@ def act(card: Context, request: dict[str, Any]) -> dict[str, Any]:
             started = time.monotonic()
             adapter = _adapter_for(request)
             returned = awaited(_prepared(target, request)(request["task"], adapter))
+            if meter.access_refused:
+                # What an agent makes up after catching this is no answer of its model's.
+                raise meter.access_refused
             run = _record(card, returned, meter)
         except (Exception, SystemExit) as error:
             if request["agent"] in BUILT_IN:

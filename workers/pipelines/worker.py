@@ -31,7 +31,7 @@ from dispatch import (
 from workers.pipelines import agents
 from workers.pipelines.acting import LOGS
 from workers.pipelines.adapters import check_adapter
-from workers.pipelines.agents import prompts
+from workers.pipelines.agents.prompt_checks import AgentPrompts
 from workers.pipelines.config import PARAMS_REFUSED, Minutes, unapplied_params
 from workers.pipelines.faults import failure, fault_of_runner
 from workers.pipelines.outputs import LOG_ARTIFACT, as_text, run_record
@@ -100,7 +100,7 @@ class PipelineWorker(Worker[PipelineConfig]):
             self._check_prompts(check, card)
         for variable in prepared.secrets:
             check.secret(variable)
-        for path in prepared.files:
+        for path in [*prepared.files, *prepared.files_beside]:
             check.ship(path)
         for path in prepared.code:
             check.ship(path, code=True)
@@ -142,8 +142,13 @@ class PipelineWorker(Worker[PipelineConfig]):
         adapter = self._private_adapter(card)
         if adapter and (problem := self._params_problem(Path(adapter), params, changes or {})):
             return Failed(PARAMS_REFUSED, problem, cost_usd=0.0)
+        prompts = self._prompts(params)
+        task = agent_task(card, folders, prompts.template if prompts else "")
+        if prompts and (problems := prompts.problems(task)):
+            # A prompt that does not fit its task says nothing of the agent, so it must not be scored.
+            return Failed(PARAMS_REFUSED, f"params.{problems[0]}", cost_usd=0.0)
         request = self._request(params) | {
-            "task": agent_task(card, folders, self._template(params)),
+            "task": task,
             "adapter": adapter,
             "workdir": str(workdir),
         }
@@ -198,21 +203,18 @@ class PipelineWorker(Worker[PipelineConfig]):
         shown = json.dumps(differing, ensure_ascii=False)
         return f"the adapter was tested with other params: {shown}. Set them in the role's params."
 
-    def _template(self, params: dict[str, Any]) -> str:
-        if self.config.agent not in agents.BUILT_IN:
-            return ""
-        return prompts.text_or_file(params.get(agents.message_setting(self.config.agent)) or "", self._base)
+    def _prompts(self, params: dict[str, Any]) -> AgentPrompts | None:
+        """None for an agent of the user's own."""
+        agent = self.config.agent
+        return AgentPrompts.of(agent, params, self._base) if agent in agents.BUILT_IN else None
 
     def _check_prompts(self, check: Preflight, card: Card) -> None:
         """The names of a stage's inputs are known at submit, though not their values, nor a row's fields."""
-        template = self._template(self.config.params)
-        if not template or card.item is not None or "task" in card.inputs:
+        prompts = self._prompts(self.config.params)
+        if not prompts or card.item is not None or "task" in card.inputs:
             return
-        try:
-            prompts.filled(template, dict.fromkeys(agent_task(card, card.folders, template)))
-        except BadInput as error:
-            setting = agents.message_setting(self.config.agent)
-            check.problem(f'for the stage "{card.path}": {error}', f"params.{setting}")
+        for problem in prompts.name_problems(agent_task(card, card.folders, prompts.template)):
+            check.problem(f'for the stage "{card.path}": {problem.message}', f"params.{problem.place}")
 
     def _request(self, params: dict[str, Any]) -> dict[str, Any]:
         return {"agent": self.config.agent, "params": params, "base": str(self._base)}

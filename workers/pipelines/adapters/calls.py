@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dispatch import Retryable
-from workers.llm import RequestedTool
+from workers.llm import AccessRefused, RequestedTool
 
 
 def answer_call(call: RequestedTool, run: Callable[[], str], max_chars: int | None) -> dict[str, Any]:
@@ -13,7 +13,7 @@ def answer_call(call: RequestedTool, run: Callable[[], str], max_chars: int | No
         if call.malformed_arguments is not None:
             raise ValueError(f"the arguments are not a JSON object: {call.malformed_arguments:.200}")
         text = run()
-    except Retryable:
+    except (Retryable, AccessRefused):
         # The tool says that the fault is not the agent's, so it must not end up in a score.
         raise
     except Exception as error:

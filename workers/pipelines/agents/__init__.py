@@ -4,24 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from workers.pipelines.agents.preflight import (
-        PreparedAgent,
-        agent_problems,
-        message_setting,
-        preflight_agent,
-        preloads_of,
-        task_problems,
-    )
+    from workers.pipelines.agents.preflight import PreparedAgent, agent_problems, preflight_agent, preloads_of
+    from workers.pipelines.agents.prompt_checks import task_problems
 
-__all__ = [
-    "BUILT_IN",
-    "PreparedAgent",
-    "agent_problems",
-    "message_setting",
-    "preflight_agent",
-    "preloads_of",
-    "task_problems",
-]
+__all__ = ["BUILT_IN", "PreparedAgent", "agent_problems", "preflight_agent", "preloads_of", "task_problems"]
 
 # For `dispatch.load_code`. Each is built as `cls(params, base)`.
 BUILT_IN = {
@@ -37,4 +23,5 @@ BUILT_IN = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.preflight"), name)
+    module = "prompt_checks" if name == "task_problems" else "preflight"
+    return getattr(import_module(f"{__name__}.{module}"), name)

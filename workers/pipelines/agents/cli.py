@@ -91,8 +91,8 @@ class CliAgent(Agent):
     def inherited_variables(self) -> dict[str, str]:
         """The model's commands can read these, so they are only what the CLI needs and what the role names."""
         card = current_meter().card
-        names = [self.home_variable, *(card.named_variables if card else ())]
-        names += [self.model.api_key_env or ""] if self.model else self.login_variables
+        names = card.named_variables if card else []
+        names += [self.model.api_key_env or ""] if self.model else [self.home_variable, *self.login_variables]
         return base_environment(os.environ) | {name: os.environ[name] for name in names if name in os.environ}
 
     def launch(self, workspace: Path, session: Session | None) -> Launch:
@@ -145,7 +145,6 @@ class CliAgent(Agent):
             name: os.path.expandvars(value) if isinstance(value, str) else json.dumps(value)
             for name, value in self.settings.env.items()
         }
-        variables = self.inherited_variables() | {"PWD": str(workspace)} | launch.env | own
         endpoint = self.model.base_url if self.model else None
         # Files, because a daemon that the agent starts would hold a pipe open. They are kept out of the
         # agent's way until it has finished.
@@ -153,7 +152,11 @@ class CliAgent(Agent):
             tempfile.TemporaryFile() as stdin,
             tempfile.TemporaryFile() as stdout,
             tempfile.TemporaryFile() as stderr,
+            tempfile.TemporaryDirectory(dir=workspace.parent, ignore_cleanup_errors=True) as empty_home,
         ):
+            # With an endpoint it needs no login, and the instructions in the node's home are no part of the task.
+            home = {self.home_variable: empty_home} if self.model else {}
+            variables = home | self.inherited_variables() | {"PWD": str(workspace)} | launch.env | own
             stdin.write(prompt.encode(errors="replace"))
             stdin.seek(0)
             try:
@@ -188,13 +191,14 @@ class CliAgent(Agent):
         return report
 
     def _failure(self, exit_code: int | None, report: Report, workspace: Path) -> Exception:
+        is_the_providers = report.is_the_providers or report.http_status is not None
         if report.refuses_access or (
-            report.is_the_providers and is_access_refusal(report.http_status, report.error)
+            is_the_providers and is_access_refusal(report.http_status, report.error)
         ):
             return AccessRefused(f"{self.backend} cannot use its model: {report.error}", report.http_status)
         if report.is_passing:
             return Retryable(f"{self.backend} could not reach its model: {report.error}")
-        if report.is_the_providers:
+        if is_the_providers:
             return ModelError(f"the model refused {self.backend}: {report.error}", report.http_status)
         if exit_code is None:
             return AgentFailed(f"{self.backend} was stopped after {self.settings.timeout_s:g} s (timeout_s)")

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,8 @@ from workers.llm import ModelConfig, resolve_model
 from workers.llm.backends import names_an_endpoint
 from workers.llm.models import preloads_of as model_preloads
 from workers.llm.resolving import CLI_LOGINS, key_variables, settings_no_cli_takes
-from workers.pipelines.agents import BUILT_IN, prompts, templates
+from workers.pipelines.agents import BUILT_IN, prompts
 from workers.pipelines.agents.settings import VARIABLE, AgentSettings, CliSettings, ReactSettings
-from workers.pipelines.stage_tasks import question_of
 
 _PLACE = "agent.params"
 _NEEDED_API = {"codex": "responses", "claude": "messages"}
@@ -31,6 +30,8 @@ class PreparedAgent:
     # To be shipped; `code` with the folder around it.
     files: list[Path] = field(default_factory=list)
     code: list[Path] = field(default_factory=list)
+    # Files in the config's folder that params name. They travel with it even if git ignores them.
+    files_beside: list[Path] = field(default_factory=list)
     # Names of variables whose values are to be scrubbed.
     secrets: list[str] = field(default_factory=list)
     # Names of the variables that `params.env` reads.
@@ -50,15 +51,21 @@ def preflight_agent(
     """Check any agent's params, running none of the user's code. Raises BadInput with all the problems."""
     check = _Check(PreparedAgent(dict(params)), base)
     reference = params.get("model") or default_model
-    model = None
+    model, own_keys = None, {}
     # A bare id, such as "sonnet", is for the agent to make sense of. So is an object of its own design.
     if reference and (name == "react" or names_an_endpoint(reference, backends, environment)):
+        if name not in BUILT_IN and isinstance(reference, Mapping):
+            # The user's agent may read keys that mean nothing to us.
+            own_keys = {
+                key: reference[key] for key in reference.keys() - {*ModelConfig.model_fields, "timeout"}
+            }
+            reference = {key: reference[key] for key in reference.keys() - own_keys.keys()}
         try:
             model = resolve_model(reference, backends, environment)
         except BadInput as error:
             check.problems += error.problems
     if reference:
-        check.prepared.params["model"] = model.as_params() if model else reference
+        check.prepared.params["model"] = model.as_params() | own_keys if model else reference
     if model:
         check.prepared.secrets += key_variables(model)
     try:
@@ -86,47 +93,6 @@ def agent_problems(name: str, params: Mapping[str, Any], base: Path) -> list[str
     except Exception as error:
         return [f"{params.get('tools') or name} cannot be loaded: {type(error).__name__}: {error}"]
     return list(agent.problems())
-
-
-def task_problems(
-    agent: str, params: Mapping[str, Any], base: Path, tasks: Iterable[Mapping[str, Any]]
-) -> list[str]:
-    """Renders a built-in agent's prompts on these rows. Each faulty setting is reported for its first row."""
-    if agent not in BUILT_IN:
-        return []
-    key = message_setting(agent)
-    try:
-        template = prompts.text_or_file(str(params.get(key) or ""), base)
-        system = prompts.text_or_file(str(params.get("prompt") or ""), base) if agent == "react" else ""
-    except BadInput:
-        # `preflight_agent` reports a file that cannot be read.
-        return []
-    problems: dict[str, str] = {}
-    messages, questions, seen_fields = set(), set(), set()
-    for task in tasks:
-        setting = key
-        try:
-            message = prompts.question(task, template, key)
-            if not message.strip():
-                raise BadInput("the message to the model would be empty")
-            setting = "prompt"
-            if frozenset(task) not in seen_fields:
-                seen_fields.add(frozenset(task))
-                prompts.system_prompt(system, "", task)
-        except BadInput as error:
-            problems.setdefault(setting, f'{_PLACE}.{setting}, for the task "{task.get("id")}": {error}')
-            continue
-        if template and not templates.fields_used(template, task):
-            messages.add(message)
-            questions.add((question_of(task), str(task.get(template))))
-    # Tools may show the model its task.
-    if len(questions) > len(messages) and not params.get("tools"):
-        problems.setdefault(
-            key,
-            f"{_PLACE}.{key} names no field, so no task's question would reach the model."
-            ' Write one in braces, as in "{question}".',
-        )
-    return list(problems.values())
 
 
 def message_setting(agent: str) -> str:
@@ -182,6 +148,11 @@ class _Check:
         self._keep_as_typed(settings)
         self._prompt_file("prompt", settings.prompt)
         kind = (settings.backend if name == "cli" else name).removesuffix("-code")
+        others = {"claude_permission_mode" if kind == "codex" else "codex_sandbox", "backend"}
+        # The agent "cli" may be given the settings of both, for its `backend` to choose between.
+        if name != "cli":
+            for key in sorted(others & settings.model_fields_set):
+                self._problem(key, f"is not a setting of {name}")
         if settings.files:
             self.prepared.params["files"] = [
                 self._ship("files", each, self.prepared.files) for each in settings.files
@@ -221,9 +192,12 @@ class _Check:
         if not text.strip() or os.path.isabs(text):  # noqa: PTH117
             return
         path = Path(os.path.normpath(self.base / text))
-        if path != self.base and os.path.exists(path):  # noqa: PTH110
+        if path.is_relative_to(self.base):
+            if os.path.isfile(path):  # noqa: PTH113
+                self.prepared.files_beside.append(path)
+        elif os.path.exists(path):  # noqa: PTH110
             self.prepared.files.append(path)
-        elif re.fullmatch(r"\.\./\S+", text) and path != self.base:
+        elif re.fullmatch(r"\.\./\S+", text):
             self._problem(key, f"{text}: {missing_file(path)}")
 
     def _keep_as_typed(self, settings: AgentSettings) -> None:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -42,8 +43,8 @@ def text_or_file(setting: str, base: Path) -> str:
 def system_prompt(template: str, context: str, task: Mapping[str, Any]) -> str:
     """Only `{context}` is filled in. "Reply with {answer}" must neither reveal a field nor pass for doing so."""
     fields = ["context", *task]
-    for part in parts_of(template):
-        if isinstance(part, Placeholder) and part.written != "{context}" and part.is_meant_for(fields):
+    for part in _placeholders_in(template):
+        if part.written != "{context}" and part.is_meant_for(fields):
             raise BadInput(
                 f"{part.written}: a system prompt takes only {{context}}. The task's fields go in `user`."
                 f" To send the braces themselves, write {{{part.written}}}."
@@ -59,6 +60,12 @@ def system_prompt(template: str, context: str, task: Mapping[str, Any]) -> str:
         return text
     appended = context.strip() and f"{_CONTEXT_HEADING}\n\n{context.strip()}"
     return "\n\n".join(filter(None, [text.rstrip(), appended]))
+
+
+@lru_cache(maxsize=16)
+def _placeholders_in(template: str) -> list[Placeholder]:
+    """Cached, because one long system prompt is checked against every row."""
+    return list(dict.fromkeys(part for part in parts_of(template) if isinstance(part, Placeholder)))
 
 
 def question(task: Mapping[str, Any], template: str | None, setting: str) -> str:
