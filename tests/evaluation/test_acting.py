@@ -58,7 +58,7 @@ def test_objects_are_recognised_by_shape_and_odd_values_do_not_lose_a_result(lab
     lab.evaluate()
     plain, odd, bare = lab.rows()
     assert (plain["output"], plain["cost_usd"], plain["wall_s"]) == ("from the config's folder", 0.25, 7)
-    assert (odd["output"], odd["cost_usd"], odd["log"]) == ({"(1, 2)": "2026-01-02", "x": "NaN"}, None, None)
+    assert (odd["output"], odd["cost_usd"], odd["log"]) == ({"(1, 2)": "2026-01-02", "x": None}, None, None)
     assert bare["error"] == "TypeError: the pipeline returned str, not RunOutput"
 
 
