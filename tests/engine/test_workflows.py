@@ -90,8 +90,8 @@ def test_a_retry_honours_retry_after(board, work):
         ("sys.exit(3)", "CODE_RAISED", "3"),
         ("os._exit(7)", "RUNNER_CRASHED", "7"),
         ("ctypes.string_at(0)", "RUNNER_CRASHED", "signal 11"),
-        ("output = {1, 2}", "OUTPUT_INVALID", "JSON"),
-        ("output = float('nan')", "OUTPUT_INVALID", "JSON"),
+        ("output = b'bytes'", "OUTPUT_INVALID", "JSON"),
+        ("output = float('inf')", "OUTPUT_INVALID", "JSON"),
         ("output = 'x' * 17 * 1024 * 1024", "OUTPUT_INVALID", "16 MB"),
     ],
 )
