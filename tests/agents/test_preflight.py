@@ -68,6 +68,7 @@ def test_a_clis_keys_are_named_for_scrubbing(prepare):
         ("react", {"model": {"provider": "codex"}, "temperature": 0}, ["temperature: cannot be passed"]),
         ("codex", {"model": {"model": "openai/m", "top_p": 0.5}}, ["model.top_p: cannot be passed"]),
         ("claude-code", {"codex_sandbox": "read-only"}, ["codex_sandbox: is not a setting of claude-code"]),
+        ("react", {"model": OFFLINE, "user": {"question": None}}, ["put it in quotes"]),
         ("codex", {"model": "anthropic/m"}, ["needs the responses API"]),
         ("cli", {"model": "openai/m", "backend": "claude"}, ["needs the messages API"]),
         ("codex", {"model": OFFLINE}, ["needs the base_url"]),

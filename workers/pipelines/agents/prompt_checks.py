@@ -21,7 +21,10 @@ class AgentPrompts:
     @classmethod
     def of(cls, agent: str, params: Mapping[str, Any], base: Path) -> "AgentPrompts":
         def text_of(key: str) -> str:
-            return prompts.text_or_file(str(params.get(key) or ""), base)
+            written = params.get(key) or ""
+            if isinstance(written, dict | list):
+                raise BadInput(f"{key} should be text")
+            return prompts.text_or_file(str(written), base)
 
         setting = message_setting(agent)
         return cls(setting, text_of(setting), text_of("prompt") if agent == "react" else "")
@@ -62,7 +65,7 @@ def task_problems(
     try:
         written = AgentPrompts.of(agent, params, base)
     except BadInput:
-        # `preflight_agent` reports a file that cannot be read.
+        # `preflight_agent` reports a setting or a file that cannot be read.
         return []
     problems: dict[str, str] = {}
     unasked = set()

@@ -12,16 +12,25 @@ VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
 Words = Annotated[list[str], BeforeValidator(lambda value: [] if value is None else value)]
 
 
+def _not_an_object(value: Any) -> Any:
+    if isinstance(value, dict):
+        raise ValueError("should be text. YAML takes braces for an object, so put it in quotes.")
+    return value
+
+
+Prompt = Annotated[str | None, BeforeValidator(_not_an_object)]
+
+
 class AgentSettings(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
 
     model: Any = None
-    prompt: str | None = None
+    prompt: Prompt = None
     logs: str | None = None
 
 
 class ReactSettings(AgentSettings):
-    user: str | None = None
+    user: Prompt = None
     tools: str | None = None
     max_turns: int = Field(24, gt=0)
     # The model's own setting if it has one, else 16384.
