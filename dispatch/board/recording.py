@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from sqlalchemy import Connection
 
 from dispatch import folders
+from dispatch.fixture_layouts import layout_of
 from dispatch.model.card import Card, input_hash
 from dispatch.model.fixtures import FIXTURE_SCHEMA, RUN_ID_MARK, fixture_name
 from dispatch.model.role import Role
@@ -60,8 +61,11 @@ def _record(run: "Run", connection: Connection, row: AnyRow, file: Path) -> None
     )
     result = row.result or {}
     artifacts = {name: f"{file.stem}.artifacts/{name}" for name in result.get("artifacts", {})}
+    get, layouts = partial(read_blob, run._store), {}
     for name, relative in artifacts.items():
-        folders.unpack(result["artifacts"][name], partial(read_blob, run._store), file.parent / relative)
+        folders.unpack(result["artifacts"][name], get, file.parent / relative)
+        if layout := layout_of(result["artifacts"][name], get):
+            layouts[name] = layout
     fixture = {
         "schema_version": FIXTURE_SCHEMA,
         "input_hash": input_hash(card),
@@ -69,6 +73,8 @@ def _record(run: "Run", connection: Connection, row: AnyRow, file: Path) -> None
         "output": results.output_of(connection, row),
         "artifacts": artifacts,
     }
+    if layouts:
+        fixture["layouts"] = layouts
     # So that a recording cannot pass a made-up result on to live work.
     if result.get("source") == "synthesized":
         fixture["synthesized"] = True

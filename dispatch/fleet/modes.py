@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dispatch.files import read_document
+from dispatch.fixture_layouts import laid_out
 from dispatch.model.card import input_hash, is_safe_relative_path
 from dispatch.model.context import Context
 from dispatch.model.errors import BadInput, Problem
@@ -71,9 +72,9 @@ def _replay(fixture: dict[str, Any], file: Path, card: Context) -> Completed | F
     for name, relative in fixture.get("artifacts", {}).items():
         if not is_safe_relative_path(relative):
             raise BadInput(Problem(f'the artifact "{relative}" is outside the fixture\'s folder', file.name))
-        # A snapshot has no empty folders.
-        path = file.parent / relative
-        artifacts[name] = card.save(path if path.exists() else card.workdir)
+        layout = fixture.get("layouts", {}).get(name, {})
+        copy = laid_out(file.parent / relative, layout, card.workdir / f"artifact-{len(artifacts)}")
+        artifacts[name] = card.save(copy)
     if error := fixture.get("error"):
         return Failed(
             error["code"],

@@ -50,7 +50,8 @@ for name, mode in {"run.sh": 0o755, "key": 0o600, "frozen": 0o444}.items():
 card.attach("built", built)
 card.attach("run.sh", built / "run.sh")
 """
-    run = work.finish(board, {"code": make}, {"code": DESCRIBE, "folders": {"given": "s0.artifacts.built"}})
+    stages = {"code": make}, {"code": DESCRIBE, "folders": {"given": "s0.artifacts.built"}}
+    run = work.finish(board, *stages)
     assert run.output("s1") == {
         "run.sh": "755",
         "key": "600",
@@ -61,6 +62,17 @@ card.attach("run.sh", built / "run.sh")
     }
     assert (run.artifact("s0", "built/latest"), run.artifact("s0", "run.sh")) == (b"key", b"run.sh")
     assert os.access(run.save_artifact("s0", "run.sh", "saved.sh"), os.X_OK)
+
+    # Fixtures give the same folder back after a trip through git, so the second stage's is not stale.
+    run.export_fixtures("recorded")
+    git("recorded", "init")
+    git("recorded", "add", ".")
+    git("recorded", "checkout-index", "--all", "--prefix=../cloned/")
+    replayed = board.submit(work.files(*stages)[0], "cloned/runtime-map.json")
+    assert (replayed.wait(60).status, replayed.card("s0").artifacts) == (
+        "completed",
+        run.card("s0").artifacts,
+    )
 
 
 @pytest.mark.parametrize("make", [lambda path: path.symlink_to("/etc/hostname"), os.mkfifo])

@@ -1,0 +1,48 @@
+"""Fixtures get committed, and git keeps neither empty folders nor most modes. So a fixture lists those itself.
+
+A layout maps a path within an artifact to its mode in octal, or to null for the usual one. A folder's path ends
+in a slash, and a lone file's is empty.
+"""
+
+import json
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from dispatch import folders
+from dispatch.model.card import is_safe_relative_path
+from dispatch.model.errors import BadInput
+
+Layout = Mapping[str, str | None]
+
+
+def layout_of(reference: str, get: folders.Get) -> Layout:
+    is_file = reference.startswith("file:")
+    entries = {"": [reference]} if is_file else json.loads(get(reference))
+    layout: dict[str, str | None] = {}
+    for name, entry in entries.items():
+        if isinstance(entry, list) and folders.blob_of(entry[0]) != entry[0]:
+            layout[name] = entry[0].rpartition(":")[2]
+        elif "folder" in entry:
+            layout[f"{name}/"] = entry["folder"] and f"{entry['folder']:o}"
+    return layout
+
+
+def laid_out(source: Path, layout: Layout, target: Path) -> Path:
+    """A copy of a fixture's artifact as it was recorded."""
+    if source.is_file():
+        shutil.copyfile(source, target)
+    elif source.is_dir():
+        shutil.copytree(source, target, symlinks=True)
+    else:
+        # It held no file.
+        target.mkdir()
+    for name, mode in layout.items():
+        path = target / name
+        if name and not (is_safe_relative_path(name.rstrip("/")) and path.resolve().is_relative_to(target)):
+            raise BadInput(f'a fixture\'s layout names "{name}", which is outside its artifact')
+        if name.endswith("/"):
+            path.mkdir(parents=True, exist_ok=True)
+        if mode:
+            path.chmod(int(mode, 8) & 0o777)
+    return target
