@@ -120,6 +120,8 @@ def test_any_ids_get_distinct_keys_that_are_safe_in_a_path(ids):
         (["eval.repeats=2", "eval.repeats=3"], "eval.repeats is given twice"),
         (["judge.name=score", "judge=exact"], "judge.name is given twice"),
         (["refine.max_rounds=2"], "no effect on this command"),
+        (["trainer.budget.usd=1"], "no effect on this command"),
+        (["agent.params.model=small", "model=large"], "model would have no effect"),
         (["sandbox.enforce=true"], "sandbox: cannot be honoured"),
         (["sandbox.profiles.eval.network=isolated"], "sandbox: cannot be honoured"),
         (["agent.fields=[question]"], "agent.fields: is only for agent.role"),

@@ -65,6 +65,15 @@ def test_another_judge_is_refused_but_another_agent_is_the_point(lab):
     assert lab.evaluate("--baseline", rejudged)["comparison"]["difference"] == 0
 
 
+def test_a_run_whose_judge_was_mended_halfway_compares_with_neither_version(lab):
+    lab.write([{}] * 9 + [{"judge": "None"}])
+    first = lab.evaluate()["run_id"]
+    lab.evaluate()
+    lab.project.write("judge.py", "def score(task, output):\n    return 0.5")
+    lab.retry(errors=True, refresh=True)
+    assert "different judges" in lab.run("compare", first, "last", code=2).stderr
+
+
 def test_a_judge_is_its_settings_its_code_and_what_that_imports_and_names(project):
     project.write("judge.py", "from helpers.text import tidy\nWORDS = 'words.txt'\n")
     files = {"helpers/text.py": "from . import limits", "helpers/limits.py": "N = 1", "words.txt": "a"}

@@ -8,8 +8,6 @@ import click
 from dispatch.commands import command, emit, open_board, run_options, say, warn
 
 _NO_VERDICT = 1
-# Keys of the config that have done their work once the answers are stored.
-_OF_ACTING = ["agent", "pipeline", "refine", "eval.repeats", "data.train", "data.val", "data.test"]
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 _output_option = click.option(
     "--output",
@@ -68,9 +66,7 @@ def evaluate(
     if not (collect or config):
         raise click.UsageError("Missing argument 'CONFIG'.")
     from workers.pipelines import conducting
-    from workers.pipelines.config import refuse_idle_overrides
 
-    refuse_idle_overrides(overrides, ignored=["refine"])
     delivery = conducting.Delivery(output, material, detach)
     if config is None:
         conducting.collect(str(collect), delivery)
@@ -108,9 +104,7 @@ def rejudge(
       dispatch rejudge last judge.path=stricter.py
     """
     from workers.pipelines import conducting
-    from workers.pipelines.config import refuse_idle_overrides
 
-    refuse_idle_overrides(overrides, ignored=_OF_ACTING)
     conducting.rejudge(run, config, list(overrides), options, conducting.Delivery(output, None, detach))
 
 

@@ -25,7 +25,8 @@ def compare(a: Evaluation, b: Evaluation) -> dict[str, Any]:
         require_verdict(each)
     tasks_of_a, tasks_of_b = a.tasks(), b.tasks()
     shared = shared_tasks(a.name, tasks_of_a, b.name, tasks_of_b)
-    if a.design.judge_digest and b.design.judge_digest and a.design.judge_digest != b.design.judge_digest:
+    judges = {each.summary["judge_digest"] for each in (a, b)} - {None}
+    if len(judges) > 1:
         raise another_judge(a.name, b.name)
     declared = a.design.score_range or b.design.score_range
     scores = [Scores(declared, each.rows()) for each in (a, b)]
@@ -99,7 +100,7 @@ def shared_tasks(
 def another_judge(name: str, other_name: str) -> BadInput:
     return BadInput(
         f"{name} and {other_name} have different judges, so their scores cannot be compared."
-        f" Score the stored answers with the same judge first, as in: dispatch rejudge {name} --config CONFIG"
+        f" Score the stored answers with one judge first, as in: dispatch rejudge {name} --config CONFIG"
     )
 
 
@@ -118,7 +119,7 @@ def _warnings(evaluations: Collection[Evaluation], left_out: int, copies: int) -
     if copies:
         warnings.append(f"copies of another task count as its repeats: {copies:,}")
     for each in evaluations:
-        if each.design.judge_digest is None:
+        if each.summary["judge_digest"] is None:
             warnings.append(
                 f"{each.name} did not record its judge. To be sure of it: dispatch rejudge {each.name}"
             )

@@ -23,7 +23,7 @@ from dispatch.commands import emit, exit_code, follow, open_board, print_run, sa
 from workers.pipelines import launch, printing
 from workers.pipelines.arms import find_arm
 from workers.pipelines.comparison import compare, require_verdict, shared_tasks
-from workers.pipelines.config import EvalConfig, load_config, shown_path
+from workers.pipelines.config import EvalConfig, load_config, refuse_idle_overrides, shown_path
 from workers.pipelines.material import write_material
 from workers.pipelines.results import Evaluation, saved_summary
 from workers.pipelines.scoring import NoVerdict
@@ -31,6 +31,9 @@ from workers.pipelines.task_checks import refuse_changed_questions
 from workers.pipelines.tasks import load_tasks, task_key
 
 _RUN_FAILED = 1
+_OF_REFINING = ("refine", "start_from")
+# Keys of the config that have done their work once the answers are stored.
+_OF_ACTING = (*_OF_REFINING, "agent", "pipeline", "eval.repeats", "data.train", "data.val", "data.test")
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class Delivery:
 def evaluate(
     file: Path, overrides: list[str], settings: dict[str, Any], options: dict[str, Any], delivery: Delivery
 ) -> None:
-    config, board = load_config(file, overrides), open_board()
+    config, board = _load(file, overrides), open_board()
     delivery.check()
     earlier = _earlier_baseline(board, config, settings)
     documents = launch.evaluation_documents(file, overrides=overrides, **_beside(earlier, settings))
@@ -70,8 +73,9 @@ def rejudge(
     design = source.design
     # Refuses if the run that holds the answers has been pruned.
     board.run(design.acted_in.run_id)
-    overrides = overrides if file else [*design.overrides, *overrides]
+    given, overrides = overrides, overrides if file else [*design.overrides, *overrides]
     config = load_config(file or design.config, overrides)
+    refuse_idle_overrides(given, _OF_ACTING if config.judge_takes_default_model else [*_OF_ACTING, "model"])
     today = load_tasks(config.path(config.data.tasks), config.split_files)
     refuse_changed_questions(config, source.tasks(), today)
     delivery.check()
@@ -91,7 +95,7 @@ def check(
 ) -> None:
     from dispatch.testing import inline_board
 
-    config = load_config(file, overrides)
+    config = _load(file, overrides)
     problems = _task_info_problems(config)
     delivery.check()
     settings = _beside(_earlier_baseline(open_board(), config, settings), settings)
@@ -117,6 +121,14 @@ def check(
     if warnings:
         outcome = f"it can run, with {len(warnings)} warning{'s' if len(warnings) > 1 else ''}"
     emit(checked, f"{shown_path(file)}: {outcome} ({counts}).")
+
+
+def _load(file: Path, overrides: list[str]) -> EvalConfig:
+    config = load_config(file, overrides)
+    agent_has_its_model = config.agent.role or config.agent.params.get("model")
+    is_model_idle = agent_has_its_model and not config.judge_takes_default_model
+    refuse_idle_overrides(overrides, [*_OF_REFINING, "model"] if is_model_idle else _OF_REFINING)
+    return config
 
 
 def _task_info_problems(config: EvalConfig) -> list[Problem]:
@@ -156,7 +168,7 @@ def _beside(earlier: Evaluation | None, settings: dict[str, Any]) -> dict[str, A
     """The eval role's settings. An earlier evaluation takes the place of the baseline's arm."""
     if earlier is None:
         return settings
-    compared_with = {"name": earlier.name, "judge_digest": earlier.design.judge_digest}
+    compared_with = {"name": earlier.name, "judge_digest": earlier.summary["judge_digest"]}
     return settings | {"baseline": None, "compared_with": compared_with}
 
 

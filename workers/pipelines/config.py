@@ -19,6 +19,16 @@ from dispatch.files import parse_yaml, read_document
 PARAMS_FILE = "agent-params.json"
 # The code of a card whose own changes to the agent's params are not valid.
 PARAMS_REFUSED = "AGENT_PARAMS_REFUSED"
+# A config that hermit reads too may hold these, but nothing here reads them.
+_OF_TRAINING = (
+    "data.shuffle",
+    "data.shuffle_seed",
+    "data.step_size",
+    "evolver_access",
+    "llm",
+    "trainer.budget",
+    "trainer.epochs",
+)
 
 Minutes = Annotated[float, Field(gt=0, le=1_000_000)]
 
@@ -165,6 +175,10 @@ class EvalConfig(_Section):
         return not (self.judge.get("path") or self.judge.get("role") or ":" in self.judge["name"])
 
     @property
+    def judge_takes_default_model(self) -> bool:
+        return self.judge.get("name") == "rubric" and not self.judge.get("model")
+
+    @property
     def score_range(self) -> tuple[float, float] | None:
         """The judge's lowest and highest score, if they are declared."""
         if written := self.judge.get("score_range"):
@@ -255,7 +269,7 @@ def refuse_idle_overrides(overrides: Sequence[str], ignored: Sequence[str] = ())
     for position, key in enumerate(keys):
         if any(f"{key}.".startswith(f"{later}.") for later in keys[position + 1 :]):
             raise BadInput(f"{key} is given twice, and the later value would replace the first")
-        if any(f"{key}.".startswith(f"{section}.") for section in ignored):
+        if any(f"{key}.".startswith(f"{section}.") for section in (*ignored, *_OF_TRAINING)):
             raise BadInput(f"{key} would have no effect on this command")
 
 

@@ -152,7 +152,7 @@ class EvalWorker(Worker[EvalSettings]):
 
     def _report(self, card: Context, schedule: Schedule, stopped_by: str | None = None) -> Outcome:
         refusal = first_refusal(card.children(state="failed"))
-        summary, artifacts = _summarize(card, schedule, self._suite.pass_score, bool(refusal or stopped_by))
+        summary, artifacts = _summarize(card, schedule, self._suite, bool(refusal or stopped_by))
         if refusal:
             code, message = ACCESS_REFUSED, f"stopped, because access was refused. {refusal}"
         elif stopped_by:
@@ -197,6 +197,7 @@ class EvalWorker(Worker[EvalSettings]):
             "config": str(settings.config),
             "overrides": settings.overrides,
             "judge_digest": self._suite.judge_digest,
+            "judge_version": self._suite.judge_version(),
             "score_range": self._suite.score_range,
         }
         if settings.rejudge:
@@ -240,7 +241,7 @@ def _common_cause(failed: Sequence[Trial]) -> str | None:
 
 
 def _summarize(
-    card: Context, schedule: Schedule, pass_score: float | None, has_stopped: bool
+    card: Context, schedule: Schedule, suite: Suite, has_stopped: bool
 ) -> tuple[dict[str, Any], dict[str, str]]:
     """The summary and the artifacts."""
     design, tasks = schedule.design, schedule.tasks()
@@ -251,6 +252,10 @@ def _summarize(
         tally.add(row, trial)
     statuses, planned = tally.scores.statuses, design.task_count * design.repeats
     is_rehearsal = statuses["planned"] > 0 or (card.mode == "mock" and statuses["synthesized"] == planned)
+    judge_digest = design.judge_digest
+    if design.judge_version not in (None, suite.judge_version()):
+        # Some scores are from the judge before it was mended, so they compare with neither version's.
+        judge_digest = digest([design.judge_version, suite.judge_version()])[:16]
     summary: dict[str, Any] = {
         "run_id": card.run_id,
         "stage": card.path,
@@ -258,12 +263,12 @@ def _summarize(
         "tasks": design.task_count,
         "repeats": design.repeats,
         "runs": statuses.total(),
-        **tally.scores.figures(planned, originals=originals_of(tasks), pass_score=pass_score),
+        **tally.scores.figures(planned, originals=originals_of(tasks), pass_score=suite.pass_score),
         **tally.figures(),
         "stopped_early": has_stopped,
         "rehearsal": is_rehearsal,
         "rejudged_from": None if design.acted_in.run_id == card.run_id else design.acted_in.run_id,
-        "judge_digest": design.judge_digest,
+        "judge_digest": judge_digest,
         "tasks_digest": tasks_digest(tasks),
         "wall_s": round(time.time() - card.handle["started"], 1),
     }

@@ -32,6 +32,11 @@ def judge_digest(settings: Mapping[str, Any], base: Path) -> str:
     return digest(_by_content(settings, base))[:16]
 
 
+def source_files(file: Path | None) -> list[Path]:
+    """A Python file, and the modules beside it that it imports."""
+    return sorted(_with_imports(file)) if file else []
+
+
 def words_in_source(file: Path | None) -> set[str]:
     """The string literals of a Python file and of the modules beside it that it imports."""
     trees = _with_imports(file).values() if file else ()

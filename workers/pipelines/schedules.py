@@ -37,6 +37,7 @@ class Design(BaseModel):
     acted_in: Place
     # Of the judge. None if an earlier version recorded this.
     judge_digest: str | None = None
+    judge_version: str | None = None
     score_range: tuple[float, float] | None = None
 
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from dispatch import BadInput, Child, Context, Preflight, ShippedPath, Take, digest
 from workers.pipelines.agents.prompts import filled, text_or_file
 from workers.pipelines.config import EvalConfig, files_named
-from workers.pipelines.judge_identity import judge_digest
+from workers.pipelines.judge_identity import judge_digest, source_files
 from workers.pipelines.stage_tasks import question_of
 from workers.pipelines.tasks import Task, TaskSet, load_tasks, task_key
 from workers.pipelines.trials import ACCESS_REFUSED, RESULT_CODES
@@ -55,11 +55,16 @@ class Suite(BaseModel):
     # For a judge that is a role of the user's own, which may be an agent that needs telling.
     judging_instruction: str = ""
     judge_digest: str | None = None
+    # The code of the user's own judge, by which the parent notices that `retry --refresh` has changed it.
+    judge_sources: list[ShippedPath] = []
     score_range: tuple[float, float] | None = None
     # What counts as solved, if not the highest score.
     pass_score: float | None = None
     # Those of the two roles whose earlier results are never reused.
     unrepeatable_roles: list[str] = []
+
+    def judge_version(self) -> str:
+        return digest([self.judge_digest, *(file.read_bytes().hex() for file in self.judge_sources)])
 
     def load_tasks(self) -> TaskSet:
         return load_tasks(self.tasks_file, self.split_files)
@@ -144,6 +149,7 @@ def _note_judge(check: Preflight, suite: Suite, config: EvalConfig) -> None:
     settings = judging_settings(check, suite.judging_role, config)
     module = check.map_section("roles").get(suite.judging_role, {}).get("module")
     suite.judge_digest = judge_digest({"settings": settings, "module": module}, config.base)
+    suite.judge_sources = [check.ship(file) for file in source_files(config.judge_file)]
     if isinstance(settings.get("pass_score"), int | float):
         suite.pass_score = settings["pass_score"]
 
