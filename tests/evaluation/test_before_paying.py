@@ -1,5 +1,7 @@
 """What is tried on the real rows at submit, and what is kept from the agent."""
 
+from pathlib import Path
+
 import pytest
 
 from dispatch import BadInput
@@ -53,8 +55,23 @@ def test_the_tasks_and_splits_reach_the_agent_only_where_a_param_names_them(lab)
     lab.project.write("test.txt", "t1")
     data = {"tasks": "tasks.jsonl", "train": "train.txt", "test": "test.txt"}
     lab.write([{"act": LOOKS.format(["train.txt"])}, {"act": LOOKS.format([])}], data=data)
+    Path("tasks.jsonl").rename("tasks-v2.jsonl")
+    Path("tasks.jsonl").symlink_to("tasks-v2.jsonl")
     assert lab.evaluate()["errors"] == 0
     assert lab.evaluate("--split", "train", "agent.params.examples=./train.txt")["errors"] == 0
+
+
+def test_a_persons_answer_is_never_reused(lab):
+    lab.write([{"question": "Well?"}], agent={"role": "person"})
+    roles = {
+        "person": {"adapter": "manual"},
+        "evaluator": {"adapter": "eval", "config": {"config": "run.yaml", "reuse": True}},
+    }
+    for _ in range(2):
+        run = lab.board.submit({"stages": [{"id": "measure", "role": "evaluator"}]}, {"roles": roles})
+        assert run.wait(60).needs_person == ["measure/t0/1/act"]
+        run.complete("measure/t0/1/act", {"summary": "right", "verification_evidence": "I know."})
+        assert run.wait(60).cards[0].output["mean_score"] == 1
 
 
 def test_test_tasks_that_were_trained_on_are_refused(lab):

@@ -187,8 +187,10 @@ class EvalConfig(_Section):
 
     @property
     def data_files(self) -> list[Path]:
-        """The tasks and the splits, which hold the answers."""
-        return [self.path(self.data.tasks), *self.split_files.values()]
+        """The tasks and the splits, which hold the answers. For one that is a link, also the file that it leads to."""
+        files = [self.path(self.data.tasks), *self.split_files.values()]
+        links = [file for file in files if file.is_symlink()]
+        return files + [self.path(os.path.relpath(link.resolve(), self.base.resolve())) for link in links]
 
     def code_file(self, source: str) -> Path | None:
         """The file of "file.py", or of a module that lies beside the config."""

@@ -1,5 +1,6 @@
 """An eval config made ready for a parent card: its roles, its tasks, and the two cards of each trial."""
 
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -99,8 +100,9 @@ def define_suite(
         _add_acting_role(check, suite.acting_role, config)
         added.append(suite.acting_role)
         named = files_named(acting_settings(check, suite.acting_role, config), config.base)
+        wanted = {file.resolve() for file in named if os.path.isfile(file)}  # noqa: PTH113 - any text
         for file in config.data_files:
-            if file not in named:
+            if file.resolve() not in wanted:
                 check.exclude(file, role=suite.acting_role)
     for role, like in ((suite.acting_role, config.agent.role), (suite.judging_role, None)):
         if _worker_of(check, role, like) not in (None, *_REUSABLE_WORKERS):
