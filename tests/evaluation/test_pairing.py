@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from dispatch import BadInput
 from tests.product.make_store import STORES
 from workers.pipelines.comparison import compare
 from workers.pipelines.judge_identity import judge_digest
@@ -62,6 +63,10 @@ def test_another_judge_is_refused_but_another_agent_is_the_point(lab):
     assert len(lab.calls()) == 4
     rejudged = lab.json("rejudge", first)["run_id"]
     assert "different judges" in lab.run("compare", first, rejudged, code=2).stderr
+    unrecorded = Evaluation.find(lab.board, first)
+    unrecorded.summary["judge_digest"] = None
+    with pytest.raises(BadInput, match="different judges"):
+        compare(unrecorded, Evaluation.find(lab.board, rejudged))
     assert lab.evaluate("--baseline", rejudged)["comparison"]["difference"] == 0
 
 

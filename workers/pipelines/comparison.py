@@ -1,11 +1,11 @@
 """Two evaluations, paired by task."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from statistics import fmean
 from typing import Any
 
-from dispatch import BadInput
+from dispatch import BadInput, digest
 from workers.pipelines.results import Evaluation
 from workers.pipelines.scoring import NoVerdict, Scores, are_too_many_missing, with_copies_merged
 from workers.pipelines.task_identity import difference_between, originals_of
@@ -25,8 +25,7 @@ def compare(a: Evaluation, b: Evaluation) -> dict[str, Any]:
         require_verdict(each)
     tasks_of_a, tasks_of_b = a.tasks(), b.tasks()
     shared = shared_tasks(a.name, tasks_of_a, b.name, tasks_of_b)
-    judges = {each.summary["judge_digest"] for each in (a, b)} - {None}
-    if len(judges) > 1:
+    if _have_other_judges(a, b):
         raise another_judge(a.name, b.name)
     declared = a.design.score_range or b.design.score_range
     scores = [Scores(declared, each.rows()) for each in (a, b)]
@@ -110,6 +109,23 @@ def verdict_sentence(comparison: dict[str, Any]) -> str:
     bounds = "95% interval {:+.3f} to {:+.3f}".format(*interval) if interval else "one task gives no interval"
     verdict, difference = opening[comparison["verdict"]], comparison["difference"]
     return f"{verdict}: {difference:+.3f} ({bounds}; tasks paired: {comparison['tasks']:,})."
+
+
+def _have_other_judges(a: Evaluation, b: Evaluation) -> bool:
+    judges = {each.summary["judge_digest"] for each in (a, b)}
+    if None not in judges:
+        return len(judges) > 1
+    # An earlier version did not record the judge. One answer with two scores still gives it away.
+    before, after = _scores_by_answer(a), _scores_by_answer(b)
+    return any(scores.isdisjoint(after[answer]) for answer, scores in before.items() if answer in after)
+
+
+def _scores_by_answer(evaluation: Evaluation) -> dict[str, set[float]]:
+    scores = defaultdict(set)
+    for row in evaluation.rows():
+        if row["status"] == "ok":
+            scores[digest([str(row["id"]), row["output"]])].add(row["judge"]["score"])
+    return scores
 
 
 def _warnings(evaluations: Collection[Evaluation], left_out: int, copies: int) -> list[str]:
