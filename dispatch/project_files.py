@@ -28,6 +28,7 @@ _PRIVATE = GitIgnoreSpec.from_lines(
         *("!*.example", "!*.sample", "!*.template"),
     ]
 )
+_OF_CONTAINERS = GitIgnoreSpec.from_lines(["docker-compose*.y*ml", "compose.y*ml", "compose.*.y*ml"])
 _PRIVATE_KEY = re.compile(rb'(?:^|"private_key":\s*")-----BEGIN [A-Z ]*PRIVATE KEY', re.MULTILINE)
 # Files that hold only keys or variables are small.
 _SMALL_BYTES = 64 * 1024
@@ -135,8 +136,9 @@ class _Walk:
         content = path.read_bytes()
         if found := self.files.scrubber.find(content):
             variable, position = found
-            # A script that exports the variable is a .env by another name.
-            if content[:position].rstrip(b"\"'").endswith(f"{variable}=".encode()):
+            # A script that exports the variable is a .env by another name, and so is a copy or a Compose file.
+            line = content[:position].rpartition(b"\n")[2]
+            if f"{variable}=".encode() in line or _matches(_OF_CONTAINERS, path):
                 return True
         return bool(_PRIVATE_KEY.search(content))
 

@@ -116,7 +116,7 @@ class Scrubber:
 
 def is_written_credential(key: str, value: str) -> bool:
     """Whether a setting's value is itself a credential, rather than the name of a variable that holds one."""
-    if looks_secret(key) or key.lower() == "authorization":
+    if looks_secret(key):
         return scrub_credentials(f"{key}={value}") != f"{key}={value}" and not is_placeholder(value)
     # Without a name to go by, only a key's own form or a URL's password counts.
     return not any(map(str.isspace, value)) and bool(secret_values([("", value)]))
@@ -135,8 +135,10 @@ def replaced_in_result(path: str, variables: Collection[str]) -> str:
 
 
 def _spellings(value: str) -> set[str]:
-    # Logs are scrubbed line by line, so each line of a long secret is one too, but for a key's frame.
-    lines = [line for line in value.splitlines() if len(line) >= _SHORTEST_LINE and line[:5] != "-----"]
+    # Logs are scrubbed line by line, so each line of a long secret is one too. A key's frame is not, and nor
+    # are the lines of JSON, whose secret fields are known by themselves.
+    lines = [] if value.startswith("{") else value.splitlines()
+    lines = [line for line in lines if len(line) >= _SHORTEST_LINE and line[:5] != "-----"]
     return {
         spelling
         for text in (value, *lines)

@@ -10,39 +10,59 @@ from urllib.parse import unquote, urlsplit
 
 URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,200}:)([^\s/@]{1,500})(?=@)")
 KNOWN_KEY = re.compile(
-    r"\b(?:sk-[\w-]{16,}|gh[pousr]_\w{20,}|github_pat_\w{20,}|xox[abprs]-[\w-]{10,}|AKIA[0-9A-Z]{16})"
+    r"\b(?:sk-[\w-]{16,}|gh[pousr]_\w{20,}|github_pat_\w{20,}|xox[abprs]-[\w-]{10,}|AKIA[0-9A-Z]{16}"
+    r"|(?:hf|gsk|sk_live)_[A-Za-z0-9]{24,}|AIza[\w-]{35}|glpat-[\w-]{20,}"
+    r"|(?<!-)eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{20,})"
 )
 
 # Shorter values, such as "true", occur in data by chance.
 _SHORTEST = 6
 _SHORTEST_UNSURE = 12
+_SHORTEST_IN_A_SETTING = 20
 _SHORTEST_UNEXPLAINED = 24
+# "Mixtral-8x22B-Instruct-v0" has four.
+_SWITCHES_OF_A_RANDOM_VALUE = 6
 
 
 def _words(*choices: str) -> str:
     return "|".join(" ".join(choices).split())
 
 
+_SURE_WORD = re.compile(
+    rf"(?:{_words('SECRET PASSWORD PASSWD PASSPHRASE APIKEY')})(?:_|$)"
+    rf"|(?:{_words('API ACCESS PRIVATE SIGNING ENCRYPTION LICENSE MASTER')})_KEYS?(?:_|$)"
+)
 _SECRET_WORD = re.compile(
-    rf"(?:{_words('TOKEN SECRET PASSWORD PASSWD PASSPHRASE APIKEY')})(?:_|$)"
-    rf"|(?:^|_)(?:{_words('PASS CREDENTIALS? AUTH COOKIE PAT')})(?:_|$)|_PWD?$"
-    rf"|(?:{_words('API ACCESS PRIVATE SIGNING ENCRYPTION LICENSE MASTER')})_KEY(?:_|$)"
+    rf"{_SURE_WORD.pattern}|TOKEN(?:_|$)|(?<!BY)PASS$|_PWD?$"
+    rf"|(?:^|_)(?:{_words('PASS CREDENTIALS? AUTH AUTHORIZATION COOKIE PAT')})(?:_|$)"
 )
 _KEY_WORD = re.compile(r"(?:^|_)KEY(?:_|$)")
 # The last word says that the value is about a secret, or names something else altogether.
 _DESCRIBES = re.compile(
     rf"(?:^|_)(?:{_words('FILE PATH DIR FOLDER HOME ROOT SOCK URL URI ENDPOINT BASE HOST DOMAIN EMAIL')}"
-    rf"|{_words('NAME USER ID ENV TYPE MODE METHOD HEADER PREFIX FIELD COLUMN LIMIT TTL VERSION')}"
+    rf"|{_words('NAME USER USERNAME ID ENV TYPE MODE METHOD HEADER PREFIX FIELD COLUMN LIMIT TTL VERSION')}"
+    rf"|{_words('PROVIDER STRATEGY BACKEND SERVER ISSUER AUDIENCE SCOPES? SCHEME POLICY ARN LOCATION')}"
+    rf"|{_words('ENCODING ALGORITHM HASHER EXPIRY LABEL ORG ORGANIZATION TENANT')}"
     rf"|{_words('MODEL BUCKET REGION PROJECT TABLE QUEUE BRANCH TAG IMAGE SHA COMMIT REVISION HASH')})$"
     rf"|(?:^|_)(?:{_words('SHARD SORT PARTITION PRIMARY FOREIGN CACHE ROUTING GROUP JOIN PUBLIC S3 OBJECT')})_KEY$"
     rf"|(?:^|_)(?:{_words('EOS BOS PAD UNK SEP MASK STOP')})_TOKEN$"
 )
 _WEBHOOK = re.compile(r"HOOK|(?:^|_)DSN$")
 _PLACEHOLDER = re.compile(
-    r"(?i)your[_ -]|no-?key|not[_ -]needed|lm-studio|change[_-]?me|placeholder|^\$\{?\w+\}?$"
+    r"(?i:your[_ -]|no-?key|not[_ -]needed|lm-studio|change[_-]?me|placeholder)"
+    r"|^(?:\$[A-Z_0-9]+|\$?\{\w+\}|<[\w -]+>|[\w-]*\.\.\.)$"
 )
-_IDENTIFIER = re.compile(r"[a-z]+(?:[_.][a-z]+)+")
-_RANDOM = re.compile(r"[A-Za-z0-9_-]{20,}")
+_IDENTIFIER = re.compile(r"[a-z]+(?:[_.:/][a-z]+)+(?:_v?\d+)?|[A-Z]?[a-z]+(?:[A-Z][a-z]{2,})+")
+_PLAIN_WORD_OR_NUMBER = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[\d_.,]+")
+_PATH = re.compile(r"(?:~|\.\.?|/[\w.-]+)/[\w./ -]+|[\w./-]+\.(?:json|pem|key|p12|txt|toml|ya?ml)")
+_BASE64 = re.compile(r"[A-Za-z0-9+/]+=*")
+_LONG_WORD = re.compile(r"[A-Za-z0-9_-]{20,}")
+_UNBROKEN = re.compile(r"[A-Za-z0-9]{20}")
+_SWITCH = re.compile(r"[A-Za-z](?=\d)|\d(?=[A-Za-z])|[a-z](?=[A-Z])")
+# In a URL's query, a connection string or JSON.
+_SETTING = re.compile(r'(?<!\w)([A-Za-z][\w-]{0,40})(?:=|": ?")(?=([^\s;&,"]{1,500}))')
+_AUTHORIZATION = re.compile(r"\b(?:Bearer|Basic) ([\w.~+/=-]+)")
+_PRIVATE_KEY = re.compile(r"PRIVATE KEY-----([A-Za-z0-9+/=\s\\]+)")
 
 
 def looks_secret(name: str) -> bool:
@@ -93,25 +113,43 @@ def _secrets_in(name: str, value: str, is_key: bool, is_named: bool) -> Iterator
         yield from _secrets_in_url(name, value, is_named)
     elif _is_secret(name, value, is_key, is_named):
         yield value
+        yield from filter(_looks_random, map(str.strip, value.split(",")))
+    yield from _secrets_within(value)
 
 
 def _is_secret(name: str, value: str, is_key: bool, is_named: bool) -> bool:
     if KNOWN_KEY.match(value) or "PRIVATE KEY-----" in value:
         return not is_placeholder(value)
-    if is_key or (_SECRET_WORD.search(name) and not _DESCRIBES.search(name)):
-        return _can_be_a_password(value)
-    if _DESCRIBES.search(name) or not _can_be_a_password(value) or _IDENTIFIER.fullmatch(value):
+    if not _can_be_a_password(value):
         return False
+    if is_key:
+        return True
+    if _DESCRIBES.search(name):
+        # Such as SECRET_KEY_BASE.
+        return bool(_SURE_WORD.search(name)) and _is_generated_key(value)
+    if _SECRET_WORD.search(name):
+        return True
     if _KEY_WORD.search(name):
-        return len(value) >= _SHORTEST_UNSURE
-    is_one_long_word = len(value) >= _SHORTEST_UNEXPLAINED and not re.search(r"[\s/:,.]", value)
-    return is_named and is_one_long_word
+        return len(value) >= _SHORTEST_UNSURE and not _IDENTIFIER.fullmatch(value)
+    return is_named and _is_generated_key(value)
+
+
+def _is_generated_key(value: str) -> bool:
+    """By its look alone. A model's or an index's name is as long, but is made of words."""
+    is_one_word = _BASE64.fullmatch(value) or not re.search(r"[\s/:,.]", value)
+    return len(value) >= _SHORTEST_UNEXPLAINED and bool(is_one_word) and _looks_random(value)
+
+
+def _looks_random(value: str) -> bool:
+    if len(value) < _SHORTEST_UNSURE or _IDENTIFIER.fullmatch(value):
+        return False
+    return bool(_UNBROKEN.search(value)) or len(_SWITCH.findall(value)) >= _SWITCHES_OF_A_RANDOM_VALUE
 
 
 def _can_be_a_password(value: str) -> bool:
     """Not a default such as "postgres" or "ollama", a number, a path or a template's placeholder."""
-    is_short_word = len(value) < _SHORTEST_UNSURE and (value.isalpha() or value.isdigit())
-    is_path = value.startswith(("/", "./", "~/")) and bool(re.search(r"\.\w{1,5}$", value))
+    is_short_word = len(value) < _SHORTEST_UNSURE and _PLAIN_WORD_OR_NUMBER.fullmatch(value)
+    is_path = _PATH.fullmatch(value) and not (_BASE64.fullmatch(value) and _looks_random(value))
     return len(value) >= _SHORTEST and not (is_short_word or is_path or is_placeholder(value))
 
 
@@ -123,17 +161,33 @@ def _secrets_in_url(name: str, url: str, is_named: bool) -> Iterator[str]:
     except ValueError:
         return
     # Whoever knows a webhook's address can post to it.
-    is_webhook = _WEBHOOK.search(name) or "hook" in f"{parts.hostname}{parts.path}"
+    after_hook = f"{parts.hostname}{parts.path}".partition("hook")[2].partition("/")[2]
+    is_webhook = _WEBHOOK.search(name) or (is_named and after_hook)
     if _SECRET_WORD.search(name) and not _DESCRIBES.search(name):
         yield url
-    elif is_webhook and (is_named or _WEBHOOK.search(name)) and parts.path.strip("/") + parts.query:
+    elif is_webhook and parts.path.strip("/") + parts.query:
         yield url
-        yield from _RANDOM.findall(f"{parts.username}/{parts.path}?{parts.query}")
-    for pair in parts.query.split("&"):
-        parameter, _, value = pair.partition("=")
-        if (looks_secret(parameter) or parameter == "sig") and _RANDOM.search(value):
-            yield unquote(value)
+        yield from _LONG_WORD.findall(f"{parts.username}/{parts.path}?{parts.query}")
+
+
+def _secrets_within(value: str) -> Iterator[str]:
+    """Those that are part of a longer value, such as a connection string, a header or a service account."""
+    yield from (key for key in KNOWN_KEY.findall(value) if not is_placeholder(key))
+    yield from filter(_looks_random, _AUTHORIZATION.findall(value))
+    for body in _PRIVATE_KEY.findall(value):
+        yield from filter(_looks_random, body.replace("\\n", "\n").split())
+    for written_name, setting in _SETTING.findall(value):
+        name, setting = _plain_name(written_name), unquote(setting)
+        if name.endswith(("PASSWORD", "PWD")):
+            is_secret = _can_be_a_password(setting)
+        else:
+            is_long = len(setting) >= _SHORTEST_IN_A_SETTING and "://" not in setting
+            is_secret = is_long and _is_secret(name, setting, is_key=name == "SIG", is_named=False)
+        if is_secret:
+            yield setting
 
 
 def _plain_name(name: str) -> str:
-    return name.upper().replace("-", "_")
+    """As UPPER_CASE words, without the number of a second key."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", name).upper()
+    return re.sub(r"(?:_BASE64|_?\d{1,3})$", "", words)

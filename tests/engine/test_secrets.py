@@ -1,11 +1,23 @@
 """What a secret is, and what becomes of one in each place where it may turn up."""
 
+import json
+
 import pytest
 
 from dispatch import BadInput, Board
 from dispatch.model.scrub import Scrubber
 
 KEY = "hunter2-hunter2"
+RANDOM = "Zx81kQw7Lp03mNv5Ty29bHc4Rd67sFg1"
+JWT = f"eyJhbGciOiJIUzI1NiJ9.eyJyb2xlIjoiYW5vbiJ9.{RANDOM}"
+ACCOUNT = json.dumps(
+    {
+        "type": "service_account",
+        "private_key": f"-----BEGIN PRIVATE KEY-----\n{RANDOM}\n-----END PRIVATE KEY-----\n",
+        "token_uri": "https://login.example.com/token",
+    },
+    indent=2,
+)
 
 
 @pytest.mark.parametrize(
@@ -15,7 +27,20 @@ KEY = "hunter2-hunter2"
         *((name, KEY, KEY) for name in ("MY_APIKEY", "MYSQL_PWD", "SEARCH_KEY", "SECRET_KEY_BASE64")),
         ("DB_PASSWORD", "warehouse_number", "warehouse_number"),
         ("ANYTHING", "sk-proj-abcdefghijklmnop1234", "sk-proj-abcdefghijklmnop1234"),
-        ("SEARCH", "correct-horse-battery-staple", "correct-horse-battery-staple"),
+        *((name, KEY, KEY) for name in ("DBPASS", "OPENAI_API_KEY2", "TOKEN2", "apiKey")),
+        *((name, RANDOM, RANDOM) for name in ("SEARCH", "SECRET_KEY_BASE", "API_KEY_USER")),
+        ("DB_PASS", "xKqPzLmWvB", "xKqPzLmWvB"),
+        ("SALT", f"/{RANDOM}/+==", f"/{RANDOM}/+=="),
+        ("AWS_SECRET_ACCESS_KEY", f"/{RANDOM}/abc", f"/{RANDOM}/abc"),
+        ("SUPABASE_ANON", JWT, JWT),
+        ("OPENAI_API_KEYS", f"{RANDOM[::-1]}, {RANDOM}", RANDOM),
+        ("STORAGE", f"AccountName=a;AccountKey={RANDOM}==;EndpointSuffix=example.net", f"{RANDOM}=="),
+        ("DATABASE", f"host=db user=app password={KEY}", KEY),
+        ("JDBC_URL", f"jdbc:postgresql://db/app?user=app&password={KEY}", KEY),
+        ("BLOB_URL", f"https://blobs.example.com/a?sv=2024&sig={RANDOM}%3D", f"{RANDOM}="),
+        ("REPO_URL", f"https://ghp_{RANDOM}@git.example.com/a/b", f"ghp_{RANDOM}"),
+        ("OTEL_EXPORTER_OTLP_HEADERS", f"Authorization=Bearer {RANDOM}", RANDOM),
+        ("SERVICE_ACCOUNT", ACCOUNT, RANDOM),
         ("DATABASE_URL", "postgresql://app:p%40ss-word@db/app", "p@ss-word"),
         ("ALERTS", "https://hooks.example.com/services/T0/B0/abcdefghij0123456789", "abcdefghij0123456789"),
         ("NOTIFY_WEBHOOK_URL", "https://example.com/in/abc", "https://example.com/in/abc"),
@@ -46,10 +71,38 @@ def test_a_secret_is_replaced_everywhere(name, value, secret):
         ("EOS_TOKEN", "<|endoftext|>"),
         ("PWD", "/home/me/project-1"),
         ("OPENAI_BASE_URL", "https://models.example.com/v1"),
+        ("MODEL_A", "claude-sonnet-4-5-20250929"),
+        ("LLM", "Llama-4-Maverick-17B-128E-Instruct-FP8"),
+        ("COLLECTION", "customer_support_articles_v2"),
+        ("GOOGLE_APPLICATION_CREDENTIALS", "keys/service-account.json"),
+        ("SSH_PRIVATE_KEY", "~/.ssh/id_ed25519"),
+        ("AUTH_PROVIDER", "google-oauth2"),
+        ("AUTH_ISSUER", "https://login.example.com/"),
+        ("TOKEN_ENCODING", "cl100k_base"),
+        ("PASS_THRESHOLD", "0.7500"),
+        ("REDIS_KEY", "jobs:pending:high"),
+        ("LABEL_KEY", "groundTruthLabel"),
+        ("SHARD_KEY_2", "warehouse-number"),
+        ("OPENAI_API_KEY", "sk-..."),
+        ("DOCS", "https://example.com/reference/hooks"),
     ],
 )
 def test_what_is_no_secret_stays_in_data(name, value):
     assert Scrubber([(name, value)], named=[name]).data([value]) == [value]
+
+
+def test_the_ordinary_lines_of_a_service_account_are_no_secret():
+    assert Scrubber([("GOOGLE_CREDENTIALS", ACCOUNT)]).find(b'{\n  "type": "service_account",\n}') is None
+
+
+def test_a_project_whose_template_and_compose_file_repeat_its_env_file_runs_without_them(
+    project, board, work
+):
+    for name in (".env", ".env.example"):
+        project.write(name, f"DATABASE_URL=postgresql://app:{KEY}@localhost/app")
+    project.write("docker-compose.yml", f"services: {{db: {{environment: {{POSTGRES_PASSWORD: {KEY}}}}}}}")
+    code = "output = [Path(name).exists() for name in ('.env.example', 'docker-compose.yml')]"
+    assert work.finish(board, {"code": code}).output("s0") == [False, False]
 
 
 def test_logs_hide_more_than_data():
