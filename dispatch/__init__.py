@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from dispatch.model.json_forms import as_json
     from dispatch.model.outcomes import Child, Completed, Failed, Outcome, Spawned, Stopped, Take, Waiting
     from dispatch.model.scrub import scrub_credentials
+    from dispatch.model.secrets import looks_secret
     from dispatch.model.views import CardDetail, CardView, RunSummary, RunView
     from dispatch.model.worker import CodeRef, Config, NodeCheck, NodePath, Preflight, ShippedPath, Worker
     from dispatch.outputs import check_output_folder, mark_as_output, output_folder
@@ -49,6 +50,7 @@ _HOMES = {
     "model.json_forms": "as_json",
     "model.outcomes": "Child Completed Failed Outcome Spawned Stopped Take Waiting",
     "model.scrub": "scrub_credentials",
+    "model.secrets": "looks_secret",
     "model.views": "CardDetail CardView RunSummary RunView",
     "model.worker": "CodeRef Config NodeCheck NodePath Preflight ShippedPath Worker",
     "outputs": "check_output_folder mark_as_output output_folder",
@@ -104,6 +106,7 @@ __all__ = [
     "keep_warm",
     "load_code",
     "load_extension",
+    "looks_secret",
     "make_evidence",
     "mark_as_output",
     "output_folder",

@@ -3,7 +3,6 @@
 import hashlib
 import importlib
 import importlib.util
-import re
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
@@ -11,10 +10,9 @@ from types import ModuleType
 from typing import Any
 
 from dispatch.model.errors import BadInput, unknown_name
-from dispatch.model.packages import top_package_of
+from dispatch.model.packages import imports_its_own_name, top_package_of
 from dispatch.runner.own_modules import own_name
 
-_RELATIVE_IMPORT = re.compile(rb"^\s*from\s+\.", re.MULTILINE)
 _loaded_files: dict[Path, ModuleType] = {}
 
 
@@ -50,8 +48,6 @@ def _exists(module: str) -> bool:
 def _import_from_package(file: Path) -> ModuleType | None:
     """As `python -m package.file` would import it. None if it is in no package that can be imported."""
     top = top_package_of(file)
-    if top is None and _RELATIVE_IMPORT.search(file.read_bytes()):
-        top = file.parent
     # Last on the path, so that `from folder import neighbour` works and hides nothing.
     if (above := str((top or file.parent).parent)) not in sys.path:
         sys.path.append(above)
@@ -67,7 +63,7 @@ def _import_from_package(file: Path) -> ModuleType | None:
     parts = file.relative_to(top).with_suffix("").parts
     module = importlib.import_module(".".join([package, *parts]).removesuffix(".__init__"))
     # A neighbour that imports it by its bare name gets the same module.
-    if file.stem not in sys.stdlib_module_names:
+    if not (file.stem in sys.stdlib_module_names or imports_its_own_name(file)):
         sys.modules.setdefault(file.stem, module)
     return module
 

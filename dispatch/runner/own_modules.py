@@ -11,6 +11,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from dispatch.model.packages import imports_its_own_name
+
 # The user's modules are loaded as members of this package.
 _PACKAGE = "_own"
 _own_names: set[str] = set()
@@ -40,12 +42,14 @@ def _clashing_names(folder: Path) -> set[str]:
     if (folder / "dispatch" / "runner").is_dir():
         # A checkout of Dispatch itself.
         names -= {"dispatch", "workers"}
+    taken = {*sys.modules, *sys.stdlib_module_names, "workers"}
+    if (folder / "__init__.py").is_file():
+        taken |= {file.stem for file in folder.glob("*.py") if imports_its_own_name(file)}
     return {
         name
-        for name in names
-        if (name in sys.modules or name in sys.stdlib_module_names or name == "workers")
+        for name in names & taken
         # Python never takes the likes of `sys` and `os` from a script's folder.
-        and not (name in sys.builtin_module_names or FrozenImporter.find_spec(name) or name == "__main__")
+        if not (name in sys.builtin_module_names or FrozenImporter.find_spec(name) or name == "__main__")
     }
 
 

@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from dispatch.files.spelling import with_spellings
 from dispatch.model.card import Card
 from dispatch.model.context import Context
 from dispatch.model.errors import BadInput
@@ -66,7 +67,8 @@ def describe(_: None, module: str) -> dict[str, Any]:
 def preflight(_: None, request: dict[str, Any]) -> dict[str, Any] | None:
     role = Role.model_validate(request["role"])
     worker_class, check, findings = _worker_class(role.module), _RemotePreflight(request["cards"]), Findings()
-    config = findings.validate(worker_class.config_type, role.config, context=check.locate)
+    written = with_spellings(role.config, request["spellings"])
+    config = findings.validate(worker_class.config_type, written, context=check.locate)
     for report, found in (("problem", findings.problems), ("warn", findings.warnings)):
         for each in found:
             process.channel.ask(report, each.message, each.place)

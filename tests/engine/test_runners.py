@@ -39,6 +39,44 @@ def test_a_file_deep_in_a_package_gets_the_snapshots_copy_of_it(project, board, 
     assert answer(board, "shop/jobs/steps.py:step") == [21, 20]
 
 
+@pytest.mark.parametrize("inits", [[], ["src/shop/__init__.py"]])
+@pytest.mark.parametrize("line", ["from ..prices import PRICE", "from shop.prices import PRICE"])
+def test_a_folder_without_an_init_file_is_part_of_the_package_that_its_code_imports(
+    project, board, inits, line
+):
+    for name in inits:
+        project.write(name, "")
+    project.write("src/shop/prices.py", "PRICE = 21")
+    project.write("src/shop/jobs/steps.py", f"{line}\ndef step(card): return PRICE")
+    assert answer(board, "src/shop/jobs/steps.py:step") == 21
+
+
+def test_a_packages_module_can_import_the_library_that_it_is_named_after(project, board):
+    project.write("formats/__init__.py", "")
+    project.write("formats/yaml.py", "def step(card):\n    import yaml\n    return yaml.safe_load('a: 1')")
+    assert answer(board, "formats/yaml.py:step") == {"a": 1}
+
+
+def test_a_text_field_of_a_users_own_worker_gets_a_number_as_it_was_typed(project, board):
+    project.write(
+        "own.py",
+        """
+        from dispatch import Completed, Config, Worker
+
+        class Settings(Config):
+            version: str
+
+        class Own(Worker[Settings]):
+            config_type = Settings
+
+            def submit(self, card):
+                return Completed("", self.config.version)
+        """,
+    )
+    roles = project.write("map.yaml", "roles: {r: {module: 'own.py:Own', config: {version: 3.10}}}")
+    assert board.submit({"stages": [{"id": "s", "role": "r"}]}, roles).wait(60).cards[0].output == "3.10"
+
+
 @pytest.mark.parametrize("name", ["token", "queue", "psutil", "email", "workers"])
 def test_a_module_with_a_taken_name_is_the_users_and_libraries_keep_theirs(project, board, name):
     project.write(f"{name}.py", "WHOSE = 'mine'\ndef step(card): return WHOSE")
