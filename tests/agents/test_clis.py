@@ -272,6 +272,19 @@ def test_a_named_endpoint_switches_the_other_clouds_off(cli, make_agent, tmp_pat
     assert agent.launch(tmp_path, None).env["CLAUDE_CODE_USE_BEDROCK"] == ""
 
 
+@pytest.mark.parametrize("cli", [Codex()], indirect=True, ids=["codex"])
+def test_an_answer_given_during_a_tools_outage_is_not_scored(cli, adapter, make_agent):
+    (adapter / "old_units.py").write_text(
+        "import dispatch\ndef old_unit(unit): raise dispatch.Retryable('down')"
+    )
+
+    with (
+        ModelServer([cli.old_unit, "about 2 m"]) as server,
+        pytest.raises(Retryable, match=r"old_unit.*down"),
+    ):
+        make_agent(cli.name, **params_for(cli, server)).run(TASK, adapter)
+
+
 def test_a_run_whose_tools_did_not_start_is_an_error(cli, adapter, make_agent):
     code = f"import os\nassert os.getpid() == {os.getpid()}\ndef old_unit(unit): pass"
     (adapter / "old_units.py").write_text(code)

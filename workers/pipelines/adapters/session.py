@@ -9,10 +9,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
-from dispatch import unknown_name
+from dispatch import Retryable, unknown_name
 from dispatch.files import read_document, read_text
 from workers.basic.awaiting import awaited
-from workers.llm import RequestedTool
+from workers.llm import AccessRefused, RequestedTool
 from workers.pipelines.adapters.calls import answer_call
 from workers.pipelines.adapters.code import AdapterCode, call_with
 from workers.pipelines.adapters.manifest import Exporter, read_adapter
@@ -182,6 +182,8 @@ class Session:
             yield record
         except BaseException as error:
             record |= {"status": "error", "error": f"{type(error).__name__}: {error}"}
+            if isinstance(error, Retryable | AccessRefused):
+                record["code"] = "RETRYABLE" if isinstance(error, Retryable) else error.code
             raise
         finally:
             if self._audit_log:

@@ -22,7 +22,7 @@ from workers.pipelines.adapters.session import Session
 from workers.pipelines.agents import prompts
 from workers.pipelines.agents.base import Agent, AgentFailed, file_prefix, output_folder
 from workers.pipelines.agents.settings import CliSettings
-from workers.pipelines.agents.workspace import copy_in
+from workers.pipelines.agents.workspace import TOOL_CALLS, copy_in
 from workers.pipelines.types import RunOutput
 
 _STDERR_CHARS = 2000
@@ -116,6 +116,7 @@ class CliAgent(Agent):
         finally:
             # Also when the card is told to stop: what was used by then has to be paid for.
             report = self._charged_report(workspace)
+        _raise_fault_of_tools(workspace / TOOL_CALLS)
         if not report.stopped_by and (exit_code != 0 or report.answer is None):
             if report.http_status == 429 and not report.refuses_access:
                 meter.back_off(_HOLD_SECONDS)
@@ -205,6 +206,18 @@ class CliAgent(Agent):
         stderr = (workspace / f"agent-{self.backend}.stderr").read_text(encoding="utf-8", errors="replace")
         reason = report.error or stderr.strip()[-_STDERR_CHARS:] or "it gave no answer"
         return AgentFailed(f"{self.backend} ended with exit code {exit_code}: {reason}")
+
+
+def _raise_fault_of_tools(audit_log: Path) -> None:
+    """A CLI shows the model a tool's outage as an ordinary error, and goes on. That run must not be scored."""
+    if not audit_log.is_file():
+        return
+    with audit_log.open("rb") as lines:
+        for call in _events(lines):
+            if call.get("code") == "RETRYABLE":
+                raise Retryable(f"the tool {call['tool']}: {call['error']}")
+            if call.get("code") == "ACCESS_REFUSED":
+                raise AccessRefused(f"the tool {call['tool']}: {call['error']}")
 
 
 def _events(lines: Iterator[bytes]) -> Iterator[dict[str, Any]]:

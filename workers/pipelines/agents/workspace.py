@@ -13,6 +13,7 @@ import workers
 from dispatch import BadInput, Problem
 from workers.pipelines.adapters.session import Session
 
+TOOL_CALLS = "tool-calls.jsonl"
 _FENCE_OR_HEADING = re.compile(
     r"^ {0,3}(`{3,}|~{3,}).*?(?:^ {0,3}\1[`~]*[ \t]*$|\Z)|^(#{1,6})(?=[ \t])", re.DOTALL | re.MULTILINE
 )
@@ -80,7 +81,7 @@ def tool_server(session: Session, workspace: Path) -> dict[str, Any]:
             "-Pm",
             "workers.pipelines.adapters.serve",
             str(session.root),
-            str(workspace / "tool-calls.jsonl"),
+            str(workspace / TOOL_CALLS),
         ],
         "env": {"PYTHONPATH": os.pathsep.join(map(str, import_path))},
     }
