@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from dispatch import BadInput, Problem, load_code, parse
+from dispatch import BadInput, Problem, load_code, looks_secret, parse
 from dispatch.files import as_typed, missing_file, read_text
 from workers.llm import ModelConfig, resolve_model
 from workers.llm.backends import names_an_endpoint
@@ -18,7 +18,6 @@ from workers.pipelines.agents.settings import VARIABLE, AgentSettings, CliSettin
 
 _PLACE = "agent.params"
 _NEEDED_API = {"codex": "responses", "claude": "messages"}
-_SECRET_NAME = re.compile(r"KEY|TOKEN(?!S)|SECRET|PASSWORD", re.IGNORECASE)
 # Params of a user's agent that never name a file for it to read.
 _NOT_INPUTS = ("model", "logs", "workspaces")
 
@@ -172,7 +171,7 @@ class _Check:
         for variable, value in settings.env.items():
             named = VARIABLE.findall(str(value))
             self.prepared.variables += named
-            if _SECRET_NAME.search(variable) and value:
+            if looks_secret(variable) and value:
                 self.prepared.secrets += named
                 if not named:
                     self._problem(
