@@ -68,7 +68,7 @@ def _replay(fixture: dict[str, Any], file: Path, card: Context) -> Completed | F
             "this card's instruction or inputs have changed since its fixture was recorded. Record it again."
         )
         return Failed("FIXTURE_STALE", message)
-    artifacts = {}
+    artifacts: dict[str, str] = {}
     for name, relative in fixture.get("artifacts", {}).items():
         if not is_safe_relative_path(relative):
             raise BadInput(Problem(f'the artifact "{relative}" is outside the fixture\'s folder', file.name))
