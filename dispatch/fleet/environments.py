@@ -53,10 +53,12 @@ class Environment:
     def renewed(self, settings: Settings) -> "Environment":
         """Today's values of the same .env files, and today's shell."""
         today, written = Environment.here(settings), read_env_files(map(Path, self.env_files))
+        # The command may be typed in another project, whose .env the shell may have exported.
+        foreign = read_env_files(Path(file) for file in today.env_files if file not in self.env_files)
+        shell = {name: value for name, value in today.shell.items() if foreign.get(name) != value}
+        shell |= base_environment(today.shell)
         if today.env_files[0] == self.env_files[0]:
-            return replace(today, env_files=self.env_files, written=written)
-        # This is another project, whose .env the shell may have exported.
-        shell = {name: value for name, value in today.shell.items() if today.written.get(name) != value}
+            return replace(today, shell=shell, env_files=self.env_files, written=written)
         return replace(self, shell=shell | base_environment(self.shell), written=written)
 
     @property

@@ -6,13 +6,17 @@ its hashes. The lists are kept as records, and a later card tries the keys of th
 """
 
 import hashlib
+import json
 import os
 import re
+import stat
 import threading
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote, urlsplit
 
 from dispatch.model.card import Card, digest
 from dispatch.plugins import worker_packages
@@ -29,6 +33,7 @@ _WORD = re.compile(rb"[A-Za-z_]\w*")
 _READ_BY_LIBRARIES = re.compile(r"^PYTHONPATH$|_(?:BASE_URL|API_BASE|ENDPOINT|MODEL)$")
 # These say where and for whom code runs, not what it does.
 _INCIDENTAL = {"PATH", "HOME", "USER", "TERM", "SHELL", "TMPDIR"}
+_NOT_CONTENT = ("__pycache__", ".git", ".dispatch", ".venv")
 
 
 class Reuse:
@@ -74,7 +79,7 @@ class Reuse:
     @cached_property
     def _role_key(self) -> str:
         role = self._site.role
-        mounts = {name: digest(list(_listing(self._site.mounted(name)))) for name in role.mounts}
+        mounts = {name: digest(list(_listing(self._site.mounted(name), set()))) for name in role.mounts}
         # A slow hash, as a variable may be a weak password.
         variables = hashlib.scrypt(
             digest(self._variables()).encode(), salt=role.fingerprint.encode(), n=2**14, r=8, p=1
@@ -107,19 +112,39 @@ class Reuse:
 
 
 def _hash_of_code(path: Path) -> str:
-    """Of a file, the files of a pattern such as /tools/*.py, or a package's modules."""
+    """Of a file, the files of a pattern such as /tools/*.py, a package, or a folder of packages."""
     if path.name.startswith("*"):
         files = sorted(path.parent.glob(path.name))
+    elif path.name in ("site-packages", "dist-packages"):
+        return digest(sorted(_installed_in(path)))
     elif path.is_dir():
-        files = [file for file in _files_below(path) if file.suffix in (".py", ".so")]
+        # A package that is edited in place may hold prompts and settings beside its modules.
+        is_whole = (path / "__init__.py").is_file() and "-packages/" not in str(path)
+        files = [file for file in _files_below(path) if is_whole or file.suffix in (".py", ".so")]
     else:
         files = [path]
     return digest([(str(file), _hash_of_file(file)) for file in files])
 
 
+def _installed_in(folder: Path) -> Iterator[tuple[str, str]]:
+    """Each distribution's name and version, and the code of those that are installed as editable."""
+    for record in folder.glob("*.dist-info"):
+        yield record.name, ""
+    for record in folder.glob("*.dist-info/direct_url.json"):
+        # A record that cannot be read must not cost the result that is being keyed.
+        with suppress(OSError, ValueError, KeyError):
+            origin = json.loads(record.read_bytes())
+            source = Path(unquote(urlsplit(origin["url"]).path))
+            # A checkout of Dispatch is covered by its packages.
+            if origin["dir_info"]["editable"] and not (source / "dispatch" / "runner").is_dir():
+                yield record.parent.name, _hash_of_code(source)
+
+
 def _hash_of_file(file: Path) -> Any:
     try:
         status = file.stat()
+        if not stat.S_ISREG(status.st_mode):
+            return None
         # A program or a compiled library may be huge, and is replaced rather than edited.
         if status.st_size > 1 << 20:
             return status.st_size, status.st_mtime_ns
@@ -133,15 +158,23 @@ def _hash_of_content(file: Path, size: int, changed_at: int) -> str:
     return hashlib.sha256(file.read_bytes()).hexdigest()
 
 
-def _listing(mount: Path) -> Iterator[tuple[str, int, int]]:
+def _listing(mount: Path, walked: set[Path]) -> Iterator[tuple[Any, ...]]:
     """Mounts are too big to read, so sizes and times stand for their content."""
-    for file in _files_below(mount) if mount.is_dir() else [mount]:
-        if file.exists():
-            status = file.stat()
-            yield str(file), status.st_size, status.st_mtime_ns
+    walked.add(mount.resolve())
+    for path in _files_below(mount) if mount.is_dir() else [mount]:
+        if path.is_dir():
+            yield str(path), str(target := path.resolve())
+            # Links may form a ring.
+            if target not in walked:
+                yield from _listing(target, walked)
+        elif path.exists():
+            status = path.stat()
+            yield str(path), status.st_size, status.st_mtime_ns
 
 
 def _files_below(folder: Path) -> Iterator[Path]:
+    """With the links to folders, which are not followed."""
     for above, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if name not in ("__pycache__", ".git", ".venv"))
-        yield from (Path(above, name) for name in sorted(names))
+        folders[:] = sorted(name for name in folders if name not in _NOT_CONTENT)
+        links = [name for name in folders if Path(above, name).is_symlink()]
+        yield from (Path(above, name) for name in sorted([*names, *links]))

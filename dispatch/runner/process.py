@@ -89,7 +89,7 @@ def serve(setup: dict[str, Any]) -> NoReturn:
 def _answer(call: dict[str, Any]) -> dict[str, Any]:
     signal.signal(signal.SIGTERM, _interrupt)
     if call.get("track_code"):
-        used_code.start_tracking()
+        used_code.begin_call()
     try:
         context = call["card"] and context_from_json(call["card"], channel.ask)
         return {"value": load_code(call["target"])(context, call["payload"])}

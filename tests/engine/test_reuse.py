@@ -1,5 +1,8 @@
 """A child with a cache key is answered by an earlier run only if all that decides it is the same."""
 
+import json
+import sys
+
 import pytest
 
 PARENT = """
@@ -61,3 +64,53 @@ def test_a_result_is_reused_until_something_that_it_depends_on_changes(project, 
     assert ask() == ["run", "bbbba"]
     monkeypatch.setenv("UNLISTED", "b")
     assert [ask(), ask()] == [["run", "bbbbb"], ["cache", "bbbbb"]]
+
+
+@pytest.fixture
+def ask_with(project, board):
+    def ask_with(body, **role):
+        project.write("parent.py", PARENT)
+        project.write("steps.py", f"import os, subprocess, sys, tempfile\ndef step(card):\n    {body}")
+        child = {"adapter": "function", "config": {"function": "steps.py:step"}, **role}
+        roles = {"parent": {"module": "parent.py:Parent"}, "child": child}
+        run = board.submit({"stages": [{"id": "s", "role": "parent"}]}, {"roles": roles})
+        return run.wait(60).cards[0].output
+
+    return ask_with
+
+
+@pytest.mark.parametrize(
+    ("body", "edited"),
+    [
+        ("return open('data/current/value').read()", "v1/value"),
+        ("sys.path.append('OUT'); import prompts; return open('OUT/prompts/a.txt').read()", "prompts/a.txt"),
+        ("return subprocess.getoutput('cat OUT/tool.sh | cat')", "tool.sh"),
+        ("return subprocess.check_output(['cat', 'tool.sh'], cwd='OUT', text=True)", "tool.sh"),
+        ("subprocess.run(['OUT/env/bin/python', '-V']); return open('OUT/lib/x.py').read()", "lib/x.py"),
+    ],
+    ids=["a link in a mount", "a package's data", "a shell's line", "another folder", "an editable install"],
+)
+def test_a_change_that_is_reached_indirectly_is_seen(project, ask_with, body, edited):
+    outside = project.write("../outside/prompts/__init__.py", "").parents[1].resolve()
+    origin = {"url": (outside / "lib").as_uri(), "dir_info": {"editable": True}}
+    project.write(
+        "../outside/env/lib/python3/site-packages/x-1.dist-info/direct_url.json", json.dumps(origin)
+    )
+    for link, target in [("env/bin/python", sys.executable), ("data/current", "../v1"), ("data/ring", ".")]:
+        (outside / link).parent.mkdir(exist_ok=True)
+        (outside / link).symlink_to(target)
+    body, mounts = body.replace("OUT", str(outside)), {"data": str(outside / "data")}
+    project.write(f"../outside/{edited}", "a")
+    assert [ask_with(body, mounts=mounts) for _ in range(2)] == [["run", "a"], ["cache", "a"]]
+    project.write(f"../outside/{edited}", "bb")
+    assert ask_with(body, mounts=mounts) == ["run", "bb"]
+
+
+def test_a_script_that_the_card_itself_wrote_is_not_listed_as_its_code(board, ask_with):
+    body = (
+        "with tempfile.TemporaryDirectory() as folder: open(script := f'{folder}/made.sh', 'w').close();"
+        " return subprocess.call(['sh', script])"
+    )
+    assert ask_with(body) == ["run", 0]
+    ((_, code),) = board.records("dispatch.used-code")
+    assert [path for path in code if path.endswith(".sh")] == []

@@ -52,6 +52,18 @@ def test_a_retry_takes_todays_variables(project, board, work):
         run.retry()
 
 
+def test_a_retry_from_a_neighbour_that_exports_its_env_file_keeps_the_runs_own(project, work):
+    project.write("dispatch.toml", "")
+    files = work.arguments({"code": f"{READ}; assert card.attempt > 1"})
+    own, neighbour = (Project(project.folder / name) for name in ("own", "neighbour"))
+    own.env = neighbour.env = project.env
+    own.write(".env", "TARGET=staging")
+    neighbour.write(".env", "TARGET=production")
+    own.run("submit", f"../{files[0]}", "--map", f"../{files[2]}", "--wait", code=1)
+    view = neighbour.json("retry", "last", "--wait", env={"TARGET": "production"})
+    assert view["cards"][0]["output"] == ["staging", None]
+
+
 def test_a_run_whose_variables_are_lost_waits_for_a_retry(project, board, work, monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     run = work.finish(board, {"id": "gate", "type": "human_gate"}, {"code": READ, "depends_on": ["gate"]})
