@@ -58,6 +58,11 @@ class _Table:
         data = self._data()
         first_rows = list(islice(data, 2))
         names = self._names(self._header, first_rows)
+        if first_rows and _may_be_a_title(self._header, first_rows, self._delimiter):
+            message = (
+                "this may be a title or the columns' names. Delete a title; put names right above the rows"
+            )
+            self._refuse(self._header, f"{message}, with no space after the delimiter.")
         if len(first_rows) == 2 and _gives_units(*first_rows):
             self._refuse(first_rows[0], "this row seems to give the columns' units, not data. Delete it.")
         width = max((column for column, name in enumerate(names, start=1) if name), default=0)
@@ -70,6 +75,10 @@ class _Table:
                 if record is first_rows[0]:
                     message += ". If that line does not name the columns, delete it."
                 self._refuse(record, message)
+            if len(record.filled) > 1 and record.cells == self._header.cells:
+                self._refuse(
+                    record, "this row repeats the columns' names, as where files were joined. Delete it."
+                )
             yield record.line, {name: cell for name, cell in zip(names, record.cells, strict=False) if name}
         if record and self._is_total(record):
             self._refuse(record, "this row holds the totals of the others, not data. Delete it.")
@@ -161,6 +170,17 @@ def _header_among(top: list[Record], delimiter: str) -> Record | None:
         signs = [stands_apart, widest == 1, _could_name_columns(record, delimiter)]
         return record if sum(signs) >= 2 else written[0]
     return written[0] if written else None
+
+
+def _may_be_a_title(header: Record, first_rows: list[Record], delimiter: str) -> bool:
+    """Of a title that is as wide as its table, which cannot be told from a header for certain."""
+    below = first_rows[0]
+    if not _could_name_columns(below, delimiter):
+        return False
+    if len(header.cells) == 1:
+        # Some programs put a blank line after every row.
+        return len(first_rows) == 2 and below.line > header.line + 1 and first_rows[1].line == below.line + 1
+    return f"{delimiter} " in header.text and any(" " in cell for cell in header.filled)
 
 
 def _could_name_columns(record: Record, delimiter: str) -> bool:

@@ -28,8 +28,10 @@ _LONGEST_LABEL = 200
 _NUMBER = r"[-+]?(?:\d{1,20}(?:\.\d{1,20})?|\.\d{1,20})"
 _FRACTION = re.compile(rf"({_NUMBER}) ?(?:/|out of) ?({_NUMBER})")
 _VERDICT_LINE = re.compile(
-    r"^[ \t#*-]*+(?:(?:final|overall) )?(?P<key>score|passed)[ *]*+[:=][ *\[]*+"
-    rf"(?P<value>{_FRACTION.pattern}|{_NUMBER}|true|false|yes|no)[ \t\r*\].]*+$",
+    r"^[ \t#*-]*+(?:(?:final|overall) )?<?(?P<key>score|passed)[ *]*+[:=>][ *\[]*+"
+    rf"(?P<value>{_FRACTION.pattern}|{_NUMBER}|true|false|yes|no)[ \t\r*\].]*+"
+    # A closing tag, or a remark in words.
+    r"(?:</\w++>|\([^\d\n]*\)|[-–—] [^\d\n]*+)?[ \t\r.]*+$",
     re.IGNORECASE | re.MULTILINE,
 )
 _TRUTH = {"true": True, "yes": True, "false": False, "no": False}
@@ -161,6 +163,8 @@ def _parsed(text: str) -> dict[str, Any] | None:
 def _verdict_lines(text: str, judged: Any) -> list[dict[str, Any]]:
     material, feedback = _squeezed(judged), text.strip()
     lines = [{line["key"].lower(): line["value"]} for line in _VERDICT_LINE.finditer(text)]
+    # A tag is quoted as a label is.
+    material = material.replace(">", ":")
     return [line | {"feedback": feedback} for line in lines if not _is_quoted(line, material)]
 
 

@@ -13,6 +13,7 @@ _RESPELLINGS = [
     for pattern, replacement in [
         (r"[−–]", "-"),
         (r"\{,\}|,\\!|(?<=\d)(?:\\[,; ]|[ \u00a0\u2009\u202f])(?=\d{3}(?![\d/]))", ","),
+        (r"(?<=[={]) ?- (?=[\d$\\])", "-"),
         (r"\\[dt]frac", r"\\frac"),
         (r"\\([$%])", r"\1"),
         (r"\\(?:text|textbf|mathrm|mathbf|mbox) ?\{([^{}]*+)\}", r"\1"),
@@ -48,6 +49,7 @@ _NUMBER = re.compile(
 _BOX = re.compile(r"\\(?:boxed|fbox) ?\{")
 _MARK = re.compile(r"####|^[ #]*+answer ?:|\bfinal answer(?: is)?:?", re.IGNORECASE | re.MULTILINE)
 _LONGEST_MARKED = 200
+_NEXT_SENTENCE = re.compile(r"\. (?=[A-Z])")
 # What may follow a number that stands alone: its unit, and a remark in brackets.
 _UNIT = re.compile(
     r"(?:(?: (?![A-Z][a-z])|(?=°|\^\{?\\circ|[^\W\d]{2}))(?:[^\W\d]|[ /°²³'-]|\^\{?(?:\\circ|\d)\}?)*+)?"
@@ -97,8 +99,10 @@ def _last_marked(text: str) -> str | None:
     box = next(iter(deque(_BOX.finditer(text), maxlen=1)), None)
     for mark in reversed(list(_MARK.finditer(text, box.end() if box else 0))):
         following = text[mark.end() : mark.end() + _LONGEST_MARKED].lstrip().partition("\n")[0]
-        if _alone(following):
-            return following
+        # "#### 2. Add them" is a heading too.
+        sentence = following if mark[0] == "####" else _NEXT_SENTENCE.split(following, maxsplit=1)[0]
+        if _alone(sentence):
+            return sentence
     if box is None:
         return None
     depth = 1
