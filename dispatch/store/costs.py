@@ -1,7 +1,15 @@
 """What attempts cost, as far as it is known."""
 
+from typing import Literal
+
 from dispatch.store.ledger import Ledger
 from dispatch.store.rows import CardRow
+
+# "refused" is a temporary error that the work itself named as one, such as a 429.
+Ended = Literal["completed", "failed", "refused", "cancelled"]
+
+# An attempt that fails before any charge has often bought nothing, so one or two must not stop a run.
+_MOST_UNKNOWN_FAILURES = 3
 
 
 def charge(ledger: Ledger, card: CardRow, usd: float | None, *, estimated: bool = False) -> None:
@@ -20,7 +28,7 @@ def charge(ledger: Ledger, card: CardRow, usd: float | None, *, estimated: bool 
         ledger.event(card, "charged", {"usd": usd, "estimated": estimated})
 
 
-def close_attempt(ledger: Ledger, card: CardRow, *, completed: bool, cancelled: bool = False) -> None:
+def close_attempt(ledger: Ledger, card: CardRow, ended: Ended) -> None:
     """Account for an attempt that has ended, and learn from it what the role's cards cost."""
     line = ledger.line(card.line_id)
     # A parent's cost is its children's.
@@ -32,21 +40,30 @@ def close_attempt(ledger: Ledger, card: CardRow, *, completed: bool, cancelled: 
         charge(ledger, card, max(line.cost_per_card_usd - (card.attempt_cost_usd or 0), 0), estimated=True)
     elif not known:
         run.unknown_cost_attempts += 1
-        if not cancelled:
-            _count_unknown(ledger, card, line.role, completed)
+        if ended != "cancelled":
+            _count_unknown(ledger, card, line.role, ended)
     # An attempt that failed may have stopped early, so it can raise an estimate but not be the first.
-    elif completed or line.cost_per_card_usd is not None or run.highest_costs.get(line.role) is not None:
+    elif (
+        ended == "completed"
+        or line.cost_per_card_usd is not None
+        or run.highest_costs.get(line.role) is not None
+    ):
         run.highest_costs[line.role] = max(run.highest_costs.get(line.role) or 0, card.attempt_cost_usd or 0)
 
 
-def _count_unknown(ledger: Ledger, card: CardRow, role: str, completed: bool) -> None:
+def _count_unknown(ledger: Ledger, card: CardRow, role: str, ended: Ended) -> None:
     """Under a budget, an attempt of unknown cost counts as the role's dearest, or else stops the role."""
     run = ledger.run(card.run_id)
-    highest = run.highest_costs.get(role)
     if run.budget_usd is None:
-        if completed:
+        if ended == "completed":
             run.highest_costs.setdefault(role, None)
-    elif highest:
-        charge(ledger, card, max(highest - (card.attempt_cost_usd or 0), 0), estimated=True)
-    elif highest is None or card.attempt_has_unknown_cost:
+        return
+    highest = run.highest_costs.get(role)
+    if highest:
+        # The role reports its costs, so it would have reported one before a refusal.
+        if ended != "refused" or card.attempt_has_unknown_cost:
+            charge(ledger, card, max(highest - (card.attempt_cost_usd or 0), 0), estimated=True)
+        return
+    stays_unknown = ended == "completed" or run.unknown_cost_attempts >= _MOST_UNKNOWN_FAILURES
+    if card.attempt_has_unknown_cost or (highest is None and stays_unknown):
         run.highest_costs[role] = None

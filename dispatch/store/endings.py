@@ -98,7 +98,7 @@ def _record(ledger: Ledger, card: CardRow, ending: Ending) -> None:
 def _complete(ledger: Ledger, card: CardRow, outcome: Completed, ending: Ending) -> None:
     planned = ending.lease.mode == "dry-run" or (card.children > 0 and _has_planned_child(ledger, card))
     if ending.source == "run":
-        costs.close_attempt(ledger, card, completed=True)
+        costs.close_attempt(ledger, card, "completed")
     lifecycle.end_attempt(ledger, card)
     result = {
         "summary": outcome.summary,

@@ -47,7 +47,7 @@ def fail(
     kept_as: KeptAs = None,
 ) -> None:
     """End the attempt as failed; the card fails too unless it has a retry left."""
-    _abandon_attempt(ledger, card)
+    _abandon_attempt(ledger, card, "refused" if error["code"] == "RETRYABLE" else "failed")
     spec = ledger.spec(card)
     if error["code"] in spec.get("result_codes", ()):
         retryable, kept_as = False, "result"
@@ -72,7 +72,7 @@ def fail(
 def cancel(ledger: Ledger, card: CardRow, error: dict[str, Any], kept_as: KeptAs = None) -> None:
     """Final at once. A call in progress keeps its lease until it has ended, but cannot record a result."""
     if card.state in UNFINISHED:
-        _abandon_attempt(ledger, card, cancelled=True)
+        _abandon_attempt(ledger, card, "cancelled")
         settle(ledger, card, "cancelled", error, error=error, kept_as=kept_as)
 
 
@@ -86,7 +86,7 @@ def cancel_children(
     ledger.move_all(untouched, "cancelled", detail=error, **changes)
     # Every sibling is cancelled, so there is nobody to block and no parent to wake.
     for child in ledger.find(SELECT_CARDS.where(unfinished)):
-        _abandon_attempt(ledger, child, cancelled=True)
+        _abandon_attempt(ledger, child, "cancelled")
         ledger.move(child, "cancelled", detail=error, **changes)
         release_permit(ledger, child)
         if child.open_children:
@@ -143,12 +143,12 @@ def release_permit(ledger: Ledger, card: CardRow) -> None:
         ledger.change(card, permit=None)
 
 
-def _abandon_attempt(ledger: Ledger, card: CardRow, *, cancelled: bool = False) -> None:
+def _abandon_attempt(ledger: Ledger, card: CardRow, ended: costs.Ended) -> None:
     if card.step == "begin":
         return
     if ledger.line(card.line_id).stoppable and not card.dry:
         ledger.change(card, stop_at=ledger.now, stop_tries=0, stop_report=None)
-    costs.close_attempt(ledger, card, completed=False, cancelled=cancelled)
+    costs.close_attempt(ledger, card, ended)
     end_attempt(ledger, card)
 
 

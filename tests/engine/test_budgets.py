@@ -3,6 +3,7 @@ import pytest
 from tests.engine.work import states
 
 TEN = list(range(10))
+REFUSED = "import dispatch; raise dispatch.Retryable('429')"
 
 
 def costing(usd):
@@ -80,13 +81,30 @@ def test_a_rehearsal_is_free(board, work):
     assert (run.summary().status, work.marks()) == ("completed", [])
 
 
-@pytest.mark.parametrize("code", ["raise OSError", "card.charge(None); raise OSError"])
-def test_failing_attempts_of_unknown_cost_stop_a_budgeted_run(board, work, code):
+@pytest.mark.parametrize(
+    ("code", "attempts"),
+    [("raise OSError", 3), (REFUSED, 3), ("card.charge(None); raise OSError", 1)],
+)
+def test_failing_attempts_of_unknown_cost_stop_a_budgeted_run(board, work, code, attempts):
     run = work.finish(board, {"code": code, "retry": {"max": 11, "backoff_ms": 0}}, budget_usd=0.01)
-    assert (run.card("s0").attempt, run.card("s0").waiting_for) == (1, "budget")
+    assert (run.card("s0").attempt, run.card("s0").waiting_for) == (attempts, "budget")
     run.retry(budget_usd=0.01)
     run.wait(60)
-    assert (run.card("s0").attempt, run.card("s0").waiting_for) == (2, "budget")
+    assert (run.card("s0").attempt, run.card("s0").waiting_for) == (attempts + 1, "budget")
+
+
+def test_one_failure_before_any_charge_does_not_stop_a_budgeted_run(board, work):
+    code = "assert card.item or card.attempt > 1; card.charge(0.1)"
+    stage = {"code": code, "for_each": TEN, "retry": {"max": 1, "backoff_ms": 0}}
+    summary = work.finish(board, stage, budget_usd=1).summary()
+    assert (summary.status, summary.cost_usd) == ("completed", pytest.approx(1))
+
+
+def test_a_temporary_refusal_does_not_use_up_the_budget(board, work):
+    code = f"if card.item and card.attempt == 1: {REFUSED}\ncard.charge(0.1)"
+    stage = {"code": code, "for_each": TEN, "retry": {"max": 1, "backoff_ms": 0}}
+    summary = work.finish(board, stage, budget_usd=1).summary()
+    assert (summary.status, summary.cost_usd) == ("completed", pytest.approx(1))
 
 
 def test_an_attempt_of_unknown_cost_counts_as_the_dearest_of_its_role(board, work):
