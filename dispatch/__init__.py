@@ -25,7 +25,7 @@ if TYPE_CHECKING:
         StoreUnavailable,
         unknown_name,
     )
-    from dispatch.model.evidence import evidence_problems, make_evidence
+    from dispatch.model.evidence import evidence_problems, failed_validation, make_evidence
     from dispatch.model.json_forms import as_json
     from dispatch.model.outcomes import Child, Completed, Failed, Outcome, Spawned, Stopped, Take, Waiting
     from dispatch.model.scrub import scrub_credentials
@@ -46,7 +46,7 @@ _HOMES = {
     "model.environment": "base_environment",
     "model.errors": "BadInput BudgetExhausted CodeFailed DispatchError Interrupted NotFound Problem Refused"
     " Retryable StoreUnavailable unknown_name",
-    "model.evidence": "evidence_problems make_evidence",
+    "model.evidence": "evidence_problems failed_validation make_evidence",
     "model.json_forms": "as_json",
     "model.outcomes": "Child Completed Failed Outcome Spawned Stopped Take Waiting",
     "model.scrub": "scrub_credentials",
@@ -102,6 +102,7 @@ __all__ = [
     "check_output_folder",
     "digest",
     "evidence_problems",
+    "failed_validation",
     "extension_names",
     "keep_warm",
     "load_code",

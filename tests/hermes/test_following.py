@@ -246,7 +246,12 @@ def test_a_failed_validation_fails_the_card_and_keeps_its_evidence(rest, fake, s
 
 @pytest.mark.parametrize(
     ("own", "reviewers", "state"),
-    [("success", "success", "completed"), ("success", "failed", "failed"), ("failed", "success", "failed")],
+    [
+        ("success", "success", "completed"),
+        ("success", "failed", "failed"),
+        ("no_op", "failed", "failed"),
+        ("failed", "success", "failed"),
+    ],
 )
 def test_a_reviewers_words_go_beside_the_work(rest, fake, own, reviewers, state):
     run, task_id = rest.begin()

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 
 import pytest
 from hypothesis import given
@@ -156,6 +157,12 @@ def test_each_ready_profile_has_what_hermes_reads():
         assert read_document(folder / "profile.yaml")["description"]
 
 
+def test_an_unknown_key_under_hermes_in_the_settings_is_refused_whatever_gives_the_roster(project):
+    project.write("dispatch.toml", "[hermes]\nbudget_usd = 1\n")
+
+    assert 'unknown key "budget_usd"' in str(refusal(top={"hermes": {"profiles_source": ["herwiki"]}}))
+
+
 def test_a_template_that_never_ends_fails_its_card(board, project, monkeypatch):
     monkeypatch.setattr("workers.hermes.template._RENDER_SECONDS", 0.5)
     project.write("role.md", "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}")
@@ -163,6 +170,23 @@ def test_a_template_that_never_ends_fails_its_card(board, project, monkeypatch):
     (card,) = board.submit(*documents(prompt_template="role.md")).wait(60).cards
 
     assert (card.error.code, "role.md: cannot be rendered" in card.error.message) == ("BAD_INPUT", True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits memory")
+@pytest.mark.parametrize(
+    "template",
+    [
+        '{{ "x" | center(600000000) | length }}',
+        '{% set kept = namespace(text="x") %}'
+        "{% for _ in range(29) %}{% set kept.text = kept.text ~ kept.text %}{% endfor %}",
+    ],
+)
+def test_a_template_that_fills_the_memory_fails_its_card(board, project, template):
+    project.write("role.md", template)
+
+    (card,) = board.submit(*documents(prompt_template="role.md")).wait(60).cards
+
+    assert (card.error.code, "limit of 256 MB" in card.error.message) == ("BAD_INPUT", True)
 
 
 def test_an_input_that_looks_like_a_placeholder_is_text(board, project):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dispatch import BadInput, Completed, Context, Failed, make_evidence
+from dispatch import BadInput, Completed, Context, Failed, failed_validation, make_evidence
 from workers.hermes import handover
 from workers.hermes.config import HermesConfig
 from workers.hermes.kanban import Declined, Detail, HermesError, Kanban, TaskRun
@@ -52,7 +52,7 @@ def _completion(card: Context, config: HermesConfig, kanban: Kanban, detail: Det
     summary = run.summary or task.result or f"Hermes card {task.id} was completed without a summary."
     document = _evidence(summary, run.metadata or {})
     if detail.reviewed_run and (review := detail.completed_run):
-        document["fields"] |= _review_fields(document["fields"], review)
+        document["fields"] |= _review_fields(make_evidence(card, document), review)
     document["fields"] |= ids_of(card)
     document["external_ids"] = {"hermes_task_id": task.id}
     try:
@@ -88,7 +88,7 @@ def _review_fields(own: dict[str, Any], review: TaskRun) -> dict[str, Any]:
     """A reviewer's words go beside the work. It can fail the work, but not pass what its author failed."""
     metadata = review.metadata or {}
     fields: dict[str, Any] = {"hermes_review": {"summary": review.summary, "metadata": metadata}}
-    if "validation_status" in metadata and own.get("validation_status", "success") == "success":
+    if "validation_status" in metadata and not failed_validation(own):
         fields["validation_status"] = metadata["validation_status"]
     return fields
 

@@ -37,13 +37,13 @@ def profile_name(written: str) -> str:
 def read_roster(check: Preflight, locate: Callable[[str], Path]) -> Roster:
     """The first of: the map's `hermes.profiles_source`, `hermes.profiles` in dispatch.toml, the ready profiles."""
     source = parse(_MapSection, check.map_section("hermes"), "hermes").profiles_source
+    listed = parse(_Settings, check.setting("hermes") or {}, "dispatch.toml: hermes").profiles
     if isinstance(source, str):
         path = locate(source)
         names = _folders_in(path) if path.is_dir() else read_document(path)
         return _roster(names, str(source))
     if source is not None:
         return _roster(source, "hermes.profiles_source")
-    listed = parse(_Settings, check.setting("hermes") or {}, "dispatch.toml: hermes").profiles
     if listed is not None:
         return _roster(listed, "hermes.profiles in dispatch.toml")
     return _roster(_folders_in(data_folder("profiles")), "the default roster")

@@ -1,14 +1,17 @@
 """A role's `prompt_template`: sandboxed Jinja, rendered once, so that what it is given stays text.
 
-It is users' code, and may loop for ever, so it is rendered in a runner.
+It is users' code, and may loop for ever or fill the memory, so it is rendered in a runner.
 """
 
 import json
+import resource
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from jinja2 import StrictUndefined, TemplateSyntaxError, meta
+import psutil
+from jinja2 import StrictUndefined, TemplateSyntaxError, meta, pass_context
 from jinja2.exceptions import SecurityError
 from jinja2.runtime import Context as JinjaContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -31,6 +34,7 @@ VARIABLES = (
 )
 _LIMIT = 1024 * 1024
 _RENDER_SECONDS = 10
+_RENDER_MEGABYTES = 256
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
@@ -72,7 +76,8 @@ def _rehearsed(value: Any) -> Any:
     return {key: _rehearsed(inner) for key, inner in value.items()}
 
 
-def _as_text(value: Any) -> Any:
+@pass_context
+def _as_text(_: JinjaContext, value: Any) -> Any:
     """Lists and objects are written as JSON, not as Python shows them."""
     return json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value
 
@@ -82,7 +87,11 @@ def _refuse_beyond_limit(characters: int) -> None:
         raise SecurityError(f"it makes more than the limit of {_LIMIT:,} characters")
 
 
-_SANDBOX = _Sandbox(undefined=StrictUndefined, finalize=_as_text, trim_blocks=True, lstrip_blocks=True)
+# Jinja would work out constant expressions while it compiles, which `check_template` does with no limits.
+# `optimized=False` and a `finalize` that takes the context both keep it from that.
+_SANDBOX = _Sandbox(
+    undefined=StrictUndefined, optimized=False, finalize=_as_text, trim_blocks=True, lstrip_blocks=True
+)
 
 
 def check_template(file: Path) -> list[Problem]:
@@ -120,8 +129,26 @@ def render_in_runner(card: Context, request: Mapping[str, Any]) -> str:
         item = _Placeholder(item) if card.stage.get("item_unknown") else _rehearsed(item)
     template = _SANDBOX.from_string(request["source"])
     pieces, characters = [], 0
-    for piece in template.generate(request["variables"], inputs=inputs, item=item):
-        pieces.append(piece)
-        characters += len(piece)
-        _refuse_beyond_limit(characters)
+    with _limited_memory():
+        for piece in template.generate(request["variables"], inputs=inputs, item=item):
+            pieces.append(piece)
+            characters += len(piece)
+            _refuse_beyond_limit(characters)
     return "".join(pieces).strip()
+
+
+@contextmanager
+def _limited_memory() -> Iterator[None]:
+    """The runner goes on to other cards, so it gets its old limit back."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_AS)
+    in_use = psutil.Process().memory_info().vms
+    # It is refused where the limit is lower already, and macOS refuses to limit memory.
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_AS, (in_use + (_RENDER_MEGABYTES << 20), hard))
+    try:
+        yield
+    except MemoryError:
+        raise SecurityError(f"it takes more than the limit of {_RENDER_MEGABYTES} MB of memory") from None
+    finally:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_AS, (soft, hard))
