@@ -19,7 +19,7 @@ from dispatch.model.role import Role
 from dispatch.model.scrub import REPLACED, Scrubber, replaced_in_result
 from dispatch.model.states import SUCCEEDED, UNFINISHED, State
 from dispatch.model.views import CardDetail, CardView, Event, LogChunk, RunSummary, RunView
-from dispatch.store import inputs, lifecycle, queries, records, results, revisions
+from dispatch.store import inputs, lifecycle, queries, records, results
 from dispatch.store.blobs import read_blob
 from dispatch.store.tables import cards, lines
 
@@ -294,11 +294,10 @@ class Run:
 
     def _artifact_files(self, stage: str, own: bool) -> dict[str, str]:
         with self._store.read() as connection:
-            path: str | None = stage
-            while path:
-                card_id = queries.find_card(connection, self.id, path)
-                (row,) = queries.card_rows(connection, cards.c.id == card_id)
-                path = None if own else revisions.accepted_try(row.result)
+            card_id = queries.find_card(connection, self.id, stage)
+            (row,) = queries.card_rows(connection, cards.c.id == card_id)
+            if not own and (accepted := results.replacement_of(connection, row)):
+                return self._artifact_files(accepted, own=True)
         artifacts = dict((row.result or {}).get("artifacts", {}))
         for folder, reference in list(artifacts.items()):
             if reference.startswith("folder:"):

@@ -15,6 +15,7 @@ from dispatch.model.takes import PARTS
 from dispatch.model.values import to_json
 from dispatch.store import creation, leases, queries
 from dispatch.store.ledger import Ledger
+from dispatch.store.rows import AnyRow
 from dispatch.store.tables import cards
 
 _FIRST_CHUNK_CARDS = 250
@@ -48,7 +49,7 @@ class _Translator:
     def __init__(self, call: Call) -> None:
         self._call = call
         self._parent = call.lease.path
-        self._models: dict[str, tuple[str, dict[str, Any]]] = {}
+        self._models: dict[str, AnyRow] = {}
 
     def __call__(self, child: Child) -> Stage:
         path = f"{self._parent}/{child.key}"
@@ -87,7 +88,8 @@ class _Translator:
             for name, value in own.items()
             if value is not None and (value != "" or name == "item")
         }
-        priority = self._call.lease.line.priority if child.priority is None else child.priority
+        usual = self._model(child.replaces) if child.replaces else self._call.lease.line
+        priority = usual.priority if child.priority is None else child.priority
         return Stage.model_construct(
             id=child.key, role=role, depends_on=list(dict.fromkeys(after)), priority=priority, spec=spec
         )
@@ -96,19 +98,22 @@ class _Translator:
         like = child.replaces or child.like
         if like is None:
             return child.role or self._call.lease.line.role, {}
-        if like not in self._models:
+        model = self._model(like)
+        mark = {key: value for key, value in model.spec.items() if key == "synthesized_from"}
+        if child.role is None:
+            return model.role, spec_for_tries(model.spec) | mark
+        return child.role, {name: model.spec[name] for name in INHERITED if name in model.spec} | mark
+
+    def _model(self, path: str) -> AnyRow:
+        """The card that a child is like, or replaces."""
+        if path not in self._models:
             run_id = self._call.lease.run_id
-            (row,) = self._call.read(
+            (self._models[path],) = self._call.read(
                 lambda connection: queries.card_rows(
-                    connection, cards.c.id == queries.find_card(connection, run_id, like)
+                    connection, cards.c.id == queries.find_card(connection, run_id, path)
                 )
             )
-            self._models[like] = row.role, row.spec
-        role, spec = self._models[like]
-        mark = {key: value for key, value in spec.items() if key == "synthesized_from"}
-        if child.role is None:
-            return role, spec_for_tries(spec) | mark
-        return child.role, {name: spec[name] for name in INHERITED if name in spec} | mark
+        return self._models[path]
 
     def _hand_over(
         self, spec: dict[str, Any], given: Mapping[str, Any], literal: str, taken: str

@@ -14,8 +14,7 @@ from dispatch.model.states import LEGAL_MOVES, NEEDS_PERSON
 from dispatch.model.views import CardView, Event, LogChunk, RunSummary
 from dispatch.store.prepared import Prepared
 from dispatch.store.records import starts_with
-from dispatch.store.results import card_id_at, output_of
-from dispatch.store.revisions import accepted_try
+from dispatch.store.results import card_id_at, output_of, replacement_of
 from dispatch.store.rows import AnyRow, AnySelect
 from dispatch.store.tables import cards, edges, events, lines, logs, runs
 
@@ -28,7 +27,16 @@ _STATUS = Prepared(select(runs.c.status).where(runs.c.id == bindparam("id")))
 _CARDS = select(
     *(column for column in cards.c if column.name not in ("output", "handle", "checkpoint")),
     *lines.c[
-        "role", "worker", "queue", "mode", "paid", "role_digest", "limit_name", "concurrency", "per_minute"
+        "role",
+        "priority",
+        "worker",
+        "queue",
+        "mode",
+        "paid",
+        "role_digest",
+        "limit_name",
+        "concurrency",
+        "per_minute",
     ],
     func.length(cards.c.output).label("output_bytes"),
 ).join_from(cards, lines, lines.c.id == cards.c.line_id)
@@ -244,7 +252,7 @@ def _card_view(connection: Connection, row: AnyRow, depends_on: list[str], whole
         artifacts=result.get("artifacts", {}),
         source=result.get("source"),
         synthesized_from=result.get("synthesized_from") or synthesized_origin(row.spec),
-        replaced_by=accepted_try(result),
+        replaced_by=replacement_of(connection, row),
         cost_usd=0.0 if row.cost_usd is None and is_free and not row.children else row.cost_usd,
         depends_on=depends_on,
         children=row.children,

@@ -107,17 +107,28 @@ def _rows_at(connection: Connection, run_id: str, path: str) -> list[Any]:
     ]
 
 
+def replacement_of(
+    connection: Connection, row: AnyRow, seen_by: Mapping[str, Any] | None = None
+) -> str | None:
+    """The path of the try that stands for a card. A try of an outer loop may be replaced by one of an inner."""
+    reader = seen_by or {}
+    loops = reader.get("loops", ())
+    standing = None
+    later = tries_seen_by(reader).get(row.path) or accepted_try(row.result, loops)
+    while later:
+        standing = later
+        result = select(cards.c.result).where(cards.c.run_id == row.run_id, cards.c.path == standing)
+        later = accepted_try(connection.scalar(result), loops)
+    return standing
+
+
 def _standing_result(
     connection: Connection, row: AnyRow, key: str, seen_by: Mapping[str, Any] | None
 ) -> Result:
-    reader = seen_by or {}
-    standing = row
-    path = tries_seen_by(reader).get(row.path) or accepted_try(row.result, reader.get("loops", ()))
-    while path:
-        (standing,) = _rows_at(connection, row.run_id, path)
-        path = accepted_try(standing.result, reader.get("loops", ()))
-    result = _result(connection, standing, key)
-    return result if standing is row else replace(result, path=row.path, replaced_by=standing.path)
+    if (path := replacement_of(connection, row, seen_by)) is None:
+        return _result(connection, row, key)
+    (standing,) = _rows_at(connection, row.run_id, path)
+    return replace(_result(connection, standing, key), path=row.path, replaced_by=path)
 
 
 def _result(connection: Connection, row: AnyRow, key: str) -> Result:

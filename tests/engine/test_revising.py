@@ -93,7 +93,7 @@ def test_a_gate_shows_a_new_try_beside_its_own_test(board, work):
     assert run.output("ship") == shipped(2)
 
 
-def test_a_checker_and_a_person_can_both_revise_one_stage(board, work):
+def test_a_checker_and_a_person_can_both_revise_one_stage(project, board, work):
     check = checker("version % 2 == 0", id="check")
     run = work.finish(board, fix, test, check, gate(depends_on=["check"]), ship)
     assert run.card("review").details["output"] == 2
@@ -106,6 +106,37 @@ def test_a_checker_and_a_person_can_both_revise_one_stage(board, work):
     )
     approve(run)
     assert run.output("ship") == shipped(4)
+    # The gate's own try, review/try-2, was rejected by the checker.
+    assert run.card("fix").replaced_by == "review/try-2-check/try-2"
+    assert run.artifact("fix", "code/version") == b"4"
+    run.export(exported := project.folder.parent / "exported")
+    assert (exported / "code" / "version").read_text() == "4"
+
+
+def test_a_check_with_no_verdict_is_asked_again_about_the_same_try(board, work):
+    code = "output = {'passed': True} if card.path.endswith('attempt-3') else 'Let me think.'"
+    check = {"id": "review", "code": code, "revise": {"stage": "fix"}, "retry": {"max": 1, "backoff_ms": 0}}
+    run = work.finish(board, fix, check)
+    assert (run.card("review").error.code, run.card("review").attempt) == ("NO_VERDICT", 2)
+    run.retry()
+    assert (run.wait(60).status, run.output("review")) == ("completed", 1)
+    assert [card.stage for card in run.cards(parent="review")] == [
+        f"review/check-1{suffix}" for suffix in ["", "-attempt-2", "-attempt-3"]
+    ]
+
+
+def test_a_new_try_keeps_the_priority_of_its_stage(board, work):
+    first = {"id": "first", "code": "mark(card, 'start')", "depends_on": ["fix"], "priority": 5}
+    second = first | {"id": "second", "priority": 9}
+    stages = [fix, first, second, gate(inputs={}, depends_on=["first", "second"])]
+    run = work.finish(board, *stages, evaluate={"limits": {"concurrency": 1}})
+    send_back(run)
+    assert [each["path"] for each in work.marks()] == [
+        "second",
+        "first",
+        "review/try-2-second",
+        "review/try-2-first",
+    ]
 
 
 def test_fan_outs_gates_and_reports_in_between_are_tried_again(board, work):

@@ -22,27 +22,35 @@ class ReviseWorker(Worker[Config]):
             return outcome
         key = f"check-{latest.number}"
         if (verdict := card.child(key)) is None:
-            checked = tries.cards_of(card, latest.number)
-            check = Child(
-                key,
-                card.role,
-                inputs={"result": tries.shown(latest.result)},
-                after=[child.key for child in checked],
-                like=card.path,
-                stage={"checks": latest.path},
-            )
-            # The try's cards exist. Naming them again binds the check to them, whichever version spawned them.
-            return Spawned([*checked, check])
+            return _check(card, latest, key)
+        verdict = [verdict, *card.children(prefix=f"{key}-attempt-")][-1]
         if outcome := tries.waiting_or_failed([verdict]):
             return outcome
         answer = verdict_in(verdict.output, judged=latest.result.output)
         if verdict.source in ("synthesized", "plan") or answer.get("passed") is True:
             return tries.accept(latest)
-        if answer.get("passed") is not False:
-            return Failed(
-                "NO_VERDICT", f'{verdict.path} should return {{"passed": true or false, "feedback": "..."}}'
-            )
-        return tries.next_try(card, latest, str(answer.get("feedback") or verdict.summary), after=[key])
+        if answer.get("passed") is False:
+            feedback = str(answer.get("feedback") or verdict.summary)
+            return tries.next_try(card, latest, feedback, after=[verdict.key])
+        # The check has completed, so a retry does not reopen it. Each further attempt asks once more.
+        again = f"{key}-attempt-{card.attempt}"
+        if card.attempt > 1 and verdict.key != again:
+            return _check(card, latest, again)
+        message = f'{verdict.path} should return {{"passed": true or false, "feedback": "..."}}'
+        return Failed("NO_VERDICT", message, retryable=True)
 
     def poll(self, card: Context) -> Outcome:
         return self.submit(card)
+
+
+def _check(card: Context, latest: tries.Try, key: str) -> Spawned:
+    checked = tries.cards_of(card, latest.number)
+    check = Child(
+        key,
+        card.role,
+        inputs={"result": tries.shown(latest.result)},
+        after=[child.key for child in checked],
+        like=card.path,
+        stage={"checks": latest.path},
+    )
+    return Spawned([check])
