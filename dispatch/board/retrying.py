@@ -7,7 +7,7 @@ from dispatch.compiler.compile import Compiled, compile_run, retake_snapshots
 from dispatch.model.errors import BadInput, Refused
 from dispatch.model.states import SUCCEEDED
 from dispatch.model.values import amount
-from dispatch.store import queries, refresh, retries
+from dispatch.store import queries, refresh, retries, upgrades
 from dispatch.store.ledger import Ledger
 from dispatch.store.tables import cards
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 def retry(run: "Run", stage: str | None, *, take_files: bool, errors: bool, budget_usd: float | None) -> int:
     if budget_usd is not None:
         amount(budget_usd, "the budget")
+    upgrades.upgrade_run(run._store, run.id)
     today, warnings = None, []
     if take_files:
         today = _compile_again(run)

@@ -1,10 +1,9 @@
 """The loops that `revise` makes: which stages each tries again, and the shapes in which no result would be right."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from graphlib import TopologicalSorter
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
+from dispatch.model.graph import StageGraph
 from dispatch.validation import Place
 
 if TYPE_CHECKING:
@@ -15,41 +14,22 @@ Report = Callable[[str, Place], None]
 
 def link_loops(drafts: Mapping[str, "Draft"], problem: Report) -> None:
     """Tell each reviser the stages between it and what it revises, and each of those its loops. Needs no cycle."""
-    dependencies = {name: draft.depends_on for name, draft in drafts.items()}
-    dependents = defaultdict(list)
-    for name, draft in drafts.items():
-        for each in draft.depends_on:
-            dependents[each].append(name)
-    position = {name: index for index, name in enumerate(TopologicalSorter(dependencies).static_order())}
+    graph = StageGraph({name: draft.depends_on for name, draft in drafts.items()})
     for name, reviser in drafts.items():
         if "revise" not in reviser.stage:
             continue
         revised = reviser.stage["revise"]["stage"]
-        downstream = _reachable([revised], dependents)
-        loop = downstream & _reachable([name], dependencies)
-        between = sorted(loop - {revised, name}, key=position.__getitem__)
-        if between:
-            reviser.stage["revise"]["between"] = [
-                [stage, [each for each in dependencies[stage] if each in loop]] for stage in between
-            ]
+        loop = graph.loop(revised, name)
+        if between := graph.between(revised, name):
+            reviser.stage["revise"]["between"] = between
         for stage in loop:
             drafts[stage].loops.append(name)
         _check_revised(drafts[revised], reviser, problem)
-        _check_nesting([drafts[stage] for stage in between], loop, reviser, problem)
-        later = _reachable([name], dependents) - {name}
-        awaited = _reachable(later, dependencies)
-        for stage in sorted(downstream - loop - later):
+        _check_nesting([drafts[stage] for stage, _ in between], loop, reviser, problem)
+        later = graph.downstream([name]) - {name}
+        awaited = graph.upstream(later)
+        for stage in sorted(graph.downstream([revised]) - loop - later):
             _check_beside(drafts[stage], stage in awaited, loop, reviser, problem)
-
-
-def _reachable(starts: Iterable[str], links: Mapping[str, Iterable[str]]) -> set[str]:
-    found = set(starts)
-    pending = list(found)
-    while pending:
-        new = set(links.get(pending.pop(), ())) - found
-        found |= new
-        pending += new
-    return found
 
 
 def _check_revised(revised: "Draft", reviser: "Draft", problem: Report) -> None:

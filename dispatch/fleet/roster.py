@@ -13,7 +13,7 @@ from dispatch.fleet.sites import Site
 from dispatch.model.errors import DispatchError, Interrupted, StoreUnavailable
 from dispatch.model.role import site_key
 from dispatch.runner.pools import RunnerPools
-from dispatch.store import fleet_state, queries
+from dispatch.store import fleet_state, queries, upgrades
 from dispatch.store.blobs import read_blob
 from dispatch.store.rows import LineRow
 from dispatch.store.store import Store
@@ -126,6 +126,7 @@ class Roster:
         self._on_change(bool(prepared.problems))
 
     def _try_site(self, line: LineRow) -> _Prepared | None:
+        upgrades.upgrade_run(self._store, line.run_id)
         with self._store.read() as connection:
             roles = queries.roles_of(connection, line.run_id)
         # The run may have been refreshed or pruned meanwhile.

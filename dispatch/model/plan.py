@@ -8,6 +8,8 @@ from pydantic import BaseModel
 from dispatch.model.role import Role
 from dispatch.model.states import Mode
 
+# store/upgrades.py brings the specs of an older run up to this.
+SPEC_VERSION = 2
 # The parts of a spec that a child takes over from the card that it is `like`.
 INHERITED = (
     "instruction",
@@ -59,6 +61,7 @@ class Origin(BaseModel):
     # Digests of the workflow and of each role as written, for `--key`. Older runs have none.
     workflow_digest: str | None = None
     role_digests: dict[str, str] = {}
+    spec_version: int = SPEC_VERSION
 
 
 class Plan(BaseModel):

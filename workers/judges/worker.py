@@ -140,7 +140,8 @@ class JudgeWorker(Worker[JudgeConfig]):
                 "a judge needs something to judge. Give the stage `inputs: {result: STAGE}`, or `revise`."
             )
         result = card.inputs["result"]
-        is_revising = _checks_a_try(card)
+        # Only in a card that `revise` made is the input a try's whole result.
+        is_revising = "checks" in card.stage
         answer = self._score(card, result if is_revising else {**card.inputs, "output": result})
         cost = {"cost_usd": answer.get("cost_usd")}
         if "fault" in answer:
@@ -202,12 +203,6 @@ class JudgeWorker(Worker[JudgeConfig]):
         except CodeFailed as error:
             return {"fault": fault_of_runner(card, error)}
         return answer
-
-
-def _checks_a_try(card: Context) -> bool:
-    """Whether `revise` made this card, so that its input `result` is a try's whole result."""
-    # A card that an earlier release stored has no such mark. Its path is that which `revise` gives.
-    return "checks" in card.stage or re.fullmatch(r"[^/]+/check-\d+", card.path) is not None
 
 
 def _copy_of_log(card: Context, result: dict[str, Any], run: dict[str, Any]) -> str | None:
