@@ -133,6 +133,8 @@ class _Refresh:
             self._note(what, changed)
         elif card.state not in SUCCEEDED:
             self._note(what, changed, "it is under way; cancel it first")
+        elif "for_each" in changed and self._open_revisers(old):
+            self._note(what, changed, "its further tries must have the items of the first")
         elif revisers := self._open_revisers(old):
             self._ledger.change(card, spec=old | {"for_later_tries": stage.spec})
             self._give_to_tries(stage, spec_for_tries(old), revisers)

@@ -154,12 +154,20 @@ def test_fan_outs_gates_and_reports_in_between_are_tried_again(board, work):
     assert '"B"' in run.artifact("report", "report.md").decode()
 
 
-def test_every_item_of_a_revised_fan_out_gets_the_feedback(board, work):
-    code = "output = [card.item, card.inputs.get('feedback'), card.stage.get('revises')]"
-    run = work.finish(board, {"id": "fix", "code": code, "for_each": [1, 2]}, gate(inputs={}))
+def test_every_item_of_a_revised_fan_out_gets_the_feedback_and_its_own_last_result(board, work):
+    def files(items):
+        code = "output = [card.inputs.get('previous', {'output': card.item})['output'], card.inputs.get('feedback')]"
+        return work.arguments({"id": "fix", "code": code, "for_each": items}, gate(inputs={}))[::2]
+
+    run = board.submit(*files([1, 2]))
+    run.wait(60)
+    send_back(run)
+    files([2, 1])
+    run.retry(refresh=True)
+    assert any("must have the items of the first" in warning for warning in run.warnings)
     send_back(run)
     approve(run)
-    assert run.output("fix") == [[1, "again", "fix"], [2, "again", "fix"]]
+    assert run.output("fix") == [[[[item, None], "again"], "again"] for item in (1, 2)]
 
 
 def test_a_failed_stage_of_a_try_is_mended_by_a_refresh_and_nothing_else_is_redone(board, work):

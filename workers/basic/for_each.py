@@ -1,10 +1,12 @@
 """The parent behind `for_each`: one child card per item."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from dispatch import Child, Completed, Config, Context, Failed, Outcome, Spawned, Worker
+from workers.basic import tries
 
 
 class ForEachWorker(Worker[Config]):
@@ -24,14 +26,12 @@ class ForEachWorker(Worker[Config]):
             items = [items]
         elif not isinstance(items, list):
             return Failed("NOT_A_LIST", f"for_each needs a list, but was given {json.dumps(items):.100}")
-        # In a new try of the stage, every item is one.
-        stage = {"revises": card.stage["revises"]} if "revises" in card.stage else {}
-        if card.stage.get("items_unknown"):
-            stage["item_unknown"] = True
-        return Spawned(
+        stage = {"item_unknown": True} if card.stage.get("items_unknown") else {}
+        children = (
             Child(str(index), card.role, item=item, like=card.path, stage=stage)
             for index, item in enumerate(items)
         )
+        return Spawned(_as_revisions(card, children) if "revises" in card.stage else children)
 
     def poll(self, card: Context) -> Outcome:
         counts = card.child_counts()
@@ -47,6 +47,13 @@ class ForEachWorker(Worker[Config]):
                     "CHILD_FAILED", f"{lost:,} of {total:,} items did not complete. {first.path}: {cause}"
                 )
         return Completed(f"{total:,} item{'' if total == 1 else 's'}", gather=True)
+
+
+def _as_revisions(card: Context, children: Iterable[Child]) -> Iterator[Child]:
+    """In a new try of the stage, each item gets its own last result as `previous`, not that of all items."""
+    for child, last in zip(children, card.results(card.stage["revises"]), strict=True):
+        inputs = {"previous": tries.as_previous(last)}
+        yield replace(child, inputs=inputs, stage={**child.stage, "revises": last.path})
 
 
 def _rows(card: Context) -> Iterator[Any]:

@@ -80,9 +80,12 @@ def next_try(card: Context, last: Try, feedback: str, after: list[str]) -> Spawn
             "REVISIONS_EXHAUSTED",
             f"{revise['stage']} still needs changes after {revise['max']} revisions: {feedback}",
         )
-    previous = {"summary": last.result.summary, "output": last.result.output}
-    inputs = {"previous": previous, "feedback": feedback}
+    inputs = {"previous": as_previous(last.result), "feedback": feedback}
     return Spawned(cards_of(card, last.number + 1, inputs=inputs, stage={"revises": last.path}, after=after))
+
+
+def as_previous(result: Result) -> dict[str, Any]:
+    return {"summary": result.summary, "output": result.output}
 
 
 def shown(result: Result) -> dict[str, Any]:
