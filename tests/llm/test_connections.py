@@ -64,3 +64,22 @@ def test_a_programs_exceptions_to_the_proxy_are_kept():
 
     assert bypass["no_proxy"] == bypass["NO_PROXY"] == "lab,localhost,127.0.0.1,::1,127.0.0.2"
     assert proxy_bypass({}) == {}
+
+
+@pytest.mark.parametrize(
+    ("provider", "key_header"), [("openai", "Authorization"), ("anthropic", "x-api-key")]
+)
+def test_an_sdks_own_headers_go_only_with_its_own_key(provider, key_header, monkeypatch):
+    own_key = f"{provider.upper()}_API_KEY"
+    monkeypatch.setenv(own_key, "own-key")
+    monkeypatch.setenv("LAB_KEY", "lab-key")
+    monkeypatch.setenv(f"{provider.upper()}_CUSTOM_HEADERS", f"X-Gateway: gate-1\n{key_header}: gate-2")
+    with ModelServer() as server:
+        for variable in ("LAB_KEY", own_key):
+            make_model(resolve_model(server.model(provider=provider, api_key_env=variable))).complete(
+                QUESTION
+            )
+
+    to_the_lab, with_its_own = (" ".join(request.headers.values()) for request in server.requests)
+    assert "lab-key" in to_the_lab and "gate-" not in to_the_lab
+    assert "gate-1" in with_its_own

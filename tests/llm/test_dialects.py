@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from dispatch import Retryable
 from tests.support.model_server import Call, ModelServer, Status
 from workers.llm import ModelError, make_model, resolve_model
 
@@ -120,3 +121,73 @@ def test_what_is_known_of_a_backend_needs_no_refusal():
         deepseek.body["response_format"] == {"type": "json_object"} and json.dumps(SCHEMA) in deepseek.system
     )
     assert (azure.body["max_completion_tokens"], seeded.api) == (9, "chat")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "max_tokens=16384 cannot be greater than max_model_len=max_total_tokens=4096.",
+        "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 4097.",
+    ],
+)
+def test_a_window_smaller_than_the_limit_takes_the_request_without_it(words):
+    with ModelServer([Status(400, message=words)]) as server, pytest.raises(ModelError):
+        on_backend(server, "vllm", max_tokens=16384).complete(QUESTION)
+
+    assert ["max_tokens" in request.body for request in server.requests] == [True, False]
+
+
+@pytest.mark.parametrize("status", ["failed", "cancelled", "in_progress"])
+def test_a_response_that_did_not_end_is_no_empty_answer(status):
+    with ModelServer([{"status": status, "output": []}]) as server, pytest.raises(Retryable, match=status):
+        on_backend(server, "openai", max_retries=0).complete(QUESTION)
+
+
+def test_an_incomplete_call_is_dropped_whatever_the_responses_status():
+    call = {
+        "type": "function_call",
+        "call_id": "c",
+        "name": "look_up",
+        "arguments": "",
+        "status": "incomplete",
+    }
+    with ModelServer([{"status": "completed", "output": [call]}]) as server:
+        reply = on_backend(server, "openai").complete(QUESTION, TOOLS)
+
+    assert (reply.stopped_by, reply.tool_calls) == ("max_tokens", [])
+
+
+def test_an_answers_phase_goes_back_with_it():
+    text = {"type": "output_text", "text": "1.83 m", "annotations": []}
+    answer = {"type": "message", "id": "m", "role": "assistant", "phase": "final_answer", "content": [text]}
+    with ModelServer([{"output": [answer]}]) as server:
+        model = on_backend(server, "openai")
+        model.complete([*QUESTION, model.complete(QUESTION).message, *QUESTION])
+
+    assert server.requests[-1].body["input"][1] == answer
+
+
+@pytest.mark.parametrize(
+    ("reason", "stopped_by"),
+    [("schema_enforcement_failed", "refusal"), ("model_context_window_exceeded", "max_tokens")],
+)
+def test_a_gateway_may_pass_on_anthropics_reason(reason, stopped_by):
+    with ModelServer([{"choices": [{"message": {"content": "1."}, "finish_reason": reason}]}]) as server:
+        assert on_backend(server, "vllm").complete(QUESTION).stopped_by == stopped_by
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "object", "additionalProperties": {"type": "number"}},
+        {"type": "object", "properties": {"metres": {}}},
+    ],
+    ids=["free keys", "no type"],
+)
+def test_a_schema_that_anthropic_cannot_enforce_is_asked_for_in_words(schema):
+    with ModelServer(['{"metres": 2}']) as server:
+        reply = on_backend(server, "anthropic", output_schema=schema).complete(QUESTION)
+
+    [request] = server.requests
+    assert "output_config" not in request.body and json.dumps(schema) in request.system
+    assert reply.content == '{"metres": 2}'

@@ -16,7 +16,8 @@ _NEEDS_RESPONSES = re.compile(r"v1/responses|responses API", re.IGNORECASE)
 _NEEDS_NEWER_LIMIT = re.compile(r"[Uu]se \W*max_completion_tokens")
 _NO_SCHEMAS = re.compile(r"(?:response_format|json_schema).{0,80}(?:unavailable|not support|unsupported)")
 _LIMIT_TOO_HIGH = re.compile(
-    r"max_\w*tokens.{0,80}(?:too large|valid range|less than|exceed|which is the maximum)|valid range of max_tokens"
+    r"max_\w*tokens.{0,80}(?:too large|valid range|less than|exceed|which is the maximum|cannot be greater)"
+    r"|valid range of max_tokens"
 )
 
 

@@ -39,7 +39,9 @@ _EMPTY_ACCOUNT = re.compile(
 )
 _TOO_LONG = re.compile(
     r"context[_ ](?:length|window|size|limit|is full)|(?:prompt|input) is too long|maximum prompt length"
-    r"|request_too_large|input token count|string_above_max_length",
+    r"|request_too_large|input token count|string_above_max_length|maximum model length"
+    # The first is Together's and TGI's. The second is vLLM's, when a prompt leaves no room for a reply.
+    r"|`inputs` tokens \+ `max_new_tokens`|max_tokens must be at least 1, got -",
     re.IGNORECASE,
 )
 _FILTERED = re.compile(
@@ -101,6 +103,14 @@ def as_retryable(error: BaseException) -> Retryable | None:
 def refuses_access(error: BaseException) -> bool:
     """Whether the error, or one of its causes, says nothing of the task and will not pass."""
     return any(map(_refuses_access, causes_of(error)))
+
+
+def is_a_model_clients(error: BaseException) -> bool:
+    """Whether the error, or one of its causes, comes from a client of models rather than from any HTTP call."""
+    return any(
+        _library_classes(cause) & {"OpenAIError", "AnthropicError"} or _HERMIT_FAULT.match(str(cause))
+        for cause in causes_of(error)
+    )
 
 
 def is_access_refusal(status: int | None, text: str) -> bool:

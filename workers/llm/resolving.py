@@ -78,6 +78,8 @@ def _problems(config: ModelConfig, environment: Mapping[str, str]) -> Iterator[s
             yield f"{name} cannot be passed to {config.provider}. Remove it."
     if config.extra_body.get("stream"):
         yield "extra_body.stream: replies are not streamed. Remove it."
+    if config.extra_body.get("background"):
+        yield "extra_body.background: a reply is not fetched later. Remove it."
     has_key = config.api_key_env and (config.key_required or environment.get(config.api_key_env))
     if has_key and (problem := config.plain_http_problem()):
         yield problem

@@ -36,6 +36,15 @@ def openai_format(schema: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def has_free_keys(schema: Mapping[str, Any]) -> bool:
+    """Whether the schema has an object whose keys are for the model to choose."""
+    return any(
+        part.get("additionalProperties") or part.get("patternProperties") or not part.get("properties")
+        for part in _objects_in(schema)
+        if part.get("type") == "object" or (isinstance(part.get("type"), list) and "object" in part["type"])
+    )
+
+
 def schema_instruction(schema: Mapping[str, Any]) -> str:
     """For a model that cannot be given the schema in any other way."""
     return f"Reply with only JSON that follows this schema:\n{json.dumps(schema, ensure_ascii=False)}"
@@ -64,11 +73,16 @@ def checked(reply: AssistantReply, schema: Mapping[str, Any], model: str) -> Ass
 
 
 def _references(schema: Any) -> Iterator[str]:
-    if isinstance(schema, dict):
-        yield from (schema[key] for key in ("$ref", "$dynamicRef") if isinstance(schema.get(key), str))
-    if isinstance(schema, dict | list):
-        for part in schema.values() if isinstance(schema, dict) else schema:
-            yield from _references(part)
+    for part in _objects_in(schema):
+        yield from (part[key] for key in ("$ref", "$dynamicRef") if isinstance(part.get(key), str))
+
+
+def _objects_in(value: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(value, dict):
+        yield value
+    if isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _objects_in(part)
 
 
 @lru_cache(maxsize=256)

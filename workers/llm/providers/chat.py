@@ -9,20 +9,27 @@ import openai
 from dispatch import Retryable
 from workers.llm.config import ModelConfig
 from workers.llm.providers import NO_KEY
-from workers.llm.providers.http import as_chat, http_client, raise_reported, read_reply, request_body
+from workers.llm.providers.http import (
+    UNFINISHED,
+    as_chat,
+    custom_header_names,
+    http_client,
+    raise_reported,
+    read_reply,
+    request_body,
+)
 from workers.llm.replies import AssistantReply, Message, RequestedTool, ToolSpec, Usage, call_id, text_of
 from workers.llm.schemas import openai_format, schema_instruction
 
 # Reasoning models on compatible servers refuse, or do worse in, a tool loop whose history lacks these.
 _REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "extra_content")
-_FINISH_REASONS = {"max_tokens": "length", "model_length": "length", "content_filter": "refusal"}
 _BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
 
 
 class Model:
     def __init__(self, config: ModelConfig) -> None:
         self._config = config
-        self._client = openai_client(config.base_url, config.api_key() or NO_KEY)
+        self._client = openai_client(config)
 
     def complete(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), system_prompt: str = ""
@@ -60,9 +67,24 @@ class Model:
         return read_reply(response, partial(_reply_from, messages), config.model)
 
 
+def openai_client(config: ModelConfig) -> openai.OpenAI:
+    return _client(config.base_url, config.api_key() or NO_KEY, config.api_key_env == "OPENAI_API_KEY")
+
+
 @cache
-def openai_client(base_url: str | None, key: str) -> openai.OpenAI:
-    return openai.OpenAI(base_url=base_url, api_key=key, max_retries=0, http_client=http_client(base_url))
+def _client(base_url: str | None, key: str, has_openais_key: bool) -> openai.OpenAI:
+    headers: dict[str, Any] = {}
+    if not has_openais_key:
+        # These may hold the key to a gateway, and go only where OpenAI's own key goes.
+        names = [*custom_header_names("OPENAI_CUSTOM_HEADERS"), "OpenAI-Organization", "OpenAI-Project"]
+        headers = dict.fromkeys(names, openai.Omit()) | {"Authorization": f"Bearer {key}"}
+    return openai.OpenAI(
+        base_url=base_url,
+        api_key=key,
+        default_headers=headers,
+        max_retries=0,
+        http_client=http_client(base_url),
+    )
 
 
 def _reply_from(asked: Sequence[Message], completion: Mapping[str, Any]) -> AssistantReply:
@@ -73,7 +95,7 @@ def _reply_from(asked: Sequence[Message], completion: Mapping[str, Any]) -> Assi
     if reason in _BROKEN_OFF:
         raise Retryable(f"the provider broke off its reply: {reason}")
     # Gemini writes "content_filter: PROHIBITED_CONTENT", and a filter may leave no message at all.
-    reason = _FINISH_REASONS.get(reason.partition(":")[0], reason)
+    reason = UNFINISHED.get(reason.partition(":")[0].lower(), reason)
     message = (choice.get("message") or {}) if reason in ("length", "refusal") else choice["message"]
     calls = [
         {**call, "id": call.get("id") or call_id(asked, index)}

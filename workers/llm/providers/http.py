@@ -1,5 +1,6 @@
 """What the wire formats share: the connection, the request's body, and errors under the status 200."""
 
+import os
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
@@ -14,6 +15,22 @@ from workers.llm.replies import AssistantReply, Message
 CONTENT_BLOCKS, RESPONSE_ITEMS = "content_blocks", "response_items"
 # Stored conversations may hold Anthropic's thinking under this key.
 THINKING_BLOCKS = "thinking_blocks"
+# The providers' words for a reply that is not whole. A gateway passes one API's words on in another's reply.
+UNFINISHED = {
+    "max_tokens": "length",
+    "model_length": "length",
+    "model_context_window_exceeded": "length",
+    "pause_turn": "length",
+    "content_filter": "refusal",
+    "schema_enforcement_failed": "refusal",
+}
+
+
+def custom_header_names(variable: str) -> list[str]:
+    """Each SDK adds the "Name: value" lines of one variable to its requests, whatever their address."""
+    return [
+        line.partition(":")[0].strip() for line in os.environ.get(variable, "").split("\n") if ":" in line
+    ]
 
 
 def http_client(base_url: str | None) -> httpx2.Client | None:

@@ -12,44 +12,42 @@ from workers.llm.providers import NO_KEY
 from workers.llm.providers.http import (
     CONTENT_BLOCKS,
     THINKING_BLOCKS,
+    UNFINISHED,
+    custom_header_names,
     http_client,
     raise_reported,
     read_reply,
     request_body,
 )
 from workers.llm.replies import AssistantReply, Message, RequestedTool, ToolSpec, Usage, text_of
+from workers.llm.schemas import has_free_keys, schema_instruction
 
 # The API has no default of its own.
 _MAX_TOKENS = 8192
-_FINISH_REASONS = {
-    "end_turn": "stop",
-    "stop_sequence": "stop",
-    "tool_use": "tool_calls",
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "pause_turn": "length",
-    "schema_enforcement_failed": "refusal",
-}
+_FINISH_REASONS = {"end_turn": "stop", "stop_sequence": "stop", "tool_use": "tool_calls", **UNFINISHED}
 
 
 class Model:
     def __init__(self, config: ModelConfig) -> None:
         self._config = config
-        self._client = _client(config.messages_root, config.api_key() or NO_KEY)
+        has_anthropics_key = config.api_key_env == "ANTHROPIC_API_KEY"
+        self._client = _client(config.messages_root, config.api_key() or NO_KEY, has_anthropics_key)
 
     def complete(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), system_prompt: str = ""
     ) -> AssistantReply:
         config = self._config
         system = [system_prompt, *(text_of(each) for each in messages if each["role"] == "system")]
+        schema = _schema_to_enforce(config)
+        if config.output_schema and not schema:
+            system.append(schema_instruction(config.output_schema))
         settings: dict[str, Any] = {
             "system": "\n\n".join(filter(None, system)) or None,
             "temperature": config.temperature,
             "top_p": config.top_p,
             **_tool_settings(tools, messages, config.tool_choice),
         }
-        if config.output_schema:
-            schema = anthropic.transform_schema(config.output_schema)
+        if schema:
             settings["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
         response = self._client.messages.with_raw_response.create(
             model=config.model,
@@ -62,10 +60,33 @@ class Model:
 
 
 @cache
-def _client(base_url: str | None, key: str) -> anthropic.Anthropic:
+def _client(base_url: str | None, key: str, has_anthropics_key: bool) -> anthropic.Anthropic:
+    headers: dict[str, Any] = {}
+    if not has_anthropics_key:
+        # These may hold the key to a gateway, and go only where Anthropic's own key goes.
+        names = custom_header_names("ANTHROPIC_CUSTOM_HEADERS")
+        headers = dict.fromkeys(names, anthropic.Omit()) | {"X-Api-Key": key}
     return anthropic.Anthropic(
-        base_url=base_url, api_key=key, max_retries=0, http_client=http_client(base_url)
+        base_url=base_url,
+        api_key=key,
+        default_headers=headers,
+        max_retries=0,
+        http_client=http_client(base_url),
     )
+
+
+def _schema_to_enforce(config: ModelConfig) -> dict[str, Any] | None:
+    """`output_schema` as Anthropic takes it. None if it has no such form."""
+    schema = config.output_schema
+    # The SDK closes every object, which would leave the model only {} for one with free keys.
+    # It also drops `definitions`, but not the references to them.
+    if not schema or not config.takes_schemas or has_free_keys(schema) or "definitions" in schema:
+        return None
+    try:
+        return anthropic.transform_schema(schema)
+    except (ValueError, TypeError):
+        # A part of it has no type.
+        return None
 
 
 def _tool_settings(tools: Sequence[ToolSpec], messages: Sequence[Message], choice: str) -> dict[str, Any]:

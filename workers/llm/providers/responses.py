@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from dispatch import Retryable
 from workers.llm.config import ModelConfig
-from workers.llm.providers import NO_KEY
 from workers.llm.providers.chat import openai_client
 from workers.llm.providers.http import RESPONSE_ITEMS, raise_reported, read_reply, request_body
 from workers.llm.replies import AssistantReply, Message, RequestedTool, ToolSpec, Usage, text_of
@@ -14,7 +14,7 @@ from workers.llm.schemas import openai_format
 class Model:
     def __init__(self, config: ModelConfig) -> None:
         self._config = config
-        self._client = openai_client(config.base_url, config.api_key() or NO_KEY)
+        self._client = openai_client(config)
 
     def complete(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), system_prompt: str = ""
@@ -95,6 +95,9 @@ def _input_part(part: Mapping[str, Any]) -> Mapping[str, Any]:
 def _reply_from(response: Mapping[str, Any]) -> AssistantReply:
     if response.get("error"):
         raise_reported(response["error"])
+    status = response.get("status") or "completed"
+    if status not in ("completed", "incomplete"):
+        raise Retryable(f"the provider broke off its reply: {status}")
     items = response["output"]
     messages = [item for item in items if item["type"] == "message"]
     # A model may remark on its progress before it answers.
@@ -108,16 +111,18 @@ def _reply_from(response: Mapping[str, Any]) -> AssistantReply:
     cut_by = (response.get("incomplete_details") or {}).get("reason")
     if cut_by == "content_filter" or any(part["type"] == "refusal" for part in parts):
         finish_reason = "refusal"
-    elif cut_by or response.get("status") == "incomplete":
+    elif cut_by or status == "incomplete" or any(item.get("status") == "incomplete" for item in items):
         finish_reason = "length"
     else:
         finish_reason = "tool_calls" if calls else "stop"
+    # OpenAI asks to have each message's phase back. Other text can be written afresh.
+    is_wanted_back = calls or any(message.get("phase") for message in messages)
     return AssistantReply(
         content="".join(part.get("text") or part.get("refusal") or "" for part in parts),
         tool_calls=calls,
         usage=_usage_from(response.get("usage") or {}),
         finish_reason=finish_reason,
-        provider_fields={RESPONSE_ITEMS: _to_send_back(items)} if calls else {},
+        provider_fields={RESPONSE_ITEMS: _to_send_back(items)} if is_wanted_back else {},
     )
 
 
