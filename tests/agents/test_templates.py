@@ -28,6 +28,8 @@ ROW = {
         ("{choices:letters}", "A. teal\nB. café"),
         ("{choices[0]} {choices.1} {choices[-1]}", "teal café café"),
         ("{doc.title} {doc[title]} {doc.pages[0].n:02d}", "Tides Tides 04"),
+        ("{doc['title']} {doc[\"pages\"][0]['n']} {choices: letters}", "Tides 4 A. teal\nB. café"),
+        ("{{{{ question }}}} {{question|upper}} {id}", "{{ question }} {question|upper} a"),
         ("{meta.lang} {first name} { question }", "en Ada Pick one"),
         ("{price:.2f} [{hint}]", "2.50 []"),
         (
@@ -44,7 +46,11 @@ def test_fields_are_filled_in(template, text):
 
 @pytest.mark.parametrize(
     "template",
-    [r"\boxed{answer} \frac{a}{b} x^{2}", "{answer: a number} {your reasons here} {} {1, 2} { x } {"],
+    [
+        "{yes|no} {answer (a number)} {% raw %}",
+        r"\boxed{answer} \frac{a}{b} x^{2}",
+        "{answer: a number} {your reasons here} {} {1, 2} { x } {",
+    ],
 )
 def test_maths_and_prose_stay_as_they_are(template):
     assert filled(template, ROW) == template
@@ -62,6 +68,11 @@ def test_maths_and_prose_stay_as_they_are(template):
         ("{question:.2f}", "does not fit"),
         ("{question:letters}", "does not fit"),
         ("{{ question }}", "not Jinja"),
+        ("{question} {{ choices }}", "not Jinja"),
+        ("{question} {% for each in choices %}", "not Jinja"),
+        ("{choices | join}", "no filters or calls"),
+        ("{question.strip()}", "no filters or calls"),
+        ("{row['question']}", 'unknown field "row"'),
     ],
 )
 def test_what_cannot_be_filled_in_is_refused(template, cause):

@@ -14,15 +14,20 @@ from dispatch import BadInput, unknown_name
 _TOKEN = re.compile(
     r"""
     (?P<latex> \\[A-Za-z]{2,} (?:\{[^{}]*\})+ )
-    | \{ (?P<path> [ ]*\w[\w .\[\]-]* ) (?P<conversion> ![rsa] )? (?: :(?P<format> [^\s{}][^{}]* ) )? \}
+    | \{ (?P<path> [ ]*\w (?: \[['"] | ['"]\] | [\w .\[\]-] )*+ )
+         (?P<conversion> ![rsa] )? (?: :(?:[ ](?=letters\}))? (?P<format> [^\s{}][^{}]* ) )? \}
     | \{\{? | \}\}?
     """,
     re.VERBOSE,
 )
 _JINJA_VARIABLE = re.compile(r"\{\{-?\s*(\w+)")
-_STEP = re.compile(r"[^.\[\]]+")
+# "{{name}}" may be an escape, but with spaces it is Jinja, and so is a tag.
+_PLAINLY_JINJA = re.compile(r"(?<!\{)\{(?:\{-?[ ]\w[^{}]*\}|%[^{}%]*%)\}")
+# A filter or a call, as in "{choices|join}" and "{question.strip()}".
+_EXPRESSION = re.compile(r"(?<![{\w])\{(\w++)[\w.\[\]]*+(?:[ ]*\||\()[^{}]*\}")
+_STEP = re.compile(r"""[^.\[\]'"]+""")
 # "{contxt}" can only be meant as a field. "{your answer}", "{2}" and "{ x }" may be prose, maths or code.
-_PLAIN_PATH = re.compile(r"[^\W\d][\w.\[\]-]*")
+_PLAIN_PATH = re.compile(r"""[^\W\d][\w.\[\]'"-]*""")
 _TYPO_SIMILARITY = 0.8
 
 
@@ -47,8 +52,8 @@ class Placeholder:
 def filled(template: str, task: Mapping[str, Any]) -> str:
     """Raises BadInput if the template names a field that the task lacks, or a format that does not fit."""
     parts = list(parts_of(template))
-    if not fields_used(template, task):
-        _refuse_jinja(template, task)
+    _refuse_jinja(template, task)
+    _refuse_expressions(template, task)
     return "".join(part if isinstance(part, str) else _text_for(part, task) for part in parts)
 
 
@@ -79,9 +84,25 @@ def parts_of(template: str) -> Iterator[str | Placeholder]:
 
 
 def _refuse_jinja(template: str, task: Mapping[str, Any]) -> None:
-    for name in _JINJA_VARIABLE.findall(template):
+    names = re.findall(r"\w+", " ".join(_PLAINLY_JINJA.findall(template)))
+    if not fields_used(template, task):
+        names += _JINJA_VARIABLE.findall(template)
+    for name in names:
         if name in task:
-            raise BadInput(f"doubled braces are not filled in, as this is not Jinja. Write {{{name}}}.")
+            raise BadInput(
+                f"doubled braces and tags are not filled in, as this is not Jinja. Write {{{name}}}."
+                " To send the braces themselves, double each."
+            )
+
+
+def _refuse_expressions(template: str, task: Mapping[str, Any]) -> None:
+    for found in _EXPRESSION.finditer(template):
+        written, name = found[0], found[1]
+        if name in task:
+            raise BadInput(
+                f"{written}: a template has no filters or calls. Write {{{name}}}."
+                f" To send the braces themselves, write {{{written}}}."
+            )
 
 
 def _text_for(placeholder: Placeholder, task: Mapping[str, Any]) -> str:
