@@ -64,9 +64,12 @@ def test_a_task_tool_wins_a_clash_and_its_result_is_cut(project, adapter, make_a
         "from workers.pipelines import tool\nold = tool('Mine.', name='old_unit')(lambda: 'x' * 99)",
     )
     with ModelServer([Call("old_unit"), "done"]) as server:
-        make_agent("react", model=server.model(), tools="tools.py", tool_result_chars=4).run(TASK, adapter)
+        agent = make_agent("react", model=server.model(), tools="tools.py", tool_result_chars=4)
+        result = agent.run(TASK, adapter)
 
-    assert (server.requests[-1].tools, server.requests[-1].tool_results) == (["old_unit"], ['"xxx'])
+    assert server.requests[-1].tools == ["old_unit"]
+    assert server.requests[-1].tool_results == ['"xxx\n[Cut: these are the first 4 of 101 characters.]']
+    assert result.extra["tool_results_cut"] == 1
 
 
 def test_without_a_placeholder_the_context_is_appended_and_a_baseline_has_none(project, make_agent):

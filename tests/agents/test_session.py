@@ -9,7 +9,9 @@ from mcp import Client, StdioServerParameters
 
 from dispatch import BadInput, Retryable
 from dispatch.files import read_document
+from tests.support.model_server import ModelServer, Status
 from tests.support.servers import require
+from workers.llm import AccessRefused
 from workers.pipelines import Session
 from workers.pipelines.adapters import check_adapter
 from workers.pipelines.agents.workspace import tool_server
@@ -128,6 +130,23 @@ def test_a_tool_can_blame_the_infrastructure_and_is_audited(adapter, tmp_path):
         "error",
         "Retryable: index is down",
     )
+
+
+@pytest.mark.parametrize(
+    ("status", "fault", "code"), [(503, Retryable, "RETRYABLE"), (401, AccessRefused, "ACCESS_REFUSED")]
+)
+def test_a_tools_own_model_that_fails_is_not_the_agents_error(adapter, tmp_path, status, fault, code):
+    with ModelServer([Status(status)]) as server:
+        client = f"openai.OpenAI(base_url='{server.url}', api_key='dummy', max_retries=0)"
+        asks = f"import openai\ndef old_unit(unit): {client}.chat.completions.create(model='m', messages=[])"
+        with pytest.raises(fault):
+            Session(with_code(adapter, asks), audit_log=tmp_path / "calls.jsonl").respond(chat_call(FATHOM))
+        post = f"httpx2.post('{server.url}/chat/completions', json={{}}).raise_for_status()"
+        fetches = f"import httpx2\ndef old_unit(unit): {post}"
+        shown = Session(with_code(adapter, fetches)).respond(chat_call(FATHOM))
+
+    assert json.loads((tmp_path / "calls.jsonl").read_text())["code"] == code
+    assert shown["content"].startswith("Error: HTTPStatusError")
 
 
 def test_sessions_share_no_state_and_leave_no_modules(adapter):

@@ -12,8 +12,8 @@ from typing import Any, Self
 from dispatch import Retryable, unknown_name
 from dispatch.files import read_document, read_text
 from workers.basic.awaiting import awaited
-from workers.llm import AccessRefused, RequestedTool
-from workers.pipelines.adapters.calls import answer_call
+from workers.llm import RequestedTool
+from workers.pipelines.adapters.calls import outside_fault, result_of
 from workers.pipelines.adapters.code import AdapterCode, call_with
 from workers.pipelines.adapters.manifest import Exporter, read_adapter
 from workers.pipelines.adapters.resources import Evidence, LearningMaterial
@@ -155,7 +155,8 @@ class Session:
     ) -> dict[str, Any]:
         """The message that answers a model's tool call. Errors become its text; Retryable passes through."""
         call = tool_call if isinstance(tool_call, RequestedTool) else RequestedTool.from_chat(tool_call)
-        return answer_call(call, lambda: self.text(self.call(call.name, call.arguments)), max_chars)
+        text = result_of(call, lambda: self.text(self.call(call.name, call.arguments)))
+        return call.answer(text[:max_chars])
 
     @staticmethod
     def text(result: Any) -> str:
@@ -182,8 +183,8 @@ class Session:
             yield record
         except BaseException as error:
             record |= {"status": "error", "error": f"{type(error).__name__}: {error}"}
-            if isinstance(error, Retryable | AccessRefused):
-                record["code"] = "RETRYABLE" if isinstance(error, Retryable) else error.code
+            if fault := outside_fault(error):
+                record["code"] = "RETRYABLE" if isinstance(fault, Retryable) else fault.code
             raise
         finally:
             if self._audit_log:

@@ -8,7 +8,7 @@ from typing import Any
 
 from dispatch import digest, unknown_name
 from workers.llm import LanguageModel, ModelConfig, RequestedTool, current_meter, make_model
-from workers.pipelines.adapters.calls import answer_call
+from workers.pipelines.adapters.calls import result_of
 from workers.pipelines.agents.settings import ReactSettings
 from workers.pipelines.types import RunOutput
 
@@ -32,6 +32,7 @@ class _Progress:
     asked_for_tag: bool = False
     turns: int = 0
     tool_calls: int = 0
+    tool_results_cut: int = 0
     output_tokens: int = 0
     model_seconds: float = 0.0
     # Each becomes None for good once a reply leaves it unknown.
@@ -80,6 +81,8 @@ class ToolLoop:
         progress = self._progress
         speed = progress.output_tokens / progress.model_seconds if progress.model_seconds else 0
         extra: dict[str, Any] = {"turns": progress.turns, "tool_calls": progress.tool_calls}
+        if progress.tool_results_cut:
+            extra["tool_results_cut"] = progress.tool_results_cut
         if stopped_by := (self._limit_reached() if progress.answer is None else progress.stopped_by):
             extra["stopped_by"] = stopped_by
         return RunOutput(
@@ -123,12 +126,22 @@ class ToolLoop:
         progress = self._progress
         while progress.pending:
             call = RequestedTool(**progress.pending[0])
-            progress.messages.append(
-                answer_call(call, partial(self._run, call), self._settings.tool_result_chars)
-            )
+            result = result_of(call, partial(self._run, call))
+            progress.messages.append(call.answer(self._within_limit(call, result)))
             progress.pending.pop(0)
             progress.tool_calls += 1
             self._checkpoint()
+
+    def _within_limit(self, call: RequestedTool, result: str) -> str:
+        """A model that is not told of a cut takes the first part of a result for all of it."""
+        limit = self._settings.tool_result_chars
+        if len(result) <= limit:
+            return result
+        self._progress.tool_results_cut += 1
+        shown = f"the first {limit:,} of {len(result):,} characters"
+        if card := self._meter.card:
+            card.log(f"{call.name}: the model gets {shown} (tool_result_chars)")
+        return f"{result[:limit]}\n[Cut: these are {shown}.]"
 
     def _run(self, call: RequestedTool) -> str:
         if call.name not in self._tools:
