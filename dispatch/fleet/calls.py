@@ -56,10 +56,17 @@ class Call:
         self._runners: set[Runner] = set()
         self._lock = threading.Lock()
         self._folder: Path | None = None
+        self._has_begun = False
 
     @property
     def labels(self) -> dict[str, Any]:
         return {"run": self.lease.run_id, "card": self.lease.path, "attempt": self.lease.attempt}
+
+    def begin(self) -> None:
+        """Keep the site's files in place until `clean_up`."""
+        if not self._has_begun:
+            self.through_outages(self.site.begin_call)
+            self._has_begun = True
 
     def interrupt(self, why: Why) -> None:
         with self._lock:
@@ -126,5 +133,7 @@ class Call:
         return self._folder / name
 
     def clean_up(self) -> None:
+        if self._has_begun:
+            self.site.end_call()
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)

@@ -90,6 +90,7 @@ def _poll_together(calls: Sequence[Call]) -> list[Ending]:
 
 def _context(call: Call) -> Context:
     call.raise_if_interrupted()
+    call.begin()
     lease, services = call.lease, Services(call)
     if inputs.takes_anything(lease.spec):
         strict = lease.call != "stop"

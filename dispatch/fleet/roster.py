@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 
 from dispatch.fleet.environments import FALLBACK, Environment, KeptEnvironments
 from dispatch.fleet.sites import Site
+from dispatch.model import bounds
 from dispatch.model.errors import DispatchError, Interrupted, StoreUnavailable
 from dispatch.model.role import site_key
 from dispatch.runner.pools import RunnerPools
@@ -24,6 +25,8 @@ _RECHECK_SECONDS = 5
 _UNUSED_SECONDS = 600
 # Long enough for a run that a person sends on at once, or retries.
 _AT_REST_SECONDS = 3
+# Each run has its own copies of its snapshots, and any number of runs may be waiting for a slot.
+_DISK_BYTES = 2048 * bounds.MB
 
 
 @dataclass(eq=False)
@@ -105,6 +108,16 @@ class Roster:
                     unused.append(self._prepared.pop(key))
         for site in filter(None, (each.site for each in unused)):
             site.remove()
+        self._limit_disk_use()
+
+    def _limit_disk_use(self) -> None:
+        with self._lock:
+            sites = [each.site for each in self._prepared.values() if each.site and each.site.disk_bytes]
+        used = 0
+        for site in sorted(sites, key=lambda site: -site.called_at):
+            used += site.disk_bytes
+            if used > _DISK_BYTES:
+                site.free_disk()
 
     def _prepare(self, line: LineRow, key: str) -> None:
         try:
@@ -123,6 +136,7 @@ class Roster:
             return
         finally:
             self._preparing.discard(key)
+        self._limit_disk_use()
         self._on_change(bool(prepared.problems))
 
     def _try_site(self, line: LineRow) -> _Prepared | None:

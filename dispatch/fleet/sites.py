@@ -6,6 +6,8 @@ Runs share no site, so what one does to its files or its runners cannot reach an
 import shutil
 import sys
 import tempfile
+import threading
+import time
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -42,6 +44,13 @@ class Site:
         self.warnings: list[str] = []
         self.scrubber = environment.scrubber(run_roles)
         self.reuse = Reuse(self)
+        # What its copy of the snapshot takes now, and when a call last needed it.
+        self.disk_bytes = 0
+        self.called_at = 0.0
+        self._get_blob = get_blob
+        self._is_laid_out = False
+        self._calls = 0
+        self._files_lock = threading.Lock()
         self._pools = pools
         self.pool = pools.acquire(environment.variables_of(role))
         self._folder = Path(tempfile.mkdtemp(prefix="site-", dir=self.pool.scratch))
@@ -52,7 +61,7 @@ class Site:
         preload = (*role.traits.preload, *environment.preload)
         self.workplace = Workplace(self.paths(role.home_folder), code_folders, self._python(), preload)
         try:
-            self._prepare(get_blob)
+            self._prepare()
         except BaseException:
             self.remove()
             raise
@@ -64,6 +73,27 @@ class Site:
         shutil.rmtree(self._folder, ignore_errors=True)
         self._pools.release(self.pool)
 
+    def begin_call(self) -> None:
+        """Its files are in place from now until `end_call`."""
+        with self._files_lock:
+            if not self._is_laid_out:
+                shutil.rmtree(self.paths.folder, ignore_errors=True)
+                self._lay_out()
+            self._calls += 1
+            self.called_at = time.monotonic()
+
+    def end_call(self) -> None:
+        with self._files_lock:
+            self._calls -= 1
+
+    def free_disk(self) -> None:
+        """Delete its copy of the snapshot, unless a call needs it. The next call lays it out again."""
+        with self._files_lock:
+            if not self._calls:
+                self.pool.forget(self.workplace)
+                shutil.rmtree(self.paths.folder, ignore_errors=True)
+                self._is_laid_out, self.disk_bytes = False, 0
+
     def mounted(self, name: str) -> Path:
         """Where this machine has a mount's data."""
         return Path(self.environment.mounts.get(name, self.role.mounts[name]))
@@ -74,9 +104,9 @@ class Site:
         # Another project may have started this node.
         return None if self.environment.python_prefix == sys.prefix else self.environment.python
 
-    def _prepare(self, get_blob: folders.Get) -> None:
+    def _prepare(self) -> None:
         try:
-            self._lay_out(get_blob)
+            self._lay_out()
             self.worker = self._build_worker()
             self.worker.environment = self.pool.environment
             if self.role.really_runs:
@@ -86,13 +116,25 @@ class Site:
         except Exception as error:
             self.problems.append(str(error) if isinstance(error, DispatchError) else repr(error))
 
-    def _lay_out(self, get_blob: folders.Get) -> None:
+    def _lay_out(self) -> None:
+        sizes = []
+
+        def get_and_count(reference: str) -> bytes:
+            content = self._get_blob(reference)
+            sizes.append(len(content))
+            return content
+
         if snapshot := self.role.snapshot:
-            folders.unpack(snapshot.reference, get_blob, self.paths.folder)
+            folders.unpack(snapshot.reference, get_and_count, self.paths.folder)
             # A folder that the role names is there even if all its files were left out.
             for folder in map(self.paths, snapshot.folders):
                 folder.mkdir(parents=True, exist_ok=True)
         self.workplace.folder.mkdir(parents=True, exist_ok=True)
+        if self.role.really_runs:
+            for name in self.role.mounts:
+                for folder in {self.workplace.folder, *self.workplace.import_path}:
+                    (folder / name).symlink_to(self.mounted(name))
+        self._is_laid_out, self.disk_bytes = True, sum(sizes)
 
     def _build_worker(self) -> Worker[Any]:
         if self.role.module:
@@ -112,10 +154,7 @@ class Site:
         if self.role.python and not shutil.which(self.role.python, path=variables.get("PATH")):
             self.problems.append(f"there is no interpreter at {self.role.python}")
         for name in self.role.mounts:
-            if (data := self.mounted(name)).exists():
-                for folder in {self.workplace.folder, *self.workplace.import_path}:
-                    (folder / name).symlink_to(data)
-            else:
+            if not (data := self.mounted(name)).exists():
                 self.problems.append(
                     f'the mount "{name}" is not at {data}. A node can say where it is: --mount {name}=PATH'
                 )

@@ -1,6 +1,10 @@
 """Users' code in runners: how it is imported, and what one run can leave for another."""
 
+from pathlib import Path
+
 import pytest
+
+from tests.support.waiting import until
 
 
 def answer(board, function):
@@ -125,6 +129,27 @@ Path("left.txt").touch()
 Path("steps.py").write_text("raise SystemExit('ruined')")
 """
     assert [work.finish(board, {"code": code}).output("s0") for _ in range(2)] == [[False] * 4] * 2
+
+
+def test_past_a_nodes_disk_limit_an_idle_copy_of_a_snapshot_goes_until_its_next_card(
+    project, board, work, monkeypatch
+):
+    monkeypatch.setattr("dispatch.fleet.roster._DISK_BYTES", 0)
+    data = project.write("../data/value", "mounted").parent.resolve()
+    read = "output = [os.getcwd(), Path('data/value').read_text()]"
+    run = work.submit(
+        board,
+        {"code": read},
+        {"role": "other", "code": "wait_for(card, 'release'); output = Path('steps.py').exists()"},
+        {"code": read, "depends_on": ["s1"]},
+        evaluate={"mounts": {"data": str(data)}},
+        other={"adapter": "function", "config": {"function": "steps.py:evaluate"}},
+    )
+    until(lambda: run.card("s0").state == "completed")
+    until(lambda: not Path(run.output("s0")[0]).exists())
+    work.release()
+    run.wait(60)
+    assert (run.output("s1"), run.output("s2")) == (True, [run.output("s0")[0], "mounted"])
 
 
 @pytest.mark.parametrize("damage", ["sys.stdout = open(os.devnull, 'w')", "sys.stdout.close()"])
