@@ -64,6 +64,8 @@ class _Walk:
     folder: Path
     excluded: Collection[Path]
     is_handed: bool
+    # What Dispatch wrote in folders that the user has added to.
+    _results: set[Path] = field(default_factory=set)
 
     def entries(self) -> Iterator[tuple[Path, Entry]]:
         ignoring = Ignoring.of(self.folder)
@@ -76,7 +78,7 @@ class _Walk:
             if Path(os.path.realpath(path)) in self.excluded:
                 continue
             is_kept_anyway = self.is_handed and path in ignoring.tracked
-            if not is_kept_anyway and self._is_generated(path):
+            if not is_kept_anyway and (path in self._results or self._is_generated(path)):
                 self.files.left_out.append(path)
             elif not is_kept_anyway and (ignoring.ignores(path) or self._is_private(path)):
                 self._withhold(path)
@@ -87,6 +89,9 @@ class _Walk:
             elif path.is_file():
                 yield path, path
             else:
+                if not self.is_handed:
+                    # An evaluation's results hold the answers.
+                    self._results.update(path / name for name in written_files(path) or ())
                 yield from self._walk(path, ignoring.below(path), above | {path.resolve()})
                 if folders.needs_an_entry(path):
                     yield path, path
@@ -161,7 +166,7 @@ def _matches(patterns: GitIgnoreSpec, path: Path) -> bool:
 
 
 def _is_only_our_output(folder: Path) -> bool:
-    """Results stay out, so that they do not change a later run's code hash, unless the user has added to them."""
+    """Results stay out, so that they do not change a later run's code hash. What the user has added travels."""
     if not os.path.exists(folder / OUTPUT_MARKER):  # noqa: PTH110
         return False
     if (written := written_files(folder)) is None:

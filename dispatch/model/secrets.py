@@ -43,6 +43,7 @@ _DESCRIBES = re.compile(
     rf"|{_words('NAME USER USERNAME ID ENV TYPE MODE METHOD HEADER PREFIX FIELD COLUMN LIMIT TTL VERSION')}"
     rf"|{_words('PROVIDER STRATEGY BACKEND SERVER ISSUER AUDIENCE SCOPES? SCHEME POLICY ARN LOCATION')}"
     rf"|{_words('ENCODING ALGORITHM HASHER EXPIRY LABEL ORG ORGANIZATION TENANT')}"
+    rf"|{_words('INDEX COLLECTION DEPLOYMENT DATASET EXPERIMENT NAMESPACE TOPIC CLUSTER')}"
     rf"|{_words('MODEL BUCKET REGION PROJECT TABLE QUEUE BRANCH TAG IMAGE SHA COMMIT REVISION HASH')})$"
     rf"|(?:^|_)(?:{_words('SHARD SORT PARTITION PRIMARY FOREIGN CACHE ROUTING GROUP JOIN PUBLIC S3 OBJECT')})_KEY$"
     rf"|(?:^|_)(?:{_words('EOS BOS PAD UNK SEP MASK STOP')})_TOKEN$"
@@ -55,6 +56,7 @@ _PLACEHOLDER = re.compile(
 _IDENTIFIER = re.compile(r"[a-z]+(?:[_.:/][a-z]+)+(?:_v?\d+)?|[A-Z]?[a-z]+(?:[A-Z][a-z]{2,})+")
 _PLAIN_WORD_OR_NUMBER = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[\d_.,]+")
 _PATH = re.compile(r"(?:~|\.\.?|/[\w.-]+)/[\w./ -]+|[\w./-]+\.(?:json|pem|key|p12|txt|toml|ya?ml)")
+_PASSPHRASE = re.compile(r"[A-Za-z]+(?:-[A-Za-z]+){3,}(?:-?\d+)?")
 _BASE64 = re.compile(r"[A-Za-z0-9+/]+=*")
 _LONG_WORD = re.compile(r"[A-Za-z0-9_-]{20,}")
 _UNBROKEN = re.compile(r"[A-Za-z0-9]{20}")
@@ -131,11 +133,12 @@ def _is_secret(name: str, value: str, is_key: bool, is_named: bool) -> bool:
         return True
     if _KEY_WORD.search(name):
         return len(value) >= _SHORTEST_UNSURE and not _IDENTIFIER.fullmatch(value)
-    return is_named and _is_generated_key(value)
+    is_passphrase = len(value) >= _SHORTEST_UNEXPLAINED and bool(_PASSPHRASE.fullmatch(value))
+    return is_named and (is_passphrase or _is_generated_key(value))
 
 
 def _is_generated_key(value: str) -> bool:
-    """By its look alone. A model's or an index's name is as long, but is made of words."""
+    """By its look alone. A model's name is as long, but is made of words and numbers."""
     is_one_word = _BASE64.fullmatch(value) or not re.search(r"[\s/:,.]", value)
     return len(value) >= _SHORTEST_UNEXPLAINED and bool(is_one_word) and _looks_random(value)
 

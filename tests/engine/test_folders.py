@@ -214,12 +214,13 @@ def test_a_file_that_is_named_travels_even_through_a_link_or_when_it_looks_priva
     assert run.wait(60).cards[0].output == "A=1"
 
 
-def test_an_output_folder_travels_once_the_user_has_added_to_it(project, board, work):
+def test_of_an_output_folder_only_what_the_user_has_added_travels(project, board, work):
     with output_folder(project.folder / "out") as out:
         (out / "report.md").write_text("ours")
     assert "out" not in work.finish(board, {"code": DESCRIBE}).output("s0")
     project.write("out/rows.csv", "mine")
-    assert "out/rows.csv" in work.finish(board, {"code": DESCRIBE}).output("s0")
+    shipped = work.finish(board, {"code": DESCRIBE}).output("s0")
+    assert [name for name in shipped if name.startswith("out/")] == ["out/rows.csv"]
 
 
 def test_a_long_summary_reaches_the_next_stage_whole(board, work):
