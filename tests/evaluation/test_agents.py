@@ -78,6 +78,19 @@ def test_a_config_in_a_subfolder_ships_the_files_that_its_params_name(lab):
     assert 'Did you mean "words.txt"' in refused.output
 
 
+def test_a_folder_that_a_param_names_is_shipped_though_git_ignores_it(lab):
+    lab.project.write("a.py", WORDS_AGENT.replace('params["files"]["words"]', 'params["corpus"] / "a.txt"'))
+    lab.project.write(".gitignore", "corpus/\n")
+    lab.project.write("corpus/a.txt", "right")
+    lab.project.write("tasks.jsonl", {"id": "a", "answer": "right"})
+    agent = {"name": "a.py:run", "params": {"corpus": "corpus"}}
+    lab.project.write("run.yaml", {"data": {"tasks": "tasks.jsonl"}, "agent": agent, "judge": "exact"})
+
+    lab.evaluate()
+
+    assert [row["judge"]["score"] for row in lab.rows()] == [1]
+
+
 @pytest.mark.parametrize(
     ("files", "adapter"),
     [

@@ -101,6 +101,7 @@ def test_any_ids_get_distinct_keys_that_are_safe_in_a_path(ids):
         (["agent.name=reakt"], 'run.yaml: agent.name: unknown agent "reakt". Did you mean "react"?'),
         (["agent.name=agent.py:go"], 'unknown name "go"'),
         (["agent.name=judge.py:JudgeResult"], "the class has no run(task, adapter) method"),
+        (["agent.name=judge.py:score"], "it would never see its params (outside)"),
         (["agent={role: nobody, fields: all}"], 'unknown role "nobody"'),
         (["judge.path=jugde.py"], 'Did you mean "judge.py"?'),
         (["judge.tolerance=1"], "run.yaml: judge: tolerance: not a setting of the judge judge.py:score"),

@@ -117,7 +117,7 @@ def test_replies_that_were_cut_off_or_refused_are_counted(lab):
         """
         from workers.pipelines import RunOutput
 
-        def run(task, adapter):
+        def run(task, adapter, params):
             return RunOutput("", extra={"stopped_by": task["stop"]})
         """,
     )

@@ -102,7 +102,7 @@ def test_a_refused_key_stops_a_refinement_and_a_study(study):
         """
         import httpx
 
-        def run(task, adapter):
+        def run(task, adapter, params):
             httpx.Response(401, request=httpx.Request("GET", "http://127.0.0.1")).raise_for_status()
         """,
     )

@@ -32,9 +32,13 @@ def agent_problems(_: None, request: dict[str, Any]) -> list[str]:
         if not callable(getattr(target, "run", None)):
             return ["the class has no run(task, adapter) method"]
         return [] if _accepts(target, {}, Path()) else ["the class must take (params, base), as Agent does"]
-    if callable(target) and _accepts(target, {}, None, **_asked_for(target, {}, Path())):
-        return []
-    return ["it must be a function of (task, adapter), or a class with such a run method"]
+    if not (callable(target) and _accepts(target, {}, None, **_asked_for(target, {}, Path()))):
+        return ["it must be a function of (task, adapter), or a class with such a run method"]
+    # The config's `model` is among the params of every agent, and may be there only for the judge.
+    unread = sorted(request["params"].keys() - {"model", "logs", "workspaces"})
+    if unread and "params" not in inspect.signature(target).parameters:
+        return [f"it would never see its params ({', '.join(unread)}). Give it an argument named `params`."]
+    return []
 
 
 def act(card: Context, request: dict[str, Any]) -> dict[str, Any]:

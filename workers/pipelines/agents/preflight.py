@@ -29,7 +29,7 @@ class PreparedAgent:
     # To be shipped; `code` with the folder around it.
     files: list[Path] = field(default_factory=list)
     code: list[Path] = field(default_factory=list)
-    # Files in the config's folder that params name. They travel with it even if git ignores them.
+    # Files and folders in the config's folder that params name. They travel with it even if git ignores them.
     files_beside: list[Path] = field(default_factory=list)
     # Names of variables whose values are to be scrubbed.
     secrets: list[str] = field(default_factory=list)
@@ -192,7 +192,7 @@ class _Check:
             return
         path = Path(os.path.normpath(self.base / text))
         if path.is_relative_to(self.base):
-            if os.path.isfile(path):  # noqa: PTH113
+            if path != self.base and os.path.exists(path):  # noqa: PTH110
                 self.prepared.files_beside.append(path)
         elif os.path.exists(path):  # noqa: PTH110
             self.prepared.files.append(path)
