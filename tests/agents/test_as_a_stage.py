@@ -107,3 +107,29 @@ def test_a_kernel_search_says_how_many_conversations_were_cut_off(board):
 
     assert card.output["conversations"][0]["ended_by"] == "max_tokens"
     assert "1 of 1 conversations ended with a reply that was cut off" in card.summary
+
+
+def test_a_client_that_an_agent_makes_on_import_keeps_loopback_from_the_proxy(project):
+    with ModelServer(["direct"]) as server, ModelServer(["proxied"]) as proxy:
+        project.write(
+            "agent.py",
+            f"""
+            import httpx2
+            from workers.pipelines import RunOutput
+
+            client = httpx2.Client()
+
+            def run(task, adapter):
+                asked = {{"model": "m", "messages": []}}
+                return RunOutput(client.post("{server.url}/chat/completions", json=asked).text)
+            """,
+        )
+        project.env |= dict.fromkeys(["HTTP_PROXY", "http_proxy"], f"http://127.0.0.1:{proxy.port}")
+        project.env |= dict.fromkeys(["NO_PROXY", "no_proxy"], "")
+        role = {"adapter": "pipeline", "config": {"agent": "agent.py:run"}}
+        project.write("flow.json", {"stages": [{"id": "ask", "role": "asker"}]})
+        project.write("map.json", {"roles": {"asker": role}})
+        project.run("submit", "flow.json", "--map", "map.json")
+        project.run("poll", "last", "--wait")
+
+    assert (len(server.requests), proxy.requests) == (1, [])

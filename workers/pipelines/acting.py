@@ -23,6 +23,7 @@ LOGS = ".logs"
 
 
 def agent_problems(_: None, request: dict[str, Any]) -> list[str]:
+    _keep_loopback_from_proxies()
     if request["agent"] in BUILT_IN:
         from workers.pipelines import agents
 
@@ -44,12 +45,11 @@ def agent_problems(_: None, request: dict[str, Any]) -> list[str]:
 def act(card: Context, request: dict[str, Any]) -> dict[str, Any]:
     """`run` holds the fields of the RunOutput, and `fault` why there is none."""
     started = time.monotonic()
+    _keep_loopback_from_proxies()
     with bound_to(card) as meter:
         try:
             target = load_code(BUILT_IN.get(request["agent"], request["agent"]))
             os.chdir(request["workdir"])
-            # For the clients that users' agents make themselves.
-            os.environ.update(proxy_bypass(os.environ))
             started = time.monotonic()
             adapter = _adapter_for(request)
             returned = awaited(_prepared(target, request)(request["task"], adapter))
@@ -68,6 +68,11 @@ def act(card: Context, request: dict[str, Any]) -> dict[str, Any]:
             return {"run": run, "uncharged_usd": run["cost_usd"]}
         meter.settle(run["cost_usd"])
     return {"run": run}
+
+
+def _keep_loopback_from_proxies() -> None:
+    """For the clients that users' code makes itself, which it may do as soon as it is imported."""
+    os.environ.update(proxy_bypass(os.environ))
 
 
 def _adapter_for(request: dict[str, Any]) -> Path | None:
