@@ -38,9 +38,10 @@ def extension_names(group: str) -> list[str]:
     return sorted(_installed().select(group=group).names)
 
 
-def worker_sections() -> set[str]:
-    """The tables of dispatch.toml that installed workers may read: [hermes] or [hermes-live] for hermes-live."""
-    return {each for name in extension_names("dispatch.workers") for each in (name, name.partition("-")[0])}
+def is_workers_table(key: str) -> bool:
+    """Whether an installed worker reads this table of dispatch.toml, as hermes-live reads [hermes]."""
+    names = [name for name in extension_names("dispatch.workers") if key in (name, name.partition("-")[0])]
+    return any(load_extension("dispatch.workers", name).reads_settings for name in names)
 
 
 @cache

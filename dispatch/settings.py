@@ -17,7 +17,7 @@ from dispatch.model.errors import BadInput, Problem
 from dispatch.model.keys import unknown_key
 from dispatch.model.role import Role
 from dispatch.model.scrub import Scrubber
-from dispatch.plugins import worker_sections
+from dispatch.plugins import is_workers_table
 from dispatch.validation import parse
 
 _FROM_ENVIRONMENT = (
@@ -98,7 +98,7 @@ class Settings(BaseModel):
         if problems := [
             Problem(unknown_key(key, Settings.model_fields), str(file), key)
             for key, value in others.items()
-            if not (isinstance(value, dict) and key in worker_sections())
+            if not (isinstance(value, dict) and is_workers_table(key))
         ]:
             raise BadInput(*problems)
         # Parsing drops these, but a user's own worker may read them.

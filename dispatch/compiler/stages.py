@@ -26,7 +26,7 @@ from dispatch.snapshots import absolute
 from dispatch.validation import Findings, Place
 
 _KEYS_BY_TYPE = {
-    "task": {"role", "for_each", "revise"},
+    "task": {"role", "params", "for_each", "revise"},
     "human_gate": {"prompt", "revise"},
     "report": {"output"},
 }

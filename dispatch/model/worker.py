@@ -132,6 +132,8 @@ class Worker(Generic[ConfigT]):
     spawns_in_dry_run: ClassVar[bool] = False
     # False for work that never costs money, which a budget then leaves alone. `preflight` may set it.
     paid: bool = True
+    # Whether dispatch.toml may have a table named after this worker, for `Preflight.setting`.
+    reads_settings: ClassVar[bool] = False
     # Installed modules to import before runners are forked, so that they share the time and memory.
     preload: ClassVar[Sequence[str]] = ()
     # The role's variables. In a node, os.environ is not the run's.

@@ -75,6 +75,7 @@ def problems(project, board):
         ("{id: a, role: writer, params: {mode: dry-run}}", "stages[0].params.mode", "on a role"),
         ("{id: a, role: writer, params: {budget_usd: 1}}", "stages[0].params.budget_usd", "--budget-usd"),
         ("{id: a, role: writer, params: {depends_on: []}}", "stages[0].params.depends_on", "beside"),
+        ("{id: a, type: human_gate, params: {instruction: Go}}", "stages[0].params", "does not apply"),
         ("{id: a, role: writer, prompt: Go}", "stages[0].prompt", "does not apply"),
         ("{id: a, type: human_gate, deadline_ms: 5, role: writer}", "stages[0].role", "does not apply"),
         (
@@ -153,7 +154,12 @@ def test_a_setting_at_the_top_of_a_map_is_refused(problems):
 
 
 @pytest.mark.parametrize(
-    ("written", "said"), [("budget_usd = 1", "--budget-usd"), ("[fleet]\nslots = 1", '"fleet"')]
+    ("written", "said"),
+    [
+        ("budget_usd = 1", "--budget-usd"),
+        ("[fleet]\nslots = 1", '"fleet"'),
+        ("[function]\nbudget_usd = 1", '"function"'),
+    ],
 )
 def test_an_unknown_setting_is_refused(project, written, said):
     project.write("dispatch.toml", written)

@@ -46,6 +46,7 @@ _LATE_CREATE_SECONDS = 5
 
 class HermesWorker(Worker[HermesConfig]):
     config_type = HermesConfig
+    reads_settings = True
     queue = "hermes"
     default_mode = "dry-run"
 
