@@ -10,7 +10,7 @@ import pytest
 from dispatch import BadInput
 from tests.product.make_store import STORES
 from workers.pipelines.comparison import compare
-from workers.pipelines.judge_identity import judge_digest
+from workers.pipelines.judge_identity import JudgeIdentity
 from workers.pipelines.printing import summary_text
 from workers.pipelines.results import Evaluation
 from workers.pipelines.task_identity import Identities, difference_between
@@ -86,7 +86,7 @@ def test_a_judge_is_its_settings_its_code_and_what_that_imports_and_names(projec
         project.write(name, text)
 
     def current(**settings):
-        return judge_digest({"judge": "judge.py:score"} | settings, project.folder)
+        return JudgeIdentity({"judge": "judge.py:score"} | settings, project.folder, {}).digest
 
     seen = [current(), current(tolerance=1)]
     for name, text in files.items():
@@ -96,6 +96,33 @@ def test_a_judge_is_its_settings_its_code_and_what_that_imports_and_names(projec
     project.write("agent.py", "anything")
     project.write("judge.py", "# A comment\n" + Path("judge.py").read_text())
     assert current(timeout_min=5) == seen[-1]
+
+
+def test_a_judge_is_also_the_variables_that_it_names_but_not_its_key_or_address(project):
+    usual = {"GRADER": "a/small", "GRADER_API_KEY": "one", "GRADER_URL": "http://a", "HOME": "/home/a"}
+    project.write("judge.py", f"import os\nSETTINGS = [os.environ[name] for name in {list(usual)}]")
+
+    def current(**changes):
+        return JudgeIdentity({"judge": "judge.py:score"}, project.folder, usual | changes).digest
+
+    assert current(GRADER="a/large") != current()
+    assert current(GRADER_API_KEY="two", GRADER_URL="http://b", HOME="/home/b", OTHER="x") == current()
+
+
+def test_a_role_is_another_judge_on_another_scale_or_once_it_is_mended_halfway(lab):
+    lab.write([{}] * 9 + [{"is_odd": True}], judge={"role": "grader"})
+    lab.project.write(
+        "grade.py", "def grade(card):\n    return 1 / 0 if 'is_odd' in card.item else {'passed': True}"
+    )
+    grader = {"adapter": "function", "config": {"function": "grade.py:grade"}}
+    lab.project.write("map.yaml", {"roles": {"grader": grader}})
+    first = lab.evaluate("--map", "map.yaml")["run_id"]
+    rescaled = ("eval", "run.yaml", "judge.score_range=[1,5]", "--map", "map.yaml", "--baseline", first)
+    assert "different judges" in lab.run(*rescaled, code=2).stderr
+    lab.evaluate("--map", "map.yaml")
+    lab.project.write("grade.py", "def grade(card):\n    return {'score': 0.5}")
+    assert lab.retry(errors=True, refresh=True)["missing"] == 0
+    assert "different judges" in lab.run("compare", first, "last", code=2).stderr
 
 
 def test_results_as_a_baseline_stand_for_their_run_and_are_no_adapter(lab):
@@ -116,6 +143,14 @@ def test_copies_of_two_tasks_are_two_wins_and_a_folder_used_again_holds_one_run(
     assert (compared["verdict"], compared["tasks"], compared["interval"][1]) == ("inconclusive", 2, 1)
     lab.evaluate("--limit", 1, "--output", "out")
     assert sorted(each.name for each in Path("out").glob("[!.]*")) == ["results.jsonl", "summary.json"]
+
+
+def test_question_fields_say_which_rows_are_copies_in_a_comparison(lab):
+    lab.project.write("adapter/ADAPTER.md", "right")
+    lab.write([{"ticket": "the same", "seen_at": f"day {n}", "says": "wrong"} for n in range(6)])
+    summary = lab.evaluate("data.question_fields=[ticket]", "--adapter", "adapter", "--baseline", "none")
+    assert (summary["comparison"]["verdict"], summary["comparison"]["tasks"]) == ("inconclusive", 1)
+    assert summary["standard_error"] is None
 
 
 def test_an_evaluation_of_the_release_opens_and_compares(project):

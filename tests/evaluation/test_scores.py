@@ -118,10 +118,10 @@ def test_replies_that_were_cut_off_or_refused_are_counted(lab):
         from workers.pipelines import RunOutput
 
         def run(task, adapter, params):
-            return RunOutput("", extra={"stopped_by": task["stop"]})
+            return RunOutput("", extra={"stopped_by": task["stop"], "tool_results_cut": 0 if task["stop"] else 3})
         """,
     )
     lab.write([{"stop": each} for each in ("max_tokens", "max_tokens", "refusal", None)])
     assert "Cut off" in lab.run("eval", "run.yaml").stdout
     summary = Evaluation.find(lab.board, "last").summary
-    assert (summary["cut_off"], summary["refused"]) == (2, 1)
+    assert (summary["cut_off"], summary["refused"], summary["tool_results_cut"]) == (2, 1, 1)

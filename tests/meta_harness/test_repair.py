@@ -181,6 +181,18 @@ def test_an_autonomous_card_regenerates_the_world_and_a_retry_loses_nothing(samp
     assert [entry["status"] for entry in repair.ledger() if entry["stage"] == "autonomy_stop"] == ["rejected"]
 
 
+def test_an_autonomous_card_ranks_only_evaluations_with_one_judge(samples, board):
+    summary = {"run_id": "r", "mean_score": 0.5, "no_verdict": None, "judge_digest": "j", "tasks_digest": "t"}
+    samples.write("summary.json", summary)
+    repair = Repair(board, UP_TO_THE_PLAN | {"task_run": "summary"}, autonomous={"max_iterations": 3})
+    repair.hand_in("proposal", "decision-schema-bot")
+    repair.approve()
+    assert repair.hand_in({"world": samples["world-v2"]}) == "awaiting_task_run"
+    with pytest.raises(BadInput, match="different judges"):
+        repair.hand_in(summary | {"mean_score": 1, "judge_digest": "kinder"})
+    assert repair.hand_in(summary) == "awaiting_operation_plan"
+
+
 def test_models_are_asked_once_and_their_world_needs_approval(samples, board):
     def script(request):
         asked = json.loads(request.prompt)

@@ -9,6 +9,8 @@ from tests.support.model_server import ModelServer
 from workers.meta_harness import FleetEvaluator, HarnessCandidate, ProposalRequest
 from workers.meta_harness.refine.promotion import confirm
 from workers.meta_harness.refine.view import latest
+from workers.pipelines.config import config_from
+from workers.pipelines.task_checks import unread_fields
 
 ALL = {"variants": [{"prompt": "apples pears plums"}]}
 RIGHT = "output.output == task['answer']"
@@ -60,6 +62,37 @@ def test_held_out_rows_that_repeat_search_rows_but_for_a_label_are_refused(study
     change_rows(study, lambda rows, n: content(rows[n % 8]) | {column: n if column == "row_id" else n // 8})
     with pytest.raises(BadInput, match=r"8 of its tasks .* not held out"):
         study.refine(ALL)
+
+
+def test_a_column_that_no_code_names_hides_no_copy(study):
+    change_rows(study, lambda rows, n: content(rows[n % 8]) | {"created_at": f"day {n}"})
+    with pytest.raises(BadInput, match=r"8 of its tasks .* but for created_at"):
+        study.refine(ALL)
+    change_rows(
+        study,
+        lambda rows, n: {"question": "Any apples?", "topic": "apples", "answer": "yes"} if n >= 8 else {},
+    )
+    assert study.refine(ALL).output("refine")["evidence"]["tasks"] == 1
+
+
+@pytest.mark.parametrize(
+    ("agent", "unread"),
+    [
+        ({"name": "reads.py:run"}, ["id", "seen_at", "topic"]),
+        ({"name": "passes_on.py:run"}, []),
+        ({"name": "passes_on.py:run", "params": {"field": "text"}}, ["id", "seen_at"]),
+        ({"name": "installed.package:run"}, []),
+        ({"name": "react", "params": {"user": "{text}", "tools": "passes_on.py"}}, ["id", "seen_at"]),
+    ],
+)
+def test_fields_are_unread_only_if_those_that_the_agent_names_tell_the_rows_apart(project, agent, unread):
+    project.write("reads.py", "def run(task, adapter):\n    return ask(task['text'])")
+    project.write("passes_on.py", "def run(task, adapter):\n    return ask(task, about=task['topic'])")
+    config = config_from(
+        {"data": {"tasks": "t.csv"}, "agent": agent, "judge": "exact"}, project.folder / "c.yaml"
+    )
+    rows = [{"id": n, "text": f"t{n}", "topic": n % 2, "seen_at": n, "answer": n} for n in range(8)]
+    assert unread_fields(config, rows) == unread
 
 
 def test_a_built_in_agent_is_asked_the_same_whatever_the_other_columns_say(study):

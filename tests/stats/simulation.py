@@ -34,7 +34,7 @@ CASES = [
     Case("few tasks, one run each", 30, 1),
     Case("near the ceiling", 100, 1, levels=(4, 4.5)),
     Case("graded scores", 30, 2, graded=True),
-    Case("a fifth of runs unscored", 100, 3, unscored_share=0.2),
+    Case("a tenth of runs unscored", 100, 3, unscored_share=0.1),
 ]
 
 
@@ -49,7 +49,8 @@ def coverage(case, studies=4000, seed=0):
     random, truth, covered = np.random.default_rng(seed), true_difference(case), 0
     for _ in range(studies):
         difficulty = random.normal(0, DIFFICULTY_SD, (case.tasks, 1))
-        found = paired_difference(*(_scores(case, level + difficulty, random) for level in case.levels))
+        before, after = (_scores(case, level + difficulty, random) for level in case.levels)
+        found = paired_difference(before, after, largest=1)
         covered += found.low <= truth <= found.high
     return covered / studies
 

@@ -45,7 +45,7 @@ def compare(a: Evaluation, b: Evaluation) -> dict[str, Any]:
     if flipped and a.design.acted_in == b.design.acted_in:
         raise BadInput(f"{a.name} and {b.name} hold the same answers, so only their judging differs")
 
-    originals = originals_of([tasks_of_a[task] for task in means])
+    originals = originals_of([tasks_of_a[task] for task in means], _question_fields(a, b))
     paired = [with_copies_merged({task: [means[task][side]] for task in means}, originals) for side in (0, 1)]
     difference = paired_difference(paired[0], paired[1], largest=scale.width)
     summaries = a.summary, b.summary
@@ -109,6 +109,12 @@ def verdict_sentence(comparison: dict[str, Any]) -> str:
     bounds = "95% interval {:+.3f} to {:+.3f}".format(*interval) if interval else "one task gives no interval"
     verdict, difference = opening[comparison["verdict"]], comparison["difference"]
     return f"{verdict}: {difference:+.3f} ({bounds}; tasks paired: {comparison['tasks']:,})."
+
+
+def _question_fields(a: Evaluation, b: Evaluation) -> set[str] | None:
+    """Rows are copies only if neither agent could tell them apart."""
+    of_a, of_b = a.design.question_fields, b.design.question_fields
+    return {*of_a, *of_b} if of_a and of_b else None
 
 
 def _have_other_judges(a: Evaluation, b: Evaluation) -> bool:

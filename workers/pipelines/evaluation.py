@@ -26,7 +26,7 @@ from workers.pipelines.config import EvalConfig, load_config
 from workers.pipelines.schedules import RECORDS, Design, Place, Rejudging, Schedule
 from workers.pipelines.suite import Suite, acting_settings, define_suite
 from workers.pipelines.summary import RowWriter, Tally, json_line, likeness, result_row
-from workers.pipelines.task_checks import check_tasks, refuse_overlap
+from workers.pipelines.task_checks import check_tasks, question_fields, refuse_overlap
 from workers.pipelines.task_identity import originals_of, tasks_digest
 from workers.pipelines.tasks import Task
 from workers.pipelines.trials import ACCESS_REFUSED, Trial, first_refusal
@@ -74,7 +74,10 @@ class EvalWorker(Worker[EvalSettings]):
     def preflight(self, check: Preflight) -> None:
         settings = self.config
         config = load_config(settings.config, settings.overrides)
-        settings.suite, tasks = define_suite(check, str(self.role.name), config, acts=not settings.rejudge)
+        settings.suite, tasks = define_suite(
+            check, str(self.role.name), config, self.environment, acts=not settings.rejudge
+        )
+        settings.suite.question_fields = question_fields(config, list(tasks.tasks.values()))
         for path in settings.leave_out:
             for role in (settings.suite.acting_role, settings.suite.judging_role):
                 check.exclude(path, role=role)
@@ -199,6 +202,7 @@ class EvalWorker(Worker[EvalSettings]):
             "judge_digest": self._suite.judge_digest,
             "judge_version": self._suite.judge_version(),
             "score_range": self._suite.score_range,
+            "question_fields": self._suite.question_fields,
         }
         if settings.rejudge:
             earlier = Design(**card.inputs["design"])
@@ -256,6 +260,7 @@ def _summarize(
     if design.judge_version not in (None, suite.judge_version()):
         # Some scores are from the judge before it was mended, so they compare with neither version's.
         judge_digest = digest([design.judge_version, suite.judge_version()])[:16]
+    originals = originals_of(tasks, design.question_fields)
     summary: dict[str, Any] = {
         "run_id": card.run_id,
         "stage": card.path,
@@ -263,7 +268,7 @@ def _summarize(
         "tasks": design.task_count,
         "repeats": design.repeats,
         "runs": statuses.total(),
-        **tally.scores.figures(planned, originals=originals_of(tasks), pass_score=suite.pass_score),
+        **tally.scores.figures(planned, originals=originals, pass_score=suite.pass_score),
         **tally.figures(),
         "stopped_early": has_stopped,
         "rehearsal": is_rehearsal,

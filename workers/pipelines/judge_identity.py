@@ -1,4 +1,4 @@
-"""What makes a judge this judge: its settings, and the user's files that they lead to.
+"""What makes a judge this judge: its settings, and the user's files and variables that they lead to.
 
 A role's fingerprint will not do. It covers the whole folder, so that every edit of the agent would change it.
 """
@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dispatch import digest
+from dispatch import digest, looks_secret
 
 # These say where, how fast or at what price a judge runs, or what is done with its score.
 _NO_EFFECT_ON_SCORES = {
@@ -27,9 +27,49 @@ _NO_EFFECT_ON_SCORES = {
 }
 
 
-def judge_digest(settings: Mapping[str, Any], base: Path) -> str:
-    """The same in another checkout, and after an edit of the code's comments or layout."""
-    return digest(_by_content(settings, base))[:16]
+class JudgeIdentity:
+    """`digest` is the same in another checkout, and after an edit of the code's comments or layout."""
+
+    def __init__(self, settings: Mapping[str, Any], base: Path, environment: Mapping[str, str]) -> None:
+        self._base = base
+        self._environment = environment
+        # The Python files that the digest covers.
+        self.sources: set[Path] = set()
+        self.digest = digest(self._by_content(settings))[:16]
+
+    def _by_content(self, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {
+                str(key): self._by_content(inner)
+                for key, inner in value.items()
+                if key not in _NO_EFFECT_ON_SCORES and inner is not None
+            }
+        if isinstance(value, list):
+            return [self._by_content(inner) for inner in value]
+        if not isinstance(value, str):
+            return repr(value)
+        # A path in a runtime map remembers the folder of the file that held it.
+        base = Path(getattr(value, "base", self._base))
+        source, _, name = value.rpartition(":")
+        if name.isidentifier() and (code := _file(base, source) or _module(base, source)):
+            return [self._source_digest(code), name]
+        if file := _file(base, value):
+            return self._source_digest(file) if file.suffix == ".py" else _file_digest(file)
+        return str(value)
+
+    def _source_digest(self, file: Path) -> str:
+        trees = _with_imports(file)
+        self.sources.update(trees)
+        literals = {(path.parent, text) for path, tree in trees.items() for text in _literals(tree)}
+        files = {_file(folder, text) for folder, text in literals}
+        variables = {text: self._environment[text] for _, text in literals if text in self._environment}
+        return digest(
+            [
+                sorted(map(ast.unparse, trees.values())),
+                sorted(_file_digest(each) for each in files if each),
+                {name: value for name, value in variables.items() if _is_setting(name, value)},
+            ]
+        )
 
 
 def source_files(file: Path | None) -> list[Path]:
@@ -43,29 +83,9 @@ def words_in_source(file: Path | None) -> set[str]:
     return {text for tree in trees for text in _literals(tree)}
 
 
-def _by_content(value: Any, base: Path) -> Any:
-    if isinstance(value, Mapping):
-        kept = {key: inner for key, inner in value.items() if key not in _NO_EFFECT_ON_SCORES}
-        return {str(key): _by_content(inner, base) for key, inner in kept.items() if inner is not None}
-    if isinstance(value, list):
-        return [_by_content(inner, base) for inner in value]
-    if not isinstance(value, str):
-        return repr(value)
-    # A path in a runtime map remembers the folder of the file that held it.
-    base = Path(getattr(value, "base", base))
-    source, _, name = value.rpartition(":")
-    if name.isidentifier() and (code := _file(base, source) or _module(base, source)):
-        return [_source_digest(code), name]
-    if file := _file(base, value):
-        return _source_digest(file) if file.suffix == ".py" else _file_digest(file)
-    return str(value)
-
-
-def _source_digest(file: Path) -> str:
-    trees = _with_imports(file)
-    named = {_file(path.parent, text) for path, tree in trees.items() for text in _literals(tree)}
-    data = [_file_digest(each) for each in named if each]
-    return digest(sorted([*map(ast.unparse, trees.values()), *data]))
+def _is_setting(variable: str, value: str) -> bool:
+    """A key only says who pays, and an address or a folder where the judge runs."""
+    return not (looks_secret(variable) or "://" in value or Path(value).is_absolute())
 
 
 def _with_imports(file: Path) -> dict[Path, ast.Module]:

@@ -34,6 +34,8 @@ def summary_facts(summary: dict[str, Any]) -> dict[str, str]:
         facts["Cut off"] = f"{summary['cut_off']:,} of the answers, at the model's limit on tokens"
     if summary["refused"]:
         facts["Refused"] = f"{summary['refused']:,} of the tasks, by the model or its filter"
+    if summary["tool_results_cut"]:
+        facts["Tool results"] = f"cut in {summary['tool_results_cut']:,} of the runs, at tool_result_chars"
     if summary["errors"]:
         counts = "agent {agent_errors:,}, judge {judge_errors:,}, infrastructure {unscored:,}".format(
             **summary

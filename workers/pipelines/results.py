@@ -82,7 +82,7 @@ class Evaluation:
             # Their rows do not say which were made up.
             rows = (row | {"status": "synthesized"} for row in rows)
         figures = Scores(None, rows).figures(stored["tasks"] * stored["repeats"], originals={})
-        unknown = dict.fromkeys(["cut_off", "refused", "judge_digest", "tasks_digest"])
+        unknown = dict.fromkeys(["cut_off", "refused", "tool_results_cut", "judge_digest", "tasks_digest"])
         return figures | unknown | {"rehearsal": stored["synthesized"] == stored["runs"]}
 
     @cached_property

@@ -39,6 +39,8 @@ class Design(BaseModel):
     judge_digest: str | None = None
     judge_version: str | None = None
     score_range: tuple[float, float] | None = None
+    # The fields that make two rows the same task, if they are known.
+    question_fields: list[str] | None = None
 
 
 class Schedule:

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from dispatch import BadInput, Child, Context, Preflight, ShippedPath, Take, digest
 from workers.pipelines.agents.prompts import filled, text_or_file
 from workers.pipelines.config import EvalConfig, files_named
-from workers.pipelines.judge_identity import judge_digest, source_files
+from workers.pipelines.judge_identity import JudgeIdentity
 from workers.pipelines.stage_tasks import question_of
 from workers.pipelines.tasks import Task, TaskSet, load_tasks, task_key
 from workers.pipelines.trials import ACCESS_REFUSED, RESULT_CODES
@@ -61,6 +61,8 @@ class Suite(BaseModel):
     score_range: tuple[float, float] | None = None
     # What counts as solved, if not the highest score.
     pass_score: float | None = None
+    # The fields that make two rows the same task, if they are known.
+    question_fields: list[str] | None = None
     # Those of the two roles whose earlier results are never reused.
     unrepeatable_roles: list[str] = []
 
@@ -72,7 +74,7 @@ class Suite(BaseModel):
 
 
 def define_suite(
-    check: Preflight, name: str, config: EvalConfig, *, acts: bool = True
+    check: Preflight, name: str, config: EvalConfig, environment: Mapping[str, str], *, acts: bool = True
 ) -> tuple[Suite, TaskSet]:
     """In a parent's preflight: add the roles NAME.act and NAME.judge, and ship the tasks. Raises BadInput."""
     tasks_file = config.path(config.data.tasks)
@@ -94,7 +96,7 @@ def define_suite(
     else:
         check.add_role(suite.judging_role, _judging_role(config))
         added.append(suite.judging_role)
-    _note_judge(check, suite, config)
+    _note_judge(check, suite, config, environment)
     if acts:
         _check_sandbox(check, config)
         _add_acting_role(check, suite.acting_role, config)
@@ -147,11 +149,14 @@ def _worker_of(check: Preflight, role: str, like: str | None) -> str | None:
     return worker
 
 
-def _note_judge(check: Preflight, suite: Suite, config: EvalConfig) -> None:
+def _note_judge(check: Preflight, suite: Suite, config: EvalConfig, environment: Mapping[str, str]) -> None:
     settings = judging_settings(check, suite.judging_role, config)
     module = check.map_section("roles").get(suite.judging_role, {}).get("module")
-    suite.judge_digest = judge_digest({"settings": settings, "module": module}, config.base)
-    suite.judge_sources = [check.ship(file) for file in source_files(config.judge_file)]
+    # A role is told the scale, and its "passed" or "4/5" is read on it.
+    judge = {"settings": settings, "module": module, "instruction": suite.judging_instruction}
+    identity = JudgeIdentity(judge, config.base, environment)
+    suite.judge_digest = identity.digest
+    suite.judge_sources = [check.ship(file) for file in sorted(identity.sources)]
     if isinstance(settings.get("pass_score"), int | float):
         suite.pass_score = settings["pass_score"]
 

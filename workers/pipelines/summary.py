@@ -30,7 +30,7 @@ class Tally:
     def __init__(self, score_range: Sequence[float] | None) -> None:
         self.scores = Scores(score_range)
         self._costs, self._judge_costs = array("d"), array("d")
-        self._unknown_costs = self._cut_off = self._refused = 0
+        self._unknown_costs = self._cut_off = self._refused = self._tool_results_cut = 0
         self._failures: dict[tuple[str, str], dict[str, Any]] = {}
 
     def add(self, row: dict[str, Any], trial: Trial) -> None:
@@ -40,6 +40,7 @@ class Tally:
         self._unknown_costs += trial.cost_usd is None
         self._cut_off += row["stopped_by"] == "max_tokens"
         self._refused += row["stopped_by"] == "refusal"
+        self._tool_results_cut += bool(_extra_of(trial).get("tool_results_cut"))
         if trial.has_failed and (
             (kind := likeness(trial)) in self._failures or len(self._failures) < _KINDS_OF_FAILURE
         ):
@@ -61,6 +62,7 @@ class Tally:
             "synthesized": statuses["synthesized"],
             "cut_off": self._cut_off,
             "refused": self._refused,
+            "tool_results_cut": self._tool_results_cut,
             "failures": list(self._failures.values()),
         }
 
@@ -77,7 +79,7 @@ def result_row(
         "status": trial.status,
         "error": trial.error,
         "output": run["output"],
-        "stopped_by": run["extra"].get("stopped_by") if isinstance(run["extra"], dict) else None,
+        "stopped_by": _extra_of(trial).get("stopped_by"),
         "judge": verdict,
         "cost_usd": trial.cost_usd,
         **{name: run[name] for name in ("wall_s", "api_speed", "tokens")},
@@ -117,6 +119,11 @@ class RowWriter:
 def json_line(value: Any) -> bytes:
     # All ASCII, so that no reader can mistake U+2028 for the end of a line.
     return json.dumps(value).encode() + b"\n"
+
+
+def _extra_of(trial: Trial) -> dict[str, Any]:
+    extra = trial.run["extra"]
+    return extra if isinstance(extra, dict) else {}
 
 
 def _usd(amounts: Sequence[float]) -> float:

@@ -1,5 +1,6 @@
 """Tries an eval config on its real rows, before anything is paid for."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,10 +12,10 @@ from workers.pipelines.agents.preflight import message_setting
 from workers.pipelines.agents.prompts import text_or_file
 from workers.pipelines.agents.templates import fields_used
 from workers.pipelines.config import EvalConfig
-from workers.pipelines.judge_identity import words_in_source
+from workers.pipelines.judge_identity import source_files, words_in_source
 from workers.pipelines.stage_tasks import PROMPT_FIELDS, question_of
 from workers.pipelines.suite import Briefing, Suite, acting_settings, judging_settings
-from workers.pipelines.task_identity import changed_fields
+from workers.pipelines.task_identity import Identities, changed_fields
 from workers.pipelines.tasks import Task, TaskSet
 
 
@@ -59,22 +60,49 @@ def question_fields(config: EvalConfig, tasks: Sequence[Task]) -> list[str] | No
         return config.data.question_fields
     agent = config.agent
     if agent.role and agent.fields != "all":
-        shown, setting = set(agent.fields), agent.params.get("prompt")
+        shown = {*agent.fields, *_fields_in_message(config, "prompt", tasks)}
     elif agent.name in agents.BUILT_IN and not agent.params.get("tools"):
-        shown, setting = set(), agent.params.get(message_setting(agent.name))
+        shown = _fields_in_message(config, message_setting(agent.name), tasks)
     else:
         return None
+    return sorted(shown - {"id"}) or None
+
+
+def unread_fields(config: EvalConfig, tasks: Sequence[Task]) -> list[str]:
+    """For an agent that gets the whole row: the fields, such as a timestamp, that neither it nor the judge names.
+
+    There are none unless the fields that it names tell most rows apart, as it may also pass a row on whole.
+    """
+    agent = config.agent
+    source = (agent.params.get("tools") if agent.name in agents.BUILT_IN else agent.name) or ""
+    files = source_files(config.code_file(str(source).rpartition(":")[0] or str(source)))
+    code = b"\n".join(file.read_bytes() for file in files).decode(errors="replace") + str(agent.params)
+    names = {name for task in tasks for name in task}
+    named = {name for name in names if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", code)}
+    if agent.name in agents.BUILT_IN:
+        named |= _fields_in_message(config, message_setting(agent.name), tasks)
+    judges_words = _reference_fields(config)
+    references = {name for name in names if name.lower() in judges_words}
+    by_question = Identities([tasks], None, (names - named) | references)
+    # With one id for all, so that rows with nothing else are not told apart by it.
+    questions = {by_question.of(task | {"id": ""}) for task in tasks}
+    return sorted(names - named - references) if len(questions) > max(len(tasks) / 2, 1) else []
+
+
+def _fields_in_message(config: EvalConfig, setting: str, tasks: Sequence[Task]) -> set[str]:
+    """Those that the template in this param names or, without one, those that hold the question."""
     try:
-        template = text_or_file(str(setting or ""), config.base)
+        template = text_or_file(str(config.agent.params.get(setting) or ""), config.base)
     except BadInput:
         # The agent's own check reports a missing file.
-        return None
+        return set()
+    shown: set[str] = set()
     for task in {tuple(task): task for task in tasks}.values():
         if template:
             shown |= fields_used(template, task)
         elif question := question_of(task):
             shown.add(next(name for name, value in task.items() if value == question))
-    return sorted(shown - {"id"}) or None
+    return shown
 
 
 def refuse_changed_questions(config: EvalConfig, answered: Mapping[str, Task], today: TaskSet) -> None:

@@ -36,30 +36,36 @@ def tasks_digest(tasks: Iterable[Task]) -> str:
 
 
 class Identities:
-    """Gives copies of a task one key, by `question_fields` or else by all but the columns that only label rows."""
+    """Gives copies of a task one key: by `question_fields`, or else by all but its labels and `unread_fields`."""
 
-    def __init__(self, splits: Iterable[Sequence[Task]], question_fields: Collection[str] | None) -> None:
+    def __init__(
+        self,
+        splits: Iterable[Sequence[Task]],
+        question_fields: Collection[str] | None,
+        unread_fields: Collection[str] = (),
+    ) -> None:
         self._question_fields = question_fields
-        self.ignored = set() if question_fields else _labelling_columns(list(splits))
+        self._unread_fields = unread_fields
+        self._labels = set() if question_fields else _labelling_columns(list(splits))
 
     def of(self, task: Task) -> str:
-        if self._question_fields:
-            task = {name: task[name] for name in self._question_fields if name in task} or task
-        content = {name: value for name, value in _columns(task) if name not in self.ignored}
+        asked = {name: task[name] for name in self._question_fields or () if name in task}
+        fields = asked or {name: task[name] for name in task if name not in self._unread_fields}
+        content = {name: value for name, value in _columns(fields) if name not in self._labels}
         # A task that has nothing but labels is known by its id.
         return digest(content or str(task["id"]))[:16]
 
 
-def originals_of(tasks: Sequence[Task]) -> dict[str, str]:
+def originals_of(tasks: Sequence[Task], question_fields: Collection[str] | None) -> dict[str, str]:
     """For each row that asks an earlier row's question again, that row's id.
 
-    A row without a question may be one that the agent looks up by its id, so it is no copy.
+    Without `question_fields`, rows that have no question, or all the same one, may be looked up by their ids.
     """
-    asking = [task for task in tasks if question_of(task)]
-    identities = Identities([asking], None)
+    asking = [task for task in tasks if question_fields or question_of(task)]
+    identities = Identities([asking], question_fields)
     first: dict[str, str] = {}
     originals = {str(task["id"]): first.setdefault(identities.of(task), str(task["id"])) for task in asking}
-    return originals if len(first) > 1 else {}
+    return originals if question_fields or len(first) > 1 else {}
 
 
 def _labelling_columns(splits: Sequence[Sequence[Task]]) -> set[str]:

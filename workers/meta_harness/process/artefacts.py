@@ -83,8 +83,10 @@ def faults(known: Mapping[str, Any]) -> list[str]:
     found = []
     if known.get("world") is not None and not known["world"].get("world_id"):
         found.append("world: needs a world_id, by which plans refer to it")
-    if known.get("is_ranked") and known.get("task_run") is not None and reward_of(known["task_run"]) is None:
-        found.append(f"task run: {NO_REWARD}")
+    if known.get("is_ranked") and (run := known.get("task_run")) is not None:
+        if reward_of(run) is None:
+            found.append(f"task run: {NO_REWARD}")
+        found += evaluations.differences(known.get("measured_by", {}), run)
     if (plan := known.get("operation_plan")) is not None:
         world_id = known.get("world_id") or (known.get("world") or {}).get("world_id")
         found += plan_problems(plan, [world_id]) if world_id else schemas.problems(schemas.PLAN, plan, "plan")

@@ -40,10 +40,25 @@ def as_task_run(summary: Document) -> Document:
     return run | {"cost_usd": sum(costs)} if costs else run
 
 
-def refuse_unlike(one: Document, other: Document) -> None:
-    """Two task runs that are evaluations must have measured the same thing."""
-    summaries = [section(evidence_of(run), "evaluation") for run in (one, other)]
-    for key, difference in _YARDSTICKS.items():
-        first, second = (summary.get(key) for summary in summaries)
-        if first and second and first != second:
-            raise BadInput(f"the two evaluations had {difference}, so their scores cannot be compared")
+def digests_of(run: Document) -> Document:
+    """Those of its tasks and its judge, if it is an evaluation."""
+    summary = section(evidence_of(run), "evaluation")
+    return {key: summary[key] for key in _YARDSTICKS if summary.get(key)}
+
+
+def differences(earlier: Document, run: Document) -> list[str]:
+    """Why a task run cannot be compared with evaluations that had the `earlier` digests."""
+    return [
+        f"the two evaluations had {_YARDSTICKS[key]}, so their scores cannot be compared"
+        for key, value in digests_of(run).items()
+        if earlier.get(key, value) != value
+    ]
+
+
+def refuse_unlike(*runs: Document) -> None:
+    """Task runs that are evaluations must have measured the same thing."""
+    earlier: Document = {}
+    for run in runs:
+        if found := differences(earlier, run):
+            raise BadInput(*found)
+        earlier |= digests_of(run)

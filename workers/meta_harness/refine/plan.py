@@ -14,7 +14,7 @@ from workers.meta_harness.refine.settings import RefineSection, located
 from workers.pipelines.adapters import check_adapter
 from workers.pipelines.arms import refuse_non_adapter, refuse_other_params
 from workers.pipelines.config import EvalConfig
-from workers.pipelines.task_checks import question_fields
+from workers.pipelines.task_checks import question_fields, unread_fields
 from workers.pipelines.task_identity import Identities, changed_fields
 from workers.pipelines.tasks import Task, TaskSet
 
@@ -53,6 +53,8 @@ class Plan(BaseModel):
     setup: str
     # The fields that make two rows the same task, if they are known.
     question_fields: list[str] | None = None
+    # Where they are not: the fields that are known to be no part of a task.
+    unread_fields: list[str] = []
     # The search stops when every task has this score. None if the judge's highest is not known.
     perfect_score: float | None = 1
 
@@ -79,7 +81,8 @@ class Tasks:
         )
         random.Random(plan.seed).shuffle(search)
         splits = [tasks.split(name) for name, ids in tasks.splits.items() if ids]
-        return cls(search, tasks.split(plan.confirm_split), Identities(splits, plan.question_fields))
+        identities = Identities(splits, plan.question_fields, plan.unread_fields)
+        return cls(search, tasks.split(plan.confirm_split), identities)
 
     @property
     def held_out_hashes(self) -> set[str]:
@@ -97,10 +100,12 @@ def make_plan(config: EvalConfig, section: RefineSection, tasks: TaskSet, role: 
     """`role` is the refining role's name. Raises BadInput with every problem."""
     listed = section.proposer.listed
     candidates = section.candidates or len(listed) or _DEFAULT_CANDIDATES
-    search_splits = [
+    unclaimed_splits = [
         name for name in ("train", "val") if name in tasks.splits and name != section.confirm_split
     ]
     rounds_needed = math.ceil(len(listed) / candidates) or section.max_rounds
+    search_splits = section.search_splits or unclaimed_splits or ["train"]
+    searched = [tasks.tasks[each] for name in search_splits for each in tasks.splits.get(name, ())]
     resolved: dict[str, Any] = {
         "adapter": _starting_adapter(config, section),
         "task_info": config.path(config.task_info) if config.task_info else None,
@@ -111,9 +116,10 @@ def make_plan(config: EvalConfig, section: RefineSection, tasks: TaskSet, role: 
         "proposer_role": section.proposer.role or f"{role}.propose",
         "max_rounds": min(section.max_rounds, rounds_needed),
         "candidates": min(candidates, len(listed) or candidates),
-        "search_splits": section.search_splits or search_splits or ["train"],
+        "search_splits": search_splits,
         "search_repeats": config.eval.repeats,
         "question_fields": question_fields(config, list(tasks.tasks.values())),
+        "unread_fields": unread_fields(config, searched),
         "perfect_score": config.score_range[1] if config.score_range else None,
         "setup": digest(
             [config.agent.model_dump(), config.judge, config.model, str(config.path(config.data.tasks))]

@@ -59,7 +59,7 @@ class RefineWorker(Worker[RefineConfig]):
         # As the agent's role will have them, for the variants' models and the proposer's.
         config.backends = {**check.map_section("backends"), **config.backends}
         section = read_section(config)
-        own.suite, tasks = define_suite(check, str(self.role.name), config)
+        own.suite, tasks = define_suite(check, str(self.role.name), config, self.environment)
         own.plan = plan = make_plan(config, section, tasks, str(self.role.name))
         chosen = Tasks.of(plan, tasks)
         rows = [*chosen.search, *chosen.held_out]

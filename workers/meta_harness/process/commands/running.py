@@ -134,7 +134,7 @@ def autonomous(
         raise BadInput("give as many of --governance-proposal as of --governance-decision")
     for number, run in enumerate(options["task_run"], start=1):
         require_reward(run, f"--task-run number {number}")
-        refuse_unlike(options["task_run"][0], run)
+    refuse_unlike(*options["task_run"])
     options["auto_accept_scopes"] = options["auto_accept_scope"] or None
     limits = parse(Limits, {name: options[name] for name in Limits.model_fields if options[name] is not None})
     desk = _desk({kind: options[kind] for kind in _QUEUED} | {"world": options["world_candidate"]}, options)
