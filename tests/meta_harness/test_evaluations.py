@@ -43,6 +43,7 @@ def test_a_summarys_mean_is_its_reward(samples):
         (SUMMARY | {"mean_score": None, "no_verdict": "too few"}, "no mean score: too few"),
         (SUMMARY | {"score_range": [0, None]}, "judge.score_range"),
         (SUMMARY | {"judge_digest": "other"}, "different judges"),
+        (SUMMARY | {"score_range": [0, 5]}, "different scales"),
         (SUMMARY | {"tasks_digest": "other"}, "different tasks"),
         ({"run_id": "r", "mean_score": 0.5, "judge_errors": 3}, "--collect"),
     ],

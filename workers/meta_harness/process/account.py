@@ -26,7 +26,7 @@ class Process:
     # What models wrote, by slot.
     written: dict[str, Document] = field(default_factory=dict)
     run_directives: list[Document] = field(default_factory=list)
-    # The digests of the tasks and the judge of those task runs that were evaluations.
+    # What identifies the tasks, the judge and the scale of those task runs that were evaluations.
     measured_by: Document = field(default_factory=dict)
     governance_actions: int = 0
     spent_usd: float = 0.0

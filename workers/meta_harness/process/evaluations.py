@@ -6,7 +6,11 @@ from workers.stats import Scale
 
 # What a person may add to a copy of the summary.
 _EVIDENCE = ("agentic_review", "artifacts")
-_YARDSTICKS = {"tasks_digest": "different tasks", "judge_digest": "different judges"}
+_YARDSTICKS = {
+    "tasks_digest": "different tasks",
+    "judge_digest": "different judges",
+    "score_range": "different scales",
+}
 
 
 def is_summary(document: Document) -> bool:
@@ -40,17 +44,17 @@ def as_task_run(summary: Document) -> Document:
     return run | {"cost_usd": sum(costs)} if costs else run
 
 
-def digests_of(run: Document) -> Document:
-    """Those of its tasks and its judge, if it is an evaluation."""
+def measured_by(run: Document) -> Document:
+    """What identifies its tasks, its judge and its scale, if it is an evaluation."""
     summary = section(evidence_of(run), "evaluation")
     return {key: summary[key] for key in _YARDSTICKS if summary.get(key)}
 
 
 def differences(earlier: Document, run: Document) -> list[str]:
-    """Why a task run cannot be compared with evaluations that had the `earlier` digests."""
+    """Why a task run cannot be compared with evaluations that were measured by `earlier`."""
     return [
         f"the two evaluations had {_YARDSTICKS[key]}, so their scores cannot be compared"
-        for key, value in digests_of(run).items()
+        for key, value in measured_by(run).items()
         if earlier.get(key, value) != value
     ]
 
@@ -61,4 +65,4 @@ def refuse_unlike(*runs: Document) -> None:
     for run in runs:
         if found := differences(earlier, run):
             raise BadInput(*found)
-        earlier |= digests_of(run)
+        earlier |= measured_by(run)

@@ -8,7 +8,7 @@ from workers.meta_harness.process.account import Process
 from workers.meta_harness.process.asking import answer_in, errors_in
 from workers.meta_harness.process.desk import Wait
 from workers.meta_harness.process.documents import Document, cost_of, evidence_of, with_review
-from workers.meta_harness.process.evaluations import digests_of
+from workers.meta_harness.process.evaluations import measured_by
 from workers.meta_harness.process.limits import LimitReached
 from workers.meta_harness.process.logic import evaluate_logic
 from workers.meta_harness.process.names import OPERATIONS, Stage
@@ -90,7 +90,7 @@ class Pass:
             )
             return False
         self.process.spend(cost_of(run))
-        self.process.measured_by |= digests_of(run)
+        self.process.measured_by |= measured_by(run)
         self.result |= {"status": "awaiting_operation_plan", "task_run": run}
         self._note("task_run", "complete", run_id=run.get("run_id"))
         is_unreviewed = not evidence_of(run).get("agentic_review")
