@@ -1,16 +1,15 @@
 """Kernel evaluation against one fresh process for each Gram matrix and one factorisation for each grid cell.
 
 Both ways run here, one after the other, on one core's worth of linear algebra and the same 200 seeded points in two
-dimensions, and must give the same verdicts and scores. Nothing is cached.
+dimensions, and must give the same verdicts and grid scores. Only Dispatch also fits the amplitude and the noise.
+Nothing is cached.
 
 The baseline starts a Python that imports only numpy, without a sandbox, and exchanges JSON with it. For each noise
 it makes a Cholesky factorisation and two triangular solves. Kernaut does more than that: each of its processes also
 imports pydantic, and each cell also pays for a condition number. Kernaut itself is not run.
 
 "In process" is the library, under bubblewrap where that works. "As cards" is from submit to the end of the run, on a
-node with one warm slot. With "all reports", each card adds the stress checks and a plot to its continuous fit and
-novelty. The dataset baselines are 156 evaluations and 8 verifications; as they are trees of our own, Dispatch starts
-no process for them.
+node with one warm slot. With "all reports", each card adds the stress checks and a plot to its novelty.
 
 Memory is how far the peak resident size of a new process grows while it scores and plots 5,000 points, plus the peak
 of the candidate's own process, in n-by-n matrices.
@@ -49,13 +48,13 @@ from workers.kernels import (
     Task,
     VerificationPolicy,
 )
-from workers.kernels.baselines import best_of_grid
+from workers.kernels.candidate_files import read_candidate
 from workers.kernels.datasets import MAX_POINTS, parse_dataset
 from workers.kernels.likelihood import NOISE_GRID
-from workers.kernels.records import read_candidate
 from workers.kernels.sandbox import host, warm
 from workers.kernels.sandbox.jail import STARTING_ENVIRONMENT
 from workers.kernels.source_rules import ENTRIES, LIBRARIES
+from workers.kernels.space import ranges_around
 from workers.kernels.tuning import tune
 from workers.kernels.verification import verify
 
@@ -97,7 +96,9 @@ class EveryCell:
             factor = np.linalg.cholesky(gram + noise * np.eye(len(y)))
             weights = solve_triangular(factor.T, solve_triangular(factor, y, lower=True))
             scores.append(-(y @ weights + len(y) * math.log(2 * math.pi)) / 2 - np.log(np.diag(factor)).sum())
-        return EvaluationRecord(candidate_id=candidate.candidate_id, score=max(scores))
+        return EvaluationRecord(
+            candidate_id=candidate.candidate_id, score=max(scores), grid_score=max(scores)
+        )
 
 
 def made_data(points, seed=0):
@@ -115,38 +116,20 @@ def timed(work):
 
 def verdicts(executor, task, candidates):
     return [
-        (verify(each, executor, VerificationPolicy()).tier, task.evaluator.evaluate(each, task.dataset).score)
+        (
+            verify(each, executor, VerificationPolicy()).tier,
+            task.evaluator.evaluate(each, task.dataset).grid_score,
+        )
         for each in candidates
     ]
 
 
-def winners(executor, task):
-    """The tier and the score of each family's best."""
-    scores = {}
-
-    class Noting:
-        def evaluate(self, candidate, dataset):
-            scores[candidate.candidate_id] = record = task.evaluator.evaluate(candidate, dataset)
-            return record
-
-    best = best_of_grid(replace(task, evaluator=Noting()))
-    return [
-        (verify(each, executor, VerificationPolicy()).tier, scores[each.candidate_id].score) for each in best
-    ]
-
-
-def as_cards(board, config, candidates=None):
-    stage = {"id": "s", "role": "r"} | (
-        {"for_each": [each.as_file() for each in candidates]} if candidates else {}
-    )
-    run = board.submit(
-        {"stages": [stage]}, {"roles": {"r": {"adapter": "kernel", "config": config | {"cache": False}}}}
-    )
+def as_cards(board, config, candidates):
+    stage = {"id": "s", "role": "r", "for_each": [each.as_file() for each in candidates]}
+    role = {"adapter": "kernel", "config": config | {"cache": False}}
+    run = board.submit({"stages": [stage]}, {"roles": {"r": role}})
     run.wait()
-    return [
-        (each["tier"], each["score"])
-        for each in (run.output("s") if candidates else run.output("s")["baselines"])
-    ]
+    return [(each["tier"], each["grid_score"]) for each in run.output("s")]
 
 
 def speed(quick):
@@ -182,16 +165,6 @@ def speed(quick):
                 "as cards with all reports": partial(as_cards, board, config, candidates),
             },
         )
-        if not quick:
-            compare(
-                "The 156 dataset baselines",
-                1,
-                partial(winners, slow, slow_task),
-                {
-                    "in process": partial(winners, fast, fast_task),
-                    "as a card": partial(as_cards, board, config | {"action": "baselines"}),
-                },
-            )
     print(f"Isolation: {fast.isolation}\n")
     table(["Work", "Baseline", "Dispatch", "Faster"], rows)
 
@@ -244,12 +217,21 @@ def tuning(quick):
         CandidateBundle.from_tree("sum", {"op": "sum", "children": leaves}),
         KernelExecutor(),
     )
-    gains = []
+    space, gains = ranges_around(candidate.parameters), []
     for seed in range(3 if quick else 20):
         dataset = Dataset(**made_data(40, seed))
         score = partial(GaussianProcessEvaluator(executor).evaluate, dataset=dataset)
         fixed, adaptive = (
-            tune(candidate, None, score, executor, dataset.arrays()[0], budget=32 - more, adaptive=more)
+            tune(
+                candidate,
+                space,
+                score,
+                executor,
+                dataset.arrays()[0],
+                budget=32 - more,
+                adaptive=more,
+                fits_amplitude=True,
+            )
             for more in (0, 16)
         )
         gains.append(adaptive.best_first[0].score - fixed.best_first[0].score)
@@ -261,9 +243,7 @@ def tuning(quick):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument(
-        "--quick", action="store_true", help="two candidates, no dataset baselines, 2,000 points"
-    )
+    parser.add_argument("--quick", action="store_true", help="two candidates, 2,000 points")
     quick = parser.parse_args().quick
     threadpool_limits(1)
     for part in (speed, memory, tuning):

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     )
     from dispatch.model.evidence import evidence_problems, failed_validation, make_evidence
     from dispatch.model.json_forms import as_json
+    from dispatch.model.keys import misspelling_of, only_describes
     from dispatch.model.outcomes import Child, Completed, Failed, Outcome, Spawned, Stopped, Take, Waiting
     from dispatch.model.scrub import scrub_credentials
     from dispatch.model.secrets import looks_secret
@@ -48,6 +49,7 @@ _HOMES = {
     " Retryable StoreUnavailable unknown_name",
     "model.evidence": "evidence_problems failed_validation make_evidence",
     "model.json_forms": "as_json",
+    "model.keys": "misspelling_of only_describes",
     "model.outcomes": "Child Completed Failed Outcome Spawned Stopped Take Waiting",
     "model.scrub": "scrub_credentials",
     "model.secrets": "looks_secret",
@@ -110,6 +112,8 @@ __all__ = [
     "looks_secret",
     "make_evidence",
     "mark_as_output",
+    "misspelling_of",
+    "only_describes",
     "output_folder",
     "parse",
     "scrub_credentials",

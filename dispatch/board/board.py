@@ -71,6 +71,11 @@ class Board:
         if "_store" in vars(self):
             self._store.database.close()
 
+    @property
+    def home(self) -> Path:
+        """The folder of the local store and the fleet's files. It is made if need be."""
+        return self._settings.make_home()
+
     def __enter__(self) -> "Board":
         return self
 

@@ -5,6 +5,7 @@ from dispatch.files.documents import parse_yaml, read_document, read_toml
 from dispatch.files.limits import checked as checked
 from dispatch.files.rows import read_jsonl, read_rows
 from dispatch.files.spelling import as_typed as as_typed
+from dispatch.files.tables import open_table as open_table
 from dispatch.files.tables import read_csv
 from dispatch.files.text import data_folder, read_bytes, read_text
 from dispatch.files.text import format_of as format_of

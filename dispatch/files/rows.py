@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dispatch.files.documents import YAML_FORMATS, parse_json, parse_yaml
-from dispatch.files.tables import TABLE_FORMATS, parse_table
+from dispatch.files.tables import TABLE_FORMATS, TableReader
 from dispatch.files.text import format_of, read_text, refuse
 from dispatch.model import bounds
 from dispatch.model.errors import BadInput
@@ -48,7 +48,7 @@ def _rows(path: Path) -> Iterable[tuple[str, Any]]:
     is_row_per_line = kind not in TABLE_FORMATS or '"' not in text
     if is_row_per_line and any(islice(_FILLED_LINE.finditer(text), bounds.CARDS_PER_RUN, None)):
         refuse(path, _TOO_MANY)
-    lines = parse_table(text, path) if kind in TABLE_FORMATS else _parse_lines(text, path)
+    lines = TableReader(text, path).rows() if kind in TABLE_FORMATS else _parse_lines(text, path)
     return ((f"line {number}", row) for number, row in lines)
 
 

@@ -24,41 +24,49 @@ _TOTAL = re.compile(r"(?:grand )?(?:totals?|sum):?", re.IGNORECASE)
 
 def read_csv(path: Path) -> Iterator[tuple[int, Row]]:
     """The line number and the cells, by column name, of each row that is not empty. NaN is None."""
-    return parse_table(read_text(path), path)
+    return open_table(path).rows()
 
 
-def parse_table(text: str, path: Path) -> Iterator[tuple[int, Row]]:
-    if text.lstrip().startswith("```"):
-        refuse(path, f"is not a table{likely_cause(text)}")
-    try:
-        yield from _Table(text, path).rows()
-    except StrayQuote as stray:
-        message = 'a cell starts with a quote that does not end it. Quote the whole cell, with "" for each ".'
-        refuse(path, message, f"line {stray.line}")
+def open_table(path: Path, *, row_numbers_as: str | None = None) -> "TableReader":
+    """With `row_numbers_as`, pandas' row numbers are a column of that name instead of being dropped."""
+    return TableReader(read_text(path), path, row_numbers_as)
 
 
-class _Table:
-    def __init__(self, text: str, path: Path) -> None:
+class TableReader:
+    def __init__(self, text: str, path: Path, row_numbers_as: str | None = None) -> None:
+        if text.lstrip().startswith("```"):
+            refuse(path, f"is not a table{likely_cause(text)}")
+        self._row_numbers_as = row_numbers_as
         self._path = path
         preamble = _PREAMBLE.match(text)
         assert preamble is not None
         self._preamble, self._body = preamble[0], text[preamble.end() :]
         self._first_line = self._preamble.count("\n") + 1
         self._quoting = True
+        self._header: Record | None = None
         delimiters = "\t,;" if format_of(path) == ".tsv" else ",;\t"
-        self._delimiter = max(delimiters, key=self._fitness)
-        if self._delimiter == "\t" and '"' in self._body:
+        self.delimiter = max(delimiters, key=self._fitness)
+        if self.delimiter == "\t" and '"' in self._body:
             self._quoting = tsv_has_quoting(self._body)
-        top = self._top(self._delimiter, self._quoting)
-        self._header = self._commented_header(top) or _header_among(top, self._delimiter)
 
     def rows(self) -> Iterator[tuple[int, Row]]:
+        try:
+            yield from self._rows()
+        except StrayQuote as stray:
+            message = (
+                'a cell starts with a quote that does not end it. Quote the whole cell, with "" for each ".'
+            )
+            refuse(self._path, message, f"line {stray.line}")
+
+    def _rows(self) -> Iterator[tuple[int, Row]]:
+        top = self._top(self.delimiter, self._quoting)
+        self._header = self._commented_header(top) or _header_among(top, self.delimiter)
         if self._header is None:
             return
         data = self._data()
         first_rows = list(islice(data, 2))
         names = self._names(self._header, first_rows)
-        if first_rows and _may_be_a_title(self._header, first_rows, self._delimiter):
+        if first_rows and _may_be_a_title(self._header, first_rows, self.delimiter):
             message = (
                 "this may be a title or the columns' names. Delete a title; put names right above the rows"
             )
@@ -91,7 +99,7 @@ class _Table:
 
     def _data(self) -> Iterator[Record]:
         assert self._header is not None
-        for record in self._records(self._delimiter, self._quoting):
+        for record in self._records(self.delimiter, self._quoting):
             if record.line > self._header.line and not record.is_blank:
                 yield record
 
@@ -112,13 +120,13 @@ class _Table:
         last = self._preamble.removesuffix("\n").rpartition("\n")[2]
         if not last.startswith("#"):
             return None
-        (comment,) = records(last, self._delimiter, self._first_line - 1, quoting=False)
+        (comment,) = records(last, self.delimiter, self._first_line - 1, quoting=False)
         below = next((record for record in top if not record.is_blank), None)
         first, *others = comment.cells
         if not (below and others and len(comment.filled) == len(below.cells)):
             return None
-        if first != "#" and _could_name_columns(below, self._delimiter):
-            if not _could_name_columns(comment, self._delimiter):
+        if first != "#" and _could_name_columns(below, self.delimiter):
+            if not _could_name_columns(comment, self.delimiter):
                 return None
             if last.startswith("# "):
                 self._refuse(
@@ -134,7 +142,10 @@ class _Table:
             is_index = (column == 0 and not name) or _SAVED_INDEX.fullmatch(str(name))
             if is_index and cell:
                 # An index of labels or dates is data, under the name that pandas gives it.
-                names[column] = None if cell.isdecimal() else name or "index"
+                if cell.isdecimal():
+                    names[column] = self._row_numbers_as and (name or self._row_numbers_as)
+                else:
+                    names[column] = name or "index"
         filled = list(filter(None, names))
         if len(set(filled)) < len(filled):
             self._refuse(header, "two columns have the same name")

@@ -8,7 +8,7 @@ import pytest
 from dispatch.files import data_folder
 from tests.support.servers import require
 from workers.kernels import CandidateBundle, KernelExecutor
-from workers.kernels.records import read_candidate
+from workers.kernels.candidate_files import read_candidate
 
 SAMPLES = Path(__file__).with_name("samples")
 EXAMPLES = data_folder("examples")
@@ -33,6 +33,11 @@ def leaf(kind, **fields):
 
 def tree(node):
     return CandidateBundle.from_tree("tree", node)
+
+
+def written(folder, name, text):
+    (file := folder / name).write_bytes(text.encode())
+    return file
 
 
 def near(expected, tolerance=1e-6):

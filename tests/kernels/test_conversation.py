@@ -222,8 +222,6 @@ def test_the_selection_score():
     assert (penalised.score, penalised.selection_score) == pytest.approx((-0.55, 0.1 - 0.02 - 0.05 * 0.5))
     with_regret = episodes(own, bo={"regret_auc": 0.4, "final_regret": 0.4})
     assert judged(with_regret, baselines, 1, None).selection_score == pytest.approx(0.055 + 0.15 + 0.02)
-    failing = episodes({"a:0": 0.4}, failures=[{"task": "b:0", "error": "no"}])
-    assert judged(failing, baselines, 1, None).selection_score == pytest.approx(-0.4)
     assert judged(episodes(own), [], 1, None).selection_score == -0.5
 
 

@@ -13,6 +13,7 @@ from tests.support import project as project_module
 
 ROOT = Path(__file__).parents[2]
 EXTENSION = ROOT / "examples" / "extension"
+GROUPS = ("tasks", "baselines", "models")
 # Installed beside the example, for what must not work.
 FAULTY = """
 from workers.kernels import CandidateBundle
@@ -44,7 +45,10 @@ def test_the_extension_searches_offline_from_a_clean_install(project, tmp_path, 
     (packages / "faulty.py").write_text(FAULTY)
     (metadata := packages / "faulty-1.dist-info").mkdir()
     (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: faulty\nVersion: 1\n")
-    (metadata / "entry_points.txt").write_text("[dispatch.baselines]\nrejected = faulty:rejected\n")
+    for_kernaut = "".join(f"[kernaut.{group}]\nolder = faulty:rejected\n" for group in GROUPS)
+    (metadata / "entry_points.txt").write_text(
+        f"[dispatch.baselines]\nrejected = faulty:rejected\n{for_kernaut}"
+    )
 
     project.run("up")
     search = [
@@ -78,3 +82,11 @@ def test_the_extension_searches_offline_from_a_clean_install(project, tmp_path, 
 
     refusal = project.run(*search, "--options", project.write("options.json", {"points": 2}), code=2).stderr
     assert "points must be a whole number" in refusal
+
+    older_model = project.write("older.toml", '[llm]\nprovider = "older"\n')
+    usual = {"--task": "sine", "--config": EXTENSION / "offline.toml"}
+    choices = ({"--task": "older"}, {"--baseline": "older"}, {"--config": older_model})
+    for group, choice in zip(GROUPS, choices, strict=True):
+        flags = [f"{flag}={value}" for flag, value in (usual | choice).items()]
+        refusal = project.run("kernels", "task-run", *flags, code=2).stderr
+        assert f'of faulty, rename that group of entry points to "dispatch.{group}"' in refusal

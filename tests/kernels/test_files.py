@@ -5,64 +5,12 @@ from contextlib import closing
 import pytest
 
 from dispatch import BadInput
-from tests.kernels.support import EXPECTED, SAMPLES
+from tests.kernels.support import EXPECTED, SAMPLES, features, leaf, sample, tree, written
+from workers.kernels import KernelFailure, VerificationPolicy
 from workers.kernels.archive_file import prepare_file
-from workers.kernels.datasets import read_dataset
+from workers.kernels.candidate_files import parse_candidate, read_candidate
 from workers.kernels.output_files import CHECKSUM, write_output_file
-from workers.kernels.records import read_candidate
-
-
-def written(tmp_path, name, text):
-    (file := tmp_path / name).write_bytes(text.encode())
-    return file
-
-
-@pytest.mark.parametrize(
-    ("text", "columns"),
-    [
-        ("a,b,target\n1,2,3\n4,5,6\n", {}),
-        ("\ufeffa;b;target\r\n1;2.0;3e0\r\n\r\n4; 5 ;+6\r\n;;\r\n", {}),
-        ("a,Y,b\n1,3,2\n4,6,5\n", {}),
-        ("день,目標,b,a\nMon,3,2,1\nTue,6,5,4\n", {"x_columns": ["a", "b"], "y_column": "目標"}),
-    ],
-)
-def test_csv_as_people_save_it(tmp_path, text, columns):
-    dataset = read_dataset(written(tmp_path, "data.csv", text), **columns)
-    assert (dataset.x, dataset.y) == ([[1, 2], [4, 5]], [3, 6])
-
-
-def test_a_series_may_have_dates(tmp_path):
-    assert read_dataset(written(tmp_path, "s.csv", "month,ppm\n2001-01,3\n2001-02,4\n"), series=True).y == [
-        3,
-        4,
-    ]
-
-
-@pytest.mark.parametrize(
-    ("name", "text", "message"),
-    [
-        ("d.csv", "a,y\n1,2\n3,\n", 'line 3: the column "y" is empty'),
-        ("d.csv", "a;y\n1,5;2\n", "decimal point"),
-        ("d.csv", "a,y\nnan,2\n", "not a finite number"),
-        ("d.csv", "a,y\n1e999,2\n", "not a finite number"),
-        ("d.csv", "1,2\n3,4\n", "should name the columns"),
-        ("d.csv", "y\n1\n", "at least one input column"),
-        ("d.csv", "a,y\n", "no rows"),
-        ("d.csv", "a,y\n" + "1,2\n" * 5001, "limit of 5,000"),
-        ("d.json", json.dumps({"x": [[1]] * 5001, "y": [1] * 5001}), "limit of 5,000"),
-        ("d.json", '{"x": [[1], [2, 3]], "y": [1, 2]}', "x[1] has 2 numbers, but x[0] has 1"),
-        ("d.json", '{"x": [[1]], "y": [1, 2]}', "x has 1 points, but y has 2"),
-        ("d.json", '{"x": [], "y": []}', "x is empty"),
-        ("d.json", '{"x": [1, 2], "y": [1, 2]}', "x[0]: should be a valid list"),
-        ("d.json", '{"x": [[NaN]], "y": [1]}', "nan"),
-        ("d.json", "[]", "should be an object"),
-    ],
-    ids=lambda value: value[:24],
-)
-def test_a_bad_dataset_is_refused_with_its_cause(tmp_path, name, text, message):
-    with pytest.raises(BadInput) as refusal:
-        read_dataset(written(tmp_path, name, text))
-    assert message in str(refusal.value)
+from workers.kernels.verification import verify
 
 
 def test_a_candidates_id_ignores_layout_and_notes_but_not_its_name(tmp_path):
@@ -102,17 +50,82 @@ def test_a_misspelt_key_in_a_candidates_file_is_refused(tmp_path):
         read_candidate(written(tmp_path, "c.json", json.dumps(document)))
 
 
+@pytest.mark.parametrize("key", ["parameter", "Parameters", "params"])
+def test_a_misspelt_key_in_what_a_stage_hands_over_is_refused(key):
+    document = sample("valid_spectral").as_file()
+    assert parse_candidate(document | {"confidence": 0.9}, "it").parameters == document["parameters"]
+    document[key] = document.pop("parameters")
+    with pytest.raises(BadInput, match=f'unknown key "{key}"'):
+        parse_candidate(document, "it")
+
+
 @pytest.mark.parametrize(
-    ("content", "options", "is_unclear"),
+    ("contract", "parameters", "meant"),
     [
-        ("a,b\n1,5\n2,4", {}, True),
-        ("a,b\n1,5\n2,4", {"x_columns": ["a"]}, False),
-        ("year,ppm\n1,5\n2,4", {"series": True}, False),
-        ("ppm,year\n5,1\n4,2", {"series": True}, True),
+        ("feature_map", {"rates": 3}, "rate"),
+        ("residual_feature_map", {"rate": 3, "base_kernal": {"kind": "rbf"}}, "base_kernel"),
     ],
 )
-def test_the_last_column_is_the_target_only_if_no_other_could_be(tmp_path, content, options, is_unclear):
-    assert read_dataset(written(tmp_path, "d.csv", content), **options).is_target_unclear is is_unclear
+def test_a_misspelt_parameter_is_not_scored_at_its_default(contract, parameters, meant):
+    document = features("return np.sin(parameters.get('rate', 1) * x)").as_file() | {"contract": contract}
+    with pytest.raises(BadInput, match=f'Did you mean "{meant}"'):
+        parse_candidate(document | {"parameters": parameters}, "it")
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        leaf("rbf", length_scale=3),
+        leaf("rbf", lengthscales=3),
+        leaf("periodic", sigma=3),
+        {"op": "scale", "weight": 1, "child": leaf("rbf"), "variance": 2},
+    ],
+)
+def test_a_misspelt_field_of_a_tree_is_a_verdict(executor, node):
+    with pytest.raises(KernelFailure, match="unknown field"):
+        executor.gram(tree(node), [[0.0]])
+
+
+PYTHON_CANDIDATE = '''"""Waves on top of a smooth part."""
+import numpy as np
+
+PARAMETERS = {
+    "rate": 3.0,
+    "residual_weight": 0.5,
+}
+
+def feature_point(x, parameters):
+    return np.sin(parameters["rate"] * x)
+
+if __name__ == "__main__":
+    raise SystemExit("never run")
+'''
+
+
+@pytest.mark.parametrize("text", [PYTHON_CANDIDATE, "\ufeff" + PYTHON_CANDIDATE.replace("\n", "\r\n")])
+def test_a_python_file_is_a_candidate(tmp_path, executor, text):
+    candidate = read_candidate(written(tmp_path, "2 waves.py", text))
+    assert (candidate.name, candidate.contract) == ("kernel_2_waves", "residual_feature_map")
+    assert candidate.parameters == {"rate": 3.0, "residual_weight": 0.5}
+    assert candidate.rationale == "Waves on top of a smooth part."
+    assert candidate.source.split("\n")[8] == "def feature_point(x, parameters):"
+    assert verify(candidate, executor, VerificationPolicy()).accepted
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("PARAMETERS", "PARAMETER", "line 4: unknown constant PARAMETER. Did you mean PARAMETERS?"),
+        ("3.0", "np.pi", "only literal numbers"),
+        ("def feature_point", "def features", "should define one of these functions: feature_point"),
+        ("return", "retrun", "line 10: is not valid Python"),
+        ("import numpy as np", "def closure_tree(parameters): pass", "Say which is the kernel"),
+    ],
+)
+def test_a_python_file_that_is_no_candidate_is_refused(tmp_path, old, new, message):
+    with pytest.raises(BadInput) as refusal:
+        read_candidate(written(tmp_path, "k.py", PYTHON_CANDIDATE.replace(old, new)))
+    assert message in str(refusal.value)
 
 
 def test_an_output_replaces_only_a_file_of_ours_that_is_unchanged(tmp_path):

@@ -12,7 +12,7 @@ from scipy.stats import multivariate_normal
 from tests.kernels.support import leaf, tree
 from workers.kernels import KernelExecutor, KernelFailure, Limits
 from workers.kernels.episodes import AMPLITUDES, NOISES
-from workers.kernels.gp import Regression
+from workers.kernels.gp import Posterior, Regression
 from workers.kernels.likelihood import NOISE_GRID
 
 # More points than one block holds.
@@ -150,7 +150,22 @@ def test_cells_that_are_not_positive_definite_are_skipped():
 def test_of_tied_cells_the_first_wins():
     regression = Regression(np.zeros((3, 3)), np.array([1.0, 0, -1]))
     assert regression.best_on_grid(AMPLITUDES, NOISES).amplitude == AMPLITUDES[0]
-    assert regression.best_continuous() is None
+
+
+def test_a_kernel_of_zeros_scores_as_pure_noise():
+    y = np.array([1.0, 0, -1])
+    fit = Regression(np.zeros((3, 3)), y).best_continuous()
+    assert (fit.noise, fit.nll) == pytest.approx(
+        (2 / 3, -multivariate_normal(cov=np.eye(3) * 2 / 3).logpdf(y))
+    )
+
+
+def test_at_a_fixed_noise_no_amplitude_does_better():
+    gram, y = np.exp(-R[:40, :40]), 30 * X[:40, 0]
+    fit = Regression(gram, y).best_continuous(noise=5)
+    others = [Posterior(gram, y, factor * fit.amplitude, 5).nll() for factor in (0.99, 1, 1.01)]
+    assert (fit.noise, fit.nll) == (5, pytest.approx(min(others)))
+    assert min(others) == others[1]
 
 
 def test_the_continuous_fit_finds_the_amplitude_and_noise_that_made_the_data():
@@ -165,5 +180,5 @@ def test_the_continuous_fit_finds_the_amplitude_and_noise_that_made_the_data():
 
 def test_leaving_one_out_equals_predicting_it_from_the_others():
     gram, y = np.exp(-R[:20, :20]), X[:20, 0]
-    together = [each[-1] for each in Regression(gram, y).leave_one_out(2, 0.1)]
+    together = [each[-1] for each in Posterior(gram, y, 2, 0.1).leave_one_out()]
     assert together == pytest.approx([each[0] for each in Regression(gram, y[:-1]).predict(2, 0.1)])

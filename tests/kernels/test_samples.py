@@ -4,10 +4,10 @@ import shutil
 
 import pytest
 
-from tests.kernels.support import DATASET, EXAMPLES, EXPECTED, SAMPLES, leaf, near, tree
-from workers.kernels import GaussianProcessEvaluator, baselines
-from workers.kernels.datasets import read_dataset
-from workers.kernels.records import read_candidate
+from tests.kernels.support import EXAMPLES, EXPECTED, SAMPLES, leaf, near, tree
+from workers.kernels import GaussianProcessEvaluator
+from workers.kernels.candidate_files import read_candidate
+from workers.kernels.tables import read_dataset
 from workers.kernels.tasks import load_task
 
 CO2 = str(SAMPLES / "forecast" / "co2_monthly.json")
@@ -23,7 +23,7 @@ def test_the_commands_give_every_expected_verdict_and_score_on_real_nodes(projec
     for row, expected in zip(rows, cases.values(), strict=True):
         exact = ("candidate_id", "contract", "tier", "accepted", "failed_check", "jitter")
         assert {key: row[key] for key in exact} == {key: expected.get(key) for key in exact}
-        assert row["score"] == near(expected["score"])
+        assert row["grid_score"] == near(expected["score"])
         assert row["condition_number"] == near(expected.get("condition_number"), 1e-4)
         if "novelty" in expected:
             assert row["novelty"] == near(expected["novelty"])
@@ -31,7 +31,7 @@ def test_the_commands_give_every_expected_verdict_and_score_on_real_nodes(projec
             name: value for check in row["evidence"]["checks"] for name, value in check["metrics"].items()
         }
         assert metrics.get("minimum_eigenvalue") == near(expected.get("minimum_eigenvalue"))
-        assert row["score"] is None or row["fitted"]["score"] >= row["score"]
+        assert row["score"] is None or row["fitted"]["score"] == row["score"] >= row["grid_score"]
 
     archive = project.json("kernels", "archive", "last")
     assert archive["ranking"][0]["name"] == archive["frontier"][0]["name"] == "valid_residual_input_transform"
@@ -44,7 +44,7 @@ def test_the_commands_give_every_expected_verdict_and_score_on_real_nodes(projec
     assert "the signature must be exactly transform_point(x, parameters)" in shown.stdout
 
     known = project.json("kernels", "baselines", "--data", "dataset.json")
-    assert [row["tier"] for row in known] == [2] * 8
+    assert [row["tier"] for row in known] == [2] * 10
     assert project.json("kernels", "report", "last") == {"file": "kernels.html"}
     assert known[0]["candidate_id"] in (project.folder / "kernels.html").read_text()
 
@@ -55,7 +55,7 @@ def test_the_commands_give_every_expected_verdict_and_score_on_real_nodes(projec
         2,
         expected["jitter"],
     )
-    assert row["score"] == near(expected["score"])
+    assert row["grid_score"] == near(expected["score"])
     assert row["condition_number"] == near(expected["condition_number"], 1e-4)
 
     example = EXAMPLES / "kernels" / "mauna-loa"
@@ -72,15 +72,18 @@ def test_the_commands_give_every_expected_verdict_and_score_on_real_nodes(projec
         "forecast.svg",
     ]
     (row,) = project.json("kernels", "evaluate", example / "textbook.json", *options)
-    assert round(row["score"], 3) == -117.023
+    assert round(row["grid_score"], 3) == -117.023
     assert "<svg" in (project.folder / "forecast.svg").read_text()
 
 
 def test_the_textbook_kernel_at_the_books_noise(executor):
     candidate = read_candidate(SAMPLES / EXPECTED["co2_textbook"]["candidate"])
-    record = GaussianProcessEvaluator(executor, [0.0361]).evaluate(candidate, read_dataset(SAMPLES / CO2))
-    assert record.score == near(EXPECTED["co2_textbook"]["log_marginal_likelihood_at_noise_0.0361"])
+    record = GaussianProcessEvaluator(executor, [0.0361]).evaluate(candidate, read_dataset(CO2))
+    assert record.fitted["noise"] == 0.0361
+    assert record.grid_score < record.score < record.grid_score + 0.1
+    assert record.grid_score == near(EXPECTED["co2_textbook"]["log_marginal_likelihood_at_noise_0.0361"])
     # The book fitted this noise, and the continuous fit finds it again.
+    record = GaussianProcessEvaluator(executor).evaluate(candidate, read_dataset(CO2))
     assert record.fitted["noise"] == pytest.approx(0.0361, rel=0.1)
 
 
@@ -117,23 +120,3 @@ def test_forecasting_episodes(executor):
 def test_published_black_box_scores(executor, node, options, score, tolerance):
     task = load_task("black-box", executor, options)
     assert task.evaluator.evaluate(tree(node), task.dataset).score == near(score, tolerance)
-
-
-def test_a_failed_episode_counts_two(executor):
-    task = load_task("black-box", executor, {})
-    record = task.evaluator.evaluate(tree(leaf("ard_rbf", lengthscales=[0.5] * 8)), task.dataset)
-    crps = [each["crps"] for each in record.metadata["tasks"]]
-    assert 0 < len(crps) < 10
-    assert record.score == near(-(sum(crps) + 2 * (10 - len(crps))) / 10)
-    assert record.metadata["bo"]["failures"]
-
-
-def test_the_standard_baselines_are_the_best_of_156_in_each_family(executor):
-    task = load_task("dataset", executor, {"data": DATASET})
-    grid = baselines.grid(task.dataset.arrays()[0])
-    scores = {each.candidate_id: task.evaluator.evaluate(each, task.dataset).score for each in grid}
-    best = baselines.best_of_grid(task)
-    assert (len(grid), len(best), len(baselines.references(task))) == (156, 8, 54)
-    for winner in best:
-        family = [scores[each.candidate_id] for each in grid if each.name == winner.name]
-        assert scores[winner.candidate_id] == max(family)

@@ -45,7 +45,7 @@ def test_a_search_scores_baselines_first_and_charges_each_call(fleet, tmp_path):
         run = one_stage(fleet, "kernel-search", config, goal="Prefer few features.")
     output, first = run.output("s"), server.requests[0]
     assert (output["candidates"], output["best"]["name"], output["best_baseline"]["origin"]) == (
-        9,
+        11,
         "waves0",
         "baseline",
     )
@@ -65,7 +65,9 @@ def test_a_search_scores_baselines_first_and_charges_each_call(fleet, tmp_path):
     ]
     assert run.summary().cost_usd == pytest.approx(3 * CALL_USD)
     assert output["conversations"][0]["last_words"] == "Done."
-    titles = [block.title for block in view(ViewRequest(fleet, run, run.card("s")))]
+    titles = [
+        block.title for block in view(ViewRequest(fleet, run, run.card("s"))) if hasattr(block, "title")
+    ]
     assert titles == [
         "Conversations",
         "Each point, predicted from the others: waves0",

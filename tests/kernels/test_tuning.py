@@ -1,11 +1,12 @@
 import math
+from functools import partial
 
 import numpy as np
 import pytest
 
 from dispatch import BadInput
 from tests.kernels.support import DATASET, features, leaf, sample, tree
-from workers.kernels import EvaluationRecord, KernelFailure
+from workers.kernels import Dataset, EvaluationRecord, GaussianProcessEvaluator, KernelFailure
 from workers.kernels.space import ParameterSpec, coordinates, halton_point, setting_at, with_values
 from workers.kernels.tasks import load_task
 from workers.kernels.tuning import tune
@@ -92,3 +93,35 @@ def test_failed_trials_are_kept_and_no_setting_is_tried_twice(executor):
     done = tune(tree(leaf("rq")), space, scorer(score), executor, X, budget=1, adaptive=9)
     assert (len(done.trials), done.trials[0].error) == (3, "no")
     assert done.best_first[0].parameters["tree"]["kind"] == "matern32"
+
+
+def tuned(executor, node, x, y, space=None):
+    evaluator, dataset = GaussianProcessEvaluator(executor), Dataset(x=x, y=y)
+    score = partial(evaluator.evaluate, dataset=dataset)
+    return tune(
+        tree(node), space, score, executor, dataset.arrays()[0], budget=8, adaptive=8, fits_amplitude=True
+    )
+
+
+TIMES = np.linspace(0, 10, 40)
+WAVE = np.sin(TIMES) + np.random.default_rng(0).normal(0, 0.05, 40)
+
+
+@pytest.mark.parametrize("unit", [1e-5, 30, 86_400, 1e9])
+def test_a_range_of_our_own_is_widened_to_where_the_best_value_is(executor, unit):
+    found, expected = (
+        tuned(executor, leaf("rbf", variance=1.0, lengthscale=1.0), each * TIMES, WAVE) for each in (unit, 1)
+    )
+    assert found.best_first[0].score == pytest.approx(expected.best_first[0].score, abs=0.1)
+    assert (found.at_edge, found.unused, found.only_scale) == ({}, [], ["tree.variance"])
+
+
+@pytest.mark.parametrize(
+    ("lower", "upper", "at_edge"),
+    [(0.1, 0.5, {"tree.lengthscale": "upper"}), (9, 20, {"tree.lengthscale": "lower"}), (0.5, 9, {})],
+)
+def test_a_range_of_the_users_is_kept_and_its_edge_is_reported(executor, lower, upper, at_edge):
+    space = {"tree.lengthscale": ParameterSpec(lower=lower, upper=upper)}
+    done = tuned(executor, leaf("rbf", lengthscale=(lower + upper) / 2), TIMES, WAVE, space)
+    assert done.at_edge == at_edge
+    assert all(lower <= trial.parameters["tree"]["lengthscale"] <= upper for trial in done.trials)

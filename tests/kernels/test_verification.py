@@ -97,3 +97,8 @@ def test_stress_finds_what_the_standard_inputs_miss(executor):
 def test_comments_and_docstrings_do_not_make_another_program():
     assert is_same_program(ENTRY, ENTRY.replace("    return", '    """Same."""\n    # Same.\n    return'))
     assert not is_same_program(ENTRY, ENTRY.replace("return x", "return 2 * x"))
+
+
+def test_a_kernel_that_fails_only_by_rounding_is_told_to_shrink(executor):
+    evidence = verify(features("return [1e5, x[0]]"), executor, VerificationPolicy())
+    assert (evidence.tier, "scale the kernel down" in evidence.failure.detail) == (0, True)

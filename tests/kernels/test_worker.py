@@ -58,15 +58,16 @@ def test_the_example_fans_out_in_every_mode(fleet, mode):
     if mode == "live":
         assert verdicts["trend_and_cycle"]["score"] > verdicts["smooth"]["score"]
         assert verdicts["not_a_kernel"]["failed_check"] == "randomized_psd"
-        titles = [block.title for block in view(ViewRequest(fleet, run, run.card("score")))]
-        assert titles == ["Ranking", "Score against runtime", "Forecast: trend_and_cycle"]
+        ranking, words, *figures = view(ViewRequest(fleet, run, run.card("score")))
+        assert (ranking.title, words.text.partition(" with")[0]) == ("Ranking", "trend_and_cycle wins")
+        assert [block.title for block in figures] == ["Score against runtime", "Forecast: trend_and_cycle"]
 
 
 def test_the_mauna_loa_example_plots_twenty_years_ahead(fleet):
     folder = EXAMPLES / "kernels/mauna-loa"
     run = fleet.submit(folder / "workflow.yaml", folder / "runtime-map.yaml")
     run.wait(240)
-    assert round(run.output("forecast")["score"], 3) == -117.023
+    assert round(run.output("forecast")["grid_score"], 3) == -117.023
     plot = json.loads(run.artifact("forecast", "plot.json"))
     assert (round(plot["x"][-1]), plot["labels"]) == (2022, ["year", "ppm"])
     assert 390 < plot["mean"][-1] < 410
@@ -83,7 +84,7 @@ def test_results_are_reused_by_content_dataset_and_evaluator(fleet):
 
     first = evaluate()
     renamed = evaluate(other := candidate.model_copy(update={"name": "renamed"}))
-    assert first["score"] == near(EXPECTED["candidates"]["candidates/valid_spectral.json"]["score"])
+    assert first["grid_score"] == near(EXPECTED["candidates"]["candidates/valid_spectral.json"]["score"])
     assert (first["cached"], renamed["cached"], renamed["score"]) == (False, True, first["score"])
     assert renamed["evidence"]["candidate_id"] == renamed["evaluation"]["candidate_id"] == other.candidate_id
     assert not evaluate(cache=False)["cached"]

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from workers.kernels.likelihood import GaussianProcessEvaluator
     from workers.kernels.policies import Limits, NoveltyPolicy, VerificationPolicy
     from workers.kernels.records import CandidateBundle, EvaluationRecord, KernelFailure
+    from workers.kernels.regressor import KernelRegressor
     from workers.kernels.search.local import run_task
     from workers.kernels.tasks import Task
 
@@ -23,6 +24,7 @@ _HOMES = {
     "likelihood": "GaussianProcessEvaluator",
     "policies": "Limits NoveltyPolicy VerificationPolicy",
     "records": "CandidateBundle EvaluationRecord KernelFailure",
+    "regressor": "KernelRegressor",
     "search.local": "run_task",
     "tasks": "Task",
 }
@@ -36,6 +38,7 @@ __all__ = [
     "GaussianProcessEvaluator",
     "KernelExecutor",
     "KernelFailure",
+    "KernelRegressor",
     "Limits",
     "NoveltyPolicy",
     "Task",

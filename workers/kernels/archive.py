@@ -1,13 +1,13 @@
 """Candidates with their evidence and scores, shared by all the conversations of a search."""
 
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from dispatch import digest
 from workers.kernels.cache import Records
-from workers.kernels.records import CandidateBundle, EvaluationRecord, EvidenceRecord
+from workers.kernels.records import FITTED_LIKELIHOOD, CandidateBundle, EvaluationRecord, EvidenceRecord
 
 Kind = Literal[
     "candidate",
@@ -34,10 +34,13 @@ class Entry:
     candidate: CandidateBundle
     evidence: EvidenceRecord | None = None
     evaluation: EvaluationRecord | None = None
+    # Why a verified candidate has no score.
+    error: str | None = None
 
     @property
     def is_ranked(self) -> bool:
-        return bool(self.evidence and self.evidence.accepted and self.evaluation)
+        is_accepted = bool(self.evidence and self.evidence.accepted)
+        return is_accepted and self.evaluation is not None and not self.evaluation.failed_episodes
 
     @property
     def selection_score(self) -> float:
@@ -54,6 +57,8 @@ class Entry:
             "accepted": bool(evidence and evidence.accepted),
             "failed_check": evidence and evidence.failure and evidence.failure.name,
             "score": evaluation and evaluation.score,
+            "grid_score": evaluation and evaluation.score_on_grid,
+            "failed_episodes": evaluation.failed_episodes if evaluation else 0,
             "selection_score": evaluation and evaluation.metadata.get("selection_score"),
             "runtime_seconds": evaluation and evaluation.runtime_seconds,
         }
@@ -100,18 +105,19 @@ class Archive:
         evidence, evaluations = (
             {result["candidate_id"]: result for _, result in self.scan(kind, prefix)} for kind in _RESULTS
         )
-        return [
+        entries = [
             entry_from_json(
                 {"candidate": candidate, "evidence": evidence.get(key), "evaluation": evaluations.get(key)}
             )
             for key, candidate in self.scan("candidate", prefix)
         ]
+        return on_one_scale(entries)
 
 
 _RESULTS: tuple[Kind, ...] = ("evidence", "evaluation")
 
 
-def entry_from_json(parts: dict[str, Any]) -> Entry:
+def entry_from_json(parts: Mapping[str, Any]) -> Entry:
     return Entry(
         CandidateBundle.model_validate(parts["candidate"]),
         parts["evidence"] and EvidenceRecord.model_validate(parts["evidence"]),
@@ -119,16 +125,31 @@ def entry_from_json(parts: dict[str, Any]) -> Entry:
     )
 
 
+def on_one_scale(entries: list[Entry]) -> list[Entry]:
+    """Scores from Kernaut's grid stay as they are, unless fitted ones have joined them: the two do not compare."""
+    if not any(entry.evaluation and entry.evaluation.objective == FITTED_LIKELIHOOD for entry in entries):
+        return entries
+    return [replace(entry, evaluation=entry.evaluation and entry.evaluation.as_fitted()) for entry in entries]
+
+
+def rank_key(row: Mapping[str, Any]) -> tuple[bool, int, float, float]:
+    """Sorts rows and verdicts best first. A failed episode puts one behind all that failed none."""
+    if row["score"] is None:
+        return True, 0, 0, 0
+    failed_episodes = row.get("failed_episodes") or (row.get("evaluation") or {}).get("metadata", {}).get(
+        "failed_tasks"
+    )
+    return False, failed_episodes or 0, -row["score"], row["runtime_seconds"]
+
+
 def ranking(entries: Iterable[Entry]) -> list[dict[str, Any]]:
     """Best score first. The frontier is the accepted ones that no other beats on both score and runtime."""
-    rows = [entry.row() for entry in entries]
-    rows.sort(
-        key=lambda row: (math.inf, 0) if row["score"] is None else (-row["score"], row["runtime_seconds"])
-    )
+    rows = sorted((entry.row() for entry in entries), key=rank_key)
     last = (math.nan, math.inf)
     for row in rows:
         own = row["score"], row["runtime_seconds"]
-        row["on_frontier"] = row["accepted"] and own[0] is not None and (own[1] < last[1] or own == last)
+        can_win = row["accepted"] and row["score"] is not None and not row["failed_episodes"]
+        row["on_frontier"] = can_win and (own[1] < last[1] or own == last)
         last = own if row["on_frontier"] else last
     return rows
 

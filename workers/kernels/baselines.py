@@ -1,38 +1,142 @@
-"""The built-in `dispatch.baselines`. Their names, grids and seeds are Kernaut's, and so are their ids."""
+"""The built-in `dispatch.baselines`."""
 
 import math
-from collections.abc import Iterator
-from itertools import groupby, product
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
-from scipy.spatial.distance import pdist
+from scipy.optimize import minimize
 
 from workers.kernels.arrays import Array
+from workers.kernels.datasets import Dataset, require_varying_target
+from workers.kernels.families import Family, centred_linear, families_for, leaf
+from workers.kernels.likelihood import GaussianProcessEvaluator
 from workers.kernels.records import CandidateBundle, KernelFailure
 from workers.kernels.tasks import Task
 
+# Kernaut's, so that the references have its ids.
 _SEED = 20260821
-_LENGTHSCALES = (0.1, 0.25, 0.5, 1.0, 2.0, 4.0)
-_VARIANCES = (0.1, 0.3, 1.0, 3.0)
+_LENGTHSCALES = (0.1, 0.25, 0.5, 1.0)
 _RADIAL = ("rbf", "matern32", "matern52")
 
+# A trial's time grows with the cube of its rows, and this many settle a few lengthscales.
+_MOST_ROWS_IN_A_TRIAL = 600
+_MOST_TRIALS = 400
+# How far a value may move from its start, as a power of e.
+_REACH = 9
+_LEAST_GAIN = 1e-5
+_DIGITS = 7
 
-def best_of_grid(task: Task) -> list[CandidateBundle]:
-    """`standard`: of 156 fixed settings of eight families, the best of each family."""
+Scorer = Callable[[CandidateBundle], float]
+
+
+def standard(task: Task) -> list[CandidateBundle]:
+    """`standard`: one kernel of each known family, with its lengthscales and periods fitted to the task."""
+    x, y = task.dataset.arrays()
+    policy = task.verification_policy
+    is_one_dimension = policy is None or policy.dimensions == (task.dataset.dimension,)
+    families = families_for(x, y, per_input=is_one_dimension)
+    linear = Family("linear", lambda _: leaf("linear"), [[]]).with_variance()
+    if not isinstance(likelihood := task.evaluator, GaussianProcessEvaluator):
+        evaluator = task.parameter_evaluator or task.evaluator
+
+        def score(candidate: CandidateBundle) -> float:
+            return evaluator.evaluate(candidate, task.dataset).score
+
+        return [_fit(family, score).best for family in [linear, *map(Family.with_variance, families)]]
+    rows = _rows_for_trials(task.dataset, standardised=not likelihood.fixed_noises)
+    fitted = [_fit_without_overfitting(family, likelihood, rows) for family in families]
+    return [
+        centred_linear(x) if is_one_dimension else _fit_without_overfitting(linear, likelihood, rows),
+        *fitted,
+    ]
+
+
+def _fit_without_overfitting(
+    family: Family, likelihood: GaussianProcessEvaluator, rows: Dataset
+) -> CandidateBundle:
+    """More values always raise a likelihood, even on noise. They are kept only if they gain more than they cost."""
 
     def score(candidate: CandidateBundle) -> float:
+        return likelihood.fit(candidate, rows).score
+
+    full = _fit(family, score)
+    if family.simpler is None:
+        return full.best
+    simple = _fit(family.simpler, score)
+    # The cost is that of the Bayesian information criterion, or of Akaike's where shrinkage has done part of the job.
+    cost_of_a_value = 1 if family.shrinkage else math.log(len(rows.y)) / 2
+    cost = cost_of_a_value * (len(full.best_values) - len(simple.best_values))
+    return full.best if full.best_score - cost > simple.best_score else simple.best
+
+
+def _rows_for_trials(dataset: Dataset, *, standardised: bool) -> Dataset:
+    require_varying_target(dataset)
+    x, y = dataset.arrays()
+    if standardised:
+        # Rounded, so that a target gives exactly the same trials in any unit.
+        y = ((y - y.mean()) / y.std()).round(6)
+    # The extremes stay in, so that a target that is mostly one value does not become constant.
+    sample = np.random.default_rng(_SEED).permutation(len(y))[:_MOST_ROWS_IN_A_TRIAL]
+    rows = np.union1d(sample, [y.argmin(), y.argmax()])
+    return Dataset(x=x[rows].tolist(), y=y[rows].tolist())
+
+
+@dataclass
+class _Trials:
+    """Scores settings of one family, and keeps the best."""
+
+    family: Family
+    score: Scorer
+    best_values: Array
+    best_score: float = -math.inf
+
+    def run(self, values: Array, penalty: float = 0) -> float:
         try:
-            return (task.parameter_evaluator or task.evaluator).evaluate(candidate, task.dataset).score
+            score = self.score(self._candidate(values)) - penalty
         except KernelFailure:
             return -math.inf
+        if score > self.best_score:
+            self.best_values, self.best_score = values, score
+        return score
 
-    families = groupby(grid(task.dataset.arrays()[0]), lambda candidate: candidate.name)
-    return [max(settings, key=score) for _, settings in families]
+    @property
+    def best(self) -> CandidateBundle:
+        return self._candidate(self.best_values)
+
+    def _candidate(self, values: Array) -> CandidateBundle:
+        rounded = [float(f"{value:.{_DIGITS}g}") for value in values]
+        return CandidateBundle.from_tree(f"baseline_{self.family.name}", self.family.tree(rounded))
 
 
-def grid(x: Array) -> list[CandidateBundle]:
-    return [CandidateBundle.from_tree(f"baseline_{tree['kind']}", tree) for tree in _grid_trees(x)]
+def _fit(family: Family, score: Scorer) -> _Trials:
+    """Tries every start, and climbs from the best. If none can be scored, the first counts as the best."""
+    starts = np.array(family.starts)
+    trials = _Trials(family, score, starts[0])
+    for values in starts:
+        trials.run(values)
+    start, start_score = trials.best_values, trials.best_score
+    # A slope costs one trial for each value.
+    if start_score == -math.inf or len(start) > _MOST_TRIALS // 4:
+        return trials
+    steps = np.array(family.steps or [1.0] * len(start))
+
+    def loss(moves: Array) -> float:
+        penalty = family.shrinkage * float(np.sum((moves - moves.mean()) ** 2))
+        gain = trials.run(start * np.exp(steps * moves), penalty) - start_score
+        # The optimiser needs a finite value to turn back from.
+        return -gain if math.isfinite(gain) else abs(start_score) + 1
+
+    minimize(
+        loss,
+        np.zeros(len(start)),
+        method="L-BFGS-B",
+        bounds=[(-_REACH, _REACH)] * len(start),
+        options={"eps": 1e-3, "ftol": _LEAST_GAIN, "gtol": 1e-3, "maxfun": _MOST_TRIALS, "maxls": 8},
+    )
+    return trials
 
 
 def references(task: Task) -> list[CandidateBundle]:
@@ -42,48 +146,14 @@ def references(task: Task) -> list[CandidateBundle]:
     ]
 
 
-def _leaf(kind: str, variance: float = 1.0, **fields: Any) -> dict[str, Any]:
-    return {"op": "base", "kind": kind, "variance": variance, **fields}
-
-
-def _mixture(rng: np.random.Generator) -> dict[str, Any]:
-    return _leaf(
-        "spectral_mixture", weights=rng.uniform(0.5, 2, 4).tolist(), means=rng.uniform(-2.5, 2.5, 4).tolist()
-    )
-
-
-def _grid_trees(x: Array) -> Iterator[dict[str, Any]]:
-    yield from (_leaf("linear", variance) for variance in _VARIANCES)
-    for kind in (*_RADIAL, "periodic", "rq"):
-        for lengthscale, variance in product(_LENGTHSCALES, _VARIANCES):
-            yield _leaf(kind, variance, lengthscale=lengthscale)
-        if kind == "periodic":
-            for period, lengthscale in product((0.25, 0.5, 1.0, 2.0), _LENGTHSCALES[:4]):
-                yield _leaf(kind, lengthscale=lengthscale, period=period)
-    for alpha, lengthscale in product((0.5, 2.0), _LENGTHSCALES[:3]):
-        yield _leaf("rq", lengthscale=lengthscale, alpha=alpha)
-    rng, typical = np.random.default_rng(_SEED), _median_distance(x)
-    for _ in range(8):
-        scales = np.exp(rng.normal(math.log(typical), 0.75, 4))
-        yield _mixture(rng) | {"scales": scales.tolist()}
-    for features in (16, 256):
-        yield _leaf("rff", features=features, lengthscale=typical, seed=int(rng.integers(0, 1_000_000)))
-
-
-def _median_distance(x: Array) -> float:
-    distances = pdist(x)
-    apart = distances[distances > 1e-12]
-    return float(np.median(apart, overwrite_input=True)) if apart.size else 1.0
-
-
 def _reference_trees() -> Iterator[tuple[str, dict[str, Any]]]:
-    for kind, lengthscale in product(_RADIAL, _LENGTHSCALES[:4]):
-        yield f"{kind}_ls{lengthscale}", _leaf(kind, lengthscale=lengthscale)
-    yield "linear", _leaf("linear")
-    for lengthscale, period in product(_LENGTHSCALES[1:4], (0.25, 0.5, 1.0, 2.0)):
-        yield f"periodic_ls{lengthscale}_p{period}", _leaf("periodic", lengthscale=lengthscale, period=period)
-    for lengthscale, alpha in product(_LENGTHSCALES[1:4], (0.5, 1.0, 4.0)):
-        yield f"rq_ls{lengthscale}_a{alpha}", _leaf("rq", lengthscale=lengthscale, alpha=alpha)
+    for kind, lengthscale in product(_RADIAL, _LENGTHSCALES):
+        yield f"{kind}_ls{lengthscale}", leaf(kind, lengthscale=lengthscale)
+    yield "linear", leaf("linear")
+    for lengthscale, period in product(_LENGTHSCALES[1:], (0.25, 0.5, 1.0, 2.0)):
+        yield f"periodic_ls{lengthscale}_p{period}", leaf("periodic", lengthscale=lengthscale, period=period)
+    for lengthscale, alpha in product(_LENGTHSCALES[1:], (0.5, 1.0, 4.0)):
+        yield f"rq_ls{lengthscale}_a{alpha}", leaf("rq", lengthscale=lengthscale, alpha=alpha)
     patterns = {
         "uniform0.25": 0.25,
         "uniform1": 1.0,
@@ -91,7 +161,9 @@ def _reference_trees() -> Iterator[tuple[str, dict[str, Any]]]:
         "ramp_down": {"mode": "geometric_ramp", "min": 4.0, "max": 0.25},
     }
     for kind, (label, lengthscales) in product(_RADIAL, patterns.items()):
-        yield f"ard_{kind}_{label}", _leaf(f"ard_{kind}", lengthscales=lengthscales)
+        yield f"ard_{kind}_{label}", leaf(f"ard_{kind}", lengthscales=lengthscales)
     rng = np.random.default_rng(_SEED)
     for start in range(8):
-        yield f"sm_start{start:02}", _mixture(rng) | {"scales": (10 ** rng.uniform(-1.75, -0.25, 4)).tolist()}
+        weights, means = rng.uniform(0.5, 2, 4).tolist(), rng.uniform(-2.5, 2.5, 4).tolist()
+        scales = (10 ** rng.uniform(-1.75, -0.25, 4)).tolist()
+        yield f"sm_start{start:02}", leaf("spectral_mixture", weights=weights, means=means, scales=scales)

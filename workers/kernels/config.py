@@ -5,8 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dispatch import BadInput, Config, NodePath, Preflight, Problem, extension_names, unknown_name
+from dispatch import BadInput, Config, NodePath, Preflight, Problem, extension_names
 from dispatch.files import read_document, read_toml
+from workers.extensions import unknown_extension
 from workers.kernels.policies import Limits
 from workers.kernels.tasks.options import check_built_in
 
@@ -48,7 +49,7 @@ class TaskConfig(Config):
         """Raises BadInput."""
         for kind, name in (("task", self.task), *(("baseline", each) for each in self.baselines)):
             if name not in (known := extension_names(f"dispatch.{kind}s")):
-                raise BadInput(unknown_name(kind, name, known))
+                raise BadInput(unknown_extension(kind, name, known, f"{kind}s"))
         check_built_in(self.task, self.training_options)
 
     def ship_files(self, check: Preflight) -> None:

@@ -1,25 +1,24 @@
-"""Training data, from Kernaut's JSON or from a CSV file with named columns."""
+"""Points and their targets, and Kernaut's JSON form of them."""
 
 import math
-import re
 from collections.abc import Sequence
-from itertools import islice, pairwise
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, FiniteFloat, field_validator, model_validator
 
-from dispatch import BadInput, Problem, digest, parse, unknown_name
-from dispatch.files import format_of, read_csv, read_document
+from dispatch import BadInput, Problem, digest, parse
+from workers.kernels.columns import Column
 
 if TYPE_CHECKING:
     from workers.kernels.arrays import Array
 
 # An exact Gaussian process needs a few n-by-n matrices, of 200 MB each at this size.
 MAX_POINTS = 5000
-_TOO_MANY = f"has more points than the limit of {MAX_POINTS:,}. Use a subset."
+TOO_MANY_POINTS = f"has more points than the limit of {MAX_POINTS:,}. Use a subset."
 _SHOWN_PROBLEMS = 5
-_NUMBER = re.compile(r"[+-]?(\d++\.?\d*+|\.\d+)([eE][+-]?\d+)?")
+_SHOWN_PLACES = 10
+# Sums such as 0.1 + 0.2 and 0.3 differ by less.
+_ROUNDING = 1e-14
 
 
 class Dataset(BaseModel):
@@ -29,19 +28,24 @@ class Dataset(BaseModel):
 
     x: list[list[FiniteFloat]]
     y: list[FiniteFloat]
-    # For the axes of plots.
-    x_names: list[str] = []
+    # The columns that the inputs were made from, if they came from a table.
+    columns: list[Column] = []
     y_name: str = "y"
-    # True if another column of its file could just as well be the target.
-    is_target_unclear: bool = Field(False, exclude=True)
+    # What the user should know about how the file was read.
+    notes: list[str] = []
 
     @field_validator("x", "y", mode="before")
     @classmethod
     def _within_the_limit(cls, values: Any) -> Any:
         values = values.tolist() if hasattr(values, "tolist") else values
         if isinstance(values, list) and len(values) > MAX_POINTS:
-            raise ValueError(_TOO_MANY)
+            raise ValueError(TOO_MANY_POINTS)
         return values
+
+    @field_validator("x", mode="before")
+    @classmethod
+    def _one_list_for_each_point(cls, values: Any) -> Any:
+        return as_points(values)
 
     @model_validator(mode="after")
     def _is_rectangular(self) -> Self:
@@ -59,6 +63,10 @@ class Dataset(BaseModel):
         return len(self.x[0])
 
     @property
+    def x_names(self) -> list[str]:
+        return [name for column in self.columns for name in column.input_names]
+
+    @property
     def content_digest(self) -> str:
         return digest([self.x, self.y])
 
@@ -67,74 +75,66 @@ class Dataset(BaseModel):
 
         return np.array(self.x), np.array(self.y)
 
+    def subset(self, rows: Sequence[int]) -> Self:
+        return self.model_copy(
+            update={"x": [self.x[row] for row in rows], "y": [self.y[row] for row in rows]}
+        )
 
-def parse_dataset(document: Any, source: object) -> Dataset:
+    def with_note(self, note: str) -> Self:
+        return self.model_copy(update={"notes": [*self.notes, note]})
+
+
+def is_constant(values: Sequence[float]) -> bool:
+    return math.isclose(min(values), max(values), rel_tol=_ROUNDING)
+
+
+def require_varying_target(dataset: Dataset, source: object = "the data") -> None:
+    if is_constant(dataset.y):
+        problem = f'the target "{dataset.y_name}" is constant ({dataset.y[0]:g} in every row)'
+        refuse(source, f"{problem}, so no kernel explains it better than another")
+
+
+def as_points(values: Any) -> Any:
+    """A flat list stands for points of one input."""
+    values = values.tolist() if hasattr(values, "tolist") else values
+    if isinstance(values, list) and not any(isinstance(each, list | tuple) for each in values):
+        return [[each] for each in values]
+    return values
+
+
+def parse_dataset(document: Any, source: object, *, drop_missing: bool = False) -> Dataset:
     if not isinstance(document, dict):
-        _refuse(source, 'should be an object such as {"x": [[0.1], [0.2]], "y": [1.5, 1.7]}')
+        refuse(source, 'should be an object such as {"x": [[0.1], [0.2]], "y": [1.5, 1.7]}')
+    given = {key: document[key] for key in ("x", "y") if key in document}
+    x, y = as_points(given.get("x")), given.get("y")
+    if isinstance(x, list) and isinstance(y, list) and len(x) == len(y):
+        gaps = {index for index, point in enumerate(x) if _has_gap(point) or y[index] is None}
+        if gaps:
+            note = drop_or_refuse(source, "index", sorted(gaps), "", drop_missing)
+            kept = [index for index in range(len(x)) if index not in gaps]
+            given = {"x": [x[index] for index in kept], "y": [y[index] for index in kept], "notes": [note]}
     try:
-        return parse(Dataset, {key: document[key] for key in ("x", "y") if key in document}, source)
+        return parse(Dataset, given, source)
     except BadInput as error:
         # A mistake in the form is repeated in every row.
         raise BadInput(*error.problems[:_SHOWN_PROBLEMS]) from None
 
 
-def read_dataset(
-    path: Path, x_columns: Sequence[str] = (), y_column: str | None = None, *, series: bool = False
-) -> Dataset:
-    """In a CSV file the target is the column "y", or else the last, and the inputs are all the others.
-
-    Of a `series` only the target is read, so its other columns may hold dates.
-    """
-    if format_of(path) not in (".csv", ".tsv"):
-        if x_columns or y_column:
-            _refuse(path, "has no named columns to choose from: it is not a .csv or .tsv file")
-        return parse_dataset(read_document(path), path)
-    rows = list(islice(read_csv(path), MAX_POINTS + 1))
-    if not rows or len(rows) > MAX_POINTS:
-        _refuse(path, _TOO_MANY if rows else "has no rows below the names of its columns")
-    columns = list(rows[0][1])
-    if all(_NUMBER.fullmatch(name) for name in columns):
-        _refuse(path, "starts with numbers, but its first row should name the columns")
-    target = y_column or next((name for name in columns if name.lower() == "y"), columns[-1])
-    inputs = [] if series else list(x_columns) or [name for name in columns if name != target]
-    for name in (*inputs, target):
-        if name not in columns:
-            _refuse(path, unknown_name("column", name, columns))
-    if target in inputs or not (inputs or series):
-        _refuse(path, f'needs at least one input column, and the target "{target}" cannot be one')
-    table = [[_number(path, line, row, name) for name in (*inputs, target)] for line, row in rows]
-    rivals = [name for name in columns if name != target and name not in x_columns]
-    if series:
-        rivals = [name for name in rivals if not _may_be_time([row[name] for _, row in rows])]
-    return Dataset(
-        x=[row[:-1] or [index] for index, row in enumerate(table)],
-        y=[row[-1] for row in table],
-        x_names=inputs,
-        y_name=target,
-        is_target_unclear=bool(rivals) and not y_column and target.lower() != "y",
-    )
+def _has_gap(point: Any) -> bool:
+    return point is None or (isinstance(point, list) and None in point)
 
 
-def _may_be_time(cells: list[str | None]) -> bool:
-    """Dates, or numbers that only rise."""
-    numbers = [float(cell) for cell in cells if cell and _NUMBER.fullmatch(cell)]
-    return all(earlier < later for earlier, later in pairwise(numbers))
+def drop_or_refuse(source: object, unit: str, places: Sequence[int], where: str, drop_missing: bool) -> str:
+    """For rows with gaps, at these lines or indices. Returns the note that says that they were dropped."""
+    shown = ", ".join(map(str, places[:_SHOWN_PLACES]))
+    if len(places) > _SHOWN_PLACES:
+        shown += f" and {len(places) - _SHOWN_PLACES:,} more"
+    rows = "1 row has a gap" if len(places) == 1 else f"{len(places):,} rows have gaps"
+    found = f"{rows}{where}, at {unit} {shown}."
+    if not drop_missing:
+        refuse(source, f"{found} Fill them in, or give --drop-missing to leave such rows out.")
+    return f"{found} Such rows are left out."
 
 
-def _number(path: Path, line: int, row: dict[str, str | None], column: str) -> float:
-    written = row[column]
-    cell = "NaN" if written is None else written.strip().replace("\N{MINUS SIGN}", "-")
-    if _NUMBER.fullmatch(cell) and math.isfinite(number := float(cell)):
-        return number
-    # 1,234 may be one or a thousand, so it is not guessed.
-    advice = (
-        "Write numbers with a decimal point and no thousands separator."
-        if re.fullmatch(r"[+-]?[\d.,'\s]+", cell)
-        else "Correct it, or choose the columns to use."
-    )
-    found = f'holds "{cell:.40}", which is not a finite number' if cell else "is empty"
-    _refuse(path, f'the column "{column}" {found}. {advice}', f"line {line}")
-
-
-def _refuse(source: object, message: str, place: str = "") -> NoReturn:
+def refuse(source: object, message: str, place: str = "") -> NoReturn:
     raise BadInput(Problem(message, str(source), place))

@@ -17,13 +17,12 @@ from workers.kernels.datasets import Dataset
 from workers.kernels.executor import KernelExecutor
 from workers.kernels.gp import Regression, normal_density
 from workers.kernels.plots import Plot, curve_plot, scatter_plot
-from workers.kernels.records import CandidateBundle, EvaluationRecord, KernelFailure
+from workers.kernels.records import HELD_OUT_CRPS, CandidateBundle, EvaluationRecord, KernelFailure
 
 Split = Literal["train", "validation", "test"]
 
 AMPLITUDES = (0.1, 0.3, 1.0, 3.0)
 NOISES = (1e-4, 1e-3, 1e-2, 1e-1)
-_FAILED_EPISODE = 2.0
 _SEED_OFFSETS = {"train": 0, "validation": 10_000, "test": 20_000}
 
 
@@ -57,7 +56,10 @@ def mean_crps(mean: Array, variance: Array, truth: Array) -> float:
 
 
 class EpisodeEvaluator:
-    """Minus the mean CRPS over the episodes. Amplitude and noise are picked on each one's training points."""
+    """Minus the mean CRPS over the episodes. Amplitude and noise are picked on each one's training points.
+
+    A kernel that fails an episode has no score, because any figure in its place could beat an honest one.
+    """
 
     def __init__(self, executor: KernelExecutor, episodes: Sequence[Episode], split: str = "train") -> None:
         if not episodes:
@@ -77,52 +79,48 @@ class EpisodeEvaluator:
     def evaluate(self, candidate: CandidateBundle, dataset: Dataset | None = None) -> EvaluationRecord:
         started = time.monotonic()
         results: list[dict[str, Any]] = []
-        failures: list[dict[str, Any]] = []
         for episode in self._episodes:
             try:
                 results.append(self._play(candidate, episode))
             except KernelFailure as failure:
-                failures.append(
-                    {"task": episode.name, "error": str(failure), "out_of_time": failure.out_of_time}
-                )
+                message = f"it fails the episode {episode.name}: {failure}"
+                raise KernelFailure(message, out_of_time=failure.out_of_time) from None
 
         def mean(figure: str) -> float:
-            return fmean([result[figure] for result in results] + [_FAILED_EPISODE] * len(failures))
+            return fmean(result[figure] for result in results)
 
         return EvaluationRecord(
             candidate_id=candidate.candidate_id,
             score=-mean("crps"),
+            grid_score=-mean("crps"),
             negative_log_likelihood=mean("train_nll"),
             runtime_seconds=time.monotonic() - started,
-            jitter=fmean([result["noise"] for result in results] or [1.0]),
-            condition_number=max((result["condition_number"] for result in results), default=math.inf),
+            jitter=mean("noise"),
+            condition_number=max(result["condition_number"] for result in results),
             metadata={
-                "objective": "negative_mean_heldout_crps",
+                "objective": HELD_OUT_CRPS,
                 "split": self._split,
-                "task_count": len(self._episodes),
+                "task_count": len(results),
                 "successful_tasks": len(results),
-                "failed_tasks": len(failures),
+                "failed_tasks": 0,
                 **{f"mean_{figure}": mean(figure) for figure in ("crps", "nlpd", "rmse")},
-                "failures": failures,
+                "failures": [],
                 "tasks": results,
             },
             fitted={"score": -mean("fitted_crps")},
         )
 
-    def plot(self, candidate: CandidateBundle, dataset: Dataset, evaluation: EvaluationRecord) -> Plot | None:
-        """Of the first episode that did not fail."""
-        if not (results := evaluation.metadata["tasks"]):
-            return None
-        episode = next(each for each in self._episodes if each.name == results[0]["task"])
-        mean, variance = self._regression(candidate, episode).predict(
-            results[0]["amplitude"], results[0]["noise"]
-        )
+    def plot(self, candidate: CandidateBundle, dataset: Dataset, evaluation: EvaluationRecord) -> Plot:
+        """Of the first episode."""
+        episode, result = self._episodes[0], evaluation.metadata["tasks"][0]
+        mean, variance = self._regression(candidate, episode).predict(result["amplitude"], result["noise"])
+        deviation = np.sqrt(variance)
         title, label = f"Held-out points of {episode.name}", "y, standardised"
         if episode.x_test.shape[1] > 1:
-            return scatter_plot(title, label, episode.y_test, mean, variance)
+            return scatter_plot(title, label, episode.y_test, mean, deviation)
         order, seen = np.argsort(episode.x_test[:, 0]), (episode.x_train[:, 0], episode.y_train)
         x, truth = episode.x_test[order, 0], episode.y_test[order]
-        return curve_plot(title, ("x", label), seen, x, mean[order], variance[order], truth)
+        return curve_plot(title, ("x", label), seen, x, mean[order], deviation[order], truth)
 
     def _regression(self, candidate: CandidateBundle, episode: Episode) -> Regression:
         gram = self._executor.gram(candidate, np.vstack([episode.x_train, episode.x_test]))
@@ -142,7 +140,6 @@ class EpisodeEvaluator:
             }
         if not all(map(math.isfinite, figures.values())):
             raise KernelFailure("its prediction errors are not finite")
-        free = regression.best_continuous() or fit
         return {
             "task": episode.name,
             **figures,
@@ -150,14 +147,16 @@ class EpisodeEvaluator:
             "noise": fit.noise,
             "amplitude": fit.amplitude,
             "condition_number": fit.condition_number,
-            "fitted_crps": _crps_at(regression, free.amplitude, free.noise, episode.y_test),
+            "fitted_crps": _fitted_crps(regression, episode.y_test) or figures["crps"],
             "runtime_seconds": time.monotonic() - started,
         }
 
 
-def _crps_at(regression: Regression, amplitude: float, noise: float, truth: Array) -> float:
-    """The continuous fit must not fail an episode that the grid has passed."""
+def _fitted_crps(regression: Regression, truth: Array) -> float | None:
+    """None if it cannot be had: the continuous fit must not fail an episode that the grid has passed."""
+    if (fit := regression.best_continuous()) is None:
+        return None
     try:
-        return mean_crps(*regression.predict(amplitude, noise), truth)
+        return mean_crps(*regression.predict(fit.amplitude, fit.noise), truth)
     except KernelFailure:
-        return _FAILED_EPISODE
+        return None

@@ -10,13 +10,14 @@ from workers.kernels.arrays import Array
 from workers.kernels.assembly import assemble
 from workers.kernels.datasets import MAX_POINTS
 from workers.kernels.policies import Limits
-from workers.kernels.records import TREE_SOURCE, CandidateBundle
+from workers.kernels.records import CandidateBundle
 from workers.kernels.sandbox import warm
 from workers.kernels.source_rules import BANNED_CALLS, ENTRIES, LIBRARIES
 from workers.kernels.trees import TreeBuilder
 
 # Room for points to predict at, beside the largest dataset.
-_MAX_GRAM_POINTS = MAX_POINTS + 1000
+MAX_NEW_POINTS = 1000
+_MAX_GRAM_POINTS = MAX_POINTS + MAX_NEW_POINTS
 _LEAST_ARRAY_BYTES = 64 << 20
 
 
@@ -52,12 +53,7 @@ class KernelExecutor:
         return assemble(candidate, part, points, TreeBuilder(array_bytes, self.limits.cpu_seconds))
 
     def _part(self, candidate: CandidateBundle, x: Array, separately: bool, array_bytes: int) -> warm.Reply:
-        if (
-            candidate.source == TREE_SOURCE
-            and candidate.contract == "closure"
-            and "tree" in candidate.parameters
-        ):
-            # This program is our own, and only hands over its parameter.
+        if candidate.is_plain_tree:
             return warm.Reply(candidate.parameters["tree"], [])
         request = {
             "source": candidate.source,

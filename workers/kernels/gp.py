@@ -17,7 +17,8 @@ _LOG_TWO_PI = math.log(2 * math.pi)
 # Past this condition number, two ways of factorising no longer agree on a likelihood, or that there is one.
 _NEAR_SINGULAR = 1e11
 _NEAR_TIE = 1e-4
-_LEAST_VARIANCE = 1e-10
+# The noise over the largest eigenvalue of the rest, as powers of e. Below the first, rounding decides the likelihood.
+_LOG_NOISE_RATIOS = range(-28, 12)
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Regression:
         # With y as the first column, the first reflection turns it into a multiple of the first axis.
         bordered = np.zeros((size + 1, size + 1), order="F")
         bordered[1:, 0] = y
-        self._symmetrise_into(bordered[1:, 1:])
+        _symmetrise(gram[:size, :size], into=bordered[1:, 1:])
         workspace = int(lapack.dsytrd_lwork(size + 1, lower=1)[0])
         _, diagonal, beside, _, _ = lapack.dsytrd(bordered, lower=1, lwork=workspace, overwrite_a=1)
         if not (np.isfinite(diagonal).all() and np.isfinite(beside).all()):
@@ -65,47 +66,32 @@ class Regression:
             )
         return Fit(*winner, nll, self._condition(*winner))
 
-    def best_continuous(self) -> Fit | None:
-        """The amplitude and noise of greatest likelihood. None if the targets or the kernel are all zero."""
-        size, largest = len(self._y), float(self._eigenvalues[-1])
-        if largest <= 0 or not self._target[0]:
-            return None
+    def best_continuous(self, noise: float | None = None) -> Fit | None:
+        """The amplitude of greatest likelihood, and the noise too unless it is given. None if there is none."""
+        size = len(self._y)
+        largest = max(float(self._eigenvalues[-1]), 0) or 1
 
-        def profiled(log_ratio: float) -> tuple[float, float]:
-            """For a ratio of noise to amplitude, the best amplitude has a closed form."""
-            quadratic, log_determinant = self._terms(1, largest * math.exp(log_ratio))
-            if not 0 < (amplitude := quadratic / size) < math.inf:
-                return math.inf, 1
-            return (size * (1 + math.log(amplitude) + _LOG_TWO_PI) + log_determinant) / 2, amplitude
+        def fit_at(log_ratio: float) -> Fit:
+            ratio = largest * math.exp(log_ratio)
+            quadratic, log_determinant = self._terms(1, ratio)
+            # For a given ratio of noise to amplitude, the best amplitude has a closed form.
+            amplitude = noise / ratio if noise else quadratic / size
+            if not 0 < amplitude < math.inf:
+                return Fit(1, 1, math.inf, math.inf)
+            nll = (quadratic / amplitude + log_determinant + size * (math.log(amplitude) + _LOG_TWO_PI)) / 2
+            return Fit(amplitude, noise or amplitude * ratio, nll, self._condition(1, ratio))
 
         # The likelihood may have several peaks, so a scan comes first.
-        scan = range(-28, 12)
-        start = min(scan, key=lambda each: profiled(each)[0])
+        start = min(_LOG_NOISE_RATIOS, key=lambda each: fit_at(each).nll)
+        around = (max(start - 1, _LOG_NOISE_RATIOS[0]), start + 1)
         with np.errstate(all="ignore"):
-            around = (max(start - 1, scan[0]), start + 1)
-            refined = float(
-                minimize_scalar(lambda each: profiled(each)[0], bounds=around, method="bounded").x
-            )
-        (nll, amplitude), log_ratio = min((profiled(each), each) for each in (start, refined))
-        noise = amplitude * largest * math.exp(log_ratio)
-        return Fit(amplitude, noise, nll, self._condition(amplitude, noise)) if math.isfinite(nll) else None
+            refined = minimize_scalar(lambda each: fit_at(each).nll, bounds=around, method="bounded").x
+        best = min(fit_at(start), fit_at(float(refined)), key=lambda fit: fit.nll)
+        return best if math.isfinite(best.nll) else None
 
     def predict(self, amplitude: float, noise: float) -> tuple[Array, Array]:
         """The mean and the variance, noise included, at the points after the training points."""
-        size, factor = len(self._y), self._factor(amplitude, noise)
-        with np.errstate(all="ignore"):
-            cross = _solve(factor, amplitude * self._gram[:size, size:])
-            mean = cross.T @ _solve(factor, self._y)
-            variance = amplitude * np.diag(self._gram)[size:] + noise - np.einsum("ij,ij->j", cross, cross)
-        if not (np.isfinite(mean).all() and np.isfinite(variance).all()):
-            raise KernelFailure("its predictions are not finite")
-        return mean, np.maximum(variance, _LEAST_VARIANCE)
-
-    def leave_one_out(self, amplitude: float, noise: float) -> tuple[Array, Array]:
-        """The mean and the variance at each training point, given all the others."""
-        inverse = lapack.dtrtri(self._factor(amplitude, noise), lower=1, overwrite_c=1)[0]
-        precision = np.einsum("ij,ij->j", inverse, inverse)
-        return self._y - inverse.T @ (inverse @ self._y) / precision, 1 / precision
+        return Posterior(self._gram, self._y, amplitude, noise).predict(self._gram)
 
     def _terms(self, amplitude: float, noise: float) -> tuple[float, float]:
         """yᵀC⁻¹y and log det C."""
@@ -121,36 +107,53 @@ class Regression:
 
     def _exact_nll(self, amplitude: float, noise: float) -> float:
         try:
-            factor = self._factor(amplitude, noise)
+            return Posterior(self._gram, self._y, amplitude, noise).nll()
         except KernelFailure:
             return math.inf
-        whitened = _solve(factor, self._y)
-        with np.errstate(all="ignore"):
-            nll = float(
-                (whitened @ whitened + len(whitened) * _LOG_TWO_PI) / 2 + np.log(np.diag(factor)).sum()
-            )
-        return math.inf if math.isnan(nll) else nll
 
     def _condition(self, amplitude: float, noise: float) -> float:
         least, largest = (amplitude * float(self._eigenvalues[end]) + noise for end in (0, -1))
         return largest / least if least > 0 else math.inf
 
-    def _factor(self, amplitude: float, noise: float) -> Array:
-        covariance = np.empty((len(self._y),) * 2, order="F")
-        self._symmetrise_into(covariance)
+
+class Posterior:
+    """The training points' covariance at one amplitude and noise, factorised once."""
+
+    def __init__(self, gram: Array, y: Array, amplitude: float, noise: float) -> None:
+        """`gram` starts with the training points. Raises KernelFailure."""
+        self._y, self._amplitude, self._noise = y, amplitude, noise
+        size = len(y)
+        covariance = np.empty((size, size), order="F")
+        _symmetrise(gram[:size, :size], into=covariance)
         covariance *= amplitude
         covariance[np.diag_indices_from(covariance)] += noise
-        factor: Array
-        factor, failed = lapack.dpotrf(covariance, lower=1, overwrite_a=1)
+        self._factor, failed = lapack.dpotrf(covariance, lower=1, overwrite_a=1)
         if failed:
             raise KernelFailure(f"its covariance is not positive definite at noise {noise:g}")
-        return factor
 
-    def _symmetrise_into(self, target: Array) -> None:
-        training = self._gram[: len(self._y), : len(self._y)]
+    def nll(self) -> float:
+        whitened = _solve(self._factor, self._y)
         with np.errstate(all="ignore"):
-            np.add(training, training.T, out=target)
-        target /= 2
+            half_log_determinant = np.log(np.diag(self._factor)).sum()
+            nll = float((whitened @ whitened + len(whitened) * _LOG_TWO_PI) / 2 + half_log_determinant)
+        return math.inf if math.isnan(nll) else nll
+
+    def predict(self, gram: Array) -> tuple[Array, Array]:
+        """The mean and the variance, noise included, at the points of `gram` after the training points."""
+        size = len(self._y)
+        with np.errstate(all="ignore"):
+            cross = _solve(self._factor, self._amplitude * gram[:size, size:])
+            mean = cross.T @ _solve(self._factor, self._y)
+            variance = self._amplitude * np.diag(gram)[size:] - np.einsum("ij,ij->j", cross, cross)
+        if not (np.isfinite(mean).all() and np.isfinite(variance).all()):
+            raise KernelFailure("its predictions are not finite")
+        return mean, np.maximum(variance, 0) + self._noise
+
+    def leave_one_out(self) -> tuple[Array, Array]:
+        """The mean and the variance at each training point, given all the others."""
+        inverse = lapack.dtrtri(self._factor, lower=1)[0]
+        precision = np.einsum("ij,ij->j", inverse, inverse)
+        return self._y - inverse.T @ (inverse @ self._y) / precision, 1 / precision
 
 
 def normal_density(z: Array) -> Array:
@@ -162,6 +165,12 @@ def expected_improvement(mean: Array, variance: Array, best: float) -> Array:
     z = (mean - best) / deviation
     improvement: Array = np.maximum(deviation * (z * ndtr(z) + normal_density(z)), 0)
     return improvement
+
+
+def _symmetrise(matrix: Array, into: Array) -> None:
+    with np.errstate(all="ignore"):
+        np.add(matrix, matrix.T, out=into)
+    into /= 2
 
 
 def _solve(factor: Array, right: Array) -> Array:

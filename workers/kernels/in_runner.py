@@ -7,10 +7,13 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from dispatch import Context, digest, parse
-from workers.kernels import novelty, plots, tuning
+from workers.kernels import novelty, plots, training_data, tuning
 from workers.kernels.archive import Archive, Entry, namespace_of
+from workers.kernels.conclusion import conclusion
 from workers.kernels.executor import KernelExecutor
+from workers.kernels.held_out import HeldOutRows
 from workers.kernels.lab import Lab, policy_for
+from workers.kernels.likelihood import GaussianProcessEvaluator
 from workers.kernels.policies import Limits, VerificationPolicy
 from workers.kernels.records import CandidateBundle, KernelFailure
 from workers.kernels.search.baselines import score_baselines
@@ -18,7 +21,8 @@ from workers.kernels.search.conversation import Conversation
 from workers.kernels.search.safety import require_sandbox
 from workers.kernels.search.settings import Campaign, label_of
 from workers.kernels.space import ParameterSpec
-from workers.kernels.tasks import load_baselines, load_task
+from workers.kernels.tasks import Task, load_baselines, load_task
+from workers.kernels.tasks.options import DatasetOptions
 from workers.kernels.verdicts import verdict_of
 from workers.llm import ModelConfig, bound_to, make_model
 
@@ -56,6 +60,7 @@ def tune(card: Context, request: Request) -> dict[str, Any]:
         partial(lab.evaluate, as_trial=True),
         lab.executor,
         lab.needed_task.dataset.arrays()[0],
+        fits_amplitude=lab.fits_amplitude,
         **{name: request[name] for name in ("budget", "adaptive", "seed")},
     )
     tuned = (candidate.with_parameters(trial.parameters) for trial in done.best_first)
@@ -70,14 +75,14 @@ def tune(card: Context, request: Request) -> dict[str, Any]:
         }
         for trial in done.trials
     ]
-    fixed = [
-        trial.evaluation.score for trial in done.best_first if trial.evaluation and trial.method != "adaptive"
-    ]
+    fixed = [trial.evaluation for trial in done.trials if trial.method in ("initial", "halton")]
     report = {
         "initial_score": trials[0]["score"],
-        "halton_score": next(iter(fixed), None),
+        "halton_score": max((each.score for each in fixed if each), default=None),
         "unused_parameters": done.unused,
+        "scale_parameters": done.only_scale,
         "not_tuned": done.not_tuned,
+        "at_edge": done.at_edge,
         "space": {path: spec.model_dump(exclude_defaults=True) for path, spec in done.space.items()},
         "trials": trials,
     }
@@ -95,7 +100,12 @@ def baselines(card: Context, request: Request) -> dict[str, Any]:
         entries = score_baselines(lab, given)
     except KernelFailure as failure:
         return {"rejected": str(failure)}
-    return {"baselines": [verdict_of(entry) for entry in entries]}
+    _attach_training_data(card, lab.needed_task)
+    rows = _held_out_rows(request)
+    return {
+        "baselines": [_scored_verdict(lab, entry, rows) for entry in entries],
+        "conclusion": conclusion(entries),
+    }
 
 
 def converse(card: Context, request: Request) -> dict[str, Any]:
@@ -115,17 +125,47 @@ def _evaluated(card: Context, lab: Lab, candidate: CandidateBundle, request: Req
     evidence = lab.verify(candidate, stressed=request["stress"])
     if not evidence.can_be_scored:
         return verdict_of(Entry(candidate, evidence)) | {"cached": not lab.misses}
-    try:
-        evaluation = lab.evaluate(candidate)
-    except KernelFailure as failure:
-        return verdict_of(Entry(candidate, evidence), f"it cannot be scored: {failure}") | {"cached": False}
-    verdict = verdict_of(Entry(candidate, evidence, evaluation)) | {"cached": not lab.misses}
+    entry = lab.scored(Entry(candidate, evidence))
+    verdict = _scored_verdict(lab, entry, _held_out_rows(request)) | {"cached": not lab.misses}
+    if (evaluation := entry.evaluation) is None:
+        return verdict
+    _attach_training_data(card, lab.needed_task)
     if (fingerprint := lab.fingerprint(candidate)) is not None:
         distance, nearest = novelty.nearest(fingerprint)
         verdict |= {"novelty": distance, "novelty_band": novelty.band(distance), "nearest_kernel": nearest}
     if request["plot"] and (plot := lab.plot(candidate, evaluation)):
         card.attach(plots.ARTIFACT, json.dumps(plot).encode())
     return verdict
+
+
+def _scored_verdict(lab: Lab, entry: Entry, rows: HeldOutRows | None) -> dict[str, Any]:
+    verdict = verdict_of(entry) | {"data_notes": lab.needed_task.dataset.notes}
+    if rows is None or entry.evaluation is None:
+        return verdict
+    try:
+        return verdict | {"held_out": lab.test(entry, rows)}
+    except KernelFailure as failure:
+        detail = f"it cannot predict the held-out rows: {failure}"
+        return verdict | {"detail": detail, "feedback": detail, "passed": False}
+
+
+def _held_out_rows(request: Request) -> HeldOutRows | None:
+    options = request["options"]
+    if request["task"] != "dataset" or not (options.get("test") or options.get("holdout")):
+        return None
+    return parse(DatasetOptions, options, "options").read()[1]
+
+
+def _attach_training_data(card: Context, task: Task) -> None:
+    if isinstance(task.evaluator, GaussianProcessEvaluator):
+        kept = training_data.TrainingData(
+            dataset=task.dataset, fixed_noises=list(task.evaluator.fixed_noises)
+        )
+    elif task.training_data:
+        kept = training_data.TrainingData(dataset=task.training_data)
+    else:
+        return
+    card.attach(training_data.ARTIFACT, kept.model_dump_json().encode())
 
 
 def _lab(card: Context, request: Request) -> Lab:

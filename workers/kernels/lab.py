@@ -10,10 +10,13 @@ import numpy as np
 
 from dispatch import BadInput, digest
 from workers.kernels import novelty
+from workers.kernels.archive import Entry
 from workers.kernels.arrays import Array
 from workers.kernels.cache import MemoryRecords, Records
 from workers.kernels.datasets import Dataset
 from workers.kernels.executor import KernelExecutor
+from workers.kernels.fitted import accuracy
+from workers.kernels.held_out import HeldOutRows
 from workers.kernels.likelihood import GaussianProcessEvaluator
 from workers.kernels.plots import Plot
 from workers.kernels.policies import VerificationPolicy
@@ -23,7 +26,7 @@ from workers.kernels.tasks import Evaluator, Task
 from workers.kernels.verification import verify
 
 # Raise this with any change to a verdict or a figure, so that older results are not reused.
-_RULES_VERSION = 1
+_RULES_VERSION = 2
 # With fewer, a setting of a grid is scored about as quickly as its score is stored.
 _POINTS_WORTH_STORING = 400
 
@@ -66,17 +69,42 @@ class Lab:
             record = evaluator.evaluate(candidate, task.dataset)
             if not isinstance(record, EvaluationRecord) or record.candidate_id != candidate.candidate_id:
                 raise BadInput("the task's evaluator must return an EvaluationRecord with the candidate's id")
+            if record.failed_episodes:
+                message = f"it fails {record.failed_episodes} episodes"
+                raise KernelFailure(message, out_of_time=record.ran_out_of_time)
             timed = {"runtime_seconds": record.runtime_seconds or time.monotonic() - started}
             return record.as_json() | timed, not record.ran_out_of_time
 
         found = self._once_for(evaluator, candidate, "evaluation", score)
         return EvaluationRecord.model_validate(found | {"candidate_id": candidate.candidate_id})
 
+    def scored(self, entry: Entry) -> Entry:
+        """The entry with its evaluation, or with the reason why it has none."""
+        try:
+            return replace(entry, evaluation=self.evaluate(entry.candidate))
+        except KernelFailure as failure:
+            return replace(entry, error=f"it cannot be scored: {failure}")
+
+    def test(self, entry: Entry, rows: HeldOutRows) -> dict[str, float]:
+        """How well a scored entry predicts these rows. Raises KernelFailure."""
+        task, candidate, evaluation = self.needed_task, entry.candidate, entry.evaluation
+        evaluator = task.evaluator
+        assert evaluation is not None and isinstance(evaluator, GaussianProcessEvaluator)
+
+        def measure() -> tuple[Any, bool]:
+            fitted = evaluator.restore(candidate, task.dataset, evaluation)
+            return accuracy(np.array(rows.y), *fitted.predict(np.array(rows.x))), True
+
+        figures: dict[str, float] = self._once_for(
+            evaluator, candidate, ["test", digest([rows.x, rows.y])], measure
+        )
+        return figures
+
     def plot(self, candidate: CandidateBundle, evaluation: EvaluationRecord) -> Plot | None:
         task = self.needed_task
         if (make := getattr(task.evaluator, "plot", None)) is None:
             return None
-        asked = ["plot", task.dataset.x_names, task.dataset.y_name]
+        asked = ["plot", [column.model_dump() for column in task.dataset.columns], task.dataset.y_name]
         try:
             plot: Plot | None = self._once_for(
                 task.evaluator, candidate, asked, lambda: (make(candidate, task.dataset, evaluation), True)
@@ -103,6 +131,11 @@ class Lab:
         if self.task is None:
             raise BadInput("scoring needs data or a task")
         return self.task
+
+    @property
+    def fits_amplitude(self) -> bool:
+        task = self.needed_task
+        return isinstance(task.parameter_evaluator or task.evaluator, GaussianProcessEvaluator)
 
     @property
     def task_for_baselines(self) -> Task:

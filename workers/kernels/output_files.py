@@ -10,6 +10,7 @@ _LABEL = b"dispatch-sha256:"
 _BLANK_HASH = b"0" * 64
 # Put this in a comment near the text's end. It is written with the hash of the whole file.
 CHECKSUM = (_LABEL + _BLANK_HASH).decode()
+NOT_OURS = "exists, and Dispatch did not write it or it has been changed. Name another file, or delete it."
 _LARGEST_FILE = 256 * 1024 * 1024
 
 
@@ -25,8 +26,7 @@ def check_output_files(*files: Path | None) -> None:
     for file in named:
         check_writable(file)
         if file.is_file() and file.stat().st_size and not _is_ours(file):
-            message = "exists, and Dispatch did not write it or it has been changed. Name another file, or delete it."
-            raise BadInput(Problem(message, str(file)))
+            raise BadInput(Problem(NOT_OURS, str(file)))
     if len({file.resolve() for file in named}) < len(named):
         raise BadInput(Problem("is named for two outputs", str(named[0])))
 

@@ -21,7 +21,7 @@ def curve_plot(
     seen: "tuple[Array, Array]",
     x: "Array",
     mean: "Array",
-    variance: "Array",
+    deviation: "Array",
     held_out: "Array | None" = None,
 ) -> Plot:
     """Predictions at `x`. `held_out` has the true values there."""
@@ -32,19 +32,19 @@ def curve_plot(
         "seen": [_brief(values) for values in seen],
         "x": _brief(x),
         "mean": _brief(mean),
-        "deviation": _brief(variance**0.5),
+        "deviation": _brief(deviation),
         "held_out": None if held_out is None else _brief(held_out),
     }
 
 
-def scatter_plot(title: str, label: str, observed: "Array", mean: "Array", variance: "Array") -> Plot:
+def scatter_plot(title: str, label: str, observed: "Array", mean: "Array", deviation: "Array") -> Plot:
     return {
         "kind": "scatter",
         "title": title,
         "labels": [f"observed {label}", f"predicted {label}"],
         "x": _brief(observed),
         "mean": _brief(mean),
-        "deviation": _brief(variance**0.5),
+        "deviation": _brief(deviation),
     }
 
 
@@ -58,6 +58,8 @@ def draw(plot: Plot) -> str:
         )
         axes.axline((x[0], x[0]), slope=1, color=_INK, linewidth=0.8, label="exact")
         return _as_svg(axes)
+    if plot.get("x_is_date"):
+        _show_dates(axes)
     low, high = (
         [middle + sign * half for middle, half in zip(mean, spread, strict=True)] for sign in (-1, 1)
     )
@@ -102,6 +104,15 @@ def _new_axes(x_label: str, y_label: str) -> "Axes":
     axes.set_ylabel(y_label, parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)
     return axes
+
+
+def _show_dates(axes: "Axes") -> None:
+    """Matplotlib too counts a date as days since 1970."""
+    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+    locator = AutoDateLocator()  # type: ignore[no-untyped-call]
+    axes.xaxis.set_major_locator(locator)
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
 
 
 def _as_svg(axes: "Axes") -> str:

@@ -5,13 +5,11 @@ import json
 import math
 import re
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat
 
-from dispatch import BadInput, DispatchError, Problem, digest, parse
-from dispatch.files import read_document
+from dispatch import DispatchError, digest
 
 Contract = Literal[
     "feature_map",
@@ -34,6 +32,11 @@ def _checked_name(name: str) -> str:
 
 Name = Annotated[str, Field(max_length=80, description=f"It {_NAME_RULE}."), AfterValidator(_checked_name)]
 Source = Annotated[str, Field(min_length=1, max_length=100_000)]
+
+# What a score means, as `metadata["objective"]` of an evaluation.
+FITTED_LIKELIHOOD = "fitted_log_likelihood"
+GRID_LIKELIHOOD = "grid_log_likelihood"
+HELD_OUT_CRPS = "negative_mean_heldout_crps"
 
 # The program of every kernel that is no more than a tree.
 TREE_SOURCE = 'def closure_tree(parameters):\n    return parameters["tree"]\n'
@@ -105,6 +108,11 @@ class CandidateBundle(Record, Formulation):
         return digest({key: getattr(self, key) for key in named})[:16]
 
     @property
+    def is_plain_tree(self) -> bool:
+        """Whether its program is our own, which only hands over a parameter and so need not be run."""
+        return self.source == TREE_SOURCE and self.contract == "closure" and "tree" in self.parameters
+
+    @property
     def content_digest(self) -> str:
         """Covers what decides the Gram matrix, so a renamed copy has the same."""
         # Not sorted: a program may depend on the order of its parameters.
@@ -159,6 +167,8 @@ class EvaluationRecord(Record):
 
     candidate_id: str
     score: FiniteFloat
+    # Kernaut's figure for the same kernel and data. `jitter` and `condition_number` belong to it.
+    grid_score: float | None = None
     negative_log_likelihood: float | None = None
     runtime_seconds: FiniteFloat = 0.0
     jitter: float | None = None
@@ -168,6 +178,34 @@ class EvaluationRecord(Record):
     metadata: dict[str, Any] = {}
     # The figures with noise and amplitude fitted continuously, instead of picked from a grid.
     fitted: dict[str, float] | None = None
+
+    @property
+    def objective(self) -> str | None:
+        # Kernaut's likelihoods, and those in stores of format 0001, do not name theirs.
+        is_unnamed_likelihood = self.metadata.keys() >= {"noise", "n", "dimension"}
+        objective: str | None = self.metadata.get(
+            "objective", GRID_LIKELIHOOD if is_unnamed_likelihood else None
+        )
+        return objective
+
+    @property
+    def score_on_grid(self) -> float | None:
+        return self.score if self.objective == GRID_LIKELIHOOD else self.grid_score
+
+    def as_fitted(self) -> Self | None:
+        """A likelihood on the grid as the fitted one that was recorded beside it, or None if none was."""
+        if self.objective != GRID_LIKELIHOOD:
+            return self
+        if not self.fitted:
+            return None
+        score = self.fitted["score"]
+        metadata = self.metadata | {"objective": FITTED_LIKELIHOOD, "selection_score": score}
+        return self.model_copy(update={"score": score, "grid_score": self.score, "metadata": metadata})
+
+    @property
+    def failed_episodes(self) -> int:
+        """Kernaut, and evaluators written for it, give a failed episode a fixed score that may beat an honest one."""
+        return int(self.metadata.get("failed_tasks") or 0)
 
     @property
     def ran_out_of_time(self) -> bool:
@@ -191,21 +229,3 @@ def _plain(value: Any) -> Any:
     if isinstance(value, datetime):
         return value.isoformat()
     return value.tolist() if hasattr(value, "tolist") else str(value)
-
-
-def parse_candidate(document: Any, source: object) -> CandidateBundle:
-    if not isinstance(document, dict):
-        raise BadInput(Problem("should be an object with name, contract and source", str(source)))
-    # A model or another stage may say more than the candidate.
-    known = {key: value for key, value in document.items() if key in CandidateBundle.model_fields}
-    return parse(CandidateBundle, known, source)
-
-
-def read_candidate(path: Path) -> CandidateBundle:
-    """In a file an unknown key is an error, as `paramters` would otherwise be scored without them."""
-    document = read_document(path)
-    if not isinstance(document, dict):
-        return parse_candidate(document, path)
-    # An archive's record holds the id, which follows from the rest.
-    document.pop("candidate_id", None)
-    return parse(CandidateBundle, document, path)

@@ -8,8 +8,8 @@ from jinja2 import Environment
 from dispatch import BadInput, Run
 from workers.kernels import plots
 from workers.kernels.output_files import CHECKSUM, write_output_file
-from workers.kernels.results import Findings, best_first, plot_of
-from workers.kernels.view import archive_blocks, search_blocks, verdict_blocks
+from workers.kernels.results import Findings, best_first, plot_of, verdicts_in
+from workers.kernels.view import archive_blocks, held_out_blocks, search_blocks, verdict_blocks
 
 _SHOWN_CANDIDATES = 20
 _PAGE = """\
@@ -68,6 +68,7 @@ def write_report(run: Run, findings: Findings, file: Path) -> None:
         blocks = [
             *(search_blocks(findings.search) if findings.search else ()),
             *archive_blocks(findings.archive.entries()),
+            *held_out_blocks([verdict for card in findings.cards for verdict in verdicts_in(card)]),
             *(block for card in cards[:_SHOWN_CANDIDATES] for block in verdict_blocks(run, card)),
         ]
         page = Environment(autoescape=True, trim_blocks=True).from_string(_PAGE)

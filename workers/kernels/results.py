@@ -3,10 +3,11 @@
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from dispatch import BadInput, CardView, NotFound, Run, unknown_name
 from workers.kernels import plots
-from workers.kernels.archive import Archive, entry_from_json, namespace_of
+from workers.kernels.archive import Archive, entry_from_json, namespace_of, rank_key
 from workers.kernels.cache import MemoryRecords
 
 
@@ -19,6 +20,8 @@ class Findings:
     # The completed cards that each hold one candidate's verdict.
     verdicts: list[CardView]
     search: CardView | None
+    # All of its completed cards.
+    cards: list[CardView]
 
 
 def search_archive(run: Run, path: str) -> Archive:
@@ -44,12 +47,18 @@ def findings_of(run: Run, stage: str | None = None) -> Findings:
     done = [card for card in cards if stage_of(card) == stage and card.state == "completed"]
     verdicts = [card for card in done if has_verdict(card)]
     if stage in searches:
-        return Findings(stage, search_archive(run, stage), verdicts, searches[stage])
+        return Findings(stage, search_archive(run, stage), verdicts, searches[stage], done)
     archive = Archive(MemoryRecords())
     for card in done:
-        for verdict in [card.output] if has_verdict(card) else (card.output or {}).get("baselines", ()):
+        for verdict in verdicts_in(card):
             archive.add(entry_from_json(verdict))
-    return Findings(stage, archive, verdicts, None)
+    return Findings(stage, archive, verdicts, None, done)
+
+
+def verdicts_in(card: CardView) -> list[dict[str, Any]]:
+    if has_verdict(card):
+        return [card.output]
+    return list(card.output.get("baselines", ())) if isinstance(card.output, dict) else []
 
 
 def has_verdict(card: CardView) -> bool:
@@ -57,7 +66,7 @@ def has_verdict(card: CardView) -> bool:
 
 
 def best_first(cards: Iterable[CardView]) -> list[CardView]:
-    return sorted(cards, key=lambda card: (card.output["score"] is None, -(card.output["score"] or 0)))
+    return sorted(cards, key=lambda card: rank_key(card.output))
 
 
 def plot_of(run: Run, card: CardView) -> plots.Plot | None:

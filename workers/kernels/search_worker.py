@@ -65,6 +65,11 @@ class SearchConfig(Tables, TaskConfig):
             raise BadInput(
                 f'a search may see only the split "train". Give the other under the option "{HELD_OUT}".'
             )
+        if self.task == "dataset" and self.options.keys() & {"test", "holdout"}:
+            raise BadInput(
+                "a search takes neither test nor holdout. To test its best kernel afterwards, run"
+                " dispatch kernels predict on rows that have the target."
+            )
         if HELD_OUT in self.options:
             check_built_in(self.task, self.training_options | self.options[HELD_OUT])
 

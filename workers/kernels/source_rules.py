@@ -27,7 +27,7 @@ _STATEFUL = ("random", "seterr", "seterrcall", "setbufsize", "set_printoptions",
 
 def source_problems(source: str, contract: Contract) -> list[str]:
     try:
-        module = _parse(source)
+        module = parse_source(source)
     except SyntaxError as error:
         return [f"line {error.lineno or 1}: {error.msg}"]
     except (ValueError, RecursionError, MemoryError) as error:
@@ -48,7 +48,7 @@ def is_same_program(first: str, second: str) -> bool:
     """Whether two valid sources differ only in layout, comments and docstrings."""
 
     def skeleton(source: str) -> str:
-        module = _parse(source)
+        module = parse_source(source)
         for node in ast.walk(module):
             if (
                 isinstance(node, ast.Module | ast.FunctionDef | ast.ClassDef)
@@ -63,7 +63,7 @@ def is_same_program(first: str, second: str) -> bool:
         return False
 
 
-def _parse(source: str) -> ast.Module:
+def parse_source(source: str) -> ast.Module:
     with warnings.catch_warnings(action="ignore"):
         return ast.parse(source)
 

@@ -37,6 +37,9 @@ class ParameterSpec(BaseModel):
         return self
 
     def value_at(self, unit: float) -> Any:
+        """A unit outside 0 to 1 gives a number outside the range."""
+        if unit in (0, 1) and self.type == "float":
+            return self.upper if unit else self.lower
         if self.type == "categorical":
             return deepcopy(self.choices[min(int(unit * len(self.choices)), len(self.choices) - 1)])
         low, high = self._ends()
@@ -52,6 +55,17 @@ class ParameterSpec(BaseModel):
             return 0.5
         low, high = self._ends()
         return min(max(((math.log(value) if self.scale == "log" else value) - low) / (high - low), 0), 1)
+
+    def shifted(self, factor: float) -> Self:
+        assert self.lower is not None and self.upper is not None
+        return self.model_copy(update={"lower": self.lower * factor, "upper": self.upper * factor})
+
+    def around(self, value: float) -> Self:
+        """A range that is as wide, with this value in its middle."""
+        low, high = self._ends()
+        if self.scale == "log":
+            return self.shifted(value / math.exp((low + high) / 2))
+        return self.model_copy(update={"lower": value - (high - low) / 2, "upper": value + (high - low) / 2})
 
     def _ends(self) -> tuple[float, float]:
         assert self.lower is not None and self.upper is not None
@@ -78,9 +92,18 @@ class Coordinate:
     path: str
     place: Place
     spec: ParameterSpec
-    initial: float
     # Values of one list follow the same Halton sequence, each shifted by its own amount.
     shift: float
+
+    def value_in(self, parameters: Parameters) -> Any:
+        """None if these parameters do not have it yet."""
+        value: Any = parameters
+        for step in self.place:
+            value = value.get(step) if isinstance(value, dict) else value and value[step]
+        return value
+
+    def unit_in(self, parameters: Parameters) -> float:
+        return self.spec.unit_of(self.value_in(parameters))
 
 
 def coordinates(space: Mapping[str, ParameterSpec], parameters: Parameters) -> list[Coordinate]:
@@ -93,9 +116,9 @@ def coordinates(space: Mapping[str, ParameterSpec], parameters: Parameters) -> l
         place, value = _locate(parameters, path)
         # A choice may itself be a list or an object.
         is_whole = any(isinstance(choice, list | dict) for choice in spec.choices)
-        for below, leaf in [((), value)] if is_whole else _leaves(value):
+        for below, _ in [((), value)] if is_whole else _leaves(value):
             shift = sum((step + 1) * _GOLDEN for step in below if isinstance(step, int))
-            found.append(Coordinate(path, (*place, *below), spec, spec.unit_of(leaf), shift))
+            found.append(Coordinate(path, (*place, *below), spec, shift))
     return found
 
 

@@ -6,24 +6,42 @@ large the tree, only blocks are ever held beside the matrix itself.
 
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from dispatch import unknown_name
+from dispatch import misspelling_of, only_describes, unknown_name
 from workers.kernels.arrays import Array
 from workers.kernels.records import KernelFailure
 
 Kernel = Callable[[slice, slice], Array]
 Node = dict[str, Any]
 
-_OPS = ("base", "sum", "product", "scale", "pullback")
-_KINDS = (
-    *("linear", "rbf", "matern32", "matern52", "rq", "periodic", "spectral_mixture", "rff"),
-    *("ard_rbf", "ard_matern32", "ard_matern52"),
-)
+# The fields of each op, and of each kind of base kernel.
+_OPS = {
+    "base": (),
+    "sum": ("children",),
+    "product": ("children",),
+    "scale": ("weight", "child"),
+    "pullback": ("matrix", "child"),
+}
+_KINDS = {
+    "linear": (),
+    "rbf": ("lengthscale",),
+    "matern32": ("lengthscale",),
+    "matern52": ("lengthscale",),
+    "rq": ("lengthscale", "alpha"),
+    "periodic": ("lengthscale", "period"),
+    "spectral_mixture": ("weights", "means", "scales"),
+    "rff": ("lengthscale", "features", "seed", "omega", "bias"),
+    "ard_rbf": ("lengthscales",),
+    "ard_matern32": ("lengthscales",),
+    "ard_matern52": ("lengthscales",),
+}
+_FIELDS_OF_ANY_KIND = {field for fields in _KINDS.values() for field in fields}
+_LABELS = ("name", "label", "comment")
 _MAX_DEPTH = 100
 
 
@@ -71,10 +89,12 @@ class TreeBuilder:
             raise KernelFailure('each node of a tree must be an object with an "op"')
         if depth > _MAX_DEPTH:
             raise KernelFailure(f"the tree is deeper than the limit of {_MAX_DEPTH} levels")
-        match node["op"]:
-            case "base":
-                return self.leaf(node, x)
-            case "sum" | "product" as op:
+        if not isinstance(op := node["op"], str) or op not in _OPS:
+            raise KernelFailure(unknown_name("op", f"{op!s:.40}", _OPS))
+        if op != "base":
+            _refuse_unknown_fields(node, op, _OPS[op])
+        match op:
+            case "sum" | "product":
                 if not isinstance(children := node.get("children"), list) or len(children) < 2:
                     raise KernelFailure(f"a {op} needs a list of two or more children")
                 parts = [self.tree(child, x, depth + 1) for child in children]
@@ -90,7 +110,7 @@ class TreeBuilder:
                     )
                 self.reserve(len(x) * matrix.shape[1])
                 return self.tree(node.get("child"), x @ matrix, depth + 1)
-        raise KernelFailure(unknown_name("op", f"{node['op']!s:.40}", _OPS))
+        return self.leaf(node, x)
 
     def leaf(self, node: Node, x: Array) -> Kernel:
         kernel = scaled(_number(node, "variance", 1, may_be_zero=True), self._base(node, x))
@@ -103,8 +123,10 @@ class TreeBuilder:
 
     def _base(self, node: Node, x: Array) -> Kernel:
         self.watch_the_time()
-        if (kind := node.get("kind")) not in _KINDS:
+        if not isinstance(kind := node.get("kind"), str) or kind not in _KINDS:
             raise KernelFailure(unknown_name("kind", f"{kind!s:.40}", _KINDS))
+        # Tuning may change a leaf's kind, so the fields of other kinds may stay.
+        _refuse_unknown_fields(node, kind, ("kind", "variance", *_KINDS[kind]), _FIELDS_OF_ANY_KIND)
         if kind == "linear":
             return inner_product(x)
         lengthscale = _number(node, "lengthscale", 1)
@@ -164,6 +186,18 @@ class TreeBuilder:
         np.cos(features, out=features)
         features *= math.sqrt(2 / len(bias))
         return features
+
+
+def _refuse_unknown_fields(
+    node: Node, name: str, fields: Collection[str], tolerated: Collection[str] = ()
+) -> None:
+    """A misspelt field would otherwise be scored at its default."""
+    absent = [field for field in fields if field not in node]
+    for key in node:
+        if key in ("op", *fields, *_LABELS) or only_describes(key):
+            continue
+        if key not in tolerated or misspelling_of(key, absent):
+            raise KernelFailure(f"in {name}: {unknown_name('field', f'{key:.40}', fields)}")
 
 
 def _distances(x: Array, rows: slice, columns: slice) -> Array:

@@ -12,6 +12,7 @@ from workers.kernels.arrays import Array
 from workers.kernels.executor import KernelExecutor
 from workers.kernels.gp import Regression, expected_improvement
 from workers.kernels.records import CandidateBundle, EvaluationRecord, KernelFailure
+from workers.kernels.sensitivity import Sensitivity
 from workers.kernels.space import (
     MAX_PATHS,
     Coordinate,
@@ -23,11 +24,16 @@ from workers.kernels.space import (
     setting_at,
 )
 
-Method = Literal["initial", "halton", "adaptive", "manual"]
+Method = Literal["initial", "halton", "adaptive", "edge", "manual"]
 Scorer = Callable[[CandidateBundle], EvaluationRecord]
 
 _PROBED_NUMBERS = 100
-_PROBE_POINTS = 12
+# As shares of a range's width.
+_NEAR_EDGE = 0.1
+_OUTWARD_STEP = 0.25
+_MOST_OUTWARD_STEPS = 24
+_MOST_WIDENINGS = 3
+_LEAST_GAIN = 1e-3
 _PROPOSALS = 300
 _STEP_SIZES = (0.02, 0.06, 0.15, 0.4)
 _LENGTHSCALES = (0.15, 0.3, 0.6, 1.2)
@@ -50,8 +56,12 @@ class Tuning:
     space: Mapping[str, ParameterSpec]
     # Changing these did not change the Gram matrix.
     unused: list[str]
+    # These only multiply it, which a fitted amplitude undoes.
+    only_scale: list[str]
     # Numbers that matter, but that the space leaves out.
     not_tuned: list[str]
+    # "lower" or "upper", for each path whose best value is that end of its range.
+    at_edge: dict[str, str]
 
     @property
     def best_first(self) -> list[Trial]:
@@ -78,69 +88,138 @@ def tune(
     budget: int,
     adaptive: int,
     seed: int = 0,
+    fits_amplitude: bool = False,
 ) -> Tuning:
-    """`budget` trials that ignore results, then up to `adaptive` more. Without a space, each fraction is tuned."""
+    """`budget` trials that ignore results, then up to `adaptive` more. Without a space, each fraction is tuned.
+
+    If `score` fits the amplitude, a parameter that only scales the kernel cannot change the score.
+    """
+    sensitivity = Sensitivity(candidate, executor, x)
     numbers = {
         path: spec
         for path, spec in islice(ranges_around(candidate.parameters).items(), _PROBED_NUMBERS)
         if not any(f"{path}.".startswith(f"{given}.") for given in space or ())
     }
-    unused = [*_unused(candidate, space or {}, executor, x), *_unused(candidate, numbers, executor, x)]
+    effects = sensitivity.effects(space or {}) | sensitivity.effects(numbers)
+    elsewhere = {}
+    for path, spec in numbers.items():
+        if moved := sensitivity.range_with_more_effect(path, spec):
+            elsewhere[path] = moved
+            if effects[path] != "shape":
+                numbers[path], effects[path] = moved, "shape"
+    unused = [path for path, effect in effects.items() if effect == "none"]
+    only_scale = [path for path, effect in effects.items() if effect == "scale" and fits_amplitude]
+    active = [path for path in effects if path not in (*unused, *only_scale)]
+    fractions = [path for path, spec in numbers.items() if spec.type == "float" and path in active]
+    ranges = {path: numbers[path] for path in fractions[:MAX_PATHS]} if space is None else dict(space)
+
+    search = _Search(candidate, score, ranges, active, np.random.default_rng(seed))
     if space is None:
-        fractions = [path for path, spec in numbers.items() if spec.type == "float" and path not in unused]
-        space = {path: numbers[path] for path in fractions[:MAX_PATHS]}
-    chosen = coordinates(space, candidate.parameters)
-    paths = len(space)
-
-    def attempt(method: Method, parameters: Parameters) -> Trial:
-        return run_trial(candidate.with_parameters(parameters), score, method, paths)
-
-    points = [halton_point(index, chosen, space) for index in range(1, budget if chosen else 1)]
-    trials = [attempt("initial", candidate.parameters)]
-    trials += [attempt("halton", setting_at(candidate.parameters, chosen, point)) for point in points]
-
-    used = [each for each in chosen if each.path not in unused]
-    tried = np.array([[each.initial for each in chosen], *points])[:, [each in used for each in chosen]]
-    rng = np.random.default_rng(seed)
-    for _ in range(adaptive if used else 0):
-        for point in _proposals(tried, np.array([trial.score for trial in trials]), rng):
-            parameters = setting_at(candidate.parameters, used, point.tolist())
-            # With whole numbers and choices, many points are one setting.
-            if all(parameters != trial.parameters for trial in trials):
-                trials.append(attempt("adaptive", parameters))
-                tried = np.vstack([tried, point])
+        for path in sorted(ranges.keys() & elsewhere.keys()):
+            search.move_range_if_better(path, elsewhere[path])
+    search.try_halton_points(budget)
+    search.try_adaptively(adaptive)
+    if space is None:
+        for _ in range(_MOST_WIDENINGS):
+            if not search.widen():
                 break
-    return Tuning(trials, space, unused, [path for path in numbers if path not in (*space, *unused)])
+            search.try_adaptively(adaptive)
+    at_edge = {coordinate.path: "upper" if edge else "lower" for coordinate, edge in search.best_edges()}
+    not_tuned = [path for path in active if path not in ranges]
+    return Tuning(search.trials, search.space, unused, only_scale, not_tuned, at_edge)
 
 
-def _unused(
-    candidate: CandidateBundle, space: Mapping[str, ParameterSpec], executor: KernelExecutor, x: Array
-) -> list[str]:
-    # Neighbours show a short lengthscale at work, and distant points a long one.
-    probe = np.vstack([x[:_PROBE_POINTS], x[:: max(len(x) // _PROBE_POINTS, 1)]])
-    everything = coordinates(space, candidate.parameters)
+class _Search:
+    def __init__(
+        self,
+        candidate: CandidateBundle,
+        score: Scorer,
+        space: dict[str, ParameterSpec],
+        active_paths: Sequence[str],
+        rng: np.random.Generator,
+    ) -> None:
+        self.space = space
+        self.trials: list[Trial] = []
+        self._candidate = candidate
+        self._score = score
+        self._active_paths = active_paths
+        self._rng = rng
+        self._try("initial", candidate.parameters)
 
-    def gram(parameters: Parameters) -> Array | None:
-        try:
-            return executor.gram(candidate.with_parameters(parameters), probe)
-        except KernelFailure:
-            return None
+    def move_range_if_better(self, path: str, spec: ParameterSpec) -> None:
+        best = self._best
+        (coordinate,) = coordinates({path: spec}, best.parameters)
+        if max(self._move(best, coordinate, unit).score for unit in (0, 0.5, 1)) > best.score:
+            self.space[path] = spec
 
-    def matters(own: Sequence[Coordinate], start: Parameters, before: Array) -> bool:
-        units = [0.4, 0.0, 1.0, *(own[0].spec.unit_of(choice) for choice in own[0].spec.choices[:20])]
-        changed = (gram(setting_at(start, own, [unit] * len(own))) for unit in units)
-        return any(after is None or not np.array_equal(after, before) for after in changed)
+    def try_halton_points(self, budget: int) -> None:
+        start = self._candidate.parameters
+        chosen = coordinates(self.space, start)
+        for index in range(1, budget if chosen else 1):
+            self._try("halton", setting_at(start, chosen, halton_point(index, chosen, self.space)))
 
-    # A parameter may be silenced by another, such as a weight of zero, so the others are moved too.
-    starts = [candidate.parameters, setting_at(candidate.parameters, everything, [0.7] * len(everything))]
-    working = [(start, before) for start in starts if space and (before := gram(start)) is not None]
-    return [
-        path
-        for path in sorted(space)
-        if working
-        and (own := [each for each in everything if each.path == path])
-        and not any(matters(own, *each) for each in working)
-    ]
+    def try_adaptively(self, count: int) -> None:
+        active = self._active_coordinates()
+        for _ in range(count if active else 0):
+            tried = np.array([[each.unit_in(trial.parameters) for each in active] for trial in self.trials])
+            for point in _proposals(tried, np.array([trial.score for trial in self.trials]), self._rng):
+                parameters = setting_at(self._candidate.parameters, active, point.tolist())
+                # With whole numbers and choices, many points are one setting.
+                if self._trial_of(parameters) is None:
+                    self._try("adaptive", parameters)
+                    break
+
+    def best_edges(self) -> list[tuple[Coordinate, int]]:
+        """The coordinates that score best at an end of their range, which is 0 or 1. Ends near the best are tried."""
+        found = []
+        for coordinate in self._active_coordinates():
+            best = self._best
+            unit = coordinate.unit_in(best.parameters)
+            edge = round(unit)
+            is_near = coordinate.spec.type != "categorical" and abs(unit - edge) <= _NEAR_EDGE
+            if not (best.evaluation and is_near):
+                continue
+            if unit == edge or self._move(best, coordinate, edge).score > best.score:
+                found.append((coordinate, edge))
+        return found
+
+    def widen(self) -> bool:
+        """Follows each value that is best at an edge outwards, and moves its range there. False if there is none."""
+        edges = self.best_edges()
+        for coordinate, edge in edges:
+            self._follow(coordinate, edge)
+            self.space[coordinate.path] = coordinate.spec.around(coordinate.value_in(self._best.parameters))
+        return bool(edges)
+
+    def _follow(self, coordinate: Coordinate, edge: int) -> None:
+        step, last_gain = _OUTWARD_STEP if edge else -_OUTWARD_STEP, 0.0
+        for count in range(1, _MOST_OUTWARD_STEPS + 1):
+            best = self._best
+            gain = self._move(best, coordinate, edge + count * step).score - best.score
+            # Gains that are small but growing are the foot of a hill.
+            if gain <= 0 or gain < min(_LEAST_GAIN, last_gain):
+                return
+            last_gain = gain
+
+    def _move(self, trial: Trial, coordinate: Coordinate, unit: float) -> Trial:
+        parameters = setting_at(trial.parameters, [coordinate], [unit])
+        return self._trial_of(parameters) or self._try("edge", parameters)
+
+    def _try(self, method: Method, parameters: Parameters) -> Trial:
+        trial = run_trial(self._candidate.with_parameters(parameters), self._score, method, len(self.space))
+        self.trials.append(trial)
+        return trial
+
+    def _trial_of(self, parameters: Parameters) -> Trial | None:
+        return next((trial for trial in self.trials if trial.parameters == parameters), None)
+
+    def _active_coordinates(self) -> list[Coordinate]:
+        everything = coordinates(self.space, self._candidate.parameters)
+        return [each for each in everything if each.path in self._active_paths]
+
+    @property
+    def _best(self) -> Trial:
+        return max(self.trials, key=lambda trial: trial.score)
 
 
 def _proposals(tried: Array, scores: Array, rng: np.random.Generator) -> Array:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from workers.kernels.records import CandidateBundle, Check, EvidenceRecord, Kern
 from workers.kernels.source_rules import ENTRIES, source_problems
 
 PSD_TOLERANCE = 1e-8
+_ROUNDING = 1e-13
 _RELATION_TOLERANCE = 1.1e-7
 _TIER_ON_FAILURE = {
     "source_shape": None,
@@ -65,7 +67,9 @@ def _checks(
         rng.normal(size=(policy.points_per_trial, d)) for d in policy.dimensions for _ in range(policy.trials)
     )
     try:
-        found = [defects(executor.gram(candidate, x)) for x in inputs]
+        found = [
+            (*defects(gram), np.abs(gram).max()) for gram in map(partial(executor.gram, candidate), inputs)
+        ]
     except KernelFailure as failure:
         yield failed_check("execution", failure)
         return
@@ -75,10 +79,16 @@ def _checks(
     )
 
     eigenvalue, asymmetry = min(each[0] for each in found), max(each[1] for each in found)
+    defect, size = max(-eigenvalue, asymmetry), max(each[2] for each in found)
+    detail = f"least eigenvalue {eigenvalue:.3g}, largest asymmetry {asymmetry:.3g}"
+    if PSD_TOLERANCE < defect < _ROUNDING * size:
+        detail += (
+            f". That is rounding, in values up to {size:.2g}: scale the kernel down, as amplitude is fitted"
+        )
     yield Check(
         name="randomized_psd",
-        passed=eigenvalue >= -PSD_TOLERANCE and asymmetry <= PSD_TOLERANCE,
-        detail=f"least eigenvalue {eigenvalue:.3g}, largest asymmetry {asymmetry:.3g}",
+        passed=defect <= PSD_TOLERANCE,
+        detail=detail,
         metrics={"minimum_eigenvalue": eigenvalue, "maximum_asymmetry": asymmetry},
     )
 

@@ -7,9 +7,10 @@ from typing import Any
 from dispatch import CardView, Run
 from dispatch.views import Block, Facts, Figure, Graph, Note, Table, Text, Vertex, ViewRequest
 from workers.kernels import plots
-from workers.kernels.archive import Entry, entry_from_json, ranking
-from workers.kernels.results import best_first, has_verdict, plot_of, search_archive
-from workers.kernels.verdicts import figure, status_of
+from workers.kernels.archive import Entry, entry_from_json, on_one_scale, rank_key, ranking
+from workers.kernels.conclusion import conclusion
+from workers.kernels.results import best_first, has_verdict, plot_of, search_archive, verdicts_in
+from workers.kernels.verdicts import edge_note, figure, noise_of, percent, status_of
 
 _SHOWN_ROWS = 100
 
@@ -26,23 +27,47 @@ def view(request: ViewRequest) -> Sequence[Block]:
     if card.worker == "for-each":
         done = [child for child in run.iter_cards(parent=card.stage, state="completed") if has_verdict(child)]
         plotted = [block for child in best_first(done)[:1] for block in _plot_blocks(run, child)]
-        return [*archive_blocks([entry_from_json(child.output) for child in done]), *plotted]
+        return [*_ranking_blocks([child.output for child in done]), *plotted]
     if has_verdict(card):
         return list(verdict_blocks(run, card))
-    baselines = card.output.get("baselines", ()) if isinstance(card.output, dict) else ()
-    return list(archive_blocks([entry_from_json(each) for each in baselines]))
+    return list(_ranking_blocks(verdicts_in(card)))
+
+
+def _ranking_blocks(verdicts: Sequence[dict[str, Any]]) -> Iterator[Block]:
+    yield from archive_blocks(on_one_scale([entry_from_json(each) for each in verdicts]))
+    yield from held_out_blocks(verdicts)
+
+
+def held_out_blocks(verdicts: Sequence[dict[str, Any]]) -> Iterator[Block]:
+    tested = sorted((each for each in verdicts if each.get("held_out")), key=rank_key)
+    rows = [
+        [
+            each["name"],
+            each["held_out"]["rows"],
+            figure(each["held_out"]["rmse"], 4),
+            percent(each["held_out"]["coverage"]),
+        ]
+        for each in tested
+    ]
+    if rows:
+        yield Table("Predictions for held-out rows", ["Kernel", "Rows", "RMSE", "In the 95% interval"], rows)
 
 
 def verdict_blocks(run: Run, card: CardView) -> Iterator[Block]:
     verdict = card.output
     fitted, evidence = verdict["fitted"] or {}, verdict["evidence"] or {}
+    held_out = verdict.get("held_out") or {}
+    shown = verdict["score"], noise_of(verdict)
     figures = {
         "Verdict": _status(verdict),
         "Id": verdict["candidate_id"],
         "Tier": verdict["tier"],
         "Score": figure(verdict["score"]),
-        "Noise": figure(verdict["jitter"]),
-        **{f"Fitted {name}": figure(value) for name, value in fitted.items()},
+        "Score on Kernaut's grid": figure(verdict.get("grid_score")),
+        "Noise": figure(noise_of(verdict)),
+        **{f"Fitted {name}": figure(value) for name, value in fitted.items() if value not in shown},
+        "Test RMSE": figure(held_out.get("rmse"), 4),
+        "Test rows in the 95% interval": percent(held_out.get("coverage")),
         "Novelty": figure(verdict["novelty"]),
     }
     yield Facts(
@@ -50,8 +75,11 @@ def verdict_blocks(run: Run, card: CardView) -> Iterator[Block]:
     )
     if verdict["detail"]:
         yield Note(verdict["detail"], "warning")
+    yield from map(Note, verdict.get("data_notes", ()))
     yield from _plot_blocks(run, card)
     if tuning := verdict.get("tuning"):
+        if note := edge_note(tuning):
+            yield Note(note, "warning")
         if tuning["unused_parameters"]:
             yield Note(
                 f"These parameters have no effect: {', '.join(tuning['unused_parameters'])}.", "warning"
@@ -115,6 +143,8 @@ def archive_blocks(entries: Sequence[Entry]) -> Iterator[Block]:
             for row in rows[:_SHOWN_ROWS]
         ],
     )
+    if words := conclusion(entries):
+        yield Note(words)
     if sum(row["score"] is not None for row in rows) > 1:
         yield Figure("Score against runtime", plots.draw_frontier(rows))
 

@@ -20,8 +20,9 @@ from dispatch import (
 )
 from workers.basic.answers import bare_answer, object_with
 from workers.kernels.archive import Entry
+from workers.kernels.candidate_files import parse_candidate, read_candidate
 from workers.kernels.config import TaskConfig, report_problems
-from workers.kernels.records import CandidateBundle, parse_candidate, read_candidate
+from workers.kernels.records import CandidateBundle
 from workers.kernels.space import Space
 from workers.kernels.tasks.options import BUILT_IN
 from workers.kernels.verdicts import summary_of, verdict_of
@@ -118,7 +119,7 @@ class KernelWorker(Worker[KernelConfig]):
         output = card.run(f"{IN_RUNNER}:baselines", request)
         if "rejected" in output:
             return Failed("BASELINE_REJECTED", output["rejected"])
-        return Completed(f"{len(output['baselines'])} baselines verified and scored", output)
+        return Completed(output["conclusion"], output)
 
     def _candidate(self, card: Context) -> CandidateBundle:
         # `result` is the try that a revise loop asks about.

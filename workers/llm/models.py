@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
 
-from dispatch import DispatchError, Retryable, extension_names, load_extension, unknown_name
+from dispatch import DispatchError, Retryable, extension_names, load_extension
+from workers.extensions import unknown_extension
 from workers.llm import schemas
 from workers.llm.config import ModelConfig
 from workers.llm.dialects import api_of, reworded
@@ -56,7 +57,8 @@ def _module_of(config: ModelConfig) -> str:
 
 def _refuse_unknown(provider: str) -> None:
     if provider not in BUILT_IN and provider not in extension_names(_GROUP):
-        raise AccessRefused(unknown_name("model provider", provider, {*BUILT_IN, *extension_names(_GROUP)}))
+        known = {*BUILT_IN, *extension_names(_GROUP)}
+        raise AccessRefused(unknown_extension("model provider", provider, known, "models"))
 
 
 def _provider_for(config: ModelConfig) -> LanguageModel:

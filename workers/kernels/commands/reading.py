@@ -9,15 +9,11 @@ from dispatch.commands import command, emit, open_board, say
 from workers.kernels.commands import shared
 from workers.kernels.commands.shared import FILE
 
-_stage = click.option(
-    "--stage", metavar="STAGE", help="Which one, if several stages of the run have kernels."
-)
-
 
 @command()
 @click.argument("source", metavar="[RUN|FILE]", default="last")
 @click.option("--archive", "file", type=FILE, hidden=True, help="The same as FILE, and as task-run calls it.")
-@_stage
+@shared.stage_option
 @click.option("--frontier", is_flag=True, help="Only those that no other beats on both score and runtime.")
 @click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Only the best N.")
 @click.option("--candidate", metavar="ID", help="Print this candidate's file instead. A prefix will do.")
@@ -41,9 +37,10 @@ def archive(
     from dispatch.files import read_bytes
     from workers.kernels.archive import ranking
     from workers.kernels.archive_file import read_file, write_file
+    from workers.kernels.conclusion import conclusion
     from workers.kernels.results import findings_of
 
-    if file or Path(source).is_file() or set(source) & set("./"):
+    if file or shared.names_a_file(source):
         if not (file := file or Path(source)).exists():
             read_bytes(file)
         found, origin = read_file(file), file.name
@@ -61,12 +58,14 @@ def archive(
     rows = ranking(found.entries())
     best = [row for row in rows if row["on_frontier"]]
     shown = (best if frontier else rows)[:limit]
-    emit({"ranking": shown, "frontier": best[:limit]}, shared.ranking_table(shown) or "No candidates.")
+    words = conclusion(found.entries())
+    text = "\n\n".join(filter(None, [shared.ranking_table(shown) or "No candidates.", words]))
+    emit({"ranking": shown, "frontier": best[:limit], "conclusion": words}, text)
 
 
 @command()
 @click.argument("run", default="last")
-@_stage
+@shared.stage_option
 @click.option(
     "--output", type=FILE, default="kernels.html", help="FILE.html, or FILE.svg for the best one's plot."
 )

@@ -48,6 +48,7 @@ def task_run(
       dispatch kernels task-run --task black-box --config model.toml --baseline references --evolve
     """
     from workers.kernels.archive_file import prepare_file, write_file
+    from workers.kernels.conclusion import conclusion
     from workers.kernels.results import search_archive
     from workers.kernels.verdicts import figure
 
@@ -78,5 +79,6 @@ def task_run(
     parts = [
         shared.ranking_table(output["ranking"][:_SHOWN_ROWS]),
         "\n".join([view.cards[0].summary or "", *held_out]),
+        conclusion(search_archive(run, STAGE).entries()),
     ]
     emit({"run_id": run.id, "cost_usd": view.cost_usd, **output}, "\n\n".join(filter(None, parts)))

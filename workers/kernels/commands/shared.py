@@ -20,6 +20,10 @@ Row = Mapping[str, Any]
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 STAGE = "kernels"
+_TASK_OPTIONS = (
+    *("x", "y", "ignore", "categorical", "drop_missing"),
+    *("noise", "ahead", "test", "holdout", "split", "episodes"),
+)
 
 
 def _together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -31,32 +35,70 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     return decorate
 
 
-def task_options(function: F) -> F:
+def column_options(function: F) -> F:
     return _together(
-        click.option("--data", type=FILE, multiple=True, help="JSON, or CSV with named columns."),
         click.option(
             "--x", metavar="COLUMN", multiple=True, help="An input column. Default: all but the target."
         ),
-        click.option("--y", metavar="COLUMN", help='The target column. Default: "y", or else the last.'),
+        click.option("--y", metavar="COLUMN", help='The target column. Default: the one named "y".'),
+        click.option(
+            "--ignore", metavar="COLUMN", multiple=True, help="A column that is no input, such as an id."
+        ),
+        click.option(
+            "--categorical", metavar="COLUMN", multiple=True, help="A column whose values are categories."
+        ),
+        click.option("--drop-missing", is_flag=True, help="Leave out rows that have gaps."),
+        click.option(
+            "--noise",
+            type=click.FloatRange(min=0, min_open=True),
+            metavar="VARIANCE",
+            multiple=True,
+            help="Fix the noise instead of fitting it.",
+        ),
+    )(function)
+
+
+def task_options(function: F) -> F:
+    return _together(
+        click.option("--data", type=FILE, multiple=True, help="JSON, or CSV with named columns."),
+        column_options,
         click.option(
             "--task", metavar="NAME", default="dataset", help="dataset, forecast, black-box or a plug-in."
         ),
         click.option(
             "--options", "options_file", type=FILE, help="The task's options, as JSON, YAML or TOML."
         ),
+    )(function)
+
+
+def held_out_options(function: F) -> F:
+    return _together(
+        click.option("--test", type=FILE, help="Also measure predictions on this file's rows."),
         click.option(
-            "--noise", type=float, multiple=True, help="A noise variance to use instead of the grid."
+            "--holdout",
+            type=click.FloatRange(0, 1, min_open=True, max_open=True),
+            metavar="SHARE",
+            help="Or on this share of the data, such as 0.2, which is then not fitted to.",
         ),
     )(function)
 
 
-def limit_options(function: F) -> F:
+def execution_options(function: F) -> F:
     return _together(
         click.option("--timeout-seconds", type=float, metavar="N", help="For each Gram matrix. Default: 20."),
         click.option("--cpu-seconds", type=int, metavar="N", help="For each Gram matrix. Default: 15."),
         click.option("--memory-mb", type=int, metavar="N", help="For a candidate's process. Default: 1024."),
-        click.option("--no-cache", is_flag=True, help="Reuse no result of an earlier run."),
     )(function)
+
+
+def limit_options(function: F) -> F:
+    no_cache = click.option("--no-cache", is_flag=True, help="Reuse no result of an earlier run.")
+    return _together(execution_options, no_cache)(function)
+
+
+def stage_option(function: F) -> F:
+    meaning = "Which one, if several stages of the run have kernels."
+    return click.option("--stage", metavar="STAGE", help=meaning)(function)
 
 
 def report_option(function: F) -> F:
@@ -67,9 +109,9 @@ def report_option(function: F) -> F:
 def config_from(flags: Flags) -> dict[str, Any]:
     """The role's config that `task_options` and `limit_options` stand for."""
     config: dict[str, Any] = {"cache": not flags.pop("no_cache"), "task": flags.pop("task", "dataset")}
-    if limits := given(flags, "timeout_seconds", "cpu_seconds", "memory_mb"):
+    if limits := execution_from(flags):
         config["execution"] = limits
-    config["options"] = given(flags, "x", "y", "noise", "ahead", "split", "episodes")
+    config["options"] = given(flags, *_TASK_OPTIONS)
     if data := [str(path.absolute()) for path in flags.pop("data", ())]:
         if len(data) > 1 and config["task"] == "dataset":
             raise click.UsageError("the task dataset takes one --data file")
@@ -77,18 +119,31 @@ def config_from(flags: Flags) -> dict[str, Any]:
     return config | given(flags, "options_file")
 
 
+def execution_from(flags: Flags) -> dict[str, Any]:
+    return given(flags, "timeout_seconds", "cpu_seconds", "memory_mb")
+
+
+def names_a_file(source: str) -> bool:
+    """As opposed to a run."""
+    return Path(source).is_file() or bool(set(source) & set("./"))
+
+
+def accuracy_sentence(held_out: Mapping[str, float]) -> str:
+    return (
+        f"On {held_out['rows']:,} rows whose target is known, the RMSE is {held_out['rmse']:.4g}, "
+        f"and {held_out['coverage']:.0%} lie within their 95% interval."
+    )
+
+
 def given(flags: Flags, *names: str) -> dict[str, Any]:
     def as_json(value: Any) -> Any:
-        return (
-            list(value)
-            if isinstance(value, tuple)
-            else str(value.absolute())
-            if isinstance(value, Path)
-            else value
-        )
+        if isinstance(value, Path):
+            return str(value.absolute())
+        return list(value) if isinstance(value, tuple) else value
 
     values = {name: flags.pop(name, None) for name in names}
-    return {name: as_json(value) for name, value in values.items() if value not in (None, ())}
+    is_given = {name: value not in (None, ()) and value is not False for name, value in values.items()}
+    return {name: as_json(value) for name, value in values.items() if is_given[name]}
 
 
 def start(adapter: str, config: dict[str, Any], stage: dict[str, Any], flags: Flags) -> "Run":
@@ -162,6 +217,7 @@ def ranking_table(rows: Sequence[Row]) -> str:
             "ORIGIN": lambda row: row["origin"],
             "VERDICT": status_of,
             "SCORE": lambda row: figure(row["score"]),
+            "FAILED EPISODES": lambda row: row.get("failed_episodes") or "",
             "SELECTION": lambda row: (
                 "" if row["selection_score"] == row["score"] else figure(row["selection_score"])
             ),

@@ -8,17 +8,21 @@ from workers.kernels.records import CandidateBundle, KernelFailure
 
 
 def score_baselines(lab: Lab, given: Iterable[CandidateBundle]) -> list[Entry]:
-    """All are verified, then all are scored as they are. Raises KernelFailure for the first that cannot be."""
-    verified, scored = [], []
+    """All are verified, then all are scored as they are. One that cannot be scored is kept, with the reason.
+
+    Raises KernelFailure if one is rejected, or if none can be scored.
+    """
+    verified = []
     for candidate in (each.model_copy(update={"origin": "baseline"}) for each in given):
-        verified.append((candidate, evidence := lab.verify(candidate)))
+        evidence = lab.verify(candidate)
         if failure := evidence.failure:
             raise KernelFailure(
                 f'the baseline "{candidate.name}" is rejected. {failure.name}: {failure.detail}'
             )
-    for candidate, evidence in verified:
-        try:
-            scored.append(Entry(candidate, evidence, lab.evaluate(candidate)))
-        except KernelFailure as error:
-            raise KernelFailure(f'the baseline "{candidate.name}" cannot be scored: {error}') from None
-    return scored
+        verified.append(Entry(candidate, evidence))
+    entries = [lab.scored(entry) for entry in verified]
+    if entries and not any(entry.evaluation for entry in entries):
+        raise KernelFailure(
+            f'no baseline has a score. As for "{entries[0].candidate.name}", {entries[0].error}'
+        )
+    return entries

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from dispatch import BadInput, digest, unknown_name
 from workers.kernels.archive import Entry, Kind
+from workers.kernels.candidate_files import with_checked_parameters
 from workers.kernels.policies import NICHES
 from workers.kernels.records import CandidateBundle, Formulation, Record
 from workers.kernels.search.tools import Answer, Arguments, Id, Program, Submission, Tools
@@ -95,7 +96,7 @@ class NoveltyTools(Tools):
         return {"ok": trial.error is None, **self._keep_trial(given.draft_id, trial)}
 
     def optimize_parameters(self, given: Optimisation) -> Answer:
-        """Tune a draft over its parameter_space. The answer also names parameters that have no effect."""
+        """Tune a draft over its parameter_space. It names parameters with no effect, or best at an edge."""
         draft = self._draft(given.draft_id)
         tuning = tune(
             self._candidate(draft, draft.initial_parameters),
@@ -106,6 +107,7 @@ class NoveltyTools(Tools):
             budget=given.budget,
             adaptive=given.adaptive,
             seed=self.lab.policy.seed,
+            fits_amplitude=self.lab.fits_amplitude,
         )
         kept = [
             self._keep_trial(given.draft_id, trial) for trial in sorted(tuning.trials, key=lambda t: -t.score)
@@ -113,7 +115,8 @@ class NoveltyTools(Tools):
         if not tuning.best_first:
             raise BadInput(f"every trial failed, the first because {tuning.trials[0].error}")
         best = {f"best_{name}": kept[0][name] for name in ("trial_id", "score", "parameters")}
-        return {**best, "unused_parameters": tuning.unused, "trial_count": len(kept), "trials": kept[:10]}
+        findings = {"unused_parameters": tuning.unused, "at_edge": tuning.at_edge}
+        return {**best, **findings, "trial_count": len(kept), "trials": kept[:10]}
 
     def submit_staged_candidate(self, given: Choice) -> Answer:
         """Verify a draft at a trial's parameters and put it in the archive. Evaluate it next."""
@@ -138,7 +141,7 @@ class NoveltyTools(Tools):
                 raise BadInput(
                     f"its code is that of its parent {parent.candidate_id}: change more than parameters"
                 )
-        return candidate
+        return with_checked_parameters(candidate, "the candidate")
 
     def _candidate(
         self, program: Draft | FormulatedSubmission, parameters: dict[str, Any]

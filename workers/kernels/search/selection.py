@@ -37,12 +37,10 @@ def judged(
 
 
 def _crps_by_episode(record: EvaluationRecord) -> dict[str, float]:
-    """A failed episode counts as it does in the score, or a kernel could gain by failing the hard ones."""
-    listed = [*(record.metadata.get("tasks") or ()), *(record.metadata.get("failures") or ())]
     return {
-        str(each["task"]): each.get("crps", 2.0)
-        for each in listed
-        if isinstance(each, dict) and "task" in each and each.keys() & {"crps", "error"}
+        str(each["task"]): each["crps"]
+        for each in record.metadata.get("tasks") or ()
+        if isinstance(each, dict) and each.keys() >= {"task", "crps"}
     }
 
 

@@ -11,8 +11,9 @@ from dispatch import BadInput, DispatchError, Retryable, StoreUnavailable, parse
 from dispatch.files import checked
 from workers.kernels import novelty
 from workers.kernels.archive import Archive, Entry, ranking
+from workers.kernels.candidate_files import with_checked_parameters
 from workers.kernels.lab import Lab
-from workers.kernels.records import CandidateBundle, Contract, EvaluationRecord, Name, Source
+from workers.kernels.records import GRID_LIKELIHOOD, CandidateBundle, Contract, EvaluationRecord, Name, Source
 from workers.kernels.search.selection import judged
 from workers.llm import RequestedTool
 
@@ -88,7 +89,7 @@ class Tools:
 
     def submit_candidate(self, given: Submission) -> Answer:
         """Put a kernel program in the archive and get its candidate_id. Verify it next."""
-        candidate = CandidateBundle(**given.model_dump())
+        candidate = with_checked_parameters(CandidateBundle(**given.model_dump()), "the candidate")
         self.archive.add(Entry(candidate))
         return {"candidate_id": candidate.candidate_id}
 
@@ -105,8 +106,9 @@ class Tools:
         entry = self.entry(given.candidate_id)
         if entry.evidence is None or not entry.evidence.tier:
             raise BadInput("only a candidate that verify_candidate has put in tier 1 or 2 can be scored")
-        if entry.evaluation and not entry.evaluation.ran_out_of_time:
-            return entry.evaluation.as_json()
+        stored = entry.evaluation
+        if stored and not stored.ran_out_of_time and stored.objective != GRID_LIKELIHOOD:
+            return stored.as_json()
         evaluation = self.score(entry.candidate).as_json()
         if entry.evidence.accepted and (fingerprint := self.lab.fingerprint(entry.candidate)) is not None:
             self.archive.put("fingerprint", given.candidate_id, fingerprint.tolist())

@@ -32,6 +32,8 @@ class Task:
     novelty_policy: NoveltyPolicy | None = None
     # A cheaper evaluator, for the trials of tuning.
     parameter_evaluator: Evaluator | None = None
+    # What predictions are fitted to. With a GaussianProcessEvaluator, that is the dataset.
+    training_data: Dataset | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.dataset, Dataset):

@@ -3,24 +3,39 @@
 from typing import Any
 
 from dispatch import parse
+from workers.kernels.datasets import Dataset
+from workers.kernels.dates import date_text
 from workers.kernels.executor import KernelExecutor
-from workers.kernels.likelihood import NOISE_GRID, GaussianProcessEvaluator
+from workers.kernels.likelihood import GaussianProcessEvaluator
 from workers.kernels.tasks import Task
 from workers.kernels.tasks.options import DatasetOptions
+
+_DESCRIBED_INPUTS = 32
 
 
 def make_task(executor: KernelExecutor, options: dict[str, Any]) -> Task:
     chosen = parse(DatasetOptions, options, "options")
-    dataset = chosen.read()
-    x, y = dataset.arrays()
-    noises = chosen.noise or NOISE_GRID
-    ranges = ", ".join(f"[{column.min():.4g}, {column.max():.4g}]" for column in x.T[:32])
-    context = (
-        f"Find a kernel for a regression dataset of {len(y)} points in {dataset.dimension} dimensions. "
-        f"The inputs are not rescaled, and range over {ranges}. "
-        f"The targets are centred, and have standard deviation {y.std():.4g}. "
-        f"The score is the log marginal likelihood at the best noise variance of {', '.join(map(str, noises))}. "
-        "No amplitude is fitted, so the kernel must carry the scale of the targets."
+    dataset, _ = chosen.read()
+    noises = " or ".join(map(str, chosen.noise))
+    fitted = (
+        f"a fitted amplitude and a noise variance of {noises}" if noises else "amplitude and noise fitted"
     )
-    evaluator = GaussianProcessEvaluator(executor, noises, chosen.ahead)
+    context = (
+        f"Find a kernel for a regression dataset of {len(dataset.y)} points in {dataset.dimension} dimensions. "
+        f"The inputs are not rescaled, and range over {', '.join(_ranges(dataset))}. "
+        f"The targets are centred, and have standard deviation {dataset.arrays()[1].std():.4g}. "
+        f"The score is the log marginal likelihood, with {fitted}, so the kernel's overall scale does not matter."
+    )
+    evaluator = GaussianProcessEvaluator(executor, chosen.noise, chosen.ahead)
     return Task(dataset, context, evaluator, novelty_policy=chosen.novelty_policy)
+
+
+def _ranges(dataset: Dataset) -> list[str]:
+    dated = {column.name for column in dataset.columns if column.kind == "date"}
+    names = dataset.x_names or [f"x[{index}]" for index in range(dataset.dimension)]
+    ranges = []
+    for name, values in zip(names[:_DESCRIBED_INPUTS], dataset.arrays()[0].T, strict=False):
+        low, high = values.min(), values.max()
+        dates = f" (days since 1970: {date_text(low)} to {date_text(high)})" if name in dated else ""
+        ranges.append(f"{name} [{low:.10g}, {high:.10g}]{dates}")
+    return ranges

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from dispatch import parse
-from workers.kernels.datasets import Dataset
-from workers.kernels.episodes import Episode, EpisodeEvaluator, deviation_of, episode_seed
+from workers.kernels.datasets import Dataset, is_constant
+from workers.kernels.episodes import Episode, EpisodeEvaluator, episode_seed
 from workers.kernels.executor import KernelExecutor
 from workers.kernels.policies import VerificationPolicy
 from workers.kernels.tasks import Task
@@ -15,7 +15,8 @@ from workers.kernels.tasks.options import ForecastOptions
 
 def make_task(executor: KernelExecutor, options: dict[str, Any]) -> Task:
     chosen = parse(ForecastOptions, options, "options")
-    series = {name: dataset.y for name, dataset in chosen.read().items()}
+    datasets = chosen.read()
+    series = {name: dataset.y for name, dataset in datasets.items()}
     episodes = [
         _episode(name, values, episode_seed(chosen.split, family, number), chosen)
         for family, (name, values) in enumerate(series.items())
@@ -28,12 +29,16 @@ def make_task(executor: KernelExecutor, options: dict[str, Any]) -> Task:
         "a series, which may be reversed and has a little noise added. Targets are standardised, and amplitude and "
         "noise are fitted. The score is minus the mean CRPS of the forecasts."
     )
+    notes = [f"{name}: {note}" for name, dataset in datasets.items() for note in dataset.notes]
+    first, *others = datasets.values()
     return Task(
-        Dataset(x=episodes[0].x_train.tolist(), y=episodes[0].y_train.tolist()),
+        Dataset(x=episodes[0].x_train.tolist(), y=episodes[0].y_train.tolist(), notes=notes),
         context,
         EpisodeEvaluator(executor, episodes, chosen.split),
         VerificationPolicy(trials=2, contract_trials=1, input_dimensions=(1, 2, 4, 8)),
         chosen.novelty_policy,
+        # Without a column of times, new rows could not say where they lie.
+        training_data=first if first.columns and not others else None,
     )
 
 
@@ -41,7 +46,8 @@ def _episode(family: str, series: list[float], seed: int, options: ForecastOptio
     rng = np.random.default_rng(seed)
     count = int(rng.integers(options.min_train_points, len(series) - options.horizon + 1))
     values = np.array(series[::-1] if rng.integers(0, 2) else series)
-    deviation = deviation_of(values[:count])
+    # A series may start flat, as a count does before the first case.
+    deviation = float((values if is_constant(values[:count].tolist()) else values[:count]).std())
     noise = rng.normal(0, rng.uniform(0, 0.04) * deviation, count)
     x, centred = np.linspace(0, 1, len(values))[:, None], values - values[:count].mean()
     test = slice(count, count + options.horizon)

@@ -1,19 +1,17 @@
 """The options of the built-in tasks. They are apart from the tasks so that a submit can check them without SciPy."""
 
-import shlex
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, model_validator
 
 from dispatch import BadInput, Problem, parse
-from workers.kernels.datasets import Dataset, parse_dataset, read_dataset
+from workers.kernels.datasets import Dataset, require_varying_target
+from workers.kernels.held_out import HeldOutRows, hold_out, read_test_rows
 from workers.kernels.policies import NoveltyPolicy
-
-
-def _as_list(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
+from workers.kernels.series import read_series, series_target
+from workers.kernels.tables import ColumnChoice, as_list, named_target, read_dataset, require_target
 
 
 class Options(BaseModel):
@@ -25,21 +23,38 @@ class Options(BaseModel):
     def novelty_policy(self) -> NoveltyPolicy | None:
         return NoveltyPolicy() if self.novelty else None
 
-    def read(self) -> object:
-        """Whatever data the options name."""
-        return None
+    def check_data(self) -> None:
+        """Raises BadInput if the data that the options name cannot be used."""
 
 
-class DatasetOptions(Options):
+class DatasetOptions(Options, ColumnChoice):
     # A file, or the object that a JSON file would hold.
     data: Any
-    x: Annotated[list[str], BeforeValidator(_as_list)] = []
-    y: str | None = None
-    noise: Annotated[list[PositiveFloat], BeforeValidator(_as_list)] = []
+    noise: Annotated[list[PositiveFloat], BeforeValidator(as_list)] = []
     ahead: float = Field(0, ge=0)
+    # Rows to measure predictions on: those of another file, or this share of the data's.
+    test: Any = None
+    holdout: float | None = Field(None, gt=0, lt=1)
 
-    def read(self) -> Dataset:
-        return _dataset(self.data, self.x, self.y)
+    @model_validator(mode="after")
+    def _has_one_kind_of_test(self) -> Self:
+        if self.test and self.holdout:
+            raise ValueError("give either test or holdout, not both")
+        return self
+
+    def check_data(self) -> None:
+        require_target(self.data, self, named_target)
+        self.read()
+
+    def read(self) -> tuple[Dataset, HeldOutRows | None]:
+        training = read_dataset(self.data, self)
+        held_out = None
+        if self.holdout:
+            training, held_out = hold_out(training, self.holdout)
+        elif self.test:
+            training, held_out = read_test_rows(self.test, training, drop_missing=self.drop_missing)
+        require_varying_target(training, self.data if isinstance(self.data, str) else "data")
+        return training, held_out
 
 
 class EpisodeOptions(Options):
@@ -48,22 +63,35 @@ class EpisodeOptions(Options):
 
 class ForecastOptions(EpisodeOptions):
     # One series for each family.
-    data: Annotated[list[Any], BeforeValidator(_as_list), Field(min_length=1, max_length=10)]
+    data: Annotated[list[Any], BeforeValidator(as_list), Field(min_length=1, max_length=10)]
+    # The columns of the time and of the values.
+    x: Annotated[list[str], BeforeValidator(as_list)] = []
     y: str | None = None
+    drop_missing: bool = False
     episodes: int = Field(3, ge=1, le=1000)
     horizon: int = Field(48, ge=1)
     min_train_points: int = Field(216, ge=2)
+
+    def check_data(self) -> None:
+        for source in self.data:
+            require_target(source, self._columns, series_target)
+        self.read()
 
     def read(self) -> dict[str, Dataset]:
         series: dict[str, Dataset] = {}
         for number, source in enumerate(self.data, start=1):
             name = Path(source).stem if isinstance(source, str) else "series"
-            values = _dataset(source, [], self.y, series=True)
+            values = read_series(source, self._columns)
             if len(values.y) < self.min_train_points + self.horizon:
                 needs = f"min_train_points ({self.min_train_points}) plus horizon ({self.horizon})"
                 raise BadInput(Problem(f"has {len(values.y)} values, but an episode needs {needs}", name))
+            require_varying_target(values, name)
             series[f"{name}-{number}" if name in series else name] = values
         return series
+
+    @property
+    def _columns(self) -> ColumnChoice:
+        return ColumnChoice(x=self.x, y=self.y, drop_missing=self.drop_missing)
 
 
 class BlackBoxOptions(EpisodeOptions):
@@ -87,16 +115,4 @@ def check_built_in(task: str, options: Mapping[str, Any]) -> None:
         raise BadInput(
             f'the task {task} needs data: give --data FILE, or "data" in the config or the options'
         )
-    data = parse(BUILT_IN[task], dict(options), f"the options of the task {task}").read()
-    for each in data.values() if isinstance(data, dict) else [data]:
-        if isinstance(each, Dataset) and each.is_target_unclear:
-            raise BadInput(
-                'no column is named "y", so say which is the target with --y or the option y,'
-                f" as in --y {shlex.quote(each.y_name)}"
-            )
-
-
-def _dataset(source: Any, x: list[str], y: str | None, *, series: bool = False) -> Dataset:
-    if isinstance(source, str | Path):
-        return read_dataset(Path(source), x, y, series=series)
-    return parse_dataset(source, "data")
+    parse(BUILT_IN[task], dict(options), f"the options of the task {task}").check_data()

@@ -1,0 +1,172 @@
+"""predict."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from dispatch.commands import command, emit, open_board, say
+from workers.kernels.commands import shared
+from workers.kernels.commands.shared import FILE, Flags
+
+if TYPE_CHECKING:
+    from workers.kernels.new_rows import NewRows
+    from workers.kernels.prediction_file import Predictions
+    from workers.kernels.records import CandidateBundle
+    from workers.kernels.training_data import TrainingData
+    from workers.kernels.winner import Winner
+
+_TRAINING_FLAGS = ("x", "y", "ignore", "categorical")
+
+
+@command()
+@click.argument("source", metavar="[RUN|CANDIDATE]", default="last")
+@click.option(
+    "--data", type=FILE, required=True, help="The rows to predict, with the training data's input columns."
+)
+@click.option("--output", type=FILE, help="FILE.csv or FILE.tsv. Default: print the table.")
+@click.option("--train", type=FILE, help="The rows to fit to. Default: those that the run scored on.")
+@shared.column_options
+@shared.stage_option
+@click.option("--candidate", metavar="NAME|ID", help="Use this kernel of the run instead of the best.")
+@click.option(
+    "--allow-unsandboxed", is_flag=True, help="Run sandboxed code even where there is no bubblewrap."
+)
+@shared.execution_options
+def predict(
+    source: str,
+    data: Path,
+    output: Path | None,
+    train: Path | None,
+    stage: str | None,
+    candidate: str | None,
+    allow_unsandboxed: bool,
+    **flags: Any,
+) -> None:
+    """Predict new rows with a run's best kernel, or with a candidate file.
+
+    Each row gets a mean, and the standard deviation (std) of a new observation.
+
+    \b
+    Example:
+      dispatch kernels predict last --data new.csv --output predictions.csv
+    """
+    import numpy as np
+
+    from dispatch import parse
+    from workers.kernels.executor import KernelExecutor
+    from workers.kernels.new_rows import read_new_rows
+    from workers.kernels.policies import Limits
+    from workers.kernels.prediction_file import as_csv, check_prediction_file, write_prediction_file
+    from workers.kernels.regressor import KernelRegressor
+
+    if output:
+        check_prediction_file(output, open_board().home)
+    executor = KernelExecutor(parse(Limits, shared.execution_from(flags), "the limits"))
+    kernel, winner = _kernel_of(source, stage, candidate)
+    if winner and not allow_unsandboxed:
+        winner.require_its_sandbox(executor)
+    training = _training_data(winner, train, flags)
+    rows = read_new_rows(data, training.dataset, drop_missing=flags["drop_missing"])
+    for note in [*(training.dataset.notes if train else ()), *rows.notes]:
+        say(note)
+
+    model = KernelRegressor(kernel, noise=training.fixed_noises or None, executor=executor)
+    model.fit_dataset(training.dataset)
+    mean, deviation = model.predict_points(np.array(list(rows.points.values())))
+    predictions = dict(zip(rows.points, zip(mean.tolist(), deviation.tolist(), strict=True), strict=True))
+    text = as_csv(rows.table, predictions, output)
+    held_out = _accuracy(rows, predictions)
+    document = {
+        "candidate_id": kernel.candidate_id,
+        "name": kernel.name,
+        "training_rows": len(training.dataset.y),
+        "fitted": {
+            "score": model.log_marginal_likelihood_value_,
+            "noise": model.noise_,
+            "amplitude": model.amplitude_,
+            "mean": model.mean_,
+        },
+        "held_out": held_out,
+        "rows": len(predictions),
+    }
+    summary = (
+        f"Predicted {len(predictions):,} rows with {kernel.name}, fitted to {len(training.dataset.y):,} rows."
+    )
+    if held_out:
+        summary += f"\n{shared.accuracy_sentence(held_out)}"
+    if output:
+        write_prediction_file(output, text, open_board().home)
+        say(f"Wrote {output}")
+        emit(document | {"file": str(output)}, summary)
+    else:
+        say(summary)
+        emit(document | {"predictions": _as_objects(rows, predictions)}, text.removesuffix("\n"))
+
+
+def _kernel_of(
+    source: str, stage: str | None, wanted: str | None
+) -> tuple["CandidateBundle", "Winner | None"]:
+    from workers.kernels.candidate_files import read_candidate
+    from workers.kernels.winner import winner_of
+
+    if not shared.names_a_file(source):
+        winner = winner_of(open_board().run(source), stage, wanted)
+        if (status := winner.run.summary().status) in ("failed", "cancelled"):
+            say(f"The run is {status}, so this is the best of the kernels that it did score.")
+        return winner.candidate, winner
+    if stage or wanted:
+        raise click.UsageError("--stage and --candidate choose within a run, and a file was given")
+    return read_candidate(Path(source)), None
+
+
+def _training_data(winner: "Winner | None", train: Path | None, flags: Flags) -> "TrainingData":
+    from dispatch import parse
+    from workers.kernels.new_rows import read_more_training_rows
+    from workers.kernels.tasks.options import DatasetOptions
+    from workers.kernels.training_data import TrainingData
+
+    options = shared.given(flags, *_TRAINING_FLAGS, "noise")
+    stored = winner.training_data() if winner else None
+    noises = options.get("noise") or (stored.fixed_noises if stored else [])
+    if train and not (stored and stored.dataset.columns):
+        chosen = parse(
+            DatasetOptions, options | {"data": str(train), "drop_missing": flags["drop_missing"]}, ""
+        )
+        chosen.check_data()
+        return TrainingData(dataset=chosen.read()[0], fixed_noises=noises)
+    if stored is None:
+        cause = (
+            f"the run {winner.run.id} keeps no rows to fit to" if winner else "a candidate file has no data"
+        )
+        raise click.UsageError(f"{cause}. Name the training rows with --train FILE.")
+    # Repeating the run's own --y does no harm.
+    if options.get("y") == stored.dataset.y_name:
+        del options["y"]
+    if given := [f"--{name}" for name in _TRAINING_FLAGS if name in options]:
+        raise click.UsageError(
+            f"{', '.join(given)}: the run has chosen its columns, and its kernel is made for those"
+        )
+    dataset = (
+        read_more_training_rows(train, stored.dataset, flags["drop_missing"]) if train else stored.dataset
+    )
+    return TrainingData(dataset=dataset, fixed_noises=noises)
+
+
+def _accuracy(rows: "NewRows", predictions: "Predictions") -> dict[str, float] | None:
+    import numpy as np
+
+    from workers.kernels.fitted import accuracy
+
+    known = [(target, *predictions[number]) for number, target in rows.targets.items()]
+    return accuracy(*np.array(known).T) if known else None
+
+
+def _as_objects(rows: "NewRows", predictions: "Predictions") -> list[dict[str, Any]]:
+    from workers.kernels.prediction_file import added_columns
+
+    names = added_columns(rows.table)
+    return [
+        {**row, **dict(zip(names, predictions.get(number, (None, None)), strict=True))}
+        for number, row in rows.table.rows.items()
+    ]

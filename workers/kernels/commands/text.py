@@ -1,0 +1,76 @@
+"""Verdicts as the commands print them."""
+
+import json
+from collections.abc import Sequence
+
+from workers.kernels.commands import shared
+from workers.kernels.commands.shared import Row
+
+
+def verdicts_text(rows: Sequence[Row]) -> str:
+    from workers.kernels.verdicts import figure, noise_of, percent, status_of
+
+    table = shared.table(
+        rows,
+        {
+            "CANDIDATE": lambda row: row.get("file", row["name"]),
+            "ID": lambda row: row["candidate_id"],
+            "TIER": lambda row: "-" if row["tier"] is None else row["tier"],
+            "VERDICT": status_of,
+            "SCORE": lambda row: figure(row["score"]),
+            "NOISE": lambda row: figure(noise_of(row), 4),
+            "TEST RMSE": lambda row: figure((row.get("held_out") or {}).get("rmse"), 4),
+            "IN 95% INTERVAL": lambda row: percent((row.get("held_out") or {}).get("coverage")),
+            "NOVELTY": lambda row: figure(row["novelty"], 3),
+        },
+    )
+    notes = [f"{row['name']}: {note}" for row in rows for note in _notes(row)]
+    isolations = [f"Isolation: {each}" for each in dict.fromkeys(row["isolation"] for row in rows) if each]
+    return _paragraphs(table, "\n".join(notes), _data_notes(rows), _conclusion(rows), *isolations)
+
+
+def tuning_text(row: Row) -> str:
+    from workers.kernels.verdicts import edge_note, figure
+
+    tuning = row["tuning"]
+    facts = {
+        "Initial score": figure(tuning["initial_score"]),
+        "Best Halton trial": figure(tuning["halton_score"]),
+        "Best of all": f"{figure(row['score'])}, of {len(tuning['trials'])} trials",
+        "Parameters": json.dumps(row["candidate"].get("parameters", {})),
+        "Unused": ", ".join(tuning["unused_parameters"]),
+        "Only a scale": ", ".join(tuning.get("scale_parameters", ())),
+        "Not tuned": ", ".join(tuning["not_tuned"]),
+    }
+    lines = [f"{label:<19}{value}" for label, value in facts.items() if value]
+    held_out = shared.accuracy_sentence(row["held_out"]) if row.get("held_out") else row["detail"]
+    return _paragraphs("\n".join(lines), edge_note(tuning), _data_notes([row]), _conclusion([row]), held_out)
+
+
+def _conclusion(rows: Sequence[Row]) -> str:
+    from workers.kernels.archive import entry_from_json
+    from workers.kernels.conclusion import conclusion
+
+    return conclusion(entry_from_json(row) for row in rows)
+
+
+def _data_notes(rows: Sequence[Row]) -> str:
+    return "\n".join(dict.fromkeys(note for row in rows for note in row.get("data_notes", ())))
+
+
+def _notes(row: Row) -> list[str]:
+    notes = [row["detail"]] if row["detail"] else []
+    stress = {check["name"]: check["passed"] for check in (row["evidence"] or {}).get("stress", ())}
+    if row["tier"] and row["stress_failures"]:
+        notes.append(f"under stress it fails at {', '.join(row['stress_failures'])}")
+    elif row["failed_check"] == "execution" and stress.get("data range"):
+        notes.append(
+            "it does run within the data's own range, but the checks draw inputs from all real numbers"
+        )
+    if failures := row.get("failed_episodes"):
+        notes.append(f"{failures} episodes failed, so it cannot win")
+    return notes
+
+
+def _paragraphs(*texts: str) -> str:
+    return "\n\n".join(filter(None, texts))
