@@ -31,6 +31,7 @@ from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -124,6 +125,11 @@ def verdicts(executor, task, candidates):
     ]
 
 
+@mock.patch("workers.kernels.verification._MOST_POINTS_IN_A_FORK", 0)
+def verdicts_matrix_by_matrix(executor, task, candidates):
+    return verdicts(executor, task, candidates)
+
+
 def as_cards(board, config, candidates):
     stage = {"id": "s", "role": "r", "for_each": [each.as_file() for each in candidates]}
     role = {"adapter": "kernel", "config": config | {"cache": False}}
@@ -158,7 +164,7 @@ def speed(quick):
         compare(
             "Verify and score a candidate",
             len(candidates),
-            partial(verdicts, slow, slow_task, candidates),
+            partial(verdicts_matrix_by_matrix, slow, slow_task, candidates),
             {
                 "in process": partial(verdicts, fast, fast_task, candidates),
                 "as cards": partial(as_cards, board, config | {"stress": False, "plot": False}, candidates),

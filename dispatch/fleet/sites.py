@@ -9,6 +9,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +60,8 @@ class Site:
         self.paths = SnapshotPaths(role, self._folder / (root.name or "root"))
         code_folders = tuple(map(self.paths, role.snapshot.code_folders if role.snapshot else ()))
         preload = (*role.traits.preload, *environment.preload)
-        self.workplace = Workplace(self.paths(role.home_folder), code_folders, self._python(), preload)
+        self._own_workplace = Workplace(self.paths(role.home_folder), code_folders, self._python(), preload)
+        self.workplace = self._own_workplace
         try:
             self._prepare()
         except BaseException:
@@ -69,7 +71,7 @@ class Site:
         self.warnings = [self._readable(warning) for warning in self.warnings]
 
     def remove(self) -> None:
-        self.pool.forget(self.workplace)
+        self.pool.forget(self._own_workplace)
         shutil.rmtree(self._folder, ignore_errors=True)
         self._pools.release(self.pool)
 
@@ -90,7 +92,7 @@ class Site:
         """Delete its copy of the snapshot, unless a call needs it. The next call lays it out again."""
         with self._files_lock:
             if not self._calls:
-                self.pool.forget(self.workplace)
+                self.pool.forget(self._own_workplace)
                 shutil.rmtree(self.paths.folder, ignore_errors=True)
                 self._is_laid_out, self.disk_bytes = False, 0
 
@@ -109,6 +111,8 @@ class Site:
             self._lay_out()
             self.worker = self._build_worker()
             self.worker.environment = self.pool.environment
+            if self.worker.shares_runners:
+                self.workplace = replace(self._own_workplace, folder=self.pool.scratch, import_path=())
             if self.role.really_runs:
                 self._check()
         except StoreUnavailable:
@@ -129,10 +133,10 @@ class Site:
             # A folder that the role names is there even if all its files were left out.
             for folder in map(self.paths, snapshot.folders):
                 folder.mkdir(parents=True, exist_ok=True)
-        self.workplace.folder.mkdir(parents=True, exist_ok=True)
+        self._own_workplace.folder.mkdir(parents=True, exist_ok=True)
         if self.role.really_runs:
             for name in self.role.mounts:
-                for folder in {self.workplace.folder, *self.workplace.import_path}:
+                for folder in {self._own_workplace.folder, *self._own_workplace.import_path}:
                     (folder / name).symlink_to(self.mounted(name))
         self._is_laid_out, self.disk_bytes = True, sum(sizes)
 

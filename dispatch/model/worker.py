@@ -153,6 +153,11 @@ class Worker(Generic[ConfigT]):
         """Where the role's runners start: its file's folder within the snapshot."""
         return self._locate(self.role.home_folder)
 
+    @property
+    def shares_runners(self) -> bool:
+        """Whether a runner may serve other runs too. Only if it runs none of the user's code, and keeps no state."""
+        return False
+
     def preflight(self, check: Preflight) -> None:
         """At submit, in every mode. Nodes get `self.config` as this leaves it."""
 

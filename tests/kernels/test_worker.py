@@ -24,7 +24,7 @@ from workers.kernels.lab import Lab
 from workers.kernels.report import write_report
 from workers.kernels.results import findings_of
 from workers.kernels.view import view
-from workers.kernels.worker import KernelWorker
+from workers.kernels.worker import KernelConfig, KernelWorker
 from workers.pipelines.outputs import run_record
 
 QUICK = {"data": DATASET, "stress": False, "plot": False}
@@ -215,3 +215,12 @@ def test_an_agents_try_in_a_revise_loop_is_a_candidate(fleet, is_evidence):
     tried = {"summary": "Done.", "output": output, "artifacts": {}}
     run = one_stage(fleet, "kernel", {"stress": False}, {"params": {"candidate": tried}})
     assert run.output("s")["name"] == "agents"
+
+
+def test_runs_share_a_runner_only_while_none_of_the_users_code_runs_in_it():
+    def shares(**config):
+        return KernelWorker(None, KernelConfig(**config), None).shares_runners
+
+    assert shares(baselines=["standard"])
+    assert not shares(task="mine")
+    assert not shares(baselines=["mine"])

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from functools import partial
+from contextlib import suppress
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from workers.kernels.records import CandidateBundle, Check, EvidenceRecord, Kern
 from workers.kernels.source_rules import ENTRIES, source_problems
 
 PSD_TOLERANCE = 1e-8
+_MOST_POINTS_IN_A_FORK = 200
 _ROUNDING = 1e-13
 _RELATION_TOLERANCE = 1.1e-7
 _TIER_ON_FAILURE = {
@@ -63,13 +64,10 @@ def _checks(
     yield Check(name="source_shape", passed=not problems, detail=detail)
 
     rng, started = np.random.default_rng(policy.seed), time.monotonic()
-    inputs = (
-        rng.normal(size=(policy.points_per_trial, d)) for d in policy.dimensions for _ in range(policy.trials)
-    )
+    inputs = (rng.normal(size=(policy.trials, policy.points_per_trial, d)) for d in policy.dimensions)
+    grams = (gram for trials in inputs for gram in _grams_of(trials, candidate, executor))
     try:
-        found = [
-            (*defects(gram), np.abs(gram).max()) for gram in map(partial(executor.gram, candidate), inputs)
-        ]
+        found = [(*defects(gram), np.abs(gram).max()) for gram in grams]
     except KernelFailure as failure:
         yield failed_check("execution", failure)
         return
@@ -100,6 +98,19 @@ def _checks(
     yield Check(
         name="contract_interpreter", passed=True, detail=f"trusted code builds the {candidate.contract}"
     )
+
+
+def _grams_of(trials: Array, candidate: CandidateBundle, executor: KernelExecutor) -> list[Array]:
+    """Forks are most of the cost, so a program that sees one point at a time does its later trials in one."""
+    first, others = executor.gram(candidate, trials[0]), trials[1:]
+    count, size, dimension = others.shape
+    if candidate.contract != "unverified" and 0 < count * size <= _MOST_POINTS_IN_A_FORK:
+        # If this fails, the verdict is that of the trials one by one.
+        with suppress(KernelFailure):
+            gram = executor.gram(candidate, others.reshape(-1, dimension))
+            blocks = [slice(start, start + size) for start in range(0, len(gram), size)]
+            return [first, *(gram[block, block] for block in blocks)]
+    return [first, *(executor.gram(candidate, x) for x in others)]
 
 
 def _conformance(

@@ -63,6 +63,11 @@ class KernelWorker(Worker[KernelConfig]):
         isolation = best_isolation()
         return [("kernel isolation", isolation.bubblewrap is not None, str(isolation))]
 
+    @property
+    def shares_runners(self) -> bool:
+        # Candidates run further in, and a runner takes a third of a second to start their sandboxes.
+        return self.config.task in BUILT_IN and set(self.config.baselines) <= {"standard", "references"}
+
     def preflight(self, check: Preflight) -> None:
         config = self.config
         brings_data = bool(check.cards) and all("data" in card.inputs for card in check.cards)
