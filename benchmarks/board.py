@@ -42,7 +42,7 @@ LOAD_TIME = "performance.getEntriesByType('navigation')[0].loadEventEnd"
 
 
 @dataclass
-class Site:
+class PreparedRole:
     cards: int
     run: Run
     link: str
@@ -78,7 +78,7 @@ def half_done_site(cards):
                 url, _, token = link.partition("/?token=")
                 headers = {"Authorization": f"Bearer {token}"}
                 with httpx.Client(base_url=url, headers=headers, timeout=120, trust_env=False) as client:
-                    yield Site(cards, run, link, client)
+                    yield PreparedRole(cards, run, link, client)
             finally:
                 server.terminate()
 

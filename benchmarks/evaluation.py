@@ -26,8 +26,8 @@ import psutil
 
 from benchmarks import fleet
 from tests.support.servers import TOOLS
-from workers.pipelines.launch import evaluation_documents
-from workers.pipelines.results import Evaluation
+from workers.evaluation.request import evaluation_request
+from workers.evaluation.results.stored import Evaluation
 
 SLOTS, REPEATS, SECONDS = 8, 3, 0.1
 CODE = """
@@ -68,7 +68,7 @@ def write_job(folder, tasks, seconds):
 
 def in_dispatch(board, config, **settings):
     started = time.perf_counter()
-    run = board.submit(*evaluation_documents(config, **settings))
+    run = evaluation_request(config, **settings).submit(board)
     run.wait()
     evaluation = Evaluation(run)
     evaluation.write(board, config.parent / "runs" / run.id)

@@ -49,15 +49,15 @@ from workers.kernels import (
     Task,
     VerificationPolicy,
 )
-from workers.kernels.candidate_files import read_candidate
-from workers.kernels.datasets import MAX_POINTS, parse_dataset
-from workers.kernels.likelihood import NOISE_GRID
+from workers.kernels.candidates.files import read_candidate
+from workers.kernels.candidates.source_rules import ENTRIES, LIBRARIES
+from workers.kernels.data.datasets import MAX_POINTS, parse_dataset
+from workers.kernels.evaluators.likelihood import NOISE_GRID
 from workers.kernels.sandbox import host, warm
 from workers.kernels.sandbox.jail import STARTING_ENVIRONMENT
-from workers.kernels.source_rules import ENTRIES, LIBRARIES
-from workers.kernels.space import ranges_around
-from workers.kernels.tuning import tune
-from workers.kernels.verification import verify
+from workers.kernels.tuning.space import ranges_around
+from workers.kernels.tuning.trials import tune
+from workers.kernels.verification.checks import verify
 
 SAMPLES = Path(__file__).parents[1] / "tests/kernels/samples/candidates"
 _ONE_MATRIX = """
@@ -125,7 +125,7 @@ def verdicts(executor, task, candidates):
     ]
 
 
-@mock.patch("workers.kernels.verification._MOST_POINTS_IN_A_FORK", 0)
+@mock.patch("workers.kernels.verification.checks._MOST_POINTS_IN_A_FORK", 0)
 def verdicts_matrix_by_matrix(executor, task, candidates):
     return verdicts(executor, task, candidates)
 

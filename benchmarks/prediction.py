@@ -25,7 +25,7 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
 from threadpoolctl import threadpool_limits
 
 from benchmarks.fleet import fleet, table
-from workers.kernels.fitted import accuracy
+from workers.kernels.evaluators.fitted import accuracy
 
 MAUNA_LOA = Path(__file__).parents[1] / "examples/kernels/mauna-loa/co2.csv"
 

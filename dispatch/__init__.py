@@ -3,126 +3,75 @@
 Names are imported on first use, so that `dispatch --help` and runners start quickly.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from dispatch.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from dispatch.board.board import Board, CheckReport
-    from dispatch.board.run import Run
-    from dispatch.model.card import Card, Result, Signal, digest
-    from dispatch.model.context import Context
-    from dispatch.model.environment import base_environment
+    from dispatch.board.board import Board as Board, CheckReport as CheckReport
+    from dispatch.board.run import Run as Run
+    from dispatch.compiler.maps import GeneratedMap as GeneratedMap
+    from dispatch.model.card import Card as Card, Result as Result, Signal as Signal, digest as digest
+    from dispatch.model.context import Context as Context, RunnerFunction as RunnerFunction
+    from dispatch.model.environment import base_environment as base_environment
     from dispatch.model.errors import (
-        BadInput,
-        BudgetExhausted,
-        CodeFailed,
-        DispatchError,
-        Interrupted,
-        NotFound,
-        Problem,
-        Refused,
-        Retryable,
-        StoreUnavailable,
-        unknown_name,
+        BadInput as BadInput,
+        BudgetExhausted as BudgetExhausted,
+        CodeFailed as CodeFailed,
+        DispatchError as DispatchError,
+        Interrupted as Interrupted,
+        NotFound as NotFound,
+        Problem as Problem,
+        Refused as Refused,
+        Retryable as Retryable,
+        StoreUnavailable as StoreUnavailable,
+        unknown_name as unknown_name,
     )
-    from dispatch.model.evidence import evidence_problems, failed_validation, make_evidence
-    from dispatch.model.json_forms import as_json
-    from dispatch.model.keys import misspelling_of, only_describes
-    from dispatch.model.outcomes import Child, Completed, Failed, Outcome, Spawned, Stopped, Take, Waiting
-    from dispatch.model.scrub import scrub_credentials
-    from dispatch.model.secrets import looks_secret
-    from dispatch.model.views import CardDetail, CardView, RunSummary, RunView
-    from dispatch.model.worker import CodeRef, Config, NodeCheck, NodePath, Preflight, ShippedPath, Worker
-    from dispatch.outputs import check_output_folder, mark_as_output, output_folder
-    from dispatch.plugins import extension_names, load_extension
-    from dispatch.runner.loading import load_code
-    from dispatch.runner.process import keep_warm
-    from dispatch.validation import parse
-
-_HOMES = {
-    "board.board": "Board CheckReport",
-    "board.run": "Run",
-    "model.card": "Card Result Signal digest",
-    "model.context": "Context",
-    "model.environment": "base_environment",
-    "model.errors": "BadInput BudgetExhausted CodeFailed DispatchError Interrupted NotFound Problem Refused"
-    " Retryable StoreUnavailable unknown_name",
-    "model.evidence": "evidence_problems failed_validation make_evidence",
-    "model.json_forms": "as_json",
-    "model.keys": "misspelling_of only_describes",
-    "model.outcomes": "Child Completed Failed Outcome Spawned Stopped Take Waiting",
-    "model.scrub": "scrub_credentials",
-    "model.secrets": "looks_secret",
-    "model.views": "CardDetail CardView RunSummary RunView",
-    "model.worker": "CodeRef Config NodeCheck NodePath Preflight ShippedPath Worker",
-    "outputs": "check_output_folder mark_as_output output_folder",
-    "plugins": "extension_names load_extension",
-    "runner.loading": "load_code",
-    "runner.process": "keep_warm",
-    "validation": "parse",
-}
-
-__all__ = [
-    "BadInput",
-    "Board",
-    "BudgetExhausted",
-    "Card",
-    "CardDetail",
-    "CardView",
-    "CheckReport",
-    "Child",
-    "CodeFailed",
-    "CodeRef",
-    "Completed",
-    "Config",
-    "Context",
-    "DispatchError",
-    "Failed",
-    "Interrupted",
-    "NodeCheck",
-    "NodePath",
-    "NotFound",
-    "Outcome",
-    "Preflight",
-    "Problem",
-    "Refused",
-    "Result",
-    "Retryable",
-    "Run",
-    "RunSummary",
-    "RunView",
-    "ShippedPath",
-    "Signal",
-    "Spawned",
-    "Stopped",
-    "StoreUnavailable",
-    "Take",
-    "Waiting",
-    "Worker",
-    "as_json",
-    "base_environment",
-    "check_output_folder",
-    "digest",
-    "evidence_problems",
-    "extension_names",
-    "failed_validation",
-    "keep_warm",
-    "load_code",
-    "load_extension",
-    "looks_secret",
-    "make_evidence",
-    "mark_as_output",
-    "misspelling_of",
-    "only_describes",
-    "output_folder",
-    "parse",
-    "scrub_credentials",
-    "unknown_name",
-]
-
-
-def __getattr__(name: str) -> Any:
-    for module, names in _HOMES.items():
-        if name in names.split():
-            return getattr(import_module(f"dispatch.{module}"), name)
-    raise AttributeError(f"module 'dispatch' has no attribute {name!r}")
+    from dispatch.model.evidence import (
+        evidence_problems as evidence_problems,
+        failed_validation as failed_validation,
+        make_evidence as make_evidence,
+    )
+    from dispatch.model.json_forms import as_json as as_json
+    from dispatch.model.keys import misspelling_of as misspelling_of, only_describes as only_describes
+    from dispatch.model.money import format_usd as format_usd
+    from dispatch.model.outcomes import (
+        Child as Child,
+        Completed as Completed,
+        Failed as Failed,
+        Outcome as Outcome,
+        Spawned as Spawned,
+        Stopped as Stopped,
+        Take as Take,
+        Waiting as Waiting,
+    )
+    from dispatch.model.scrub import scrub_credentials as scrub_credentials
+    from dispatch.model.secrets import looks_secret as looks_secret
+    from dispatch.model.states import UNFINISHED as UNFINISHED, Mode as Mode
+    from dispatch.model.views import (
+        CardDetail as CardDetail,
+        CardView as CardView,
+        RunSummary as RunSummary,
+        RunView as RunView,
+    )
+    from dispatch.model.worker import (
+        CodeRef as CodeRef,
+        Config as Config,
+        NodeCheck as NodeCheck,
+        NodePath as NodePath,
+        Preflight as Preflight,
+        RoleOrigin as RoleOrigin,
+        ShippedPath as ShippedPath,
+        Worker as Worker,
+    )
+    from dispatch.outputs import (
+        check_output_folder as check_output_folder,
+        mark_as_output as mark_as_output,
+        output_folder as output_folder,
+    )
+    from dispatch.plugins import extension_names as extension_names, load_extension as load_extension
+    from dispatch.runner.loading import load_code as load_code
+    from dispatch.runner.process import keep_warm as keep_warm
+    from dispatch.validation import parse as parse
+else:
+    __getattr__ = lazy_exports(__name__)

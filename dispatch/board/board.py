@@ -107,7 +107,7 @@ class Board:
             for role in [compiled.plan.roles[stage.role]]
         ]
         return CheckReport(
-            compiled.plan.workflow_id, stages, warnings, sorted(set(map(str, compiled.cargo.left_out)))
+            compiled.plan.workflow_id, stages, warnings, sorted(set(map(str, compiled.bundle.left_out)))
         )
 
     def submit(
@@ -121,7 +121,7 @@ class Board:
         budget_usd: float | None = None,
     ) -> Run:
         """Start a run from paths or dicts. Of several maps, later ones override roles of earlier ones."""
-        from dispatch.board.submitting import new_run_id, store_cargo
+        from dispatch.board.submitting import new_run_id, store_bundle
 
         if budget_usd is not None:
             amount(budget_usd, "the budget")
@@ -137,7 +137,7 @@ class Board:
         compiled, warnings = self._compile(workflow, runtime_map, goal, mode)
         if self._settings.embedded:
             signing_key(self._settings)
-        store_cargo(compiled, self._store)
+        store_bundle(compiled, self._store)
         self._waker.replace_stale_fleet()
         run_id = new_run_id()
         self._waker.keep_environment(run_id)

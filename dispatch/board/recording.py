@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from dispatch import folders
 from dispatch.fixture_layouts import layout_of
 from dispatch.model.card import Card, input_hash
-from dispatch.model.fixtures import FIXTURE_SCHEMA, RUN_ID_MARK, fixture_name
+from dispatch.model.fixtures import FIXTURE_SCHEMA, REPLAY_ENVIRONMENT, RUN_ID_MARK, fixture_name
 from dispatch.model.role import Role
 from dispatch.outputs import output_folder
 from dispatch.store import inputs, queries, results
@@ -47,7 +47,11 @@ def _write(run: "Run", folder: Path) -> Path:
     file = folder / "runtime-map.json"
     file.write_text(
         json.dumps(
-            {"schema_version": "sdtk.agent-runtime-map.v1", "environment_id": "replay", "roles": replaying},
+            {
+                "schema_version": "sdtk.agent-runtime-map.v1",
+                "environment_id": REPLAY_ENVIRONMENT,
+                "roles": replaying,
+            },
             indent=2,
         )
         + "\n"

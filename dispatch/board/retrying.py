@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from dispatch.board.submitting import store_cargo
+from dispatch.board.submitting import store_bundle
 from dispatch.compiler.compile import Compiled, compile_run, retake_snapshots
 from dispatch.model.errors import BadInput, Refused
 from dispatch.model.states import SUCCEEDED
@@ -23,7 +23,7 @@ def retry(run: "Run", stage: str | None, *, take_files: bool, errors: bool, budg
     if take_files:
         today = _compile_again(run)
         warnings = [*map(str, today.warnings), *run._board._local_checks.run(today)]
-        store_cargo(today, run._store)
+        store_bundle(today, run._store)
     elif _files_have_changed(run):
         warnings = [
             "the run's files have changed since it was submitted. It keeps the old ones; --refresh takes the new."
@@ -57,7 +57,7 @@ def retry(run: "Run", stage: str | None, *, take_files: bool, errors: bool, budg
 
 
 def _refresh(ledger: Ledger, run_id: str, today: Compiled) -> refresh.Edits:
-    edits = refresh.refresh(ledger, run_id, today.plan, today.cargo.blobs)
+    edits = refresh.refresh(ledger, run_id, today.plan, today.bundle.blobs)
     if not today.plan.stages:
         edits.not_applied.append(
             "any edit to the run's settings (they did not come from a workflow file and map files,"

@@ -252,7 +252,7 @@ class Run:
 
         return record_fixtures(self, Path(folder))
 
-    def _while_running(self, timeout: float | None) -> Iterator[None]:
+    def _while_running(self, timeout: float | None, *, starts_fleet: bool = True) -> Iterator[None]:
         """Yields after each look: often at first, then five times a second."""
         started = answered = time.monotonic()
         fleet_checked = None
@@ -262,10 +262,10 @@ class Run:
                     if not queries.is_running(connection, self.id):
                         return
                 answered = time.monotonic()
-                if fleet_checked is None:
+                if starts_fleet and fleet_checked is None:
                     self._board._waker.keep_going()
                     fleet_checked = answered
-                elif answered >= fleet_checked + 1:
+                elif fleet_checked is not None and answered >= fleet_checked + 1:
                     # A fleet that has died is replaced; one that someone took down meanwhile is not.
                     self._board._waker.keep_going(after_down=False)
                     fleet_checked = answered

@@ -5,8 +5,8 @@ import time
 
 from dispatch.compiler.compile import Compiled
 from dispatch.fleet.environments import Environment
-from dispatch.fleet.sites import Site
-from dispatch.model.errors import BadInput, Problem
+from dispatch.fleet.prepared_roles import PreparedRole
+from dispatch.model.errors import BadInput
 from dispatch.runner.pools import RunnerPools
 from dispatch.settings import Settings
 from dispatch.store.blobs import BlobWriter
@@ -31,29 +31,22 @@ class LocalChecks:
         roles = [role for key, role in compiled.plan.roles.items() if role.really_runs and key == role.name]
         if not self._settings.embedded or not roles:
             return []
-        environment, get_blob = Environment.here(self._settings), compiled.cargo.blobs.__getitem__
+        environment, get_blob = Environment.here(self._settings), compiled.bundle.blobs.__getitem__
         sites = []
         for role in roles:
-            sites.append(Site(role, compiled.plan.roles.values(), get_blob, self._pools, environment))
+            sites.append(PreparedRole(role, compiled.plan.roles.values(), get_blob, self._pools, environment))
             sites[-1].remove()
         self._pools.trim(0)
-        file = (compiled.plan.origin.map_files or ["runtime map"])[-1]
-        if problems := [
-            Problem(problem, file, f"roles.{site.role.name}") for site in sites for problem in site.problems
-        ]:
+        if problems := [compiled.problem_of(site.role, each) for site in sites for each in site.problems]:
             raise BadInput(*problems)
-        return [
-            str(Problem(warning, file, f"roles.{site.role.name}"))
-            for site in sites
-            for warning in site.warnings
-        ]
+        return [str(compiled.problem_of(site.role, each)) for site in sites for each in site.warnings]
 
     def close(self) -> None:
         self._pools.close()
 
 
-def store_cargo(compiled: Compiled, store: Store) -> None:
+def store_bundle(compiled: Compiled, store: Store) -> None:
     writer = BlobWriter(store)
-    for reference, content in compiled.cargo.blobs.items():
+    for reference, content in compiled.bundle.blobs.items():
         writer.put(reference, content)
     writer.flush()

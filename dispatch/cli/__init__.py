@@ -14,10 +14,10 @@ from dispatch.plugins import extension_names, load_extension
 # By help section: the module under dispatch.cli, and its commands.
 _SECTIONS = {
     "Getting started": {"starting": "demo init doctor"},
-    "Runs": {"running": "check submit poll cancel retry", "looking": "show runs logs"},
+    "Runs": {"running": "check submit poll cancel retry", "inspect_commands": "show runs logs"},
     "A person's moves": {"people": "approve reject complete"},
     "The fleet": {"fleet": "worker up down scale queues pause resume", "board": "board"},
-    "The store": {"keeping": "export import prune migrate extensions"},
+    "The store": {"store_commands": "export import prune migrate extensions"},
 }
 _BUILT_IN = {
     name: module

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
@@ -14,7 +14,7 @@ from dispatch.model.states import UNFINISHED
 
 if TYPE_CHECKING:
     from dispatch.board.run import Run
-    from dispatch.model.views import RunView
+    from dispatch.model.views import LogChunk, RunView
 
 _EXIT_CODES = {
     "completed": kit.DONE,
@@ -27,21 +27,64 @@ _SECONDS_BETWEEN_COUNTS = 5
 _warned: set[str] = set()
 
 
-def follow(run: "Run", timeout: float | None = None) -> "RunView":
-    """Wait until the run ends or needs a person, showing a live board on a terminal and plain lines elsewhere."""
+class LogReader:
+    """Reads the log of one stage, or of all, from where it last stopped."""
+
+    def __init__(self, run: "Run", stage: str | None) -> None:
+        self._run = run
+        self._stage = stage
+        self._after = 0
+
+    def new_chunks(self) -> Iterator["LogChunk"]:
+        while page := self._run.logs(self._stage, after=self._after):
+            self._after = page[-1].id
+            yield from page
+
+    def chunks_until_finished(self) -> Iterator["LogChunk"]:
+        for _ in self._run._while_running(None, starts_fleet=False):
+            # Asked before reading, so that the last lines are not missed.
+            has_ended = self._stage and self._run.card(self._stage, whole=False).finished_at is not None
+            yield from self.new_chunks()
+            if has_ended:
+                return
+        yield from self.new_chunks()
+
+
+def follow(
+    run: "Run",
+    timeout: float | None = None,
+    *,
+    log_of: str | None = None,
+    already_said: Collection[str] = (),
+    follow_command: str | None = None,
+) -> "RunView":
+    """Wait until the run ends or needs a person, showing a live board on a terminal and plain lines elsewhere.
+
+    The log of the stage `log_of` is shown as it comes, except for the lines in `already_said`. After Ctrl-C, the user
+    is told `follow_command` as the way to come back.
+    """
+    log = LogReader(run, log_of)
+
+    def say_log() -> None:
+        for chunk in log.new_chunks() if log_of else ():
+            for line in chunk.text.splitlines():
+                if line not in already_said:
+                    kit.say(line)
+
     try:
         with _live_board() if sys.stderr.isatty() else _plain_lines() as show:
             show_at = 0.0
             for _ in run._while_running(timeout):
                 if time.monotonic() >= show_at:
                     with suppress(StoreUnavailable):
+                        say_log()
                         show(run.poll())
                     show_at = time.monotonic() + _SECONDS_BETWEEN_VIEWS
+        say_log()
         view = run.poll()
     except KeyboardInterrupt:
-        kit.say(
-            f"\nThe run goes on.\n  Follow it: dispatch poll {run.id} --wait\n  Cancel it: dispatch cancel {run.id}"
-        )
+        later = follow_command or f"dispatch poll {run.id} --wait"
+        kit.say(f"\nThe run goes on.\n  Follow it: {later}\n  Cancel it: dispatch cancel {run.id}")
         raise click.exceptions.Exit(kit.INTERRUPTED) from None
     _warn_once(view)
     return view

@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from dispatch.cli.kit import printable
+from dispatch.model.money import format_usd
 from dispatch.model.states import COLUMNS, UNFINISHED
 from dispatch.model.views import CardDetail, CardView, RunSummary, RunView
 
@@ -46,9 +47,9 @@ def state(name: str) -> Text:
 def cost(run: RunSummary) -> str:
     if run.cost_usd is None:
         return "unknown"
-    known = f"${run.cost_usd:.2f}" if run.cost_usd == 0 or run.cost_usd >= 0.1 else f"${run.cost_usd:.3g}"
+    known = format_usd(run.cost_usd)
     unknown = f" + {run.unknown_cost_attempts:,} unknown" if run.unknown_cost_attempts else ""
-    return known + unknown + ("" if run.budget_usd is None else f" of ${run.budget_usd:g}")
+    return known + unknown + ("" if run.budget_usd is None else f" of {format_usd(run.budget_usd)}")
 
 
 def progress(run: RunSummary) -> tuple[int, int]:
@@ -125,7 +126,7 @@ def card_in_full(card: CardDetail) -> RenderableType:
         "Summary": card.summary,
         "Output": card.output,
         "Artifacts": "\n".join(card.artifacts),
-        "Cost": card.cost_usd and f"${card.cost_usd:g}",
+        "Cost": card.cost_usd and format_usd(card.cost_usd),
         "Next": card.next_command,
     }
     parts: list[RenderableType] = [

@@ -3,11 +3,11 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from dispatch.compiler.cargo import Cargo
+from dispatch.compiler.bundle import Bundle
 from dispatch.compiler.documents import Loaded, Source, load
-from dispatch.compiler.maps import RuntimeMap, read_maps
+from dispatch.compiler.maps import Definition, RuntimeMap, read_maps
 from dispatch.compiler.rehearsals import refuse_live_after_synthesized
 from dispatch.compiler.roles import CompiledRole, RoleCompiler, coordinator_role
 from dispatch.compiler.stages import Draft, StageReader
@@ -17,7 +17,7 @@ from dispatch.model.plan import Origin, Plan, Stage, role_key
 from dispatch.model.role import Role
 from dispatch.model.states import Mode
 from dispatch.settings import Settings
-from dispatch.validation import Findings
+from dispatch.validation import Findings, spell_place
 
 _ITEMS_IN_SPEC = 100
 
@@ -25,8 +25,17 @@ _ITEMS_IN_SPEC = 100
 @dataclass
 class Compiled:
     plan: Plan
-    cargo: Cargo
+    bundle: Bundle
     warnings: list[Problem]
+    # Empty for a run that could not be compiled again.
+    definitions: dict[str, Definition] = field(default_factory=dict)
+
+    def problem_of(self, role: Role, message: str) -> Problem:
+        """At the place where the user wrote the role."""
+        name = str(role.name)
+        definition = self.definitions.get(name)
+        file, place = definition.where(name) if definition else ("", ("roles", name))
+        return Problem(message, file, spell_place(place))
 
 
 def compile_run(
@@ -57,11 +66,11 @@ def compile_run(
                 compiled[each].check.excluded += paths
     for name in used:
         compiled[name].role.secrets = sorted(set(compiled[name].check.secrets))
-    cargo = Cargo(settings, [compiled[name].role for name in used])
-    cargo.vet_data(loaded.content.get("workflow_id"), loaded.label, ("workflow_id",))
-    goal = cargo.instruction(goal, "the goal")
-    roles = {name: _finish_role(compiled[name], cargo) for name in used}
-    stages = [_stage(draft, loaded.label, goal, roles, mode, cargo) for draft in drafts.values()]
+    bundle = Bundle(settings, [compiled[name].role for name in used])
+    bundle.vet_data(loaded.content.get("workflow_id"), loaded.label, ("workflow_id",))
+    goal = bundle.instruction(goal, "the goal")
+    roles = {name: _finish_role(compiled[name], bundle) for name in used}
+    stages = [_stage(draft, loaded.label, goal, roles, mode, bundle) for draft in drafts.values()]
     map_files = [str(file) for file in runtime_map.files if file]
     origin = Origin(
         workflow_file=str(loaded.file) if loaded.file else None,
@@ -78,18 +87,19 @@ def compile_run(
         stages=stages,
         origin=origin,
     )
-    return Compiled(plan, cargo, list(dict.fromkeys([*findings.warnings, *cargo.warnings])))
+    warnings = list(dict.fromkeys([*findings.warnings, *bundle.warnings]))
+    return Compiled(plan, bundle, warnings, {name: compiled[name].check.definition for name in used})
 
 
 def retake_snapshots(roles: dict[str, Role], origin: Origin, settings: Settings) -> Compiled:
     """Today's files for a run that was submitted as dicts, which cannot be compiled again."""
-    cargo = Cargo(settings, roles.values())
+    bundle = Bundle(settings, roles.values())
     fresh = {
-        key: cargo.with_snapshot(role, old.named, old.code_folders, old.excluded)
+        key: bundle.with_snapshot(role, old.named, old.code_folders, old.excluded)
         for key, role in roles.items()
         if (old := role.snapshot)
     }
-    return Compiled(Plan(workflow_id="", goal="", roles=fresh, stages=[], origin=origin), cargo, [])
+    return Compiled(Plan(workflow_id="", goal="", roles=fresh, stages=[], origin=origin), bundle, [])
 
 
 def _with_spawned(roles: Iterable[str], compiled: dict[str, CompiledRole]) -> list[str]:
@@ -120,15 +130,17 @@ def _check_roles(
             )
 
 
-def _finish_role(compiled: CompiledRole, cargo: Cargo) -> Role:
+def _finish_role(compiled: CompiledRole, bundle: Bundle) -> Role:
     role, check = compiled.role, compiled.check
-    cargo.vet_settings(role.config, check.definition.file, ("roles", check.name, "config"))
+    bundle.vet_settings(role.config, *check.definition.where(check.name, ("config",)))
     role = Role.model_validate(role.model_dump())
-    return cargo.with_snapshot(role, check.named, check.code_folders, check.excluded) if check.named else role
+    return (
+        bundle.with_snapshot(role, check.named, check.code_folders, check.excluded) if check.named else role
+    )
 
 
 def _stage(
-    draft: Draft, file: str, goal: str, roles: dict[str, Role], mode: Mode | None, cargo: Cargo
+    draft: Draft, file: str, goal: str, roles: dict[str, Role], mode: Mode | None, bundle: Bundle
 ) -> Stage:
     document = draft.document
     key = document.role or ""
@@ -141,22 +153,22 @@ def _stage(
             roles[key] = coordinator_role(coordinator, serving, mode)
     params = dict(document.params)
     if params.get("instruction"):
-        params["instruction"] = cargo.instruction(params["instruction"], file, draft.place)
-    cargo.vet_settings(params, file, (*draft.place, "params"))
-    cargo.vet_data(draft.inputs, file, (*draft.place, "inputs"))
+        params["instruction"] = bundle.instruction(params["instruction"], file, draft.place)
+    bundle.vet_settings(params, file, (*draft.place, "params"))
+    bundle.vet_data(draft.inputs, file, (*draft.place, "inputs"))
     stage = dict(draft.stage)
     rows = draft.rows
     # Every look at a card decodes its spec, so a long list travels as a file's rows do.
     if len(stage.get("items", ())) > _ITEMS_IN_SPEC:
         rows = "".join(f"{json.dumps(item)}\n" for item in stage.pop("items")).encode()
     if rows is not None:
-        stage["rows"] = cargo.pack_rows(rows, file, (*draft.place, "for_each"))
-    cargo.vet_data(stage, file, draft.place)
+        stage["rows"] = bundle.pack_rows(rows, file, (*draft.place, "for_each"))
+    bundle.vet_data(stage, file, draft.place)
     spec = {
-        "instruction": cargo.instruction(draft.instruction(goal), file, draft.place),
+        "instruction": bundle.instruction(draft.instruction(goal), file, draft.place),
         "params": params,
         "inputs": draft.inputs,
-        "folders": {name: cargo.pack_folder(folder) for name, folder in draft.folders.items()},
+        "folders": {name: bundle.pack_folder(folder) for name, folder in draft.folders.items()},
         "stage": stage,
         "takes": draft.takes,
         "takes_folders": draft.takes_folders,

@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from dispatch.compiler.documents import MapDocument, RoleDocument, Source, load
 from dispatch.files import data_folder
 from dispatch.model.errors import unknown_name
+from dispatch.model.fixtures import REPLAY_ENVIRONMENT
 from dispatch.model.keys import only_describes, unknown_key
+from dispatch.model.worker import Config, RoleOrigin
 from dispatch.snapshots import absolute
-from dispatch.validation import Findings
+from dispatch.validation import Findings, Place
 
 _SUFFIXES = (".yaml", ".yml", ".json", ".jsonc")
 _SDTK_PACKAGE = re.compile(r"(@[\w.-]+/|sdtk-)[\w.-]+")
@@ -19,13 +21,33 @@ _SDTK_PACKAGE = re.compile(r"(@[\w.-]+/|sdtk-)[\w.-]+")
 _SHARED_SECTIONS = {"hermes", "backends"}
 
 
+class GeneratedMap(dict[str, Any]):
+    """A runtime map that a command made from its options. The user never saw it, so no message speaks of it."""
+
+
 @dataclass(frozen=True)
 class Definition:
-    """A role as written. `file` is where its problems are reported."""
+    """A role as written, or as a command or another role made it."""
 
     content: dict[str, Any]
     file: str
     base: Path
+    origin: RoleOrigin | None = None
+    # The map that wrote each key of its config.
+    files_by_key: dict[str, str] = field(default_factory=dict)
+
+    def where(self, role: str, place: Place = ()) -> tuple[str, Place]:
+        """The user's file, and the place in it, that stand for a place in this definition."""
+        key = str(place[1]) if len(place) > 1 and place[0] == "config" else ""
+        if self.origin is None or key in self.files_by_key:
+            return self.files_by_key.get(key, self.file), ("roles", role, *place)
+        below = (self.origin.renamed.get(key, key), *place[2:]) if key else ()
+        return self.origin.file, (self.origin.key, *below)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        config = self.content.get("config")
+        return config if isinstance(config, dict) else {}
 
     @property
     def names_own_worker(self) -> bool:
@@ -46,7 +68,11 @@ class Definition:
         for key in ("config", "limits", "mounts"):
             if isinstance(self.content.get(key), dict) and isinstance(upper.content.get(key), dict):
                 merged[key] = self.content[key] | upper.content[key]
-        return Definition(merged, upper.file, self.base if self.names_a_worker else upper.base)
+        kept_files = {key: file for key, file in self.files_by_key.items() if key not in upper.config}
+        base = self.base if self.names_a_worker else upper.base
+        return Definition(
+            merged, upper.file, base, upper.origin or self.origin, kept_files | upper.files_by_key
+        )
 
 
 @dataclass
@@ -87,8 +113,21 @@ def read_maps(sources: Sequence[Source], project: Path, findings: Findings) -> R
         for name, content in roles.items() if isinstance(roles, dict) else ():
             definition = Definition(content if isinstance(content, dict) else {}, loaded.label, loaded.base)
             definition = with_uses(definition, name, project, findings)
-            merged.roles[name] = merged.roles[name].under(definition) if name in merged.roles else definition
+            if isinstance(source, GeneratedMap):
+                definition = replace(definition, origin=RoleOrigin())
+            else:
+                definition = replace(definition, files_by_key=dict.fromkeys(definition.config, loaded.label))
+            lower = merged.roles.get(name)
+            if lower and lower.origin and loaded.content.get("environment_id") == REPLAY_ENVIRONMENT:
+                definition = _only_fixtures(definition)
+            merged.roles[name] = lower.under(definition) if lower else definition
     return merged
+
+
+def _only_fixtures(replayed: Definition) -> Definition:
+    """A replay's map has the settings of the command that was recorded, which must not mix with this command's."""
+    config = {key: value for key, value in replayed.config.items() if key in Config.model_fields}
+    return replace(replayed, content=replayed.content | {"config": config})
 
 
 def with_uses(definition: Definition, role: str, project: Path, findings: Findings) -> Definition:

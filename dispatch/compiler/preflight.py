@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,27 @@ from dispatch.compiler.maps import Definition, RuntimeMap
 from dispatch.files import missing_file
 from dispatch.model.card import Card
 from dispatch.model.errors import BadInput, Problem, unknown_name
+from dispatch.model.worker import RoleOrigin
 from dispatch.settings import Settings
 from dispatch.snapshots import absolute
-from dispatch.validation import Findings
+from dispatch.validation import Findings, Place
 
 # What a role that a worker adds takes over from the role that added it.
 _INHERITED = ("mode", "allow_synthesized", "env", "python", "mounts")
+
+
+class _RoleFindings(Findings):
+    """Takes places within one role, and reports them where the user wrote them."""
+
+    def __init__(self, findings: Findings, role: str, definition: Definition) -> None:
+        super().__init__(findings.problems, findings.warnings)
+        self._where = partial(definition.where, role)
+
+    def problem(self, message: str, file: str = "", place: Place = ()) -> None:
+        super().problem(message, *self._where(place))
+
+    def warn(self, message: str, file: str = "", place: Place = ()) -> None:
+        super().warn(message, *self._where(place))
 
 
 @dataclass
@@ -36,11 +52,15 @@ class RolePreflight:
     used_roles: list[str] = field(default_factory=list)
     added_roles: dict[str, Definition] = field(default_factory=dict)
 
+    @property
+    def role_findings(self) -> Findings:
+        return _RoleFindings(self.findings, self.name, self.definition)
+
     def problem(self, message: str, key: str = "") -> None:
-        self.findings.problem(message, self.definition.file, self._place(key))
+        self.role_findings.problem(message, place=_place_of(key))
 
     def warn(self, message: str, key: str = "") -> None:
-        self.findings.warn(message, self.definition.file, self._place(key))
+        self.role_findings.warn(message, place=_place_of(key))
 
     def map_section(self, name: str) -> Mapping[str, Any]:
         if name == "roles":
@@ -54,6 +74,9 @@ class RolePreflight:
 
     def setting(self, name: str) -> Any:
         return ((self.settings.model_extra or {}) | {"project": str(self.settings.project)}).get(name)
+
+    def recorded(self, key: str) -> Any:
+        return self.definition.config.get(key)
 
     def locate(self, path: str | Path, *, ship: bool = True, code: bool = False) -> Path:
         """The Locator for configs. pydantic turns its ValueError into a problem at the right key."""
@@ -91,18 +114,23 @@ class RolePreflight:
         else:
             self.problem(unknown_name("role", name, self.runtime_map.roles), key)
 
-    def add_role(self, name: str, definition: Mapping[str, Any], like: str = "") -> None:
+    def add_role(
+        self, name: str, definition: Mapping[str, Any], like: str = "", origin: RoleOrigin | None = None
+    ) -> None:
         own = self.definition
         content = Written.within(definition, own.base)
+        # From a worker in a runner, the origin arrives as a list.
+        origin = RoleOrigin(*origin) if origin else own.origin
         if not like:
             inherited = {key: value for key, value in own.content.items() if key in _INHERITED}
-            self.added_roles[name] = Definition(inherited | content, own.file, own.base)
+            self.added_roles[name] = Definition(inherited | content, own.file, own.base, origin)
         elif model := self.runtime_map.roles.get(like):
-            self.added_roles[name] = model.under(Definition(content, model.file, model.base))
+            self.added_roles[name] = model.under(Definition(content, model.file, model.base, origin))
         else:
             self.problem(unknown_name("role", like, self.runtime_map.roles))
             return
         self.used_roles.append(name)
 
-    def _place(self, key: str) -> tuple[str, ...]:
-        return ("roles", self.name, "config", key) if key else ("roles", self.name)
+
+def _place_of(key: str) -> Place:
+    return ("config", key) if key else ()

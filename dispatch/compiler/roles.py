@@ -1,7 +1,7 @@
 """Turns role definitions into Roles: finds each one's worker, checks its config, and runs its preflight."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from dispatch.model.context import card_to_json
 from dispatch.model.errors import BadInput, DispatchError
 from dispatch.model.role import Role, Traits
 from dispatch.model.states import Mode
-from dispatch.model.worker import CodeRef, Worker, traits_of
+from dispatch.model.worker import CodeRef, Worker, stored_config, traits_of, written_part
 from dispatch.plugins import load_extension
 from dispatch.runner.pool import RunnerPool, Workplace
 from dispatch.settings import Settings
@@ -36,6 +36,7 @@ class RoleCompiler:
     mode: Mode | None
     settings: Settings
     findings: Findings
+    _faulty_roles: set[str] = field(default_factory=set)
 
     def compile_all(self) -> dict[str, CompiledRole]:
         compiled: dict[str, CompiledRole] = {}
@@ -44,7 +45,11 @@ class RoleCompiler:
         pending = sorted(definitions, key=lambda name: (not definitions[name].names_a_worker, "." in name))
         while pending:
             name = pending.pop(0)
-            if (done := self._compile(name, definitions[name])) is None:
+            earlier_problems = len(self.findings.problems)
+            done = self._compile(name, definitions[name])
+            if len(self.findings.problems) > earlier_problems:
+                self._faulty_roles.add(name)
+            if done is None:
                 continue
             compiled[name] = done
             for added, definition in done.check.added_roles.items():
@@ -77,33 +82,33 @@ class RoleCompiler:
         return CompiledRole(role, check)
 
     def _installed(self, document: RoleDocument, check: RolePreflight) -> Role | None:
-        file, place = check.definition.file, ("roles", check.name)
+        findings = check.role_findings
         if document.adapter is None:
-            # A misspelt key or a bad `use` explains it, and so does a fault in the role that would add this one.
-            faulty = f"roles.{check.name.partition('.')[0]}"
-            if not any(each.place.startswith(faulty) for each in self.findings.problems):
-                self.findings.problem(
-                    "is required: the name of a worker, such as function", file, (*place, "adapter")
-                )
+            if not self._is_explained(check.name):
+                findings.problem("is required: the name of a worker, such as function", place=("adapter",))
             return None
         try:
             worker_class: type[Worker[Any]] = load_extension("dispatch.workers", document.adapter)
         except BadInput as error:
-            self.findings.problem(str(error), file, (*place, "adapter"))
+            findings.problem(str(error), place=("adapter",))
             return None
         role = self._role(document, check, traits_of(worker_class))
-        written = check.definition.content.get("config", {})
-        config = self.findings.validate(
-            worker_class.config_type, written, file=file, place=(*place, "config"), context=check.locate
-        )
+        written = written_part(worker_class, check.definition.content.get("config", {}))
+        config = findings.validate(worker_class.config_type, written, place=("config",), context=check.locate)
         if config is None:
             return None
         worker = worker_class(role, config, check.resolve)
         worker.environment = self.settings.environment()
         worker.preflight(check)
         role.traits.paid = worker.paid
-        role.config = worker.config.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+        role.config = stored_config(worker)
         return role
+
+    def _is_explained(self, name: str) -> bool:
+        """A missing worker follows from a misspelt key, a bad `use`, or a fault in the role that would add this one."""
+        parent = name.partition(".")[0]
+        is_misspelt = any(each.place.startswith(f"roles.{parent}") for each in self.findings.problems)
+        return is_misspelt or parent in self._faulty_roles
 
     def _own(self, document: RoleDocument, check: RolePreflight) -> Role | None:
         try:

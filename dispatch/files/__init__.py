@@ -1,15 +1,17 @@
 """Reads the files that users write. Every failure is a BadInput that names the file and the cause."""
 
-from dispatch.files.documents import parse_json as parse_json
-from dispatch.files.documents import parse_yaml, read_document, read_toml
+from dispatch.files.documents import parse_json as parse_json, parse_yaml, read_document, read_toml
 from dispatch.files.limits import checked as checked
 from dispatch.files.rows import read_jsonl, read_rows
 from dispatch.files.spelling import as_typed as as_typed
-from dispatch.files.tables import open_table as open_table
-from dispatch.files.tables import read_csv
-from dispatch.files.text import data_folder, read_bytes, read_text
-from dispatch.files.text import format_of as format_of
-from dispatch.files.text import missing_file as missing_file
+from dispatch.files.tables import open_table as open_table, read_csv
+from dispatch.files.text import (
+    data_folder,
+    format_of as format_of,
+    missing_file as missing_file,
+    read_bytes,
+    read_text,
+)
 
 __all__ = [
     "data_folder",

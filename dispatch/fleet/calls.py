@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar
 from sqlalchemy import Connection
 
 from dispatch.fleet.card_log import CardLog
-from dispatch.fleet.sites import Site
+from dispatch.fleet.prepared_roles import PreparedRole
 from dispatch.model.errors import Interrupted, StoreUnavailable
 from dispatch.runner.handle import Runner
 from dispatch.runner.pools import RunnerPools
@@ -39,7 +39,7 @@ class Equipment:
 
 
 class Call:
-    def __init__(self, lease: Lease, site: Site, equipment: Equipment, valid_until: float) -> None:
+    def __init__(self, lease: Lease, site: PreparedRole, equipment: Equipment, valid_until: float) -> None:
         self.lease = lease
         self.site = site
         self.equipment = equipment

@@ -24,7 +24,7 @@ from dispatch.store import records
 
 if TYPE_CHECKING:
     from dispatch.fleet.calls import Call
-    from dispatch.fleet.sites import Site
+    from dispatch.fleet.prepared_roles import PreparedRole
 
 _NAMESPACE = "dispatch.used-code"
 _SOURCE_SUFFIXES = (".py", ".sh", ".js", ".ts", ".yaml", ".yml", ".toml")
@@ -39,7 +39,7 @@ _NOT_CONTENT = ("__pycache__", ".git", ".dispatch", ".venv")
 class Reuse:
     """For one site."""
 
-    def __init__(self, site: "Site") -> None:
+    def __init__(self, site: "PreparedRole") -> None:
         self._site = site
         self._lock = threading.Lock()
         self._hashes: dict[str, str] = {}

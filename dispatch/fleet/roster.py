@@ -9,7 +9,7 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 from dispatch.fleet.environments import FALLBACK, Environment, KeptEnvironments
-from dispatch.fleet.sites import Site
+from dispatch.fleet.prepared_roles import PreparedRole
 from dispatch.model import bounds
 from dispatch.model.errors import DispatchError, Interrupted, StoreUnavailable
 from dispatch.model.role import site_key
@@ -34,7 +34,7 @@ class _Prepared:
     run_id: str
     # Of the run's kept environment.
     version: object
-    site: Site | None = None
+    site: PreparedRole | None = None
     problems: list[str] = field(default_factory=list)
     checked_at: float = field(default_factory=time.monotonic)
     used_at: float = field(default_factory=time.monotonic)
@@ -57,7 +57,7 @@ class Roster:
         # Their runs have been retried with other variables. Each goes once its last call has ended.
         self._replaced: list[_Prepared] = []
         # A claim may still be on its way to a site that a failed check has since replaced.
-        self._last_ready: WeakValueDictionary[str, Site] = WeakValueDictionary()
+        self._last_ready: WeakValueDictionary[str, PreparedRole] = WeakValueDictionary()
         self._preparing: set[str] = set()
         self._lock = threading.Lock()
         self._few_at_once = threading.Semaphore(4)
@@ -79,7 +79,7 @@ class Roster:
                 threading.Thread(target=self._prepare, args=[line, key], name="prepare", daemon=True).start()
         return False
 
-    def site(self, line: LineRow) -> Site:
+    def site(self, line: LineRow) -> PreparedRole:
         """For a line that `is_ready` has just passed."""
         with self._lock:
             return self._last_ready[site_key(line.run_id, line.role_digest)]
@@ -88,7 +88,7 @@ class Roster:
         with self._lock:
             return {key: "; ".join(each.problems) for key, each in self._prepared.items() if each.problems}
 
-    def forget_unused(self, in_use: Collection[Site]) -> None:
+    def forget_unused(self, in_use: Collection[PreparedRole]) -> None:
         if not (self._prepared or self._replaced):
             return
         now = time.monotonic()
@@ -153,7 +153,7 @@ class Roster:
             return _Prepared(line.run_id, version, problems=[str(error)])
         with self._few_at_once:
             get_blob = partial(read_blob, self._store)
-            site = Site(roles[line.role], roles.values(), get_blob, self._pools, environment)
+            site = PreparedRole(roles[line.role], roles.values(), get_blob, self._pools, environment)
         if site.problems:
             site.remove()
             return _Prepared(line.run_id, version, problems=site.problems)

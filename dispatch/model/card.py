@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from dispatch.model.states import Mode, State
+from dispatch.model.states import UNFINISHED, Mode, State
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,10 @@ class Result:
     synthesized_from: str | None = None
     # For a stage that was revised: the card of the try that this result is from.
     replaced_by: str | None = None
+
+    @property
+    def is_finished(self) -> bool:
+        return self.state not in UNFINISHED
 
 
 def digest(value: Any) -> str:

@@ -8,12 +8,14 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from dispatch.model.card import Card, Result, Signal
 from dispatch.model.states import State
 
 Port = Callable[..., Any]
+RequestT = TypeVar("RequestT")
+ReplyT = TypeVar("ReplyT")
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,20 @@ class RunsCode:
         """Run a program without a shell. `env` adds to the role's variables; None removes one."""
         request = {"argv": list(argv), "env": dict(env or {}), "cwd": cwd and str(cwd), "stdin": stdin}
         return CommandResult(**self.run("dispatch.runner.entries:run_command", request, timeout=timeout))
+
+
+@dataclass(frozen=True)
+class RunnerFunction(Generic[RequestT, ReplyT]):
+    """A function that is called in a runner, with the types of its request and its reply. Both travel as JSON.
+
+    It is named as `module:function`, so that a node need not import what only the runner needs.
+    """
+
+    target: str
+
+    def __call__(self, caller: RunsCode, request: RequestT, *, timeout: float | None = None) -> ReplyT:
+        reply: ReplyT = caller.run(self.target, request, timeout=timeout)
+        return reply
 
 
 @dataclass(kw_only=True)

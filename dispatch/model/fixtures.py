@@ -1,5 +1,7 @@
 """The format of a recorded result, which `export --fixtures` writes and mock mode replays."""
 
+# The `environment_id` of the map that `export --fixtures` writes.
+REPLAY_ENVIRONMENT = "replay"
 FIXTURE_SCHEMA = "dispatch.fixture.v1"
 # Stands for the id of whichever run replays the fixture.
 RUN_ID_MARK = "{{dispatch:run_id}}"

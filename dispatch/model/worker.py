@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Generic, Protocol, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
 
@@ -71,6 +72,16 @@ class Config(BaseModel):
     complete_when_file: NodePath | None = None
 
 
+class RoleOrigin(NamedTuple):
+    """Where the user wrote what a role was made from, if that is no runtime map. Its problems are reported there."""
+
+    file: str = ""
+    # The key in that file which stands for the role's config.
+    key: str = ""
+    # What that file calls the config's keys, where it differs.
+    renamed: Mapping[str, str] = {}
+
+
 class Preflight(Protocol):
     """What `Worker.preflight` can ask and say while a run is compiled."""
 
@@ -89,6 +100,9 @@ class Preflight(Protocol):
     def setting(self, name: str) -> Any:
         """A top-level value or table of dispatch.toml, or None. "project" gives that file's folder."""
 
+    def recorded(self, key: str) -> Any:
+        """What was prepared under this key in the run that a replay's map was made from, or None."""
+
     def ship(self, path: str | Path, *, code: bool = False) -> Path:
         """Send a file or folder with the role; with `code`, the folder around it too."""
 
@@ -101,7 +115,9 @@ class Preflight(Protocol):
     def use_role(self, name: str, key: str = "") -> None:
         """Declare that this role spawns cards for another role of the map."""
 
-    def add_role(self, name: str, definition: Mapping[str, Any], like: str = "") -> None:
+    def add_role(
+        self, name: str, definition: Mapping[str, Any], like: str = "", origin: RoleOrigin | None = None
+    ) -> None:
         """Define a role for children, as a runtime map would. The map's entry of that name overrides it.
 
         It starts from the map's role `like`, or else from this role's mode, env, python and mounts.
@@ -124,6 +140,9 @@ class Worker(Generic[ConfigT]):
     """One kind of work. An instance serves one role, from many threads at once."""
 
     config_type: ClassVar[type[Config]] = Config
+    # What `preflight` works out from the config, and sets as `self.prepared`. Users do not write its keys.
+    prepared_type: ClassVar[type[BaseModel] | None] = None
+    prepared: Any = None
     queue: ClassVar[str] = "default"
     default_mode: ClassVar[Mode] = "live"
     # Parents, gates and reports: they really run in mock mode, and cost nothing themselves.
@@ -159,7 +178,7 @@ class Worker(Generic[ConfigT]):
         return False
 
     def preflight(self, check: Preflight) -> None:
-        """At submit, in every mode. Nodes get `self.config` as this leaves it."""
+        """At submit, in every mode. It may resolve the paths and models in `self.config`, and set `self.prepared`."""
 
     def preflight_node(self, check: NodeCheck) -> None:
         """On each node, before it takes the role's first live card."""
@@ -197,6 +216,31 @@ class Worker(Generic[ConfigT]):
     def check_signal(cls, card: Card, signal: Signal) -> Iterable[str]:
         """Reasons to refuse a person's move before it is stored. The card's inputs are not filled in."""
         return ()
+
+
+def stored_config(worker: Worker[Any]) -> dict[str, Any]:
+    """What a role keeps after preflight, for `worker_from_stored`."""
+    parts = filter(None, [worker.config, worker.prepared])
+    dumped = [part.model_dump(mode="json", by_alias=True, exclude_defaults=True) for part in parts]
+    return {key: value for part in dumped for key, value in part.items()}
+
+
+def worker_from_stored(worker_class: type[Worker[Any]], role: Role, locate: Locator) -> Worker[Any]:
+    config = worker_class.config_type.model_validate(written_part(worker_class, role.config), context=locate)
+    worker = worker_class(role, config, locate)
+    if worker_class.prepared_type:
+        worker.prepared = worker_class.prepared_type.model_validate(role.config, context=locate)
+    return worker
+
+
+def written_part(worker_class: type[Worker[Any]], config: Any) -> Any:
+    """A stored role holds what was prepared too, and so does a replay's map."""
+    if worker_class.prepared_type is None or not isinstance(config, dict):
+        return config
+    written = copy(config)
+    for key in worker_class.prepared_type.model_fields:
+        written.pop(key, None)
+    return written
 
 
 def traits_of(worker: type[Worker[Any]]) -> Traits:

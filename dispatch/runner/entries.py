@@ -1,26 +1,22 @@
 """The engine's own targets for `Context.run`."""
 
 import os
-import subprocess
-import tempfile
+from tempfile import TemporaryFile
 from typing import Any
 
 from dispatch.model import bounds
 from dispatch.model.context import Context
 from dispatch.model.errors import CodeFailed
+from dispatch.programs import run_program
 
 
 def run_command(_: Context | None, request: dict[str, Any]) -> dict[str, Any]:
     environment = {name: value for name, value in (os.environ | request["env"]).items() if value is not None}
-    # Files, not pipes: a daemon that the program leaves behind would hold a pipe open.
-    with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
-        finished = subprocess.run(
-            request["argv"],
-            env=environment,
-            cwd=request["cwd"],
-            input=request["stdin"].encode(),
-            stdout=stdout,
-            stderr=stderr,
+    with TemporaryFile() as stdin, TemporaryFile() as stdout, TemporaryFile() as stderr:
+        stdin.write(request["stdin"].encode())
+        stdin.seek(0)
+        status = run_program(
+            request["argv"], env=environment, cwd=request["cwd"], stdin=stdin, stdout=stdout, stderr=stderr
         )
         if stdout.tell() > bounds.OUTPUT_BYTES:
             raise CodeFailed(
@@ -32,4 +28,4 @@ def run_command(_: Context | None, request: dict[str, Any]) -> dict[str, Any]:
             "stdout": stdout.read().decode(errors="replace"),
             "stderr": stderr.read().decode(errors="replace"),
         }
-    return {"returncode": finished.returncode, **texts}
+    return {"returncode": status, **texts}

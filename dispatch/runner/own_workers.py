@@ -11,7 +11,16 @@ from dispatch.model.context import Context
 from dispatch.model.errors import BadInput
 from dispatch.model.outcomes import Child, Completed, Failed, Outcome, Spawned, Stopped, Take, Waiting
 from dispatch.model.role import Role
-from dispatch.model.worker import Config, NodeCheck, Worker, traits_of
+from dispatch.model.worker import (
+    Config,
+    NodeCheck,
+    RoleOrigin,
+    Worker,
+    stored_config,
+    traits_of,
+    worker_from_stored,
+    written_part,
+)
 from dispatch.runner import process
 from dispatch.runner.loading import load_code
 from dispatch.snapshots import SnapshotPaths
@@ -68,7 +77,9 @@ def preflight(_: None, request: dict[str, Any]) -> dict[str, Any] | None:
     role = Role.model_validate(request["role"])
     worker_class, check, findings = _worker_class(role.module), _RemotePreflight(request["cards"]), Findings()
     written = with_spellings(role.config, request["spellings"])
-    config = findings.validate(worker_class.config_type, written, context=check.locate)
+    config = findings.validate(
+        worker_class.config_type, written_part(worker_class, written), context=check.locate
+    )
     for report, found in (("problem", findings.problems), ("warn", findings.warnings)):
         for each in found:
             process.channel.ask(report, each.message, each.place)
@@ -76,7 +87,7 @@ def preflight(_: None, request: dict[str, Any]) -> dict[str, Any] | None:
         return None
     worker = worker_class(role, config, check.locate)
     worker.preflight(check)
-    return {"config": worker.config.model_dump(mode="json", by_alias=True), "paid": worker.paid}
+    return {"config": stored_config(worker), "paid": worker.paid}
 
 
 def check_node(_: None, whereabouts: dict[str, Any]) -> list[tuple[str, str]]:
@@ -107,6 +118,11 @@ class _RemotePreflight:
     def ship(self, path: str | Path, *, code: bool = False) -> Path:
         return self.locate(path, code=code)
 
+    def add_role(
+        self, name: str, definition: Mapping[str, Any], like: str = "", origin: RoleOrigin | None = None
+    ) -> None:
+        process.channel.ask("add_role", name, definition, like, origin and list(origin))
+
     def __getattr__(self, name: str) -> Callable[..., Any]:
         # Only a method's last argument is ever given by name.
         return lambda *arguments, **last: process.channel.ask(name, *arguments, *last.values())
@@ -123,7 +139,7 @@ def _instantiate(whereabouts: dict[str, Any]) -> Worker[Any]:
     role = Role.model_validate(whereabouts["role"])
     locate = SnapshotPaths(role, Path(whereabouts["folder"]))
     worker_class = _worker_class(locate.code(role.module or ""))
-    return worker_class(role, worker_class.config_type.model_validate(role.config, context=locate), locate)
+    return worker_from_stored(worker_class, role, locate)
 
 
 def _child_to_json(child: Child) -> tuple[dict[str, Any], list[tuple[str, str]]]:

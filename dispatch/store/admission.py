@@ -7,6 +7,7 @@ from typing import Any
 
 from sqlalchemy import and_, bindparam, func, select
 
+from dispatch.model.money import format_usd
 from dispatch.model.plan import role_name
 from dispatch.store import pacing
 from dispatch.store.ledger import Ledger
@@ -123,9 +124,9 @@ class Admission:
 
     def _wait_for_budget(self, line: LineRow) -> None:
         run = self._ledger.run(line.run_id)
-        message = f"${run.cost_usd:.4g} of the budget of ${run.budget_usd:.4g} is spent"
+        message = f"{format_usd(run.cost_usd)} of the budget of {format_usd(run.budget_usd)} is spent"
         if estimate := self._estimate(line):
-            message += f", and a card may cost ${estimate:.4g}"
+            message += f", and a card may cost {format_usd(estimate)}"
         if self._stayed_unknown(line):
             message = (
                 f'the cost of role "{role_name(line.role)}" is unknown, so the budget cannot be kept.'

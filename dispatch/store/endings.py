@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from sqlalchemy import exists, select
 
+from dispatch.model.money import format_usd
 from dispatch.model.outcomes import Completed, Failed, Spawned, Stopped, Waiting
 from dispatch.model.plan import synthesized_origin
 from dispatch.store import costs, leases, lifecycle, revisions
@@ -51,7 +52,7 @@ def give_back(ledger: Ledger, card: CardRow, why: str) -> None:
     if card.state != "running":
         lifecycle.release_permit(ledger, card)
     elif why == "budget":
-        wait = {"message": f"the budget of ${ledger.run(card.run_id).budget_usd or 0:.4g} is spent"}
+        wait = {"message": f"the budget of {format_usd(ledger.run(card.run_id).budget_usd or 0)} is spent"}
         released = dict.fromkeys(["permit", "reserved_usd", "deadline_at"])
         ledger.move(card, "waiting", detail={"for": "budget"}, waiting_for="budget", wait=wait, **released)
     elif why == "drained":

@@ -78,7 +78,7 @@ class Guard:
 
 def _is_foreign(request: Request) -> bool:
     headers = request.headers
-    # Pages cannot set Sec-Fetch-Site, and it stays true behind a proxy that rewrites Host.
+    # Pages cannot set Sec-Fetch-PreparedRole, and it stays true behind a proxy that rewrites Host.
     if site := headers.get("sec-fetch-site"):
         follows_a_link = request.method == "GET" and headers.get("sec-fetch-dest") == "document"
         return site not in ("same-origin", "none") and not follows_a_link

@@ -33,14 +33,6 @@ def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
-def money(usd: float | None) -> str:
-    if usd is None:
-        return "unknown"
-    if usd == 0 or usd >= 0.1:
-        return f"${usd:,.2f}"
-    return f"${usd:.4f}".removesuffix("0").removesuffix("0") if usd >= 0.0001 else "<$0.0001"
-
-
 def duration(seconds: float) -> str:
     seconds = max(seconds, 0)
     if seconds < 0.9995:

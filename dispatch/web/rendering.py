@@ -7,6 +7,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dispatch.board.board import Board
+from dispatch.model.money import format_usd
 from dispatch.model.states import NEEDS_PERSON, UNFINISHED
 from dispatch.web import formats, graph, transcripts, urls
 
@@ -18,10 +19,9 @@ templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_FILTERS = (
-    "as_json clip count data_url diff_lines duration elapsed log_text money note number plain settled utc"
-)
+_FILTERS = "as_json clip count data_url diff_lines duration elapsed log_text note number plain settled utc"
 templates.filters |= {name: getattr(formats, name) for name in _FILTERS.split()}
+templates.filters["money"] = format_usd
 templates.filters["kind"] = lambda block: type(block).__name__
 templates.globals |= {
     "NEEDS_PERSON": NEEDS_PERSON,

@@ -7,8 +7,7 @@ import subprocess
 from copy import deepcopy
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from pydantic import BaseModel
 
 from dispatch import BadInput, files, parse

@@ -3,8 +3,7 @@
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from dispatch import BadInput
 from dispatch.compiler.documents import Loaded
@@ -176,7 +175,7 @@ def test_a_failed_stage_of_a_try_is_mended_by_a_refresh_and_nothing_else_is_redo
 
     run = board.submit(*files("; assert version == 1"))
     assert run.wait(60).status == "failed"
-    assert run.card("review").error.message.startswith("review/try-2-test is failed")
+    assert run.card("review").error.message.startswith("review/try-2-test: AssertionError")
     files("")
     run.retry(refresh=True)
     assert 'stage "test", for its further tries: params' in run.applied_edits

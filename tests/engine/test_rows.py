@@ -5,11 +5,10 @@ import gzip
 import io
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from dispatch import BadInput, files
-from workers.pipelines.tasks import load_tasks
+from workers.evaluation.tasks.reading import load_tasks
 
 TWO = [{"id": "a", "q": "one"}, {"id": "b", "q": "two"}]
 

@@ -4,8 +4,7 @@ import os
 from collections import Counter
 from contextlib import contextmanager
 
-from hypothesis import settings
-from hypothesis import strategies as st
+from hypothesis import settings, strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
     initialize,

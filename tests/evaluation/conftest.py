@@ -8,8 +8,9 @@ from click.testing import CliRunner
 
 from dispatch.cli import cli
 from tests.support.servers import require
-from workers.pipelines import commands, conducting
-from workers.pipelines.results import Evaluation
+from workers.evaluation import commands
+from workers.evaluation.commands import eval_command
+from workers.evaluation.results.stored import Evaluation
 
 SAMPLE = Path(__file__).with_name("samples") / "hermit-task"
 
@@ -88,7 +89,7 @@ class Lab:
 
 @pytest.fixture
 def lab(project, board, monkeypatch):
-    for module in (commands, conducting):
+    for module in (commands, eval_command):
         monkeypatch.setattr(module, "open_board", lambda: board)
     return Lab(project, board)
 

@@ -8,7 +8,7 @@ import pytest
 from dispatch.store import queries
 from tests.hermes.fake_hermes import TOKEN, FakeHermes
 from tests.support.waiting import until
-from workers.pipelines.results import Evaluation
+from workers.evaluation.results.stored import Evaluation
 
 
 def test_each_run_has_its_own_folder_and_its_own_copy_of_the_adapter(lab):

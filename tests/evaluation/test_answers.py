@@ -5,9 +5,9 @@ import json
 import pytest
 
 from dispatch import Card, Result, make_evidence
+from workers.evaluation.trials import read_trial
 from workers.meta_harness.refine.proposers.proposals import answers_in
 from workers.pipelines.outputs import run_record
-from workers.pipelines.trials import read_trial
 
 CARD = Card(run_id="run", path="stage")
 WRAPPINGS = {

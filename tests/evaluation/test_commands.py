@@ -9,8 +9,8 @@ import pytest
 from dispatch.files import data_folder
 from dispatch.views import Choice, Facts, Note, Table, ViewRequest
 from tests.support.waiting import until
-from workers.pipelines import summary as summaries
-from workers.pipelines.view import view
+from workers.evaluation.results import summary as summaries
+from workers.evaluation.view import view
 
 
 @pytest.fixture

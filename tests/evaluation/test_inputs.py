@@ -3,13 +3,12 @@
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from dispatch import BadInput
 from dispatch.model.card import is_safe_relative_path
-from workers.pipelines.config import config_from
-from workers.pipelines.tasks import load_tasks, task_key
+from workers.evaluation.config import config_from
+from workers.evaluation.tasks.reading import load_tasks, task_key
 
 LEAST = {"data": {"tasks": "tasks.jsonl"}, "judge": "exact"}
 

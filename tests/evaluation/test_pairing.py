@@ -9,11 +9,11 @@ import pytest
 
 from dispatch import BadInput
 from tests.product.make_store import STORES
-from workers.pipelines.comparison import compare
-from workers.pipelines.judge_identity import JudgeIdentity
-from workers.pipelines.printing import summary_text
-from workers.pipelines.results import Evaluation
-from workers.pipelines.task_identity import Identities, difference_between
+from workers.evaluation.judge_identity import JudgeIdentity
+from workers.evaluation.results.comparison import compare
+from workers.evaluation.results.printing import summary_text
+from workers.evaluation.results.stored import Evaluation
+from workers.evaluation.tasks.identity import Identities, difference_between
 
 
 def write_rows(lab, questions, answers="right"):

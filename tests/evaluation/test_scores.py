@@ -4,12 +4,11 @@ import json
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from tests.support.model_server import ModelServer, Status
-from workers.pipelines.results import Evaluation
-from workers.pipelines.scoring import Scores
+from workers.evaluation.results.scoring import Scores
+from workers.evaluation.results.stored import Evaluation
 
 CRASH = {"act": "1 / 0"}
 

@@ -1,6 +1,5 @@
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from workers.judges.checks import task_problems
 from workers.judges.matching import judge_by_reference

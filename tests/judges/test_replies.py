@@ -3,10 +3,9 @@
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
-from workers.basic.answers import object_with, verdict_in, without_thinking
+from workers.base.answers import object_with, verdict_in, without_thinking
 
 VERDICT = '{"feedback": "Thin.", "score": 2}'
 

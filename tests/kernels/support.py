@@ -8,7 +8,7 @@ import pytest
 from dispatch.files import data_folder
 from tests.support.servers import require
 from workers.kernels import CandidateBundle, KernelExecutor
-from workers.kernels.candidate_files import read_candidate
+from workers.kernels.candidates.files import read_candidate
 
 SAMPLES = Path(__file__).with_name("samples")
 EXAMPLES = data_folder("examples")

@@ -8,17 +8,16 @@ from collections import Counter
 from contextlib import closing
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from dispatch import Refused, parse
 from tests.kernels.support import DATASET, features, leaf, sample, tree
 from workers.kernels import EvaluationRecord, KernelExecutor, KernelFailure, NoveltyPolicy, run_task
-from workers.kernels.archive import Archive, Entry, ranking
 from workers.kernels.cache import MemoryRecords
-from workers.kernels.lab import Lab, policy_for
 from workers.kernels.policies import NICHES
 from workers.kernels.records import EvidenceRecord, Formulation
+from workers.kernels.results.archive import Archive, Entry, ranking
+from workers.kernels.scorer import Scorer, policy_for
 from workers.kernels.search.conversation import Conversation
 from workers.kernels.search.evolution import choose_model, elites, plan_next
 from workers.kernels.search.novelty_tools import NoveltyTools
@@ -50,7 +49,7 @@ def task(executor):
 
 
 def toolbox(kind, executor, task):
-    tools = kind(Lab(executor, policy_for(task, 0), task), Archive(MemoryRecords()), "c")
+    tools = kind(Scorer(executor, policy_for(task, 0), task), Archive(MemoryRecords()), "c")
     return lambda tool, **arguments: tools.answer(RequestedTool("id", tool, arguments))
 
 
@@ -94,7 +93,7 @@ def test_calls_that_a_crash_left_unanswered_are_answered_on_resume(executor, tas
     )
 
     def hold():
-        return Conversation("c", Lab(executor, policy_for(task, 0), task), archive, Campaign()).hold(
+        return Conversation("c", Scorer(executor, policy_for(task, 0), task), archive, Campaign()).hold(
             model, "m", []
         )
 

@@ -6,10 +6,10 @@ import pytest
 
 from dispatch import BadInput
 from tests.kernels.support import written
-from workers.kernels.held_out import hold_out
-from workers.kernels.new_rows import read_new_rows
-from workers.kernels.series import read_series
-from workers.kernels.tables import ColumnChoice, read_dataset
+from workers.kernels.data.held_out import hold_out
+from workers.kernels.data.new_rows import read_new_rows
+from workers.kernels.data.series import read_series
+from workers.kernels.data.tables import ColumnChoice, read_dataset
 from workers.kernels.tasks.options import check_built_in
 
 

@@ -7,10 +7,10 @@ import pytest
 from dispatch import BadInput
 from tests.kernels.support import EXPECTED, SAMPLES, features, leaf, sample, tree, written
 from workers.kernels import KernelFailure, VerificationPolicy
-from workers.kernels.archive_file import prepare_file
-from workers.kernels.candidate_files import parse_candidate, read_candidate
+from workers.kernels.candidates.files import parse_candidate, read_candidate
 from workers.kernels.output_files import CHECKSUM, write_output_file
-from workers.kernels.verification import verify
+from workers.kernels.results.archive_file import prepare_file
+from workers.kernels.verification.checks import verify
 
 
 def test_a_candidates_id_ignores_layout_and_notes_but_not_its_name(tmp_path):

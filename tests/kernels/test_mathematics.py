@@ -5,15 +5,14 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from scipy.stats import multivariate_normal
 
 from tests.kernels.support import leaf, tree
 from workers.kernels import KernelExecutor, KernelFailure, Limits
-from workers.kernels.episodes import AMPLITUDES, NOISES
-from workers.kernels.gp import Posterior, Regression
-from workers.kernels.likelihood import NOISE_GRID
+from workers.kernels.evaluators.episodes import AMPLITUDES, NOISES
+from workers.kernels.evaluators.likelihood import NOISE_GRID
+from workers.kernels.maths.regression import Posterior, Regression
 
 # More points than one block holds.
 X = np.random.default_rng(0).normal(size=(230, 2))

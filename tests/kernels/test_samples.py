@@ -6,8 +6,8 @@ import pytest
 
 from tests.kernels.support import EXAMPLES, EXPECTED, SAMPLES, leaf, near, tree
 from workers.kernels import GaussianProcessEvaluator
-from workers.kernels.candidate_files import read_candidate
-from workers.kernels.tables import read_dataset
+from workers.kernels.candidates.files import read_candidate
+from workers.kernels.data.tables import read_dataset
 from workers.kernels.tasks import load_task
 
 CO2 = str(SAMPLES / "forecast" / "co2_monthly.json")

@@ -11,7 +11,7 @@ from tests.kernels.support import features, need_sandbox, sample
 from workers.kernels import CandidateBundle, KernelExecutor, KernelFailure, Limits, VerificationPolicy
 from workers.kernels.sandbox import warm
 from workers.kernels.sandbox.jail import host_command
-from workers.kernels.verification import verify
+from workers.kernels.verification.checks import verify
 
 X = np.array([[1.0, 2.0], [3.0, 4.0]])
 QUICK = VerificationPolicy(trials=1, contract_trials=1)

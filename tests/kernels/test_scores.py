@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from dispatch import BadInput
 from tests.kernels.support import DATASET, features, leaf, one_stage, tree
@@ -17,15 +16,15 @@ from workers.kernels import (
     KernelFailure,
     Task,
     VerificationPolicy,
-    baselines,
 )
-from workers.kernels.archive import Archive, Entry, best_of, ranking
+from workers.kernels.baselines import fitting as baselines
 from workers.kernels.cache import MemoryRecords
-from workers.kernels.conclusion import conclusion
-from workers.kernels.lab import Lab
+from workers.kernels.results.archive import Archive, Entry, best_of, ranking
+from workers.kernels.results.conclusion import conclusion
+from workers.kernels.scorer import Scorer
 from workers.kernels.search.baselines import score_baselines
 from workers.kernels.tasks import load_task
-from workers.kernels.verification import verify
+from workers.kernels.verification.checks import verify
 
 KERNELS = [
     leaf("linear"),
@@ -87,7 +86,7 @@ def test_baselines_find_a_period_in_unix_times_and_all_have_a_score(executor):
     y = 500 + 40 * np.sin(2 * np.pi * x / day) + rng.normal(size=120)
     task = Task(Dataset(x=x, y=y), "Demand.", GaussianProcessEvaluator(executor))
     entries = score_baselines(
-        Lab(executor, VerificationPolicy(input_dimension=1), task), baselines.standard(task)
+        Scorer(executor, VerificationPolicy(input_dimension=1), task), baselines.standard(task)
     )
     assert all(entry.is_ranked for entry in entries)
     periodic = next(entry for entry in entries if entry.candidate.name == "baseline_periodic")
@@ -116,12 +115,12 @@ def test_baselines_are_fitted_to_a_task_of_episodes_too(executor):
 
 def test_a_baseline_without_a_score_does_not_fail_the_others(executor):
     task = Task(Dataset(x=[0, 500, 1000], y=[1, 3, 2]), "Data.", GaussianProcessEvaluator(executor))
-    lab, overflowing = Lab(executor, VerificationPolicy(), task), features("return np.exp(x)")
-    failed, scored = score_baselines(lab, [overflowing, tree(leaf("rbf"))])
+    scorer, overflowing = Scorer(executor, VerificationPolicy(), task), features("return np.exp(x)")
+    failed, scored = score_baselines(scorer, [overflowing, tree(leaf("rbf"))])
     assert (failed.evaluation, scored.is_ranked) == (None, True)
     assert "not finite" in failed.error
     with pytest.raises(KernelFailure, match="no baseline has a score"):
-        score_baselines(lab, [overflowing])
+        score_baselines(scorer, [overflowing])
 
 
 def test_a_constant_target_has_no_score(executor):

@@ -13,7 +13,7 @@ from tests.kernels.support import DATASET, SAMPLES, features, one_stage
 from tests.support.model_server import CALL_USD, Call, ModelServer, Status
 from tests.support.waiting import until
 from workers.kernels.policies import NICHES
-from workers.kernels.view import view
+from workers.kernels.results.view import view
 
 SEARCH = {"data": DATASET, "allow_unsandboxed": True}
 

@@ -7,9 +7,9 @@ import pytest
 from dispatch import BadInput
 from tests.kernels.support import DATASET, features, leaf, sample, tree
 from workers.kernels import Dataset, EvaluationRecord, GaussianProcessEvaluator, KernelFailure
-from workers.kernels.space import ParameterSpec, coordinates, halton_point, setting_at, with_values
 from workers.kernels.tasks import load_task
-from workers.kernels.tuning import tune
+from workers.kernels.tuning.space import ParameterSpec, coordinates, halton_point, setting_at, with_values
+from workers.kernels.tuning.trials import tune
 
 X = np.random.default_rng(0).uniform(size=(20, 2))
 UNIT = ParameterSpec(lower=0, upper=1)

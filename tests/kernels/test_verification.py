@@ -3,9 +3,9 @@ import pytest
 
 from tests.kernels.support import features
 from workers.kernels import CandidateBundle, VerificationPolicy
-from workers.kernels.source_rules import is_same_program, source_problems
-from workers.kernels.stress import stress
-from workers.kernels.verification import verify
+from workers.kernels.candidates.source_rules import is_same_program, source_problems
+from workers.kernels.verification.checks import verify
+from workers.kernels.verification.stress import stress
 
 ENTRY = "def feature_point(x, parameters):\n    return x\n"
 FREE = "def kernel_matrix(x, parameters):\n    return x @ x.T\n"

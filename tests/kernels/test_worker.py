@@ -9,7 +9,7 @@ from dispatch import BadInput
 from dispatch.views import Figure, ViewRequest
 from tests.kernels.support import DATASET, EXAMPLES, EXPECTED, features, near, one_stage, sample
 from tests.support.waiting import is_alive, until
-from workers.basic.answers import EVIDENCE_SCHEMA
+from workers.base.answers import EVIDENCE_SCHEMA
 from workers.kernels import (
     EvaluationRecord,
     GaussianProcessEvaluator,
@@ -19,11 +19,11 @@ from workers.kernels import (
     VerificationPolicy,
 )
 from workers.kernels.cache import MemoryRecords
-from workers.kernels.datasets import parse_dataset
-from workers.kernels.lab import Lab
-from workers.kernels.report import write_report
-from workers.kernels.results import findings_of
-from workers.kernels.view import view
+from workers.kernels.data.datasets import parse_dataset
+from workers.kernels.results.findings import findings_of
+from workers.kernels.results.report import write_report
+from workers.kernels.results.view import view
+from workers.kernels.scorer import Scorer
 from workers.kernels.worker import KernelConfig, KernelWorker
 from workers.pipelines.outputs import run_record
 
@@ -103,11 +103,11 @@ def test_a_time_limit_and_an_evaluator_without_a_key_are_not_remembered():
             return EvaluationRecord(candidate_id=candidate.candidate_id, score=2)
 
     executor, lasting = KernelExecutor(Limits(timeout_seconds=0.05)), MemoryRecords()
-    lab = Lab(
+    scorer = Scorer(
         executor, VerificationPolicy(), Task(parse_dataset(LINE, ""), "A line.", Doubled(executor)), lasting
     )
-    assert lab.verify(sample("invalid_endless_loop"), stressed=True).ran_out_of_time
-    assert lab.evaluate(sample("valid_spectral")).score == 2
+    assert scorer.verify(sample("invalid_endless_loop"), stressed=True).ran_out_of_time
+    assert scorer.evaluate(sample("valid_spectral")).score == 2
     assert list(lasting.scan()) == []
 
 

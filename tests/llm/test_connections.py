@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.support.model_server import ModelServer
-from workers.addresses import is_loopback, proxy_bypass, travels_in_clear
+from workers.base.addresses import is_loopback, proxy_bypass, travels_in_clear
 from workers.llm import AccessRefused, make_model, resolve_model
 
 QUESTION = [{"role": "user", "content": "How long is a fathom?"}]

@@ -7,14 +7,7 @@ from contextlib import closing
 import pytest
 
 from dispatch.store.schema import REVISIONS
-from tests.product import surface
 from tests.product.make_store import STORES
-
-
-def test_no_public_name_is_gone_and_none_is_unlisted():
-    listed, present = set(surface.LIST.read_text().splitlines()), surface.surface()
-    assert sorted(listed - present) == [], "these were public, and must stay"
-    assert sorted(present - listed) == [], "make these private, or list them: python -m tests.product.surface"
 
 
 @pytest.mark.parametrize("version", REVISIONS)

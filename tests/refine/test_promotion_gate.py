@@ -8,8 +8,8 @@ import pytest
 
 from dispatch import BadInput, Refused
 from dispatch.views import Diff, Figure, Graph, ViewRequest
+from workers.evaluation.config import load_config
 from workers.meta_harness.refine.view import latest, view
-from workers.pipelines.config import load_config
 
 ALL = {"prompt": "apples pears plums\n", "note": "names <b>all</b> | [x](y)"}
 SOME = {"prompt": "apples\n"}

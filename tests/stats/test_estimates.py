@@ -1,7 +1,6 @@
 import pytest
 import scipy.stats
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from tests.stats.simulation import CASES, coverage
 from workers.stats import clustered_mean, mean_difference, paired_difference

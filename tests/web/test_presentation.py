@@ -4,9 +4,9 @@ import re
 from itertools import combinations
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
+from dispatch import format_usd
 from dispatch.web import formats
 from dispatch.web.graph import HEIGHT, WIDTH, lay_out
 from dispatch.web.transcripts import Part, turns
@@ -158,7 +158,7 @@ def test_durations(seconds, text):
     ],
 )
 def test_a_small_or_unknown_cost_is_never_shown_as_free(usd, text):
-    assert formats.money(usd) == text
+    assert format_usd(usd) == text
 
 
 def test_a_removed_line_of_dashes_is_not_taken_for_a_file_s_name():

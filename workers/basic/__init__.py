@@ -1,1 +1,1 @@
-"""The workers that every workflow can use: manual, function, command, gate, report, for-each, revise."""
+"""Single steps that every workflow can use: function, command, manual and report."""

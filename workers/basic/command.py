@@ -78,7 +78,7 @@ class CommandWorker(Worker[CommandConfig]):
             "stdout": stdout,
             "keep_bytes": _STDOUT_BYTES,
         }
-        status = card.run("workers.basic.in_runner:run_program", request)
+        status = card.run("workers.basic.in_runner:run_command", request)
         stray_links = _attach_all(card, artifacts)
         if status:
             ending = f"exited with code {status}" if status > 0 else f"was ended by signal {-status}"

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from dispatch import NodeCheck, Preflight, unknown_name
-from workers.addresses import travels_in_clear
+from workers.base.addresses import travels_in_clear
 from workers.hermes.cli import installation_problems, write_fence_problem
 from workers.hermes.config import KANBAN_VARIABLES, WRITE_FENCE, HermesConfig
 from workers.hermes.kanban import HermesError, Kanban

@@ -8,7 +8,7 @@ from typing import Any
 import httpx
 from pydantic import BaseModel
 
-from workers.addresses import is_loopback
+from workers.base.addresses import is_loopback
 from workers.hermes.config import HermesConfig
 from workers.hermes.kanban import (
     LOG_TAIL_BYTES,

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dispatch import Context, load_code
-from workers.basic.awaiting import awaited
+from workers.base.awaiting import awaited
 from workers.judges.matching import MATCHERS, judge_by_reference
 from workers.llm.meter import bound_to
 from workers.pipelines.faults import fault_of

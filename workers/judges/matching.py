@@ -8,7 +8,7 @@ from fractions import Fraction
 from string import ascii_uppercase
 from typing import Any
 
-from workers.basic.answers import without_thinking
+from workers.base.answers import without_thinking
 from workers.judges.numbers import Number, answer_number, reference_number
 from workers.pipelines.outputs import as_text
 from workers.pipelines.stage_tasks import field_of

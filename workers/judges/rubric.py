@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from workers.basic.answers import verdict_in, without_thinking
+from workers.base.answers import verdict_in, without_thinking
 from workers.llm import BadReply, ModelConfig, make_model
 from workers.pipelines.outputs import as_text
 from workers.pipelines.stage_tasks import field_of

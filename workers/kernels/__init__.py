@@ -3,52 +3,27 @@
 These are the names for extensions. They are imported on first use, so that commands start without SciPy.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from dispatch.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from workers.kernels.datasets import Dataset
-    from workers.kernels.episodes import Episode, EpisodeEvaluator
-    from workers.kernels.executor import KernelExecutor
-    from workers.kernels.likelihood import GaussianProcessEvaluator
-    from workers.kernels.policies import Limits, NoveltyPolicy, VerificationPolicy
-    from workers.kernels.records import CandidateBundle, EvaluationRecord, KernelFailure
-    from workers.kernels.regressor import KernelRegressor
-    from workers.kernels.search.local import run_task
-    from workers.kernels.tasks import Task
-
-_HOMES = {
-    "datasets": "Dataset",
-    "episodes": "Episode EpisodeEvaluator",
-    "executor": "KernelExecutor",
-    "likelihood": "GaussianProcessEvaluator",
-    "policies": "Limits NoveltyPolicy VerificationPolicy",
-    "records": "CandidateBundle EvaluationRecord KernelFailure",
-    "regressor": "KernelRegressor",
-    "search.local": "run_task",
-    "tasks": "Task",
-}
-
-__all__ = [
-    "CandidateBundle",
-    "Dataset",
-    "Episode",
-    "EpisodeEvaluator",
-    "EvaluationRecord",
-    "GaussianProcessEvaluator",
-    "KernelExecutor",
-    "KernelFailure",
-    "KernelRegressor",
-    "Limits",
-    "NoveltyPolicy",
-    "Task",
-    "VerificationPolicy",
-    "run_task",
-]
-
-
-def __getattr__(name: str) -> Any:
-    for module, names in _HOMES.items():
-        if name in names.split():
-            return getattr(import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from workers.kernels.data.datasets import Dataset as Dataset
+    from workers.kernels.evaluators.episodes import Episode as Episode, EpisodeEvaluator as EpisodeEvaluator
+    from workers.kernels.evaluators.likelihood import GaussianProcessEvaluator as GaussianProcessEvaluator
+    from workers.kernels.policies import (
+        Limits as Limits,
+        NoveltyPolicy as NoveltyPolicy,
+        VerificationPolicy as VerificationPolicy,
+    )
+    from workers.kernels.prediction.regressor import KernelRegressor as KernelRegressor
+    from workers.kernels.records import (
+        CandidateBundle as CandidateBundle,
+        EvaluationRecord as EvaluationRecord,
+        KernelFailure as KernelFailure,
+    )
+    from workers.kernels.sandbox.executor import KernelExecutor as KernelExecutor
+    from workers.kernels.search.local import run_task as run_task
+    from workers.kernels.tasks import Task as Task
+else:
+    __getattr__ = lazy_exports(__name__)

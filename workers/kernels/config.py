@@ -7,7 +7,7 @@ from typing import Any
 
 from dispatch import BadInput, Config, NodePath, Preflight, Problem, extension_names
 from dispatch.files import read_document, read_toml
-from workers.extensions import unknown_extension
+from workers.base.extensions import unknown_extension
 from workers.kernels.policies import Limits
 from workers.kernels.tasks.options import check_built_in
 

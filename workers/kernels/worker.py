@@ -18,14 +18,14 @@ from dispatch import (
     Worker,
     unknown_name,
 )
-from workers.basic.answers import bare_answer, object_with
-from workers.kernels.archive import Entry
-from workers.kernels.candidate_files import parse_candidate, read_candidate
+from workers.base.answers import bare_answer, object_with
+from workers.kernels.candidates.files import parse_candidate, read_candidate
 from workers.kernels.config import TaskConfig, report_problems
 from workers.kernels.records import CandidateBundle
-from workers.kernels.space import Space
+from workers.kernels.results.archive import Entry
+from workers.kernels.results.verdicts import summary_of, verdict_of
 from workers.kernels.tasks.options import BUILT_IN
-from workers.kernels.verdicts import summary_of, verdict_of
+from workers.kernels.tuning.space import Space
 
 IN_RUNNER = "workers.kernels.in_runner"
 

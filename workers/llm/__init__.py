@@ -29,50 +29,31 @@ Offline: `ModelConfig(provider="scripted", replies=["text", {"tool_calls": [{"na
 Names are imported on first use. `bound_to`, `as_retryable` and the reply types need only the standard library.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from dispatch.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from workers.llm.config import ModelConfig, Price
-    from workers.llm.errors import AccessRefused, BadReply, ModelError, as_retryable
-    from workers.llm.meter import Meter, bound_card, bound_to, current_meter
-    from workers.llm.models import make_model, model_problems
-    from workers.llm.replies import AssistantReply, LanguageModel, RequestedTool, Usage
-    from workers.llm.resolving import resolve_model, set_up_model
-
-_HOMES = {
-    "config": "ModelConfig Price",
-    "errors": "AccessRefused BadReply ModelError as_retryable",
-    "meter": "Meter bound_card bound_to current_meter",
-    "models": "make_model model_problems",
-    "replies": "AssistantReply LanguageModel RequestedTool Usage",
-    "resolving": "resolve_model set_up_model",
-}
-
-__all__ = [
-    "AccessRefused",
-    "AssistantReply",
-    "BadReply",
-    "LanguageModel",
-    "Meter",
-    "ModelConfig",
-    "ModelError",
-    "Price",
-    "RequestedTool",
-    "Usage",
-    "as_retryable",
-    "bound_card",
-    "bound_to",
-    "current_meter",
-    "make_model",
-    "model_problems",
-    "resolve_model",
-    "set_up_model",
-]
-
-
-def __getattr__(name: str) -> Any:
-    for module, names in _HOMES.items():
-        if name in names.split():
-            return getattr(import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from workers.llm.config import ModelConfig as ModelConfig, Price as Price
+    from workers.llm.errors import (
+        AccessRefused as AccessRefused,
+        BadReply as BadReply,
+        ModelError as ModelError,
+        as_retryable as as_retryable,
+    )
+    from workers.llm.meter import (
+        Meter as Meter,
+        bound_card as bound_card,
+        bound_to as bound_to,
+        current_meter as current_meter,
+    )
+    from workers.llm.models import make_model as make_model, model_problems as model_problems
+    from workers.llm.replies import (
+        AssistantReply as AssistantReply,
+        LanguageModel as LanguageModel,
+        RequestedTool as RequestedTool,
+        Usage as Usage,
+    )
+    from workers.llm.resolving import resolve_model as resolve_model, set_up_model as set_up_model
+else:
+    __getattr__ = lazy_exports(__name__)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from workers.addresses import travels_in_clear
+from workers.base.addresses import travels_in_clear
 from workers.llm.errors import AccessRefused
 from workers.llm.meter import bound_card
 from workers.llm.replies import Usage

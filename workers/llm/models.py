@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from importlib import import_module
 
 from dispatch import DispatchError, Retryable, extension_names, load_extension
-from workers.extensions import unknown_extension
+from workers.base.extensions import unknown_extension
 from workers.llm import schemas
 from workers.llm.config import ModelConfig
 from workers.llm.dialects import api_of, reworded

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from workers.basic.answers import without_thinking
+from workers.base.answers import without_thinking
 from workers.llm.errors import AccessRefused, BadReply
 from workers.llm.replies import AssistantReply
 

@@ -3,54 +3,25 @@
 Names are imported on first use, so that `dispatch --help` starts quickly.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from dispatch.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from workers.meta_harness.refine.evaluator import FleetEvaluator
-    from workers.meta_harness.refine.proposers.request import ProposalRequest
-    from workers.meta_harness.study.evaluating import evaluate_harness_candidate
-    from workers.meta_harness.study.loop import run_harness_study, run_meta_harness
-    from workers.meta_harness.study.records import TrialRecord
-    from workers.meta_harness.study.results import (
-        HarnessCandidate,
-        HarnessCandidateTrials,
-        HarnessStudyResult,
-        MetaHarnessResult,
-        MetaHarnessRound,
+    from workers.meta_harness.refine.evaluator import FleetEvaluator as FleetEvaluator
+    from workers.meta_harness.refine.proposers.request import ProposalRequest as ProposalRequest
+    from workers.meta_harness.study.evaluating import evaluate_harness_candidate as evaluate_harness_candidate
+    from workers.meta_harness.study.loop import (
+        run_harness_study as run_harness_study,
+        run_meta_harness as run_meta_harness,
     )
-
-_HOMES = {
-    "refine.evaluator": "FleetEvaluator",
-    "refine.proposers.request": "ProposalRequest",
-    "study.evaluating": "evaluate_harness_candidate",
-    "study.loop": "run_harness_study run_meta_harness",
-    "study.records": "TrialRecord",
-    "study.results": "HarnessCandidate HarnessCandidateTrials HarnessStudyResult MetaHarnessResult"
-    " MetaHarnessRound",
-}
-
-__all__ = [
-    "FleetEvaluator",
-    "HarnessCandidate",
-    "HarnessCandidateTrials",
-    "HarnessStudyResult",
-    "MetaHarnessResult",
-    "MetaHarnessRound",
-    "ProposalRequest",
-    "TrialRecord",
-    "evaluate_harness_candidate",
-    "run_harness_study",
-    "run_meta_harness",
-]
-
-
-def __dir__() -> list[str]:
-    return __all__
-
-
-def __getattr__(name: str) -> Any:
-    homes = [module for module, names in _HOMES.items() if name in names.split()]
-    if not homes:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{homes[0]}"), name)
+    from workers.meta_harness.study.records import TrialRecord as TrialRecord
+    from workers.meta_harness.study.results import (
+        HarnessCandidate as HarnessCandidate,
+        HarnessCandidateTrials as HarnessCandidateTrials,
+        HarnessStudyResult as HarnessStudyResult,
+        MetaHarnessResult as MetaHarnessResult,
+        MetaHarnessRound as MetaHarnessRound,
+    )
+else:
+    __getattr__ = lazy_exports(__name__)

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from dispatch import BadInput, Context, load_code
-from workers.addresses import proxy_bypass
-from workers.basic.awaiting import awaited
+from workers.base.addresses import proxy_bypass
+from workers.base.awaiting import awaited
 from workers.llm.meter import Meter, bound_to
 from workers.pipelines.agents import BUILT_IN
 from workers.pipelines.faults import fault_of

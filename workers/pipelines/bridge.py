@@ -15,9 +15,10 @@ from typing import TYPE_CHECKING, Any
 
 from dispatch import BadInput, Board, DispatchError, Run, parse
 from dispatch.files import read_document
-from workers.pipelines.config import Minutes, Retries, files_named
+from workers.base.starting import RunRequest
+from workers.evaluation.config import Minutes, Retries, files_named
+from workers.evaluation.trials import RESULT_CODES
 from workers.pipelines.outputs import LOG_ARTIFACT, as_run_record, log_name
-from workers.pipelines.trials import RESULT_CODES
 
 if TYPE_CHECKING:
     from hermit.task import RunOutput
@@ -94,13 +95,10 @@ def _submit(task: dict[str, Any], adapter: Path | None, params: dict[str, Any], 
         "folders": {"adapter": str(adapter.absolute())} if adapter else {},
         "retry": {"max": settings.retries, "backoff_ms": settings.backoff_ms},
     }
-    maps: list[Any] = [
-        *([base / settings.map] if settings.map else []),
-        {"roles": {"agent": {"adapter": "pipeline", "config": role}}},
-    ]
+    request = RunRequest({"workflow_id": "hermit-rollout", "stages": [stage]}, "agent", "pipeline", role)
     with _opening:
         board = _board()
-    return board.submit({"workflow_id": "hermit-rollout", "stages": [stage]}, maps)
+    return request.submit(board, maps=[base / settings.map] if settings.map else [])
 
 
 @cache

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import dispatch
-from workers.basic.answers import EVIDENCE_SCHEMA, RUN_SCHEMA
+from workers.base.answers import EVIDENCE_SCHEMA, RUN_SCHEMA
 
 LOG_ARTIFACT = "log"
 _BLANK: Mapping[str, Any] = dict.fromkeys(

@@ -10,11 +10,11 @@ from workers.kernels.commands import shared
 from workers.kernels.commands.shared import FILE, Flags
 
 if TYPE_CHECKING:
-    from workers.kernels.new_rows import NewRows
-    from workers.kernels.prediction_file import Predictions
+    from workers.kernels.data.new_rows import NewRows
+    from workers.kernels.data.training_data import TrainingData
+    from workers.kernels.prediction.table_file import Predictions
+    from workers.kernels.prediction.winner import Winner
     from workers.kernels.records import CandidateBundle
-    from workers.kernels.training_data import TrainingData
-    from workers.kernels.winner import Winner
 
 _TRAINING_FLAGS = ("x", "y", "ignore", "categorical")
 
@@ -54,11 +54,11 @@ def predict(
     import numpy as np
 
     from dispatch import parse
-    from workers.kernels.executor import KernelExecutor
-    from workers.kernels.new_rows import read_new_rows
+    from workers.kernels.data.new_rows import read_new_rows
     from workers.kernels.policies import Limits
-    from workers.kernels.prediction_file import as_csv, check_prediction_file, write_prediction_file
-    from workers.kernels.regressor import KernelRegressor
+    from workers.kernels.prediction.regressor import KernelRegressor
+    from workers.kernels.prediction.table_file import as_csv, check_prediction_file, write_prediction_file
+    from workers.kernels.sandbox.executor import KernelExecutor
 
     if output:
         check_prediction_file(output, open_board().home)
@@ -107,8 +107,8 @@ def predict(
 def _kernel_of(
     source: str, stage: str | None, wanted: str | None
 ) -> tuple["CandidateBundle", "Winner | None"]:
-    from workers.kernels.candidate_files import read_candidate
-    from workers.kernels.winner import winner_of
+    from workers.kernels.candidates.files import read_candidate
+    from workers.kernels.prediction.winner import winner_of
 
     if not shared.names_a_file(source):
         winner = winner_of(open_board().run(source), stage, wanted)
@@ -122,9 +122,9 @@ def _kernel_of(
 
 def _training_data(winner: "Winner | None", train: Path | None, flags: Flags) -> "TrainingData":
     from dispatch import parse
-    from workers.kernels.new_rows import read_more_training_rows
+    from workers.kernels.data.new_rows import read_more_training_rows
+    from workers.kernels.data.training_data import TrainingData
     from workers.kernels.tasks.options import DatasetOptions
-    from workers.kernels.training_data import TrainingData
 
     options = shared.given(flags, *_TRAINING_FLAGS, "noise")
     stored = winner.training_data() if winner else None
@@ -156,14 +156,14 @@ def _training_data(winner: "Winner | None", train: Path | None, flags: Flags) ->
 def _accuracy(rows: "NewRows", predictions: "Predictions") -> dict[str, float] | None:
     import numpy as np
 
-    from workers.kernels.fitted import accuracy
+    from workers.kernels.evaluators.fitted import accuracy
 
     known = [(target, *predictions[number]) for number, target in rows.targets.items()]
     return accuracy(*np.array(known).T) if known else None
 
 
 def _as_objects(rows: "NewRows", predictions: "Predictions") -> list[dict[str, Any]]:
-    from workers.kernels.prediction_file import added_columns
+    from workers.kernels.prediction.table_file import added_columns
 
     names = added_columns(rows.table)
     return [

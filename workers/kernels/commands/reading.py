@@ -35,10 +35,10 @@ def archive(
     """
     from dispatch import NotFound
     from dispatch.files import read_bytes
-    from workers.kernels.archive import ranking
-    from workers.kernels.archive_file import read_file, write_file
-    from workers.kernels.conclusion import conclusion
-    from workers.kernels.results import findings_of
+    from workers.kernels.results.archive import ranking
+    from workers.kernels.results.archive_file import read_file, write_file
+    from workers.kernels.results.conclusion import conclusion
+    from workers.kernels.results.findings import findings_of
 
     if file or shared.names_a_file(source):
         if not (file := file or Path(source)).exists():

@@ -37,7 +37,7 @@ def verify(candidates: Sequence[str], no_stress: bool, **flags: Any) -> None:
     Example:
       dispatch kernels verify candidates/*.json
     """
-    config = {"action": "verify", "stress": not no_stress, **shared.given(flags, "dimension", "seed")}
+    config = {"action": "verify", **_stress(no_stress), **shared.given(flags, "dimension", "seed")}
     _show(_verdicts(candidates, config, flags)[1])
 
 
@@ -60,7 +60,7 @@ def evaluate(candidates: Sequence[str], report: Path | None, no_stress: bool, **
       dispatch kernels evaluate candidates/*.json --data data.csv --report report.html
     """
     check_output_files(report)
-    run, rows = _verdicts(candidates, {"action": "evaluate", "stress": not no_stress}, flags)
+    run, rows = _verdicts(candidates, {"action": "evaluate", **_stress(no_stress)}, flags)
     shared.save_report(run, report)
     _show(rows)
 
@@ -87,8 +87,8 @@ def tune(candidate: str, space: Path | None, output: Path | None, report: Path |
       dispatch kernels tune candidate.json --data data.csv --output tuned.json
     """
     from dispatch.files import read_document
-    from workers.kernels.candidate_files import read_candidate
-    from workers.kernels.space import check_space
+    from workers.kernels.candidates.files import read_candidate
+    from workers.kernels.tuning.space import check_space
 
     if output and output.suffix.lower() == ".py":
         raise click.UsageError("a tuned candidate is written as JSON, so name the output .json")
@@ -112,19 +112,19 @@ def tune(candidate: str, space: Path | None, output: Path | None, report: Path |
 @command()
 @shared.task_options
 @shared.held_out_options
-@click.option("--baseline", "names", metavar="NAME", multiple=True, help="Default: standard.")
+@click.option("--baseline", "baselines", metavar="NAME", multiple=True, help="Default: standard.")
 @shared.limit_options
 @run_options
-def baselines(names: Sequence[str], **flags: Any) -> None:
+def baselines(**flags: Any) -> None:
     """Score the known kernels that a candidate should beat.
 
     \b
     Example:
       dispatch kernels baselines --data data.csv
     """
-    from workers.kernels.archive import rank_key
+    from workers.kernels.results.archive import rank_key
 
-    config = shared.config_from(flags) | {"action": "baselines", "baselines": list(names)}
+    config = shared.config_from(flags) | shared.given(flags, "baselines") | {"action": "baselines"}
     rows = shared.output_of(shared.start("kernel", config, {}, flags))["baselines"]
     _show(sorted(rows, key=rank_key))
 
@@ -133,7 +133,7 @@ def _verdicts(
     files: Sequence[str], config: dict[str, Any], flags: Flags
 ) -> tuple["Run", list[dict[str, Any]]]:
     from dispatch import BadInput
-    from workers.kernels.candidate_files import read_candidate
+    from workers.kernels.candidates.files import read_candidate
 
     items, problems = [], []
     for file in files:
@@ -150,6 +150,10 @@ def _verdicts(
     if [verdict.get("name") for verdict in verdicts] != [item["name"] for item in items]:
         raise BadInput(f"the run {run.id} is about other candidates. Give this one a --key of its own.")
     return run, [{"file": file, **verdict} for file, verdict in zip(files, verdicts, strict=True)]
+
+
+def _stress(no_stress: bool) -> dict[str, bool]:
+    return {"stress": False} if no_stress else {}
 
 
 def _show(rows: Sequence[Row]) -> None:

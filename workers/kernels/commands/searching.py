@@ -1,6 +1,5 @@
 """task-run."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,10 +33,8 @@ _SHOWN_ROWS = 15
 @shared.limit_options
 @run_options
 def task_run(
-    baselines: Sequence[str],
     archive: Path | None,
     evolve: bool,
-    allow_unsandboxed: bool,
     report: Path | None,
     **flags: Any,
 ) -> None:
@@ -47,13 +44,14 @@ def task_run(
     Example:
       dispatch kernels task-run --task black-box --config model.toml --baseline references --evolve
     """
-    from workers.kernels.archive_file import prepare_file, write_file
-    from workers.kernels.conclusion import conclusion
-    from workers.kernels.results import search_archive
-    from workers.kernels.verdicts import figure
+    from workers.kernels.results.archive_file import prepare_file, write_file
+    from workers.kernels.results.conclusion import conclusion
+    from workers.kernels.results.findings import search_archive
+    from workers.kernels.results.verdicts import figure
 
-    config = shared.config_from(flags) | shared.given(flags, "config_file", "context_file")
-    config |= {"baselines": list(baselines), "allow_unsandboxed": allow_unsandboxed}
+    config = shared.config_from(flags) | shared.given(
+        flags, "config_file", "context_file", "baselines", "allow_unsandboxed"
+    )
     if (evolution := shared.given(flags, "conversations", "parallel")) or evolve:
         config["evolution"] = evolution
     check_output_files(report)

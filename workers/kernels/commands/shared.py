@@ -63,7 +63,7 @@ def task_options(function: F) -> F:
         click.option("--data", type=FILE, multiple=True, help="JSON, or CSV with named columns."),
         column_options,
         click.option(
-            "--task", metavar="NAME", default="dataset", help="dataset, forecast, black-box or a plug-in."
+            "--task", metavar="NAME", help="dataset (the default), forecast, black-box or a plug-in."
         ),
         click.option(
             "--options", "options_file", type=FILE, help="The task's options, as JSON, YAML or TOML."
@@ -108,12 +108,15 @@ def report_option(function: F) -> F:
 
 def config_from(flags: Flags) -> dict[str, Any]:
     """The role's config that `task_options` and `limit_options` stand for."""
-    config: dict[str, Any] = {"cache": not flags.pop("no_cache"), "task": flags.pop("task", "dataset")}
+    config = given(flags, "task")
+    if flags.pop("no_cache"):
+        config["cache"] = False
     if limits := execution_from(flags):
         config["execution"] = limits
-    config["options"] = given(flags, *_TASK_OPTIONS)
+    if options := given(flags, *_TASK_OPTIONS):
+        config["options"] = options
     if data := [str(path.absolute()) for path in flags.pop("data", ())]:
-        if len(data) > 1 and config["task"] == "dataset":
+        if len(data) > 1 and config.get("task", "dataset") == "dataset":
             raise click.UsageError("the task dataset takes one --data file")
         config["data"] = data if len(data) > 1 else data[0]
     return config | given(flags, "options_file")
@@ -147,31 +150,21 @@ def given(flags: Flags, *names: str) -> dict[str, Any]:
 
 
 def start(adapter: str, config: dict[str, Any], stage: dict[str, Any], flags: Flags) -> "Run":
-    """Submit a workflow of one stage. Its role has the adapter's name, under which a map can override it."""
-    from dispatch import BadInput, Problem
+    """Submit a workflow of one stage. Its role has the adapter's name, under which a map can add to it."""
+    from workers.base.starting import RunRequest
 
     workflow = {
         "workflow_id": f"kernels-{click.get_current_context().info_name}",
         "stages": [{"id": STAGE, "role": adapter, **stage}],
     }
-    board, role = open_board(), {"adapter": adapter, "config": config}
+    board, request = open_board(), RunRequest(workflow, adapter, adapter, config)
     if "for_each" in stage and all(node.host == socket.gethostname() for node in board.nodes()):
         # Slots are sized for work that waits. This work computes, so more cards than cores only cost memory.
-        role["limits"] = {"concurrency": os.cpu_count()}
-    maps = [{"roles": {adapter: role}}, *flags["maps"]]
-    try:
-        run = board.submit(
-            workflow, maps, mode=flags["mode"], key=flags["key"], budget_usd=flags["budget_usd"]
-        )
-    except BadInput as error:
-        if flags["maps"]:
-            raise
-        # The user wrote no runtime map, so a place in it would tell them nothing.
-        problems = [
-            Problem(each.message, place=each.place.partition(".config.")[2]) for each in error.problems
-        ]
-        raise BadInput(*dict.fromkeys(problems)) from None
-    warn([each.removeprefix(f"runtime map: roles.{adapter}: ") for each in run.warnings])
+        request.defaults[adapter] = {"limits": {"concurrency": os.cpu_count()}}
+    run = request.submit(
+        board, maps=flags["maps"], mode=flags["mode"], key=flags["key"], budget_usd=flags["budget_usd"]
+    )
+    warn(run.warnings)
     say(f"run {run.id}")
     return run
 
@@ -189,8 +182,8 @@ def output_of(run: "Run") -> Any:
 
 def save_report(run: "Run", file: Path | None, stage: str | None = STAGE) -> None:
     if file:
-        from workers.kernels.report import write_report
-        from workers.kernels.results import findings_of
+        from workers.kernels.results.findings import findings_of
+        from workers.kernels.results.report import write_report
 
         write_report(run, findings_of(run, stage), file)
         say(f"Wrote {file}")
@@ -207,7 +200,7 @@ def table(rows: Sequence[Row], columns: Mapping[str, Callable[[Row], object]]) -
 
 
 def ranking_table(rows: Sequence[Row]) -> str:
-    from workers.kernels.verdicts import figure, status_of
+    from workers.kernels.results.verdicts import figure, status_of
 
     return table(
         rows,

@@ -8,7 +8,7 @@ from workers.kernels.commands.shared import Row
 
 
 def verdicts_text(rows: Sequence[Row]) -> str:
-    from workers.kernels.verdicts import figure, noise_of, percent, status_of
+    from workers.kernels.results.verdicts import figure, noise_of, percent, status_of
 
     table = shared.table(
         rows,
@@ -30,7 +30,7 @@ def verdicts_text(rows: Sequence[Row]) -> str:
 
 
 def tuning_text(row: Row) -> str:
-    from workers.kernels.verdicts import edge_note, figure
+    from workers.kernels.results.verdicts import edge_note, figure
 
     tuning = row["tuning"]
     facts = {
@@ -48,8 +48,8 @@ def tuning_text(row: Row) -> str:
 
 
 def _conclusion(rows: Sequence[Row]) -> str:
-    from workers.kernels.archive import entry_from_json
-    from workers.kernels.conclusion import conclusion
+    from workers.kernels.results.archive import entry_from_json
+    from workers.kernels.results.conclusion import conclusion
 
     return conclusion(entry_from_json(row) for row in rows)
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from workers.basic.answers import object_with
-from workers.kernels.archive import Archive, Entry
-from workers.kernels.lab import Lab
+from workers.base.answers import object_with
 from workers.kernels.records import Record
+from workers.kernels.results.archive import Archive, Entry
+from workers.kernels.scorer import Scorer
 from workers.kernels.search import prompts
 from workers.kernels.search.novelty_tools import NoveltyTools
 from workers.kernels.search.settings import Campaign
@@ -21,16 +21,16 @@ _OVER_BUDGET = {"ok": False, "error": "the budget of tool calls is spent"}
 @dataclass
 class Conversation:
     name: str
-    lab: Lab
+    scorer: Scorer
     archive: Archive
     campaign: Campaign
     niche: str | None = None
 
     def hold(self, model: LanguageModel, label: str, context: Sequence[str]) -> dict[str, Any]:
         """Go on from whatever the archive holds of it, to the end."""
-        task, budget = self.lab.needed_task, self.campaign
+        task, budget = self.scorer.needed_task, self.campaign
         is_novel = task.novelty_policy is not None
-        tools = (NoveltyTools if is_novel else Tools)(self.lab, self.archive, self.name, self.niche)
+        tools = (NoveltyTools if is_novel else Tools)(self.scorer, self.archive, self.name, self.niche)
         specs, rules = (
             tools.specs(),
             prompts.system_prompt(is_novel, budget.max_rounds, budget.max_tool_calls),

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from workers.kernels.archive import Entry
 from workers.kernels.policies import NICHES
+from workers.kernels.results.archive import Entry
 from workers.kernels.search.settings import Bandit
 
 _FRESH_START = 0.35

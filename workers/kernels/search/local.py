@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from dispatch import parse
-from workers.kernels.archive import Archive, standing
-from workers.kernels.archive_file import prepare_file, write_file
 from workers.kernels.cache import MemoryRecords
-from workers.kernels.executor import KernelExecutor
-from workers.kernels.lab import Lab, policy_for
 from workers.kernels.records import CandidateBundle
+from workers.kernels.results.archive import Archive, standing
+from workers.kernels.results.archive_file import prepare_file, write_file
+from workers.kernels.sandbox.executor import KernelExecutor
+from workers.kernels.scorer import Scorer, policy_for
 from workers.kernels.search.baselines import score_baselines
 from workers.kernels.search.conversation import Conversation
 from workers.kernels.search.safety import require_sandbox
@@ -43,16 +43,16 @@ def run_task(
         require_sandbox([chosen], executor)
     if archive:
         prepare_file(Path(archive))
-    lab, kept = Lab(executor, policy_for(task, budget.seed), task), Archive(MemoryRecords())
+    scorer, kept = Scorer(executor, policy_for(task, budget.seed), task), Archive(MemoryRecords())
     try:
-        for entry in score_baselines(lab, baselines):
+        for entry in score_baselines(scorer, baselines):
             kept.add(entry)
         speaker, label = (
             (make_model(chosen), label_of(chosen))
             if isinstance(chosen, ModelConfig)
             else (chosen, type(chosen).__name__)
         )
-        outcome = Conversation("conversation-1", lab, kept, budget).hold(speaker, label, [])
+        outcome = Conversation("conversation-1", scorer, kept, budget).hold(speaker, label, [])
     finally:
         if archive:
             write_file(kept, Path(archive), f"local_{secrets.token_hex(4)}")

@@ -6,14 +6,14 @@ from typing import Any
 from pydantic import Field
 
 from dispatch import BadInput, digest, unknown_name
-from workers.kernels.archive import Entry, Kind
-from workers.kernels.candidate_files import with_checked_parameters
+from workers.kernels.candidates.files import with_checked_parameters
+from workers.kernels.candidates.source_rules import is_same_program, source_problems
 from workers.kernels.policies import NICHES
 from workers.kernels.records import CandidateBundle, Formulation, Record
+from workers.kernels.results.archive import Entry, Kind
 from workers.kernels.search.tools import Answer, Arguments, Id, Program, Submission, Tools
-from workers.kernels.source_rules import is_same_program, source_problems
-from workers.kernels.space import Space, coordinates, with_values
-from workers.kernels.tuning import Trial, run_trial, tune
+from workers.kernels.tuning.space import Space, coordinates, with_values
+from workers.kernels.tuning.trials import Trial, run_trial, tune
 
 
 class Idea(Formulation, Arguments):
@@ -86,7 +86,7 @@ class NoveltyTools(Tools):
     def verify_staged_candidate(self, given: OneDraft) -> Answer:
         """Verify a draft at its initial parameters."""
         draft = self._draft(given.draft_id)
-        return self.lab.verify(self._candidate(draft, draft.initial_parameters)).as_json()
+        return self.scorer.verify(self._candidate(draft, draft.initial_parameters)).as_json()
 
     def evaluate_parameters(self, given: Setting) -> Answer:
         """Score a draft at one setting of its parameters, and get that trial's trial_id."""
@@ -102,12 +102,12 @@ class NoveltyTools(Tools):
             self._candidate(draft, draft.initial_parameters),
             draft.parameter_space,
             partial(self.score, as_trial=True),
-            self.lab.executor,
-            self.lab.needed_task.dataset.arrays()[0],
+            self.scorer.executor,
+            self.scorer.needed_task.dataset.arrays()[0],
             budget=given.budget,
             adaptive=given.adaptive,
-            seed=self.lab.policy.seed,
-            fits_amplitude=self.lab.fits_amplitude,
+            seed=self.scorer.policy.seed,
+            fits_amplitude=self.scorer.fits_amplitude,
         )
         kept = [
             self._keep_trial(given.draft_id, trial) for trial in sorted(tuning.trials, key=lambda t: -t.score)
@@ -124,14 +124,14 @@ class NoveltyTools(Tools):
         if trial["draft_id"] != given.draft_id:
             raise BadInput(f"the trial {given.trial_id} belongs to the draft {trial['draft_id']}")
         candidate = self._candidate(self._draft(given.draft_id), trial["parameters"])
-        evidence = self.lab.verify(candidate, stressed=True)
+        evidence = self.scorer.verify(candidate, stressed=True)
         if failure := evidence.failure:
             raise BadInput(f"at these parameters it fails {failure.name}: {failure.detail}")
         self.archive.add(Entry(candidate, evidence))
         return {"candidate_id": candidate.candidate_id}
 
     def _admitted(self, candidate: CandidateBundle) -> CandidateBundle:
-        policy = self.lab.needed_task.novelty_policy
+        policy = self.scorer.needed_task.novelty_policy
         if candidate.contract == "closure" and not (policy and policy.allow_closure):
             raise BadInput("a closure tree only combines known kernels: use another contract")
         if problems := source_problems(candidate.source, candidate.contract):

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Sequence
 
-from workers.kernels.archive import Entry, ranking
-from workers.kernels.source_rules import BANNED_CALLS
+from workers.kernels.candidates.source_rules import BANNED_CALLS
+from workers.kernels.results.archive import Entry, ranking
 
 _SHOWN_BASELINES = 8
 

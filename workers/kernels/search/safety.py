@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from dispatch import Refused, extension_names, load_extension
-from workers.kernels.executor import KernelExecutor
+from workers.kernels.sandbox.executor import KernelExecutor
 from workers.llm import ModelConfig
 
 

@@ -9,12 +9,12 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from dispatch import BadInput, DispatchError, Retryable, StoreUnavailable, parse, unknown_name
 from dispatch.files import checked
-from workers.kernels import novelty
-from workers.kernels.archive import Archive, Entry, ranking
-from workers.kernels.candidate_files import with_checked_parameters
-from workers.kernels.lab import Lab
+from workers.kernels.candidates.files import with_checked_parameters
 from workers.kernels.records import GRID_LIKELIHOOD, CandidateBundle, Contract, EvaluationRecord, Name, Source
+from workers.kernels.results.archive import Archive, Entry, ranking
+from workers.kernels.scorer import Scorer
 from workers.kernels.search.selection import judged
+from workers.kernels.verification import novelty
 from workers.llm import RequestedTool
 
 Id = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
@@ -57,8 +57,8 @@ class Tools:
         "query_archive",
     )
 
-    def __init__(self, lab: Lab, archive: Archive, conversation: str, niche: str | None = None) -> None:
-        self.lab = lab
+    def __init__(self, scorer: Scorer, archive: Archive, conversation: str, niche: str | None = None) -> None:
+        self.scorer = scorer
         self.archive = archive
         self._conversation = conversation
         self._niche = niche
@@ -95,7 +95,7 @@ class Tools:
 
     def verify_candidate(self, given: OneCandidate) -> Answer:
         """Check that a candidate is a valid kernel. Tier 2 is accepted; tier 1 can be scored but cannot win."""
-        evidence = self.lab.verify(self.entry(given.candidate_id).candidate, stressed=True)
+        evidence = self.scorer.verify(self.entry(given.candidate_id).candidate, stressed=True)
         self.archive.add_result("evidence", evidence.as_json())
         return evidence.as_json() | {
             "stress": [each.model_dump() for each in evidence.stress if not each.passed]
@@ -110,7 +110,7 @@ class Tools:
         if stored and not stored.ran_out_of_time and stored.objective != GRID_LIKELIHOOD:
             return stored.as_json()
         evaluation = self.score(entry.candidate).as_json()
-        if entry.evidence.accepted and (fingerprint := self.lab.fingerprint(entry.candidate)) is not None:
+        if entry.evidence.accepted and (fingerprint := self.scorer.fingerprint(entry.candidate)) is not None:
             self.archive.put("fingerprint", given.candidate_id, fingerprint.tolist())
         self.archive.add_result("evaluation", evaluation)
         return evaluation
@@ -132,9 +132,9 @@ class Tools:
         return entry
 
     def score(self, candidate: CandidateBundle, *, as_trial: bool = False) -> EvaluationRecord:
-        record = self.lab.evaluate(candidate, as_trial=as_trial)
+        record = self.scorer.evaluate(candidate, as_trial=as_trial)
         distance = nearest = None
-        if (fingerprint := self.lab.fingerprint(candidate)) is not None:
+        if (fingerprint := self.scorer.fingerprint(candidate)) is not None:
             others = [
                 (key, np.array(other))
                 for key, other in self.archive.scan("fingerprint")
@@ -152,7 +152,7 @@ class Tools:
             },
         }
         record = record.model_copy(update={"metadata": record.metadata | described})
-        return judged(record, self._baselines, distance, self.lab.needed_task.novelty_policy)
+        return judged(record, self._baselines, distance, self.scorer.needed_task.novelty_policy)
 
     @cached_property
     def _baselines(self) -> list[EvaluationRecord]:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 from dispatch import BadInput, DispatchError, load_extension
-from workers.kernels.datasets import Dataset
+from workers.kernels.data.datasets import Dataset
 from workers.kernels.policies import NoveltyPolicy, VerificationPolicy
 from workers.kernels.records import CandidateBundle, EvaluationRecord
 
 if TYPE_CHECKING:
-    from workers.kernels.executor import KernelExecutor
+    from workers.kernels.sandbox.executor import KernelExecutor
 
 
 class Evaluator(Protocol):

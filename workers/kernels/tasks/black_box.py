@@ -10,8 +10,8 @@ from scipy.special import expit, logit
 
 from dispatch import parse
 from workers.kernels.arrays import Array
-from workers.kernels.datasets import Dataset
-from workers.kernels.episodes import (
+from workers.kernels.data.datasets import Dataset
+from workers.kernels.evaluators.episodes import (
     AMPLITUDES,
     NOISES,
     Episode,
@@ -20,10 +20,10 @@ from workers.kernels.episodes import (
     deviation_of,
     episode_seed,
 )
-from workers.kernels.executor import KernelExecutor
-from workers.kernels.gp import Regression, expected_improvement
+from workers.kernels.maths.regression import Regression, expected_improvement
 from workers.kernels.policies import VerificationPolicy
 from workers.kernels.records import CandidateBundle, EvaluationRecord, KernelFailure
+from workers.kernels.sandbox.executor import KernelExecutor
 from workers.kernels.tasks import Task, objectives
 from workers.kernels.tasks.options import BlackBoxOptions
 

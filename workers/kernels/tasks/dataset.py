@@ -3,10 +3,10 @@
 from typing import Any
 
 from dispatch import parse
-from workers.kernels.datasets import Dataset
-from workers.kernels.dates import date_text
-from workers.kernels.executor import KernelExecutor
-from workers.kernels.likelihood import GaussianProcessEvaluator
+from workers.kernels.data.datasets import Dataset
+from workers.kernels.data.dates import date_text
+from workers.kernels.evaluators.likelihood import GaussianProcessEvaluator
+from workers.kernels.sandbox.executor import KernelExecutor
 from workers.kernels.tasks import Task
 from workers.kernels.tasks.options import DatasetOptions
 

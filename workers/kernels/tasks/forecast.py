@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from dispatch import parse
-from workers.kernels.datasets import Dataset, is_constant
-from workers.kernels.episodes import Episode, EpisodeEvaluator, episode_seed
-from workers.kernels.executor import KernelExecutor
+from workers.kernels.data.datasets import Dataset, is_constant
+from workers.kernels.evaluators.episodes import Episode, EpisodeEvaluator, episode_seed
 from workers.kernels.policies import VerificationPolicy
+from workers.kernels.sandbox.executor import KernelExecutor
 from workers.kernels.tasks import Task
 from workers.kernels.tasks.options import ForecastOptions
 

@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, model_validator
 
 from dispatch import BadInput, Problem, parse
-from workers.kernels.datasets import Dataset, require_varying_target
-from workers.kernels.held_out import HeldOutRows, hold_out, read_test_rows
+from workers.kernels.data.datasets import Dataset, require_varying_target
+from workers.kernels.data.held_out import HeldOutRows, hold_out, read_test_rows
+from workers.kernels.data.series import read_series, series_target
+from workers.kernels.data.tables import ColumnChoice, as_list, named_target, read_dataset, require_target
 from workers.kernels.policies import NoveltyPolicy
-from workers.kernels.series import read_series, series_target
-from workers.kernels.tables import ColumnChoice, as_list, named_target, read_dataset, require_target
 
 
 class Options(BaseModel):

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import httpx2
 
 from dispatch import Retryable
-from workers.addresses import is_loopback
+from workers.base.addresses import is_loopback
 from workers.llm.errors import TEMPORARY_ERROR_TYPES, AccessRefused, ModelError, is_access_refusal, is_passing
 from workers.llm.replies import AssistantReply, Message
 

@@ -7,13 +7,13 @@ from statistics import fmean
 from typing import Any
 
 from dispatch import digest
+from workers.evaluation.results.scoring import are_too_many_missing
+from workers.evaluation.suite import Suite
 from workers.meta_harness.refine import forecast
 from workers.meta_harness.refine.bench import Bench, Tally
 from workers.meta_harness.refine.plan import Plan, Tasks
 from workers.meta_harness.refine.promotion import confirm
 from workers.meta_harness.refine.state import BASELINE, Candidate, Refinement
-from workers.pipelines.scoring import are_too_many_missing
-from workers.pipelines.suite import Suite
 from workers.stats.estimates import ROUNDING
 
 

@@ -14,15 +14,15 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, field_validator
 
 from dispatch import BadInput, Board, Refused, Run, digest, parse
+from workers.evaluation.config import EvalConfig, load_config
+from workers.evaluation.request import evaluation_request
+from workers.evaluation.results.scoring import SCORED, are_too_many_missing
+from workers.evaluation.results.stored import Evaluation
+from workers.evaluation.suite import trial_key
+from workers.evaluation.trials import ACCESS_REFUSED
 from workers.meta_harness.study.records import TrialRecord
 from workers.meta_harness.study.results import HarnessCandidate
-from workers.pipelines.config import EvalConfig, load_config
-from workers.pipelines.launch import evaluation_documents, problems_of
-from workers.pipelines.results import Evaluation
-from workers.pipelines.scoring import SCORED, are_too_many_missing
 from workers.pipelines.stage_tasks import question_of
-from workers.pipelines.suite import trial_key
-from workers.pipelines.trials import ACCESS_REFUSED
 
 Location = str | PathLike[str]
 _MAP_SUFFIXES = (".yaml", ".yml", ".json", ".jsonc")
@@ -141,25 +141,22 @@ class FleetEvaluator:
         # Candidates run side by side, and `agent.concurrency` is meant for all of them together.
         acting = {"limits": {"name": f"study-{digest(str(self._config))[:16]}"}}
         keeps_own_limits = config.agent.role and "concurrency" not in config.agent.model_fields_set
-        with tempfile.TemporaryDirectory() as scratch, problems_of(self._config):
+        with tempfile.TemporaryDirectory() as scratch:
             adapter = harness.adapter
             if harness.prompt is not None:
                 adapter = Path(scratch, "prompt.md")
                 adapter.write_text(harness.prompt, "utf-8")
-            workflow, own = evaluation_documents(
+            request = evaluation_request(
                 self._config,
                 adapter=adapter and str(adapter),
                 overrides=overrides,
                 leave_out=_study_script(config),
                 **self._settings,
             )
-            maps = [
-                {"roles": {} if keeps_own_limits else {"eval.act": acting}},
-                *self._maps,
-                *filter(None, [harness.map]),
-                own,
-            ]
-            return board.submit(workflow, maps, goal=goal, mode=self._mode, budget_usd=self._budget_usd)
+            if not keeps_own_limits:
+                request.defaults["eval.act"] = acting
+            maps = [*self._maps, *filter(None, [harness.map])]
+            return request.submit(board, goal=goal, maps=maps, mode=self._mode, budget_usd=self._budget_usd)
 
     def _records(self, evaluation: Evaluation) -> Iterator[TrialRecord]:
         tasks = evaluation.tasks()

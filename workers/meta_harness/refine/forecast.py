@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from dispatch import format_usd
 from workers.meta_harness.refine.plan import Plan, Tasks
 from workers.meta_harness.refine.promotion import detectable_gain
 from workers.meta_harness.refine.racing import looks
@@ -55,8 +56,9 @@ def budget_problem(plan: Plan, expected: Forecast, budget_usd: float | None) -> 
     if budget_usd >= least or math.isnan(budget_usd):
         return None
     return (
-        f"a budget of ${budget_usd:.4g} is too small: the confirmation needs ${expected.set_aside_usd:.4g} of it,"
-        f" and the shortest search brings that to ${least:.4g}"
+        f"a budget of {format_usd(budget_usd)} is too small:"
+        f" the confirmation needs {format_usd(expected.set_aside_usd)} of it,"
+        f" and the shortest search brings that to {format_usd(least)}"
     )
 
 

@@ -4,20 +4,13 @@ Each call of the worker runs the loop from its start. A step that has been taken
 so the loop takes the same path, and arrives at the first step that has not.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
-from dispatch import Child, Context, Failed, Result, Spawned, Waiting
+from dispatch import Context
 from workers.meta_harness.refine.state import JOURNAL, Refinement
 
 T = TypeVar("T")
-
-
-class Pause(Exception):
-    """The loop cannot go on in this call, which ends with `outcome`."""
-
-    def __init__(self, outcome: Spawned | Waiting | Failed) -> None:
-        self.outcome = outcome
 
 
 class Journal:
@@ -58,17 +51,3 @@ class Journal:
     def shared(self, namespace: str, prefix: str) -> Iterator[tuple[str, Any]]:
         """What every run has left in the store."""
         return self._card.records(namespace, shared=True).scan(prefix)
-
-
-def await_children(card: Context, children: Sequence[Child]) -> None:
-    """Spawn the children and pause, unless they are there and have settled."""
-    counts = card.child_counts()
-    # Children are stored in order, so a spawn that was cut short lacks its last.
-    if any(map(counts.get, ("todo", "ready", "running", "waiting"))) or not card.child(children[-1].key):
-        raise Pause(Spawned(children, handle=children[-1].key))
-
-
-def result_of(card: Context, child: Child) -> Result:
-    result = card.child(child.key)
-    assert result is not None, f"{child.key} was never spawned"
-    return result

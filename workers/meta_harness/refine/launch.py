@@ -1,17 +1,16 @@
 """What `dispatch refine` does: forecast, submit, follow and export."""
 
 import json
-import re
 import shlex
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dispatch import BadInput, Board, CardView, Run, RunView, check_output_folder, output_folder
-from dispatch.commands import emit, exit_code, open_board, print_run, say, warn
+from dispatch import BadInput, Board, CardView, Run, RunView, check_output_folder, format_usd, output_folder
+from dispatch.commands import emit, exit_code, follow, open_board, print_run, say, warn
+from workers.base.starting import RunRequest
+from workers.evaluation.config import load_config, refuse_idle_overrides, shown_path
+from workers.evaluation.tasks.reading import load_tasks
 from workers.meta_harness.refine import forecast, wording
 from workers.meta_harness.refine.exports import best_key
 from workers.meta_harness.refine.plan import Tasks, make_plan
@@ -19,14 +18,8 @@ from workers.meta_harness.refine.report import write_report
 from workers.meta_harness.refine.settings import read_section
 from workers.meta_harness.refine.state import FINALIST, Refinement
 from workers.meta_harness.refine.view import latest
-from workers.pipelines.config import load_config, refuse_idle_overrides, shown_path
-from workers.pipelines.launch import reworded
-from workers.pipelines.tasks import load_tasks
 
 _STAGE = "refine"
-_INTERRUPTED = 130
-_SECONDS_BETWEEN_LOOKS, _SECONDS_BETWEEN_COUNTS = 0.3, 20
-_PROPOSERS_PLACE = re.compile(r"^.*?: roles\.refine\.propose[\w.]*: ")
 
 
 @dataclass(frozen=True)
@@ -65,11 +58,7 @@ def carry_out(request: Request) -> int:
         say(f"Follow it and export the finalist: {later}")
         emit({"run_id": run.id}, run.id)
         return 0
-    try:
-        view = _follow(run, stage, said)
-    except KeyboardInterrupt:
-        say(f"\nThe run goes on.\n  Follow it: {later}\n  Cancel it: dispatch cancel {run.id}")
-        return _INTERRUPTED
+    view = follow(run, log_of=stage, already_said=said, follow_command=later)
     if refinement := latest(run, stage):
         folder = request.output or Path("refinements", run.id)
         _export(run, stage, refinement, folder)
@@ -115,65 +104,18 @@ def _submit(board: Board, request: Request, file: Path, said: set[str]) -> Run:
         say(line)
     if problem := forecast.budget_problem(plan, expected, request.budget_usd):
         raise BadInput(problem)
-    unset = dict.fromkeys(["max_rounds", "candidates", "suite", "plan", "check"])
-    settings = unset | {"config": str(config.file), "overrides": overrides}
-    own = {"roles": {_STAGE: {"adapter": "refine", "config": settings}}}
-    with _problems_of(config.file):
-        run = board.submit(
-            {"workflow_id": f"refine-{config.run_name}"[:200], "stages": [{"id": _STAGE, "role": _STAGE}]},
-            # Before the user's maps, so that they can change the role, and after, so that a replay's cannot undo ours.
-            [own, *request.maps, own],
-            mode=request.mode,
-            key=request.key,
-            budget_usd=request.budget_usd,
-        )
-    warn([_reworded(warning, config.file) for warning in run.warnings])
+    workflow = {"workflow_id": f"refine-{config.run_name}"[:200], "stages": [{"id": _STAGE, "role": _STAGE}]}
+    run = RunRequest(workflow, _STAGE, "refine", {"config": str(config.file), "overrides": overrides}).submit(
+        board, maps=request.maps, mode=request.mode, key=request.key, budget_usd=request.budget_usd
+    )
+    warn(run.warnings)
     say(f"Run {run.id}")
     return run
 
 
-def _reworded(message: str, config: Path) -> str:
-    """The compiler speaks of the roles that we made up. The user wrote a config."""
-    message = _PROPOSERS_PLACE.sub(lambda _: f"{shown_path(config)}: refine.proposer: ", message)
-    return reworded(message.replace(f": roles.{_STAGE}", ": roles.eval", 1), config)
-
-
-@contextmanager
-def _problems_of(config: Path) -> Iterator[None]:
-    try:
-        yield
-    except BadInput as error:
-        raise BadInput(*(_reworded(str(problem), config) for problem in error.problems)) from None
-
-
-def _follow(run: Run, stage: str, said: set[str]) -> RunView:
-    """Wait, passing on the card's log and any reason why the run is not moving."""
-    after, progress_at = 0, time.monotonic()
-    # Only this first wait may start the fleet. One that somebody takes down later stays down.
-    view = run.wait(0.01)
-    while True:
-        lines = []
-        while chunks := run.logs(stage, after=after):
-            after = chunks[-1].id
-            lines += "".join(chunk.text for chunk in chunks).splitlines()
-        if view.status == "running":
-            lines += [f"{card.why}: {card.next_command}" for card in view.cards if card.next_command]
-            if time.monotonic() > progress_at + _SECONDS_BETWEEN_COUNTS:
-                progress_at = time.monotonic()
-                lines.append(f"  {view.counts.get('completed', 0):,} cards completed, cost {_cost(view)}")
-        for line in lines:
-            if line not in said:
-                said.add(line)
-                say(line)
-        if view.status != "running":
-            return view
-        time.sleep(_SECONDS_BETWEEN_LOOKS)
-        view = run.poll()
-
-
 def _cost(view: RunView) -> str:
     unknown = view.unknown_cost_attempts if view.cost_usd else 0
-    known = wording.usd(view.cost_usd if view.cost_usd or not view.unknown_cost_attempts else None)
+    known = format_usd(view.cost_usd if view.cost_usd or not view.unknown_cost_attempts else None)
     return known + (f", and {unknown:,} calls of unknown cost" if unknown else "")
 
 

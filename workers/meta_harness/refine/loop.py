@@ -3,16 +3,17 @@
 from dataclasses import replace
 
 from dispatch import Completed, Context, Failed, Outcome, Waiting, digest
+from workers.base.children import Pause, await_children, result_of
+from workers.evaluation.suite import Suite, TrialCards
 from workers.meta_harness.refine import folders, forecast, wording
 from workers.meta_harness.refine.bench import Bench
 from workers.meta_harness.refine.confirmation import confirm_finalist
 from workers.meta_harness.refine.exports import artifacts_of, export_card
-from workers.meta_harness.refine.journal import Journal, Pause, await_children, result_of
+from workers.meta_harness.refine.journal import Journal
 from workers.meta_harness.refine.plan import Plan, Tasks
 from workers.meta_harness.refine.proposers.asking import Proposer
 from workers.meta_harness.refine.search import Search
 from workers.meta_harness.refine.state import BASELINE, FINALIST, Candidate, Decision, Forecast, Refinement
-from workers.pipelines.suite import Suite, TrialCards
 
 
 class Loop:

@@ -10,13 +10,13 @@ from pydantic import BaseModel
 
 from dispatch import BadInput, Problem, ShippedPath, digest
 from dispatch.files import missing_file
+from workers.evaluation.arms import refuse_non_adapter, refuse_other_params
+from workers.evaluation.config import EvalConfig
+from workers.evaluation.tasks.checks import question_fields, unread_fields
+from workers.evaluation.tasks.identity import Identities, changed_fields
+from workers.evaluation.tasks.reading import Task, TaskSet
 from workers.meta_harness.refine.settings import RefineSection, located
 from workers.pipelines.adapters import check_adapter
-from workers.pipelines.arms import refuse_non_adapter, refuse_other_params
-from workers.pipelines.config import EvalConfig
-from workers.pipelines.task_checks import question_fields, unread_fields
-from workers.pipelines.task_identity import Identities, changed_fields
-from workers.pipelines.tasks import Task, TaskSet
 
 _DEFAULT_CANDIDATES = 4
 # A run holds two million cards.

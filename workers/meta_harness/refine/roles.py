@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dispatch import BadInput, Preflight
+from workers.evaluation.config import EvalConfig
+from workers.evaluation.suite import agent_origin, origin_in, pipeline_role
+from workers.evaluation.tasks.checks import agent_problems
+from workers.evaluation.tasks.reading import Task
 from workers.meta_harness.refine.plan import Plan, hidden_paths
 from workers.meta_harness.refine.settings import RefineSection, located
 from workers.pipelines.agents.preflight import PreparedAgent, preflight_agent
-from workers.pipelines.config import EvalConfig
-from workers.pipelines.suite import pipeline_role
-from workers.pipelines.task_checks import agent_problems
-from workers.pipelines.tasks import Task
 
 
 def code_reference(config: EvalConfig, written: str, key: str) -> str:
@@ -24,26 +24,39 @@ def code_reference(config: EvalConfig, written: str, key: str) -> str:
 def price_agent(check: Preflight, role: str, config: EvalConfig, plan: Plan) -> None:
     """With a stated price, a budget can be kept for an agent that reports no cost. A role has a key for that."""
     if plan.cost_per_trial_usd is not None and not config.agent.role:
-        check.add_role(role, pipeline_role(config) | {"cost_per_card_usd": plan.cost_per_trial_usd})
+        check.add_role(
+            role,
+            pipeline_role(config) | {"cost_per_card_usd": plan.cost_per_trial_usd},
+            origin=agent_origin(config),
+        )
 
 
 def add_proposer(check: Preflight, role: str, config: EvalConfig, section: RefineSection) -> None:
     proposer = section.proposer
     hidden = hidden_paths(config, section)
+    origin = origin_in(config, "refine.proposer")
     source = None
     if proposer.role:
         check.use_role(role)
     elif proposer.function:
         reference = code_reference(config, proposer.function, "refine.proposer.function")
         source = config.code_file(reference.rpartition(":")[0])
-        check.add_role(role, {"adapter": "proposer", "config": {"function": reference, "base": config.base}})
+        check.add_role(
+            role,
+            {"adapter": "proposer", "config": {"function": reference, "base": config.base}},
+            origin=origin,
+        )
     elif proposer.model:
         model = proposer.model
         if model == "default":
             model = config.model or config.agent.params.get("model")
         if not model:
             raise BadInput(config.problem("model is default, but the config names none", "refine.proposer"))
-        check.add_role(role, {"adapter": "proposer", "config": {"model": model, "backends": config.backends}})
+        check.add_role(
+            role,
+            {"adapter": "proposer", "config": {"model": model, "backends": config.backends}},
+            origin=origin,
+        )
     else:
         return
     # A judge's source may hold answers, and a proposer that reads it learns to please it.

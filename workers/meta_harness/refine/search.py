@@ -7,10 +7,11 @@ from statistics import fmean
 from typing import Any
 
 from dispatch import Context, Failed, digest
+from workers.base.children import Pause, await_children
 from workers.meta_harness.refine import forecast, wording
 from workers.meta_harness.refine.bench import Bench, Tally
 from workers.meta_harness.refine.exports import best_key, export_card
-from workers.meta_harness.refine.journal import Journal, Pause, await_children
+from workers.meta_harness.refine.journal import Journal
 from workers.meta_harness.refine.plan import Plan, Tasks
 from workers.meta_harness.refine.proposers.asking import Offer, Proposer
 from workers.meta_harness.refine.racing import Scores, looks, race

@@ -7,8 +7,8 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from dispatch import BadInput, Problem, parse
+from workers.evaluation.config import EvalConfig, PathText
 from workers.meta_harness.refine.promotion import CONFIRM_REPEATS
-from workers.pipelines.config import EvalConfig, PathText
 
 MOST_CANDIDATES = 1000
 

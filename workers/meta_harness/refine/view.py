@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from dispatch import Run
+from dispatch import Run, format_usd
 from dispatch.views import Block, Diff, Facts, Figure, Graph, Note, Table, Tone, Vertex, ViewRequest
 from workers.meta_harness.refine import wording
 from workers.meta_harness.refine.state import JOURNAL, Candidate, Refinement, Spending
@@ -39,7 +39,7 @@ def blocks(refinement: Refinement) -> Iterator[Block]:
         columns = ["Candidate", "Parent", "Outcome", "Tasks", "Score", "Lead over parent", "Cost", "Note"]
         yield Table("Candidates", columns, [_row(each) for each in refinement.candidates])
     spending = refinement.spending | {"total": sum(refinement.spending.values(), Spending())}
-    rows = [(purpose, each.cards, wording.usd(each.usd)) for purpose, each in spending.items()]
+    rows = [(purpose, each.cards, format_usd(each.usd)) for purpose, each in spending.items()]
     yield Table("Cost", ["For", "Trials or calls", "Known cost"], rows)
 
 
@@ -70,7 +70,7 @@ def _row(candidate: Candidate) -> list[str | int | Note | None]:
         candidate.tasks,
         wording.score(candidate.score),
         wording.score(candidate.lead, "+"),
-        wording.usd(candidate.cost_usd) if candidate.tasks else None,
+        format_usd(candidate.cost_usd) if candidate.tasks else None,
         " ".join(
             filter(
                 None,

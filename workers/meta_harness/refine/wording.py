@@ -1,8 +1,9 @@
 """The sentences that the terminal, the gate, the report and the board share."""
 
+from dispatch import format_usd
+from workers.evaluation.config import overrides_for
 from workers.meta_harness.refine.promotion import Evidence
 from workers.meta_harness.refine.state import BASELINE, Candidate, Forecast, Refinement
-from workers.pipelines.config import overrides_for
 
 STOP_REASONS = {
     "max_rounds": "it reached its last round",
@@ -11,12 +12,6 @@ STOP_REASONS = {
     "budget": "the rest of the budget is set aside for the confirmation",
     "proposer_failed": "the proposer failed",
 }
-
-
-def usd(amount: float | None) -> str:
-    if amount is None:
-        return "unknown"
-    return f"${amount:,.2f}" if amount == 0 or amount >= 0.1 else f"${amount:.2g}"
 
 
 def score(value: float | None, sign: str = "") -> str:
@@ -50,8 +45,9 @@ def cost_line(forecast: Forecast) -> str:
     if forecast.cost_per_trial_usd == 0:
         return "Estimated cost: $0.00, without the proposer's."
     return (
-        f"Estimated cost: up to {usd(forecast.estimated_cost_usd)} at {usd(forecast.cost_per_trial_usd)} a trial,"
-        f" without the proposer's. {usd(forecast.set_aside_usd)} is set aside for the confirmation."
+        f"Estimated cost: up to {format_usd(forecast.estimated_cost_usd)}"
+        f" at {format_usd(forecast.cost_per_trial_usd)} a trial,"
+        f" without the proposer's. {format_usd(forecast.set_aside_usd)} is set aside for the confirmation."
     )
 
 

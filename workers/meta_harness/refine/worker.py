@@ -5,10 +5,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from dispatch import (
-    BadInput,
     Card,
     CodeRef,
     Config,
@@ -21,15 +20,15 @@ from dispatch import (
     Signal,
     Worker,
 )
+from workers.evaluation.config import load_config
+from workers.evaluation.suite import Suite, define_suite
+from workers.evaluation.tasks.checks import check_tasks
 from workers.meta_harness.refine import forecast, roles
 from workers.meta_harness.refine.exports import export, is_export
 from workers.meta_harness.refine.journal import Journal
 from workers.meta_harness.refine.loop import Loop
 from workers.meta_harness.refine.plan import Plan, Tasks, make_plan
 from workers.meta_harness.refine.settings import MOST_CANDIDATES, read_section
-from workers.pipelines.config import load_config
-from workers.pipelines.suite import Suite, define_suite
-from workers.pipelines.task_checks import check_tasks
 
 
 class RefineConfig(Config):
@@ -39,14 +38,17 @@ class RefineConfig(Config):
     max_rounds: int | None = Field(None, ge=1, le=1000)
     candidates: int | None = Field(None, ge=1, le=MOST_CANDIDATES)
 
-    # Filled in by `preflight`.
-    suite: Suite | None = None
-    plan: Plan | None = None
+
+class PreparedRefinement(BaseModel):
+    suite: Suite
+    plan: Plan
     check: CodeRef | None = None
 
 
 class RefineWorker(Worker[RefineConfig]):
     config_type = RefineConfig
+    prepared_type = PreparedRefinement
+    prepared: PreparedRefinement
     queue = "meta-harness"
     coordinates = True
 
@@ -59,36 +61,37 @@ class RefineWorker(Worker[RefineConfig]):
         # As the agent's role will have them, for the variants' models and the proposer's.
         config.backends = {**check.map_section("backends"), **config.backends}
         section = read_section(config)
-        own.suite, tasks = define_suite(check, str(self.role.name), config, self.environment)
-        own.plan = plan = make_plan(config, section, tasks, str(self.role.name))
+        suite, tasks = define_suite(check, str(self.role.name), config, self.environment)
+        plan = make_plan(config, section, tasks, str(self.role.name))
+        self.prepared = PreparedRefinement(suite=suite, plan=plan)
         chosen = Tasks.of(plan, tasks)
         rows = [*chosen.search, *chosen.held_out]
-        check_tasks(check, own.suite, config, rows)
+        check_tasks(check, suite, config, rows)
         for path in filter(None, [plan.adapter, plan.task_info, *(each.adapter for each in plan.variants)]):
             check.ship(path)
-        roles.price_agent(check, own.suite.acting_role, config, plan)
+        roles.price_agent(check, suite.acting_role, config, plan)
         roles.add_proposer(check, plan.proposer_role, config, section)
         roles.check_variants(check, config, plan, rows, self.environment)
         if section.check:
-            own.check = roles.code_reference(config, section.check, "refine.check")
-            source = own.check.rpartition(":")[0]
+            self.prepared.check = roles.code_reference(config, section.check, "refine.check")
+            source = self.prepared.check.rpartition(":")[0]
             check.ship(source if source.endswith(".py") else config.base, code=True)
 
     def preflight_node(self, check: NodeCheck) -> None:
-        if self.config.check:
+        if self.prepared.check:
             try:
-                check.run("workers.meta_harness.refine.proposers.request:check_function", self.config.check)
+                check.run("workers.meta_harness.refine.proposers.request:check_function", self.prepared.check)
             except DispatchError as error:
-                check.problem(f"{Path(self.config.check).name} cannot be used: {error}")
+                check.problem(f"{Path(self.prepared.check).name} cannot be used: {error}")
 
     def plan(self, card: Context) -> Any:
-        plan, _, tasks = self._prepared
+        plan, _, tasks = self._plan_suite_and_tasks
         return {"forecast": forecast.forecast(plan, tasks, Journal(card).shared).model_dump()}
 
     def submit(self, card: Context) -> Outcome:
         if is_export(card):
             return export(card)
-        return Loop(card, *self._prepared, self.config.check).advance()
+        return Loop(card, *self._plan_suite_and_tasks, self.prepared.check).advance()
 
     def poll(self, card: Context) -> Outcome:
         return self.submit(card)
@@ -99,8 +102,6 @@ class RefineWorker(Worker[RefineConfig]):
             yield "a finalist is approved or rejected as it is: a changed one would need fresh held-out tasks"
 
     @cached_property
-    def _prepared(self) -> tuple[Plan, Suite, Tasks]:
-        plan, suite = self.config.plan, self.config.suite
-        if plan is None or suite is None:
-            raise BadInput("the role was not prepared by its preflight")
+    def _plan_suite_and_tasks(self) -> tuple[Plan, Suite, Tasks]:
+        plan, suite = self.prepared.plan, self.prepared.suite
         return plan, suite, Tasks.of(plan, suite.load_tasks())

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from dispatch import Retryable, unknown_name
 from dispatch.files import read_document, read_text
-from workers.basic.awaiting import awaited
+from workers.base.awaiting import awaited
 from workers.llm import RequestedTool
 from workers.pipelines.adapters.calls import outside_fault, result_of
 from workers.pipelines.adapters.code import AdapterCode, call_with

@@ -1,13 +1,19 @@
 """Acting agents: the base class, task tools, and the built-in react, codex and claude-code."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from dispatch.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from workers.pipelines.agents.preflight import PreparedAgent, agent_problems, preflight_agent, preloads_of
-    from workers.pipelines.agents.prompt_checks import task_problems
-
-__all__ = ["BUILT_IN", "PreparedAgent", "agent_problems", "preflight_agent", "preloads_of", "task_problems"]
+    from workers.pipelines.agents.preflight import (
+        PreparedAgent as PreparedAgent,
+        agent_problems as agent_problems,
+        preflight_agent as preflight_agent,
+        preloads_of as preloads_of,
+    )
+    from workers.pipelines.agents.prompt_checks import task_problems as task_problems
+else:
+    __getattr__ = lazy_exports(__name__)
 
 # For `dispatch.load_code`. Each is built as `cls(params, base)`.
 BUILT_IN = {
@@ -18,10 +24,3 @@ BUILT_IN = {
     "claude": f"{__name__}.claude_code:ClaudeCodeAgent",
     "cli": f"{__name__}.any_cli:AnyCliAgent",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = "prompt_checks" if name == "task_problems" else "preflight"
-    return getattr(import_module(f"{__name__}.{module}"), name)

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Sequence
 from typing import Any
 
-from workers.basic.answers import object_with
+from workers.base.answers import object_with
 from workers.llm import (
     AccessRefused,
     AssistantReply,

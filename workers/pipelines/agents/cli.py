@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,10 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
-import psutil
-
 from dispatch import Retryable, base_environment
-from workers.addresses import proxy_bypass
+from dispatch.programs import run_program
+from workers.base.addresses import proxy_bypass
 from workers.llm import AccessRefused, ModelConfig, ModelError, Usage, current_meter, model_problems
 from workers.llm.errors import is_access_refusal
 from workers.pipelines.adapters.session import Session
@@ -161,9 +159,9 @@ class CliAgent(Agent):
             stdin.write(prompt.encode(errors="replace"))
             stdin.seek(0)
             try:
-                return _run_to_end(
+                return run_program(
                     [self.program, *launch.args],
-                    self.settings.timeout_s,
+                    timeout=self.settings.timeout_s,
                     cwd=workspace,
                     env=variables | proxy_bypass(variables, endpoint),
                     stdin=stdin,
@@ -226,31 +224,3 @@ def _events(lines: Iterator[bytes]) -> Iterator[dict[str, Any]]:
         with suppress(ValueError):
             if isinstance(event := json.loads(line), dict):
                 yield event
-
-
-def _run_to_end(argv: list[str], timeout: float, **options: Any) -> int | None:
-    # It stays in the runner's process group, which the engine ends at cancel or when the node dies.
-    process = subprocess.Popen(argv, **options)
-    try:
-        return process.wait(timeout)
-    except subprocess.TimeoutExpired:
-        return None
-    finally:
-        _kill_with_descendants(process)
-
-
-def _kill_with_descendants(process: "subprocess.Popen[Any]") -> None:
-    if process.poll() is not None:
-        return
-    found: list[psutil.Process] = []
-    pending = [psutil.Process(process.pid)]
-    while pending:
-        found.append(pending.pop())
-        with suppress(psutil.Error):
-            # Stopped first, so that it starts nothing between being asked and being killed.
-            found[-1].suspend()
-            pending += found[-1].children()
-    for each in found:
-        with suppress(psutil.Error):
-            each.kill()
-    process.wait()

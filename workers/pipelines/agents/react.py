@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from workers.basic.awaiting import awaited
+from workers.base.awaiting import awaited
 from workers.llm import ModelConfig, model_problems
 from workers.pipelines.adapters.code import call_with
 from workers.pipelines.adapters.session import Session

@@ -8,15 +8,16 @@ from typing import Any
 from pydantic import BaseModel
 
 from dispatch import BadInput, Child, CodeFailed, Context
+from workers.base.children import await_children, result_of
+from workers.evaluation.trials import ACCESS_REFUSED, first_refusal
 from workers.meta_harness.refine import folders, vetting
 from workers.meta_harness.refine.bench import ONLY_PLANNED, Bench, access_refused
-from workers.meta_harness.refine.journal import Journal, await_children, result_of
+from workers.meta_harness.refine.journal import Journal
 from workers.meta_harness.refine.plan import Plan
 from workers.meta_harness.refine.proposers import proposals
 from workers.meta_harness.refine.proposers.history import write_history
 from workers.meta_harness.refine.state import Candidate, Spending
 from workers.pipelines.adapters.manifest import read_adapter
-from workers.pipelines.trials import ACCESS_REFUSED, first_refusal
 
 _RETRIES = 2
 _CHECK_SECONDS = 300

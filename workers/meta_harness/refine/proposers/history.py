@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from dispatch import Context
+from workers.evaluation.tasks.reading import task_key
+from workers.evaluation.trials import Trial, read_trials
 from workers.meta_harness.refine import folders
 from workers.meta_harness.refine.bench import Bench
 from workers.meta_harness.refine.state import Candidate
-from workers.pipelines.tasks import task_key
-from workers.pipelines.trials import Trial, read_trials
 
 # Well inside what the store takes as one folder.
 _TRACE_FILES, _TRACE_BYTES = 20_000, 200 * 1024 * 1024

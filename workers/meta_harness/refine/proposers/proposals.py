@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from dispatch import BadInput, Context, Result, parse
-from workers.basic.answers import objects_in
+from workers.base.answers import objects_in
 from workers.meta_harness.refine import folders
 from workers.meta_harness.refine.plan import Variant
 from workers.pipelines.adapters.manifest import read_adapter

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dispatch import Context
-from workers.basic.answers import without_thinking
+from workers.base.answers import without_thinking
 from workers.llm import ModelConfig, bound_to, make_model
 from workers.meta_harness.refine.proposers.request import ProposalRequest
 

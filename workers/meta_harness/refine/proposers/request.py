@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from dispatch import BadInput, Context, load_code
-from workers.basic.awaiting import awaited
+from workers.base.awaiting import awaited
 from workers.llm import AccessRefused, as_retryable, bound_to
 from workers.llm.errors import refuses_access
 from workers.stats import Scale

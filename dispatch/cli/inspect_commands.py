@@ -1,0 +1,88 @@
+"""Commands that only read."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from dispatch.cli.following import LogReader
+from dispatch.cli.kit import command, emit, open_board, printable, wants_json
+
+if TYPE_CHECKING:
+    pass
+
+
+@command()
+@click.argument("run")
+@click.argument("stage")
+def show(run: str, stage: str) -> None:
+    """Show one card in full, or what a gate is asking about.
+
+    STAGE is any card's path, such as check/3.
+
+    \b
+    Example:
+      dispatch show last review
+    """
+    from dispatch.cli import render
+
+    card = open_board().run(run).card(stage)
+    emit(card, lambda: render.card_in_full(card))
+
+
+@command()
+@click.option(
+    "--status", type=click.Choice(["running", "waiting", "completed", "planned", "failed", "cancelled"])
+)
+@click.option("--search", default="", help="Text in the id, the workflow's name or the goal.")
+@click.option("--limit", type=click.IntRange(1, 1_000_000), default=50, show_default=True, metavar="N")
+def runs(**filters: Any) -> None:
+    """List runs, newest first.
+
+    \b
+    Example:
+      dispatch runs --status waiting
+    """
+    from dispatch.cli import render
+
+    found = open_board().runs(**filters)
+    rows = (
+        [
+            run.run_id,
+            run.workflow_id,
+            render.state(run.status),
+            "{:,}/{:,}".format(*render.progress(run)),
+            render.cost(run),
+            render.moment(run.created_at),
+            run.goal[:60],
+        ]
+        for run in found
+    )
+    emit(
+        found,
+        lambda: (
+            render.table(["RUN", "WORKFLOW", "STATUS", "CARDS", "COST", "SUBMITTED", "GOAL"], rows)
+            if found
+            else "No runs."
+        ),
+    )
+
+
+@command()
+@click.argument("run")
+@click.argument("stage", required=False)
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the run, or the card, stops.")
+def logs(run: str, stage: str | None, follow: bool) -> None:
+    """Print what a run's cards, or one card, have logged.
+
+    \b
+    Example:
+      dispatch logs last research -f
+    """
+    reader = LogReader(open_board().run(run), stage)
+    chunks = reader.chunks_until_finished() if follow else reader.new_chunks()
+    if wants_json():
+        emit(list(chunks))
+        return
+    for chunk in chunks:
+        for line in printable(chunk.text).removesuffix("\n").split("\n"):
+            click.echo(line if stage else f"[{chunk.stage}] {line}")

@@ -1,0 +1,104 @@
+"""The content that travels with a plan. It is the user's, so it is never rewritten: a secret in it is refused."""
+
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from dispatch import folders
+from dispatch.model.errors import BadInput, Problem
+from dispatch.model.role import Role
+from dispatch.model.scrub import holds_secret, is_written_credential
+from dispatch.project_files import ProjectFiles
+from dispatch.settings import Settings
+from dispatch.snapshots import take_snapshot
+from dispatch.validation import Place, spell_place
+
+_SHOWN_PATHS = 5
+
+
+class Bundle:
+    def __init__(self, settings: Settings, roles: Collection[Role]) -> None:
+        settings.check_env_files()
+        self.blobs: dict[str, bytes] = {}
+        self.warnings: list[Problem] = []
+        self._scrubber = settings.scrubber(roles)
+        self._files = ProjectFiles(settings.project, settings.state_paths, self._scrubber)
+
+    @property
+    def left_out(self) -> list[Path]:
+        return self._files.left_out
+
+    def pack_folder(self, folder: Path) -> str:
+        """A folder that is handed to a stage."""
+        self._files.withheld.clear()
+        found = self._files.of_handed_folder(folder)
+        entries = ((path.relative_to(folder).as_posix(), entry) for path, entry in found)
+        reference = folders.pack_entries(folder, entries, self.blobs.__setitem__, self._vet_file)
+        if withheld := [str(path.relative_to(folder)) for path in self._files.withheld]:
+            shown = ", ".join(withheld[:_SHOWN_PATHS])
+            if len(withheld) > _SHOWN_PATHS:
+                shown += f" and {len(withheld) - _SHOWN_PATHS:,} more"
+            message = f"is handed over without what is private or ignored by git: {shown}"
+            if not folders.files_in(self.blobs[reference]):
+                advice = "That leaves no file. Track them in git, or give the role a mount."
+                raise BadInput(Problem(f"{message}. {advice}", str(folder)))
+            self.warnings.append(Problem(message, str(folder)))
+        return reference
+
+    def pack_rows(self, rows: bytes, file: str, place: Place) -> str:
+        """JSON lines."""
+        if found := self._scrubber.find(rows):
+            variable, position = found
+            number = rows.count(b"\n", 0, position) + 1
+            raise BadInput(Problem(f"row {number} {holds_secret(variable)}", file, spell_place(place)))
+        return folders.pack_bytes(rows, self.blobs.__setitem__)
+
+    def with_snapshot(
+        self, role: Role, named: Iterable[Any], code_folders: Iterable[Any], excluded: Iterable[Any]
+    ) -> Role:
+        snapshot = take_snapshot(
+            named, code_folders, excluded, self._files, self.blobs.__setitem__, self._vet_file
+        )
+        return Role.model_validate(role.model_dump() | {"snapshot": snapshot})
+
+    def instruction(self, text: str, file: str, place: Place = ()) -> str:
+        """Keys get pasted into instructions and goals. They are hidden there, and the user is told."""
+        scrubbed = self._scrubber.instruction(text)
+        if scrubbed != text:
+            message = "a credential in it is replaced by [REDACTED]. Pass it in a variable instead."
+            self.warnings.append(Problem(message, file, spell_place(place)))
+        return scrubbed
+
+    def vet_data(self, value: Any, file: str, place: Place = ()) -> None:
+        if self._scrubber.find_in(value):
+            for where, text in _texts(value, place):
+                if variable := self._scrubber.find_in(text):
+                    raise BadInput(Problem(holds_secret(variable), file, spell_place(where)))
+
+    def vet_settings(self, value: Any, file: str, place: Place) -> None:
+        """Unlike data, a setting may also be a credential that no variable holds."""
+        self.vet_data(value, file, place)
+        for where, text in _texts(value, place):
+            key = next(part for part in reversed(where) if isinstance(part, str))
+            if is_written_credential(key, text):
+                message = "is a credential, which must not be stored. Put it in a variable, and name that."
+                raise BadInput(Problem(message, file, spell_place(where)))
+
+    def _vet_file(self, file: Path, content: bytes) -> bytes:
+        if found := self._scrubber.find(content):
+            variable, position = found
+            line = content.count(b"\n", 0, position) + 1
+            raise BadInput(Problem(holds_secret(variable), str(file), f"line {line}"))
+        return content
+
+
+def _texts(value: Any, place: Place) -> Iterator[tuple[Place, str]]:
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield (*place, ""), str(key)
+            yield from _texts(inner, (*place, str(key)))
+    elif isinstance(value, list | tuple):
+        for index, inner in enumerate(value):
+            yield from _texts(inner, (*place, index))
+    elif isinstance(value, str):
+        yield place, value

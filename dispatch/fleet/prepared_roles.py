@@ -1,0 +1,166 @@
+"""A run's role made ready on this machine: its snapshot laid out, its worker built, its checks run.
+
+Runs share no site, so what one does to its files or its runners cannot reach another.
+"""
+
+import shutil
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from dispatch import folders
+from dispatch.fleet.environments import Environment
+from dispatch.fleet.reuse import Reuse
+from dispatch.model.errors import DispatchError, StoreUnavailable
+from dispatch.model.role import Role
+from dispatch.model.worker import Config, NodeCheck, Worker, worker_from_stored
+from dispatch.plugins import load_extension
+from dispatch.runner.own_workers import StandIn
+from dispatch.runner.pool import Workplace
+from dispatch.runner.pools import RunnerPools
+from dispatch.snapshots import SnapshotPaths
+
+
+class PreparedRole:
+    """`problems` says why this machine cannot serve the role. Without any, `worker` is ready."""
+
+    worker: Worker[Any]
+
+    def __init__(
+        self,
+        role: Role,
+        run_roles: Collection[Role],
+        get_blob: folders.Get,
+        pools: RunnerPools,
+        environment: Environment,
+    ) -> None:
+        self.role = role
+        self.environment = environment
+        self.problems: list[str] = []
+        self.warnings: list[str] = []
+        self.scrubber = environment.scrubber(run_roles)
+        self.reuse = Reuse(self)
+        # What its copy of the snapshot takes now, and when a call last needed it.
+        self.disk_bytes = 0
+        self.called_at = 0.0
+        self._get_blob = get_blob
+        self._is_laid_out = False
+        self._calls = 0
+        self._files_lock = threading.Lock()
+        self._pools = pools
+        self.pool = pools.acquire(environment.variables_of(role))
+        self._folder = Path(tempfile.mkdtemp(prefix="site-", dir=self.pool.scratch))
+        # The root keeps its name, as it may be a package.
+        root = Path(role.snapshot.root if role.snapshot else role.base)
+        self.paths = SnapshotPaths(role, self._folder / (root.name or "root"))
+        code_folders = tuple(map(self.paths, role.snapshot.code_folders if role.snapshot else ()))
+        preload = (*role.traits.preload, *environment.preload)
+        self._own_workplace = Workplace(self.paths(role.home_folder), code_folders, self._python(), preload)
+        self.workplace = self._own_workplace
+        try:
+            self._prepare()
+        except BaseException:
+            self.remove()
+            raise
+        self.problems = [self._readable(problem) for problem in self.problems]
+        self.warnings = [self._readable(warning) for warning in self.warnings]
+
+    def remove(self) -> None:
+        self.pool.forget(self._own_workplace)
+        shutil.rmtree(self._folder, ignore_errors=True)
+        self._pools.release(self.pool)
+
+    def begin_call(self) -> None:
+        """Its files are in place from now until `end_call`."""
+        with self._files_lock:
+            if not self._is_laid_out:
+                shutil.rmtree(self.paths.folder, ignore_errors=True)
+                self._lay_out()
+            self._calls += 1
+            self.called_at = time.monotonic()
+
+    def end_call(self) -> None:
+        with self._files_lock:
+            self._calls -= 1
+
+    def free_disk(self) -> None:
+        """Delete its copy of the snapshot, unless a call needs it. The next call lays it out again."""
+        with self._files_lock:
+            if not self._calls:
+                self.pool.forget(self._own_workplace)
+                shutil.rmtree(self.paths.folder, ignore_errors=True)
+                self._is_laid_out, self.disk_bytes = False, 0
+
+    def mounted(self, name: str) -> Path:
+        """Where this machine has a mount's data."""
+        return Path(self.environment.mounts.get(name, self.role.mounts[name]))
+
+    def _python(self) -> str | None:
+        if self.role.python and (self.role.really_runs or self.role.module):
+            return self.role.python
+        # Another project may have started this node.
+        return None if self.environment.python_prefix == sys.prefix else self.environment.python
+
+    def _prepare(self) -> None:
+        try:
+            self._lay_out()
+            self.worker = self._build_worker()
+            self.worker.environment = self.pool.environment
+            if self.worker.shares_runners:
+                self.workplace = replace(self._own_workplace, folder=self.pool.scratch, import_path=())
+            if self.role.really_runs:
+                self._check()
+        except StoreUnavailable:
+            raise
+        except Exception as error:
+            self.problems.append(str(error) if isinstance(error, DispatchError) else repr(error))
+
+    def _lay_out(self) -> None:
+        sizes = []
+
+        def get_and_count(reference: str) -> bytes:
+            content = self._get_blob(reference)
+            sizes.append(len(content))
+            return content
+
+        if snapshot := self.role.snapshot:
+            folders.unpack(snapshot.reference, get_and_count, self.paths.folder)
+            # A folder that the role names is there even if all its files were left out.
+            for folder in map(self.paths, snapshot.folders):
+                folder.mkdir(parents=True, exist_ok=True)
+        self._own_workplace.folder.mkdir(parents=True, exist_ok=True)
+        if self.role.really_runs:
+            for name in self.role.mounts:
+                for folder in {self._own_workplace.folder, *self._own_workplace.import_path}:
+                    (folder / name).symlink_to(self.mounted(name))
+        self._is_laid_out, self.disk_bytes = True, sum(sizes)
+
+    def _build_worker(self) -> Worker[Any]:
+        if self.role.module:
+            return StandIn(self.role, Config.model_validate(self.role.config, context=self.paths), self.paths)
+        worker_class: type[Worker[Any]] = load_extension("dispatch.workers", self.role.worker)
+        return worker_from_stored(worker_class, self.role, self.paths)
+
+    def _check(self) -> None:
+        variables = self.pool.environment
+        self.problems += [
+            f"the variable {name} is not set" for name in self.role.env if not variables.get(name)
+        ]
+        if self.role.python and not shutil.which(self.role.python, path=variables.get("PATH")):
+            self.problems.append(f"there is no interpreter at {self.role.python}")
+        for name in self.role.mounts:
+            if not (data := self.mounted(name)).exists():
+                self.problems.append(
+                    f'the mount "{name}" is not at {data}. A node can say where it is: --mount {name}=PATH'
+                )
+        if not self.problems:
+            port = self.pool.port_without_card(self.workplace)
+            self.worker.preflight_node(NodeCheck(port, self.problems.append, self.warnings.append))
+
+    def _readable(self, message: str) -> str:
+        return self.scrubber.prose(message.replace(f"{self.paths.folder}/", ""))

@@ -1,0 +1,23 @@
+"""A function that runs in a runner is named by a string, which no type checker follows."""
+
+import ast
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+CALLS = [
+    node
+    for package in ("dispatch", "workers")
+    for file in sorted(ROOT.glob(f"{package}/**/*.py"))
+    for node in ast.walk(ast.parse(file.read_text()))
+    if isinstance(node, ast.Call)
+]
+TARGETS = [call.args[0].value for call in CALLS if ast.unparse(call.func).startswith("RunnerFunction")]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_each_target_imports(target):
+    module, _, name = target.partition(":")
+    assert callable(getattr(import_module(module), name))

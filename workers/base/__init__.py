@@ -1,0 +1,1 @@
+"""What the workers share: starting a run, reading an answer, and waiting for children."""

@@ -1,0 +1,1 @@
+"""Runs an agent on tasks, judges its answers, and compares the results."""

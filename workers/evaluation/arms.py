@@ -1,0 +1,95 @@
+"""Which adapter an evaluation gives its agent: none, a path, or a commit of `hermit train`."""
+
+import io
+import subprocess
+import tarfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from dispatch import BadInput, Problem, ShippedPath, mark_as_output
+from workers.evaluation.config import PARAMS_FILE, EvalConfig, overrides_for, shown_path, unapplied_params
+from workers.evaluation.results.stored import is_results
+from workers.pipelines.adapters import check_adapter
+
+
+class Arm(BaseModel):
+    # As the user wrote it.
+    label: str
+    path: ShippedPath | None = None
+    commit: str | None = None
+
+
+def find_arm(written: str, config: EvalConfig, here: Path) -> Arm | None:
+    """A relative path starts `here` or, failing that, at the config. Raises BadInput for a broken adapter."""
+    if written == "none":
+        return Arm(label=written)
+    if not written.strip():
+        return None
+    for path in (config.path(written, here), config.path(written)):
+        if path.exists():
+            refuse_non_adapter(path, config)
+            check_adapter(path)
+            return Arm(label=written, path=path)
+    return next(_in_hermit_trees(written, config), None)
+
+
+def refuse_non_adapter(path: Path, config: EvalConfig) -> None:
+    """Any file would do as a prompt, and would be paid for as one."""
+    cause = None
+    if (path / "refinement.json").is_file():
+        cause = f"holds a refinement's results, not an adapter. Its finalist is {path.name}/finalist"
+    elif is_results(path):
+        cause = "holds results, not an adapter. `dispatch eval --baseline` takes an evaluation's summary.json"
+    elif path == config.file:
+        cause = "is the config, not an adapter"
+    elif held := [file for file in config.data_files if file.resolve().is_relative_to(path.resolve())]:
+        cause = (
+            f"cannot hold {held[0].name}, as the agent must not get the answers. Give it a folder of its own"
+        )
+    if cause:
+        raise BadInput(Problem(cause, shown_path(path)))
+
+
+def refuse_other_params(adapter: Path, params: Mapping[str, Any]) -> None:
+    """A refinement's finalist is its files and its params together, and an adapter brings only the files."""
+    if unapplied := unapplied_params(adapter, params):
+        message = (
+            f"was tested with other params, which an adapter cannot set. Add: {overrides_for(unapplied)}"
+        )
+        raise BadInput(Problem(f"{message} (or delete its {PARAMS_FILE})", shown_path(adapter)))
+
+
+def no_such_arm(written: str, config: EvalConfig) -> BadInput:
+    return BadInput(
+        f'there is no adapter "{written}", either here or beside {config.file.name}.'
+        ' Give a folder, a prompt file, "none", or a tag that `hermit train` made.'
+    )
+
+
+def _in_hermit_trees(written: str, config: EvalConfig) -> Iterator[Arm]:
+    trainer, revision = config.trainer, f"{config.run_name}/final" if written == "final" else written
+    output = config.path(trainer.output_dir)
+    trees = [config.path(trainer.tree_dir)] if trainer.tree_dir else sorted(output.glob("trees/*"))
+    found = {
+        commit.decode().strip(): tree
+        for tree in trees
+        if (tree / ".git").exists()
+        and (commit := _git(tree, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}"))
+    }
+    if len(found) > 1:
+        raise BadInput(
+            f'"{written}" is in several of hermit\'s trees. Choose one with trainer.tree_dir=PATH.'
+        )
+    for commit_id, tree in found.items():
+        folder = mark_as_output(output / config.run_name / "adapters") / commit_id
+        with tarfile.open(fileobj=io.BytesIO(_git(tree, "archive", commit_id))) as archive:
+            archive.extractall(folder, filter="data")
+        check_adapter(folder)
+        yield Arm(label=written, path=folder, commit=commit_id)
+
+
+def _git(tree: Path, *arguments: str) -> bytes:
+    return subprocess.run(["git", "-C", str(tree), *arguments], capture_output=True).stdout

@@ -1,0 +1,1 @@
+"""What an evaluation found: its summary, its rows, and comparisons."""

@@ -1,0 +1,158 @@
+"""A stored evaluation, read through the Python API."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+from dispatch import BadInput, Board, CardDetail, NotFound, Problem, Refused, Run, unknown_name
+from dispatch.files import read_document
+from workers.evaluation.request import STAGE
+from workers.evaluation.results.scoring import Scores
+from workers.evaluation.results.summary import json_line
+from workers.evaluation.schedules import RECORDS, Design
+from workers.evaluation.suite import trial_key
+from workers.pipelines.adapters.manifest import CONTEXT_FILE
+from workers.pipelines.outputs import LOG_ARTIFACT
+
+_RESULT_FILES = ("summary.json", "results.jsonl", "comparison.json", "refinement.json", "index.jsonl")
+
+
+class Evaluation:
+    def __init__(self, run: Run, stage: str = STAGE) -> None:
+        self.run = run
+        self.stage = stage
+
+    @classmethod
+    def find(cls, board: Board, name: str) -> "Evaluation":
+        """RUN, or RUN:STAGE for a run with several evaluations, or the path of its summary or its results."""
+        if saved := saved_summary(Path(name)):
+            return cls._saved_in(board, Path(name), saved)
+        run_name, _, stage = name.partition(":")
+        run = board.run(run_name)
+        stages = [card.stage for card in run.poll().cards if card.worker == "eval"]
+        if stage:
+            if run.card(stage).worker != "eval":
+                raise BadInput(unknown_name("evaluation", stage, stages))
+            return cls(run, stage)
+        if not stages:
+            raise BadInput(f"{run.id} has no evaluation")
+        if len(stages) > 1 and STAGE not in stages:
+            raise BadInput(f"{run.id} has several evaluations ({', '.join(stages)}). Name one as RUN:STAGE.")
+        return cls(run, STAGE if STAGE in stages else stages[0])
+
+    @classmethod
+    def _saved_in(cls, board: Board, path: Path, summary: dict[str, Any]) -> "Evaluation":
+        with suppress(NotFound):
+            if summary.get("run_id"):
+                return cls(board.run(str(summary["run_id"])), summary.get("stage") or STAGE)
+        raise BadInput(Problem("is from an evaluation that this store does not hold", str(path)))
+
+    @property
+    def name(self) -> str:
+        return self.run.id if self.stage == STAGE else f"{self.run.id}:{self.stage}"
+
+    @cached_property
+    def card(self) -> CardDetail:
+        return self.run.card(self.stage)
+
+    @property
+    def has_results(self) -> bool:
+        card = self.card
+        return card.state in ("completed", "planned", "failed") and "summary.json" in card.artifacts
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        if not self.has_results:
+            move = "retry" if self.card.state in ("failed", "blocked", "cancelled") else "poll"
+            raise Refused(
+                f"{self.name} has no results yet: it is {self.card.state}. Run: dispatch {move} {self.run.id} --wait"
+            )
+        stored = dict(self.card.output)
+        return stored if "no_verdict" in stored else stored | self._lacking_in(stored)
+
+    def _lacking_in(self, stored: dict[str, Any]) -> dict[str, Any]:
+        """Summaries from before `no_verdict` count a judge's error as 0, so their scores are worked out again."""
+        rows = self._stored_rows()
+        if stored["synthesized"]:
+            # Their rows do not say which were made up.
+            rows = (row | {"status": "synthesized"} for row in rows)
+        figures = Scores(None, rows).figures(stored["tasks"] * stored["repeats"], originals={})
+        unknown = dict.fromkeys(["cut_off", "refused", "tool_results_cut", "judge_digest", "tasks_digest"])
+        return figures | unknown | {"rehearsal": stored["synthesized"] == stored["runs"]}
+
+    @cached_property
+    def design(self) -> Design:
+        for key, value in self.run.records(RECORDS, self.stage):
+            if key == self.stage:
+                return Design(**value)
+        raise Refused(f"{self.name} has not begun")
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        """The lines of results.jsonl. What a crash counts as is known only once all are in."""
+        lowest = self.summary["score_range"][0]
+        for row in self._stored_rows():
+            if row["status"] != "ok":
+                row["judge"]["score"] = lowest if row["status"] == "error" else None
+            yield row
+
+    def _stored_rows(self) -> Iterator[dict[str, Any]]:
+        for name in sorted(name for name in self.card.artifacts if name.startswith("results")):
+            yield from map(json.loads, BytesIO(self.run.artifact(self.stage, name)))
+
+    def tasks(self) -> dict[str, dict[str, Any]]:
+        """By id. An evaluation that was cancelled wrote no list, but its judging cards hold the rows."""
+        if self.has_results:
+            rows = [json.loads(line) for line in self.run.artifact(self.stage, "tasks.jsonl").splitlines()]
+        else:
+            paths = [card.stage for card in self.run.iter_cards(parent=self.stage)]
+            rows = [self.run.card(path).item for path in paths if path.endswith("/1/judge")]
+        return {str(row["id"]): row for row in rows}
+
+    def acting_card(self, row: dict[str, Any]) -> str:
+        """Its path in the run `design.acted_in`."""
+        return f"{self.design.acted_in.stage}/{trial_key(row['id'], row['repeat'])}/act"
+
+    def save_log(self, board: Board, row: dict[str, Any], target: Path) -> Path:
+        return board.run(self.design.acted_in.run_id).save_artifact(
+            self.acting_card(row), LOG_ARTIFACT, target
+        )
+
+    def write(self, board: Board, folder: Path) -> None:
+        """results.jsonl, summary.json, and the agents' logs under logs/."""
+        summary = self.summary
+        folder.mkdir(exist_ok=True)
+        with (folder / "results.jsonl").open("wb") as lines:
+            for row in self.rows():
+                if row["log"]:
+                    target = folder.absolute() / "logs" / trial_key(row["id"], row["repeat"]) / row["log"]
+                    row["log"] = str(self.save_log(board, row, target))
+                lines.write(json_line(row))
+        (folder / "summary.json").write_text(json.dumps(summary, indent=2) + "\n")
+
+
+def saved_summary(path: Path) -> dict[str, Any] | None:
+    """The evaluation's summary in this file, in this folder, or beside these results."""
+    if not os.path.exists(path):  # noqa: PTH110 - pathlib raises for a name that is too long
+        return None
+    if path.is_dir() or path.name == "results.jsonl":
+        path = (path if path.is_dir() else path.parent) / "summary.json"
+    if path.suffix == ".json" and path.is_file():
+        with suppress(BadInput):
+            document = read_document(path)
+            if isinstance(document, dict) and "mean_score" in document:
+                return document
+    return None
+
+
+def is_results(path: Path) -> bool:
+    """Whether an evaluation or a refinement, ours or hermit's, wrote this file or folder."""
+    if path.is_dir():
+        return any((path / name).is_file() for name in ("results.jsonl", "index.jsonl")) and not any(
+            (path / name).exists() for name in (CONTEXT_FILE, "adapter.yaml", ".hermit")
+        )
+    return path.name in _RESULT_FILES or saved_summary(path) is not None

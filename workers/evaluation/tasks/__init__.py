@@ -1,0 +1,1 @@
+"""The rows that an agent is evaluated on."""

@@ -1,0 +1,149 @@
+"""Tasks and their splits."""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+from dispatch import BadInput, Problem, digest, files, unknown_name
+from workers.evaluation.config import shown_path
+from workers.pipelines.stage_tasks import field_of
+
+Task = dict[str, Any]
+
+_MOST_PROBLEMS = 20
+_KEY_CHARS = 60
+_ROW_FORMATS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".yaml", ".yml")
+
+
+@dataclass
+class TaskSet:
+    # By id as text. A row's own `id` keeps its type.
+    tasks: dict[str, Task]
+    splits: dict[str, list[str]]
+    # What does not stop an evaluation but may flatter it: overlapping splits and repeated ids.
+    flaws: list[str] = field(default_factory=list)
+
+    @property
+    def default_split(self) -> str:
+        return "test" if self.splits else "all"
+
+    def split(self, name: str | None = None) -> list[Task]:
+        """A split's rows, or "all" of them."""
+        name = name or self.default_split
+        if name != "all" and name not in self.splits:
+            raise BadInput(f"{unknown_name('split', name, [*self.splits, 'all'])} Choose one with --split.")
+        rows = [self.tasks[each] for each in self.splits.get(name, self.tasks)]
+        if not rows:
+            raise BadInput(f'the split "{name}" has no tasks')
+        return rows
+
+
+def load_tasks(tasks_file: Path, split_files: Mapping[str, Path]) -> TaskSet:
+    """Raises BadInput with the problems of every file."""
+    problems: list[Problem] = []
+    loaded = TaskSet(_read_tasks(tasks_file, problems), {})
+    for name, file in split_files.items():
+        try:
+            loaded.splits[name] = _read_split(file, loaded, problems)
+        except BadInput as error:
+            problems += error.problems
+    if (more := len(problems) - _MOST_PROBLEMS) > 0:
+        raise BadInput(*problems[:_MOST_PROBLEMS], f"and {more:,} more problems")
+    if problems:
+        raise BadInput(*problems)
+    for (one, its_ids), (other, other_ids) in combinations(loaded.splits.items(), 2):
+        if shared := sorted(set(its_ids) & set(other_ids)):
+            loaded.flaws.append(
+                f"the {one} and {other} splits overlap in {len(shared):,} of their tasks: {', '.join(shared[:5])}"
+            )
+    return loaded
+
+
+def task_key(task_id: object) -> str:
+    """The id as one part of a card's path or a file's name. Different ids get different keys."""
+    text = str(task_id)
+    key = re.sub(r"[^\w.-]+|^\.", "_", text)[:_KEY_CHARS]
+    return key if key == text else f"{key}~{digest(text)[:10]}"
+
+
+def _read_tasks(file: Path, problems: list[Problem]) -> dict[str, Task]:
+    rows = list(files.read_rows(file))
+    if len(rows) == 1 and isinstance(rows[0][1], list):
+        # A JSON list on one line, in a file that is named as JSON lines.
+        rows = [(f"[{index}]", row) for index, row in enumerate(rows[0][1])]
+    if not rows:
+        raise BadInput(Problem("has no tasks", shown_path(file)))
+    has_ids = any(isinstance(row, dict) and _id_of(row) is not None for _, row in rows)
+    tasks: dict[str, Task] = {}
+    for position, (place, row) in enumerate(rows, start=1):
+        if not isinstance(row, dict):
+            problems.append(Problem("a task should be an object of fields", shown_path(file), place))
+            continue
+        task_id = _id_of(row) if has_ids else position
+        if fault := _fault_of(task_id, tasks):
+            problems.append(Problem(fault, shown_path(file), place))
+        else:
+            tasks[str(task_id)] = row | {"id": task_id}
+    return tasks
+
+
+def _id_of(row: Task) -> Any:
+    """The row's `id`, or else its `task_id` as text, in any letter case. None if it has neither."""
+    for name in ("id", "task_id"):
+        task_id = field_of(row, name)
+        if task_id is None or not str(task_id).strip():
+            continue
+        # A number that was typed as 1.10 would be stored as 1.1.
+        is_respelt = isinstance(task_id, int | float) and str(task_id) != repr(task_id)
+        return str(task_id) if is_respelt or name == "task_id" else task_id
+    return None
+
+
+def _fault_of(task_id: Any, earlier: Mapping[str, Task]) -> str | None:
+    if task_id is None:
+        return 'the task has no "id" or "task_id", though others have. Give every task one, or none.'
+    if not isinstance(task_id, str | int | float):
+        return "a task's id should be text or a number"
+    return f'duplicate id "{task_id}"' if str(task_id) in earlier else None
+
+
+def _read_split(file: Path, loaded: TaskSet, problems: list[Problem]) -> list[str]:
+    # macOS and Windows write the same accented letter differently.
+    composed = {unicodedata.normalize("NFC", task_id): task_id for task_id in loaded.tasks}
+    ids: dict[str, None] = {}
+    repeated = []
+    for place, written in _split_entries(file, loaded.tasks):
+        task_id = written if written in loaded.tasks else composed.get(unicodedata.normalize("NFC", written))
+        if task_id is None:
+            problems.append(Problem(f'no task has the id "{written:.100}"', shown_path(file), place))
+        elif task_id in ids:
+            repeated.append(task_id)
+        else:
+            ids[task_id] = None
+    if repeated:
+        loaded.flaws.append(f"{file.name} repeats ids, which count once: {', '.join(repeated[:5])}")
+    return list(ids)
+
+
+def _split_entries(file: Path, tasks: Mapping[str, Task]) -> list[tuple[str, str]]:
+    """The place and the text of each id: one on each line, or one for each row of a file of rows."""
+    lines = [
+        (f"line {number}", line)
+        for number, line in enumerate(map(str.strip, files.read_text(file).split("\n")), start=1)
+        if line in tasks or (line and not line.startswith("#"))
+    ]
+    if not lines or lines[0][1] in tasks or files.format_of(file) not in _ROW_FORMATS:
+        return lines
+    entries = []
+    for place, row in files.read_rows(file):
+        task_id = _id_of(row) if isinstance(row, dict) else row
+        if task_id is None:
+            raise BadInput(
+                Problem('a split lists tasks by id, and this row has no "id"', shown_path(file), place)
+            )
+        entries.append((place, str(task_id)))
+    return entries

@@ -1,0 +1,145 @@
+"""A trial is one task and repeat: an acting card and a judging card. This reads how it went."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from dispatch import UNFINISHED, Result
+from workers.base.answers import bare_answer, verdict_in
+from workers.pipelines.outputs import LOG_ARTIFACT, as_run_record
+
+Status = Literal["ok", "error", "judge_error", "unscored", "synthesized", "planned", "pending"]
+
+# Failures that are the agent's or the judge's own doing. Every other is the infrastructure's.
+RESULT_CODES = (
+    "AGENT_ERROR",
+    "JUDGE_ERROR",
+    "CODE_RAISED",
+    "COMMAND_FAILED",
+    "DEADLINE_EXCEEDED",
+    "EVIDENCE_CONTRACT",
+    "HERMES_TASK_BLOCKED",
+    "OUTPUT_INVALID",
+    "RUNNER_CRASHED",
+    "TIMED_OUT",
+    "VALIDATION_FAILED",
+)
+# A bad key, an empty account or an unknown model. Every further trial would fail too.
+ACCESS_REFUSED = "ACCESS_REFUSED"
+
+
+@dataclass
+class Trial:
+    # TASK/REPEAT below the parent, after any prefix.
+    key: str
+    status: Status
+    # The acting card's output: the fields of a RunOutput.
+    run: dict[str, Any]
+    # The reference of the agent's log, for `Context.fetch`.
+    log: str | None
+    # For the agent's error, the lowest declared score or 0. None if the trial says nothing about the agent.
+    score: float | None = None
+    feedback: str = ""
+    judge_extra: dict[str, Any] = field(default_factory=dict)
+    error: str | None = None
+    traceback: str | None = None
+    # What the agent's run cost, even if its result was reused. None is unknown.
+    cost_usd: float | None = None
+    # As much of that as is known.
+    known_cost_usd: float = 0.0
+    judge_cost_usd: float = 0.0
+    # Whether the outcome is the judging card's, and not the acting card's.
+    was_judged: bool = False
+
+    @property
+    def has_failed(self) -> bool:
+        return self.status in ("error", "judge_error", "unscored")
+
+
+def read_trials(children: Iterable[Result], score_range: Sequence[float] | None) -> Iterator[Trial]:
+    """The trials among a parent's children, in the order spawned. Other children are passed over."""
+    acting: dict[str, Result] = {}
+    for child in children:
+        key, _, part = child.key.rpartition("/")
+        if part == "act":
+            acting[key] = child
+        elif part == "judge" and key in acting:
+            yield read_trial(acting.pop(key), child, score_range)
+
+
+def read_trial(act: Result, judge: Result | None, score_range: Sequence[float] | None) -> Trial:
+    run = as_run_record(act.output, act.summary)
+    is_ours = isinstance(act.output, dict) and act.output.get("schema_version") == run["schema_version"]
+    cost = run["cost_usd"] if is_ours else act.cost_usd
+    trial = Trial(
+        key=act.key.removesuffix("/act"),
+        status="pending",
+        run=run,
+        log=act.artifacts.get(LOG_ARTIFACT),
+        cost_usd=cost,
+        known_cost_usd=(act.cost_usd or 0.0) if cost is None else cost,
+    )
+    if act.state != "completed":
+        run["output"] = None
+        _note_unfinished(trial, act, "error", "pipeline")
+        if trial.status == "error":
+            trial.score = score_range[0] if score_range else 0.0
+    elif "synthesized" in (act.source, judge and judge.source):
+        trial.status = "synthesized"
+    elif judge is None:
+        trial.status, trial.error = "unscored", "it has not been judged"
+    else:
+        reported = judge.output.get("cost_usd") if isinstance(judge.output, dict) else None
+        trial.was_judged = True
+        trial.judge_cost_usd = reported if isinstance(reported, float) else judge.cost_usd or 0.0
+        if judge.state == "completed":
+            _note_verdict(trial, judge, score_range)
+        else:
+            _note_unfinished(trial, judge, "judge_error", "judge")
+    return trial
+
+
+def _note_unfinished(trial: Trial, card: Result, own_fault: Status, culprit: str) -> None:
+    if card.state == "planned":
+        trial.status = "planned"
+    elif card.state not in UNFINISHED:
+        error = card.error or {"code": card.state.upper(), "message": card.state}
+        trial.traceback = card.output.get("traceback") if isinstance(card.output, dict) else None
+        if error["code"] in RESULT_CODES:
+            trial.status, trial.error = own_fault, error["message"]
+            trial.feedback = f"the {culprit} failed: {trial.error}"
+        else:
+            trial.status, trial.error = "unscored", f"{error['code']}: {error['message']}"
+
+
+def _note_verdict(trial: Trial, judge: Result, score_range: Sequence[float] | None) -> None:
+    """The judge may be any role: a `score`, a `passed` or a bare number counts."""
+    lowest, highest = score_range or (-math.inf, math.inf)
+    top = highest if score_range else 1
+    verdict = verdict_in(judge.output, judged=trial.run["output"], max_score=top)
+    written: Any = verdict.get("score", verdict.get("passed", bare_answer(judge.output)))
+    if isinstance(written, bool) and score_range:
+        written = highest if written else lowest
+    try:
+        score = float(written)
+    except (TypeError, ValueError, OverflowError):
+        score = math.nan
+    if not math.isfinite(score):
+        trial.error = f"the verdict has no numeric score: {judge.output!r:.200}"
+    elif not lowest <= score <= highest:
+        trial.error = f"the score {score:g} is outside judge.score_range, {lowest:g} to {highest:g}"
+    if trial.error:
+        trial.status, trial.feedback = "judge_error", f"the judge failed: {trial.error}"
+        return
+    extra = verdict.get("extra")
+    trial.status, trial.score, trial.feedback = "ok", score, str(verdict.get("feedback") or "")
+    trial.judge_extra = extra if isinstance(extra, dict) else {}
+
+
+def first_refusal(children: Iterable[Result]) -> str | None:
+    """The message of the first card that was refused access, with its path."""
+    for child in children:
+        if child.error and child.error["code"] == ACCESS_REFUSED:
+            return f"{child.path}: {child.error['message']}"
+    return None

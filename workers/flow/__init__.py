@@ -1,0 +1,1 @@
+"""The parents that give a workflow its shape: for-each, gates and revising."""

@@ -1,0 +1,54 @@
+"""The parent behind a task with `revise`: the task's role checks each try, and its feedback makes the next.
+
+The checking role gets the try as the input `result`, and answers {"passed": bool, "feedback": text}.
+"""
+
+from typing import Any
+
+from dispatch import Child, Config, Context, Failed, Outcome, Spawned, Worker
+from workers.base.answers import verdict_in
+from workers.base.children import await_children, may_pause, require_success, result_of
+from workers.flow import tries
+
+
+class ReviseWorker(Worker[Config]):
+    coordinates = True
+
+    def plan(self, card: Context) -> Any:
+        return {"checked_by": card.role, "instruction": card.instruction, **card.stage["revise"]}
+
+    @may_pause
+    def submit(self, card: Context) -> Outcome:
+        latest = tries.await_latest_try(card)
+        key = f"check-{latest.number}"
+        check = _check(card, latest, key)
+        await_children(card, [check])
+        *_, verdict = result_of(card, check), *card.children(prefix=f"{key}-attempt-")
+        require_success([verdict])
+        answer = verdict_in(verdict.output, judged=latest.result.output)
+        if verdict.source in ("synthesized", "plan") or answer.get("passed") is True:
+            return tries.accept(latest)
+        if answer.get("passed") is False:
+            feedback = str(answer.get("feedback") or verdict.summary)
+            return tries.next_try(card, latest, feedback, after=[verdict.key])
+        # The check has completed, so a retry does not reopen it. Each further attempt asks once more.
+        again = f"{key}-attempt-{card.attempt}"
+        if card.attempt > 1 and verdict.key != again:
+            return Spawned([_check(card, latest, again)])
+        message = f'{verdict.path} should return {{"passed": true or false, "feedback": "..."}}'
+        return Failed("NO_VERDICT", message, retryable=True)
+
+    def poll(self, card: Context) -> Outcome:
+        return self.submit(card)
+
+
+def _check(card: Context, latest: tries.Try, key: str) -> Child:
+    checked = tries.cards_of(card, latest.number)
+    return Child(
+        key,
+        card.role,
+        inputs={"result": tries.shown(latest.result)},
+        after=[child.key for child in checked],
+        like=card.path,
+        stage={"checks": latest.path},
+    )

@@ -1,0 +1,95 @@
+"""The tries of a revised stage, each with the stages between it and the card that revises it.
+
+The first try is the workflow's own stages. Later ones are children of the reviser: `try-2` for the revised
+stage, and `try-2-NAME` for each stage in between.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from dispatch import Child, Completed, Context, Failed, Result, Spawned
+from workers.base.children import Pause, require_success
+
+_PREFIX = "try-"
+
+
+@dataclass(frozen=True)
+class Try:
+    # From 1.
+    number: int
+    result: Result
+    # By stage id. None for a card that is yet to be spawned.
+    between: dict[str, Result | None]
+
+    @property
+    def path(self) -> str:
+        return self.result.replaced_by or self.result.path
+
+
+def latest_try(card: Context) -> Try:
+    """Read from the children, so that a new attempt goes on where the last was."""
+    revise = card.stage["revise"]
+    between = [stage for stage, _ in revise.get("between", [])]
+    children = {child.key: child for child in card.children(prefix=_PREFIX)}
+    number = 1
+    while _key(number + 1) in children:
+        number += 1
+    if number > 1:
+        results = {stage: children.get(_key(number, stage)) for stage in between}
+        return Try(number, children[_key(number)], results)
+    first = card.result(revise["stage"])
+    assert first is not None
+    return Try(1, first, {stage: card.result(stage) for stage in between})
+
+
+def cards_of(card: Context, number: int, **revised: Any) -> list[Child]:
+    """The cards of a try, in the workflow's order. `revised` is more for the Child of the revised stage."""
+    if number == 1:
+        return []
+    revise = card.stage["revise"]
+    children = [Child(_key(number), replaces=revise["stage"], **revised)]
+    for stage, dependencies in revise.get("between", []):
+        after = [_key(number) if each == revise["stage"] else _key(number, each) for each in dependencies]
+        children.append(Child(_key(number, stage), replaces=stage, after=after))
+    return children
+
+
+def await_latest_try(card: Context) -> Try:
+    """Pauses until the latest try is whole, and fails if one of its cards did."""
+    latest = latest_try(card)
+    results = [latest.result, *latest.between.values()]
+    # A result is missing if a lease was lost in the middle of spawning.
+    if not all(result and result.is_finished for result in results):
+        raise Pause(Spawned(cards_of(card, latest.number), handle=latest.path))
+    require_success(filter(None, results))
+    return latest
+
+
+def next_try(card: Context, last: Try, feedback: str, after: list[str]) -> Spawned | Failed:
+    revise = card.stage["revise"]
+    if last.number > revise["max"]:
+        return Failed(
+            "REVISIONS_EXHAUSTED",
+            f"{revise['stage']} still needs changes after {revise['max']} revisions: {feedback}",
+        )
+    inputs = {"previous": as_previous(last.result), "feedback": feedback}
+    return Spawned(cards_of(card, last.number + 1, inputs=inputs, stage={"revises": last.path}, after=after))
+
+
+def as_previous(result: Result) -> dict[str, Any]:
+    return {"summary": result.summary, "output": result.output}
+
+
+def shown(result: Result) -> dict[str, Any]:
+    return {"summary": result.summary, "output": result.output, "artifacts": result.artifacts}
+
+
+def accept(latest: Try) -> Completed:
+    result = latest.result
+    return Completed(
+        result.summary, result.output, result.artifacts, synthesized=result.source == "synthesized"
+    )
+
+
+def _key(number: int, stage: str | None = None) -> str:
+    return f"{_PREFIX}{number}" if stage is None else f"{_PREFIX}{number}-{stage}"

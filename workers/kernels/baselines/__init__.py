@@ -1,0 +1,1 @@
+"""The known kernels that a candidate should beat."""

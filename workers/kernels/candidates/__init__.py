@@ -1,0 +1,1 @@
+"""Candidate files, and the rules for their source."""

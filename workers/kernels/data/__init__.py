@@ -1,0 +1,1 @@
+"""Points and targets, read from tables as people save them."""

@@ -1,0 +1,192 @@
+"""Training data and new rows from a table with named columns."""
+
+import shlex
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator
+
+from dispatch import as_json, unknown_name
+from dispatch.files import format_of, open_table, read_document
+from workers.kernels.data.columns import Cells, Column, has_decimal_comma, infer_column, is_number, numbers_in
+from workers.kernels.data.datasets import (
+    MAX_POINTS,
+    TOO_MANY_POINTS,
+    Dataset,
+    drop_or_refuse,
+    parse_dataset,
+    refuse,
+)
+
+Row = Mapping[str, str | None]
+
+# How R, pandas, spreadsheets and databases write a missing value.
+_GAPS = {"", "na", "n/a", "#n/a", "nan", "nat", "null", "\\n", "?", "-", "."}
+# The name under which a table's unnamed row numbers are kept.
+ROW_NUMBERS = "Unnamed: 0"
+
+
+def as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Names = Annotated[list[str], BeforeValidator(as_list)]
+
+
+class ColumnChoice(BaseModel):
+    """The options that say how a data file is read."""
+
+    x: Names = []
+    y: str | None = None
+    ignore: Names = []
+    categorical: Names = []
+    drop_missing: bool = False
+
+    @property
+    def named_columns(self) -> list[str]:
+        return [*self.x, *filter(None, [self.y]), *self.ignore, *self.categorical]
+
+
+@dataclass(frozen=True)
+class Table:
+    source: str
+    names: list[str]
+    # By line or, for a data frame, by position.
+    rows: dict[int, Row]
+    delimiter: str = ","
+    has_decimal_commas: bool = False
+    row_unit: str = "line"
+
+    @classmethod
+    def read(cls, path: Path, *, for_training: bool) -> Self:
+        """New rows have no limit, and keep their row numbers so that predictions can be matched to them."""
+        opened = open_table(path, row_numbers_as=None if for_training else ROW_NUMBERS)
+        rows: dict[int, Row] = dict(islice(opened.rows(), MAX_POINTS + 1 if for_training else None))
+        if not rows:
+            refuse(path, "has no rows below the names of its columns")
+        if for_training and len(rows) > MAX_POINTS:
+            refuse(path, TOO_MANY_POINTS)
+        names = list(next(iter(rows.values())))
+        if all(map(is_number, names)):
+            refuse(path, "starts with numbers, but its first row should name the columns")
+        cells = (cell for row in rows.values() for cell in row.values() if cell)
+        has_decimal_commas = opened.delimiter == ";" and any(map(has_decimal_comma, cells))
+        return cls(str(path), names, rows, opened.delimiter, has_decimal_commas)
+
+    @classmethod
+    def of_frame(cls, frame: Any) -> Self:
+        """From a data frame of pandas or polars."""
+        names = [str(name) for name in frame.columns]
+        columns = [as_json(list(frame[name])) for name in frame.columns]
+        rows: dict[int, Row] = {
+            position: {
+                name: None if cell is None else str(cell) for name, cell in zip(names, row, strict=True)
+            }
+            for position, row in enumerate(zip(*columns, strict=True))
+        }
+        return cls("X", names, rows, row_unit="row")
+
+    def require(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.names:
+                refuse(self.source, unknown_name("column", name, self.names))
+
+    def cells(self, name: str) -> Cells:
+        """The column's cells, except for its gaps."""
+        texts = {number: _text(row[name]) for number, row in self.rows.items()}
+        filled = {number: text for number, text in texts.items() if text.lower() not in _GAPS}
+        places = [f"{self.row_unit} {number}" for number in filled]
+        return Cells(name, self.source, places, list(filled.values()), self.has_decimal_commas)
+
+    def without_gaps(self, names: Sequence[str], drop_missing: bool) -> tuple[Self, list[str]]:
+        """The rows that have a value in each of these columns, and a note if that is not all of them."""
+        gaps = {name: self._gaps_in(name) for name in names}
+        for name, numbers in gaps.items():
+            if len(numbers) == len(self.rows):
+                refuse(self.source, f'the column "{name}" is empty in every row')
+        incomplete = set().union(*gaps.values())
+        if not incomplete:
+            return self, []
+        if len(incomplete) == len(self.rows):
+            refuse(self.source, "every row has a gap. Leave out the columns with most gaps, with --ignore.")
+        where = " in " + ", ".join(f'"{name}"' for name, numbers in gaps.items() if numbers)
+        note = drop_or_refuse(self.source, self.row_unit, sorted(incomplete), where, drop_missing)
+        kept = {number: row for number, row in self.rows.items() if number not in incomplete}
+        return replace(self, rows=kept), [note]
+
+    def encode(self, columns: Sequence[Column]) -> list[list[float]]:
+        """The point of each row. These columns must have no gaps."""
+        encoded = [column.encode(self.cells(column.name)) for column in columns]
+        return [[value for part in parts for value in part] for parts in zip(*encoded, strict=True)]
+
+    def targets(self, name: str) -> list[float]:
+        return numbers_in(self.cells(name), "A target must be a number.")
+
+    def _gaps_in(self, name: str) -> set[int]:
+        return {number for number, row in self.rows.items() if _text(row[name]).lower() in _GAPS}
+
+
+def is_table(source: Any) -> bool:
+    return isinstance(source, str | Path) and format_of(Path(source)) in (".csv", ".tsv")
+
+
+def read_dataset(source: Any, choice: ColumnChoice | None = None) -> Dataset:
+    """From a table, a JSON file, or the object that such a file holds. Raises BadInput."""
+    choice = choice or ColumnChoice()
+    if not is_table(source):
+        return read_points(source, choice)
+    table = Table.read(Path(source), for_training=True)
+    table.require(choice.named_columns)
+    target = named_target(table, choice) or table.names[-1]
+    inputs = choice.x or [name for name in table.names if name != target and name not in choice.ignore]
+    if target in inputs or not inputs:
+        refuse(source, f'needs at least one input column, and the target "{target}" cannot be one')
+    if target in choice.ignore or set(inputs) & set(choice.ignore) or set(choice.categorical) - set(inputs):
+        refuse(
+            source, "--ignore cannot name an input or the target, and --categorical can name only an input"
+        )
+    table, notes = table.without_gaps([*inputs, target], choice.drop_missing)
+    y = table.targets(target)
+    columns = [infer_column(table.cells(name), is_categorical=name in choice.categorical) for name in inputs]
+    notes += [column.note for column in columns if column.note]
+    return Dataset(x=table.encode(columns), y=y, columns=columns, y_name=target, notes=notes)
+
+
+def read_points(source: Any, choice: ColumnChoice) -> Dataset:
+    """From a JSON file, or the object that it would hold."""
+    is_file = isinstance(source, str | Path)
+    name = source if is_file else "data"
+    if choice.named_columns:
+        refuse(name, "has no named columns to choose from: it is not a .csv or .tsv file")
+    document = read_document(Path(source)) if is_file else source
+    return parse_dataset(document, name, drop_missing=choice.drop_missing)
+
+
+def named_target(table: Table, choice: ColumnChoice) -> str | None:
+    """The target, if the options or the columns' names leave no doubt about it."""
+    if choice.y:
+        return choice.y
+    free = [name for name in table.names if name not in (*choice.x, *choice.ignore, *choice.categorical)]
+    if len(free) == 1:
+        return free[0]
+    return next((name for name in free if name.lower() == "y"), None)
+
+
+def require_target(
+    source: Any, choice: ColumnChoice, find: Callable[[Table, ColumnChoice], str | None]
+) -> None:
+    """Call it at submit. A stored run of format 0001 may name no target, and then means the last column."""
+    if choice.y or not is_table(source):
+        return
+    table = Table.read(Path(source), for_training=True)
+    table.require(choice.named_columns)
+    if find(table, choice) is None:
+        advice = f"say which is the target with --y or the option y, as in --y {shlex.quote(table.names[-1])}"
+        refuse(source, f'no column is named "y", so {advice}')
+
+
+def _text(cell: str | None) -> str:
+    return (cell or "").strip()

@@ -1,0 +1,1 @@
+"""How a kernel is scored: by a likelihood, or on episodes."""

@@ -1,0 +1,1 @@
+"""Base kernels, trees of them, and exact Gaussian-process regression."""

@@ -1,0 +1,1 @@
+"""Predicts new rows with a fitted kernel."""

@@ -1,0 +1,80 @@
+"""The kernel of a run that predictions are made with, and the rows that it was scored on."""
+
+import math
+from dataclasses import dataclass
+
+from dispatch import BadInput, NotFound, Refused, Run, unknown_name
+from workers.kernels.data import training_data
+from workers.kernels.data.training_data import TrainingData
+from workers.kernels.records import CandidateBundle
+from workers.kernels.results.archive import Entry
+from workers.kernels.results.findings import Findings, findings_of
+from workers.kernels.sandbox.executor import KernelExecutor
+
+
+@dataclass(frozen=True)
+class Winner:
+    run: Run
+    findings: Findings
+    entry: Entry
+
+    @property
+    def candidate(self) -> CandidateBundle:
+        return self.entry.candidate
+
+    def require_its_sandbox(self, executor: KernelExecutor) -> None:
+        """Code that ran in a sandbox on the fleet must not run without one here."""
+        isolation = self.entry.evidence and self.entry.evidence.isolation
+        if self.candidate.is_plain_tree or not (isolation or "").startswith("bubblewrap"):
+            return
+        if not executor.isolation.bubblewrap:
+            raise Refused(
+                f"the run kept the code of {self.candidate.name} in a sandbox, and there is none here, because "
+                f"{executor.isolation.why_not}. Install bubblewrap, or accept the risk with --allow-unsandboxed."
+            )
+
+    def training_data(self) -> TrainingData | None:
+        """None for a task that has no one set of rows, and for a run of format 0001."""
+        search = self.findings.search
+        cards = [
+            card
+            for card in self.findings.cards
+            if training_data.ARTIFACT in card.artifacts
+            and not (search and card.role == f"{search.role}.held-out")
+        ]
+        contents = {self.run.artifact(card.stage, training_data.ARTIFACT) for card in cards}
+        return TrainingData.model_validate_json(contents.pop()) if len(contents) == 1 else None
+
+
+def winner_of(run: Run, stage: str | None, wanted: str | None) -> Winner:
+    """`wanted` is a candidate's name or the start of its id. Without it, the best accepted one wins."""
+    if run.summary().status == "running":
+        raise Refused(
+            f"the run {run.id} is still running, so its best kernel may change. Wait for it, or cancel it."
+        )
+    findings = findings_of(run, stage)
+    entries = findings.archive.entries()
+    if wanted:
+        return Winner(run, findings, _named(entries, wanted))
+    if not (ranked := [entry for entry in entries if entry.is_ranked]):
+        raise BadInput(
+            f"no kernel of the run {run.id} was both accepted and scored. To use another, name it with --candidate."
+        )
+    return Winner(run, findings, max(ranked, key=_score))
+
+
+def _score(entry: Entry) -> float:
+    # Of a stored score on Kernaut's grid, the fitted one says how well the kernel predicts.
+    fitted = entry.evaluation and entry.evaluation.as_fitted()
+    return fitted.score if fitted else -math.inf
+
+
+def _named(entries: list[Entry], wanted: str) -> Entry:
+    matches = [entry for entry in entries if entry.candidate.name == wanted]
+    matches = matches or [entry for entry in entries if entry.candidate.candidate_id.startswith(wanted)]
+    if not matches:
+        raise NotFound(unknown_name("candidate", wanted, [entry.candidate.name for entry in entries]))
+    if len(matches) > 1:
+        ids = ", ".join(entry.candidate.candidate_id for entry in matches)
+        raise BadInput(f'"{wanted}" fits several candidates. Give one of their ids: {ids}')
+    return matches[0]

@@ -1,0 +1,1 @@
+"""Rankings, verdicts and reports."""

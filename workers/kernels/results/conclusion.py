@@ -1,0 +1,51 @@
+"""Says in words what won a ranking, and what its score means."""
+
+from collections.abc import Iterable
+
+from workers.kernels.records import FITTED_LIKELIHOOD, GRID_LIKELIHOOD, HELD_OUT_CRPS, EvaluationRecord
+from workers.kernels.results.archive import Entry
+
+# A log likelihood that is 2 higher makes the data about seven times as likely, which is commonly called weak evidence.
+_WEAK_GAP = 2
+
+
+def conclusion(entries: Iterable[Entry]) -> str:
+    """Empty if nothing was scored."""
+    scored = [(entry.evaluation, entry) for entry in entries if entry.evaluation]
+    if not scored:
+        return ""
+    scored.sort(key=lambda pair: -pair[0].score)
+    ranked = [(evaluation, entry.candidate.name) for evaluation, entry in scored if entry.is_ranked]
+    meaning = f"The score is {_meaning(scored[0][0])}."
+    if not ranked:
+        return f"Nothing wins, as no kernel was both accepted and scored in full. {meaning}"
+    best, name = ranked[0]
+    if len(ranked) == 1:
+        return f"{name} scores {best.score:.6g}. {meaning}"
+    second, second_name = ranked[1]
+    gap = best.score - second.score
+    lead = f"{name} wins with {best.score:.6g}, {gap:.3g} above {second_name}"
+    if best.objective == FITTED_LIKELIHOOD and gap < _WEAK_GAP:
+        lead += ", which is too little to tell them apart"
+    return f"{lead}. {meaning}"
+
+
+def _meaning(evaluation: EvaluationRecord) -> str:
+    facts = evaluation.metadata
+    if evaluation.objective == FITTED_LIKELIHOOD:
+        fitted = (
+            "amplitude fitted and noise fixed" if facts.get("fixed_noises") else "amplitude and noise fitted"
+        )
+        copies = f" ({facts['copies']:,} copies of rows do not count)" if facts.get("copies") else ""
+        return (
+            f"the log marginal likelihood of {facts['n']:,} rows{copies}, with {fitted}. "
+            "Higher is better, and only differences on the same data mean something"
+        )
+    if evaluation.objective == GRID_LIKELIHOOD:
+        return (
+            "the log marginal likelihood at the best noise of a fixed grid. "
+            "It depends on the target's unit: evaluate again for a score that does not"
+        )
+    if evaluation.objective == HELD_OUT_CRPS:
+        return "minus the mean error (CRPS) of predictions for held-out points. Higher is better, and 0 is perfect"
+    return "the task's own. Higher is better"

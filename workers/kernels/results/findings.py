@@ -1,0 +1,73 @@
+"""Reads a run's kernel cards back, for the commands, the board and the report."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from dispatch import BadInput, CardView, NotFound, Run, unknown_name
+from workers.kernels import plots
+from workers.kernels.cache import MemoryRecords
+from workers.kernels.results.archive import Archive, entry_from_json, namespace_of, rank_key
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What one stage has found. Scores of different stages may be on different data, so they are kept apart."""
+
+    stage: str
+    archive: Archive
+    # The completed cards that each hold one candidate's verdict.
+    verdicts: list[CardView]
+    search: CardView | None
+    # All of its completed cards.
+    cards: list[CardView]
+
+
+def search_archive(run: Run, path: str) -> Archive:
+    return Archive(MemoryRecords(run.records(namespace_of(path))))
+
+
+def findings_of(run: Run, stage: str | None = None) -> Findings:
+    cards = [card for card in run.iter_cards() if card.worker in ("kernel", "kernel-search")]
+    searches = {card.stage: card for card in cards if card.worker == "kernel-search"}
+
+    def stage_of(card: CardView) -> str:
+        above = (path for path in searches if f"{card.stage}/".startswith(f"{path}/"))
+        return next(above, card.stage.partition("/")[0])
+
+    if not (stages := list(dict.fromkeys(map(stage_of, cards)))):
+        raise BadInput(f"the run {run.id} has no kernel cards")
+    if stage is None and len(stages) > 1:
+        raise BadInput(
+            f"the run has several stages with kernels. Choose one with --stage: {', '.join(stages[:20])}"
+        )
+    if (stage := stage or stages[0]) not in stages:
+        raise NotFound(unknown_name("stage", stage, stages))
+    done = [card for card in cards if stage_of(card) == stage and card.state == "completed"]
+    verdicts = [card for card in done if has_verdict(card)]
+    if stage in searches:
+        return Findings(stage, search_archive(run, stage), verdicts, searches[stage], done)
+    archive = Archive(MemoryRecords())
+    for card in done:
+        for verdict in verdicts_in(card):
+            archive.add(entry_from_json(verdict))
+    return Findings(stage, archive, verdicts, None, done)
+
+
+def verdicts_in(card: CardView) -> list[dict[str, Any]]:
+    if has_verdict(card):
+        return [card.output]
+    return list(card.output.get("baselines", ())) if isinstance(card.output, dict) else []
+
+
+def has_verdict(card: CardView) -> bool:
+    return isinstance(card.output, dict) and "evidence" in card.output and "candidate" in card.output
+
+
+def best_first(cards: Iterable[CardView]) -> list[CardView]:
+    return sorted(cards, key=lambda card: rank_key(card.output))
+
+
+def plot_of(run: Run, card: CardView) -> plots.Plot | None:
+    return json.loads(run.artifact(card.stage, plots.ARTIFACT)) if plots.ARTIFACT in card.artifacts else None

@@ -1,0 +1,1 @@
+"""Whether a program is a valid kernel, and a new one."""
