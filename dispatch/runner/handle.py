@@ -90,12 +90,12 @@ class Runner:
         if cut_short or message.get("lapsed") or (answer is None and self._stopping):
             raise Interrupted("the runner was stopped")
         if answer is None:
-            raise CodeFailed("RUNNER_CRASHED", _describe_exit(message["exit"]))
+            raise _crash(message["exit"])
         if "error" not in answer:
             return answer["value"]
         error = wire.error_from_json(answer["error"])
         if isinstance(error, Interrupted):
-            raise CodeFailed("RUNNER_CRASHED", _describe_exit(-signal.SIGTERM))
+            raise _crash(-signal.SIGTERM)
         raise error
 
     def stop(self) -> None:
@@ -167,8 +167,10 @@ def _serve(port: Port, request: dict[str, Any]) -> bytes:
         return wire.encode({"number": request["number"], "error": wire.error_to_json(error)})
 
 
-def _describe_exit(code: int) -> str:
-    if code >= 0:
-        return f"its process exited with code {code}"
-    hint = ", perhaps for lack of memory" if code == -signal.SIGKILL else ""
-    return f"its process was ended by signal {-code} ({signal.strsignal(-code)}){hint}"
+def _crash(status: int) -> CodeFailed:
+    if status >= 0:
+        return CodeFailed("RUNNER_CRASHED", f"its process exited with code {status}")
+    number = -status
+    hint = ", perhaps for lack of memory" if number == signal.SIGKILL else ""
+    message = f"its process was ended by signal {number} ({signal.strsignal(number)}){hint}"
+    return CodeFailed("RUNNER_CRASHED", message, signal=number)

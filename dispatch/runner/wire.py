@@ -16,7 +16,13 @@ def error_to_json(error: BaseException) -> dict[str, Any]:
     if isinstance(error, Retryable):
         return {"kind": "retryable", "message": str(error), "retry_after": error.retry_after}
     if isinstance(error, CodeFailed):
-        return {"kind": "code", "code": error.code, "message": str(error), "traceback": error.traceback}
+        return {
+            "kind": "code",
+            "code": error.code,
+            "message": str(error),
+            "traceback": error.traceback,
+            "signal": error.signal,
+        }
     for kind, exception in _BY_KIND.items():
         if isinstance(error, exception):
             return {"kind": kind, "message": str(error)}
@@ -33,7 +39,7 @@ def error_from_json(error: dict[str, Any]) -> BaseException:
     if error["kind"] == "retryable":
         return Retryable(error["message"], error["retry_after"])
     if error["kind"] == "code":
-        return CodeFailed(error["code"], error["message"], error["traceback"])
+        return CodeFailed(error["code"], error["message"], error["traceback"], error["signal"])
     return _BY_KIND[error["kind"]](error["message"])
 
 

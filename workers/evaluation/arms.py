@@ -10,9 +10,10 @@ from typing import Any
 from pydantic import BaseModel
 
 from dispatch import BadInput, Problem, ShippedPath, mark_as_output
-from workers.evaluation.config import PARAMS_FILE, EvalConfig, overrides_for, shown_path, unapplied_params
+from workers.evaluation.config import EvalConfig, overrides_for, shown_path
 from workers.evaluation.results.stored import is_results
 from workers.pipelines.adapters import check_adapter
+from workers.pipelines.settings import PARAMS_FILE, unapplied_params
 
 
 class Arm(BaseModel):

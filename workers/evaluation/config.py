@@ -9,16 +9,12 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr, model_validator
+from pydantic import AfterValidator, Field, PrivateAttr
 
 from dispatch import BadInput, Problem, parse
 from dispatch.files import parse_yaml, read_document
+from workers.pipelines.settings import Minutes, Retries, Section, expanded_path
 
-# In a refinement's finalist: the params that it was tested with. It is a record, and is never applied, because
-# a model may have written an adapter, and params name the model's address and the agent's command line.
-PARAMS_FILE = "agent-params.json"
-# The code of a card whose own changes to the agent's params are not valid.
-PARAMS_REFUSED = "AGENT_PARAMS_REFUSED"
 # A config that hermit reads too may hold these, but nothing here reads them.
 _OF_TRAINING = (
     "data.shuffle",
@@ -30,8 +26,6 @@ _OF_TRAINING = (
     "trainer.epochs",
 )
 
-Minutes = Annotated[float, Field(gt=0, le=1_000_000)]
-
 
 def _without_nul(text: str) -> str:
     if "\0" in text:
@@ -42,20 +36,7 @@ def _without_nul(text: str) -> str:
 PathText = Annotated[str, AfterValidator(_without_nul)]
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _null_means_default(cls, written: Any) -> Any:
-        if not isinstance(written, Mapping):
-            return written
-        return {
-            key: value for key, value in written.items() if value is not None or key not in cls.model_fields
-        }
-
-
-class DataSection(_Section):
+class DataSection(Section):
     tasks: PathText = Field(min_length=1)
     train: PathText | None = None
     val: PathText | None = None
@@ -67,7 +48,7 @@ class DataSection(_Section):
     shuffle_seed: int = 0
 
 
-class AgentSection(_Section):
+class AgentSection(Section):
     # A built-in agent, "file.py:name" or "module:name".
     name: PathText | None = None
     concurrency: int = Field(4, ge=1, le=1_000_000)
@@ -84,17 +65,11 @@ class PipelineSection(AgentSection):
     run: PathText | None = None
 
 
-class Retries(_Section):
-    # For the infrastructure's faults only. The waits double, so the defaults outlast a minute's outage.
-    retries: int = Field(8, ge=0, le=1000)
-    backoff_ms: int = Field(250, ge=0, le=10**9)
-
-
 class EvalSection(Retries):
     repeats: int = Field(1, ge=1, le=1_000_000)
 
 
-class SandboxSection(_Section):
+class SandboxSection(Section):
     enabled: bool = True
     profiles: dict[str, dict[str, Any] | None] = {}
     enforce: Any = None
@@ -112,7 +87,7 @@ class SandboxSection(_Section):
         return (self.profiles.get("rollout") or {}) if own is None else own
 
 
-class TrainerSection(_Section):
+class TrainerSection(Section):
     run_name: str | None = Field(None, pattern=r"^[A-Za-z0-9][\w.-]{0,80}$")
     output_dir: PathText = "runs"
     tree_dir: PathText | None = None
@@ -124,7 +99,7 @@ class TrainerSection(_Section):
     call_timeout_min: Any = None
 
 
-class EvalConfig(_Section):
+class EvalConfig(Section):
     data: DataSection
     agent: AgentSection = AgentSection()
     pipeline: PipelineSection | None = None
@@ -156,7 +131,7 @@ class EvalConfig(_Section):
 
     def path(self, written: str, start: Path | None = None) -> Path:
         """With $VARIABLES and ~ expanded, and relative to `start` or the config's folder."""
-        return _located(written, start or self.base)
+        return expanded_path(written, start or self.base)
 
     @property
     def split_files(self) -> dict[str, Path]:
@@ -253,18 +228,6 @@ def config_from(document: Any, file: str | Path, overrides: Sequence[str] = ()) 
     return config
 
 
-def files_named(settings: Any, base: Path) -> set[Path]:
-    """What each text in these settings would mean as a path."""
-    if isinstance(settings, str) and settings and "\0" not in settings:
-        # A path in a runtime map remembers the folder of the file that held it.
-        return {_located(settings, getattr(settings, "base", base))}
-    if isinstance(settings, Mapping):
-        settings = list(settings.values())
-    if isinstance(settings, list):
-        return {path for inner in settings for path in files_named(inner, base)}
-    return set()
-
-
 def refuse_idle_overrides(overrides: Sequence[str], ignored: Sequence[str] = ()) -> None:
     """For a command line: an override that a later one undoes, or of a key that the command does not read."""
     keys = [override.partition("=")[0].strip() for override in overrides]
@@ -273,16 +236,6 @@ def refuse_idle_overrides(overrides: Sequence[str], ignored: Sequence[str] = ())
             raise BadInput(f"{key} is given twice, and the later value would replace the first")
         if any(f"{key}.".startswith(f"{section}.") for section in (*ignored, *_OF_TRAINING)):
             raise BadInput(f"{key} would have no effect on this command")
-
-
-def unapplied_params(adapter: Path, params: Mapping[str, Any]) -> dict[str, Any]:
-    """The params that a refinement's finalist was tested with, where they differ from these."""
-    if not (adapter / PARAMS_FILE).is_file():
-        return {}
-    recorded = read_document(adapter / PARAMS_FILE)
-    if not isinstance(recorded, dict):
-        raise BadInput(Problem("should be an object of params", str(adapter / PARAMS_FILE)))
-    return {key: value for key, value in recorded.items() if params.get(key) != value}
 
 
 def overrides_for(params: Mapping[str, Any]) -> str:
@@ -294,11 +247,6 @@ def overrides_for(params: Mapping[str, Any]) -> str:
 
 def shown_path(path: Path) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
-
-
-def _located(written: str, start: Path) -> Path:
-    expanded = os.path.expanduser(os.path.expandvars(written))  # noqa: PTH111
-    return Path(os.path.normpath(start / expanded))
 
 
 def _spell_out(written: dict[str, Any]) -> None:

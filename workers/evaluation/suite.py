@@ -8,11 +8,13 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from dispatch import BadInput, Child, Context, Preflight, RoleOrigin, ShippedPath, Take, digest
-from workers.evaluation.config import EvalConfig, files_named, shown_path
+from workers.evaluation.config import EvalConfig, shown_path
 from workers.evaluation.judge_identity import JudgeIdentity
 from workers.evaluation.tasks.reading import Task, TaskSet, load_tasks, task_key
-from workers.evaluation.trials import ACCESS_REFUSED, RESULT_CODES
+from workers.llm.errors import ACCESS_REFUSED
 from workers.pipelines.agents.prompts import filled, text_or_file
+from workers.pipelines.outputs import RESULT_CODES
+from workers.pipelines.settings import files_named
 from workers.pipelines.stage_tasks import question_of
 
 _NO_SANDBOX = (

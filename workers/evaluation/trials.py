@@ -7,26 +7,10 @@ from typing import Any, Literal
 
 from dispatch import UNFINISHED, Result
 from workers.base.answers import bare_answer, verdict_in
-from workers.pipelines.outputs import LOG_ARTIFACT, as_run_record
+from workers.llm.errors import ACCESS_REFUSED
+from workers.pipelines.outputs import LOG_ARTIFACT, RESULT_CODES, as_run_record
 
 Status = Literal["ok", "error", "judge_error", "unscored", "synthesized", "planned", "pending"]
-
-# Failures that are the agent's or the judge's own doing. Every other is the infrastructure's.
-RESULT_CODES = (
-    "AGENT_ERROR",
-    "JUDGE_ERROR",
-    "CODE_RAISED",
-    "COMMAND_FAILED",
-    "DEADLINE_EXCEEDED",
-    "EVIDENCE_CONTRACT",
-    "HERMES_TASK_BLOCKED",
-    "OUTPUT_INVALID",
-    "RUNNER_CRASHED",
-    "TIMED_OUT",
-    "VALIDATION_FAILED",
-)
-# A bad key, an empty account or an unknown model. Every further trial would fail too.
-ACCESS_REFUSED = "ACCESS_REFUSED"
 
 
 @dataclass

@@ -30,7 +30,8 @@ from workers.evaluation.suite import Suite, acting_settings, define_suite
 from workers.evaluation.tasks.checks import check_tasks, question_fields, refuse_overlap
 from workers.evaluation.tasks.identity import originals_of, tasks_digest
 from workers.evaluation.tasks.reading import Task
-from workers.evaluation.trials import ACCESS_REFUSED, Trial, first_refusal
+from workers.evaluation.trials import Trial, first_refusal
+from workers.llm.errors import ACCESS_REFUSED
 
 # An evaluation stops if this many of its first runs all fail, unless the agent fails in different ways.
 _PROBE = 5

@@ -23,13 +23,13 @@ from dispatch import (
     Worker,
     parse,
 )
-from workers.evaluation.config import Minutes
 from workers.judges import judging
 from workers.judges.checks import task_problem
 from workers.llm import ModelConfig, model_problems, set_up_model
 from workers.pipelines.agents.prompts import text_or_file
 from workers.pipelines.faults import failure, fault_of_runner
 from workers.pipelines.outputs import LOG_ARTIFACT, as_run_record, log_name
+from workers.pipelines.settings import Minutes
 from workers.pipelines.stage_tasks import task_of
 from workers.pipelines.worker import built_in_or_code
 

@@ -10,6 +10,8 @@ from email.utils import parsedate_to_datetime
 from dispatch import CodeFailed, DispatchError, Retryable
 from workers.llm.replies import AssistantReply
 
+# The code of a card that failed for a bad key, an empty account or an unknown model. Every further one would too.
+ACCESS_REFUSED = "ACCESS_REFUSED"
 # Classes are recognised by name, so that none of these libraries has to be imported, or even installed.
 _LIBRARIES = {"openai", "anthropic", "httpx", "httpx2"}
 _NETWORK_ERRORS = {

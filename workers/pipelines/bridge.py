@@ -16,9 +16,8 @@ from typing import TYPE_CHECKING, Any
 from dispatch import BadInput, Board, DispatchError, Run, parse
 from dispatch.files import read_document
 from workers.base.starting import RunRequest
-from workers.evaluation.config import Minutes, Retries, files_named
-from workers.evaluation.trials import RESULT_CODES
-from workers.pipelines.outputs import LOG_ARTIFACT, as_run_record, log_name
+from workers.pipelines.outputs import LOG_ARTIFACT, RESULT_CODES, as_run_record, log_name
+from workers.pipelines.settings import Minutes, Retries, files_named
 
 if TYPE_CHECKING:
     from hermit.task import RunOutput

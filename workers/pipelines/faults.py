@@ -1,13 +1,12 @@
 """Whose fault an exception in users' code is. Runners import this: standard library only."""
 
-import re
 import traceback
+from signal import SIGKILL, SIGTERM
 from typing import Any
 
 from dispatch import CodeFailed, Context, Failed, digest, scrub_credentials
 from workers.llm.errors import BadReply, ModelError, as_retryable, causes_of, is_too_long, refuses_access
 
-_KILLED = re.compile(r"by signal (9|15)\b")
 _TRACEBACK_CHARS = 20_000
 
 
@@ -39,7 +38,7 @@ def fault_of_runner(card: Context, error: CodeFailed) -> dict[str, Any]:
     fault = {"message": f"{kind}{error}", "traceback": error.traceback}
     # A machine that shuts down may kill a runner before its node. Only a second kill, as for
     # lack of memory, is put down to the code.
-    if error.code == "RUNNER_CRASHED" and _KILLED.search(str(error)):
+    if error.signal in (SIGKILL, SIGTERM):
         first_killed = card.records("killed").put(digest(card.path), card.attempt)
         return fault | {"code": "RETRYABLE"} if first_killed == card.attempt else fault
     return fault

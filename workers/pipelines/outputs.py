@@ -8,6 +8,20 @@ import dispatch
 from workers.base.answers import EVIDENCE_SCHEMA, RUN_SCHEMA
 
 LOG_ARTIFACT = "log"
+# Failures that are the agent's or the judge's own doing. Every other is the infrastructure's.
+RESULT_CODES = (
+    "AGENT_ERROR",
+    "JUDGE_ERROR",
+    "CODE_RAISED",
+    "COMMAND_FAILED",
+    "DEADLINE_EXCEEDED",
+    "EVIDENCE_CONTRACT",
+    "HERMES_TASK_BLOCKED",
+    "OUTPUT_INVALID",
+    "RUNNER_CRASHED",
+    "TIMED_OUT",
+    "VALIDATION_FAILED",
+)
 _BLANK: Mapping[str, Any] = dict.fromkeys(
     ["output", "log", "cost_usd", "wall_s", "api_speed", "messages", "tokens"]
 )

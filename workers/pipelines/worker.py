@@ -28,13 +28,13 @@ from dispatch import (
     base_environment,
     unknown_name,
 )
-from workers.evaluation.config import PARAMS_REFUSED, Minutes, unapplied_params
 from workers.pipelines import agents
 from workers.pipelines.acting import LOGS
 from workers.pipelines.adapters import check_adapter
 from workers.pipelines.agents.prompt_checks import AgentPrompts
 from workers.pipelines.faults import failure, fault_of_runner
 from workers.pipelines.outputs import LOG_ARTIFACT, as_text, run_record
+from workers.pipelines.settings import PARAMS_REFUSED, Minutes, unapplied_params
 from workers.pipelines.stage_tasks import agent_task
 
 _IN_RUNNER = "workers.pipelines.acting"

@@ -11,14 +11,15 @@ from pydantic import BaseModel, model_validator
 
 from dispatch import Child, Context, Failed, digest
 from workers.base.children import Pause, await_children, result_of
-from workers.evaluation.config import PARAMS_REFUSED
 from workers.evaluation.results.scoring import are_too_many_missing
 from workers.evaluation.results.summary import likeness
 from workers.evaluation.suite import TrialCards
 from workers.evaluation.tasks.reading import Task
-from workers.evaluation.trials import ACCESS_REFUSED, Trial, first_refusal, read_trial
+from workers.evaluation.trials import Trial, first_refusal, read_trial
+from workers.llm.errors import ACCESS_REFUSED
 from workers.meta_harness.refine.journal import Journal
 from workers.meta_harness.refine.state import Candidate, Spending
+from workers.pipelines.settings import PARAMS_REFUSED
 from workers.stats import Scale
 
 ONLY_PLANNED = "it was only planned, because its role is in dry-run mode"

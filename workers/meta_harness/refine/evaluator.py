@@ -19,7 +19,7 @@ from workers.evaluation.request import evaluation_request
 from workers.evaluation.results.scoring import SCORED, are_too_many_missing
 from workers.evaluation.results.stored import Evaluation
 from workers.evaluation.suite import trial_key
-from workers.evaluation.trials import ACCESS_REFUSED
+from workers.llm.errors import ACCESS_REFUSED
 from workers.meta_harness.study.records import TrialRecord
 from workers.meta_harness.study.results import HarnessCandidate
 from workers.pipelines.stage_tasks import question_of

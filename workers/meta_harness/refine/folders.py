@@ -7,9 +7,9 @@ import tempfile
 from pathlib import Path
 
 from dispatch import BadInput, Context
-from workers.evaluation.config import PARAMS_FILE
 from workers.meta_harness.refine.state import Candidate
 from workers.pipelines.adapters.manifest import CONTEXT_FILE
+from workers.pipelines.settings import PARAMS_FILE
 
 _DIFF_CHARS = 200_000
 

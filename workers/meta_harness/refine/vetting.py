@@ -11,10 +11,10 @@ from pydantic import BaseModel, field_validator
 
 from dispatch import BadInput, parse
 from dispatch.files import parse_yaml, read_document, read_text
-from workers.evaluation.config import PARAMS_FILE
 from workers.meta_harness.refine.folders import changed_files, files_in
 from workers.pipelines.adapters import check_adapter
 from workers.pipelines.adapters.manifest import FRONT_MATTER
+from workers.pipelines.settings import PARAMS_FILE
 
 _MANIFESTS = ("adapter.yaml", ".hermit/adapter.yaml")
 

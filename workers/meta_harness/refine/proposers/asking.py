@@ -9,7 +9,8 @@ from pydantic import BaseModel
 
 from dispatch import BadInput, Child, CodeFailed, Context
 from workers.base.children import await_children, result_of
-from workers.evaluation.trials import ACCESS_REFUSED, first_refusal
+from workers.evaluation.trials import first_refusal
+from workers.llm.errors import ACCESS_REFUSED
 from workers.meta_harness.refine import folders, vetting
 from workers.meta_harness.refine.bench import ONLY_PLANNED, Bench, access_refused
 from workers.meta_harness.refine.journal import Journal
