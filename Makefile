@@ -6,13 +6,16 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # Tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint tools bench chaos constraints schemas
+.PHONY: demo test quick lint tools bench chaos constraints schemas
 
 demo: $(VENV)/.installed
 	$(BIN)/dispatch demo
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
+
+quick: $(VENV)/.installed-dev
+	$(BIN)/pytest --numprocesses 2 --dist worksteal --quiet -m "not slow" $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

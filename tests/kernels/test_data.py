@@ -43,6 +43,17 @@ def test_a_semicolon_file_has_decimal_commas(read):
     assert (dataset.x, dataset.y) == ([[0.022], [-1.25]], [1234.5, 7])
 
 
+def test_points_between_semicolons_are_decimal_if_any_cell_shows_it(read):
+    assert read("x;y\n1.000;0.5\n1.100;2\n").x == [[1], [1.1]]
+
+
+def test_an_unnamed_index_that_may_be_data_is_left_out_aloud_and_can_be_named(read):
+    years = ",rain,y\n1871,5,1\n1872,6,2\n"
+    assert (read(years).x, "--x 'Unnamed: 0'" in read(years).notes[0]) == ([[5], [6]], True)
+    assert read(years, x="Unnamed: 0").x == [[1871], [1872]]
+    assert read(",rain,y\n1,5,1\n0,6,2\n").notes == []
+
+
 def test_json_may_have_a_flat_x(read):
     assert read('{"x": [1, 2], "y": [3, 4]}', "d.json").x == [[1], [2]]
 
@@ -86,6 +97,7 @@ def test_text_becomes_one_input_for_each_category(read):
         ("d.csv", "d,y\n01/02/2031,1\n01/03/2031,2\n", "whose month may come first or second"),
         ("d.csv", "d,y\n2031-01-01,1\n2031-02-30,2\n", 'line 3: the column "d" holds "2031-02-30"'),
         ("d.csv", 'a,y\n"1,234",1\n"2,345",2\n', "no thousands separator"),
+        ("d.csv", "a;y\n1.000;1\n1.100;2\n", "whose point may mark thousands"),
         ("d.csv", "1,2\n3,4\n", "should name the columns"),
         ("d.csv", "y\n1\n", "at least one input column"),
         ("d.csv", "a,y\n", "no rows"),
@@ -112,6 +124,7 @@ def test_a_bad_dataset_is_refused_with_its_cause(read, name, text, message):
         ("dataset", "a,b,note\n1,5,ok\n2,4,", {}, "--y"),
         ("dataset", "a,b\n1,5\n2,4", {"x": "a"}, None),
         ("dataset", "a,y\n1,0.1\n2,0.1\n3,0.1", {}, '"y" is constant'),
+        ("dataset", "d,y\n2031-01-01,1\n2031-01-02,2", {"ahead": 31_536_000}, "ahead is in days"),
         ("forecast", "ppm,year\n5,1\n4,2\n7,3", {}, None),
         ("forecast", "year,ppm,ppb\n1,5,1\n2,4,2\n3,7,3", {}, "--y"),
         ("forecast", "year,ppm\n1,5\n2,5\n3,5", {}, "constant"),
@@ -135,6 +148,7 @@ def test_a_submit_needs_a_target_that_is_clear_and_varies(tmp_path, task, text, 
         ("v,t\n3,30\n2,20\n1,10\n", {}),
         ("v\n1\n2\n3\n", {}),
         ("year,month,v\n2002,1,3\n2001,12,2\n2001,11,1\n", {"x": ["year", "month"]}),
+        ("month,year,v\n11,2001,1\n12,2001,2\n1,2002,3\n", {"x": ["month", "year"]}),
     ],
 )
 def test_a_series_is_put_in_time_order(tmp_path, text, choice):

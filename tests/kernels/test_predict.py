@@ -109,6 +109,24 @@ def test_rows_that_do_not_fit_are_refused(x, message):
         KernelRegressor(tree(leaf("rbf"))).fit(X, Y).predict(x)
 
 
+def test_arrays_of_dates_count_in_days_whatever_their_unit():
+    days = np.arange("2031-01-01", "2031-02-01", dtype="datetime64[D]")
+    model = KernelRegressor(tree(leaf("rbf", lengthscale=5))).fit(
+        days.astype("datetime64[ns]"), np.sin(np.arange(31) / 4)
+    )
+    assert model.predict(days[4:6]) == pytest.approx(np.sin([1, 1.25]), abs=1e-3)
+
+
+def test_a_frames_column_named_y_is_an_input_and_periods_are_dates():
+    frame = pd.DataFrame({"month": pd.period_range("2031-01", periods=8, freq="M"), "y": ["a", "b"] * 4})
+    model = KernelRegressor(tree(leaf("rbf", lengthscale=99)), noise=1e-6).fit(frame, np.arange(8))
+    assert model.predict(frame[2:4]) == pytest.approx([2, 3], abs=0.05)
+    with pytest.raises(BadInput, match='row 1: the column "y" has a gap'):
+        model.predict(frame[:2].assign(y=["a", None]))
+    with pytest.raises(BadInput, match="should be a candidate's file"):
+        KernelRegressor(RBF()).fit(X, Y)
+
+
 def test_a_kernel_that_is_not_valid_predicts_nothing():
     with pytest.raises(KernelFailure, match="fails randomized_psd"):
         KernelRegressor(EXAMPLES / "kernels/candidates/not_a_kernel.json").fit(X, Y)

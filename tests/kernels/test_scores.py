@@ -140,6 +140,25 @@ def test_copies_of_rows_do_not_prove_that_there_is_no_noise(executor):
     assert twice.grid_score != once.grid_score
 
 
+def test_repeated_ratings_that_disagree_are_all_measurements(executor):
+    doses = np.repeat(np.arange(5), 40)
+    ratings = np.clip(np.round(2 + doses / 4 + np.random.default_rng(0).normal(0, 0.8, 200)), 1, 5)
+    fitted = GaussianProcessEvaluator(executor).fit(
+        tree(leaf("rbf", lengthscale=3)), Dataset(x=doses, y=ratings)
+    )
+    mean, _ = fitted.predict(np.arange(5.0)[:, None])
+    assert mean == pytest.approx(ratings.reshape(5, 40).mean(axis=1), abs=0.25)
+    assert len(fitted.y) == 200
+
+
+@pytest.mark.parametrize(("size", "period"), [(100, 24), (96, 24), (60, 7), (50, 19)])
+def test_the_periodic_baseline_finds_a_period_that_repeats_only_a_few_times(size, period):
+    x = np.arange(size)
+    y = np.sin(2 * np.pi * x / period) + np.random.default_rng(0).normal(0, 0.1, size)
+    periodic = next(each for each in standard(x, y) if each.name == "baseline_periodic")
+    assert periodic.parameters["tree"]["period"] == pytest.approx(period, rel=0.02)
+
+
 def test_a_kernel_that_fails_an_episode_has_no_score(executor):
     task = load_task("black-box", executor, {})
     with pytest.raises(KernelFailure, match="it fails the episode"):

@@ -16,8 +16,8 @@ from workers.hermes.kanban import (
     Declined,
     Detail,
     HermesError,
+    KanbanTask,
     NoSuchTask,
-    Task,
     Verb,
     understood,
 )
@@ -54,7 +54,7 @@ class CliKanban:
         # It has no JSON form: a tick marks each profile whose gateway is running.
         return "✓" in self._run("gateway", "list")[0]
 
-    def create(self, payload: Payload) -> Task:
+    def create(self, payload: Payload) -> KanbanTask:
         options = {
             "assignee": payload.assignee,
             "body": payload.body,
@@ -66,12 +66,12 @@ class CliKanban:
         }
         # Joined by "=" or put after "--", no text can be taken for an option.
         flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
-        return understood(Task, self._json("create", *flags, "--", payload.title))
+        return understood(KanbanTask, self._json("create", *flags, "--", payload.title))
 
     def show(self, task_id: str) -> Detail:
         return understood(Detail, self._json("show", task_id))
 
-    def tasks_in(self, statuses: Collection[str]) -> list[Task]:
+    def tasks_in(self, statuses: Collection[str]) -> list[KanbanTask]:
         # Status by status, because a whole listing has the body of every card ever finished.
         if not set(statuses) <= set(_STATUSES):
             return self._list()
@@ -82,7 +82,7 @@ class CliKanban:
                     tasks += self._list(f"--status={status}")
         return tasks
 
-    def all_tasks(self) -> list[Task]:
+    def all_tasks(self) -> list[KanbanTask]:
         try:
             return self._list("--archived")
         except _TooLong:
@@ -107,8 +107,10 @@ class CliKanban:
             raise Declined("the file is not in Hermes's home")
         return file
 
-    def _list(self, *filters: str) -> list[Task]:
-        return understood(list[Task], self._json("list", f"--assignee={self._config.profile}", *filters))
+    def _list(self, *filters: str) -> list[KanbanTask]:
+        return understood(
+            list[KanbanTask], self._json("list", f"--assignee={self._config.profile}", *filters)
+        )
 
     def _json(self, verb: str, *arguments: str) -> Any:
         printed, complaint = self._kanban(verb, "--json", *arguments)

@@ -25,7 +25,7 @@ class NoSuchTask(HermesError):
     """The board is there, and has no card with this id."""
 
 
-class Task(BaseModel):
+class KanbanTask(BaseModel):
     # The id goes into arguments and URLs.
     id: str = Field(pattern=r"^\w[\w-]*$")
     status: str
@@ -42,7 +42,7 @@ class TaskRun(BaseModel):
     metadata: dict[str, Any] | None = None
 
 
-class Event(BaseModel):
+class TaskEvent(BaseModel):
     kind: str
     payload: dict[str, Any] | None = None
     run_id: int | None = None
@@ -59,12 +59,12 @@ class Comment(BaseModel):
 class Detail(BaseModel):
     """A card with its history, oldest first."""
 
-    task: Task
+    task: KanbanTask
     runs: list[TaskRun] = []
-    events: list[Event] = []
+    events: list[TaskEvent] = []
     comments: list[Comment] = []
 
-    def last_event(self, *kinds: str) -> Event | None:
+    def last_event(self, *kinds: str) -> TaskEvent | None:
         return next((event for event in reversed(self.events) if event.kind in kinds), None)
 
     @property
@@ -102,14 +102,14 @@ class Kanban(Protocol):
 
     def has_gateway(self) -> bool: ...
 
-    def create(self, payload: Payload) -> Task: ...
+    def create(self, payload: Payload) -> KanbanTask: ...
 
     def show(self, task_id: str) -> Detail: ...
 
-    def tasks_in(self, statuses: Collection[str]) -> list[Task]:
+    def tasks_in(self, statuses: Collection[str]) -> list[KanbanTask]:
         """A quick look at many cards. It may hold others too, or leave some out."""
 
-    def all_tasks(self) -> list[Task]:
+    def all_tasks(self) -> list[KanbanTask]:
         """At least the role's own cards, archived ones included."""
 
     def move(self, task_id: str, verb: Verb, reason: str) -> None:

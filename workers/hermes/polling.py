@@ -60,9 +60,10 @@ class Pending:
 
     def _message(self, now: float) -> str:
         handle = self.handle
-        message = f"Hermes card {handle.id} is {handle.status}" if handle.id else "no Hermes card yet"
+        verb = "was last seen" if self.trouble else "is"
+        message = f"Hermes card {handle.id} {verb} {handle.status}" if handle.id else "no Hermes card yet"
         if self.trouble:
-            return f"{message.replace(' is ', ' was last seen ')}; {self.trouble}"
+            return f"{message}; {self.trouble}"
         if handle.status == "ready" and now - handle.since > _SLOW_START_SECONDS:
             return f"{message}, and no worker has taken it. Is `hermes gateway run` running?"
         if handle.status in ("triage", "scheduled"):

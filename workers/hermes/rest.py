@@ -17,8 +17,8 @@ from workers.hermes.kanban import (
     Declined,
     Detail,
     HermesError,
+    KanbanTask,
     NoSuchTask,
-    Task,
     Verb,
     understood,
 )
@@ -31,7 +31,7 @@ _STATUS_AFTER = {"block": "blocked", "schedule": "scheduled", "archive": "archiv
 
 
 class _Column(BaseModel):
-    tasks: list[Task]
+    tasks: list[KanbanTask]
 
 
 def open_client(config: HermesConfig, token: str) -> httpx.Client:
@@ -61,7 +61,7 @@ class RestKanban:
     def has_gateway(self) -> bool:
         return bool(self._object(self._request("GET", "/api/status")).get("gateway_running"))
 
-    def create(self, payload: Payload) -> Task:
+    def create(self, payload: Payload) -> KanbanTask:
         kind, _, path = payload.workspace.partition(":")
         task = {
             "title": payload.title,
@@ -72,15 +72,17 @@ class RestKanban:
             "workspace_kind": kind,
             "workspace_path": path or None,
         }
-        return understood(Task, self._object(self._request("POST", f"{_ROUTES}/tasks", task)).get("task"))
+        return understood(
+            KanbanTask, self._object(self._request("POST", f"{_ROUTES}/tasks", task)).get("task")
+        )
 
     def show(self, task_id: str) -> Detail:
         return understood(Detail, self._get(f"/tasks/{task_id}"))
 
-    def tasks_in(self, statuses: Collection[str]) -> list[Task]:
+    def tasks_in(self, statuses: Collection[str]) -> list[KanbanTask]:
         return self._board()
 
-    def all_tasks(self) -> list[Task]:
+    def all_tasks(self) -> list[KanbanTask]:
         return self._board(include_archived=True)
 
     def move(self, task_id: str, verb: Verb, reason: str) -> None:
@@ -103,7 +105,7 @@ class RestKanban:
     def download(self, attachment: Attachment) -> bytes:
         return self._request("GET", f"{_ROUTES}/attachments/{attachment.id}").content
 
-    def _board(self, **query: Any) -> list[Task]:
+    def _board(self, **query: Any) -> list[KanbanTask]:
         columns = understood(list[_Column], self._get("/board", **query).get("columns"))
         return [task for column in columns for task in column.tasks]
 

@@ -8,7 +8,7 @@ import resource
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import psutil
 from jinja2 import StrictUndefined, TemplateSyntaxError, meta, pass_context
@@ -16,7 +16,7 @@ from jinja2.exceptions import SecurityError
 from jinja2.runtime import Context as JinjaContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from dispatch import BadInput, CodeFailed, Context, Problem, unknown_name
+from dispatch import BadInput, CodeFailed, Context, Problem, RunnerFunction, unknown_name
 from dispatch.files import read_text
 
 VARIABLES = (
@@ -35,6 +35,14 @@ VARIABLES = (
 _LIMIT = 1024 * 1024
 _RENDER_SECONDS = 10
 _RENDER_MEGABYTES = 256
+
+
+class RenderRequest(TypedDict):
+    source: str
+    variables: Mapping[str, Any]
+
+
+_RENDER = RunnerFunction[RenderRequest, str]("workers.hermes.template:render_in_runner")
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
@@ -114,14 +122,14 @@ def check_template(file: Path) -> list[Problem]:
 
 def render_template(file: Path, card: Context, variables: Mapping[str, Any]) -> str:
     """`inputs` and `item` come from the card. Raises BadInput if it cannot be rendered, or not in time."""
-    request = {"source": read_text(file, _LIMIT), "variables": variables}
+    request = RenderRequest(source=read_text(file, _LIMIT), variables=variables)
     try:
-        return str(card.run(f"{__name__}:{render_in_runner.__name__}", request, timeout=_RENDER_SECONDS))
+        return _RENDER(card, request, timeout=_RENDER_SECONDS)
     except CodeFailed as error:
         raise BadInput(Problem(f"cannot be rendered: {error}", file.name)) from None
 
 
-def render_in_runner(card: Context, request: Mapping[str, Any]) -> str:
+def render_in_runner(card: Context, request: RenderRequest) -> str:
     inputs, item = card.inputs, card.item
     if card.mode != "live":
         unknown = {name: _Placeholder(inputs[name]) for name in card.stage.get("inputs_unknown", [])}

@@ -26,7 +26,7 @@ from dispatch import (
 from workers.hermes import checks, handover
 from workers.hermes.cli import CliKanban
 from workers.hermes.config import PROJECT_PATH, HermesConfig
-from workers.hermes.kanban import Declined, HermesError, Kanban, NoSuchTask, Task
+from workers.hermes.kanban import Declined, HermesError, Kanban, KanbanTask, NoSuchTask
 from workers.hermes.parking import park
 from workers.hermes.payload import build_payload, key_in
 from workers.hermes.polling import Handle, Overview, Pending
@@ -219,7 +219,7 @@ def _create_is_settled(card: Card) -> bool:
     return time.time() > _create_sent_at(card) + _LATE_CREATE_SECONDS
 
 
-def _tasks_of(kanban: Kanban, card: Card) -> list[Task]:
+def _tasks_of(kanban: Kanban, card: Card) -> list[KanbanTask]:
     """An attempt's Hermes cards, found without their ids. The CLI shows no keys, but the body has ours."""
     key = card.idempotency_key
     return [task for task in kanban.all_tasks() if key_in(task.body or "") == key]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
 
-class Records(Protocol):
+class RecordStore(Protocol):
     def get(self, key: str) -> Any: ...
 
     def put(self, key: str, value: Any) -> Any: ...

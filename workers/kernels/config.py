@@ -3,12 +3,15 @@
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+from pydantic import BaseModel
 
 from dispatch import BadInput, Config, NodePath, Preflight, Problem, extension_names
 from dispatch.files import read_document, read_toml
 from workers.base.extensions import unknown_extension
 from workers.kernels.policies import Limits
+from workers.kernels.requests import TaskRequest
 from workers.kernels.tasks.options import check_built_in
 
 # Options under this key override the others for a last evaluation. A search's task never gets them.
@@ -21,8 +24,6 @@ class TaskConfig(Config):
     data: NodePath | list[NodePath] | None = None
     options_file: NodePath | None = None
     options: dict[str, Any] = {}
-    # Those values among the options that are files, and travel with the run. Submit fills this in.
-    option_files: list[str] = []
     baselines: list[str] = []
     execution: Limits = Limits()
     cache: bool = True
@@ -52,24 +53,36 @@ class TaskConfig(Config):
                 raise BadInput(unknown_extension(kind, name, known, f"{kind}s"))
         check_built_in(self.task, self.training_options)
 
-    def ship_files(self, check: Preflight) -> None:
+
+class TaskFiles(BaseModel):
+    """Those values among a task's options that are files, and travel with the run."""
+
+    option_files: list[str] = []
+
+    @classmethod
+    def shipped(cls, config: TaskConfig, check: Preflight) -> Self:
+        """The held-out options are taken out of the config, so that neither they nor their files travel."""
+        files = []
+
         def ship(text: str) -> str:
             if Path(text).is_absolute() and _is_file(Path(text)):
-                self.option_files = [*self.option_files, str(check.ship(text))]
+                files.append(str(check.ship(text)))
             return text
 
-        self.options = _each_text(self.training_options, ship)
+        config.options = _each_text(config.training_options, ship)
+        return cls(option_files=files)
 
-    def task_request(self, locate: Callable[[str], Path]) -> dict[str, Any]:
+    def request(self, config: TaskConfig, locate: Callable[[str], Path]) -> TaskRequest:
         """What a runner on this node needs to make the task."""
-        options = _each_text(
-            self.options, lambda text: str(locate(text)) if text in self.option_files else text
-        )
+
+        def on_this_node(text: str) -> str:
+            return str(locate(text)) if text in self.option_files else text
+
         return {
-            "task": self.task,
-            "options": options,
-            "execution": self.execution.model_dump(),
-            "cache": self.cache,
+            "task": config.task,
+            "options": _each_text(config.options, on_this_node),
+            "execution": config.execution.model_dump(),
+            "cache": config.cache,
         }
 
 
@@ -81,7 +94,10 @@ def report_problems(check: Preflight, error: BadInput) -> None:
 def _with_files_found(options: dict[str, Any], locate: Callable[[str], Path]) -> dict[str, Any]:
     def found(text: str) -> str:
         # Without a suffix it is a word such as "train", even if a file has that name.
-        return str(path) if "." in text and "\0" not in text and _is_file(path := locate(text)) else text
+        if "." not in text or "\0" in text:
+            return text
+        path = locate(text)
+        return str(path) if _is_file(path) else text
 
     located: dict[str, Any] = _each_text(options, found)
     return located

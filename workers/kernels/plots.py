@@ -1,13 +1,14 @@
 """A fit or a forecast as data, which a card stores, and its drawing, which is made when someone looks."""
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from workers.kernels.arrays import Array
+    from workers.kernels.results.archive import RankingRow
 
 Plot = dict[str, Any]
 
@@ -60,9 +61,8 @@ def draw(plot: Plot) -> str:
         return _as_svg(axes)
     if plot.get("x_is_date"):
         _show_dates(axes)
-    low, high = (
-        [middle + sign * half for middle, half in zip(mean, spread, strict=True)] for sign in (-1, 1)
-    )
+    low = [middle - half for middle, half in zip(mean, spread, strict=True)]
+    high = [middle + half for middle, half in zip(mean, spread, strict=True)]
     axes.fill_between(x, low, high, color=_MODEL, alpha=0.2, linewidth=0, label="95% interval")
     axes.plot(x, mean, color=_MODEL, linewidth=1, label="mean")
     axes.plot(*plot["seen"], ".", color=_INK, markersize=2 if len(plot["seen"][0]) > 100 else 6, label="data")
@@ -71,23 +71,19 @@ def draw(plot: Plot) -> str:
     return _as_svg(axes)
 
 
-def draw_frontier(ranking: Sequence[dict[str, Any]]) -> str:
+def draw_frontier(ranking: Sequence["RankingRow"]) -> str:
     axes = _new_axes("runtime (s)", "score")
-
-    def points(rows: Iterable[dict[str, Any]]) -> list[tuple[float, ...]]:
-        return list(zip(*sorted((row["runtime_seconds"], row["score"]) for row in rows), strict=True)) or [
-            (),
-            (),
-        ]
-
     scored = [row for row in ranking if row["score"] is not None]
-    axes.step(
-        *points(row for row in scored if row["on_frontier"]), where="post", color=_HELD_OUT, label="frontier"
-    )
+    scored.sort(key=lambda row: row["runtime_seconds"] or 0)
+
+    def coordinates(rows: Sequence["RankingRow"]) -> tuple[list[float], list[float]]:
+        return [row["runtime_seconds"] or 0 for row in rows], [row["score"] or 0 for row in rows]
+
+    frontier = [row for row in scored if row["on_frontier"]]
+    axes.step(*coordinates(frontier), where="post", color=_HELD_OUT, label="frontier")
     for origin, marker, colour in (("baseline", "s", _INK), ("discovered", "o", _MODEL)):
-        axes.plot(
-            *points(row for row in scored if row["origin"] == origin), marker, color=colour, label=origin
-        )
+        rows = [row for row in scored if row["origin"] == origin]
+        axes.plot(*coordinates(rows), marker, color=colour, label=origin)
     return _as_svg(axes)
 
 

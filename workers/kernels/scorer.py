@@ -10,7 +10,7 @@ import numpy as np
 
 from dispatch import BadInput, digest
 from workers.kernels.arrays import Array
-from workers.kernels.cache import MemoryRecords, Records
+from workers.kernels.cache import MemoryRecords, RecordStore
 from workers.kernels.data.datasets import Dataset
 from workers.kernels.data.held_out import HeldOutRows
 from workers.kernels.evaluators.fitted import accuracy
@@ -19,6 +19,7 @@ from workers.kernels.plots import Plot
 from workers.kernels.policies import VerificationPolicy
 from workers.kernels.records import CandidateBundle, EvaluationRecord, EvidenceRecord, KernelFailure
 from workers.kernels.results.archive import Entry
+from workers.kernels.results.verdicts import Accuracy
 from workers.kernels.sandbox.executor import KernelExecutor
 from workers.kernels.tasks import Evaluator, Task
 from workers.kernels.verification import novelty
@@ -35,14 +36,15 @@ _POINTS_WORTH_STORING = 400
 class Scorer:
     """Results are kept by a candidate's content, the dataset, the evaluator, the limits and the isolation.
 
-    They go in `lasting`, except those of an evaluator that has no `cache_key`: only `passing` can vouch for them.
+    They go in `across_runs`. An evaluator with no `cache_key` may have changed since an earlier run, so its results go
+    in `within_run`.
     """
 
     executor: KernelExecutor
     policy: VerificationPolicy
     task: Task | None = None
-    lasting: Records = field(default_factory=MemoryRecords)
-    passing: Records = field(default_factory=MemoryRecords)
+    across_runs: RecordStore = field(default_factory=MemoryRecords)
+    within_run: RecordStore = field(default_factory=MemoryRecords)
     misses: int = 0
 
     def verify(self, candidate: CandidateBundle, *, stressed: bool = False) -> EvidenceRecord:
@@ -56,7 +58,7 @@ class Scorer:
             return evidence.as_json(), not evidence.ran_out_of_time
 
         asked = ["evidence", self.policy.model_dump(), stressed and [self._data_digest]]
-        found = self._once(self.lasting, candidate, asked, check)
+        found = self._once(self.across_runs, candidate, asked, check)
         return EvidenceRecord.model_validate(found | {"candidate_id": candidate.candidate_id})
 
     def evaluate(self, candidate: CandidateBundle, *, as_trial: bool = False) -> EvaluationRecord:
@@ -85,7 +87,7 @@ class Scorer:
         except KernelFailure as failure:
             return replace(entry, error=f"it cannot be scored: {failure}")
 
-    def test(self, entry: Entry, rows: HeldOutRows) -> dict[str, float]:
+    def test(self, entry: Entry, rows: HeldOutRows) -> Accuracy:
         """How well a scored entry predicts these rows. Raises KernelFailure."""
         task, candidate, evaluation = self.needed_task, entry.candidate, entry.evaluation
         evaluator = task.evaluator
@@ -95,9 +97,7 @@ class Scorer:
             fitted = evaluator.restore(candidate, task.dataset, evaluation)
             return accuracy(np.array(rows.y), *fitted.predict(np.array(rows.x))), True
 
-        figures: dict[str, float] = self._once_for(
-            evaluator, candidate, ["test", digest([rows.x, rows.y])], measure
-        )
+        figures: Accuracy = self._once_for(evaluator, candidate, ["test", digest([rows.x, rows.y])], measure)
         return figures
 
     def plot(self, candidate: CandidateBundle, evaluation: EvaluationRecord) -> Plot | None:
@@ -123,7 +123,9 @@ class Scorer:
                 return [], not failure.out_of_time
 
         return (
-            np.array(found) if (found := self._once(self.lasting, candidate, "fingerprint", take)) else None
+            np.array(found)
+            if (found := self._once(self.across_runs, candidate, "fingerprint", take))
+            else None
         )
 
     @property
@@ -143,7 +145,7 @@ class Scorer:
         task = self.needed_task
         if type(task.evaluator) is GaussianProcessEvaluator and len(task.dataset.y) < _POINTS_WORTH_STORING:
             return task
-        return replace(task, parameter_evaluator=_Trials(self))
+        return replace(task, parameter_evaluator=_CachedTrialEvaluator(self))
 
     @cached_property
     def _data_digest(self) -> str | None:
@@ -160,11 +162,15 @@ class Scorer:
         # An inherited key says nothing of what the subclass does.
         if "cache_key" in {*vars(kind), *getattr(evaluator, "__dict__", ())}:
             settings = [kind.__module__, kind.__qualname__, getattr(evaluator, "cache_key")]  # noqa: B009
-            return self._once(self.lasting, candidate, [asked, self._data_digest, settings], work)
-        return self._once(self.passing, candidate, [asked, evaluator is self.needed_task.evaluator], work)
+            return self._once(self.across_runs, candidate, [asked, self._data_digest, settings], work)
+        return self._once(self.within_run, candidate, [asked, evaluator is self.needed_task.evaluator], work)
 
     def _once(
-        self, records: Records, candidate: CandidateBundle, asked: Any, work: Callable[[], tuple[Any, bool]]
+        self,
+        records: RecordStore,
+        candidate: CandidateBundle,
+        asked: Any,
+        work: Callable[[], tuple[Any, bool]],
     ) -> Any:
         """`work` returns a JSON value, and whether it would come out the same another time."""
         conditions = [_RULES_VERSION, self.executor.limits.model_dump(), self.executor.isolation.name]
@@ -177,7 +183,7 @@ class Scorer:
 
 
 @dataclass(frozen=True)
-class _Trials:
+class _CachedTrialEvaluator:
     scorer: Scorer
 
     def evaluate(self, candidate: CandidateBundle, dataset: Dataset) -> EvaluationRecord:

@@ -19,15 +19,14 @@ from dispatch import (
     unknown_name,
 )
 from workers.base.answers import bare_answer, object_with
+from workers.kernels import requests
 from workers.kernels.candidates.files import parse_candidate, read_candidate
-from workers.kernels.config import TaskConfig, report_problems
+from workers.kernels.config import TaskConfig, TaskFiles, report_problems
 from workers.kernels.records import CandidateBundle
 from workers.kernels.results.archive import Entry
 from workers.kernels.results.verdicts import summary_of, verdict_of
 from workers.kernels.tasks.options import BUILT_IN
 from workers.kernels.tuning.space import Space
-
-IN_RUNNER = "workers.kernels.in_runner"
 
 
 class KernelConfig(TaskConfig):
@@ -54,7 +53,9 @@ class KernelWorker(Worker[KernelConfig]):
     config_type = KernelConfig
     queue = "kernels"
     paid = False
-    preload = (IN_RUNNER,)
+    prepared_type = TaskFiles
+    prepared: TaskFiles
+    preload = (requests.RUNNER_MODULE,)
 
     @classmethod
     def diagnose(cls) -> list[tuple[str, bool, str]]:
@@ -76,7 +77,7 @@ class KernelWorker(Worker[KernelConfig]):
             config.action = config.action or ("evaluate" if config.names_a_task or brings_data else "verify")
             if not brings_data and (config.names_a_task or config.action != "verify"):
                 config.check_task(check)
-            config.ship_files(check)
+            self.prepared = TaskFiles.shipped(config, check)
             if config.candidate:
                 read_candidate(config.candidate)
         except BadInput as error:
@@ -87,7 +88,7 @@ class KernelWorker(Worker[KernelConfig]):
     def preflight_node(self, check: NodeCheck) -> None:
         if self.config.task not in BUILT_IN:
             try:
-                check.run(f"{IN_RUNNER}:check_task", self.config.task_request(self.path))
+                requests.check_task(check, self.prepared.request(self.config, self.path))
             except DispatchError as error:
                 check.problem(str(error))
 
@@ -103,28 +104,50 @@ class KernelWorker(Worker[KernelConfig]):
         except BadInput:
             # In a rehearsal, the stage before may have made up its result too.
             candidate = CandidateBundle.from_tree("synthesized", {"op": "base", "kind": "rbf"})
-        return Completed(summary, verdict_of(Entry(candidate)) | {"synthesized": True, "detail": summary})
+        return Completed(summary, {**verdict_of(Entry(candidate)), "synthesized": True, "detail": summary})
 
     def submit(self, card: Context) -> Outcome:
-        config, action = self.config, self.config.action
-        request = config.task_request(self.path) | config.model_dump(
-            include={"baselines", "dimension", "seed", "stress", "plot", "space", "budget", "adaptive"}
+        config = self.config
+        if config.action == "baselines":
+            return self._score_baselines(card)
+        scoring = requests.ScoringRequest(
+            task=self._task(card),
+            candidate=self._candidate(card).as_file(),
+            seed=config.seed,
+            dimension=config.dimension,
+            stress=config.stress,
+            plot=config.plot,
         )
+        if config.action == "verify":
+            verdict = requests.verify(card, scoring)
+        elif config.action == "evaluate":
+            verdict = requests.evaluate(card, scoring)
+        else:
+            space = config.model_dump(include={"space"})["space"]
+            tuning = requests.TuningRequest(
+                scoring=scoring, space=space, budget=config.budget, adaptive=config.adaptive
+            )
+            verdict = requests.tune(card, tuning)
+        return Completed(summary_of(verdict), verdict)
+
+    def _score_baselines(self, card: Context) -> Outcome:
+        request = requests.BaselinesRequest(
+            task=self._task(card), seed=self.config.seed, names=self.config.baselines
+        )
+        reply = requests.baselines(card, request)
+        if "rejected" in reply:
+            return Failed("BASELINE_REJECTED", reply["rejected"])
+        return Completed(reply["conclusion"], reply)
+
+    def _task(self, card: Context) -> requests.TaskRequest:
+        request = self.prepared.request(self.config, self.path)
         if "data" in card.inputs:
             if not isinstance(card.inputs["data"], dict):
                 raise BadInput('the input "data" should be an object with x and y')
-            request["options"] = request["options"] | {"data": card.inputs["data"]}
-        elif action == "verify" and not config.names_a_task:
+            request["options"]["data"] = card.inputs["data"]
+        elif self.config.action == "verify" and not self.config.names_a_task:
             request["task"] = None
-        if action != "baselines":
-            output = card.run(
-                f"{IN_RUNNER}:{action}", request | {"candidate": self._candidate(card).as_file()}
-            )
-            return Completed(summary_of(output), output)
-        output = card.run(f"{IN_RUNNER}:baselines", request)
-        if "rejected" in output:
-            return Failed("BASELINE_REJECTED", output["rejected"])
-        return Completed(output["conclusion"], output)
+        return request
 
     def _candidate(self, card: Context) -> CandidateBundle:
         # `result` is the try that a revise loop asks about.
@@ -139,12 +162,7 @@ class KernelWorker(Worker[KernelConfig]):
             if self.config.candidate is None:
                 raise BadInput('the card has no candidate: give it as the input "candidate", or use for_each')
             return read_candidate(self.config.candidate)
-        if isinstance(given, dict) and "source" not in given:
-            given = given.get("output", given)
-        given = object_with(given, "source", "best", "candidate") or bare_answer(given)
-        for wrapper in ("best", "candidate"):
-            if isinstance(given, dict) and "source" not in given:
-                given = given.get(wrapper, given)
+        given = _unwrapped(given)
         if isinstance(given, str):
             if not given.lstrip().startswith("{"):
                 return self._from_folder(given)
@@ -163,3 +181,15 @@ class KernelWorker(Worker[KernelConfig]):
         if name not in files:
             raise BadInput(unknown_name("candidate file", f"{name:.100}", files))
         return read_candidate(files[name])
+
+
+def _unwrapped(given: Any) -> Any:
+    """The candidate within a stage's result, an agent's answer, a search's output or a verdict."""
+
+    def within(value: Any, key: str) -> Any:
+        is_wrapper = isinstance(value, dict) and "source" not in value
+        return value.get(key, value) if is_wrapper else value
+
+    output = within(given, "output")
+    answer = object_with(output, "source", "best", "candidate") or bare_answer(output)
+    return within(within(answer, "best"), "candidate")

@@ -18,6 +18,7 @@ Values = Sequence[float]
 _MOST_POINTS_FOR_DISTANCES = 1000
 _RFF = {"features": 256, "seed": 0}
 _PERIODS_TRIED = 3
+_TREND_DEGREE = 3
 # A trend's lengthscale over the data's span. That is about its ratio in the textbook's kernel for Mauna Loa.
 _TREND_SPANS = 1.5
 # Pulls the lengthscales of standardised inputs towards each other. With few rows, some would otherwise fit noise.
@@ -68,7 +69,7 @@ def families_for(x: Array, y: Array, *, per_input: bool) -> list[Family]:
             lambda values: leaf("rq", lengthscale=values[0], alpha=values[1]),
             [[lengthscale, 1.0] for lengthscale in lengthscales],
         ),
-        _periodic([*periods, span / 2, 2 * span], span),
+        _periodic(periods or [span / 2, 2 * span], span),
         _spectral_mixture(periods or [span / 2, span / 4], lengthscales),
         _radial("rff", lengthscales, **_RFF),
     ]
@@ -207,7 +208,7 @@ def _strongest_periods(times: Array, y: Array) -> list[float]:
     count = round(min(1 / np.median(np.diff(positions)), 1 << 15)) + 1
     grid = np.linspace(0, 1, count)
     even = np.interp(grid, positions, means)
-    residuals = even - np.polynomial.Polynomial.fit(grid, even, 3)(grid)
+    residuals = even - np.polynomial.Polynomial.fit(grid, even, _TREND_DEGREE)(grid)
     # Padding with zeros places each peak between the frequencies that the data alone would resolve.
     padded = 16 * count
     cycles = np.fft.rfftfreq(padded, grid[1])
@@ -219,6 +220,18 @@ def _strongest_periods(times: Array, y: Array) -> list[float]:
         if not open_power.any():
             break
         peak = float(cycles[open_power.argmax()])
-        found.append(span / peak)
+        found.append(span / _best_fitting_cycles(positions, means, peak))
         power[np.abs(cycles - peak) < 3] = 0
     return found
+
+
+def _best_fitting_cycles(positions: Array, y: Array, near: float) -> float:
+    """With few cycles, the trend and the mirror frequency pull a spectrum's peak aside, but not this fit."""
+
+    def squared_error(cycles: float) -> float:
+        phase = 2 * np.pi * cycles * positions
+        basis = np.column_stack([np.vander(positions, _TREND_DEGREE + 1), np.sin(phase), np.cos(phase)])
+        fitted = basis @ np.linalg.lstsq(basis, y)[0]
+        return float(np.sum((y - fitted) ** 2))
+
+    return float(min(near + np.linspace(-0.5, 0.5, 51), key=squared_error))

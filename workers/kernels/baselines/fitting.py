@@ -29,7 +29,7 @@ _REACH = 9
 _LEAST_GAIN = 1e-5
 _DIGITS = 7
 
-Scorer = Callable[[CandidateBundle], float]
+ScoreFunction = Callable[[CandidateBundle], float]
 
 
 def standard(task: Task) -> list[CandidateBundle]:
@@ -85,11 +85,11 @@ def _rows_for_trials(dataset: Dataset, *, standardised: bool) -> Dataset:
 
 
 @dataclass
-class _Trials:
+class _FamilyFit:
     """Scores settings of one family, and keeps the best."""
 
     family: Family
-    score: Scorer
+    score: ScoreFunction
     best_values: Array
     best_score: float = -math.inf
 
@@ -111,10 +111,10 @@ class _Trials:
         return CandidateBundle.from_tree(f"baseline_{self.family.name}", self.family.tree(rounded))
 
 
-def _fit(family: Family, score: Scorer) -> _Trials:
+def _fit(family: Family, score: ScoreFunction) -> _FamilyFit:
     """Tries every start, and climbs from the best. If none can be scored, the first counts as the best."""
     starts = np.array(family.starts)
-    trials = _Trials(family, score, starts[0])
+    trials = _FamilyFit(family, score, starts[0])
     for values in starts:
         trials.run(values)
     start, start_score = trials.best_values, trials.best_score

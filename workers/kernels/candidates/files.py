@@ -92,7 +92,16 @@ def _python_document(path: Path) -> dict[str, Any]:
             document.update(constant)
             blanked.append(node)
     lines = text.split("\n")
+    kept_lines = {
+        line for node in module.body if node not in blanked for line in (node.lineno, node.end_lineno)
+    }
     for node in blanked:
+        if kept_lines & {node.lineno, node.end_lineno}:
+            refuse(
+                path,
+                "has code on the same line as a constant. Give each a line of its own.",
+                f"line {node.lineno}",
+            )
         for index in range(node.lineno - 1, node.end_lineno or node.lineno):
             lines[index] = ""
     document["source"] = "\n".join(lines)

@@ -10,11 +10,12 @@ from workers.kernels.commands import shared
 from workers.kernels.commands.shared import FILE, Flags
 
 if TYPE_CHECKING:
+    from workers.kernels.data.datasets import TrainingData
     from workers.kernels.data.new_rows import NewRows
-    from workers.kernels.data.training_data import TrainingData
     from workers.kernels.prediction.table_file import Predictions
     from workers.kernels.prediction.winner import Winner
     from workers.kernels.records import CandidateBundle
+    from workers.kernels.results.verdicts import Accuracy
 
 _TRAINING_FLAGS = ("x", "y", "ignore", "categorical")
 
@@ -80,7 +81,7 @@ def predict(
     document = {
         "candidate_id": kernel.candidate_id,
         "name": kernel.name,
-        "training_rows": len(training.dataset.y),
+        "training_rows": model.training_rows_,
         "fitted": {
             "score": model.log_marginal_likelihood_value_,
             "noise": model.noise_,
@@ -91,7 +92,7 @@ def predict(
         "rows": len(predictions),
     }
     summary = (
-        f"Predicted {len(predictions):,} rows with {kernel.name}, fitted to {len(training.dataset.y):,} rows."
+        f"Predicted {len(predictions):,} rows with {kernel.name}, fitted to {model.training_rows_:,} rows."
     )
     if held_out:
         summary += f"\n{shared.accuracy_sentence(held_out)}"
@@ -117,13 +118,18 @@ def _kernel_of(
         return winner.candidate, winner
     if stage or wanted:
         raise click.UsageError("--stage and --candidate choose within a run, and a file was given")
+    if Path(source).suffix.lower() in (".sqlite", ".db"):
+        raise click.UsageError(
+            "an archive holds no training rows. Name its run, or save a kernel from it with"
+            f" dispatch kernels archive {source} --candidate ID, and give that file with --train."
+        )
     return read_candidate(Path(source)), None
 
 
 def _training_data(winner: "Winner | None", train: Path | None, flags: Flags) -> "TrainingData":
     from dispatch import parse
+    from workers.kernels.data.datasets import TrainingData
     from workers.kernels.data.new_rows import read_more_training_rows
-    from workers.kernels.data.training_data import TrainingData
     from workers.kernels.tasks.options import DatasetOptions
 
     options = shared.given(flags, *_TRAINING_FLAGS, "noise")
@@ -153,7 +159,7 @@ def _training_data(winner: "Winner | None", train: Path | None, flags: Flags) ->
     return TrainingData(dataset=dataset, fixed_noises=noises)
 
 
-def _accuracy(rows: "NewRows", predictions: "Predictions") -> dict[str, float] | None:
+def _accuracy(rows: "NewRows", predictions: "Predictions") -> "Accuracy | None":
     import numpy as np
 
     from workers.kernels.evaluators.fitted import accuracy

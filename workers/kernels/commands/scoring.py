@@ -9,12 +9,13 @@ import click
 
 from dispatch.commands import command, emit, run_options, say
 from workers.kernels.commands import shared
-from workers.kernels.commands.shared import FILE, Flags, Row
+from workers.kernels.commands.shared import FILE, Flags
 from workers.kernels.commands.text import tuning_text, verdicts_text
 from workers.kernels.output_files import CHECKSUM, check_output_files, write_output_file
 
 if TYPE_CHECKING:
     from dispatch import Run
+    from workers.kernels.results.verdicts import Verdict
 
 _candidates = click.argument("candidates", metavar="CANDIDATE...", nargs=-1, required=True, type=click.Path())
 _no_stress = click.option("--no-stress", is_flag=True, help="Leave out the stress checks.")
@@ -99,14 +100,15 @@ def tune(candidate: str, space: Path | None, output: Path | None, report: Path |
         check_space(config["space"], read_candidate(Path(candidate)).parameters, space)
     run, (row,) = _verdicts([candidate], config, flags)
     shared.save_report(run, report)
-    if not row.get("tuning") or row["score"] is None:
+    tuning = row.get("tuning")
+    if not tuning or row["score"] is None:
         emit(row, verdicts_text([row]))
         say("Nothing was tuned.")
         raise click.exceptions.Exit(0 if row.get("synthesized") else 1)
     if output:
         write_output_file(output, json.dumps(row["candidate"] | {"x-checksum": CHECKSUM}, indent=2) + "\n")
         say(f"Wrote {output}")
-    emit(row, tuning_text(row))
+    emit(row, tuning_text(row, tuning))
 
 
 @command()
@@ -129,9 +131,7 @@ def baselines(**flags: Any) -> None:
     _show(sorted(rows, key=rank_key))
 
 
-def _verdicts(
-    files: Sequence[str], config: dict[str, Any], flags: Flags
-) -> tuple["Run", list[dict[str, Any]]]:
+def _verdicts(files: Sequence[str], config: dict[str, Any], flags: Flags) -> tuple["Run", list["Verdict"]]:
     from dispatch import BadInput
     from workers.kernels.candidates.files import read_candidate
 
@@ -149,12 +149,14 @@ def _verdicts(
     verdicts = shared.output_of(run)
     if [verdict.get("name") for verdict in verdicts] != [item["name"] for item in items]:
         raise BadInput(f"the run {run.id} is about other candidates. Give this one a --key of its own.")
-    return run, [{"file": file, **verdict} for file, verdict in zip(files, verdicts, strict=True)]
+    for file, verdict in zip(files, verdicts, strict=True):
+        verdict["file"] = file
+    return run, verdicts
 
 
 def _stress(no_stress: bool) -> dict[str, bool]:
     return {"stress": False} if no_stress else {}
 
 
-def _show(rows: Sequence[Row]) -> None:
+def _show(rows: Sequence["Verdict"]) -> None:
     emit(rows, verdicts_text(rows))

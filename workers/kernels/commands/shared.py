@@ -12,11 +12,13 @@ from dispatch.commands import exit_code, follow, open_board, print_run, say, war
 
 if TYPE_CHECKING:
     from dispatch import Run, RunView
+    from workers.kernels.results.archive import RankingRow
+    from workers.kernels.results.verdicts import Accuracy
 
 F = TypeVar("F", bound=Callable[..., Any])
 # A command's options, by name. Each function here takes out those that it uses.
 Flags = dict[str, Any]
-Row = Mapping[str, Any]
+Row = TypeVar("Row")
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 STAGE = "kernels"
@@ -131,7 +133,7 @@ def names_a_file(source: str) -> bool:
     return Path(source).is_file() or bool(set(source) & set("./"))
 
 
-def accuracy_sentence(held_out: Mapping[str, float]) -> str:
+def accuracy_sentence(held_out: "Accuracy") -> str:
     return (
         f"On {held_out['rows']:,} rows whose target is known, the RMSE is {held_out['rmse']:.4g}, "
         f"and {held_out['coverage']:.0%} lie within their 95% interval."
@@ -191,15 +193,17 @@ def save_report(run: "Run", file: Path | None, stage: str | None = STAGE) -> Non
 
 def table(rows: Sequence[Row], columns: Mapping[str, Callable[[Row], object]]) -> str:
     """Columns with nothing in them are left out."""
-    cells = [
-        ["" if (value := read(row)) is None else str(value) for row in rows] for read in columns.values()
-    ]
-    kept = [[heading, *column] for heading, column in zip(columns, cells, strict=True) if any(column)]
-    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in kept]
-    return "\n".join("  ".join(line).rstrip() for line in zip(*padded, strict=True))
+    padded_columns = []
+    for heading, read in columns.items():
+        values = [read(row) for row in rows]
+        cells = ["" if value is None else str(value) for value in values]
+        if any(cells):
+            width = max(map(len, [heading, *cells]))
+            padded_columns.append([cell.ljust(width) for cell in [heading, *cells]])
+    return "\n".join("  ".join(line).rstrip() for line in zip(*padded_columns, strict=True))
 
 
-def ranking_table(rows: Sequence[Row]) -> str:
+def ranking_table(rows: Sequence["RankingRow"]) -> str:
     from workers.kernels.results.verdicts import figure, status_of
 
     return table(

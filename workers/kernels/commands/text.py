@@ -2,13 +2,16 @@
 
 import json
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from workers.kernels.commands import shared
-from workers.kernels.commands.shared import Row
+
+if TYPE_CHECKING:
+    from workers.kernels.results.verdicts import TuningReport, Verdict
 
 
-def verdicts_text(rows: Sequence[Row]) -> str:
-    from workers.kernels.results.verdicts import figure, noise_of, percent, status_of
+def verdicts_text(rows: Sequence["Verdict"]) -> str:
+    from workers.kernels.results.verdicts import figure, held_out_cells, noise_of, status_of
 
     table = shared.table(
         rows,
@@ -19,8 +22,8 @@ def verdicts_text(rows: Sequence[Row]) -> str:
             "VERDICT": status_of,
             "SCORE": lambda row: figure(row["score"]),
             "NOISE": lambda row: figure(noise_of(row), 4),
-            "TEST RMSE": lambda row: figure((row.get("held_out") or {}).get("rmse"), 4),
-            "IN 95% INTERVAL": lambda row: percent((row.get("held_out") or {}).get("coverage")),
+            "TEST RMSE": lambda row: held_out_cells(row)[0],
+            "IN 95% INTERVAL": lambda row: held_out_cells(row)[1],
             "NOVELTY": lambda row: figure(row["novelty"], 3),
         },
     )
@@ -29,10 +32,9 @@ def verdicts_text(rows: Sequence[Row]) -> str:
     return _paragraphs(table, "\n".join(notes), _data_notes(rows), _conclusion(rows), *isolations)
 
 
-def tuning_text(row: Row) -> str:
+def tuning_text(row: "Verdict", tuning: "TuningReport") -> str:
     from workers.kernels.results.verdicts import edge_note, figure
 
-    tuning = row["tuning"]
     facts = {
         "Initial score": figure(tuning["initial_score"]),
         "Best Halton trial": figure(tuning["halton_score"]),
@@ -43,22 +45,23 @@ def tuning_text(row: Row) -> str:
         "Not tuned": ", ".join(tuning["not_tuned"]),
     }
     lines = [f"{label:<19}{value}" for label, value in facts.items() if value]
-    held_out = shared.accuracy_sentence(row["held_out"]) if row.get("held_out") else row["detail"]
+    accuracy = row.get("held_out")
+    held_out = shared.accuracy_sentence(accuracy) if accuracy else row["detail"]
     return _paragraphs("\n".join(lines), edge_note(tuning), _data_notes([row]), _conclusion([row]), held_out)
 
 
-def _conclusion(rows: Sequence[Row]) -> str:
+def _conclusion(rows: Sequence["Verdict"]) -> str:
     from workers.kernels.results.archive import entry_from_json
     from workers.kernels.results.conclusion import conclusion
 
     return conclusion(entry_from_json(row) for row in rows)
 
 
-def _data_notes(rows: Sequence[Row]) -> str:
+def _data_notes(rows: Sequence["Verdict"]) -> str:
     return "\n".join(dict.fromkeys(note for row in rows for note in row.get("data_notes", ())))
 
 
-def _notes(row: Row) -> list[str]:
+def _notes(row: "Verdict") -> list[str]:
     notes = [row["detail"]] if row["detail"] else []
     stress = {check["name"]: check["passed"] for check in (row["evidence"] or {}).get("stress", ())}
     if row["tier"] and row["stress_failures"]:

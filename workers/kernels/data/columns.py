@@ -3,7 +3,7 @@
 import math
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NoReturn
 
@@ -22,6 +22,10 @@ _MOST_CATEGORIES = 32
 _CELLS_TRIED_AS_DATES = 20
 
 
+# The one that a file uses. A file with semicolons may have either, and is "unknown" until one of its cells shows which.
+DecimalMark = Literal[".", ",", "unknown"]
+
+
 @dataclass(frozen=True)
 class Cells:
     """A column's texts, without gaps, and where each was written."""
@@ -30,8 +34,7 @@ class Cells:
     source: str
     places: Sequence[str]
     texts: Sequence[str]
-    # Whether the file comes from a spreadsheet that writes one half as 0,5.
-    has_decimal_commas: bool = False
+    decimal_mark: DecimalMark = "."
 
     def refuse(self, message: str, index: int | None = None) -> NoReturn:
         place = "" if index is None else self.places[index]
@@ -91,8 +94,8 @@ class Column(BaseModel):
         return [float(text == category) for category in self._marked_categories]
 
 
-def infer_column(cells: Cells, *, is_categorical: bool = False) -> Column:
-    """Raises BadInput, with the flag that would help, for a column that is none of the three kinds."""
+def infer_column(cells: Cells, *, is_categorical: bool = False, advice: str = "") -> Column:
+    """Raises BadInput for a column of none of the three kinds, with `advice` or else the flags that would help."""
     categories = sorted(set(cells.texts))
     if is_categorical:
         return Column(name=cells.name, kind="category", categories=categories)
@@ -100,7 +103,8 @@ def infer_column(cells: Cells, *, is_categorical: bool = False) -> Column:
         return Column(name=cells.name, kind="date", date_format=_date_format(cells, None))
     quoted = shlex.quote(cells.name)
     flags = (
-        f"give --categorical {quoted} to use its values as categories, or --ignore {quoted} to leave it out"
+        advice
+        or f"give --categorical {quoted} to use its values as categories, or --ignore {quoted} to leave it out"
     )
     if any(_QUANTITY.match(text) for text in categories):
         numbers_in(cells, f"Correct it, or {flags}.")
@@ -120,6 +124,16 @@ def holds_dates(cells: Cells) -> bool:
 
 def is_number(text: str) -> bool:
     return bool(_POINT_NUMBER.fullmatch(text) or _COMMA_NUMBER.fullmatch(text))
+
+
+def decimal_mark_among(texts: Iterable[str]) -> DecimalMark:
+    mark: DecimalMark = "unknown"
+    for text in texts:
+        if has_decimal_comma(text):
+            return ","
+        if "." in text and _POINT_NUMBER.fullmatch(text) and not _THOUSANDS_BY_POINT.fullmatch(text):
+            mark = "."
+    return mark
 
 
 def has_decimal_comma(text: str) -> bool:
@@ -143,12 +157,14 @@ def numbers_in(cells: Cells, advice: str = "Correct it.") -> list[float]:
 
 def _uses_decimal_commas(cells: Cells, texts: Sequence[str]) -> bool:
     with_commas = [text for text in texts if has_decimal_comma(text)]
-    if not cells.has_decimal_commas:
+    if cells.decimal_mark == ".":
         # 1,234 may be one or a thousand, but 0,022 and 1,5 leave no doubt.
         return not all(map(_THOUSANDS_BY_COMMA.fullmatch, with_commas))
     with_points = [text for text in texts if "." in text]
     if with_points and not with_commas and all(map(_THOUSANDS_BY_POINT.fullmatch, with_points)):
-        message = f'holds "{with_points[0]}" in a file with decimal commas. Remove the thousands separators.'
+        message = (
+            f'holds "{with_points[0]}", whose point may mark thousands. Remove it, or write a decimal comma.'
+        )
         cells.refuse(message, texts.index(with_points[0]))
     return bool(with_commas)
 

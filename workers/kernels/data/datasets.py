@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 # An exact Gaussian process needs a few n-by-n matrices, of 200 MB each at this size.
 MAX_POINTS = 5000
 TOO_MANY_POINTS = f"has more points than the limit of {MAX_POINTS:,}. Use a subset."
+TRAINING_DATA_ARTIFACT = "training-data.json"
 _SHOWN_PROBLEMS = 5
 _SHOWN_PLACES = 10
 # Sums such as 0.1 + 0.2 and 0.3 differ by less.
@@ -82,6 +83,14 @@ class Dataset(BaseModel):
 
     def with_note(self, note: str) -> Self:
         return self.model_copy(update={"notes": [*self.notes, note]})
+
+
+class TrainingData(BaseModel):
+    """The rows that a card scored its kernels on. It keeps them as an artifact, for predictions."""
+
+    dataset: Dataset
+    # Empty if the noise is fitted.
+    fixed_noises: list[float] = []
 
 
 def is_constant(values: Sequence[float]) -> bool:

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _DAY = timedelta(days=1)
+MOST_DAYS_AHEAD = 365_250
 _ISO = "iso"
 _QUARTER = re.compile(r"(\d{4})[- ]?Q([1-4])")
 # Years of two digits are left out, because they do not say their century.

@@ -11,13 +11,13 @@ from dispatch import BadInput, parse
 from dispatch.files import read_document
 from workers.kernels.data.columns import Column
 from workers.kernels.data.datasets import Dataset, as_points, refuse
-from workers.kernels.data.tables import ROW_NUMBERS, Row, Table, is_table
+from workers.kernels.data.tables import ROW_NUMBERS, DataTable, Row, is_table
 
 
 @dataclass(frozen=True)
 class NewRows:
     # Every row as it was written.
-    table: Table
+    table: DataTable
     # The point of each row without gaps, and its target where that is given. Both are by the table's row numbers.
     points: Mapping[int, list[float]]
     targets: Mapping[int, float]
@@ -34,12 +34,12 @@ def read_new_rows(
 ) -> NewRows:
     """From a table, a JSON file, or the object that such a file holds. Raises BadInput."""
     if is_table(source):
-        table = Table.read(Path(source), for_training=False)
+        table = DataTable.read(Path(source))
     elif isinstance(source, str | Path):
         table = _table_of_points(read_document(Path(source)), source, training)
     else:
         table = _table_of_points(source, "test", training)
-    return rows_of_table(table, training, drop_missing=drop_missing, needs_targets=needs_targets)
+    return _rows_of_table(table, training, drop_missing=drop_missing, needs_targets=needs_targets)
 
 
 def read_more_training_rows(path: Path, like: Dataset, drop_missing: bool) -> Dataset:
@@ -50,8 +50,17 @@ def read_more_training_rows(path: Path, like: Dataset, drop_missing: bool) -> Da
     return parse(Dataset, fields | {"columns": like.columns, "y_name": like.y_name}, path)
 
 
-def rows_of_table(
-    table: Table, training: Dataset, *, drop_missing: bool = False, needs_targets: bool = False
+def points_of_frame(frame: Any, training: Dataset) -> list[list[float]]:
+    table = DataTable.of_frame(frame)
+    columns = training.columns or [Column(name=name) for name in table.names]
+    names = [column.name for column in columns]
+    table.require(names)
+    table.require_no_gaps(names)
+    return table.encode(columns)
+
+
+def _rows_of_table(
+    table: DataTable, training: Dataset, *, drop_missing: bool = False, needs_targets: bool = False
 ) -> NewRows:
     columns = training.columns or _unnamed_inputs(table, training)
     needed = [column.name for column in columns]
@@ -63,14 +72,14 @@ def rows_of_table(
     return NewRows(table, points, _known_targets(complete, training.y_name), notes)
 
 
-def _known_targets(table: Table, name: str) -> dict[int, float]:
+def _known_targets(table: DataTable, name: str) -> dict[int, float]:
     if name not in table.names or not table.cells(name).texts:
         return {}
     known, _ = table.without_gaps([name], drop_missing=True)
     return dict(zip(known.rows, known.targets(name), strict=True))
 
 
-def _unnamed_inputs(table: Table, training: Dataset) -> list[Column]:
+def _unnamed_inputs(table: DataTable, training: Dataset) -> list[Column]:
     """Training data from JSON or arrays has no names, so the columns count in their order."""
     names = [name for name in table.names if name not in (training.y_name, ROW_NUMBERS)]
     if len(names) != training.dimension:
@@ -80,7 +89,7 @@ def _unnamed_inputs(table: Table, training: Dataset) -> list[Column]:
     return [Column(name=name) for name in names]
 
 
-def _table_of_points(document: Any, source: object, training: Dataset) -> Table:
+def _table_of_points(document: Any, source: object, training: Dataset) -> DataTable:
     if not isinstance(document, dict) or not document.get("x"):
         refuse(source, 'should be a .csv or .tsv file, or an object such as {"x": [[0.1], [0.2]]}')
     if not all(column.is_plain for column in training.columns):
@@ -100,7 +109,7 @@ def _table_of_points(document: Any, source: object, training: Dataset) -> Table:
         if given.y is not None:
             values[training.y_name] = given.y[index]
         rows[index] = {name: None if value is None else repr(value) for name, value in values.items()}
-    return Table(str(source), list(rows[0]), rows, row_unit="index")
+    return DataTable(str(source), list(rows[0]), rows, row_unit="index")
 
 
 def _numbered_names(dimension: int) -> list[str]:

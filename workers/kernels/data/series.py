@@ -7,22 +7,10 @@ from typing import Any
 
 from workers.kernels.data.columns import Column, holds_dates, infer_column, is_number
 from workers.kernels.data.datasets import Dataset, refuse
-from workers.kernels.data.tables import ColumnChoice, Table, is_table, named_target, read_points
+from workers.kernels.data.tables import ColumnChoice, DataTable, is_table, named_target, read_points
 
-_TIME_NAMES = (
-    "time",
-    "t",
-    "timestamp",
-    "date",
-    "x",
-    "step",
-    "year",
-    "quarter",
-    "month",
-    "week",
-    "day",
-    "hour",
-)
+_TIME_PARTS = ("year", "quarter", "month", "week", "day", "date", "hour", "minute", "second")
+_TIME_NAMES = ("time", "t", "timestamp", "x", "step", *_TIME_PARTS)
 # A value may lie this share of the whole series away from where even steps would put it.
 _MOST_DRIFT = 0.05
 _LONG_STEP = 1.5
@@ -36,11 +24,11 @@ def read_series(source: Any, choice: ColumnChoice) -> Dataset:
             return _in_even_steps(points)
         places = [f"x[{index}]" for index in range(len(points.y))]
         return _in_time_order(points, source if isinstance(source, str) else "data", places)
-    table = Table.read(Path(source), for_training=True)
-    table.require(choice.named_columns)
+    table = DataTable.read_for_training(Path(source), choice)
     target = series_target(table, choice) or table.names[-1]
-    names = choice.x or _time_columns(table, target)
+    names = _coarsest_first(choice.x) or _time_columns(table, target)
     table, notes = table.without_gaps([*names, target], choice.drop_missing)
+    notes = [*table.notes, *notes]
     y = table.targets(target)
     if not names:
         return _in_even_steps(Dataset(x=[[0]] * len(y), y=y, y_name=target, notes=notes))
@@ -49,7 +37,7 @@ def read_series(source: Any, choice: ColumnChoice) -> Dataset:
     return _in_time_order(points, source, list(table.cells(target).places))
 
 
-def series_target(table: Table, choice: ColumnChoice) -> str | None:
+def series_target(table: DataTable, choice: ColumnChoice) -> str | None:
     """The target, if it is named, or is the only column that cannot be the time."""
     if target := named_target(table, choice):
         return target
@@ -57,22 +45,29 @@ def series_target(table: Table, choice: ColumnChoice) -> str | None:
     return others[0] if len(others) == 1 else None
 
 
-def _is_time(table: Table, name: str) -> bool:
+def _coarsest_first(names: list[str]) -> list[str]:
+    """Sorted by month and then by year, all Januaries would come first. Other names keep the order given."""
+    if not all(name.lower() in _TIME_PARTS for name in names):
+        return names
+    return sorted(names, key=lambda name: _TIME_PARTS.index(name.lower()))
+
+
+def _is_time(table: DataTable, name: str) -> bool:
     return name.lower() in _TIME_NAMES or holds_dates(table.cells(name))
 
 
-def _time_columns(table: Table, target: str) -> list[str]:
+def _time_columns(table: DataTable, target: str) -> list[str]:
     others = [name for name in table.names if name != target]
     dated = [name for name in others if holds_dates(table.cells(name))]
     named = [name for name in others if name.lower() in _TIME_NAMES]
     found = dated or named or others
     if len(found) > 1:
-        example = " ".join(f"--x {name}" for name in named[:2] or found[:1])
+        example = " ".join(f"--x {name}" for name in _coarsest_first(named) or found[:1])
         refuse(table.source, f"say which column puts the rows in time order, as in {example}")
     return found
 
 
-def _time_column(table: Table, name: str) -> Column:
+def _time_column(table: DataTable, name: str) -> Column:
     cells = table.cells(name)
     if not (holds_dates(cells) or any(map(is_number, cells.texts))):
         cells.refuse(

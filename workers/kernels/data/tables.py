@@ -11,7 +11,15 @@ from pydantic import BaseModel, BeforeValidator
 
 from dispatch import as_json, unknown_name
 from dispatch.files import format_of, open_table, read_document
-from workers.kernels.data.columns import Cells, Column, has_decimal_comma, infer_column, is_number, numbers_in
+from workers.kernels.data.columns import (
+    Cells,
+    Column,
+    DecimalMark,
+    decimal_mark_among,
+    infer_column,
+    is_number,
+    numbers_in,
+)
 from workers.kernels.data.datasets import (
     MAX_POINTS,
     TOO_MANY_POINTS,
@@ -51,43 +59,69 @@ class ColumnChoice(BaseModel):
 
 
 @dataclass(frozen=True)
-class Table:
+class DataTable:
     source: str
     names: list[str]
     # By line or, for a data frame, by position.
     rows: dict[int, Row]
     delimiter: str = ","
-    has_decimal_commas: bool = False
+    decimal_mark: DecimalMark = "."
     row_unit: str = "line"
+    notes: Sequence[str] = ()
 
     @classmethod
-    def read(cls, path: Path, *, for_training: bool) -> Self:
-        """New rows have no limit, and keep their row numbers so that predictions can be matched to them."""
-        opened = open_table(path, row_numbers_as=None if for_training else ROW_NUMBERS)
-        rows: dict[int, Row] = dict(islice(opened.rows(), MAX_POINTS + 1 if for_training else None))
+    def read(cls, path: Path, most_rows: int | None = None) -> Self:
+        """pandas' row numbers are kept, so that predictions can be matched to them."""
+        opened = open_table(path, row_numbers_as=ROW_NUMBERS)
+        rows: dict[int, Row] = dict(islice(opened.rows(), most_rows and most_rows + 1))
         if not rows:
             refuse(path, "has no rows below the names of its columns")
-        if for_training and len(rows) > MAX_POINTS:
+        if most_rows and len(rows) > most_rows:
             refuse(path, TOO_MANY_POINTS)
         names = list(next(iter(rows.values())))
         if all(map(is_number, names)):
             refuse(path, "starts with numbers, but its first row should name the columns")
-        cells = (cell for row in rows.values() for cell in row.values() if cell)
-        has_decimal_commas = opened.delimiter == ";" and any(map(has_decimal_comma, cells))
-        return cls(str(path), names, rows, opened.delimiter, has_decimal_commas)
+        cells = (_text(cell) for row in rows.values() for cell in row.values())
+        decimal_mark = decimal_mark_among(cells) if opened.delimiter == ";" else "."
+        return cls(str(path), names, rows, opened.delimiter, decimal_mark)
+
+    @classmethod
+    def read_for_training(cls, path: Path, choice: ColumnChoice) -> Self:
+        """Without pandas' row numbers, unless the options name them."""
+        table = cls.read(path, MAX_POINTS)
+        table.require(choice.named_columns)
+        unused = [
+            name
+            for name in table.names
+            if table._holds_row_numbers(name) and name not in choice.named_columns
+        ]
+        notes = [
+            f"The unnamed column of whole numbers is left out. If it is an input, name it with --x '{name}'."
+            for name in unused
+            if not _counts_rows(table.cells(name).texts)
+        ]
+        return replace(table, names=[name for name in table.names if name not in unused], notes=notes)
 
     @classmethod
     def of_frame(cls, frame: Any) -> Self:
         """From a data frame of pandas or polars."""
         names = [str(name) for name in frame.columns]
-        columns = [as_json(list(frame[name])) for name in frame.columns]
+        columns = [[_cell_of(value) for value in frame[name]] for name in frame.columns]
         rows: dict[int, Row] = {
-            position: {
-                name: None if cell is None else str(cell) for name, cell in zip(names, row, strict=True)
-            }
-            for position, row in enumerate(zip(*columns, strict=True))
+            position: dict(zip(names, cells, strict=True))
+            for position, cells in enumerate(zip(*columns, strict=True))
         }
         return cls("X", names, rows, row_unit="row")
+
+    def require_no_gaps(self, names: Iterable[str]) -> None:
+        """For Python's callers, who have no --drop-missing."""
+        for name in names:
+            if gaps := self._gaps_in(name):
+                refuse(
+                    self.source,
+                    f'the column "{name}" has a gap. Fill or drop it.',
+                    f"{self.row_unit} {min(gaps)}",
+                )
 
     def require(self, names: Iterable[str]) -> None:
         for name in names:
@@ -99,7 +133,7 @@ class Table:
         texts = {number: _text(row[name]) for number, row in self.rows.items()}
         filled = {number: text for number, text in texts.items() if text.lower() not in _GAPS}
         places = [f"{self.row_unit} {number}" for number in filled]
-        return Cells(name, self.source, places, list(filled.values()), self.has_decimal_commas)
+        return Cells(name, self.source, places, list(filled.values()), self.decimal_mark)
 
     def without_gaps(self, names: Sequence[str], drop_missing: bool) -> tuple[Self, list[str]]:
         """The rows that have a value in each of these columns, and a note if that is not all of them."""
@@ -125,6 +159,9 @@ class Table:
     def targets(self, name: str) -> list[float]:
         return numbers_in(self.cells(name), "A target must be a number.")
 
+    def _holds_row_numbers(self, name: str) -> bool:
+        return name.startswith(ROW_NUMBERS) and all(text.isdecimal() for text in self.cells(name).texts)
+
     def _gaps_in(self, name: str) -> set[int]:
         return {number for number, row in self.rows.items() if _text(row[name]).lower() in _GAPS}
 
@@ -138,8 +175,7 @@ def read_dataset(source: Any, choice: ColumnChoice | None = None) -> Dataset:
     choice = choice or ColumnChoice()
     if not is_table(source):
         return read_points(source, choice)
-    table = Table.read(Path(source), for_training=True)
-    table.require(choice.named_columns)
+    table = DataTable.read_for_training(Path(source), choice)
     target = named_target(table, choice) or table.names[-1]
     inputs = choice.x or [name for name in table.names if name != target and name not in choice.ignore]
     if target in inputs or not inputs:
@@ -151,7 +187,7 @@ def read_dataset(source: Any, choice: ColumnChoice | None = None) -> Dataset:
     table, notes = table.without_gaps([*inputs, target], choice.drop_missing)
     y = table.targets(target)
     columns = [infer_column(table.cells(name), is_categorical=name in choice.categorical) for name in inputs]
-    notes += [column.note for column in columns if column.note]
+    notes = [*table.notes, *notes, *(column.note for column in columns if column.note)]
     return Dataset(x=table.encode(columns), y=y, columns=columns, y_name=target, notes=notes)
 
 
@@ -165,7 +201,7 @@ def read_points(source: Any, choice: ColumnChoice) -> Dataset:
     return parse_dataset(document, name, drop_missing=choice.drop_missing)
 
 
-def named_target(table: Table, choice: ColumnChoice) -> str | None:
+def named_target(table: DataTable, choice: ColumnChoice) -> str | None:
     """The target, if the options or the columns' names leave no doubt about it."""
     if choice.y:
         return choice.y
@@ -176,16 +212,25 @@ def named_target(table: Table, choice: ColumnChoice) -> str | None:
 
 
 def require_target(
-    source: Any, choice: ColumnChoice, find: Callable[[Table, ColumnChoice], str | None]
+    source: Any, choice: ColumnChoice, find: Callable[[DataTable, ColumnChoice], str | None]
 ) -> None:
     """Call it at submit. A stored run of format 0001 may name no target, and then means the last column."""
     if choice.y or not is_table(source):
         return
-    table = Table.read(Path(source), for_training=True)
-    table.require(choice.named_columns)
+    table = DataTable.read_for_training(Path(source), choice)
     if find(table, choice) is None:
         advice = f"say which is the target with --y or the option y, as in --y {shlex.quote(table.names[-1])}"
         refuse(source, f'no column is named "y", so {advice}')
+
+
+def _counts_rows(texts: Sequence[str]) -> bool:
+    numbers = sorted(map(int, texts))
+    return numbers in (list(range(len(numbers))), list(range(1, len(numbers) + 1)))
+
+
+def _cell_of(value: Any) -> str | None:
+    plain = as_json(value, fallback=str)
+    return None if plain is None else str(plain)
 
 
 def _text(cell: str | None) -> str:

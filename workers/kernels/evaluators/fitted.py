@@ -8,6 +8,7 @@ import numpy as np
 from workers.kernels.arrays import Array
 from workers.kernels.maths.regression import Posterior
 from workers.kernels.records import CandidateBundle
+from workers.kernels.results.verdicts import Accuracy
 from workers.kernels.sandbox.executor import MAX_NEW_POINTS, KernelExecutor
 
 # A normal value lies within this many standard deviations of its mean 95 times in 100.
@@ -54,7 +55,7 @@ class FittedKernel:
         return Posterior(gram, self.y - self.mean, self.amplitude, self.noise)
 
 
-def accuracy(truth: Array, mean: Array, deviation: Array) -> dict[str, float]:
+def accuracy(truth: Array, mean: Array, deviation: Array) -> Accuracy:
     errors = np.abs(truth - mean)
     return {
         "rows": len(truth),

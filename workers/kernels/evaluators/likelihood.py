@@ -16,7 +16,7 @@ from workers.kernels.sandbox.executor import KernelExecutor
 
 # Kernaut's noise variances, which suit targets whose variance is about 1.
 NOISE_GRID = (1e-6, 1e-4, 1e-3, 1e-2, 1e-1)
-# Rows that repeat an input are copies, and not new measurements, if this share of them repeats the target too.
+# Repeated rows are copies, and not new measurements, if this share of the repeated inputs has only one target.
 _SHARE_OF_COPIES = 0.9
 
 
@@ -99,11 +99,15 @@ class GaussianProcessEvaluator:
     def _rows_that_count(self, dataset: Dataset) -> tuple[Array, Array]:
         """A copy of a row counts once. It would otherwise prove that there is no noise at all."""
         x, y = dataset.arrays()
-        repeated_inputs = len(y) - len(np.unique(x, axis=0))
-        if self.fixed_noises or not repeated_inputs:
+        if self.fixed_noises:
+            return x, y
+        _, input_of_row, rows_per_input = np.unique(x, axis=0, return_inverse=True, return_counts=True)
+        is_repeated = rows_per_input > 1
+        if not is_repeated.any():
             return x, y
         _, first_rows = np.unique(np.column_stack([x, y]), axis=0, return_index=True)
-        if len(y) - len(first_rows) < _SHARE_OF_COPIES * repeated_inputs:
+        targets_per_input = np.bincount(input_of_row.reshape(-1)[first_rows])
+        if np.mean(targets_per_input[is_repeated] == 1) < _SHARE_OF_COPIES:
             return x, y
         first_rows.sort()
         return x[first_rows], y[first_rows]

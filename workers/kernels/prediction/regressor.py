@@ -13,8 +13,8 @@ from workers.kernels.baselines.fitting import standard
 from workers.kernels.candidates.files import parse_candidate, read_candidate
 from workers.kernels.data.columns import Column, infer_column
 from workers.kernels.data.datasets import Dataset
-from workers.kernels.data.new_rows import rows_of_table
-from workers.kernels.data.tables import Table
+from workers.kernels.data.new_rows import points_of_frame
+from workers.kernels.data.tables import DataTable
 from workers.kernels.evaluators.fitted import FittedKernel
 from workers.kernels.evaluators.likelihood import GaussianProcessEvaluator
 from workers.kernels.policies import VerificationPolicy
@@ -77,9 +77,11 @@ class KernelRegressor:
             targets = targets[:, 0]
         if not _is_frame(X):
             return self.fit_dataset(_dataset(_numbers(X, "X").tolist(), targets))
-        table = Table.of_frame(X)
-        table.without_gaps(table.names, drop_missing=False)
-        columns = [infer_column(table.cells(name)) for name in table.names]
+        table = DataTable.of_frame(X)
+        table.require_no_gaps(table.names)
+        columns = [
+            infer_column(table.cells(name), advice="encode or drop the column") for name in table.names
+        ]
         return self.fit_dataset(_dataset(table.encode(columns), targets, columns))
 
     def fit_dataset(self, dataset: Dataset) -> Self:
@@ -94,6 +96,7 @@ class KernelRegressor:
         else:
             self._fitted = evaluator.fit(_verified(self.kernel, executor, dataset.dimension), dataset)
         self.dataset_ = dataset
+        self.training_rows_ = len(self._fitted.y)
         self.kernel_ = self._fitted.candidate
         self.mean_, self.amplitude_, self.noise_ = (
             self._fitted.mean,
@@ -139,10 +142,11 @@ class KernelRegressor:
     def _points(self, X: Any) -> Array:
         dataset = self.dataset_
         if _is_frame(X):
-            return np.array(list(rows_of_table(Table.of_frame(X), dataset).points.values()))
-        if not all(column.is_plain for column in dataset.columns):
+            points = np.array(points_of_frame(X, dataset))
+        elif all(column.is_plain for column in dataset.columns):
+            points = _numbers(X, "X")
+        else:
             raise BadInput("X should be a data frame, as the training data's columns were encoded")
-        points = _numbers(X, "X")
         if points.ndim == 1 and dataset.dimension == 1:
             points = points[:, None]
         if points.ndim != 2 or points.shape[1] != dataset.dimension:
@@ -158,7 +162,13 @@ def _is_frame(value: Any) -> bool:
 
 def _numbers(values: Any, name: str) -> Array:
     try:
-        numbers = np.asarray(values, np.float64)
+        given = np.asarray(values)
+        # Dates and durations count in days, whatever their array's own unit.
+        if given.dtype.kind == "M":
+            given = given - np.datetime64("1970-01-01")
+        if given.dtype.kind == "m":
+            given = given / np.timedelta64(1, "D")
+        numbers = given.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise BadInput(f"{name} should hold numbers, in rows of one length: {error}") from None
     if not np.isfinite(numbers).all():
@@ -177,8 +187,12 @@ def _verified(kernel: Kernel, executor: KernelExecutor, dimension: int) -> Candi
         candidate = kernel
     elif isinstance(kernel, Mapping):
         candidate = parse_candidate(dict(kernel), "the kernel")
-    else:
+    elif isinstance(kernel, str | PathLike):
         candidate = read_candidate(Path(kernel))
+    else:
+        raise BadInput(
+            f"the kernel should be a candidate's file, a dict or a CandidateBundle, not {kernel!r:.80}"
+        )
     evidence = verify(candidate, executor, VerificationPolicy(input_dimension=dimension))
     if evidence.failure and not evidence.can_be_scored:
         raise KernelFailure(f"{candidate.name} fails {evidence.failure.name}: {evidence.failure.detail}")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from workers.kernels.data.columns import is_number
 from workers.kernels.data.datasets import refuse
-from workers.kernels.data.tables import ROW_NUMBERS, Table
+from workers.kernels.data.tables import ROW_NUMBERS, DataTable
 from workers.kernels.output_files import NOT_OURS, check_writable
 
 # The mean and the standard deviation, by the table's row numbers.
@@ -17,17 +17,17 @@ Predictions = Mapping[int, tuple[float, float]]
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def added_columns(table: Table) -> list[str]:
+def added_columns(table: DataTable) -> list[str]:
     names = ["mean", "std"]
     while set(names) & set(table.names):
         names = [f"predicted_{name}" for name in names]
     return names
 
 
-def as_csv(table: Table, predictions: Predictions, file: Path | None) -> str:
+def as_csv(table: DataTable, predictions: Predictions, file: Path | None) -> str:
     """A row without a prediction stays, with empty cells for it."""
     delimiter = _delimiter(table, file)
-    decimal_mark = "," if table.has_decimal_commas else "."
+    decimal_mark = "," if table.decimal_mark == "," else "."
     text = io.StringIO()
     writer = csv.writer(text, delimiter=delimiter, lineterminator="\n")
     header = ["" if name == ROW_NUMBERS else name for name in table.names]
@@ -64,7 +64,7 @@ def _receipt(file: Path, home: Path) -> Path:
     return home / "predictions" / hashed.hexdigest()
 
 
-def _delimiter(table: Table, file: Path | None) -> str:
+def _delimiter(table: DataTable, file: Path | None) -> str:
     if file is None:
         return table.delimiter
     if file.suffix.lower() == ".tsv":

@@ -4,8 +4,7 @@ import math
 from dataclasses import dataclass
 
 from dispatch import BadInput, NotFound, Refused, Run, unknown_name
-from workers.kernels.data import training_data
-from workers.kernels.data.training_data import TrainingData
+from workers.kernels.data.datasets import TRAINING_DATA_ARTIFACT, TrainingData
 from workers.kernels.records import CandidateBundle
 from workers.kernels.results.archive import Entry
 from workers.kernels.results.findings import Findings, findings_of
@@ -39,10 +38,10 @@ class Winner:
         cards = [
             card
             for card in self.findings.cards
-            if training_data.ARTIFACT in card.artifacts
+            if TRAINING_DATA_ARTIFACT in card.artifacts
             and not (search and card.role == f"{search.role}.held-out")
         ]
-        contents = {self.run.artifact(card.stage, training_data.ARTIFACT) for card in cards}
+        contents = {self.run.artifact(card.stage, TRAINING_DATA_ARTIFACT) for card in cards}
         return TrainingData.model_validate_json(contents.pop()) if len(contents) == 1 else None
 
 

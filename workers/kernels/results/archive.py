@@ -1,12 +1,12 @@
 """Candidates with their evidence and scores, shared by all the conversations of a search."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from dispatch import digest
-from workers.kernels.cache import Records
+from workers.kernels.cache import RecordStore
 from workers.kernels.records import FITTED_LIKELIHOOD, CandidateBundle, EvaluationRecord, EvidenceRecord
 
 Kind = Literal[
@@ -25,6 +25,38 @@ Kind = Literal[
 def namespace_of(search_path: str) -> str:
     """Where in a run's records the search at this path keeps its archive."""
     return f"kernels.archive.{digest(search_path)[:16]}"
+
+
+class Figures(TypedDict):
+    """What a ranking and a verdict both say of a candidate."""
+
+    candidate_id: str
+    name: str
+    contract: str
+    origin: str
+    tier: int | None
+    accepted: bool
+    failed_check: str | None
+    score: float | None
+    grid_score: float | None
+    failed_episodes: int
+    runtime_seconds: float | None
+
+
+class EntryRow(Figures):
+    selection_score: float | None
+
+
+class RankingRow(EntryRow):
+    on_frontier: bool
+
+
+class EntryDocument(TypedDict):
+    """An entry's records as JSON."""
+
+    candidate: dict[str, Any]
+    evidence: dict[str, Any] | None
+    evaluation: dict[str, Any] | None
 
 
 @dataclass(frozen=True)
@@ -46,35 +78,46 @@ class Entry:
     def selection_score(self) -> float:
         return self.evaluation.selection_score if self.evaluation else -math.inf
 
-    def row(self) -> dict[str, Any]:
+    def figures(self) -> Figures:
         evidence, evaluation = self.evidence, self.evaluation
+        failure = evidence.failure if evidence else None
         return {
             "candidate_id": self.candidate.candidate_id,
             "name": self.candidate.name,
             "contract": self.candidate.contract,
             "origin": self.candidate.origin,
-            "tier": evidence and evidence.tier,
-            "accepted": bool(evidence and evidence.accepted),
-            "failed_check": evidence and evidence.failure and evidence.failure.name,
-            "score": evaluation and evaluation.score,
-            "grid_score": evaluation and evaluation.score_on_grid,
+            "tier": evidence.tier if evidence else None,
+            "accepted": evidence.accepted if evidence else False,
+            "failed_check": failure.name if failure else None,
+            "score": evaluation.score if evaluation else None,
+            "grid_score": evaluation.score_on_grid if evaluation else None,
             "failed_episodes": evaluation.failed_episodes if evaluation else 0,
-            "selection_score": evaluation and evaluation.metadata.get("selection_score"),
-            "runtime_seconds": evaluation and evaluation.runtime_seconds,
+            "runtime_seconds": evaluation.runtime_seconds if evaluation else None,
         }
 
-    def as_json(self) -> dict[str, Any]:
+    def row(self) -> EntryRow:
+        metadata = self.evaluation.metadata if self.evaluation else {}
+        return {**self.figures(), "selection_score": metadata.get("selection_score")}
+
+    def as_json(self) -> EntryDocument:
         return {
             "candidate": self.candidate.as_file(),
-            "evidence": self.evidence and self.evidence.as_json(),
-            "evaluation": self.evaluation and self.evaluation.as_json(),
+            "evidence": self.evidence.as_json() if self.evidence else None,
+            "evaluation": self.evaluation.as_json() if self.evaluation else None,
         }
+
+    @property
+    def rank(self) -> tuple[bool, int, float, float]:
+        """Sorts the best first. A failed episode puts an entry behind all that failed none."""
+        if self.evaluation is None:
+            return True, 0, 0, 0
+        return False, self.evaluation.failed_episodes, -self.evaluation.score, self.evaluation.runtime_seconds
 
 
 class Archive:
     """Nothing in it is ever changed, so conversations need no locks, and a repeated call adds nothing."""
 
-    def __init__(self, records: Records) -> None:
+    def __init__(self, records: RecordStore) -> None:
         self._records = records
 
     def put(self, kind: Kind, key: str, value: Any) -> Any:
@@ -117,11 +160,12 @@ class Archive:
 _RESULTS: tuple[Kind, ...] = ("evidence", "evaluation")
 
 
-def entry_from_json(parts: Mapping[str, Any]) -> Entry:
+def entry_from_json(document: EntryDocument) -> Entry:
+    evidence, evaluation = document["evidence"], document["evaluation"]
     return Entry(
-        CandidateBundle.model_validate(parts["candidate"]),
-        parts["evidence"] and EvidenceRecord.model_validate(parts["evidence"]),
-        parts["evaluation"] and EvaluationRecord.model_validate(parts["evaluation"]),
+        CandidateBundle.model_validate(document["candidate"]),
+        EvidenceRecord.model_validate(evidence) if evidence else None,
+        EvaluationRecord.model_validate(evaluation) if evaluation else None,
     )
 
 
@@ -132,25 +176,23 @@ def on_one_scale(entries: list[Entry]) -> list[Entry]:
     return [replace(entry, evaluation=entry.evaluation and entry.evaluation.as_fitted()) for entry in entries]
 
 
-def rank_key(row: Mapping[str, Any]) -> tuple[bool, int, float, float]:
-    """Sorts rows and verdicts best first. A failed episode puts one behind all that failed none."""
-    if row["score"] is None:
-        return True, 0, 0, 0
-    failed_episodes = row.get("failed_episodes") or (row.get("evaluation") or {}).get("metadata", {}).get(
-        "failed_tasks"
-    )
-    return False, failed_episodes or 0, -row["score"], row["runtime_seconds"]
+def rank_key(document: EntryDocument) -> tuple[bool, int, float, float]:
+    return entry_from_json(document).rank
 
 
-def ranking(entries: Iterable[Entry]) -> list[dict[str, Any]]:
+def ranking(entries: Iterable[Entry]) -> list[RankingRow]:
     """Best score first. The frontier is the accepted ones that no other beats on both score and runtime."""
-    rows = sorted((entry.row() for entry in entries), key=rank_key)
-    last = (math.nan, math.inf)
-    for row in rows:
-        own = row["score"], row["runtime_seconds"]
-        can_win = row["accepted"] and row["score"] is not None and not row["failed_episodes"]
-        row["on_frontier"] = can_win and (own[1] < last[1] or own == last)
-        last = own if row["on_frontier"] else last
+    rows = []
+    last_on_frontier = (math.nan, math.inf)
+    for entry in sorted(entries, key=lambda entry: entry.rank):
+        row: RankingRow = {**entry.row(), "on_frontier": False}
+        if entry.is_ranked and entry.evaluation:
+            own = (entry.evaluation.score, entry.evaluation.runtime_seconds)
+            # Those before it score at least as well, so it has to be faster than they are, or tie with the last.
+            if own[1] < last_on_frontier[1] or own == last_on_frontier:
+                row["on_frontier"] = True
+                last_on_frontier = own
+        rows.append(row)
     return rows
 
 
@@ -161,15 +203,14 @@ def best_of(entries: Iterable[Entry], origin: str) -> Entry | None:
 
 def standing(entries: list[Entry], shown: int = 50) -> dict[str, Any]:
     """Where a search stands: its best discovery and baseline, and the top of its ranking."""
-    best = {
-        name: best_of(entries, origin)
-        for name, origin in (("best", "discovered"), ("best_baseline", "baseline"))
-    }
+
+    def winner(origin: str) -> dict[str, Any] | None:
+        entry = best_of(entries, origin)
+        return {**entry.row(), "candidate": entry.candidate.as_file()} if entry else None
+
     return {
-        **{
-            name: entry and entry.row() | {"candidate": entry.candidate.as_file()}
-            for name, entry in best.items()
-        },
+        "best": winner("discovered"),
+        "best_baseline": winner("baseline"),
         "candidates": len(entries),
         "ranking": ranking(entries)[:shown],
     }

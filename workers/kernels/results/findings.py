@@ -3,12 +3,12 @@
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from dispatch import BadInput, CardView, NotFound, Run, unknown_name
 from workers.kernels import plots
 from workers.kernels.cache import MemoryRecords
 from workers.kernels.results.archive import Archive, entry_from_json, namespace_of, rank_key
+from workers.kernels.results.verdicts import Verdict
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def findings_of(run: Run, stage: str | None = None) -> Findings:
     return Findings(stage, archive, verdicts, None, done)
 
 
-def verdicts_in(card: CardView) -> list[dict[str, Any]]:
+def verdicts_in(card: CardView) -> list[Verdict]:
     if has_verdict(card):
         return [card.output]
     return list(card.output.get("baselines", ())) if isinstance(card.output, dict) else []

@@ -7,10 +7,10 @@ from typing import Any
 from dispatch import CardView, Run
 from dispatch.views import Block, Facts, Figure, Graph, Note, Table, Text, Vertex, ViewRequest
 from workers.kernels import plots
-from workers.kernels.results.archive import Entry, entry_from_json, on_one_scale, rank_key, ranking
+from workers.kernels.results.archive import Entry, Figures, entry_from_json, on_one_scale, rank_key, ranking
 from workers.kernels.results.conclusion import conclusion
 from workers.kernels.results.findings import best_first, has_verdict, plot_of, search_archive, verdicts_in
-from workers.kernels.results.verdicts import edge_note, figure, noise_of, percent, status_of
+from workers.kernels.results.verdicts import Verdict, edge_note, figure, held_out_cells, noise_of, status_of
 
 _SHOWN_ROWS = 100
 
@@ -33,22 +33,16 @@ def view(request: ViewRequest) -> Sequence[Block]:
     return list(_ranking_blocks(verdicts_in(card)))
 
 
-def _ranking_blocks(verdicts: Sequence[dict[str, Any]]) -> Iterator[Block]:
+def _ranking_blocks(verdicts: Sequence[Verdict]) -> Iterator[Block]:
     yield from archive_blocks(on_one_scale([entry_from_json(each) for each in verdicts]))
     yield from held_out_blocks(verdicts)
 
 
-def held_out_blocks(verdicts: Sequence[dict[str, Any]]) -> Iterator[Block]:
-    tested = sorted((each for each in verdicts if each.get("held_out")), key=rank_key)
-    rows = [
-        [
-            each["name"],
-            each["held_out"]["rows"],
-            figure(each["held_out"]["rmse"], 4),
-            percent(each["held_out"]["coverage"]),
-        ]
-        for each in tested
-    ]
+def held_out_blocks(verdicts: Sequence[Verdict]) -> Iterator[Block]:
+    rows = []
+    for verdict in sorted(verdicts, key=rank_key):
+        if held_out := verdict.get("held_out"):
+            rows.append([verdict["name"], f"{held_out['rows']:,}", *held_out_cells(verdict)])
     if rows:
         yield Table("Predictions for held-out rows", ["Kernel", "Rows", "RMSE", "In the 95% interval"], rows)
 
@@ -56,7 +50,7 @@ def held_out_blocks(verdicts: Sequence[dict[str, Any]]) -> Iterator[Block]:
 def verdict_blocks(run: Run, card: CardView) -> Iterator[Block]:
     verdict = card.output
     fitted, evidence = verdict["fitted"] or {}, verdict["evidence"] or {}
-    held_out = verdict.get("held_out") or {}
+    rmse, coverage = held_out_cells(verdict)
     shown = verdict["score"], noise_of(verdict)
     figures = {
         "Verdict": _status(verdict),
@@ -66,8 +60,8 @@ def verdict_blocks(run: Run, card: CardView) -> Iterator[Block]:
         "Score on Kernaut's grid": figure(verdict.get("grid_score")),
         "Noise": figure(noise_of(verdict)),
         **{f"Fitted {name}": figure(value) for name, value in fitted.items() if value not in shown},
-        "Test RMSE": figure(held_out.get("rmse"), 4),
-        "Test rows in the 95% interval": percent(held_out.get("coverage")),
+        "Test RMSE": rmse,
+        "Test rows in the 95% interval": coverage,
         "Novelty": figure(verdict["novelty"]),
     }
     yield Facts(
@@ -134,7 +128,9 @@ def archive_blocks(entries: Sequence[Entry]) -> Iterator[Block]:
         ["Kernel", "Id", "Origin", "Verdict", "Score", "Seconds", "Frontier"],
         [
             [
-                *(row[key] for key in ("name", "candidate_id", "origin")),
+                row["name"],
+                row["candidate_id"],
+                row["origin"],
                 _status(row),
                 figure(row["score"]),
                 figure(row["runtime_seconds"], 2),
@@ -174,8 +170,10 @@ def _lineage(entries: Sequence[Entry]) -> Iterator[Block]:
         yield Graph("Revisions", vertices)
 
 
-def _status(row: dict[str, Any]) -> Note:
-    return Note(status_of(row), "good" if row["accepted"] else "warning" if row["tier"] else "bad")
+def _status(figures: Figures) -> Note:
+    if figures["accepted"]:
+        return Note(status_of(figures), "good")
+    return Note(status_of(figures), "warning" if figures["tier"] else "bad")
 
 
 def _result(check: dict[str, Any]) -> Note:

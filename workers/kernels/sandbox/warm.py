@@ -61,7 +61,7 @@ class Host:
     def call(self, request: dict[str, Any], x: Array, limits: Limits, array_bytes: int) -> Reply:
         header = json.dumps(request | limits.model_dump() | {"rows": x.shape[0], "columns": x.shape[1]})
         with self._lock:
-            child = _Conversation(self._take_child(), time.monotonic() + limits.timeout_seconds)
+            child = _ChildConnection(self._take_child(), time.monotonic() + limits.timeout_seconds)
             try:
                 with child.socket:
                     try:
@@ -130,7 +130,7 @@ class Host:
 
 
 @dataclass(frozen=True)
-class _Conversation:
+class _ChildConnection:
     """With one child. Nothing that it sends is trusted: not its form, its size or its pace."""
 
     socket: socket.socket

@@ -3,10 +3,10 @@
 from typing import Any
 
 from dispatch import BadInput, Completed, Context, DispatchError, NodeCheck, Outcome, Preflight, Worker
-from workers.kernels.config import TaskConfig, report_problems
+from workers.kernels import requests
+from workers.kernels.config import TaskConfig, TaskFiles, report_problems
 from workers.kernels.search.settings import Campaign, label_of
 from workers.kernels.tasks.options import BUILT_IN
-from workers.kernels.worker import IN_RUNNER
 from workers.llm import ModelConfig, model_problems
 from workers.llm.resolving import key_variables
 
@@ -22,7 +22,9 @@ class ConversationConfig(TaskConfig):
 class ConversationWorker(Worker[ConversationConfig]):
     config_type = ConversationConfig
     queue = "kernels"
-    preload = (IN_RUNNER,)
+    prepared_type = TaskFiles
+    prepared: TaskFiles
+    preload = (requests.RUNNER_MODULE,)
 
     def preflight(self, check: Preflight) -> None:
         for model in self._models():
@@ -30,22 +32,21 @@ class ConversationWorker(Worker[ConversationConfig]):
                 check.secret(variable)
         self.paid = not all(model.is_free for model in self._models())
         try:
-            self.config.ship_files(check)
+            self.prepared = TaskFiles.shipped(self.config, check)
         except BadInput as error:
             report_problems(check, error)
 
     def preflight_node(self, check: NodeCheck) -> None:
-        for problem in dict.fromkeys(
-            each for model in self._models() for each in model_problems(model, self.environment)
-        ):
+        models = self._models()
+        problems = [problem for model in models for problem in model_problems(model, self.environment)]
+        for problem in dict.fromkeys(problems):
             check.problem(problem)
+        may_be_live = any(model.provider != "scripted" for model in models)
         try:
-            if not self.config.allow_unsandboxed and any(
-                each.provider != "scripted" for each in self._models()
-            ):
-                check.run(f"{IN_RUNNER}:check_sandbox", self.config.models)
+            if may_be_live and not self.config.allow_unsandboxed:
+                requests.check_sandbox(check, self.config.models)
             if self.config.task not in BUILT_IN:
-                check.run(f"{IN_RUNNER}:check_task", self.config.task_request(self.path))
+                requests.check_task(check, self.prepared.request(self.config, self.path))
         except DispatchError as error:
             check.problem(str(error))
 
@@ -58,14 +59,14 @@ class ConversationWorker(Worker[ConversationConfig]):
 
     def submit(self, card: Context) -> Outcome:
         config = self.config
-        request = config.task_request(self.path) | {
-            "model": config.models[card.params["model"]],
-            "campaign": config.campaign.model_dump(),
-            "seed": config.campaign.seed,
-            "context": [config.context, card.instruction, card.inputs.get("assignment", "")],
-            "allow_unsandboxed": config.allow_unsandboxed,
-        }
-        outcome = card.run(f"{IN_RUNNER}:converse", request)
+        request = requests.ConversationRequest(
+            task=self.prepared.request(config, self.path),
+            model=config.models[card.params["model"]],
+            campaign=config.campaign.model_dump(),
+            context=[config.context, card.instruction, card.inputs.get("assignment", "")],
+            allow_unsandboxed=config.allow_unsandboxed,
+        )
+        outcome = requests.converse(card, request)
         best = "" if outcome["best_score"] is None else f", best {outcome['best_score']:.6g}"
         return Completed(
             f"{outcome['model']}: {len(outcome['scored'])} scored in {outcome['rounds']} rounds{best}",

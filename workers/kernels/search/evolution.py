@@ -16,7 +16,7 @@ _INSPIRATIONS = 3
 
 
 @dataclass(frozen=True)
-class Plan:
+class Assignment:
     niche: str
     parent: Entry | None
     inspirations: list[Entry]
@@ -31,7 +31,7 @@ def elites(entries: Iterable[Entry]) -> list[Entry]:
     return list(by_cell.values())
 
 
-def plan_next(entries: Iterable[Entry], targeted: Iterable[str], rng: random.Random) -> Plan:
+def plan_next(entries: Iterable[Entry], targeted: Iterable[str], rng: random.Random) -> Assignment:
     """`targeted` has the niches of earlier conversations, so that those which run together spread out."""
     best, tries = elites(entries), Counter(targeted)
     filled = {_cell(entry)[0] for entry in best}
@@ -40,7 +40,7 @@ def plan_next(entries: Iterable[Entry], targeted: Iterable[str], rng: random.Ran
     if best and rng.random() >= _FRESH_START:
         parent = rng.choice(best if rng.random() < _ANY_ELITE else best[:_TOP_ELITES])
     others = [entry for entry in best if entry is not parent]
-    return Plan(niche, parent, rng.sample(others, min(len(others), _INSPIRATIONS)))
+    return Assignment(niche, parent, rng.sample(others, min(len(others), _INSPIRATIONS)))
 
 
 def choose_model(

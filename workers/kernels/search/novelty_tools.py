@@ -13,7 +13,7 @@ from workers.kernels.records import CandidateBundle, Formulation, Record
 from workers.kernels.results.archive import Entry, Kind
 from workers.kernels.search.tools import Answer, Arguments, Id, Program, Submission, Tools
 from workers.kernels.tuning.space import Space, coordinates, with_values
-from workers.kernels.tuning.trials import Trial, run_trial, tune
+from workers.kernels.tuning.trials import TuningTrial, run_trial, tune
 
 
 class Idea(Formulation, Arguments):
@@ -26,7 +26,7 @@ class FormulatedSubmission(Submission):
     formulation_id: Id
 
 
-class Draft(Program):
+class StagedProgram(Program):
     formulation_id: Id
     initial_parameters: dict[str, Any] = {}
     parameter_space: Space = Field({}, description="By dotted path into initial_parameters.")
@@ -47,7 +47,7 @@ class Optimisation(OneDraft):
     adaptive: int = Field(16, ge=0, le=64, description="Further trials, each chosen from the results so far.")
 
 
-class Choice(OneDraft):
+class ChosenTrial(OneDraft):
     trial_id: Id
 
 
@@ -77,7 +77,7 @@ class NoveltyTools(Tools):
         self.archive.add(Entry(candidate))
         return {"candidate_id": candidate.candidate_id}
 
-    def stage_candidate(self, given: Draft) -> Answer:
+    def stage_candidate(self, given: StagedProgram) -> Answer:
         """Keep a program and the ranges of its parameters as a draft, to verify and tune before it is submitted."""
         self._admitted(self._candidate(given, given.initial_parameters))
         coordinates(given.parameter_space, given.initial_parameters)
@@ -118,7 +118,7 @@ class NoveltyTools(Tools):
         findings = {"unused_parameters": tuning.unused, "at_edge": tuning.at_edge}
         return {**best, **findings, "trial_count": len(kept), "trials": kept[:10]}
 
-    def submit_staged_candidate(self, given: Choice) -> Answer:
+    def submit_staged_candidate(self, given: ChosenTrial) -> Answer:
         """Verify a draft at a trial's parameters and put it in the archive. Evaluate it next."""
         trial = self._found("trial", given.trial_id)
         if trial["draft_id"] != given.draft_id:
@@ -144,17 +144,17 @@ class NoveltyTools(Tools):
         return with_checked_parameters(candidate, "the candidate")
 
     def _candidate(
-        self, program: Draft | FormulatedSubmission, parameters: dict[str, Any]
+        self, program: StagedProgram | FormulatedSubmission, parameters: dict[str, Any]
     ) -> CandidateBundle:
         idea = self._found("formulation", program.formulation_id)["payload"]
         return CandidateBundle(
             **program.model_dump(include=set(Program.model_fields)), **idea, parameters=parameters
         )
 
-    def _draft(self, draft_id: str) -> Draft:
-        return Draft.model_validate(self._found("draft", draft_id), extra="ignore")
+    def _draft(self, draft_id: str) -> StagedProgram:
+        return StagedProgram.model_validate(self._found("draft", draft_id), extra="ignore")
 
-    def _keep_trial(self, draft_id: str, trial: Trial) -> Answer:
+    def _keep_trial(self, draft_id: str, trial: TuningTrial) -> Answer:
         shown = {
             "parameters": trial.parameters,
             "score": trial.evaluation and trial.score,

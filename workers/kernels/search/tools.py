@@ -117,7 +117,7 @@ class Tools:
 
     def inspect_candidate(self, given: OneCandidate) -> Answer:
         """Read a candidate's source and parameters, with its evidence and its score."""
-        return self.entry(given.candidate_id).as_json()
+        return dict(self.entry(given.candidate_id).as_json())
 
     def query_archive(self, given: Query) -> Answer:
         """List the newest candidates, or the accepted ones that no other beats on both score and runtime."""

@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloa
 
 from dispatch import BadInput, Problem, parse
 from workers.kernels.data.datasets import Dataset, require_varying_target
+from workers.kernels.data.dates import MOST_DAYS_AHEAD
 from workers.kernels.data.held_out import HeldOutRows, hold_out, read_test_rows
 from workers.kernels.data.series import read_series, series_target
 from workers.kernels.data.tables import ColumnChoice, as_list, named_target, read_dataset, require_target
@@ -48,6 +49,9 @@ class DatasetOptions(Options, ColumnChoice):
 
     def read(self) -> tuple[Dataset, HeldOutRows | None]:
         training = read_dataset(self.data, self)
+        has_dates = any(column.kind == "date" for column in training.columns)
+        if has_dates and self.ahead > MOST_DAYS_AHEAD:
+            raise BadInput(f"ahead is in days, and {self.ahead:,.0f} of them are more than a thousand years")
         held_out = None
         if self.holdout:
             training, held_out = hold_out(training, self.holdout)

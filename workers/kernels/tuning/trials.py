@@ -11,6 +11,7 @@ import numpy as np
 from workers.kernels.arrays import Array
 from workers.kernels.maths.regression import Regression, expected_improvement
 from workers.kernels.records import CandidateBundle, EvaluationRecord, KernelFailure
+from workers.kernels.results.verdicts import TrialReport, TuningReport
 from workers.kernels.sandbox.executor import KernelExecutor
 from workers.kernels.tuning.sensitivity import Sensitivity
 from workers.kernels.tuning.space import (
@@ -25,7 +26,7 @@ from workers.kernels.tuning.space import (
 )
 
 Method = Literal["initial", "halton", "adaptive", "edge", "manual"]
-Scorer = Callable[[CandidateBundle], EvaluationRecord]
+ScoreFunction = Callable[[CandidateBundle], EvaluationRecord]
 
 _PROBED_NUMBERS = 100
 # As shares of a range's width.
@@ -40,7 +41,7 @@ _LENGTHSCALES = (0.15, 0.3, 0.6, 1.2)
 
 
 @dataclass(frozen=True)
-class Trial:
+class TuningTrial:
     method: Method
     parameters: Parameters
     # None if it failed.
@@ -49,10 +50,19 @@ class Trial:
     # The selection score, less a little for each path that is tuned.
     score: float
 
+    def report(self) -> TrialReport:
+        return {
+            "method": self.method,
+            "score": self.evaluation.score if self.evaluation else None,
+            "trial_score": self.score if self.evaluation else None,
+            "parameters": self.parameters,
+            "error": self.error,
+        }
+
 
 @dataclass(frozen=True)
 class Tuning:
-    trials: list[Trial]
+    trials: list[TuningTrial]
     space: Mapping[str, ParameterSpec]
     # Changing these did not change the Gram matrix.
     unused: list[str]
@@ -64,16 +74,30 @@ class Tuning:
     at_edge: dict[str, str]
 
     @property
-    def best_first(self) -> list[Trial]:
+    def best_first(self) -> list[TuningTrial]:
         return sorted((trial for trial in self.trials if trial.evaluation), key=lambda trial: -trial.score)
 
+    def report(self) -> TuningReport:
+        trials = [trial.report() for trial in self.trials]
+        fixed = [trial.evaluation for trial in self.trials if trial.method in ("initial", "halton")]
+        return {
+            "initial_score": trials[0]["score"],
+            "halton_score": max((evaluation.score for evaluation in fixed if evaluation), default=None),
+            "unused_parameters": self.unused,
+            "scale_parameters": self.only_scale,
+            "not_tuned": self.not_tuned,
+            "at_edge": self.at_edge,
+            "space": {path: spec.model_dump(exclude_defaults=True) for path, spec in self.space.items()},
+            "trials": trials,
+        }
 
-def run_trial(candidate: CandidateBundle, score: Scorer, method: Method, paths: int) -> Trial:
+
+def run_trial(candidate: CandidateBundle, score: ScoreFunction, method: Method, paths: int) -> TuningTrial:
     try:
         evaluation = score(candidate)
     except KernelFailure as failure:
-        return Trial(method, candidate.parameters, None, str(failure), -math.inf)
-    return Trial(
+        return TuningTrial(method, candidate.parameters, None, str(failure), -math.inf)
+    return TuningTrial(
         method, candidate.parameters, evaluation, None, evaluation.selection_score - 0.001 * math.log1p(paths)
     )
 
@@ -81,7 +105,7 @@ def run_trial(candidate: CandidateBundle, score: Scorer, method: Method, paths: 
 def tune(
     candidate: CandidateBundle,
     space: Mapping[str, ParameterSpec] | None,
-    score: Scorer,
+    score: ScoreFunction,
     executor: KernelExecutor,
     x: Array,
     *,
@@ -133,13 +157,13 @@ class _Search:
     def __init__(
         self,
         candidate: CandidateBundle,
-        score: Scorer,
+        score: ScoreFunction,
         space: dict[str, ParameterSpec],
         active_paths: Sequence[str],
         rng: np.random.Generator,
     ) -> None:
         self.space = space
-        self.trials: list[Trial] = []
+        self.trials: list[TuningTrial] = []
         self._candidate = candidate
         self._score = score
         self._active_paths = active_paths
@@ -201,16 +225,16 @@ class _Search:
                 return
             last_gain = gain
 
-    def _move(self, trial: Trial, coordinate: Coordinate, unit: float) -> Trial:
+    def _move(self, trial: TuningTrial, coordinate: Coordinate, unit: float) -> TuningTrial:
         parameters = setting_at(trial.parameters, [coordinate], [unit])
         return self._trial_of(parameters) or self._try("edge", parameters)
 
-    def _try(self, method: Method, parameters: Parameters) -> Trial:
+    def _try(self, method: Method, parameters: Parameters) -> TuningTrial:
         trial = run_trial(self._candidate.with_parameters(parameters), self._score, method, len(self.space))
         self.trials.append(trial)
         return trial
 
-    def _trial_of(self, parameters: Parameters) -> Trial | None:
+    def _trial_of(self, parameters: Parameters) -> TuningTrial | None:
         return next((trial for trial in self.trials if trial.parameters == parameters), None)
 
     def _active_coordinates(self) -> list[Coordinate]:
@@ -218,7 +242,7 @@ class _Search:
         return [each for each in everything if each.path in self._active_paths]
 
     @property
-    def _best(self) -> Trial:
+    def _best(self) -> TuningTrial:
         return max(self.trials, key=lambda trial: trial.score)
 
 
