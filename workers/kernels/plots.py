@@ -8,9 +8,9 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from workers.kernels.arrays import Array
-    from workers.kernels.results.archive import RankingRow
 
 Plot = dict[str, Any]
+Point = tuple[float, float]
 
 ARTIFACT = "plot.json"
 _INK, _MODEL, _HELD_OUT = "#333333", "#0072b2", "#d55e00"
@@ -71,20 +71,18 @@ def draw(plot: Plot) -> str:
     return _as_svg(axes)
 
 
-def draw_frontier(ranking: Sequence["RankingRow"]) -> str:
+def draw_frontier(baselines: Sequence[Point], discovered: Sequence[Point], frontier: Sequence[Point]) -> str:
+    """Each point is a runtime and a score."""
     axes = _new_axes("runtime (s)", "score")
-    scored = [row for row in ranking if row["score"] is not None]
-    scored.sort(key=lambda row: row["runtime_seconds"] or 0)
-
-    def coordinates(rows: Sequence["RankingRow"]) -> tuple[list[float], list[float]]:
-        return [row["runtime_seconds"] or 0 for row in rows], [row["score"] or 0 for row in rows]
-
-    frontier = [row for row in scored if row["on_frontier"]]
-    axes.step(*coordinates(frontier), where="post", color=_HELD_OUT, label="frontier")
-    for origin, marker, colour in (("baseline", "s", _INK), ("discovered", "o", _MODEL)):
-        rows = [row for row in scored if row["origin"] == origin]
-        axes.plot(*coordinates(rows), marker, color=colour, label=origin)
+    axes.step(*_columns(frontier), where="post", color=_HELD_OUT, label="frontier")
+    axes.plot(*_columns(baselines), "s", color=_INK, label="baseline")
+    axes.plot(*_columns(discovered), "o", color=_MODEL, label="discovered")
     return _as_svg(axes)
+
+
+def _columns(points: Sequence[Point]) -> tuple[list[float], list[float]]:
+    ordered = sorted(points)
+    return [x for x, _ in ordered], [y for _, y in ordered]
 
 
 def _brief(values: "Array") -> list[float]:

@@ -63,7 +63,8 @@ def verdict_of(entry: Entry) -> Verdict:
     failure = evidence.failure if evidence else None
     stress = evidence.stress if evidence else []
     detail = entry.error or (failure.detail if failure else "")
-    return {
+    # mypy cannot see that the unpacked figures hold none of the optional keys.
+    return {  # type: ignore[typeddict-item]
         **entry.figures(),
         "detail": detail,
         "jitter": evaluation.get("jitter"),

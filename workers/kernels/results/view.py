@@ -1,13 +1,21 @@
 """The blocks that show a verdict or a search, on the web board and in a report."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from dispatch import CardView, Run
 from dispatch.views import Block, Facts, Figure, Graph, Note, Table, Text, Vertex, ViewRequest
 from workers.kernels import plots
-from workers.kernels.results.archive import Entry, Figures, entry_from_json, on_one_scale, rank_key, ranking
+from workers.kernels.results.archive import (
+    Entry,
+    Figures,
+    RankingRow,
+    entry_from_json,
+    on_one_scale,
+    rank_key,
+    ranking,
+)
 from workers.kernels.results.conclusion import conclusion
 from workers.kernels.results.findings import best_first, has_verdict, plot_of, search_archive, verdicts_in
 from workers.kernels.results.verdicts import Verdict, edge_note, figure, held_out_cells, noise_of, status_of
@@ -142,7 +150,22 @@ def archive_blocks(entries: Sequence[Entry]) -> Iterator[Block]:
     if words := conclusion(entries):
         yield Note(words)
     if sum(row["score"] is not None for row in rows) > 1:
-        yield Figure("Score against runtime", plots.draw_frontier(rows))
+        yield Figure("Score against runtime", _draw_frontier(rows))
+
+
+def _draw_frontier(rows: Sequence[RankingRow]) -> str:
+    def points(wanted: Callable[[RankingRow], bool]) -> list[plots.Point]:
+        return [
+            (row["runtime_seconds"] or 0, row["score"])
+            for row in rows
+            if wanted(row) and row["score"] is not None
+        ]
+
+    return plots.draw_frontier(
+        baselines=points(lambda row: row["origin"] == "baseline"),
+        discovered=points(lambda row: row["origin"] == "discovered"),
+        frontier=points(lambda row: row["on_frontier"]),
+    )
 
 
 def _plot_blocks(run: Run, card: CardView) -> Iterator[Block]:

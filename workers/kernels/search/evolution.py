@@ -62,7 +62,9 @@ def choose_model(
     low, high = min(scores, default=0), max(scores, default=0)
 
     def reward(score: float | None) -> float:
-        return 0 if score is None else (score - low) / (high - low) if high > low else 0.5
+        if score is None:
+            return 0
+        return (score - low) / (high - low) if high > low else 0.5
 
     def draw(model: int) -> float:
         rewards = [reward(score) for held_by, score in results if held_by == model][-bandit.window_size :]
