@@ -8,8 +8,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from dispatch.board.backend import Backend
 from dispatch.board.board import Board, Source
-from dispatch.board.waking import Waker
+from dispatch.board.waker import Waker
 from dispatch.fleet.environments import FALLBACK, Environment, KeptEnvironments
 from dispatch.fleet.node import Node
 from dispatch.model.views import RunView
@@ -35,10 +36,11 @@ def inline_board(
             "webhook_url": None,
         }
         settings = Settings.load(slots=slots).model_copy(update=own)
-        with Board(settings) as board:
-            node = Node(settings, board._store, _ThreadWakeUps, is_local=True)
+        backend = Backend(settings)
+        with Board(backend) as board:
+            node = Node(settings, backend.store, _ThreadWakeUps, is_local=True)
             KeptEnvironments(settings).keep(FALLBACK, Environment.here(settings))
-            board._waker = _InlineWaker(board, node)
+            backend.waker = _InlineWaker(backend, node)
             serving = threading.Thread(target=node.run, name="node", daemon=True)
             serving.start()
             try:
@@ -84,15 +86,15 @@ class _ThreadWakeUps:
 
 
 class _InlineWaker(Waker):
-    def __init__(self, board: Board, node: Node) -> None:
-        super().__init__(board._settings, board._store)
+    def __init__(self, backend: Backend, node: Node) -> None:
+        super().__init__(backend.settings, backend.store)
         self._node = node
 
     def wake(self, queues: Collection[str]) -> list[str]:
         self._node.look_now()
         return []
 
-    def keep_going(self, *, after_down: bool = True) -> None:
+    def ensure_fleet(self, *, after_down: bool = True) -> None:
         """The node is always there."""
 
     def replace_stale_fleet(self) -> None:

@@ -6,37 +6,50 @@ from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any, TypedDict, get_args
 
-from dispatch.board import keys
-from dispatch.board.explain import Explainer
+from dispatch.board.backend import Backend
+from dispatch.board.fleet_statistics import FleetStatistics
 from dispatch.board.run import Run
-from dispatch.board.statistics import FleetStatistics
-from dispatch.board.waking import Waker
+from dispatch.board.waker import Waker
 from dispatch.fleet.local import LocalFleet
 from dispatch.fleet.webhooks import signing_key
 from dispatch.model import bounds
-from dispatch.model.errors import BadInput, unknown_name
+from dispatch.model.errors import BadInput, Refused, unknown_name
 from dispatch.model.role import queue_name
 from dispatch.model.states import Mode, RunStatus
 from dispatch.model.values import amount
 from dispatch.model.views import CardView, LimitView, NodeView, QueueView, RunSummary
 from dispatch.settings import Settings
 from dispatch.store import creation, fleet_state, pruning, queries, records
-from dispatch.store.store import Store, database_for
+from dispatch.store.store import Store
 
 if TYPE_CHECKING:
-    from dispatch.board.submitting import LocalChecks
+    from dispatch.board.doctor import Finding
     from dispatch.compiler.compile import Compiled
 
 Source = str | PathLike[str] | Mapping[str, Any]
 
 
+class CheckedStage(TypedDict):
+    id: str
+    role: str | None
+    worker: str
+    queue: str
+    mode: Mode
+    depends_on: list[str]
+
+
+class Pruned(TypedDict):
+    runs: list[str]
+    # How many were deleted. None for a dry run.
+    blobs: int | None
+
+
 @dataclass(frozen=True)
 class CheckReport:
     workflow_id: str
-    # Each with its id, role, worker, queue, mode and depends_on.
-    stages: list[dict[str, Any]]
+    stages: list[CheckedStage]
     warnings: list[str]
     # Files and folders that snapshots leave out.
     left_out: list[str]
@@ -45,8 +58,9 @@ class CheckReport:
 class Board:
     """Get one from `Board.open()`. It may be used from several threads."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._settings = backend.settings
 
     @classmethod
     def open(
@@ -58,18 +72,14 @@ class Board:
         lease_seconds: float | None = None,
     ) -> "Board":
         """What is not given comes from the environment, then dispatch.toml."""
-        return cls(
-            Settings.load(home=home, store_url=store_url, broker_url=broker_url, lease_seconds=lease_seconds)
+        settings = Settings.load(
+            home=home, store_url=store_url, broker_url=broker_url, lease_seconds=lease_seconds
         )
+        return cls(Backend(settings))
 
     def close(self) -> None:
         """Close connections. Runs go on."""
-        if "_local_checks" in vars(self):
-            self._local_checks.close()
-        if "_waker" in vars(self):
-            self._waker.close()
-        if "_store" in vars(self):
-            self._store.database.close()
+        self._backend.close()
 
     @property
     def home(self) -> Path:
@@ -94,21 +104,21 @@ class Board:
     ) -> CheckReport:
         """Compile and preflight without storing anything. Raises BadInput with every problem."""
         compiled, warnings = self._compile(workflow, runtime_map, goal, mode)
-        stages = [
-            {
-                "id": stage.id,
-                "role": role.name,
-                "worker": role.worker,
-                "queue": role.queue,
-                "mode": role.mode,
-                "depends_on": stage.depends_on,
-            }
-            for stage in compiled.plan.stages
-            for role in [compiled.plan.roles[stage.role]]
-        ]
-        return CheckReport(
-            compiled.plan.workflow_id, stages, warnings, sorted(set(map(str, compiled.bundle.left_out)))
-        )
+        stages = []
+        for stage in compiled.plan.stages:
+            role = compiled.plan.roles[stage.role]
+            stages.append(
+                CheckedStage(
+                    id=stage.id,
+                    role=role.name,
+                    worker=role.worker,
+                    queue=role.queue,
+                    mode=role.mode,
+                    depends_on=stage.depends_on,
+                )
+            )
+        left_out = sorted({str(path) for path in compiled.bundle.left_out})
+        return CheckReport(compiled.plan.workflow_id, stages, warnings, left_out)
 
     def submit(
         self,
@@ -121,31 +131,29 @@ class Board:
         budget_usd: float | None = None,
     ) -> Run:
         """Start a run from paths or dicts. Of several maps, later ones override roles of earlier ones."""
-        from dispatch.board.submitting import new_run_id, store_bundle
+        from dispatch.board.submission import new_run_id, store_bundle
 
         if budget_usd is not None:
             amount(budget_usd, "the budget")
         if key is not None:
-            if not key or not key.isprintable() or len(key) > bounds.PATH_CHARS:
-                raise BadInput(f"a key must be one line of 1 to {bounds.PATH_CHARS} characters")
-            with self._store.read() as connection:
-                existing = queries.run_with_key(connection, key)
+            existing = self._run_with_key(key)
             if existing:
                 self._refuse_other_request(key, existing, self._plan(workflow, runtime_map, goal, mode))
-                self._waker.keep_going()
-                return Run(self, existing)
+                self._waker.ensure_fleet()
+                return Run(self._backend, existing)
         compiled, warnings = self._compile(workflow, runtime_map, goal, mode)
         if self._settings.embedded:
+            # A bad webhook key would stop the local fleet, so it is refused before anything is stored.
             signing_key(self._settings)
         store_bundle(compiled, self._store)
         self._waker.replace_stale_fleet()
         run_id = new_run_id()
-        self._waker.keep_environment(run_id)
+        self._backend.environments.keep(run_id)
         with self._store.write() as ledger:
-            run = Run(self, creation.create_run(ledger, run_id, compiled.plan, key, budget_usd))
+            run = Run(self._backend, creation.create_run(ledger, run_id, compiled.plan, key, budget_usd))
         if key is not None and run.id != run_id:
             # Another submit took the key meanwhile.
-            self._waker.forget_environment(run_id)
+            self._backend.environments.forget(run_id)
             self._refuse_other_request(key, run.id, compiled)
         run.warnings = warnings + self._waker.wake(ledger.woken_queues)
         return run
@@ -153,7 +161,18 @@ class Board:
     def run(self, name: str) -> Run:
         """The run with this id or unique prefix, or the `last` one."""
         with self._store.read() as connection:
-            return Run(self, queries.find_run(connection, name))
+            return Run(self._backend, queries.find_run(connection, name))
+
+    def run_to_answer(self, name: str) -> Run:
+        """Like `run`, for `approve`, `reject` and `complete`. It refuses `last` while several runs wait."""
+        if name == "last":
+            with self._store.read() as connection:
+                waiting = queries.runs_needing_a_person(connection)
+            if len(waiting) > 1:
+                raise Refused(
+                    f"several runs wait for a person, so name the one you mean: {', '.join(waiting)}"
+                )
+        return self.run(name)
 
     def runs(
         self,
@@ -169,18 +188,13 @@ class Board:
 
     def inbox(self, *, limit_per_run: int = 100) -> dict[str, list[CardView]]:
         """Every card that waits for a person, by run id."""
+        inbox = {}
         with self._store.read() as connection:
-            explainer = Explainer(connection, self._store.now(connection), self._waker.is_starting)
-            return {
-                run_id: explainer.explained(
-                    list(
-                        queries.card_rows(
-                            connection, *queries.waiting_for_people(run_id), limit=limit_per_run
-                        )
-                    )
-                )
-                for run_id in queries.runs_needing_a_person(connection)
-            }
+            explainer = self._backend.explainer(connection)
+            for run_id in queries.runs_needing_a_person(connection):
+                rows = queries.cards_needing_a_person(connection, run_id, limit_per_run)
+                inbox[run_id] = explainer.explained(rows)
+        return inbox
 
     def records(self, namespace: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
         """What cards have put in `Context.records` for the whole store."""
@@ -188,23 +202,22 @@ class Board:
 
     def import_run(self, folder: str | PathLike[str]) -> Run:
         """Bring in a run that `Run.export` wrote from another store."""
-        from dispatch.board.exporting import import_run
+        from dispatch.board.exports import import_run
 
-        return Run(self, import_run(self._store, Path(folder)))
+        return Run(self._backend, import_run(self._store, Path(folder)))
 
-    def prune(self, older_than_days: float, *, dry_run: bool = False) -> dict[str, Any]:
+    def prune(self, older_than_days: float, *, dry_run: bool = False) -> Pruned:
         """Delete runs that ended this long ago, and blobs that nothing refers to any more."""
+        age_seconds = amount(older_than_days, "the age") * 86400
         with self._store.read() as connection:
-            old = pruning.prunable_runs(
-                connection, self._store.now(connection) - amount(older_than_days, "the age") * 86400
-            )
+            old = pruning.prunable_runs(connection, self._store.now(connection) - age_seconds)
         if dry_run:
             return {"runs": old, "blobs": None}
         pruning.delete_leftovers(self._store)
         deleted = [run_id for run_id in old if pruning.delete_run(self._store, run_id)]
         for run_id in deleted:
             shutil.rmtree(self._settings.home / "runs" / run_id, ignore_errors=True)
-            self._waker.forget_environment(run_id)
+            self._backend.environments.forget(run_id)
         return {"runs": deleted, "blobs": pruning.delete_unused_blobs(self._store)}
 
     # The whole fleet
@@ -212,6 +225,24 @@ class Board:
     def queues(self) -> list[QueueView]:
         with self._store.read() as connection:
             return fleet_state.queue_views(connection, self._store.now(connection))
+
+    def queue(self, name: str) -> QueueView:
+        """One queue. A queue that has never been used has zeros."""
+        name = queue_name(name)
+        for queue in self.queues():
+            if queue.name == name:
+                return queue
+        serving = [node for node in self.nodes() if node.serves(name)]
+        return QueueView(
+            name=name,
+            paused=False,
+            depth=0,
+            running=0,
+            oldest_ready_seconds=None,
+            slots=sum(node.slots for node in serving),
+            nodes=len(serving),
+            finished_last_minute=0,
+        )
 
     def nodes(self) -> list[NodeView]:
         with self._store.read() as connection:
@@ -241,14 +272,14 @@ class Board:
         self, *, slots: int | None = None, scale: Mapping[str, int | tuple[int, int]] | None = None
     ) -> dict[str, tuple[int, int]]:
         """Keep nodes running until `down`. `scale` gives queues slots of their own, fixed or (least, most)."""
-        ranges = {
-            queue_name(queue): (size, size) if isinstance(size, int) else size
-            for queue, size in (scale or {}).items()
-        }
-        for least, most in [*ranges.values(), (1, 1 if slots is None else slots)]:
-            if not 0 <= least <= most <= bounds.SLOTS:
-                raise BadInput(f"slots must be between 0 and {bounds.SLOTS:,}, and MIN at most MAX")
-        # What would stop the nodes should stop this command.
+        ranges = {}
+        for queue, size in (scale or {}).items():
+            ranges[queue_name(queue)] = (size, size) if isinstance(size, int) else size
+        for least, most in ranges.values():
+            _check_slots(least, most)
+        if slots is not None:
+            _check_slots(1, slots)
+        # A bad webhook key or an unreachable store would stop the nodes, so they should fail this call.
         signing_key(self._settings)
         self.nodes()
         return LocalFleet(self._settings).up(slots, ranges).scale
@@ -257,29 +288,38 @@ class Board:
         """Drain and stop this machine's nodes. Returns how many processes that was."""
         return LocalFleet(self._settings).down() if self._settings.home.is_dir() else 0
 
-    @cached_property
+    def diagnose(self) -> list["Finding"]:
+        """What `dispatch doctor` prints."""
+        from dispatch.board.doctor import diagnose
+
+        # Several workers may report the same missing program.
+        return list(dict.fromkeys(diagnose(self._backend)))
+
+    @property
     def _store(self) -> Store:
-        return Store(database_for(self._settings))
+        return self._backend.store
 
-    @cached_property
+    @property
     def _waker(self) -> Waker:
-        return Waker(self._settings, self._store)
+        return self._backend.waker
 
-    @cached_property
-    def _local_checks(self) -> "LocalChecks":
-        from dispatch.board.submitting import LocalChecks
-
-        return LocalChecks(self._settings)
+    def _run_with_key(self, key: str) -> str | None:
+        if not key or not key.isprintable() or len(key) > bounds.PATH_CHARS:
+            raise BadInput(f"a key must be one line of 1 to {bounds.PATH_CHARS} characters")
+        with self._store.read() as connection:
+            return queries.run_with_key(connection, key)
 
     def _refuse_other_request(self, key: str, run_id: str, compiled: "Compiled") -> None:
+        from dispatch.board.submission import refuse_other_request
+
         with self._store.read() as connection:
-            keys.refuse_other_request(connection, key, run_id, compiled.plan)
+            refuse_other_request(connection, key, run_id, compiled.plan)
 
     def _compile(
         self, workflow: Source, runtime_map: Source | Sequence[Source] | None, goal: str, mode: Mode | None
     ) -> tuple["Compiled", list[str]]:
         compiled = self._plan(workflow, runtime_map, goal, mode)
-        return compiled, [*map(str, compiled.warnings), *self._local_checks.run(compiled)]
+        return compiled, [*map(str, compiled.warnings), *self._backend.local_checks.run(compiled)]
 
     def _plan(
         self, workflow: Source, runtime_map: Source | Sequence[Source] | None, goal: str, mode: Mode | None
@@ -288,11 +328,18 @@ class Board:
 
         if mode is not None and mode not in get_args(Mode):
             raise BadInput(unknown_name("mode", mode, get_args(Mode)))
-        maps = (
-            []
-            if runtime_map is None
-            else [runtime_map]
-            if isinstance(runtime_map, str | PathLike | Mapping)
-            else list(runtime_map)
-        )
+        maps = _as_list(runtime_map)
         return compile_run(workflow, maps, goal=goal or "", mode=mode, settings=self._settings)
+
+
+def _as_list(runtime_map: Source | Sequence[Source] | None) -> list[Source]:
+    if runtime_map is None:
+        return []
+    if isinstance(runtime_map, str | PathLike | Mapping):
+        return [runtime_map]
+    return list(runtime_map)
+
+
+def _check_slots(least: int, most: int) -> None:
+    if not 0 <= least <= most <= bounds.SLOTS:
+        raise BadInput(f"slots must be between 0 and {bounds.SLOTS:,}, and MIN at most MAX")

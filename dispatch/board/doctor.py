@@ -4,16 +4,15 @@ import platform
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from dispatch import plugins
+from dispatch.board.backend import Backend
 from dispatch.fleet.webhooks import signing_key
 from dispatch.model.errors import DispatchError
 from dispatch.runner.pool import RunnerPool, Workplace
+from dispatch.store import fleet_state
 from dispatch.store.schema import REVISIONS
-
-if TYPE_CHECKING:
-    from dispatch.board.board import Board
 
 
 @dataclass(frozen=True)
@@ -24,24 +23,29 @@ class Finding:
     detail: str
 
 
-def diagnose(board: "Board") -> Iterator[Finding]:
+def diagnose(backend: Backend) -> Iterator[Finding]:
+    settings = backend.settings
     yield Finding("dispatch", "ok", f"{version('dispatch-fleet')} on Python {platform.python_version()}")
-    yield (store := _tried("store", lambda: f"{board._store.database}, version {REVISIONS[-1]}"))
-    yield _tried("broker", lambda: _broker(board))
-    yield _tried("runners", lambda: _runners(board))
+    store = _tried("store", lambda: f"{backend.store.database}, version {REVISIONS[-1]}")
+    yield store
+    yield _tried("broker", lambda: backend.waker.check_broker())
+    yield _tried("runners", lambda: _runners(backend))
     if store.status == "ok":
-        yield from _nodes(board)
-    if board._settings.webhook_url:
-        yield _tried("webhook", lambda: f"signed with a key of {len(signing_key(board._settings))} bytes")
+        yield from _nodes_and_queues(backend)
+    if settings.webhook_url:
+        yield _tried("webhook", lambda: f"signed with a key of {len(signing_key(settings))} bytes")
+    yield from _workers()
+
+
+def _workers() -> Iterator[Finding]:
     for name in plugins.extension_names("dispatch.workers"):
         try:
             worker = plugins.load_extension("dispatch.workers", name)
         except DispatchError as error:
             yield Finding(name, "broken", str(error))
-        else:
-            yield from (
-                Finding(what, "ok" if ok else "missing", detail) for what, ok, detail in worker.diagnose()
-            )
+            continue
+        for what, is_there, detail in worker.diagnose():
+            yield Finding(what, "ok" if is_there else "missing", detail)
 
 
 def _tried(name: str, check: Callable[[], str]) -> Finding:
@@ -51,14 +55,8 @@ def _tried(name: str, check: Callable[[], str]) -> Finding:
         return Finding(name, "broken", str(error))
 
 
-def _broker(board: "Board") -> str:
-    publisher = board._waker._publisher
-    publisher.top_up(["default"])
-    return publisher.name
-
-
-def _runners(board: "Board") -> str:
-    with RunnerPool(board._settings.environment()) as pool:
+def _runners(backend: Backend) -> str:
+    with RunnerPool(backend.settings.environment()) as pool:
         run = pool.port_without_card(Workplace(pool.scratch))
         run(
             "run",
@@ -69,16 +67,20 @@ def _runners(board: "Board") -> str:
     return "one started and ran a program"
 
 
-def _nodes(board: "Board") -> Iterator[Finding]:
-    if nodes := board.nodes():
+def _nodes_and_queues(backend: Backend) -> Iterator[Finding]:
+    with backend.store.read() as connection:
+        now = backend.store.now(connection)
+        nodes = fleet_state.live_nodes(connection, now)
+        queues = fleet_state.queue_views(connection, now)
+    if nodes:
         yield Finding("nodes", "ok", f"{len(nodes)}, with {sum(node.slots for node in nodes)} slots")
-    elif board._settings.embedded:
+    elif backend.settings.embedded:
         yield Finding("nodes", "ok", "none now; they start when there is work")
     else:
         yield Finding("nodes", "missing", "none. Start one with: dispatch worker")
     for node in nodes:
         yield from (Finding(f"node {node.id}", "missing", why) for why in node.unfit.values())
-    for queue in board.queues():
+    for queue in queues:
         if queue.paused:
             yield Finding(
                 f"queue {queue.name}", "missing", f"paused. Go on with: dispatch resume {queue.name}"

@@ -41,7 +41,7 @@ class LogReader:
             yield from page
 
     def chunks_until_finished(self) -> Iterator["LogChunk"]:
-        for _ in self._run._while_running(None, starts_fleet=False):
+        for _ in self._run.while_running(None, starts_fleet=False):
             # Asked before reading, so that the last lines are not missed.
             has_ended = self._stage and self._run.card(self._stage, whole=False).finished_at is not None
             yield from self.new_chunks()
@@ -74,7 +74,7 @@ def follow(
     try:
         with _live_board() if sys.stderr.isatty() else _plain_lines() as show:
             show_at = 0.0
-            for _ in run._while_running(timeout):
+            for _ in run.while_running(timeout):
                 if time.monotonic() >= show_at:
                     with suppress(StoreUnavailable):
                         say_log()

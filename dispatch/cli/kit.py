@@ -116,9 +116,11 @@ def environment() -> dict[str, str]:
 
 def open_board() -> "Board":
     """The board that the command's flags and settings name. It is closed when the command ends."""
+    from dispatch.board.backend import Backend
     from dispatch.board.board import Board
 
-    return click.get_current_context().with_resource(Board(load_settings()))
+    board = Board(Backend(load_settings()))
+    return click.get_current_context().with_resource(board)
 
 
 def wants_json() -> bool:

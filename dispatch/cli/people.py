@@ -6,7 +6,6 @@ import click
 
 from dispatch.cli.kit import command, emit, open_board
 from dispatch.cli.running import wait_and_exit, wait_option
-from dispatch.model.errors import Refused
 
 if TYPE_CHECKING:
     from dispatch.board.run import Run
@@ -32,7 +31,7 @@ def approve(run: str, stage: str, note: str, subject: str | None, wait: bool) ->
     Example:
       dispatch approve last review --note "Reads well"
     """
-    found = _find(run)
+    found = open_board().run_to_answer(run)
     found.approve(stage, note=note, subject=subject)
     _report(found, f"Approved {stage}.", wait)
 
@@ -51,7 +50,7 @@ def reject(run: str, stage: str, needs_changes: bool, note: str, subject: str | 
     Example:
       dispatch reject last review --needs-changes --note "Shorter, please"
     """
-    found = _find(run)
+    found = open_board().run_to_answer(run)
     found.reject(stage, needs_changes=needs_changes, note=note, subject=subject)
     _report(found, f"Asked for changes at {stage}." if needs_changes else f"Rejected {stage}.", wait)
 
@@ -70,16 +69,9 @@ def complete(run: str, stage: str, evidence: str, wait: bool) -> None:
     Example:
       dispatch complete last draft_prices --evidence prices.json
     """
-    found = _find(run)
+    found = open_board().run_to_answer(run)
     found.complete(stage, evidence)
     _report(found, f"Evidence for {stage} accepted.", wait)
-
-
-def _find(name: str) -> "Run":
-    board = open_board()
-    if name == "last" and len(waiting := board.inbox(limit_per_run=1)) > 1:
-        raise Refused(f"several runs wait for a person, so name the one you mean: {', '.join(waiting)}")
-    return board.run(name)
 
 
 def _report(run: "Run", message: str, wait: bool) -> None:

@@ -46,7 +46,14 @@ def check(workflow: str, maps: tuple[str, ...], mode: Any, goal: str) -> None:
     report = open_board().check(workflow, maps, goal=goal, mode=mode)
     warn(report.warnings)
     rows = [
-        [*(stage[key] for key in ("id", "role", "worker", "queue", "mode")), ", ".join(stage["depends_on"])]
+        [
+            stage["id"],
+            stage["role"],
+            stage["worker"],
+            stage["queue"],
+            stage["mode"],
+            ", ".join(stage["depends_on"]),
+        ]
         for stage in report.stages
     ]
     emit(

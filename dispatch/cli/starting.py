@@ -88,10 +88,9 @@ def doctor() -> None:
     """
     from rich.text import Text
 
-    from dispatch.board.doctor import diagnose
     from dispatch.cli import render
 
-    found = list(dict.fromkeys(diagnose(open_board())))
+    found = open_board().diagnose()
     broken = [each.name for each in found if each.status == "broken"]
     rows = ([each.name, Text(each.status, _COLOURS[each.status]), each.detail] for each in found)
     emit({"ok": not broken, "checks": found}, lambda: render.table(["CHECK", "STATUS", "DETAIL"], rows))

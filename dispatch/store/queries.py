@@ -1,10 +1,21 @@
-"""Reading runs, cards, events and logs for people."""
+"""Reads runs, cards, events and logs for the Python API."""
 
 import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Text, bindparam, case, func, or_, select, type_coerce
+from sqlalchemy import (
+    ColumnElement,
+    Connection as Connection,
+    Text,
+    bindparam,
+    case,
+    func,
+    or_,
+    select,
+    type_coerce,
+)
 
 from dispatch.model.card import card_id, idempotency_key
 from dispatch.model.errors import BadInput, NotFound, unknown_name
@@ -15,15 +26,19 @@ from dispatch.model.views import CardView, Event, LogChunk, RunSummary
 from dispatch.store.prepared import Prepared
 from dispatch.store.records import starts_with
 from dispatch.store.results import card_id_at, output_of, replacement_of
-from dispatch.store.rows import AnyRow, AnySelect
+from dispatch.store.rows import AnyRow
 from dispatch.store.tables import cards, edges, events, lines, logs, runs
 
 _SMALL_OUTPUT_BYTES = 16 * 1024
 _FEW_CHILDREN = 200
 _MOST_PERSON_PATHS = 1000
+_IDS_PER_QUERY = 1000
+# A card that waits long on an outside system has thousands of these events.
+_POLL_EVENTS = ("poll_due", "polled", "still_waiting")
 
 _RUNS = select(*(column for column in runs.c if column.name not in ("roles", "origin")))
 _STATUS = Prepared(select(runs.c.status).where(runs.c.id == bindparam("id")))
+# A card, with the settings of its card group: the cards of one run, role and priority, in the table `lines`.
 _CARDS = select(
     *(column for column in cards.c if column.name not in ("output", "handle", "checkpoint")),
     *lines.c[
@@ -40,7 +55,11 @@ _CARDS = select(
     ],
     func.length(cards.c.output).label("output_bytes"),
 ).join_from(cards, lines, lines.c.id == cards.c.line_id)
+_EVENTS = select(events, cards.c.path).outerjoin(cards, cards.c.id == events.c.card_id)
 _SMALL_OUTPUT = case((func.length(cards.c.output) <= _SMALL_OUTPUT_BYTES, cards.c.output)).label("output")
+
+
+# Runs
 
 
 def find_run(connection: Connection, name: str) -> str:
@@ -64,15 +83,6 @@ def find_run(connection: Connection, name: str) -> str:
         recent = connection.scalars(select(runs.c.id).order_by(runs.c.created_at.desc()).limit(5))
         raise NotFound(unknown_name("run", name, recent))
     return str(matches[0])
-
-
-def find_card(connection: Connection, run_id: str, path: str) -> int:
-    if path.isprintable() and (found := card_id_at(connection, run_id, path)):
-        return found
-    paths = connection.scalars(
-        select(cards.c.path).where(cards.c.run_id == run_id).order_by(cards.c.id).limit(500)
-    )
-    raise NotFound(unknown_name("stage", path, paths))
 
 
 def run_with_key(connection: Connection, key: str) -> str | None:
@@ -115,46 +125,6 @@ def origin_of(connection: Connection, run_id: str) -> Origin:
     return Origin.model_validate(connection.scalar(select(runs.c.origin).where(runs.c.id == run_id)))
 
 
-def card_rows(
-    connection: Connection, *where: ColumnElement[bool], limit: int | None = None, whole: bool = False
-) -> Sequence[AnyRow]:
-    chosen = _CARDS.add_columns(cards.c.output if whole else _SMALL_OUTPUT).where(*where)
-    return connection.execute(chosen.order_by(cards.c.id).limit(limit)).all()
-
-
-def card_views(connection: Connection, rows: Sequence[AnyRow], *, whole: bool = False) -> list[CardView]:
-    dependencies = defaultdict(list)
-    for start in range(0, len(rows), 1000):
-        links = select(edges.c.card_id, cards.c.path).join_from(
-            edges, cards, cards.c.id == edges.c.dependency_id
-        )
-        for owner, path in connection.execute(
-            links.where(edges.c.card_id.in_([row.id for row in rows[start : start + 1000]])).order_by(
-                cards.c.id
-            )
-        ):
-            dependencies[owner].append(path)
-    return [_card_view(connection, row, dependencies[row.id], whole) for row in rows]
-
-
-def waiting_for_people(run_id: str) -> list[ColumnElement[bool]]:
-    return [cards.c.run_id == run_id, cards.c.state == "waiting", cards.c.waiting_for.in_(NEEDS_PERSON)]
-
-
-def paths_needing_a_person(connection: Connection, run_id: str) -> list[str]:
-    counts = connection.scalar(select(runs.c.counts).where(runs.c.id == run_id))
-    if not counts.keys() & NEEDS_PERSON:
-        return []
-    return list(
-        connection.scalars(
-            select(cards.c.path)
-            .where(*waiting_for_people(run_id))
-            .order_by(cards.c.id)
-            .limit(_MOST_PERSON_PATHS)
-        )
-    )
-
-
 def runs_needing_a_person(connection: Connection) -> list[str]:
     unfinished = (
         select(runs.c.id, runs.c.counts).where(runs.c.finished_at.is_(None)).order_by(runs.c.created_at)
@@ -166,32 +136,142 @@ def is_running(connection: Connection, run_id: str) -> bool:
     return _STATUS.rows(connection, id=run_id) == [("running",)]
 
 
-def event_page(
-    connection: Connection, run_id: str, card: int | None, after: int, limit: int, *, story: bool = False
-) -> list[Event]:
-    """With `story`, the latest events without the routine polls, of which a long wait has thousands."""
-    page = (
-        select(events, cards.c.path)
-        .outerjoin(cards, cards.c.id == events.c.card_id)
-        .where(events.c.id > after)
+# Cards
+
+
+def find_card(connection: Connection, run_id: str, path: str) -> int:
+    if path.isprintable() and (found := card_id_at(connection, run_id, path)):
+        return found
+    paths = connection.scalars(
+        select(cards.c.path).where(cards.c.run_id == run_id).order_by(cards.c.id).limit(500)
     )
-    page = page.where(events.c.run_id == run_id if card is None else events.c.card_id == card)
-    if story:
-        page = page.where(events.c.kind.not_in(["poll_due", "polled", "still_waiting"]))
-    rows = _page(connection, page, events.c.id, limit, story)
-    return [
-        Event(
-            id=row.id,
-            run_id=run_id,
-            stage=row.path,
-            at=row.at,
-            kind=row.kind,
-            attempt=row.attempt,
-            node=row.node,
-            detail=row.detail or {},
+    raise NotFound(unknown_name("stage", path, paths))
+
+
+def card_rows(
+    connection: Connection, *where: ColumnElement[bool], limit: int | None = None, whole: bool = False
+) -> Sequence[AnyRow]:
+    """Oldest first. Unless `whole`, a large output is not read."""
+    chosen = _CARDS.add_columns(cards.c.output if whole else _SMALL_OUTPUT).where(*where)
+    return connection.execute(chosen.order_by(cards.c.id).limit(limit)).all()
+
+
+def card_at(connection: Connection, run_id: str, path: str, *, whole: bool = False) -> AnyRow:
+    (row,) = card_rows(connection, cards.c.id == find_card(connection, run_id, path), whole=whole)
+    return row
+
+
+def cards_with_ids(connection: Connection, ids: Sequence[int]) -> list[AnyRow]:
+    return [row for batch in _batches(ids) for row in card_rows(connection, cards.c.id.in_(batch))]
+
+
+def stage_rows(connection: Connection, run_id: str) -> Sequence[AnyRow]:
+    return card_rows(connection, cards.c.run_id == run_id, cards.c.parent_id == 0)
+
+
+def card_page(
+    connection: Connection,
+    run_id: str,
+    *,
+    parent: str | None = None,
+    state: str | None = None,
+    role: str | None = None,
+    search: str = "",
+    after: int = 0,
+    limit: int | None = None,
+    whole: bool = False,
+) -> Sequence[AnyRow]:
+    """The cards that pass every filter that is given. The parent "" has the stages as its children."""
+    where = [cards.c.run_id == run_id, cards.c.id > after]
+    if parent is not None:
+        parent_id = find_card(connection, run_id, parent) if parent else 0
+        where.append(cards.c.parent_id == parent_id)
+    if state is not None:
+        where.append(cards.c.state == state)
+    if role is not None:
+        # The parent card of a role's fan-out or revise loop has the key ROLE:WORKER.
+        where.append(or_(lines.c.role == role, starts_with(lines.c.role, f"{role}:")))
+    if search:
+        where.append(cards.c.path.icontains(search, autoescape=True))
+    return card_rows(connection, *where, limit=limit, whole=whole)
+
+
+def first_child_in(connection: Connection, parent: AnyRow, states: Sequence[str]) -> AnyRow | None:
+    """The oldest child in the first of these states that any child is in."""
+    is_child = (cards.c.run_id == parent.run_id, cards.c.parent_id == parent.id)
+    first_id = connection.scalar(select(func.min(cards.c.id)).where(*is_child)) or 0
+    last_id = connection.scalar(select(func.max(cards.c.id)).where(*is_child)) or 0
+    for state in states:
+        found = card_rows(
+            connection,
+            cards.c.run_id == parent.run_id,
+            cards.c.state == state,
+            # The range keeps the scan away from the cards of other parents, which may be many.
+            cards.c.id.between(first_id, last_id),
+            # Adding zero makes the database use the index of states, and not that of parents.
+            cards.c.parent_id + 0 == parent.id,
+            limit=1,
         )
-        for row in rows
-    ]
+        if found:
+            return found[0]
+    return None
+
+
+def paths_above(connection: Connection, run_id: str, path: str) -> list[str]:
+    """The paths of a card's ancestors, from its stage down."""
+    # A child's key may have slashes in it, so not every prefix of a path is a card.
+    prefixes = [path[:position] for position, character in enumerate(path) if character == "/"]
+    above = select(cards.c.path).where(cards.c.run_id == run_id, cards.c.path.in_(prefixes))
+    return sorted(connection.scalars(above), key=len)
+
+
+def spec_and_handle(connection: Connection, card: int) -> tuple[Any, Any]:
+    spec, handle = connection.execute(select(cards.c.spec, cards.c.handle).where(cards.c.id == card)).one()
+    return spec, handle
+
+
+def cards_needing_a_person(connection: Connection, run_id: str, limit: int) -> Sequence[AnyRow]:
+    return card_rows(connection, *_needs_a_person(run_id), limit=limit)
+
+
+def paths_needing_a_person(connection: Connection, run_id: str) -> list[str]:
+    counts = connection.scalar(select(runs.c.counts).where(runs.c.id == run_id))
+    if not counts.keys() & NEEDS_PERSON:
+        return []
+    paths = select(cards.c.path).where(*_needs_a_person(run_id))
+    return list(connection.scalars(paths.order_by(cards.c.id).limit(_MOST_PERSON_PATHS)))
+
+
+def card_views(connection: Connection, rows: Sequence[AnyRow], *, whole: bool = False) -> list[CardView]:
+    paths = select(edges.c.card_id, cards.c.path).join_from(edges, cards, cards.c.id == edges.c.dependency_id)
+    dependencies = defaultdict(list)
+    for batch in _batches([row.id for row in rows]):
+        of_batch = paths.where(edges.c.card_id.in_(batch)).order_by(cards.c.id)
+        for dependant, path in connection.execute(of_batch):
+            dependencies[dependant].append(path)
+    return [_card_view(connection, row, dependencies[row.id], whole) for row in rows]
+
+
+# Events and logs
+
+
+def event_page(connection: Connection, run_id: str, card: int | None, after: int, limit: int) -> list[Event]:
+    """The events of one card or, if it is None, of the whole run."""
+    is_wanted = events.c.run_id == run_id if card is None else events.c.card_id == card
+    page = _EVENTS.where(is_wanted, events.c.id > after).order_by(events.c.id).limit(limit)
+    return [_event(row) for row in connection.execute(page)]
+
+
+def latest_events(connection: Connection, card: int, limit: int) -> list[Event]:
+    """A card's last events, oldest first, without its routine polls."""
+    history = _EVENTS.where(events.c.card_id == card, events.c.kind.not_in(_POLL_EVENTS))
+    newest_first = connection.execute(history.order_by(events.c.id.desc()).limit(limit)).all()
+    return [_event(row) for row in reversed(newest_first)]
+
+
+def events_of_kinds(connection: Connection, card_ids: Sequence[int], kinds: Sequence[str]) -> list[Event]:
+    chosen = _EVENTS.where(events.c.card_id.in_(card_ids), events.c.kind.in_(kinds))
+    return [_event(row) for row in connection.execute(chosen.order_by(events.c.id))]
 
 
 def log_page(connection: Connection, run_id: str, card: int | None, after: int, limit: int) -> list[LogChunk]:
@@ -199,21 +279,37 @@ def log_page(connection: Connection, run_id: str, card: int | None, after: int, 
     page = page.where(logs.c.run_id == run_id if card is None else logs.c.card_id == card)
     return [
         LogChunk(id=row.id, stage=row.path, attempt=row.attempt, text=row.text)
-        for row in _page(connection, page, logs.c.id, limit, False)
+        for row in connection.execute(page.order_by(logs.c.id).limit(limit))
     ]
 
 
-def _page(
-    connection: Connection, page: AnySelect, order: ColumnElement[int], limit: int, newest: bool
-) -> Sequence[AnyRow]:
-    rows = connection.execute(page.order_by(order.desc() if newest else order).limit(limit)).all()
-    return rows[::-1] if newest else rows
+def _batches(ids: Sequence[int]) -> list[Sequence[int]]:
+    return [ids[start : start + _IDS_PER_QUERY] for start in range(0, len(ids), _IDS_PER_QUERY)]
+
+
+def _needs_a_person(run_id: str) -> list[ColumnElement[bool]]:
+    return [cards.c.run_id == run_id, cards.c.state == "waiting", cards.c.waiting_for.in_(NEEDS_PERSON)]
+
+
+def _event(row: AnyRow) -> Event:
+    return Event(
+        id=row.id,
+        run_id=row.run_id,
+        stage=row.path,
+        at=row.at,
+        kind=row.kind,
+        attempt=row.attempt,
+        node=row.node,
+        detail=row.detail or {},
+    )
 
 
 def _summary(row: AnyRow) -> RunSummary:
     counts: Counter[str] = Counter()
-    for column, number in row.counts.items():
-        counts[column if column in LEGAL_MOVES else "waiting"] += number
+    for name, number in row.counts.items():
+        # Waiting cards are counted under their reason for waiting.
+        state = name if name in LEGAL_MOVES else "waiting"
+        counts[state] += number
     return RunSummary(
         run_id=row.id,
         workflow_id=row.workflow_id,
@@ -232,6 +328,7 @@ def _card_view(connection: Connection, row: AnyRow, depends_on: list[str], whole
     result = row.result or {}
     omitted = not whole and _output_is_large(connection, row)
     is_free = not row.paid or row.dry or result.get("source") == "cache"
+    wait = row.wait if row.state == "waiting" and row.wait else {}
     return CardView(
         id=card_id(row.run_id, row.path),
         stage=row.path,
@@ -259,7 +356,7 @@ def _card_view(connection: Connection, row: AnyRow, depends_on: list[str], whole
         settled_children=row.children - row.open_children,
         started_at=row.started_at,
         finished_at=row.finished_at,
-        message=(row.wait or {}).get("message") or None if row.state == "waiting" else None,
+        message=wait.get("message") or None,
         stopping=row.stop_at is not None,
         stop_report=row.stop_report,
         cursor=row.id,
@@ -269,6 +366,7 @@ def _card_view(connection: Connection, row: AnyRow, depends_on: list[str], whole
 def _output_is_large(connection: Connection, row: AnyRow) -> bool:
     if not (row.result and row.result["gather"]):
         return bool((row.output_bytes or 0) > _SMALL_OUTPUT_BYTES)
+    # This card's output is put together from those of its children.
     if row.children > _FEW_CHILDREN:
         return True
     total = select(func.sum(func.length(cards.c.output))).where(

@@ -2,26 +2,38 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Integer, Text, and_, case, cast, func, select, type_coerce
 
 from dispatch.model.states import NEEDS_PERSON
-from dispatch.model.views import Event
 from dispatch.store.rows import AnyRow
 from dispatch.store.tables import cards, events, from_json, lines, logs, runs
 
 _ATTEMPT_ENDINGS = ("completed", "planned", "failed", "attempt_failed")
-_EVENTS_WITH_LINES = events.join(cards, cards.c.id == events.c.card_id).join(
+_EVENTS_WITH_GROUPS = events.join(cards, cards.c.id == events.c.card_id).join(
     lines, lines.c.id == cards.c.line_id
 )
 _MOST_LOG_CHUNKS = 2000
+
+
+class GroupSample(NamedTuple):
+    """The cards of one card group that are in one state."""
+
+    role_key: str
+    state: str
+    total: int
+    first_ids: Sequence[int]
+
 
 # One run
 
 
 def latest_event_id(connection: Connection, run_id: str | None = None) -> int:
     latest = select(events.c.id).order_by(events.c.id.desc()).limit(1)
-    return connection.scalar(latest if run_id is None else latest.where(events.c.run_id == run_id)) or 0
+    if run_id is not None:
+        latest = latest.where(events.c.run_id == run_id)
+    return connection.scalar(latest) or 0
 
 
 def sample_of_state(connection: Connection, run_id: str, state: str, size: int, *, newest: bool) -> list[int]:
@@ -36,37 +48,23 @@ def sample_of_state(connection: Connection, run_id: str, state: str, size: int, 
     return list(dict.fromkeys([*stages, *last]))[:size]
 
 
-def samples_by_role(
-    connection: Connection, run_id: str, size: int
-) -> list[tuple[str, str, int, Sequence[int]]]:
-    """For each role key and state: how many cards, and the first ids. No index has both, so this reads the run."""
+def group_samples(connection: Connection, run_id: str, size: int) -> list[GroupSample]:
+    """No index has both the card group and the state, so this reads every card of the run."""
     role_of = dict(connection.execute(select(lines.c.id, lines.c.role).where(lines.c.run_id == run_id)).all())
     first_id = func.min(cards.c.id)
-    groups = (
+    totals = (
         select(cards.c.line_id, cards.c.state, func.count(), first_id)
         .where(cards.c.run_id == run_id)
         .group_by(cards.c.line_id, cards.c.state)
     )
-    samples: list[tuple[str, str, int, Sequence[int]]] = []
-    for line_id, state, number, first in connection.execute(groups.order_by(first_id)).all():
+    samples = []
+    for group_id, state, total, first in connection.execute(totals.order_by(first_id)).all():
         members = select(cards.c.id).where(
-            cards.c.run_id == run_id, cards.c.state == state, cards.c.id >= first, cards.c.line_id == line_id
+            cards.c.run_id == run_id, cards.c.state == state, cards.c.id >= first, cards.c.line_id == group_id
         )
-        ids = connection.scalars(members.order_by(cards.c.id).limit(min(size, number))).all()
-        samples.append((role_of[line_id], state, number, ids))
+        ids = connection.scalars(members.order_by(cards.c.id).limit(min(size, total))).all()
+        samples.append(GroupSample(role_of[group_id], state, total, ids))
     return samples
-
-
-def events_of_kinds(connection: Connection, card_ids: Collection[int], kinds: Collection[str]) -> list[Event]:
-    chosen = (
-        select(events, cards.c.path.label("stage"))
-        .join(cards, cards.c.id == events.c.card_id)
-        .where(events.c.card_id.in_(card_ids), events.c.kind.in_(kinds))
-    )
-    return [
-        Event.model_validate({**row, "detail": row["detail"] or {}})
-        for row in connection.execute(chosen.order_by(events.c.id)).mappings()
-    ]
 
 
 def log_tail_cursor(connection: Connection, run_id: str, card_id: int | None, characters: int) -> int:
@@ -88,11 +86,15 @@ def log_tail_cursor(connection: Connection, run_id: str, card_id: int | None, ch
 def people_awaited(connection: Connection, run_id: str | None = None) -> int:
     """One answer frees all the cards that a run's budget holds back, so they count as one."""
     which = runs.c.finished_at.is_(None) if run_id is None else runs.c.id == run_id
-    every = connection.scalars(select(runs.c.counts).where(which))
-    return sum(each.get("approval", 0) + each.get("evidence", 0) + ("budget" in each) for each in every)
+    answers = 0
+    for counts in connection.scalars(select(runs.c.counts).where(which)):
+        answers += counts.get("approval", 0) + counts.get("evidence", 0)
+        if "budget" in counts:
+            answers += 1
+    return answers
 
 
-def questions(connection: Connection, run_id: str, size: int) -> list[int]:
+def cards_awaiting_people(connection: Connection, run_id: str, size: int) -> list[int]:
     """The ids of the first cards that `people_awaited` counts."""
     counts = connection.scalar(select(runs.c.counts).where(runs.c.id == run_id)) or {}
     waiting = (
@@ -134,8 +136,8 @@ def attempt_durations(connection: Connection, after: int, bounds: Sequence[float
     bucket = case(*((seconds <= bound, index) for index, bound in enumerate(bounds)), else_=len(bounds))
     ended = (
         select(lines.c.queue, events.c.kind, bucket.label("bucket"), seconds.label("seconds"))
-        # Outer, so that the planner starts from the new events and not from all the starts.
-        .select_from(_EVENTS_WITH_LINES.outerjoin(start, its_start))
+        # An outer join makes the planner begin with the new events, and not with every attempt's start.
+        .select_from(_EVENTS_WITH_GROUPS.outerjoin(start, its_start))
         .where(_after(after, _ATTEMPT_ENDINGS))
         .subquery()
     )
@@ -147,7 +149,7 @@ def attempt_durations(connection: Connection, after: int, bounds: Sequence[float
 def repeated_events(connection: Connection, after: int, kinds: Collection[str]) -> Sequence[AnyRow]:
     """Events of these kinds after an event: queue, kind, detail, and how many are alike in those."""
     groups = (lines.c.queue, events.c.kind, events.c.detail)
-    alike = select(*groups, func.count()).select_from(_EVENTS_WITH_LINES).where(_after(after, kinds))
+    alike = select(*groups, func.count()).select_from(_EVENTS_WITH_GROUPS).where(_after(after, kinds))
     return connection.execute(alike.group_by(*groups)).all()
 
 

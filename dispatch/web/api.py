@@ -8,9 +8,7 @@ from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel, Field
 
-from dispatch.board.board import Board
-from dispatch.board.statistics import Attempt
-from dispatch.model.role import queue_name
+from dispatch.board.run_statistics import Attempt
 from dispatch.model.states import RunStatus, State
 from dispatch.model.views import (
     CardDetail,
@@ -158,7 +156,7 @@ def list_queues(board: TheBoard) -> list[Queue]:
 @router.get("/queues/{name}")
 def get_queue(board: TheBoard, name: str) -> Queue:
     """One queue. A queue that has never been used has zeros."""
-    return _with_backlog(_find_queue(board, queue_name(name)))
+    return _with_backlog(board.queue(name))
 
 
 @router.get("/nodes", response_model=list[NodeView])
@@ -175,19 +173,3 @@ def list_limits(board: TheBoard) -> Response:
 
 def _with_backlog(queue: QueueView) -> Queue:
     return Queue(**dict(queue), backlog=queue.depth + queue.running)
-
-
-def _find_queue(board: Board, name: str) -> QueueView:
-    if found := next((queue for queue in board.queues() if queue.name == name), None):
-        return found
-    serving = [node for node in board.nodes() if node.serves(name)]
-    return QueueView(
-        name=name,
-        paused=False,
-        depth=0,
-        running=0,
-        oldest_ready_seconds=None,
-        slots=sum(node.slots for node in serving),
-        nodes=len(serving),
-        finished_last_minute=0,
-    )

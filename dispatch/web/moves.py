@@ -9,9 +9,9 @@ from fastapi import APIRouter, Depends, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
 
 from dispatch.board.run import Run
-from dispatch.model.errors import BadInput, Refused
+from dispatch.model.errors import BadInput
 from dispatch.web.api import Queue, get_queue
-from dispatch.web.parameters import TheBoard, TheRun
+from dispatch.web.parameters import RunName, TheBoard, TheRun
 
 router = APIRouter()
 
@@ -44,7 +44,7 @@ class Completion(_Move):
     by: Person = None
 
 
-class Retry(_Move):
+class RetryRequest(_Move):
     stage: Stage | None = None
     refresh: bool = False
     errors: bool = False
@@ -63,17 +63,15 @@ class Done(BaseModel):
     warnings: list[str]
 
 
-def _run_to_move(board: TheBoard, run_id: str, run: TheRun) -> Run:
-    if run_id == "last" and len(waiting := board.inbox(limit_per_run=1)) > 1:
-        raise Refused(f"several runs wait for a person, so name the one you mean: {', '.join(waiting)}")
-    return run
+def _run_to_answer(board: TheBoard, run_id: RunName) -> Run:
+    return board.run_to_answer(run_id)
 
 
 async def _raw_body(request: Request) -> bytes:
     return await request.body()
 
 
-WaitingRun = Annotated[Run, Depends(_run_to_move)]
+WaitingRun = Annotated[Run, Depends(_run_to_answer)]
 
 
 @router.post("/runs/{run_id}/approve")
@@ -126,9 +124,9 @@ def upload_evidence(
 
 
 @router.post("/runs/{run_id}/retry")
-def retry(run: TheRun, move: Retry | None = None) -> Done:
+def retry(run: TheRun, move: RetryRequest | None = None) -> Done:
     """Redo what did not complete in a run, or at and below one card. `budget_usd` sets a new budget."""
-    reopened = run.retry(**dict(move or Retry()))
+    reopened = run.retry(**dict(move or RetryRequest()))
     applied = "".join(f" Applied {edit}." for edit in run.applied_edits)
     return _done(run, f"Reopened {reopened:,} card{'' if reopened == 1 else 's'}.{applied}")
 

@@ -18,9 +18,10 @@ async def _board(request: Request) -> Board:
 TheBoard = Annotated[Board, Depends(_board)]
 
 
-def _run(
-    board: TheBoard, run_id: Annotated[str, Path(description="An id, a unique prefix, or `last`.")]
-) -> Run:
+RunName = Annotated[str, Path(description="An id, a unique prefix, or `last`.")]
+
+
+def _run(board: TheBoard, run_id: RunName) -> Run:
     return board.run(run_id)
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, get_args
 from fastapi import APIRouter, Depends, Request, Response
 
 from dispatch.board.run import Run
-from dispatch.board.statistics import Sample
+from dispatch.board.run_statistics import Sample
 from dispatch.model.states import COLUMNS, NEEDS_PERSON, State
 from dispatch.web.card_pages import log_tail
 from dispatch.web.parameters import Cursor, TheBoard, TheRun, Words

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from dispatch.board.run import Run
-from dispatch.board.statistics import Attempt
+from dispatch.board.run_statistics import Attempt
 from dispatch.model.views import CardView
 
 _INLINE_CHILDREN = 12

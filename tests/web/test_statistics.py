@@ -6,7 +6,7 @@ import subprocess
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from dispatch.board.statistics import FleetStatistics
+from dispatch.board.fleet_statistics import FleetStatistics
 from tests.support.waiting import until
 from tests.web.work import TOKEN, Submitter, gate, roles_in, stage
 

@@ -1,4 +1,4 @@
-"""What follows a commit that made work: wake-ups and, by default, a local fleet."""
+"""Gets new work started: sends wake-ups to the nodes and, by default, starts a local fleet."""
 
 import socket
 import time
@@ -9,9 +9,7 @@ from typing import TYPE_CHECKING
 
 import psutil
 
-from dispatch.fleet.environments import Environment, KeptEnvironments
 from dispatch.fleet.local import LocalFleet
-from dispatch.model.errors import DispatchError
 from dispatch.model.views import NodeView
 from dispatch.settings import Settings
 from dispatch.store import fleet_state, notices, sweep
@@ -28,11 +26,10 @@ class Waker:
         self._settings = settings
         self._store = store
         self._local = LocalFleet(settings)
-        self._environments = KeptEnvironments(settings)
 
     def wake(self, queues: Collection[str]) -> list[str]:
-        """Returns warnings."""
-        self.keep_going()
+        """Call this after a commit that made work on these queues. Returns warnings."""
+        self.ensure_fleet()
         if not queues:
             return []
         from dispatch.fleet.broker import BrokerDown
@@ -43,8 +40,11 @@ class Waker:
             return [f"{error} The work is stored, and will start when the broker is back."]
         return []
 
-    def keep_going(self, *, after_down: bool = True) -> None:
-        """Start the local fleet if there is work that no node started by hand will take."""
+    def ensure_fleet(self, *, after_down: bool = True) -> None:
+        """Start the local fleet if there is work that no node started by hand will take.
+
+        Unless `after_down`, a fleet that someone stopped with `down` stays stopped.
+        """
         if not self._settings.embedded:
             return
         state = self._local.read()
@@ -53,52 +53,33 @@ class Waker:
         if state.is_running or self._has_unserved_work():
             self._local.ensure()
 
-    def keep_environment(self, run_id: str) -> None:
-        """Give a run this command's variables on the local fleet, unless it has its own. Call before the commit."""
-        if self._has_local_fleet() and not self._environments.version(run_id):
-            self._environments.keep(run_id, Environment.here(self._settings))
-
-    def renew_environment(self, run_id: str, named: Collection[str], *, is_reopened: bool) -> bool:
-        """For a retry. Returns whether the run's .env, its mounts or a variable that its roles name, has changed."""
-        if not (self._has_local_fleet() or self._environments.version(run_id)):
-            return False
-        try:
-            before = self._environments.load(run_id)
-        except DispatchError:
-            self._environments.keep(run_id, Environment.here(self._settings))
-            return True
-        today = before.renewed(self._settings)
-        names = {*named, *before.written, *today.written}
-        has_changed = any(before.variables.get(name) != today.variables.get(name) for name in names)
-        has_changed |= before.mounts != today.mounts
-        # A retry that has nothing to do is refused, and so must change nothing.
-        if has_changed or (is_reopened and today != before):
-            self._environments.keep(run_id, today)
-        return has_changed
-
-    def forget_environment(self, run_id: str) -> None:
-        self._environments.forget(run_id)
-
     def replace_stale_fleet(self) -> None:
-        """Called before a commit that makes work, so that no node with other settings can take it."""
+        """Call this before a commit that makes work, so that no node with other settings can take the work."""
         old = self._local.read().supervisor
-        if not self._settings.embedded or not (supervisor := old and old.find()):
+        if not self._settings.embedded or old is None:
+            return
+        supervisor = old.find()
+        if supervisor is None:
             return
         self._local.ensure(replace_stale=True)
         give_up_at = time.monotonic() + _DRAIN_NOTICE_SECONDS
         with suppress(psutil.Error):
+            # If the supervisor was replaced, its nodes may claim cards until they notice that they must drain.
             while self._local.read().supervisor != old and time.monotonic() < give_up_at:
-                with self._store.read() as connection:
-                    nodes = fleet_state.live_nodes(connection, self._store.now(connection))
-                draining = {node.pid for node in nodes if node.draining}
-                if all(child.pid in draining for child in supervisor.children()):
+                if self._are_all_draining(supervisor.children()):
                     return
                 time.sleep(0.05)
 
     def is_starting(self, queue: str) -> bool:
         """Whether the local fleet will put a node on this queue by itself."""
         state = self._local.read()
-        return state.is_running and state.scale.get(queue, (1, 1))[1] > 0
+        _, most_slots = state.scale.get(queue, (1, 1))
+        return state.is_running and most_slots > 0
+
+    def check_broker(self) -> str:
+        """Send one wake-up, and return the broker's name. Raises BrokerDown if that fails."""
+        self._publisher.top_up(["default"])
+        return self._publisher.name
 
     def close(self) -> None:
         if "_publisher" in vars(self):
@@ -110,8 +91,11 @@ class Waker:
 
         return Publisher(self._settings)
 
-    def _has_local_fleet(self) -> bool:
-        return self._settings.embedded or self._local.read().is_running
+    def _are_all_draining(self, processes: list[psutil.Process]) -> bool:
+        with self._store.read() as connection:
+            nodes = fleet_state.live_nodes(connection, self._store.now(connection))
+        draining = {node.pid for node in nodes if node.draining}
+        return all(process.pid in draining for process in processes)
 
     def _has_unserved_work(self) -> bool:
         ours = {process.pid for process in self._local.read().processes}
@@ -120,8 +104,9 @@ class Waker:
             by_hand = [
                 node
                 for node in fleet_state.live_nodes(connection, now)
-                if node.pid not in ours and may_be_alive(node)
+                if node.pid not in ours and _may_be_alive(node)
             ]
+            # A webhook that is still to be sent needs a node too.
             if self._settings.webhook_url and not by_hand and notices.any_recent(connection, now - 5):
                 return True
             return any(
@@ -130,6 +115,6 @@ class Waker:
             )
 
 
-def may_be_alive(node: NodeView) -> bool:
+def _may_be_alive(node: NodeView) -> bool:
     """A killed node stays listed until its lease ends, but on this machine we can look."""
     return node.host != socket.gethostname() or psutil.pid_exists(node.pid)

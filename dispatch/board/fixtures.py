@@ -4,9 +4,7 @@ import json
 import os
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-from sqlalchemy import Connection
+from typing import Any
 
 from dispatch import folders
 from dispatch.fixture_layouts import layout_of
@@ -17,55 +15,40 @@ from dispatch.outputs import output_folder
 from dispatch.store import inputs, queries, results
 from dispatch.store.blobs import read_blob
 from dispatch.store.rows import AnyRow
-from dispatch.store.tables import cards
-
-if TYPE_CHECKING:
-    from dispatch.board.run import Run
+from dispatch.store.store import Store
 
 _MOCK_KEYS = ("mock_evidence_dir", "mock_evidence_file", "complete_when_file")
 
 
-def record_fixtures(run: "Run", folder: Path) -> Path:
+def export_fixtures(store: Store, run_id: str, folder: Path) -> Path:
+    """Returns the file of the runtime map."""
     with output_folder(folder):
-        return _write(run, folder)
+        (folder / "cards").mkdir()
+        with store.read() as connection:
+            roles = queries.roles_of(connection, run_id)
+            after = 0
+            while rows := queries.card_page(connection, run_id, after=after, limit=100, whole=True):
+                after = rows[-1].id
+                for row in rows:
+                    if row.state in ("completed", "failed") and not roles[row.role].traits.coordinates:
+                        _write_fixture(store, connection, row, folder / "cards" / fixture_name(row.path))
+        runtime_map = {
+            "schema_version": "sdtk.agent-runtime-map.v1",
+            "environment_id": REPLAY_ENVIRONMENT,
+            "roles": {key: _mock_role(role, folder) for key, role in roles.items() if key == role.name},
+        }
+        file = folder / "runtime-map.json"
+        file.write_text(json.dumps(runtime_map, indent=2) + "\n")
+        return file
 
 
-def _write(run: "Run", folder: Path) -> Path:
-    recorded = folder / "cards"
-    recorded.mkdir()
-    with run._store.read() as connection:
-        roles = queries.roles_of(connection, run.id)
-        after = 0
-        while rows := queries.card_rows(
-            connection, cards.c.run_id == run.id, cards.c.id > after, limit=100, whole=True
-        ):
-            after = rows[-1].id
-            for row in rows:
-                if row.state in ("completed", "failed") and not roles[row.role].traits.coordinates:
-                    _record(run, connection, row, recorded / fixture_name(row.path))
-    replaying = {key: _replaying(role, folder) for key, role in roles.items() if key == role.name}
-    file = folder / "runtime-map.json"
-    file.write_text(
-        json.dumps(
-            {
-                "schema_version": "sdtk.agent-runtime-map.v1",
-                "environment_id": REPLAY_ENVIRONMENT,
-                "roles": replaying,
-            },
-            indent=2,
-        )
-        + "\n"
-    )
-    return file
-
-
-def _record(run: "Run", connection: Connection, row: AnyRow, file: Path) -> None:
-    card = Card(
-        run_id=run.id, path=row.path, **inputs.card_fields(connection, run.id, row.spec, strict=False)
-    )
+def _write_fixture(store: Store, connection: queries.Connection, row: AnyRow, file: Path) -> None:
+    fields = inputs.card_fields(connection, row.run_id, row.spec, strict=False)
+    card = Card(run_id=row.run_id, path=row.path, **fields)
     result = row.result or {}
     artifacts = {name: f"{file.stem}.artifacts/{name}" for name in result.get("artifacts", {})}
-    get, layouts = partial(read_blob, run._store), {}
+    get = partial(read_blob, store)
+    layouts = {}
     for name, relative in artifacts.items():
         folders.unpack(result["artifacts"][name], get, file.parent / relative)
         if layout := layout_of(result["artifacts"][name], get):
@@ -79,16 +62,16 @@ def _record(run: "Run", connection: Connection, row: AnyRow, file: Path) -> None
     }
     if layouts:
         fixture["layouts"] = layouts
-    # So that a recording cannot pass a made-up result on to live work.
+    # The mark is kept, so that a replay cannot pass a made-up result on to live work.
     if result.get("source") == "synthesized":
         fixture["synthesized"] = True
     if row.state == "failed":
         fixture |= {"error": row.error, "is_result": row.kept_as == "result"}
     file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_text(json.dumps(fixture, indent=2).replace(run.id, RUN_ID_MARK) + "\n")
+    file.write_text(json.dumps(fixture, indent=2).replace(row.run_id, RUN_ID_MARK) + "\n")
 
 
-def _replaying(role: Role, folder: Path) -> dict[str, Any]:
+def _mock_role(role: Role, folder: Path) -> dict[str, Any]:
     def relative(value: Any) -> Any:
         """Fixtures get committed, so they name the project's files from where they lie."""
         if isinstance(value, dict):

@@ -1,0 +1,52 @@
+"""What a Board shares with its runs: the settings, the store, and the means to start work."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from dispatch.board.environments import RunEnvironments
+from dispatch.board.explanations import Explainer
+from dispatch.board.waker import Waker
+from dispatch.settings import Settings
+from dispatch.store import queries
+from dispatch.store.store import Store, database_for
+
+if TYPE_CHECKING:
+    from dispatch.board.submission import LocalChecks
+
+
+class Backend:
+    """Each part is opened on first use, so that a command such as `check` creates no store."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    @cached_property
+    def store(self) -> Store:
+        return Store(database_for(self.settings))
+
+    @cached_property
+    def waker(self) -> Waker:
+        return Waker(self.settings, self.store)
+
+    @cached_property
+    def environments(self) -> RunEnvironments:
+        return RunEnvironments(self.settings)
+
+    @cached_property
+    def local_checks(self) -> "LocalChecks":
+        # This imports the compiler, which a command that only reads should not wait for.
+        from dispatch.board.submission import LocalChecks
+
+        return LocalChecks(self.settings)
+
+    def explainer(self, connection: queries.Connection) -> Explainer:
+        return Explainer(connection, self.store.now(connection), self.waker.is_starting)
+
+    def close(self) -> None:
+        opened = vars(self)
+        if "local_checks" in opened:
+            self.local_checks.close()
+        if "waker" in opened:
+            self.waker.close()
+        if "store" in opened:
+            self.store.database.close()

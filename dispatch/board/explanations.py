@@ -1,0 +1,171 @@
+"""Why a card is not moving, and the command that would move it."""
+
+import shlex
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from dispatch.model.role import site_key
+from dispatch.model.states import SUCCEEDED
+from dispatch.model.views import CardView, LimitView, NodeView
+from dispatch.store import fleet_state, queries
+from dispatch.store.rows import AnyRow
+
+_SHOWN_PATHS = 5
+# A ready card that has had a free slot for this long is held up by something else.
+_SLOW_START_SECONDS = 10
+
+
+class Explanation(NamedTuple):
+    why: str | None = None
+    command: str | None = None
+
+
+class Explainer:
+    def __init__(
+        self, connection: queries.Connection, now: float, is_starting: Callable[[str], bool]
+    ) -> None:
+        self._connection = connection
+        self._now = now
+        self._is_starting = is_starting
+
+    def explained(self, rows: Sequence[AnyRow], *, whole: bool = False) -> list[CardView]:
+        """The cards' views, with `why` and `next_command` filled in."""
+        views = queries.card_views(self._connection, rows, whole=whole)
+        states = {row.path: row.state for row in rows}
+        for row, view in zip(rows, views, strict=True):
+            unmet = [path for path in view.depends_on if states.get(path) not in SUCCEEDED]
+            view.why, view.next_command = self._explain(row, unmet)
+            # A person must know that they are asked about a mock's result, wherever the question is shown.
+            if view.synthesized_from and row.waiting_for in ("approval", "evidence"):
+                view.why = f"[after the synthesized result of {view.synthesized_from}] {view.why}"
+        return views
+
+    def _explain(self, row: AnyRow, unmet: list[str]) -> Explanation:
+        match row.state:
+            case "todo":
+                return Explanation(f"waits for {_listed(unmet)}")
+            case "blocked":
+                return Explanation(
+                    f"a dependency did not complete: {_listed(unmet)}", _command("retry", row.run_id)
+                )
+            case "ready":
+                return self._why_ready(row)
+            case "waiting":
+                return self._why_waiting(row)
+            case "running" if row.lease_until <= self._now:
+                why = "its node is gone; the next node to look will resume it"
+                return Explanation(why, self._why_no_node(row).command)
+            case "failed" | "cancelled" if row.stop_at is not None:
+                no_node = self._why_no_node(row)
+                cause = no_node.why or row.stop_report or "stopping"
+                return Explanation(f"its outside work is not yet stopped: {cause}", no_node.command)
+            case "failed":
+                return Explanation(command=_command("retry", row.run_id, row.path))
+        return Explanation()
+
+    def _why_waiting(self, row: AnyRow) -> Explanation:
+        wait = row.wait or {}
+        message = wait.get("message")
+        match row.waiting_for:
+            case "approval":
+                why = f"needs a person's approval: {message}" if message else "needs a person's approval"
+                return Explanation(why, _command("approve", row.run_id, row.path))
+            case "evidence":
+                command = _command("complete", row.run_id, row.path, "--evidence", "FILE")
+                return Explanation(message or "needs evidence from a person", command)
+            case "budget":
+                flags = ["--refresh"] if wait.get("cost_unknown") else ["--budget-usd", "N"]
+                return Explanation(message, _command("retry", row.run_id, *flags))
+            case "children":
+                return self._why_children(row)
+        no_node = self._why_no_node(row)
+        if no_node.why:
+            return no_node
+        if row.waiting_for == "external":
+            return Explanation(f"running outside: {message or 'not finished yet'}")
+        if row.stop_at is not None or row.lease:
+            return Explanation(f"the last attempt must stop first: {row.stop_report or 'stopping'}")
+        return Explanation(f"retries in {max(row.due_at - self._now, 0):.0f} s")
+
+    def _why_children(self, row: AnyRow) -> Explanation:
+        progress = f"{row.children - row.open_children:,} of {row.children:,} children settled"
+        child = queries.first_child_in(self._connection, row, ("waiting", "ready"))
+        if child is None:
+            return Explanation(progress)
+        why, command = self._explain(child, [])
+        key = child.path.removeprefix(f"{row.path}/")
+        return Explanation(f"{progress}; {key}: {why}", command)
+
+    def _why_ready(self, row: AnyRow) -> Explanation:
+        # A poll needs no slot, and goes on while its queue is paused.
+        needs_slot = row.claim_as != "to_poll"
+        if needs_slot and row.queue in self._paused:
+            return Explanation(f'queue "{row.queue}" is paused', _command("resume", row.queue))
+        no_node = self._why_no_node(row)
+        if no_node.why:
+            return no_node
+        if why := self._why_limited(row):
+            return Explanation(why)
+        serving = self._nodes_on(row.queue)
+        if needs_slot and all(node.busy >= node.slots for node in serving):
+            return Explanation(
+                f'every slot on queue "{row.queue}" is busy', _command("scale", f"{row.queue}=N")
+            )
+        could_start_at = max(row.ready_at, min(node.started_at for node in serving))
+        if self._now - could_start_at > _SLOW_START_SECONDS:
+            why = "a slot is free, so it waits for reserved budget or for the broker"
+            return Explanation(why, _command("doctor"))
+        return Explanation("about to start")
+
+    def _why_limited(self, row: AnyRow) -> str | None:
+        if row.claim_as != "to_admit" or row.limit_name not in self._limits:
+            return None
+        limit = self._limits[row.limit_name]
+        if limit.backed_off_seconds:
+            return f"the fleet is backing off for {limit.backed_off_seconds:.0f} s"
+        if row.concurrency and limit.in_use >= row.concurrency:
+            return f"its limit of {row.concurrency} at once is reached"
+        if row.per_minute:
+            return f"paced at {row.per_minute:g} a minute"
+        return None
+
+    def _why_no_node(self, row: AnyRow) -> Explanation:
+        """Empty if some node can run the card."""
+        serving = self._nodes_on(row.queue)
+        start_a_node = _command("worker", "--queues", row.queue)
+        if not serving and self._is_starting(row.queue):
+            return Explanation("a local node is starting")
+        if not serving:
+            return Explanation(f'no node on queue "{row.queue}"', start_a_node)
+        key = site_key(row.run_id, row.role_digest)
+        if all(key in node.unfit for node in serving):
+            # The local fleet gets a run's variables from its submit or its latest retry.
+            command = _command("retry", row.run_id) if self._is_starting(row.queue) else start_a_node
+            return Explanation(f"no node can run it: on {serving[0].host}, {serving[0].unfit[key]}", command)
+        return Explanation()
+
+    def _nodes_on(self, queue: str) -> list[NodeView]:
+        return [node for node in self._nodes if node.serves(queue)]
+
+    @cached_property
+    def _nodes(self) -> list[NodeView]:
+        return fleet_state.live_nodes(self._connection, self._now)
+
+    @cached_property
+    def _paused(self) -> set[str]:
+        return fleet_state.paused_queues(self._connection)
+
+    @cached_property
+    def _limits(self) -> dict[str, LimitView]:
+        return {limit.name: limit for limit in fleet_state.limit_views(self._connection, self._now)}
+
+
+def _command(*words: str) -> str:
+    return shlex.join(["dispatch", *words])
+
+
+def _listed(paths: list[str]) -> str:
+    shown = ", ".join(paths[:_SHOWN_PATHS])
+    more = len(paths) - _SHOWN_PATHS
+    return f"{shown} and {more} more" if more > 0 else shown

@@ -1,0 +1,129 @@
+"""`Run.retry`: noticing changed files, and reopening cards."""
+
+from dataclasses import dataclass
+
+from dispatch.board.backend import Backend
+from dispatch.board.submission import store_bundle
+from dispatch.compiler.compile import Compiled, compile_run, retake_snapshots
+from dispatch.model.errors import BadInput, Refused
+from dispatch.model.states import SUCCEEDED
+from dispatch.model.values import amount
+from dispatch.store import queries, refresh, retries, upgrades
+from dispatch.store.ledger import Ledger
+
+_FILES_HAVE_CHANGED = (
+    "the run's files have changed since it was submitted. It keeps the old ones; --refresh takes the new."
+)
+
+
+@dataclass(frozen=True)
+class RetryReport:
+    reopened: int
+    applied_edits: list[str]
+    warnings: list[str]
+
+
+def retry(
+    backend: Backend,
+    run_id: str,
+    stage: str | None,
+    *,
+    take_files: bool,
+    errors: bool,
+    budget_usd: float | None,
+) -> RetryReport:
+    if budget_usd is not None:
+        amount(budget_usd, "the budget")
+    upgrades.upgrade_run(backend.store, run_id)
+    today, warnings = _todays_files(backend, run_id, take_files)
+    variables = _named_variables(backend, run_id)
+    backend.settings.check_env_files()
+    backend.waker.replace_stale_fleet()
+    with backend.store.write() as ledger:
+        card = None if stage is None else ledger.card(queries.find_card(ledger.connection, run_id, stage))
+        reopened = retries.retry(ledger, run_id, card, errors=errors)
+        edits = _refresh(ledger, run_id, today) if today else refresh.Edits()
+        # The variables are renewed before the commit, so that no reopened card starts with the old values.
+        has_work = reopened or ledger.run(run_id).finished_at is None
+        if has_work and backend.environments.renew(run_id, variables, is_reopened=reopened > 0):
+            edits.applied.append("today's variables")
+        if budget_usd is not None:
+            retries.set_budget(ledger, run_id, budget_usd)
+        if budget_usd is not None or edits.applied:
+            reopened += retries.release_budget_waits(ledger, run_id)
+        elif not reopened:
+            run = ledger.run(run_id)
+            cause = f'"{stage}" is {card.state}' if card else f"the run is {run.status}"
+            if today:
+                cause += ", and there is no edit that it can take"
+            hint = "" if errors else _hint(run.counts)
+            raise Refused("\n".join([f"nothing to retry: {cause}{hint}", *_not_applied(edits)]))
+    warnings += _not_applied(edits)
+    warnings += backend.waker.wake(ledger.woken_queues)
+    return RetryReport(reopened, edits.applied, warnings)
+
+
+def _todays_files(backend: Backend, run_id: str, take_files: bool) -> tuple[Compiled | None, list[str]]:
+    """The run compiled again, if its files are to be taken, and warnings."""
+    if not take_files:
+        return None, [_FILES_HAVE_CHANGED] if _files_have_changed(backend, run_id) else []
+    today = _compile_again(backend, run_id)
+    warnings = [*map(str, today.warnings), *backend.local_checks.run(today)]
+    store_bundle(today, backend.store)
+    return today, warnings
+
+
+def _named_variables(backend: Backend, run_id: str) -> set[str]:
+    with backend.store.read() as connection:
+        roles = queries.roles_of(connection, run_id)
+    return {name for role in roles.values() for name in (*role.env, *role.secrets)}
+
+
+def _refresh(ledger: Ledger, run_id: str, today: Compiled) -> refresh.Edits:
+    edits = refresh.refresh(ledger, run_id, today.plan, today.bundle.blobs)
+    if not today.plan.stages:
+        edits.not_applied.append(
+            "any edit to the run's settings (they did not come from a workflow file and map files,"
+            " so only the files that they name were read again)"
+        )
+    return edits
+
+
+def _not_applied(edits: refresh.Edits) -> list[str]:
+    return [f"not applied: {edit}" for edit in edits.not_applied]
+
+
+def _hint(counts: dict[str, int]) -> str:
+    if counts.get("budget"):
+        return ". Raise its budget with --budget-usd N."
+    return ". --errors also redoes failures that count as results." if counts.get("failed") else ""
+
+
+def _compile_again(backend: Backend, run_id: str) -> Compiled:
+    with backend.store.read() as connection:
+        origin = queries.origin_of(connection, run_id)
+        roles = queries.roles_of(connection, run_id)
+        goal = queries.run_summary(connection, run_id).goal
+    if origin.workflow_file is None or origin.map_files is None:
+        return retake_snapshots(roles, origin, backend.settings)
+    return compile_run(
+        origin.workflow_file, origin.map_files, goal=goal, mode=origin.mode, settings=backend.settings
+    )
+
+
+def _files_have_changed(backend: Backend, run_id: str) -> bool:
+    try:
+        plan = _compile_again(backend, run_id).plan
+    except (BadInput, OSError):
+        return True
+    with backend.store.read() as connection:
+        roles = queries.roles_of(connection, run_id)
+        stages = queries.stage_rows(connection, run_id)
+    unfinished = {row.path: row.spec for row in stages if row.state not in SUCCEEDED}
+    if any(key not in roles or refresh.role_edits(roles[key], role) for key, role in plan.roles.items()):
+        return True
+    return any(
+        refresh.stage_edits(unfinished[stage.id], stage.spec)
+        for stage in plan.stages
+        if stage.id in unfinished
+    )

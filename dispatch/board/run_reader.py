@@ -1,0 +1,201 @@
+"""The half of `Run` that reads: its status, cards, results, events and logs."""
+
+import time
+from collections.abc import Iterator
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from dispatch import folders
+from dispatch.board.backend import Backend
+from dispatch.board.run_statistics import RunStatistics, replaced_secret_warnings
+from dispatch.model.card import Result
+from dispatch.model.errors import NotFound, Refused, StoreUnavailable, unknown_name
+from dispatch.model.states import SUCCEEDED, State
+from dispatch.model.views import CardDetail, CardView, Event, LogChunk, RunSummary, RunView
+from dispatch.store import inputs, queries, records, results
+from dispatch.store.blobs import read_blob
+
+_PAGE = 500
+_LATEST_EVENTS = 200
+_OUTAGE_PATIENCE_SECONDS = 30
+_SHORTEST_PAUSE_SECONDS = 0.005
+_LONGEST_PAUSE_SECONDS = 0.2
+
+
+class RunReader:
+    def __init__(self, backend: Backend, run_id: str) -> None:
+        self.id = run_id
+        self._backend = backend
+        self._store = backend.store
+
+    def summary(self) -> RunSummary:
+        """The status and the counts, in one cheap read."""
+        with self._store.read() as connection:
+            return queries.run_summary(connection, self.id)
+
+    @property
+    def statistics(self) -> RunStatistics:
+        return RunStatistics(self._backend, self.id)
+
+    def poll(self) -> RunView:
+        """The run's board: one card per stage, each with the reason why it is not moving."""
+        if self.summary().status == "running":
+            self._backend.waker.ensure_fleet(after_down=False)
+        with self._store.read() as connection:
+            stages = queries.stage_rows(connection, self.id)
+            return RunView(
+                **dict(queries.run_summary(connection, self.id)),
+                needs_person=queries.paths_needing_a_person(connection, self.id),
+                cards=self._backend.explainer(connection).explained(stages),
+                warnings=replaced_secret_warnings(connection, self.id),
+            )
+
+    def wait(self, timeout: float | None = None) -> RunView:
+        """Poll once the run has ended or needs a person, or when `timeout` seconds have passed."""
+        for _ in self.while_running(timeout):
+            pass
+        return self.poll()
+
+    def while_running(self, timeout: float | None, *, starts_fleet: bool = True) -> Iterator[None]:
+        """Yields after each look at the run, until it has ended or needs a person, or `timeout` has passed.
+
+        It looks often at first, and later five times a second.
+        """
+        started = answered = time.monotonic()
+        fleet_checked = None
+        while timeout is None or time.monotonic() < started + timeout:
+            try:
+                with self._store.read() as connection:
+                    if not queries.is_running(connection, self.id):
+                        return
+                answered = time.monotonic()
+                if starts_fleet and fleet_checked is None:
+                    self._backend.waker.ensure_fleet()
+                    fleet_checked = answered
+                elif fleet_checked is not None and answered >= fleet_checked + 1:
+                    # A fleet that has died is replaced; one that someone took down meanwhile is not.
+                    self._backend.waker.ensure_fleet(after_down=False)
+                    fleet_checked = answered
+            except StoreUnavailable:
+                # A database restart should not end a wait of hours.
+                if time.monotonic() > answered + _OUTAGE_PATIENCE_SECONDS:
+                    raise
+            yield
+            pause = (time.monotonic() - started) / 200
+            time.sleep(min(max(pause, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS))
+
+    def cards(
+        self,
+        *,
+        parent: str | None = None,
+        state: State | None = None,
+        role: str | None = None,
+        search: str = "",
+        after: int = 0,
+        limit: int | None = None,
+        whole: bool = True,
+    ) -> list[CardView]:
+        """Cards at any depth, or one card's children, oldest first. The parent "" has the stages as children.
+
+        `search` is text in the path. Unless `whole`, large outputs are left out.
+        """
+        with self._store.read() as connection:
+            rows = queries.card_page(
+                connection,
+                self.id,
+                parent=parent,
+                state=state,
+                role=role,
+                search=search,
+                after=after,
+                limit=limit,
+                whole=whole,
+            )
+            return self._backend.explainer(connection).explained(rows, whole=whole)
+
+    def iter_cards(self, *, parent: str | None = None, state: State | None = None) -> Iterator[CardView]:
+        """Like `cards`, but page by page, for runs of any size."""
+        after = 0
+        while page := self.cards(parent=parent, state=state, after=after, limit=_PAGE, whole=False):
+            for card in page:
+                if card.output_omitted:
+                    card.output = self._result(card.stage, own=True).output
+                    card.output_omitted = False
+                yield card
+            after = page[-1].cursor
+
+    def card(self, stage: str, *, whole: bool = True) -> CardDetail:
+        """One card in full, with its latest events. Unless `whole`, a large output is left out."""
+        with self._store.read() as connection:
+            row = queries.card_at(connection, self.id, stage, whole=whole)
+            (view,) = self._backend.explainer(connection).explained([row], whole=whole)
+            given = inputs.card_fields(connection, self.id, row.spec, strict=False)
+            wait = row.wait if row.state == "waiting" and row.wait else {}
+            return CardDetail(
+                **dict(view),
+                **{name: given[name] for name in ("params", "inputs", "folders", "item")},
+                details=wait.get("details"),
+                subject=wait.get("subject"),
+                events=queries.latest_events(connection, row.id, _LATEST_EVENTS),
+            )
+
+    def output(self, stage: str) -> Any:
+        """A stage that was revised gives the output of its accepted try. So do its artifacts, unless `own`."""
+        result = self._result(stage)
+        if result.state not in SUCCEEDED:
+            raise Refused(f'"{stage}" is {result.state}, so it has no output')
+        return result.output
+
+    def artifact(self, stage: str, name: str, *, own: bool = False) -> bytes:
+        """An artifact's content. For a file in a folder artifact, `name` is FOLDER/FILE."""
+        artifacts = self._artifact_files(stage, own)
+        if name not in artifacts:
+            raise NotFound(unknown_name("artifact", name, artifacts))
+        return read_blob(self._store, artifacts[name])
+
+    def artifact_names(self, stage: str, *, own: bool = False) -> list[str]:
+        """Every name that `artifact` takes for this card."""
+        return list(self._artifact_files(stage, own))
+
+    def save_artifact(self, stage: str, name: str, target: str | PathLike[str]) -> Path:
+        """Write an artifact, a file or a folder, to this path."""
+        artifacts = self._result(stage).artifacts
+        if name not in artifacts:
+            raise NotFound(unknown_name("artifact", name, artifacts))
+        return folders.unpack(artifacts[name], partial(read_blob, self._store), Path(target))
+
+    def records(self, namespace: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
+        """What the run's cards have put in `Context.records`."""
+        return records.all_records(self._store, self.id, namespace, prefix)
+
+    def events(self, stage: str | None = None, *, after: int = 0, limit: int = 1000) -> list[Event]:
+        with self._store.read() as connection:
+            card_id = None if stage is None else queries.find_card(connection, self.id, stage)
+            return queries.event_page(connection, self.id, card_id, after, limit)
+
+    def logs(self, stage: str | None = None, *, after: int = 0, limit: int = 100) -> list[LogChunk]:
+        with self._store.read() as connection:
+            card_id = None if stage is None else queries.find_card(connection, self.id, stage)
+            return queries.log_page(connection, self.id, card_id, after, limit)
+
+    def _result(self, stage: str, own: bool = False) -> Result:
+        with self._store.read() as connection:
+            # For an unknown path, this raises NotFound with a suggestion.
+            queries.find_card(connection, self.id, stage)
+            if own:
+                return results.own_result(connection, self.id, stage)
+            return results.results_at(connection, self.id, [stage])[stage]
+
+    def _artifact_files(self, stage: str, own: bool) -> dict[str, str]:
+        with self._store.read() as connection:
+            row = queries.card_at(connection, self.id, stage)
+            if not own and (accepted := results.replacement_of(connection, row)):
+                return self._artifact_files(accepted, own=True)
+        artifacts = dict((row.result or {}).get("artifacts", {}))
+        for folder, reference in list(artifacts.items()):
+            if reference.startswith("folder:"):
+                inside = folders.files_in(read_blob(self._store, artifacts.pop(folder)))
+                artifacts |= {f"{folder}/{name}": file for name, file in inside.items()}
+        return artifacts
