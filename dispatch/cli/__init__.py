@@ -2,38 +2,44 @@
 
 import os
 import sys
+from difflib import get_close_matches
 from importlib import import_module
 from typing import Any
 
 import click
 
-from dispatch.cli import kit
-from dispatch.model.errors import BadInput, DispatchError, StoreUnavailable
+from dispatch.cli import output
+from dispatch.cli.options import common_options
+from dispatch.model.errors import BadInput, DispatchError, Problem, StoreUnavailable
 from dispatch.plugins import extension_names, load_extension
 
-# By help section: the module under dispatch.cli, and its commands.
-_SECTIONS = {
-    "Getting started": {"starting": "demo init doctor"},
-    "Runs": {"running": "check submit poll cancel retry", "inspect_commands": "show runs logs"},
-    "A person's moves": {"people": "approve reject complete"},
-    "The fleet": {"fleet": "worker up down scale queues pause resume", "board": "board"},
-    "The store": {"store_commands": "export import prune migrate extensions"},
+# The commands of each module under dispatch.cli.
+_COMMANDS = {
+    "setup_commands": ["demo", "init", "doctor"],
+    "run_commands": ["check", "submit", "poll", "cancel", "retry"],
+    "inspect_commands": ["show", "runs", "logs"],
+    "answer_commands": ["approve", "reject", "complete"],
+    "fleet_commands": ["worker", "up", "down", "scale", "queues", "pause", "resume"],
+    "board_command": ["board"],
+    "store_commands": ["export", "import", "prune", "migrate", "extensions"],
 }
-_BUILT_IN = {
-    name: module
-    for modules in _SECTIONS.values()
-    for module, names in modules.items()
-    for name in names.split()
+_MODULE_OF = {name: module for module, names in _COMMANDS.items() for name in names}
+_HELP_SECTIONS = {
+    "Getting started": _COMMANDS["setup_commands"],
+    "Runs": _COMMANDS["run_commands"] + _COMMANDS["inspect_commands"],
+    "A person's moves": _COMMANDS["answer_commands"],
+    "The fleet": _COMMANDS["fleet_commands"] + _COMMANDS["board_command"],
+    "The store": _COMMANDS["store_commands"],
 }
 
 
 class _Dispatch(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [*_BUILT_IN, *(name for name in extension_names("dispatch.commands") if name not in _BUILT_IN)]
+        return [*_MODULE_OF, *_plugin_commands()]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name in _BUILT_IN:
-            module = import_module(f"dispatch.cli.{_BUILT_IN[cmd_name]}")
+        if cmd_name in _MODULE_OF:
+            module = import_module(f"dispatch.cli.{_MODULE_OF[cmd_name]}")
             return next(
                 each
                 for each in vars(module).values()
@@ -47,41 +53,43 @@ class _Dispatch(click.Group):
             return _broken_command(cmd_name, error)
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
-        from dispatch.model.errors import unknown_name
-
-        if (
-            not ctx.resilient_parsing
-            and not args[0].startswith("-")
-            and args[0] not in self.list_commands(ctx)
-        ):
-            ctx.fail(unknown_name("command", args[0], self.list_commands(ctx)).partition(" Known:")[0])
+        name = args[0]
+        known = self.list_commands(ctx)
+        if name not in known and not name.startswith("-") and not ctx.resilient_parsing:
+            message = f'unknown command "{name}".'
+            if nearest := get_close_matches(name, known, n=1, cutoff=0.5):
+                message += f' Did you mean "{nearest[0]}"?'
+            ctx.fail(message)
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        sections = {title: " ".join(modules.values()).split() for title, modules in _SECTIONS.items()}
-        sections["Kinds of work"] = self.list_commands(ctx)[len(_BUILT_IN) :]
+        sections = _HELP_SECTIONS | {"Kinds of work": _plugin_commands()}
         for title, names in sections.items():
+            rows = []
+            for name in names:
+                if command := self.get_command(ctx, name):
+                    rows.append((name.ljust(12), command.get_short_help_str(64)))
             with formatter.section(title):
-                commands = ((name, self.get_command(ctx, name)) for name in names)
-                formatter.write_dl(
-                    [(name.ljust(12), each.get_short_help_str(64)) for name, each in commands if each]
-                )
+                formatter.write_dl(rows)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except DispatchError as error:
-            kit.report_error(error)
-            ctx.exit(kit.STORE_UNREACHABLE if isinstance(error, StoreUnavailable) else kit.BAD_INPUT)
+            output.report_error(error)
+            ctx.exit(output.STORE_UNREACHABLE if isinstance(error, StoreUnavailable) else output.BAD_INPUT)
         except BrokenPipeError:
             # The reader has what it wants, as in `dispatch logs last | head`.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            ctx.exit(kit.DONE)
+            ctx.exit(output.DONE)
         except OSError as error:
-            kit.report_error(
-                BadInput(": ".join(map(str, filter(None, [error.filename, error.strerror or error]))))
-            )
-            ctx.exit(kit.BAD_INPUT)
+            problem = Problem(str(error.strerror or error), file=str(error.filename or ""))
+            output.report_error(BadInput(problem))
+            ctx.exit(output.BAD_INPUT)
+
+
+def _plugin_commands() -> list[str]:
+    return [name for name in extension_names("dispatch.commands") if name not in _MODULE_OF]
 
 
 def _broken_command(name: str, error: BadInput) -> click.Command:
@@ -98,7 +106,7 @@ def _broken_command(name: str, error: BadInput) -> click.Command:
     cls=_Dispatch, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
 )
 @click.version_option(package_name="dispatch-fleet", prog_name="dispatch")
-@kit.common_options(hidden=False)
+@common_options(hidden=False)
 def cli() -> None:
     """Run AI-agent workflows on a Celery fleet, and follow them on a Kanban board.
 

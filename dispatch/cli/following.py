@@ -1,26 +1,27 @@
-"""Waiting for a run in plain view."""
+"""Waits for a run, and shows its progress meanwhile."""
 
 import sys
 import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import click
 
-from dispatch.cli import kit
+from dispatch.cli import output
 from dispatch.model.errors import StoreUnavailable
 from dispatch.model.states import UNFINISHED
 
 if TYPE_CHECKING:
     from dispatch.board.run import Run
-    from dispatch.model.views import LogChunk, RunView
+    from dispatch.model.views import CardView, LogChunk, RunView
 
 _EXIT_CODES = {
-    "completed": kit.DONE,
-    "planned": kit.DONE,
-    "failed": kit.RUN_FAILED,
-    "cancelled": kit.RUN_FAILED,
+    "completed": output.DONE,
+    "planned": output.DONE,
+    "failed": output.RUN_FAILED,
+    "cancelled": output.RUN_FAILED,
 }
 _SECONDS_BETWEEN_VIEWS = 0.25
 _SECONDS_BETWEEN_COUNTS = 5
@@ -42,7 +43,7 @@ class LogReader:
 
     def chunks_until_finished(self) -> Iterator["LogChunk"]:
         for _ in self._run.while_running(None, starts_fleet=False):
-            # Asked before reading, so that the last lines are not missed.
+            # The card is looked at before its log is read, so that the last lines are not missed.
             has_ended = self._stage and self._run.card(self._stage, whole=False).finished_at is not None
             yield from self.new_chunks()
             if has_ended:
@@ -66,13 +67,16 @@ def follow(
     log = LogReader(run, log_of)
 
     def say_log() -> None:
-        for chunk in log.new_chunks() if log_of else ():
+        if not log_of:
+            return
+        for chunk in log.new_chunks():
             for line in chunk.text.splitlines():
                 if line not in already_said:
-                    kit.say(line)
+                    output.say(line)
 
+    display = _live_board() if sys.stderr.isatty() else nullcontext(_ProgressLines().show)
     try:
-        with _live_board() if sys.stderr.isatty() else _plain_lines() as show:
+        with display as show:
             show_at = 0.0
             for _ in run.while_running(timeout):
                 if time.monotonic() >= show_at:
@@ -84,27 +88,33 @@ def follow(
         view = run.poll()
     except KeyboardInterrupt:
         later = follow_command or f"dispatch poll {run.id} --wait"
-        kit.say(f"\nThe run goes on.\n  Follow it: {later}\n  Cancel it: dispatch cancel {run.id}")
-        raise click.exceptions.Exit(kit.INTERRUPTED) from None
+        output.say(f"\nThe run goes on.\n  Follow it: {later}\n  Cancel it: dispatch cancel {run.id}")
+        raise click.exceptions.Exit(output.INTERRUPTED) from None
     _warn_once(view)
     return view
 
 
 def exit_code(view: "RunView") -> int:
     """0 done, 1 failed or cancelled, 3 it needs a person or more time."""
-    return _EXIT_CODES.get(view.status, kit.NEEDS_PERSON_OR_TIME)
+    return _EXIT_CODES.get(view.status, output.NEEDS_PERSON_OR_TIME)
 
 
 def print_run(view: "RunView") -> None:
     """The run's board, or its JSON, on stdout."""
-    from dispatch.cli import render
+    from dispatch.cli import renderables
 
     _warn_once(view)
-    kit.emit(view, lambda: render.run_board(view))
+    output.emit(view, lambda: renderables.run_board(view))
+
+
+def wait_and_exit(run: "Run", timeout: float | None = None) -> None:
+    view = follow(run, timeout)
+    print_run(view)
+    sys.exit(exit_code(view))
 
 
 def _warn_once(view: "RunView") -> None:
-    kit.warn([warning for warning in view.warnings if warning not in _warned])
+    output.warn([warning for warning in view.warnings if warning not in _warned])
     _warned.update(view.warnings)
 
 
@@ -113,40 +123,59 @@ def _live_board() -> Iterator[Callable[["RunView"], None]]:
     from rich.console import Console
     from rich.live import Live
 
-    from dispatch.cli import render
+    from dispatch.cli import renderables
 
     with Live(
         console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False
     ) as live:
-        yield lambda view: live.update(render.kanban(view), refresh=True)
+        yield lambda view: live.update(renderables.kanban(view), refresh=True)
 
 
-@contextmanager
-def _plain_lines() -> Iterator[Callable[["RunView"], None]]:
-    from dispatch.cli import render
+@dataclass(frozen=True)
+class _Progress:
+    """How a stage stood at some moment."""
 
-    # By stage: how it stood, and when that was said.
-    said: dict[str, tuple[tuple[str, str | None], int, float]] = {}
+    state: str
+    next_command: str | None
+    settled_children: int
+    at: float
 
-    def show(view: "RunView") -> None:
-        is_first = not said
+    def is_news_since(self, before: "_Progress") -> bool:
+        if (self.state, self.next_command) != (before.state, before.next_command):
+            return True
+        has_advanced = self.settled_children > before.settled_children
+        return has_advanced and self.at > before.at + _SECONDS_BETWEEN_COUNTS
+
+
+class _ProgressLines:
+    """Prints a line whenever a stage changes, for output that is not a terminal."""
+
+    def __init__(self) -> None:
+        self._latest_news: dict[str, _Progress] = {}
+
+    def show(self, view: "RunView") -> None:
+        is_first_view = not self._latest_news
         for card in view.cards:
-            # A parent wakes and waits again all the time, which is no news.
-            is_busy_parent = (
-                card.children and card.state in UNFINISHED and card.waiting_for in (None, "children")
-            )
-            stands = ("running" if is_busy_parent else card.state, card.next_command)
-            stood, settled, said_at = said.get(card.stage, (None, 0, 0.0))
-            has_progressed = (
-                card.settled_children > settled and time.monotonic() > said_at + _SECONDS_BETWEEN_COUNTS
-            )
-            if stands == stood and not has_progressed:
-                continue
-            said[card.stage] = stands, card.settled_children, time.monotonic()
-            is_quiet = stands[0] in ("todo", "ready") or (is_first and card.state not in UNFINISHED)
-            if card.next_command or not is_quiet:
-                counted = is_busy_parent and not card.next_command
-                note = f"{card.settled_children:,} of {card.children:,}" if counted else render.note(card)
-                kit.say(f"{card.stage}: {stands[0]}  {note}".rstrip())
+            self._show_stage(card, is_first_view)
 
-    yield show
+    def _show_stage(self, card: "CardView", is_first_view: bool) -> None:
+        from dispatch.cli import renderables
+
+        # A parent wakes and waits again all the time, so it counts as running throughout.
+        is_busy_parent = (
+            card.children > 0 and card.state in UNFINISHED and card.waiting_for in (None, "children")
+        )
+        state = "running" if is_busy_parent else card.state
+        progress = _Progress(state, card.next_command, card.settled_children, time.monotonic())
+        before = self._latest_news.get(card.stage)
+        if before and not progress.is_news_since(before):
+            return
+        self._latest_news[card.stage] = progress
+        had_ended_already = is_first_view and card.state not in UNFINISHED
+        if not card.next_command and (state in ("todo", "ready") or had_ended_already):
+            return
+        if is_busy_parent and not card.next_command:
+            note = f"{card.settled_children:,} of {card.children:,}"
+        else:
+            note = renderables.note(card)
+        output.say(f"{card.stage}: {state}  {note}".rstrip())

@@ -1,14 +1,12 @@
 """Commands that only read."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from dispatch.cli.following import LogReader
-from dispatch.cli.kit import command, emit, open_board, printable, wants_json
-
-if TYPE_CHECKING:
-    pass
+from dispatch.cli.options import command, open_board, wants_json
+from dispatch.cli.output import emit, printable
 
 
 @command()
@@ -23,10 +21,10 @@ def show(run: str, stage: str) -> None:
     Example:
       dispatch show last review
     """
-    from dispatch.cli import render
+    from dispatch.cli import renderables
 
     card = open_board().run(run).card(stage)
-    emit(card, lambda: render.card_in_full(card))
+    emit(card, lambda: renderables.card_in_full(card))
 
 
 @command()
@@ -42,28 +40,27 @@ def runs(**filters: Any) -> None:
     Example:
       dispatch runs --status waiting
     """
-    from dispatch.cli import render
+    from dispatch.cli import renderables
 
     found = open_board().runs(**filters)
+    if not found:
+        emit(found, "No runs.")
+        return
     rows = (
         [
             run.run_id,
             run.workflow_id,
-            render.state(run.status),
-            "{:,}/{:,}".format(*render.progress(run)),
-            render.cost(run),
-            render.moment(run.created_at),
+            renderables.state(run.status),
+            "{:,}/{:,}".format(*renderables.progress(run)),
+            renderables.cost(run),
+            renderables.moment(run.created_at),
             run.goal[:60],
         ]
         for run in found
     )
     emit(
         found,
-        lambda: (
-            render.table(["RUN", "WORKFLOW", "STATUS", "CARDS", "COST", "SUBMITTED", "GOAL"], rows)
-            if found
-            else "No runs."
-        ),
+        lambda: renderables.table(["RUN", "WORKFLOW", "STATUS", "CARDS", "COST", "SUBMITTED", "GOAL"], rows),
     )
 
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import click
 
-from dispatch.cli.kit import command, emit, load_settings, open_board
+from dispatch.cli.options import command, load_settings, open_board
+from dispatch.cli.output import emit
 from dispatch.model.errors import BadInput
 from dispatch.outputs import check_output_folder
 
@@ -36,25 +37,25 @@ def export(run: str, output: str | None, fixtures: str | None) -> None:
     if not output and not fixtures:
         raise BadInput("say where to: --output DIR, --fixtures DIR, or both")
     if output and fixtures:
-        inner, outer = sorted((Path(output).resolve(), Path(fixtures).resolve()), reverse=True)
-        if inner.is_relative_to(outer):
-            raise BadInput(
-                "--output and --fixtures each replace a whole folder, so neither can be in the other"
-            )
-        # Or the first would be written before the second is refused.
-        check_output_folder(Path(fixtures))
+        _check_both_folders(Path(output), Path(fixtures))
     found = open_board().run(run)
+    lines = []
+    replay_map = None
     if output:
         found.export(output)
-    replay_map = fixtures and found.export_fixtures(fixtures)
-    lines = [
-        output and f"Exported {found.id} to {output}.",
-        replay_map and f"Replay it offline with: --map {replay_map}",
-    ]
-    emit(
-        {"run_id": found.id, "output": output, "runtime_map": replay_map},
-        "\n".join(map(str, filter(None, lines))),
-    )
+        lines.append(f"Exported {found.id} to {output}.")
+    if fixtures:
+        replay_map = found.export_fixtures(fixtures)
+        lines.append(f"Replay it offline with: --map {replay_map}")
+    emit({"run_id": found.id, "output": output, "runtime_map": replay_map}, "\n".join(lines))
+
+
+def _check_both_folders(output: Path, fixtures: Path) -> None:
+    first, second = output.resolve(), fixtures.resolve()
+    if first.is_relative_to(second) or second.is_relative_to(first):
+        raise BadInput("--output and --fixtures each replace a whole folder, so neither can be in the other")
+    # Otherwise the export would be written before the folder for fixtures is refused.
+    check_output_folder(fixtures)
 
 
 @command("import")
@@ -128,8 +129,8 @@ def extensions() -> None:
       dispatch extensions
     """
     from dispatch import plugins
-    from dispatch.cli import render
+    from dispatch.cli import renderables
 
     found = plugins.extensions()
     rows = ([each.group, each.name, each.distribution, each.status, each.target] for each in found)
-    emit(found, lambda: render.table(["GROUP", "NAME", "FROM", "STATUS", "TARGET"], rows))
+    emit(found, lambda: renderables.table(["GROUP", "NAME", "FROM", "STATUS", "TARGET"], rows))

@@ -11,7 +11,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from dispatch.cli.kit import printable
+from dispatch.cli.output import printable
 from dispatch.model.money import format_usd
 from dispatch.model.states import COLUMNS, UNFINISHED
 from dispatch.model.views import CardDetail, CardView, RunSummary, RunView
@@ -34,9 +34,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
     for heading in headings:
         drawn.add_column(heading, overflow="fold")
     for row in rows:
-        drawn.add_row(
-            *(cell if isinstance(cell, Text) else _text("-" if cell is None else cell) for cell in row)
-        )
+        drawn.add_row(*map(_cell, row))
     return drawn
 
 
@@ -47,15 +45,18 @@ def state(name: str) -> Text:
 def cost(run: RunSummary) -> str:
     if run.cost_usd is None:
         return "unknown"
-    known = format_usd(run.cost_usd)
-    unknown = f" + {run.unknown_cost_attempts:,} unknown" if run.unknown_cost_attempts else ""
-    return known + unknown + ("" if run.budget_usd is None else f" of {format_usd(run.budget_usd)}")
+    text = format_usd(run.cost_usd)
+    if run.unknown_cost_attempts:
+        text += f" + {run.unknown_cost_attempts:,} unknown"
+    if run.budget_usd is not None:
+        text += f" of {format_usd(run.budget_usd)}"
+    return text
 
 
 def progress(run: RunSummary) -> tuple[int, int]:
-    return sum(number for name, number in run.counts.items() if name not in UNFINISHED), sum(
-        run.counts.values()
-    )
+    """How many cards have settled, and how many there are."""
+    settled = sum(number for name, number in run.counts.items() if name not in UNFINISHED)
+    return settled, sum(run.counts.values())
 
 
 def moment(seconds: float) -> str:
@@ -77,17 +78,14 @@ def note(card: CardView) -> str:
 
 def run_board(run: RunView) -> RenderableType:
     rows = ([card.stage, card.role, card.mode, state(card.state), note(card)] for card in run.cards)
+    parts: list[RenderableType] = [_headline(run), table(["STAGE", "ROLE", "MODE", "STATE", "NOTE"], rows)]
     commands = list(dict.fromkeys(card.next_command for card in run.cards if card.next_command))
-    # Not wrapped, so that they can be copied.
-    following = [
-        Text("\nNext:"),
-        *(Text(f"  {printable(each)}", no_wrap=True, overflow="ignore") for each in commands[:10]),
-    ]
-    return Group(
-        _headline(run),
-        table(["STAGE", "ROLE", "MODE", "STATE", "NOTE"], rows),
-        *(following if commands else []),
-    )
+    if commands:
+        parts.append(Text("\nNext:"))
+    for command in commands[:10]:
+        # A command is not wrapped, so that it can be copied.
+        parts.append(Text(f"  {printable(command)}", no_wrap=True, overflow="ignore"))
+    return Group(*parts)
 
 
 def kanban(run: RunView) -> RenderableType:
@@ -104,13 +102,24 @@ def kanban(run: RunView) -> RenderableType:
 
 
 def card_in_full(card: CardDetail) -> RenderableType:
-    facts = [
-        card.role and f"role {card.role}",
-        f"worker {card.worker}",
-        f"queue {card.queue}",
-        card.mode,
-        f"attempt {card.attempt}",
-    ]
+    parts: list[RenderableType] = [_card_headline(card)]
+    for title, value in _card_sections(card).items():
+        text = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+        parts += [Text(f"\n{title}", "bold"), _text(text)]
+    return Group(*parts, Text("\nHistory", "bold"), _history(card))
+
+
+def _card_headline(card: CardDetail) -> Text:
+    facts = [f"worker {card.worker}", f"queue {card.queue}", card.mode, f"attempt {card.attempt}"]
+    if card.role:
+        facts.insert(0, f"role {card.role}")
+    return Text.assemble(
+        _text(card.stage, "bold"), "  ", state(card.state), "  ", _text(", ".join(facts), "dim")
+    )
+
+
+def _card_sections(card: CardDetail) -> dict[str, Any]:
+    """By title, those that have something to show. An output that is empty or zero is still a result."""
     sections = {
         "Why it waits": card.why,
         "Made up by a mock": card.synthesized_from,
@@ -129,31 +138,19 @@ def card_in_full(card: CardDetail) -> RenderableType:
         "Cost": card.cost_usd and format_usd(card.cost_usd),
         "Next": card.next_command,
     }
-    parts: list[RenderableType] = [
-        Text.assemble(
-            _text(card.stage, "bold"),
-            "  ",
-            state(card.state),
-            "  ",
-            _text(", ".join(filter(None, facts)), "dim"),
-        )
-    ]
-    for title, value in sections.items():
-        if value not in (None, "", {}, 0.0) or (title == "Output" and value is not None):
-            parts += [
-                Text(f"\n{title}", "bold"),
-                _text(value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)),
-            ]
-    history = (
-        [
-            moment(event.at),
-            event.kind,
-            event.attempt,
-            ", ".join(f"{name}: {value}" for name, value in event.detail.items() if value),
-        ]
-        for event in card.events[-20:]
-    )
-    return Group(*parts, Text("\nHistory", "bold"), table(["TIME", "EVENT", "ATTEMPT", "DETAIL"], history))
+    return {
+        title: value
+        for title, value in sections.items()
+        if value not in (None, "", {}, 0.0) or (title == "Output" and value is not None)
+    }
+
+
+def _history(card: CardDetail) -> Table:
+    rows = []
+    for event in card.events[-20:]:
+        detail = ", ".join(f"{name}: {value}" for name, value in event.detail.items() if value)
+        rows.append([moment(event.at), event.kind, event.attempt, detail])
+    return table(["TIME", "EVENT", "ATTEMPT", "DETAIL"], rows)
 
 
 def _headline(run: RunView) -> Text:
@@ -187,3 +184,9 @@ def _column(cards: list[CardView]) -> RenderableType:
 
 def _text(value: Any, style: str = "") -> Text:
     return Text(printable(str(value)), style)
+
+
+def _cell(value: Any) -> Text:
+    if isinstance(value, Text):
+        return value
+    return _text("-" if value is None else value)

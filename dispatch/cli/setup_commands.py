@@ -1,4 +1,4 @@
-"""Commands for the first five minutes."""
+"""Commands with which a new user starts."""
 
 import os
 import shlex
@@ -8,9 +8,10 @@ from pathlib import Path
 
 import click
 
-from dispatch.cli import kit
+from dispatch.cli import output
 from dispatch.cli.following import exit_code, follow, print_run
-from dispatch.cli.kit import command, emit, open_board, say
+from dispatch.cli.options import command, open_board
+from dispatch.cli.output import emit, say
 from dispatch.model.errors import Refused
 
 _COLOURS = {"ok": "green", "missing": "yellow", "broken": "red"}
@@ -88,19 +89,19 @@ def doctor() -> None:
     """
     from rich.text import Text
 
-    from dispatch.cli import render
+    from dispatch.cli import renderables
 
     found = open_board().diagnose()
     broken = [each.name for each in found if each.status == "broken"]
     rows = ([each.name, Text(each.status, _COLOURS[each.status]), each.detail] for each in found)
-    emit({"ok": not broken, "checks": found}, lambda: render.table(["CHECK", "STATUS", "DETAIL"], rows))
-    sys.exit(kit.STORE_UNREACHABLE if "store" in broken else bool(broken))
+    emit({"ok": not broken, "checks": found}, lambda: renderables.table(["CHECK", "STATUS", "DETAIL"], rows))
+    if "store" in broken:
+        sys.exit(output.STORE_UNREACHABLE)
+    sys.exit(output.RUN_FAILED if broken else output.DONE)
 
 
 def _program() -> str:
     """After `make demo`, the command is in a virtual environment that is not on the PATH."""
-    return (
-        "dispatch"
-        if shutil.which("dispatch")
-        else shlex.quote(str(Path(sys.executable).with_name("dispatch")))
-    )
+    if shutil.which("dispatch"):
+        return "dispatch"
+    return shlex.quote(str(Path(sys.executable).with_name("dispatch")))

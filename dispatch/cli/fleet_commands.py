@@ -1,17 +1,20 @@
 """Commands that run and size the fleet."""
 
 import re
+import socket
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from dispatch.cli.kit import command, emit, load_settings, open_board, say
+from dispatch.cli.options import command, load_settings, open_board
+from dispatch.cli.output import emit, say
 from dispatch.model.errors import BadInput
 
 if TYPE_CHECKING:
     from dispatch.board.board import Board
+    from dispatch.model.views import NodeView
 
 _START_PATIENCE_SECONDS = 30
 _concurrency_option = click.option(
@@ -56,11 +59,8 @@ def worker(
         if not path:
             raise BadInput(f'--mount "{mount}" should be NAME=PATH')
         settings.mounts[name] = Path(path).expanduser().absolute()
-    serve(
-        settings,
-        [queue_name(name.strip()) for name in queues.split(",") if name.strip()],
-        supervised=supervised,
-    )
+    names = [queue_name(name.strip()) for name in queues.split(",") if name.strip()]
+    serve(settings, names, supervised=supervised)
 
 
 @command()
@@ -72,17 +72,9 @@ def up(concurrency: int | None) -> None:
     Example:
       dispatch up --concurrency 32
     """
-    import socket
-
     board = open_board()
     board.up(slots=concurrency)
-    give_up_at = time.monotonic() + _START_PATIENCE_SECONDS
-    while not (
-        nodes := [node for node in board.nodes() if node.host == socket.gethostname() and not node.draining]
-    ):
-        if time.monotonic() > give_up_at:
-            raise BadInput(f"no node has started. See {load_settings().home / 'fleet' / 'log.jsonl'}")
-        time.sleep(0.1)
+    nodes = _wait_for_local_nodes(board)
     emit({"nodes": nodes}, "The fleet is up. Stop it with: dispatch down")
 
 
@@ -113,10 +105,10 @@ def scale(sizes: tuple[str, ...]) -> None:
             raise BadInput(f'"{size}" should be QUEUE=N or QUEUE=MIN:MAX')
         wanted[parsed[1]] = int(parsed[2]), int(parsed[3] or parsed[2])
     scaled = open_board().up(scale=wanted)
-    lines = [
-        f"{queue}: {least if least == most else f'{least} to {most}'} slots"
-        for queue, (least, most) in scaled.items()
-    ]
+    lines = []
+    for queue, (least, most) in scaled.items():
+        slots = str(least) if least == most else f"{least} to {most}"
+        lines.append(f"{queue}: {slots} slots")
     emit({queue: {"min": least, "max": most} for queue, (least, most) in scaled.items()}, "\n".join(lines))
 
 
@@ -128,12 +120,12 @@ def queues() -> None:
     Example:
       dispatch queues
     """
-    from dispatch.cli import render
+    from dispatch.cli import renderables
 
     found = open_board().queues()
     rows = (
         [
-            each.name + " (paused)" * each.paused,
+            f"{each.name} (paused)" if each.paused else each.name,
             each.depth,
             each.oldest_ready_seconds and f"{each.oldest_ready_seconds:,.0f} s",
             each.running,
@@ -145,7 +137,9 @@ def queues() -> None:
     )
     emit(
         found,
-        lambda: render.table(["QUEUE", "READY", "OLDEST", "RUNNING", "SLOTS", "NODES", "DONE/MIN"], rows),
+        lambda: renderables.table(
+            ["QUEUE", "READY", "OLDEST", "RUNNING", "SLOTS", "NODES", "DONE/MIN"], rows
+        ),
     )
 
 
@@ -159,7 +153,7 @@ def pause(queue: str) -> None:
       dispatch pause hermes
     """
     board = open_board()
-    _remark_if_idle(board, queue)
+    _warn_if_unused(board, queue)
     board.pause(queue)
     emit({"queue": queue, "paused": True}, f"Paused {queue}. Running cards, polls and stops go on.")
 
@@ -174,11 +168,23 @@ def resume(queue: str) -> None:
       dispatch resume hermes
     """
     board = open_board()
-    _remark_if_idle(board, queue)
+    _warn_if_unused(board, queue)
     board.resume(queue)
     emit({"queue": queue, "paused": False}, f"Resumed {queue}.")
 
 
-def _remark_if_idle(board: "Board", queue: str) -> None:
-    if queue not in (known := [each.name for each in board.queues()]):
+def _warn_if_unused(board: "Board", queue: str) -> None:
+    known = [each.name for each in board.queues()]
+    if queue not in known:
         say(f'warning: nothing uses a queue named "{queue}" now. In use: {", ".join(known)}.')
+
+
+def _wait_for_local_nodes(board: "Board") -> list["NodeView"]:
+    give_up_at = time.monotonic() + _START_PATIENCE_SECONDS
+    while True:
+        nodes = [node for node in board.nodes() if node.host == socket.gethostname() and not node.draining]
+        if nodes:
+            return nodes
+        if time.monotonic() > give_up_at:
+            raise BadInput(f"no node has started. See {board.home / 'fleet' / 'log.jsonl'}")
+        time.sleep(0.1)

@@ -1,14 +1,10 @@
-"""What every command shares: its common options, its output, and its exit codes."""
+"""The options that commands share, and the settings and the board that those options name."""
 
-import json
-import re
 from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
-
-from dispatch.model.errors import BadInput, DispatchError
 
 if TYPE_CHECKING:
     from dispatch.board.board import Board
@@ -16,12 +12,6 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-DONE = 0
-RUN_FAILED = 1
-BAD_INPUT = 2
-NEEDS_PERSON_OR_TIME = 3
-STORE_UNREACHABLE = 4
-INTERRUPTED = 130
 
 _SETTING_FLAGS = {
     "--home": ("DIR", "Where state is kept. Default: the nearest .dispatch folder."),
@@ -29,7 +19,12 @@ _SETTING_FLAGS = {
     "--broker-url": ("URL", "redis://HOST. With it set, no fleet starts by itself."),
     "--lease-seconds": ("N", "How soon a dead node's cards move on. Default: 15."),
 }
-_TERMINAL_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+wait_option = click.option("--wait", is_flag=True, help="Follow the run until it ends or needs a person.")
+mode_option = click.option(
+    "--mode", type=click.Choice(["dry-run", "mock", "live"]), help="Override every role's mode."
+)
 
 
 def common_options(*, hidden: bool = True) -> Callable[[F], F]:
@@ -58,10 +53,7 @@ class _StrictCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         _, _, given = self.make_parser(ctx).parse_args(list(args))
         for option, times in Counter(given).items():
-            takes_one = isinstance(option, click.Option) and not (
-                option.multiple or option.is_flag or option.count
-            )
-            if times > 1 and takes_one and not ctx.resilient_parsing:
+            if times > 1 and _takes_one_value(option) and not ctx.resilient_parsing:
                 ctx.fail(f"{option.opts[-1]} is given {times} times, but takes one value.")
         return super().parse_args(ctx, args)
 
@@ -87,9 +79,7 @@ def run_options(function: F) -> F:
             type=click.Path(),
             help="A runtime map. Later ones override earlier ones.",
         ),
-        click.option(
-            "--mode", type=click.Choice(["dry-run", "mock", "live"]), help="Override every role's mode."
-        ),
+        mode_option,
         click.option(
             "--budget-usd",
             type=click.FloatRange(min=0),
@@ -127,56 +117,10 @@ def wants_json() -> bool:
     return bool(_flags().get("json"))
 
 
-def emit(value: Any, text: str | Callable[[], Any] = "") -> None:
-    """A command's result: `value` with --json, else the text, or the Rich renderable that a function makes."""
-    if wants_json():
-        click.echo(json.dumps(value, indent=2, default=_as_json))
-    elif callable(text):
-        from rich.console import Console
-
-        console = Console(highlight=False, markup=False, emoji=False)
-        console.width = console.width if console.is_terminal else 160
-        with console.capture() as drawn:
-            console.print(text(), crop=False)
-        click.echo("\n".join(line.rstrip() for line in drawn.get().splitlines()))
-    elif text:
-        click.echo(printable(text))
-
-
-def say(message: str) -> None:
-    """Progress and remarks go to stderr, so that stdout can be piped."""
-    click.echo(printable(message), err=True)
-
-
-def warn(warnings: list[str]) -> None:
-    for warning in warnings:
-        say(f"warning: {warning}")
-
-
-def printable(text: str) -> str:
-    """Models' text must not move the cursor or retitle the terminal."""
-    return _TERMINAL_CONTROLS.sub("\ufffd", text.replace("\r\n", "\n").replace("\r", "\n"))
-
-
-def report_error(error: DispatchError) -> None:
-    import os
-
-    from dispatch.model.scrub import Scrubber
-
-    scrub = Scrubber(os.environ.items()).prose
-    problems = [scrub(str(each)) for each in (error.problems if isinstance(error, BadInput) else [error])]
-    for problem in problems:
-        say(f"error: {problem}")
-    code = re.sub(r"(?<!^)(?=[A-Z])", "_", type(error).__name__).upper()
-    emit({"error": {"code": code, "message": "\n".join(problems), "problems": problems}})
-
-
 def _flags() -> dict[str, Any]:
     flags: dict[str, Any] = click.get_current_context().meta.get("dispatch", {})
     return flags
 
 
-def _as_json(value: Any) -> Any:
-    if hasattr(value, "model_dump"):
-        return value.model_dump()
-    return vars(value) if hasattr(value, "__dataclass_fields__") else str(value)
+def _takes_one_value(option: click.Parameter) -> bool:
+    return isinstance(option, click.Option) and not (option.multiple or option.is_flag or option.count)

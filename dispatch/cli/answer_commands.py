@@ -1,11 +1,12 @@
-"""A person's moves."""
+"""Commands with which a person answers a waiting card."""
 
 from typing import TYPE_CHECKING
 
 import click
 
-from dispatch.cli.kit import command, emit, open_board
-from dispatch.cli.running import wait_and_exit, wait_option
+from dispatch.cli.following import wait_and_exit
+from dispatch.cli.options import command, open_board, wait_option
+from dispatch.cli.output import emit
 
 if TYPE_CHECKING:
     from dispatch.board.run import Run

@@ -7,7 +7,8 @@ import sys
 
 import click
 
-from dispatch.cli.kit import command, emit, load_settings, open_board, say
+from dispatch.cli.options import command, load_settings, open_board
+from dispatch.cli.output import emit, say
 from dispatch.model.errors import BadInput
 
 _TOKEN_VARIABLE = "DISPATCH_BOARD_TOKEN"

@@ -1,18 +1,14 @@
 """Commands that start, follow, stop and redo runs."""
 
-import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from dispatch.cli.following import exit_code, follow, print_run
-from dispatch.cli.kit import command, emit, open_board, run_options, say, wants_json, warn
+from dispatch.cli.following import print_run, wait_and_exit
+from dispatch.cli.options import command, mode_option, open_board, run_options, wait_option, wants_json
+from dispatch.cli.output import emit, say, warn
 
-if TYPE_CHECKING:
-    from dispatch.board.run import Run
-
-wait_option = click.option("--wait", is_flag=True, help="Follow the run until it ends or needs a person.")
-timeout_option = click.option(
+_timeout_option = click.option(
     "--timeout",
     type=click.FloatRange(min=0),
     metavar="S",
@@ -23,16 +19,10 @@ _goal_option = click.option(
 )
 
 
-def wait_and_exit(run: "Run", timeout: float | None = None) -> None:
-    view = follow(run, timeout)
-    print_run(view)
-    sys.exit(exit_code(view))
-
-
 @command()
 @click.argument("workflow", type=click.Path())
 @click.option("--map", "maps", metavar="MAP", multiple=True, type=click.Path(), help="A runtime map.")
-@click.option("--mode", type=click.Choice(["dry-run", "mock", "live"]), help="Override every role's mode.")
+@mode_option
 @_goal_option
 def check(workflow: str, maps: tuple[str, ...], mode: Any, goal: str) -> None:
     """Compile and preflight a workflow, without starting it.
@@ -41,7 +31,7 @@ def check(workflow: str, maps: tuple[str, ...], mode: Any, goal: str) -> None:
     Example:
       dispatch check workflow.yaml --map runtime-map.yaml
     """
-    from dispatch.cli import render
+    from dispatch.cli import renderables
 
     report = open_board().check(workflow, maps, goal=goal, mode=mode)
     warn(report.warnings)
@@ -58,7 +48,7 @@ def check(workflow: str, maps: tuple[str, ...], mode: Any, goal: str) -> None:
     ]
     emit(
         {"ok": True, **vars(report)},
-        lambda: render.table(["STAGE", "ROLE", "WORKER", "QUEUE", "MODE", "AFTER"], rows),
+        lambda: renderables.table(["STAGE", "ROLE", "WORKER", "QUEUE", "MODE", "AFTER"], rows),
     )
     if report.left_out:
         say("Left out of snapshots:\n" + "\n".join(f"  {path}" for path in report.left_out))
@@ -73,7 +63,7 @@ def check(workflow: str, maps: tuple[str, ...], mode: Any, goal: str) -> None:
 @run_options
 @_goal_option
 @wait_option
-@timeout_option
+@_timeout_option
 def submit(workflow: str, maps: tuple[str, ...], wait: bool, timeout: float | None, **options: Any) -> None:
     """Start a run, and print its id.
 
@@ -96,7 +86,7 @@ def submit(workflow: str, maps: tuple[str, ...], wait: bool, timeout: float | No
 @command()
 @click.argument("run")
 @wait_option
-@timeout_option
+@_timeout_option
 def poll(run: str, wait: bool, timeout: float | None) -> None:
     """Show a run's board, and why each card is not moving.
 
@@ -140,7 +130,7 @@ def cancel(run: str, stage: str | None, reason: str) -> None:
     "--budget-usd", type=click.FloatRange(min=0), metavar="N", help="Set the run's whole budget, and go on."
 )
 @wait_option
-@timeout_option
+@_timeout_option
 def retry(run: str, stage: str | None, wait: bool, timeout: float | None, **options: Any) -> None:
     """Redo what failed or was cancelled. What completed is kept.
 

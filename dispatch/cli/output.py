@@ -1,0 +1,72 @@
+"""How a command answers: on stdout, on stderr, and with its exit code."""
+
+import json
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from dispatch.cli.options import wants_json
+from dispatch.model.errors import BadInput, DispatchError
+
+DONE = 0
+RUN_FAILED = 1
+BAD_INPUT = 2
+NEEDS_PERSON_OR_TIME = 3
+STORE_UNREACHABLE = 4
+INTERRUPTED = 130
+
+_TERMINAL_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def emit(value: Any, text: str | Callable[[], Any] = "") -> None:
+    """A command's result: `value` with --json, else the text, or the Rich renderable that a function makes."""
+    if wants_json():
+        click.echo(json.dumps(value, indent=2, default=_as_json))
+    elif callable(text):
+        from rich.console import Console
+
+        console = Console(highlight=False, markup=False, emoji=False)
+        if not console.is_terminal:
+            console.width = 160
+        with console.capture() as drawn:
+            console.print(text(), crop=False)
+        click.echo("\n".join(line.rstrip() for line in drawn.get().splitlines()))
+    elif text:
+        click.echo(printable(text))
+
+
+def say(message: str) -> None:
+    """Progress and remarks go to stderr, so that stdout can be piped."""
+    click.echo(printable(message), err=True)
+
+
+def warn(warnings: list[str]) -> None:
+    for warning in warnings:
+        say(f"warning: {warning}")
+
+
+def printable(text: str) -> str:
+    """The text without control characters, with which a model could move the cursor or retitle the terminal."""
+    return _TERMINAL_CONTROLS.sub("\ufffd", text.replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def report_error(error: DispatchError) -> None:
+    from dispatch.model.scrub import Scrubber
+
+    scrub = Scrubber(os.environ.items()).prose
+    causes = error.problems if isinstance(error, BadInput) else [error]
+    problems = [scrub(str(cause)) for cause in causes]
+    for problem in problems:
+        say(f"error: {problem}")
+    # The class NotFound has the code NOT_FOUND.
+    code = re.sub(r"(?<!^)(?=[A-Z])", "_", type(error).__name__).upper()
+    emit({"error": {"code": code, "message": "\n".join(problems), "problems": problems}})
+
+
+def _as_json(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return value.model_dump()
+    return vars(value) if hasattr(value, "__dataclass_fields__") else str(value)
