@@ -1,4 +1,4 @@
-"""Dispatch's public Python names. With `commands`, `files`, `testing` and `views`, they are the whole API.
+"""Dispatch's public Python names. The other public modules are commands, files, rendering, testing and views.
 
 Names are imported on first use, so that `dispatch --help` and runners start quickly.
 """

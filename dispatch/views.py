@@ -2,7 +2,7 @@
 
 A view is registered under a worker's name, and is called for that worker's cards; under NAME.for-each,
 for the parent of a fan-out of them. It returns blocks, which are data: the board does all the escaping,
-so a view cannot put markup on a page.
+so a view cannot put markup on a page. `dispatch.rendering` makes a saved report of the same blocks.
 """
 
 from collections.abc import Callable, Mapping, Sequence

@@ -10,10 +10,10 @@ from fastapi.responses import RedirectResponse
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from dispatch.web.rendering import render
 from dispatch.web.responses import error_response
+from dispatch.web.templating import render
 
-_READING = ("GET", "HEAD")
+_READ_METHODS = ("GET", "HEAD")
 _NEEDS_TOKEN = (
     "This needs the board's token. Open the link that the board printed, or send it as a Bearer token."
 )
@@ -55,13 +55,13 @@ class Guard:
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer":
             return None if _same(bearer.strip(), self._token) else _unauthorized(request, _WRONG_TOKEN)
-        if "token" in request.query_params and request.method in _READING:
+        if "token" in request.query_params and request.method in _READ_METHODS:
             is_right = _same(request.query_params["token"].strip(), self._token)
             return self._sign_in(request) if is_right else _unauthorized(request, _WRONG_TOKEN)
         if not _same(request.cookies.get(self._cookie, ""), self._session):
             return _unauthorized(request, _NEEDS_TOKEN)
         # A browser adds the cookie whoever asks, so a move must also say where it comes from.
-        if request.method not in _READING and not {"origin", "sec-fetch-site"} & set(request.headers):
+        if request.method not in _READ_METHODS and not {"origin", "sec-fetch-site"} & set(request.headers):
             return error_response(request, 403, [_FOREIGN])
         return None
 
@@ -78,7 +78,7 @@ class Guard:
 
 def _is_foreign(request: Request) -> bool:
     headers = request.headers
-    # Pages cannot set Sec-Fetch-PreparedRole, and it stays true behind a proxy that rewrites Host.
+    # Pages cannot set Sec-Fetch-Site, and it stays true behind a proxy that rewrites Host.
     if site := headers.get("sec-fetch-site"):
         follows_a_link = request.method == "GET" and headers.get("sec-fetch-dest") == "document"
         return site not in ("same-origin", "none") and not follows_a_link

@@ -1,8 +1,8 @@
 """Puts the routes together, and turns errors into answers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib.metadata import version
-from pathlib import Path
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -12,7 +12,7 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from dispatch.board.board import Board
 from dispatch.model import bounds
-from dispatch.model.errors import BadInput, DispatchError, NotFound, Refused, StoreUnavailable
+from dispatch.model.errors import BadInput, DispatchError, NotFound, Problem, Refused, StoreUnavailable
 from dispatch.web import api, card_pages, metrics, moves, pages, run_pages, stream
 from dispatch.web.access import Guard
 from dispatch.web.responses import AsciiJson, error_response
@@ -38,13 +38,14 @@ def create_app(board: Board, token: str, is_stopping: Callable[[], bool] = lambd
         default_response_class=AsciiJson,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.board, app.state.is_stopping = board, is_stopping
+    app.state.board = board
+    app.state.is_stopping = is_stopping
     for module in (api, moves, stream):
         app.include_router(module.router, prefix="/api", dependencies=[api.BEARER], responses=api.ERRORS)
     app.include_router(metrics.router)
     for module in (pages, run_pages, card_pages):
         app.include_router(module.router, include_in_schema=False)
-    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    app.mount("/static", StaticFiles(packages=[("dispatch.web", "static"), ("dispatch.rendering", "static")]))
     for kind in (DispatchError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _answer_error)
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=bounds.DOCUMENT_BYTES)
@@ -56,10 +57,13 @@ def _answer_error(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return error_response(request, error.status_code, [error.detail], headers=error.headers)
     if isinstance(error, RequestValidationError):
-        places = (".".join(map(str, each["loc"][1:] or each["loc"])) for each in error.errors())
-        error = BadInput(
-            *(f"{place}: {each['msg']}" for place, each in zip(places, error.errors(), strict=True))
-        )
+        error = BadInput(*map(_request_problem, error.errors()))
     status, code = next(answer for kind, answer in _ANSWERS.items() if isinstance(error, kind))
     problems = error.problems if isinstance(error, BadInput) else [error]
     return error_response(request, status, list(map(str, problems)), code)
+
+
+def _request_problem(fault: Mapping[str, Any]) -> Problem:
+    # The first part of a location only says whether the value was in the body, the query or the path.
+    location = fault["loc"][1:] or fault["loc"]
+    return Problem(fault["msg"], place=".".join(map(str, location)))

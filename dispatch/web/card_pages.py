@@ -1,16 +1,19 @@
 """A card's page, and the preview of its artifacts."""
 
+import json
 import mimetypes
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
 from dispatch.board.run import Run
 from dispatch.model import bounds
 from dispatch.model.views import LogChunk
-from dispatch.web import transcripts
 from dispatch.web.parameters import TheBoard, TheRun
-from dispatch.web.rendering import page
+from dispatch.web.templating import page
 from dispatch.web.worker_views import rendered_view
 
 router = APIRouter(prefix="/runs/{run_id}")
@@ -20,6 +23,7 @@ _LOG_TAIL_CHARACTERS = 200_000
 _LOG_TAIL_CHUNKS = 2000
 _PREVIEW_TEXT_BYTES = 512 * 1024
 _PREVIEW_IMAGE_BYTES = 8 * bounds.MB
+_TRANSCRIPT_FILES = ("transcript.json", "transcript.jsonl", "messages.json", "messages.jsonl")
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "image/svg+xml")
 
 
@@ -53,11 +57,11 @@ def card(request: Request, board: TheBoard, run: TheRun, stage: str) -> Response
         found = run.card(stage)
     artifacts = run.artifact_names(stage, own=True) if found.artifacts else []
     output = found.output
-    if isinstance(output, dict) and transcripts.is_transcript(output.get("messages")):
+    if isinstance(output, dict) and _is_transcript(output.get("messages")):
         output = dict(output)
         messages = output.pop("messages")
     else:
-        messages = transcripts.messages_in_artifacts(run, found, artifacts)
+        messages = _messages_in_artifacts(run, stage, artifacts)
     return page(
         request,
         "card.html",
@@ -94,3 +98,27 @@ def artifact(request: Request, run: TheRun, stage: str, name: str) -> Response:
         text=None if is_image or b"\0" in head else head.decode("utf-8-sig", "replace"),
         is_cut=len(head) < len(content),
     )
+
+
+def _is_transcript(value: Any) -> bool:
+    return (
+        isinstance(value, list)
+        and bool(value)
+        and all(isinstance(each, dict) and "role" in each for each in value)
+    )
+
+
+def _messages_in_artifacts(run: Run, stage: str, names: list[str]) -> list[dict[str, Any]]:
+    for name in names:
+        if PurePosixPath(name).name not in _TRANSCRIPT_FILES:
+            continue
+        content = run.artifact(stage, name, own=True)
+        # A file of that name which holds something else is an ordinary artifact.
+        with suppress(ValueError, RecursionError):
+            if name.endswith(".jsonl"):
+                found = [json.loads(line) for line in content.splitlines() if line.strip()]
+            else:
+                found = json.loads(content)
+            if _is_transcript(found):
+                return found
+    return []

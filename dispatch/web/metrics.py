@@ -53,7 +53,8 @@ class _StoreCollector(Collector):
     board: Board
 
     def collect(self) -> Iterator[Metric]:
-        totals, census = self.board.statistics.totals(), self.board.statistics.census()
+        totals = self.board.statistics.totals()
+        census = self.board.statistics.census()
         queues = {queue.name: queue for queue in self.board.queues()}
         # A queue that has drained reads zero, instead of leaving a gap in its series.
         names = sorted(

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from dispatch.board.run import Run
 from dispatch.model.errors import BadInput
+from dispatch.rendering.formats import count
 from dispatch.web.api import Queue, get_queue
 from dispatch.web.parameters import RunName, TheBoard, TheRun
 
@@ -119,7 +120,9 @@ def upload_evidence(
         try:
             run.complete(stage, file, by=by)
         except BadInput as error:
-            raise type(error)(*(replace(each, file=each.file and name) for each in error.problems)) from None
+            # The client knows the file by its own name, and not by the temporary one.
+            problems = [replace(each, file=name) if each.file else each for each in error.problems]
+            raise type(error)(*problems) from None
     return _done(run, f"Evidence for {stage} accepted.")
 
 
@@ -128,7 +131,7 @@ def retry(run: TheRun, move: RetryRequest | None = None) -> Done:
     """Redo what did not complete in a run, or at and below one card. `budget_usd` sets a new budget."""
     reopened = run.retry(**dict(move or RetryRequest()))
     applied = "".join(f" Applied {edit}." for edit in run.applied_edits)
-    return _done(run, f"Reopened {reopened:,} card{'' if reopened == 1 else 's'}.{applied}")
+    return _done(run, f"Reopened {count(reopened, 'card')}.{applied}")
 
 
 @router.post("/runs/{run_id}/cancel")

@@ -7,7 +7,7 @@ from fastapi.responses import RedirectResponse
 
 from dispatch.model.states import RunStatus
 from dispatch.web.parameters import Moment, TheBoard, Words
-from dispatch.web.rendering import page
+from dispatch.web.templating import page
 
 router = APIRouter()
 
@@ -41,7 +41,7 @@ def runs(
 
 
 @router.get("/runs")
-def runs_again() -> Response:
+def redirect_to_runs() -> Response:
     return RedirectResponse("/")
 
 
@@ -78,10 +78,11 @@ def api_reference(request: Request) -> Response:
     spec = request.app.openapi()
 
     def body_fields(operation: dict[str, Any]) -> list[str]:
-        schema = (
-            operation.get("requestBody", {}).get("content", {}).get("application/json", {}).get("schema", {})
-        )
-        name = schema.get("anyOf", [schema])[0].get("$ref", "").rpartition("/")[2]
-        return list(spec["components"]["schemas"].get(name, {}).get("properties", []))
+        content = operation.get("requestBody", {}).get("content", {})
+        schema = content.get("application/json", {}).get("schema", {})
+        # An optional body is a choice between its model and null.
+        reference = schema.get("anyOf", [schema])[0].get("$ref", "")
+        model = spec["components"]["schemas"].get(reference.rpartition("/")[2], {})
+        return list(model.get("properties", []))
 
     return page(request, "api.html", paths=spec["paths"], body_fields=body_fields)

@@ -10,7 +10,7 @@ from urllib.parse import quote
 from fastapi import Request, Response
 from fastapi.responses import JSONResponse
 
-from dispatch.web.rendering import render
+from dispatch.web.templating import render
 
 
 class AsciiJson(JSONResponse):

@@ -1,17 +1,19 @@
 """A run's tabs. Each shows a bounded number of cards, however many the run has."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, TypedDict, get_args
 
 from fastapi import APIRouter, Depends, Request, Response
 
 from dispatch.board.run import Run
-from dispatch.board.run_statistics import Sample
+from dispatch.board.run_statistics import Sample, SampledCard
 from dispatch.model.states import COLUMNS, NEEDS_PERSON, State
+from dispatch.model.views import CardView, RunSummary
 from dispatch.web.card_pages import log_tail
 from dispatch.web.parameters import Cursor, TheBoard, TheRun, Words
-from dispatch.web.rendering import page
+from dispatch.web.templating import page
 from dispatch.web.timeline import timeline
 from dispatch.web.worker_views import rendered_view, view_name
 
@@ -24,9 +26,34 @@ _PEOPLE_NAMED = 5
 _VIEW_TABS = 5
 
 
-def _heading(run: TheRun) -> dict[str, Any]:
+class _Heading(TypedDict):
     """What every tab shows at its top."""
-    # Read first: a move made while the page is put together then counts as news.
+
+    revision: int
+    run: RunSummary
+    awaiting: Sample
+    warnings: list[str]
+    # The stages that get a Results tab.
+    viewed: list[CardView]
+
+
+class _CardPage(TypedDict):
+    cards: list[CardView]
+    # The query of this page, and that of the next one if there is one.
+    filters: dict[str, Any]
+    following: dict[str, Any] | None
+
+
+@dataclass(frozen=True)
+class _Column:
+    total: int
+    cards: list[SampledCard]
+    # The total of each state whose cards are not all shown.
+    cut: dict[State, int]
+
+
+def _heading(run: TheRun) -> _Heading:
+    # The revision is read first, so that a move made while the page is put together makes it refresh.
     revision = run.statistics.revision()
     stages = run.cards(parent="", limit=_PER_PAGE, whole=False)
     return {
@@ -38,7 +65,7 @@ def _heading(run: TheRun) -> dict[str, Any]:
     }
 
 
-Heading = Annotated[dict[str, Any], Depends(_heading)]
+Heading = Annotated[_Heading, Depends(_heading)]
 
 
 @router.get("")
@@ -49,6 +76,7 @@ def kanban(request: Request, run: TheRun, heading: Heading) -> Response:
 
 @router.get("/lanes")
 def lanes(request: Request, run: TheRun, heading: Heading) -> Response:
+    # The lane of gates and reports, which have no role, comes last.
     by_role = sorted(run.statistics.by_role(_PER_LANE_CELL).items(), key=lambda lane: lane[0] is None)
     rows = {role: _in_columns(samples, _PER_LANE_CELL) for role, samples in by_role}
     return page(request, "run/lanes.html", **heading, lanes=rows, titles=list(COLUMNS))
@@ -65,7 +93,8 @@ def graph(request: Request, run: TheRun, heading: Heading, parent: str = "", aft
 def run_timeline(
     request: Request, board: TheBoard, run: TheRun, heading: Heading, parent: str = "", after: Cursor = 0
 ) -> Response:
-    shown, now = _page_of_cards(run, parent=parent, after=after), board.statistics.now()
+    shown = _page_of_cards(run, parent=parent, after=after)
+    now = board.statistics.now()
     return page(
         request, "run/timeline.html", **heading, **shown, now=now, timeline=timeline(run, shown["cards"], now)
     )
@@ -99,8 +128,8 @@ def view(request: Request, board: TheBoard, run: TheRun, heading: Heading, stage
     return page(request, "run/view.html", **heading, card=card, view=rendered_view(request, board, run, card))
 
 
-def _in_columns(samples: Mapping[str, Sample], size: int) -> dict[str, dict[str, Any]]:
-    """By title: the column's total, the cards to show, and by state how many there are of those cut short."""
+def _in_columns(samples: Mapping[str, Sample], size: int) -> dict[str, _Column]:
+    """The Kanban columns, by title. In each, the cards that need a person come first."""
     columns = {}
     for title, states in COLUMNS.items():
         present = {state: samples[state] for state in states if state in samples}
@@ -111,11 +140,11 @@ def _in_columns(samples: Mapping[str, Sample], size: int) -> dict[str, dict[str,
             for state, each in present.items()
             if each.total > sum(card.state == state for card in shown)
         }
-        columns[title] = {"total": sum(each.total for each in present.values()), "cards": shown, "cut": cut}
+        columns[title] = _Column(sum(each.total for each in present.values()), shown, cut)
     return columns
 
 
-def _page_of_cards(run: Run, **filters: Any) -> dict[str, Any]:
+def _page_of_cards(run: Run, **filters: Any) -> _CardPage:
     found = run.cards(**filters, limit=_PER_PAGE + 1, whole=False)
     following = filters | {"after": found[_PER_PAGE - 1].cursor} if len(found) > _PER_PAGE else None
     return {"cards": found[:_PER_PAGE], "filters": filters, "following": following}

@@ -20,6 +20,7 @@ class Listener:
             family = socket.AF_INET6 if ":" in host else socket.AF_INET
             self._socket = socket.create_server((host, port), family=family)
         except (OSError, TypeError) as error:
+            # Python adds the address in brackets, and our message names it already.
             cause = str(getattr(error, "strerror", error)).partition(" (")[0]
             raise BadInput(
                 f"cannot listen on {host}, port {port}: {cause}. Try another --port or --host."
@@ -37,10 +38,13 @@ class Listener:
         self._socket.close()
 
     def link(self, token: str | None) -> str:
-        host = f"[{self._address}]" if self._address.version == 6 else self._address
-        return with_query(
-            f"http://{'localhost' if self._address.is_unspecified else host}:{self.port}/", token=token
-        )
+        if self._address.is_unspecified:
+            host = "localhost"
+        elif self._address.version == 6:
+            host = f"[{self._address}]"
+        else:
+            host = str(self._address)
+        return with_query(f"http://{host}:{self.port}/", token=token)
 
     def serve(self, board: Board, token: str) -> None:
         """Returns after Ctrl-C."""

@@ -56,7 +56,7 @@ def _watch(
     if found is None and (stage or log_after is not None):
         raise BadInput("a log needs a run")
     if found and stage:
-        # An unknown card is an error now; once the stream has begun, it could only end it.
+        # This raises NotFound for an unknown card. Once the stream has begun, no error can be sent.
         found.logs(stage, limit=1)
     return _Watch(board, found, stage or None, revision, log_after)
 

@@ -9,33 +9,16 @@ from dispatch.model.views import CardView
 _INLINE_CHILDREN = 12
 _OPENED_PARENTS = 20
 _MOST_TICKS = 6
-_TICK_SECONDS = (
-    0.01,
-    0.02,
-    0.05,
-    0.1,
-    0.2,
-    0.5,
-    1,
-    2,
-    5,
-    10,
-    20,
-    30,
-    60,
-    120,
-    300,
-    600,
-    1200,
-    1800,
-    3600,
-    7200,
-)
-_TICK_SECONDS_LONG = (4 * 3600, 12 * 3600, *(86400 * 2**power for power in range(20)))
+_TICK_SECONDS = [
+    *(0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 30),
+    *(minutes * 60 for minutes in (1, 2, 5, 10, 20, 30)),
+    *(hours * 3600 for hours in (1, 2, 4, 12)),
+    *(2**power * 86400 for power in range(20)),
+]
 
 
 @dataclass(frozen=True)
-class Row:
+class TimelineRow:
     card: CardView
     attempts: list[Attempt]
     is_child: bool
@@ -45,7 +28,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Timeline:
-    rows: list[Row]
+    rows: list[TimelineRow]
     start: float
     seconds: float
 
@@ -55,7 +38,7 @@ class Timeline:
     @property
     def ticks(self) -> list[float]:
         """Round numbers of seconds since the start, none so late that its label would not fit."""
-        step = next(each for each in _TICK_SECONDS + _TICK_SECONDS_LONG if self.seconds / each <= _MOST_TICKS)
+        step = next(each for each in _TICK_SECONDS if self.seconds / each <= _MOST_TICKS)
         return [index * step for index in range(_MOST_TICKS + 1) if index * step < self.seconds * 0.9]
 
 
@@ -68,11 +51,11 @@ def timeline(run: Run, siblings: list[CardView], now: float) -> Timeline:
     attempts = run.statistics.attempts([*siblings, *(child for some in below.values() for child in some)])
     rows = []
     for card in siblings:
-        rows.append(Row(card, attempts[card.stage], False, None))
+        rows.append(TimelineRow(card, attempts[card.stage], False, None))
         for position, child in enumerate(below.get(card.stage, []), start=1):
-            is_cut = position == _INLINE_CHILDREN < card.children
-            rows.append(Row(child, attempts[child.stage], True, card if is_cut else None))
-    every = [attempt for row in rows for attempt in row.attempts]
-    start = min((attempt.started_at for attempt in every), default=now)
-    end = max((attempt.ended_at or now for attempt in every), default=now)
+            is_cut = position == _INLINE_CHILDREN and card.children > _INLINE_CHILDREN
+            rows.append(TimelineRow(child, attempts[child.stage], True, card if is_cut else None))
+    all_attempts = [attempt for row in rows for attempt in row.attempts]
+    start = min((attempt.started_at for attempt in all_attempts), default=now)
+    end = max((attempt.ended_at or now for attempt in all_attempts), default=now)
     return Timeline(rows, start, max(end - start, 0.01))

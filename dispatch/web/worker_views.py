@@ -1,6 +1,7 @@
 """Calls the view that a card's kind of work has registered, and renders its blocks."""
 
 import logging
+from functools import partial
 
 from fastapi import Request
 from markupsafe import Markup
@@ -11,15 +12,19 @@ from dispatch.model.errors import StoreUnavailable
 from dispatch.model.scrub import scrub_credentials
 from dispatch.model.views import CardDetail, CardView
 from dispatch.plugins import extension_names, load_extension
-from dispatch.views import Block, Note, ViewRequest
-from dispatch.web.rendering import templates
+from dispatch.rendering.html import html_for_board
+from dispatch.views import Note, ViewRequest
+from dispatch.web.urls import link_url
 
 _GROUP = "dispatch.views"
 _log = logging.getLogger(__name__)
 
 
 def view_name(run: Run, card: CardView) -> str | None:
-    """The worker's name or, for a parent such as a fan-out, CHILDREN'S WORKER.ITS WORKER, if a view has that name."""
+    """The name under which the card's view is registered, if it has one.
+
+    That is its worker's name. For a parent such as a fan-out, it may also be CHILDREN'S WORKER.ITS OWN WORKER.
+    """
     # A card that was only planned has a plan where the view expects a result.
     if card.mode == "dry-run" or not card.attempt:
         return None
@@ -38,17 +43,14 @@ def rendered_view(request: Request, board: Board, run: Run, card: CardDetail) ->
     if not (name := view_name(run, card)):
         return Markup()
     query = dict(request.query_params)
-
-    def rendered(blocks: list[Block]) -> Markup:
-        html = templates.get_template("view.html").render(blocks=blocks, run_id=run.id, query=query)
-        return Markup(html.strip())
-
+    url_of = partial(link_url, run_id=run.id)
     try:
         whole = run.card(card.stage) if card.output_omitted else card
-        return rendered(list(load_extension(_GROUP, name)(ViewRequest(board, run, whole, query))))
+        view = load_extension(_GROUP, name)
+        return html_for_board(view(ViewRequest(board, run, whole, query)), url_of, query)
     except StoreUnavailable:
         raise
     except Exception as error:
         _log.exception("the view of %s failed", name)
         cause = scrub_credentials(f"{type(error).__name__}: {error}")
-        return rendered([Note(f'The view of "{name}" failed. {cause}', "bad")])
+        return html_for_board([Note(f'The view of "{name}" failed. {cause}', "bad")], url_of, query)

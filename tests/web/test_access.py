@@ -88,8 +88,8 @@ def test_signing_in_never_leads_to_another_host(stranger, path, location):
         {"Origin": "http://other.invalid"},
         {"Origin": "http://testserver:81"},
         {"Origin": "null"},
-        {"Sec-Fetch-PreparedRole": "same-site", "Origin": "http://testserver"},
-        {"Sec-Fetch-PreparedRole": "cross-site", "Sec-Fetch-Dest": "document"},
+        {"Sec-Fetch-Site": "same-site", "Origin": "http://testserver"},
+        {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "document"},
         {"Origin": "http://other.invalid", "Authorization": f"Bearer {TOKEN}"},
     ],
 )
@@ -102,7 +102,7 @@ def test_a_move_that_is_not_from_the_board_s_own_page_is_refused(site, signed_in
     "headers",
     [
         {"Origin": "http://testserver"},
-        {"Sec-Fetch-PreparedRole": "same-origin", "Origin": "https://proxy.invalid"},
+        {"Sec-Fetch-Site": "same-origin", "Origin": "https://proxy.invalid"},
     ],
 )
 def test_a_move_from_the_board_s_own_page_is_made(site, signed_in, headers):
@@ -114,7 +114,7 @@ def test_another_site_can_neither_read_nor_frame_a_page(signed_in):
     assert signed_in.get("/api/runs", headers={"Origin": "http://other.invalid"}).status_code == 403
     assert (
         signed_in.get(
-            "/", headers={"Sec-Fetch-PreparedRole": "same-site", "Sec-Fetch-Dest": "iframe"}
+            "/", headers={"Sec-Fetch-Site": "same-site", "Sec-Fetch-Dest": "iframe"}
         ).status_code
         == 403
     )

@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given, strategies as st
 
 from dispatch import format_usd
+from dispatch.rendering.formats import diff_lines
+from dispatch.rendering.graph_layout import HEIGHT, WIDTH, lay_out
+from dispatch.rendering.transcripts import TurnPart, turns
 from dispatch.web import formats
-from dispatch.web.graph import HEIGHT, WIDTH, lay_out
-from dispatch.web.transcripts import Part, turns
 from tests.web.work import gate, stage
 
 
@@ -73,7 +74,10 @@ def test_both_providers_transcripts_read_alike():
             ],
         },
     ]
-    expected = [[Part("text", "Looking."), Part("call", "{}", "ls")], [Part("result", "a.txt", "ls")]]
+    expected = [
+        [TurnPart("text", "Looking."), TurnPart("call", "{}", "ls")],
+        [TurnPart("result", "a.txt", "ls")],
+    ]
     assert [turn.parts for turn in turns(chat)] == [turn.parts for turn in turns(blocks)] == expected
 
 
@@ -151,7 +155,7 @@ def test_durations(seconds, text):
     [
         (None, "unknown"),
         (0, "$0.00"),
-        (1e-6, "<$0.0001"),
+        (1e-6, "$0.000001"),
         (0.003, "$0.003"),
         (0.05, "$0.05"),
         (1234.5, "$1,234.50"),
@@ -163,7 +167,7 @@ def test_a_small_or_unknown_cost_is_never_shown_as_free(usd, text):
 
 def test_a_removed_line_of_dashes_is_not_taken_for_a_file_s_name():
     diff = "--- a/q.sql\n+++ b/q.sql\n@@ -1,2 +1,2 @@\n--- a comment\n select 1\n+++ plus\n"
-    assert [kind for kind, _ in formats.diff_lines(diff)] == [
+    assert [kind for kind, _ in diff_lines(diff)] == [
         "file",
         "file",
         "hunk",

@@ -9,7 +9,7 @@ from statistics import fmean
 WIDTH, HEIGHT = 184, 52
 _COLUMN_GAP, _ROW_GAP = 44, 14
 
-# A name and a column. In the columns after its box, it stands for the name's arrows passing through.
+# A box's name and a column. In a column to the right of the box, the place is a gap kept free for the box's arrows.
 _Place = tuple[str, int]
 
 
@@ -32,27 +32,32 @@ def lay_out(after: Mapping[str, Sequence[str]]) -> Layout:
     column: dict[str, int] = {}
     for name in TopologicalSorter(after).static_order():
         column[name] = max((column[each] + 1 for each in after[name]), default=0)
-    sources: dict[_Place, list[_Place]] = {}
-    for name, before in after.items():
-        sources[name, column[name]] = [(each, column[name] - 1) for each in before]
-        for each in before:
-            sources |= {(each, at): [(each, at - 1)] for at in range(column[each] + 1, column[name])}
+    sources = _sources(after, column)
     heights = {(name, at): HEIGHT if column[name] == at else 0 for name, at in sources}
     middles = _stack(sources, heights)
-    arrows = [
-        (
-            _arrow(_left(place[1]), middles[source], middles[place], passes=not heights[place]),
-            bool(heights[place]),
-        )
-        for place, before in sources.items()
-        for source in before
-    ]
+    arrows = []
+    for place, before in sources.items():
+        is_box = heights[place] > 0
+        for source in before:
+            path = _arrow(_left(place[1]), middles[source], middles[place], passes=not is_box)
+            arrows.append((path, is_box))
     return Layout(
         width=_left(max(column.values(), default=0)) + WIDTH,
         height=max((middles[place] + heights[place] / 2 for place in sources), default=0),
         boxes={name: (_left(column[name]), middles[name, column[name]] - HEIGHT / 2) for name in after},
         arrows=arrows,
     )
+
+
+def _sources(after: Mapping[str, Sequence[str]], column: Mapping[str, int]) -> dict[_Place, list[_Place]]:
+    """For each place, the places in the column before it from which an arrow comes."""
+    sources: dict[_Place, list[_Place]] = {}
+    for name, before in after.items():
+        sources[name, column[name]] = [(each, column[name] - 1) for each in before]
+        for each in before:
+            for passed in range(column[each] + 1, column[name]):
+                sources[each, passed] = [(each, passed - 1)]
+    return sources
 
 
 def _stack(sources: Mapping[_Place, Sequence[_Place]], heights: Mapping[_Place, int]) -> dict[_Place, float]:
