@@ -190,7 +190,7 @@ def test_a_missing_login_is_known_without_a_status(make_agent):
 
 
 @pytest.mark.parametrize(
-    ("message", "is_passing"),
+    ("message", "is_temporary"),
     [
         ("Quota exceeded. Check your plan and billing details.", False),
         ("Your workspace is out of credits. Add credits to continue.", False),
@@ -199,10 +199,10 @@ def test_a_missing_login_is_known_without_a_status(make_agent):
         ("Error while reading the server response: reset", True),
     ],
 )
-def test_codex_is_understood_where_it_gives_no_status(make_agent, message, is_passing):
+def test_codex_is_understood_where_it_gives_no_status(make_agent, message, is_temporary):
     report = make_agent("codex").report(iter([{"type": "turn.failed", "error": {"message": message}}]))
 
-    assert (report.is_passing, report.refuses_access) == (is_passing, not is_passing)
+    assert (report.is_temporary, report.refuses_access) == (is_temporary, not is_temporary)
 
 
 @pytest.mark.parametrize("reason", ["max_tokens", "refusal"])

@@ -52,16 +52,16 @@ def error_from(ask, reply, **more):
 
 
 @pytest.mark.parametrize("ask", [with_openai, with_anthropic, with_httpx, with_hermit])
-def test_only_rate_limits_server_errors_and_network_errors_may_pass(ask):
-    passing = [
+def test_only_rate_limits_server_errors_and_network_errors_are_temporary(ask):
+    temporary = [
         code for code in (0, 400, 401, 404, 429, 500, 529) if as_retryable(error_from(ask, Status(code)))
     ]
 
-    assert passing == [0, 429, 500, 529]
+    assert temporary == [0, 429, 500, 529]
 
 
 @pytest.mark.parametrize("ask", [with_openai, with_anthropic])
-def test_an_error_in_the_middle_of_a_stream_may_pass(ask):
+def test_an_error_in_the_middle_of_a_stream_is_temporary(ask):
     assert as_retryable(error_from(ask, Status(200, {"Content-Type": "text/event-stream"}), stream=True))
 
 
@@ -126,3 +126,19 @@ def test_a_providers_other_faults_are_not_the_agents(reply, code):
         make_model(resolve_model(server.model())).complete(ASK["messages"])
 
     assert fault_of(error_from(ask, reply)).get("code") == code
+
+
+@pytest.mark.parametrize("name", ["context-length-probe", "temperature-tuned"])
+def test_a_models_name_does_not_decide_whose_fault_it_is(name):
+    def ask(server):
+        make_model(resolve_model(server.model() | {"model": name})).complete(ASK["messages"])
+
+    assert fault_of(error_from(ask, Status(400))).get("code") == "MODEL_ERROR"
+
+
+def test_a_prompt_that_an_error_quotes_does_not_decide_whose_fault_it_is():
+    model = make_model(resolve_model({"provider": "scripted", "replies": [{"when": "never"}]}))
+    with pytest.raises(ModelError) as raised:
+        model.complete([{"role": "user", "content": "What is a context window?"}])
+
+    assert fault_of(raised.value).get("code") == "MODEL_ERROR"

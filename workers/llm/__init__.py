@@ -20,7 +20,7 @@ models are cheap to make, so vary them with `config.model_copy(update=...)`.
 
 Under `bound_to`, each request waits for the role's limits, respects the budget and is charged to the card: do
 not charge `reply.cost_usd` again. Give a total that users' code reports to `meter.settle`, which charges only
-what is new. `complete` retries passing faults and then raises `dispatch.Retryable`; any other failure is a
+what is new. `complete` retries temporary errors and then raises `dispatch.Retryable`; any other failure is a
 `ModelError`. Look at `reply.stopped_by` before you take a reply as whole.
 A request in flight ends at cancel only in a runner, so make long calls there.
 

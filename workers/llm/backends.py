@@ -92,22 +92,17 @@ def names_an_endpoint(
 def _on_backend(
     written: dict[str, Any], known: Mapping[str, Any], environment: Mapping[str, str]
 ) -> dict[str, Any]:
-    name, model = written.get("backend"), str(written.get("model") or "")
-    if not name:
-        name, _, model = model.partition("/")
-    if not model and written.get("backend"):
-        raise BadInput("model: needs the name of a model")
-    if not model:
-        raise BadInput(
-            f'model: should look like "backend/model". The backends are {", ".join(sorted(known))}.'
-        )
-    if not isinstance(name, str) or name not in known:
-        raise BadInput(f"model: {unknown_name('backend', name, known)}")
-    moved = environment.get(_variable(name, "BASE_URL"))
-    backend = parse(Backend, _merged(known[name], {"base_url": moved} if moved else {}), f"backends.{name}")
+    name, model = _backend_and_model(written, known)
+    settings = known[name]
+    if moved_to := environment.get(_variable(name, "BASE_URL")):
+        settings = _merged(settings, {"base_url": moved_to})
+    backend = parse(Backend, settings, f"backends.{name}")
     model = backend.models.get(model, model)
     has_only_messages = set(backend.apis) == {"messages"}
     extra_body = written.get("extra_body") or {}
+    # Anything but an object is left for ModelConfig to refuse.
+    if isinstance(extra_body, dict):
+        extra_body = backend.extra_body | extra_body
     return {
         **backend.model_dump(include=set(ModelConfig.model_fields)),
         "provider": "anthropic" if has_only_messages else backend.provider,
@@ -116,21 +111,37 @@ def _on_backend(
         **{key: value for key, value in written.items() if value is not None},
         "backend": name,
         "model": model,
-        "extra_body": backend.extra_body | extra_body if isinstance(extra_body, dict) else extra_body,
+        "extra_body": extra_body,
     }
+
+
+def _backend_and_model(written: Mapping[str, Any], known: Mapping[str, Any]) -> tuple[str, str]:
+    name = written.get("backend")
+    model = str(written.get("model") or "")
+    if name and not model:
+        raise BadInput("model: needs the name of a model")
+    if not name:
+        name, _, model = model.partition("/")
+    if not model:
+        raise BadInput(
+            f'model: should look like "backend/model". The backends are {", ".join(sorted(known))}.'
+        )
+    if not isinstance(name, str) or name not in known:
+        raise BadInput(f"model: {unknown_name('backend', name, known)}")
+    return name, model
 
 
 def _known_backends(
     declared: Mapping[str, Any] | None, environment: Mapping[str, str]
 ) -> dict[str, dict[str, Any]]:
-    own_file = Path(environment.get("HA_BACKENDS") or "~/.config/hermit/backends.yaml").expanduser()
+    """The built-in backends, under those in hermit's file, under those that the config declares."""
+    hermits_file = Path(environment.get("HA_BACKENDS") or "~/.config/hermit/backends.yaml").expanduser()
+    layers: dict[str, Any] = {"": _BUILT_IN}
+    if hermits_file.is_file():
+        layers[str(hermits_file)] = read_document(hermits_file) or {}
+    layers["backends"] = declared or {}
     known: dict[str, dict[str, Any]] = {}
-    for source, layer in [
-        ("", _BUILT_IN),
-        (str(own_file), read_document(own_file) if own_file.is_file() else None),
-        ("backends", declared),
-    ]:
-        layer = layer or {}
+    for source, layer in layers.items():
         if not isinstance(layer, Mapping) or not all(isinstance(each, Mapping) for each in layer.values()):
             raise BadInput(Problem("should give each backend's name an object of settings", source))
         known |= {str(name): _inherited([name], layer, known, source) for name in layer}
@@ -158,10 +169,12 @@ def _inherited(
 
 
 def _merged(start: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    # A backend that has moved takes its Messages API along.
-    left_behind = {"messages_url": None} if "base_url" in changes else {}
-    return {**start, **left_behind, **changes}
+    if "base_url" in changes:
+        # The old `messages_url` would still lead to the old server.
+        return {**start, "messages_url": None, **changes}
+    return {**start, **changes}
 
 
 def _variable(backend: str, suffix: str) -> str:
-    return f"{re.sub(r'[^A-Z0-9]+', '_', backend.upper()).strip('_')}_{suffix}"
+    prefix = re.sub(r"[^A-Z0-9]+", "_", backend.upper()).strip("_")
+    return f"{prefix}_{suffix}"

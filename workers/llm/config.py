@@ -55,14 +55,17 @@ class Price(BaseModel):
 
     def cost_of(self, usage: Usage) -> float:
         """For one request."""
-        if passed := [tokens for tokens in self.above or () if usage.input_tokens > tokens]:
-            assert self.above
-            return self.above[max(passed)].cost_of(usage)
-        fresh = max(usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens, 0)
+        tiers = self.above or {}
+        exceeded = [tokens for tokens in tiers if usage.input_tokens > tokens]
+        if exceeded:
+            return tiers[max(exceeded)].cost_of(usage)
+        uncached_tokens = max(usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens, 0)
+        cached_input = self.input if self.cached_input is None else self.cached_input
+        cache_write = self.input if self.cache_write is None else self.cache_write
         return (
-            fresh * self.input
-            + usage.cached_tokens * (self.input if self.cached_input is None else self.cached_input)
-            + usage.cache_write_tokens * (self.input if self.cache_write is None else self.cache_write)
+            uncached_tokens * self.input
+            + usage.cached_tokens * cached_input
+            + usage.cache_write_tokens * cache_write
             + usage.output_tokens * self.output
         ) / 1e6
 
@@ -138,11 +141,13 @@ class ModelConfig(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _from_params(cls, written: Any) -> Any:
-        """`as_params` writes two keys for hermit's sake."""
+        """Reads back what `as_params` writes, which has the keys `timeout` and `ref` for hermit."""
         if not isinstance(written, Mapping):
             return written
         settings = {key: value for key, value in written.items() if key not in ("timeout", "ref")}
-        return settings | ({"timeout_seconds": written["timeout"]} if "timeout" in written else {})
+        if "timeout" in written:
+            settings["timeout_seconds"] = written["timeout"]
+        return settings
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -169,22 +174,31 @@ class ModelConfig(BaseModel):
     @property
     def messages_root(self) -> str | None:
         """The address to which clients of the Messages API add /v1/messages."""
-        return self.messages_url or (self.base_url and self.base_url.removesuffix("/v1"))
+        if self.messages_url:
+            return self.messages_url
+        return self.base_url.removesuffix("/v1") if self.base_url else None
 
     def api_key(self, environment: Mapping[str, str] | None = None) -> str | None:
         """The key, from this process's variables or else the bound card's. None if the server needs none."""
         if environment is None:
-            # In a node, only the card has its run's variables.
-            card = bound_card() if self.api_key_env and self.api_key_env not in os.environ else None
-            environment = card.environment if card else os.environ
+            environment = self._environment_with_key()
         key = environment.get(self.api_key_env or "", "").strip()
         if self.api_key_env and self.key_required and not key:
             raise AccessRefused(f"{self.api_key_env} is not set. It holds the key for {self.model}.")
         if not (key.isascii() and key.isprintable()):
             raise AccessRefused(f"{self.api_key_env} holds characters that no key has. Copy the key again.")
-        if key and (problem := self.plain_http_problem()):
+        if not key:
+            return None
+        if problem := self.plain_http_problem():
             raise AccessRefused(problem)
-        return key or None
+        return key
+
+    def _environment_with_key(self) -> Mapping[str, str]:
+        if not self.api_key_env or self.api_key_env in os.environ:
+            return os.environ
+        # In a node, only the card has its run's variables.
+        card = bound_card()
+        return card.environment if card else os.environ
 
     def plain_http_problem(self) -> str | None:
         exposed = [url for url in (self.base_url, self.messages_url) if url and travels_in_clear(url)]

@@ -7,7 +7,7 @@ from workers.llm.config import ModelConfig
 from workers.llm.errors import is_too_long
 
 _OPENAI_LIKE = ("openai", "openai-compatible", "openrouter")
-# Settings that the Responses API has no word for.
+# Settings that the Responses API does not have.
 _CHAT_ONLY = {
     *("seed", "stop", "n", "frequency_penalty", "presence_penalty", "logit_bias", "logprobs"),
     *("response_format", "max_tokens", "max_completion_tokens", "prediction", "web_search_options"),
@@ -32,10 +32,12 @@ def api_of(config: ModelConfig) -> str | None:
     apis = config.apis or ["chat"]
     # OpenAI's current models take tools only through the Responses API.
     prefers_responses = config.backend == "openai" and not _CHAT_ONLY & config.extra_body.keys()
-    return "responses" if "responses" in apis and (prefers_responses or "chat" not in apis) else "chat"
+    if "responses" in apis and (prefers_responses or "chat" not in apis):
+        return "responses"
+    return "chat"
 
 
-def reworded(config: ModelConfig, status: int | None, refusal: str) -> ModelConfig | None:
+def adjusted_config(config: ModelConfig, status: int | None, refusal: str) -> ModelConfig | None:
     """A config that asks for the same in the way that the server wants, if its refusal shows one.
 
     Each change is made at most once, so asking again comes to an end.
@@ -61,7 +63,7 @@ def reworded(config: ModelConfig, status: int | None, refusal: str) -> ModelConf
 
 
 def _lacks_responses(status: int | None, refusal: str) -> bool:
-    """A gateway may lack the route, and an old model the reasoning that we ask to have back."""
+    """A gateway may lack the route, and an old model may refuse our request for its encrypted reasoning."""
     return status in (404, 405, 501) or "Encrypted content is not supported" in refusal
 
 

@@ -1,4 +1,4 @@
-"""Tells whose fault a failed model call is, and whether it may pass. Standard library only."""
+"""Tells whose fault a failed model call is, and whether it is temporary. Standard library only."""
 
 import math
 import re
@@ -10,7 +10,8 @@ from email.utils import parsedate_to_datetime
 from dispatch import CodeFailed, DispatchError, Retryable
 from workers.llm.replies import AssistantReply
 
-# The code of a card that failed for a bad key, an empty account or an unknown model. Every further one would too.
+# The error code of a card that failed for a bad key, an empty account or an unknown model.
+# Every other card that uses this model would fail in the same way.
 ACCESS_REFUSED = "ACCESS_REFUSED"
 # Classes are recognised by name, so that none of these libraries has to be imported, or even installed.
 _LIBRARIES = {"openai", "anthropic", "httpx", "httpx2"}
@@ -58,15 +59,22 @@ _BAD_SETTING = re.compile(
     r"|temperature|top_[pk]|max_(?:\w+_)?tokens|reasoning.effort|response_format|budget_tokens",
     re.IGNORECASE,
 )
-_UNTRUSTED = "CERTIFICATE_VERIFY_FAILED"
+_UNTRUSTED_CERTIFICATE = "CERTIFICATE_VERIFY_FAILED"
 
 
 class ModelError(DispatchError):
-    """The model cannot be used as configured, or refused the request. Asking again would not help."""
+    """The model cannot be used as configured, or refused the request. Asking again would not help.
 
-    def __init__(self, message: str, status: int | None = None) -> None:
-        super().__init__(message)
+    `provider_text` is the part of the message that the provider wrote, which is all of it unless stated. Only that
+    part is searched for a cause, so that neither our own wording nor a model's name can change a score.
+    """
+
+    def __init__(self, message: str, status: int | None = None, *, provider_text: str | None = None) -> None:
+        DispatchError.__init__(self, message)
         self.status = status
+        self.provider_text = message if provider_text is None else provider_text
+        # Whether the conversation does not fit the model's context window.
+        self.is_too_long = is_too_long(self.provider_text)
 
 
 class AccessRefused(ModelError, CodeFailed):
@@ -75,16 +83,16 @@ class AccessRefused(ModelError, CodeFailed):
     As a CodeFailed, it keeps its code on the way from a runner to the card, whichever worker made the call.
     """
 
-    def __init__(self, message: str, status: int | None = None) -> None:
-        CodeFailed.__init__(self, "ACCESS_REFUSED", message)
-        self.status = status
+    def __init__(self, message: str, status: int | None = None, *, provider_text: str | None = None) -> None:
+        ModelError.__init__(self, message, status, provider_text=provider_text)
+        CodeFailed.__init__(self, ACCESS_REFUSED, message)
 
 
 class BadReply(ModelError):
     """The reply does not follow `output_schema`. It has been paid for."""
 
     def __init__(self, message: str, reply: AssistantReply) -> None:
-        super().__init__(message)
+        super().__init__(message, provider_text="")
         self.reply = reply
 
 
@@ -95,7 +103,7 @@ def as_retryable(error: BaseException) -> Retryable | None:
     for cause in causes_of(error):
         if isinstance(cause, Retryable):
             return cause
-        if _may_pass(cause):
+        if _is_temporary_error(cause):
             found = Retryable(f"{type(cause).__name__}: {described(cause)}", _retry_after(cause))
             found.__cause__ = cause
             return found
@@ -103,11 +111,11 @@ def as_retryable(error: BaseException) -> Retryable | None:
 
 
 def refuses_access(error: BaseException) -> bool:
-    """Whether the error, or one of its causes, says nothing of the task and will not pass."""
+    """Whether the error, or one of its causes, would recur on every request, whatever the task."""
     return any(map(_refuses_access, causes_of(error)))
 
 
-def is_a_model_clients(error: BaseException) -> bool:
+def is_from_model_client(error: BaseException) -> bool:
     """Whether the error, or one of its causes, comes from a client of models rather than from any HTTP call."""
     return any(
         _library_classes(cause) & {"OpenAIError", "AnthropicError"} or _HERMIT_FAULT.match(str(cause))
@@ -116,10 +124,10 @@ def is_a_model_clients(error: BaseException) -> bool:
 
 
 def is_access_refusal(status: int | None, text: str) -> bool:
-    """From the status and the words with which a model's provider answered."""
+    """Whether a provider's status and words say that every request would fail alike."""
     if _EMPTY_ACCOUNT.search(text):
         return True
-    if is_passing(status) or is_too_long(text) or is_filtered(text):
+    if is_temporary(status) or is_too_long(text) or is_filtered(text):
         return False
     return status in (401, 402, 403, 404, 405) or bool(_BAD_SETTING.search(text))
 
@@ -134,7 +142,7 @@ def is_filtered(text: str) -> bool:
     return bool(_FILTERED.search(text))
 
 
-def is_passing(status: object) -> bool:
+def is_temporary(status: object) -> bool:
     """Whether an HTTP status says that the same request may succeed later."""
     return isinstance(status, int) and (status in (408, 409, 429) or 500 <= status < 600)
 
@@ -145,47 +153,65 @@ def status_of(error: BaseException) -> int | None:
         return error.status
     if found := _HERMIT_FAULT.match(str(error)):
         return int(found[1]) if found[1] else None
-    return getattr(getattr(error, "response", None), "status_code", None) if _library_classes(error) else None
+    if not _library_classes(error):
+        return None
+    response = getattr(error, "response", None)
+    return getattr(response, "status_code", None)
+
+
+def provider_text_of(error: BaseException) -> str:
+    """What the provider or its client library said, in which a cause may be looked for."""
+    return error.provider_text if isinstance(error, ModelError) else described(error)
 
 
 def described(error: BaseException) -> str:
     """The error's text, with what the clients leave out of it: the server's answer, or why there was none."""
     classes = _library_classes(error)
+    if not classes:
+        return str(error)
     if "HTTPStatusError" in classes:
         # A streamed body may not have been read.
         with suppress(RuntimeError):
             return f"{error} {getattr(error, 'response').text:.2000}"  # noqa: B009
     if "APIConnectionError" in classes and error.__cause__:
         return f"{error} {error.__cause__}"
-    codes = [getattr(error, name, None) for name in ("code", "type", "param")] if classes else []
-    if unsaid := [code for code in dict.fromkeys(codes) if isinstance(code, str) and code not in str(error)]:
-        return f"{error} ({', '.join(unsaid)})"
+    codes = dict.fromkeys(getattr(error, name, None) for name in ("code", "type", "param"))
+    unmentioned = [code for code in codes if isinstance(code, str) and code not in str(error)]
+    if unmentioned:
+        return f"{error} ({', '.join(unmentioned)})"
     return str(error)
 
 
 def causes_of(error: BaseException) -> Iterator[BaseException]:
     """The error, what it was raised from, and the members of any exception group among those."""
-    pending, seen = [error], set()
+    pending = [error]
+    seen = set()
     while pending:
         cause = pending.pop()
-        if id(cause) not in seen:
-            seen.add(id(cause))
-            yield cause
-            # Not __context__: a bug in the code that handles a 429 is still a bug.
-            pending += [cause.__cause__] if cause.__cause__ else []
-            pending += cause.exceptions if isinstance(cause, BaseExceptionGroup) else []
+        if id(cause) in seen:
+            continue
+        seen.add(id(cause))
+        yield cause
+        # __context__ is not followed, because a bug in the code that handles a 429 is still a bug.
+        if cause.__cause__:
+            pending.append(cause.__cause__)
+        if isinstance(cause, BaseExceptionGroup):
+            pending += cause.exceptions
 
 
 def _refuses_access(error: BaseException) -> bool:
     if isinstance(error, AccessRefused):
         return True
-    status, classes, text = status_of(error), _library_classes(error), described(error)
+    status = status_of(error)
+    classes = _library_classes(error)
+    text = provider_text_of(error)
     if status is None:
-        return bool(classes or _HERMIT_FAULT.match(text)) and _UNTRUSTED in text
+        is_from_a_client = bool(classes or _HERMIT_FAULT.match(text))
+        return is_from_a_client and _UNTRUSTED_CERTIFICATE in text
     if status == 429 and _forbids_retry(error):
         return True
     if "HTTPStatusError" in classes and not _is_a_models_route(error):
-        # An agent may fetch any page with httpx, and a 404 there is its own affair.
+        # An agent may fetch any page with httpx, and a 404 from such a page says nothing about the model.
         return status in (401, 402, 403)
     return is_access_refusal(status, text)
 
@@ -195,16 +221,18 @@ def _is_a_models_route(error: BaseException) -> bool:
     return path.endswith(("/completions", "/v1/responses", "/v1/messages"))
 
 
-def _may_pass(error: BaseException) -> bool:
-    if (status := status_of(error)) not in (None, 200):
-        return is_passing(status) and not _forbids_retry(error)
-    if not (classes := _library_classes(error)):
+def _is_temporary_error(error: BaseException) -> bool:
+    status = status_of(error)
+    if status not in (None, 200):
+        return is_temporary(status) and not _forbids_retry(error)
+    classes = _library_classes(error)
+    if not classes:
         return bool(_HERMIT_FAULT.match(str(error)))
+    if classes & _NETWORK_ERRORS:
+        return True
     body = getattr(error, "body", None)
     reported = body.get("error", body) if isinstance(body, dict) else None
-    return bool(_NETWORK_ERRORS & classes) or (
-        isinstance(reported, dict) and reported.get("type") in TEMPORARY_ERROR_TYPES
-    )
+    return isinstance(reported, dict) and reported.get("type") in TEMPORARY_ERROR_TYPES
 
 
 def _forbids_retry(error: BaseException) -> bool:
@@ -216,6 +244,7 @@ def _headers_of(error: BaseException) -> Mapping[str, str]:
 
 
 def _library_classes(error: BaseException) -> set[str]:
+    """The names of the error's class and its bases, as far as one of the client libraries defines them."""
     return {kind.__name__ for kind in type(error).__mro__ if kind.__module__.partition(".")[0] in _LIBRARIES}
 
 
@@ -228,6 +257,7 @@ def _retry_after(error: BaseException) -> float | None:
     )
     for read in readings:
         with suppress(KeyError, ValueError):
-            if math.isfinite(seconds := read()):
+            seconds = read()
+            if math.isfinite(seconds):
                 return max(seconds, 0.0)
     return None

@@ -19,7 +19,7 @@ class Meter:
         self.card = card
         self.charges = 0
         self.tokens = 0
-        # How the latest call ended, for callers that may not have looked.
+        # How the latest call ended. Users' code may ignore a reply that was cut off, or catch a refusal.
         self.stopped_by: str | None = None
         self.access_refused: Exception | None = None
         self._known_usd = 0.0
@@ -40,7 +40,10 @@ class Meter:
             self.card.back_off(seconds)
 
     def sleep(self, seconds: float) -> None:
-        (self.card or time).sleep(seconds)
+        if self.card:
+            self.card.sleep(seconds)
+        else:
+            time.sleep(seconds)
 
     def charge(self, usd: float | None, tokens: int = 0) -> None:
         if self.card:
@@ -48,7 +51,7 @@ class Meter:
         self.count(usd, tokens)
 
     def note_nothing_bought(self) -> None:
-        """A budget takes a failed attempt that charged nothing for one of unknown cost."""
+        """Charge zero, because a budget counts a failed attempt without any charge as one of unknown cost."""
         if self.card and not self.charges:
             self.card.charge(0.0)
 
@@ -78,19 +81,23 @@ def bound_to(card: Context | None) -> Iterator[Meter]:
     meter = Meter(card)
     # A runner serves one card, from its main thread, so threads that users' code starts belong to that card.
     # A node serves many, each from a thread of its own.
-    shared = _bound_in_main_thread if threading.current_thread() is threading.main_thread() else []
-    shared.append(meter)
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    if is_main_thread:
+        _bound_in_main_thread.append(meter)
     token = _bound.set(meter)
     try:
         yield meter
     finally:
         _bound.reset(token)
-        shared.remove(meter)
+        if is_main_thread:
+            _bound_in_main_thread.remove(meter)
 
 
 def current_meter() -> Meter:
     """The meter of the enclosing `bound_to`, or one without a card."""
-    return _bound.get() or next(reversed(_bound_in_main_thread), None) or Meter(None)
+    if meter := _bound.get():
+        return meter
+    return next(reversed(_bound_in_main_thread), Meter(None))
 
 
 def bound_card() -> Context | None:

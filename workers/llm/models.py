@@ -3,7 +3,7 @@
 import json
 import os
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
 
@@ -11,13 +11,14 @@ from dispatch import DispatchError, Retryable, extension_names, load_extension
 from workers.base.extensions import unknown_extension
 from workers.llm import schemas
 from workers.llm.config import ModelConfig
-from workers.llm.dialects import api_of, reworded
+from workers.llm.dialects import adjusted_config, api_of
 from workers.llm.errors import (
     AccessRefused,
     ModelError,
     as_retryable,
     described,
     is_filtered,
+    provider_text_of,
     refuses_access,
     status_of,
 )
@@ -26,6 +27,13 @@ from workers.llm.replies import AssistantReply, LanguageModel, Message, ToolSpec
 
 _GROUP = "dispatch.models"
 BUILT_IN = ("openai", "openai-compatible", "openrouter", "anthropic", "scripted")
+# The class that speaks each API, in the module of workers.llm.providers that has the API's name.
+_PROVIDER_CLASSES = {
+    "chat": "ChatModel",
+    "responses": "ResponsesModel",
+    "messages": "MessagesModel",
+    "scripted": "ScriptedModel",
+}
 _FIRST_WAIT_SECONDS = 1.0
 # A longer wait is better spent without a slot, as a retry of the card.
 _LONGEST_WAIT_SECONDS = 60.0
@@ -48,11 +56,15 @@ def model_problems(config: ModelConfig, environment: Mapping[str, str] = os.envi
 
 def preloads_of(config: ModelConfig) -> list[str]:
     """The provider's module, for `Worker.preload`: its client library takes about a second to import."""
-    return [_module_of(config)] if config.provider in BUILT_IN else []
+    if config.provider not in BUILT_IN:
+        return []
+    module, _ = _module_and_class(config)
+    return [module]
 
 
-def _module_of(config: ModelConfig) -> str:
-    return f"workers.llm.providers.{api_of(config) or config.provider}"
+def _module_and_class(config: ModelConfig) -> tuple[str, str]:
+    api = api_of(config) or "scripted"
+    return f"workers.llm.providers.{api}", _PROVIDER_CLASSES[api]
 
 
 def _refuse_unknown(provider: str) -> None:
@@ -63,12 +75,13 @@ def _refuse_unknown(provider: str) -> None:
 
 def _provider_for(config: ModelConfig) -> LanguageModel:
     _refuse_unknown(config.provider)
-    factory: Callable[[ModelConfig], LanguageModel] = (
-        import_module(_module_of(config)).Model
-        if config.provider in BUILT_IN
-        else load_extension(_GROUP, config.provider)
-    )
-    return factory(config)
+    if config.provider in BUILT_IN:
+        module, name = _module_and_class(config)
+        factory = getattr(import_module(module), name)
+    else:
+        factory = load_extension(_GROUP, config.provider)
+    provider: LanguageModel = factory(config)
+    return provider
 
 
 @dataclass
@@ -79,75 +92,94 @@ class _MeteredModel:
     def complete(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), system_prompt: str = ""
     ) -> AssistantReply:
-        meter, config = current_meter(), self.config
-        if config.tool_choice == "none" and api_of(config) is None:
+        meter = current_meter()
+        try:
+            reply = self._ask(meter, self._encoded_request(messages, tools, system_prompt))
+        except (ModelError, Retryable) as error:
+            meter.access_refused = error if isinstance(error, AccessRefused) else None
+            # A built-in provider's failed request is free. A plug-in, such as a CLI, may have paid before it failed.
+            if self.config.provider in BUILT_IN:
+                meter.note_nothing_bought()
+            raise
+        reply = replace(reply, content=reply.content or "", cost_usd=self._cost_of(reply))
+        meter.charge(reply.cost_usd, reply.usage.total_tokens if reply.usage else 0)
+        meter.stopped_by = reply.stopped_by
+        meter.access_refused = None
+        return self._checked(reply, messages)
+
+    def _encoded_request(
+        self, messages: Sequence[Message], tools: Sequence[ToolSpec], system_prompt: str
+    ) -> bytes:
+        """The arguments of the provider's `complete`, as JSON. Each try decodes a copy of its own."""
+        if self.config.tool_choice == "none" and api_of(self.config) is None:
             # A plug-in need not know of that setting.
             tools = ()
         bare_tools = [tool.get("function", tool) for tool in tools]
+        request = json.dumps([list(messages), bare_tools, system_prompt], ensure_ascii=False)
         # Half an emoji, as in text that was cut short, has no UTF-8 form and would fail the request.
-        asked = json.dumps([list(messages), bare_tools, system_prompt], ensure_ascii=False).encode(
-            errors="replace"
-        )
-        try:
-            reply = self._ask(meter, asked)
-        except (ModelError, Retryable) as error:
-            meter.access_refused = error if isinstance(error, AccessRefused) else None
-            # A CLI may have bought something before it failed. A refused request has not.
-            if config.provider in BUILT_IN:
-                meter.note_nothing_bought()
-            raise
-        is_plug_ins_own = reply.cost_usd is not None and config.provider not in BUILT_IN
-        cost = reply.cost_usd if is_plug_ins_own else config.cost_of(reply.usage, reply.cost_usd)
-        meter.charge(cost, reply.usage.total_tokens if reply.usage else 0)
-        meter.stopped_by, meter.access_refused = reply.stopped_by, None
-        reply = replace(reply, content=reply.content or "", cost_usd=cost)
+        return request.encode(errors="replace")
+
+    def _cost_of(self, reply: AssistantReply) -> float | None:
+        if reply.cost_usd is not None and self.config.provider not in BUILT_IN:
+            # A plug-in knows best what it has paid.
+            return reply.cost_usd
+        return self.config.cost_of(reply.usage, reply.cost_usd)
+
+    def _checked(self, reply: AssistantReply, asked: Sequence[Message]) -> AssistantReply:
+        """The reply, held to `output_schema`, and with only such tool calls as can be run and answered."""
+        config = self.config
         if reply.stopped_by:
             # A call that was cut off can look whole, and the calls after it are missing.
             return replace(reply, tool_calls=[], provider_fields={})
         if config.output_schema and not reply.tool_calls:
             reply = schemas.checked(reply, config.output_schema, config.model or config.provider)
         calls = [
-            replace(call, call_id=call.call_id or call_id(messages, index))
+            replace(call, call_id=call.call_id or call_id(asked, index))
             for index, call in enumerate(reply.tool_calls)
         ]
         return replace(reply, tool_calls=calls)
 
-    def _ask(self, meter: Meter, asked: bytes) -> AssistantReply:
+    def _ask(self, meter: Meter, request: bytes) -> AssistantReply:
         retries = 0
         while True:
             meter.throttle()
             try:
-                return self.provider.complete(*json.loads(asked))
+                return self.provider.complete(*json.loads(request))
             except Exception as error:
-                status, words = status_of(error), described(error)
-                if other := reworded(self.config, status, words):
-                    self.provider, self.config = _provider_for(other), other
+                status = status_of(error)
+                provider_text = provider_text_of(error)
+                if adjusted := adjusted_config(self.config, status, provider_text):
+                    self.provider = _provider_for(adjusted)
+                    self.config = adjusted
                     continue
-                if status in (400, 403) and is_filtered(words):
+                if status in (400, 403) and is_filtered(provider_text):
                     return AssistantReply(cost_usd=0.0, finish_reason="refusal")
-                fault = as_retryable(error)
-                if fault is None:
-                    self._raise_refusal(error)
+                temporary = as_retryable(error)
+                if temporary is None:
+                    if refusal := self._as_model_error(error):
+                        raise refusal from error
                     raise
-                wait = _backoff_seconds(retries) if fault.retry_after is None else fault.retry_after
-                # One node's 429 is news for the whole fleet; a dropped connection is not.
-                if fault.retry_after is not None or status == 429:
+                wait = _backoff_seconds(retries) if temporary.retry_after is None else temporary.retry_after
+                # A rate limit applies to every node of the fleet, but a dropped connection only to this one.
+                if temporary.retry_after is not None or status == 429:
                     meter.back_off(wait)
                 if retries >= self.config.max_retries or wait > _LONGEST_WAIT_SECONDS:
-                    raise Retryable(f"{self._name}: {fault}", fault.retry_after) from error
+                    raise Retryable(f"{self._name}: {temporary}", temporary.retry_after) from error
             meter.sleep(wait)
             retries += 1
 
-    def _raise_refusal(self, error: Exception) -> None:
-        """Raises a ModelError in place of a client library's."""
+    def _as_model_error(self, error: Exception) -> ModelError | None:
+        """Our error in place of a client library's. None if it is ours already, or is no answer of the provider's."""
         if isinstance(error, DispatchError):
-            return
+            return None
         status = status_of(error)
+        text = described(error)
         if refuses_access(error):
             advice = "" if status else " Name the file of your certificate authority in SSL_CERT_FILE."
-            raise AccessRefused(f"{self._name} cannot be used: {described(error)}{advice}", status) from error
+            return AccessRefused(f"{self._name} cannot be used: {text}{advice}", status, provider_text=text)
         if status:
-            raise ModelError(f"{self._name} refused the request: {described(error)}", status) from error
+            return ModelError(f"{self._name} refused the request: {text}", status, provider_text=text)
+        return None
 
     @property
     def _name(self) -> str:
@@ -155,4 +187,5 @@ class _MeteredModel:
 
 
 def _backoff_seconds(retries: int) -> float:
-    return min(_FIRST_WAIT_SECONDS * 2.0 ** min(retries, 16), _LONGEST_WAIT_SECONDS) * random.uniform(0.5, 1)
+    doubled = _FIRST_WAIT_SECONDS * 2.0 ** min(retries, 16)
+    return min(doubled, _LONGEST_WAIT_SECONDS) * random.uniform(0.5, 1)

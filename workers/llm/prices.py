@@ -11,7 +11,7 @@ from workers.llm.config import ModelConfig, Price
 
 # Built-in backends that the table knows by the same name. They keep their prices behind a gateway.
 _HOSTED_BACKENDS = ("openai", "anthropic", "openrouter", "deepseek", "fireworks")
-# There, a model's name is one that its user chose, or the price is not by the token.
+# At these providers, a model's name is one that its user chose, or the price is not by the token.
 _UNLISTED_PROVIDERS = ("azure", "modal", "github-copilot")
 
 
@@ -24,15 +24,15 @@ def list_price(config: ModelConfig) -> Price | None:
     context = {"service_tier": tier} if tier else None
     # Some providers charge less at night. A budget must hold at any hour.
     now = datetime.now(UTC)
-    by_hour = [model.get_prices(now + timedelta(hours=hour), context) for hour in range(24)]
-    rates = max(
-        (_token_rates(each, config) for each in by_hour), key=lambda each: _at(each, 0).get("output", 0)
-    )
+    rates_by_hour = [
+        _token_rates(model.get_prices(now + timedelta(hours=hour), context), config) for hour in range(24)
+    ]
+    rates = max(rates_by_hour, key=lambda each: _rates_for(each, 0).get("output", 0))
     if not {"input", "output"} <= rates.keys():
         return None
-    starts = {tier.start for rate in rates.values() for tier in getattr(rate, "tiers", ())}
-    above = {start: _at(rates, start + 1) for start in sorted(starts)}
-    return Price.model_validate(_at(rates, 0) | ({"above": above} if above else {}))
+    tier_starts = {tier.start for rate in rates.values() for tier in getattr(rate, "tiers", ())}
+    above = {start: _rates_for(rates, start + 1) for start in sorted(tier_starts)}
+    return Price.model_validate({**_rates_for(rates, 0), "above": above or None})
 
 
 def _listed_model(config: ModelConfig) -> Any:
@@ -61,7 +61,7 @@ def _token_rates(listed: Any, config: ModelConfig) -> dict[str, Any]:
     return {name: rate for name, rate in rates.items() if rate is not None}
 
 
-def _at(rates: dict[str, Any], input_tokens: int) -> dict[str, float]:
+def _rates_for(rates: dict[str, Any], input_tokens: int) -> dict[str, float]:
     """The rates for a request of this size. Each is a number, or has a `base` and rising `tiers`."""
     chosen = {}
     for name, rate in rates.items():

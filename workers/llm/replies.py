@@ -47,7 +47,8 @@ class RequestedTool:
     def from_chat(cls, call: Mapping[str, Any]) -> "RequestedTool":
         """From an entry of a message's `tool_calls`."""
         function = call.get("function") or {}
-        call_id, name = call.get("id") or "", function.get("name") or ""
+        call_id = call.get("id") or ""
+        name = function.get("name") or ""
         written = function.get("arguments") or {}
         try:
             arguments = json.loads(written) if isinstance(written, str) else written
@@ -98,7 +99,9 @@ class AssistantReply:
         ]
         kept = {name: value for name, value in self.provider_fields.items() if name != "tool_calls"}
         message = {"role": "assistant", "content": self.content, **kept}
-        return message | {"content": self.content or None, "tool_calls": calls} if calls else message
+        if calls:
+            message |= {"content": self.content or None, "tool_calls": calls}
+        return message
 
 
 class LanguageModel(Protocol):

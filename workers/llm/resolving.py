@@ -24,9 +24,8 @@ def set_up_model(
     worker: Worker[Any], check: Preflight, reference: Any, backends: Mapping[str, Any] | None = None
 ) -> ModelConfig:
     """In a preflight: resolve the model with the map's backends and the project's variables, and declare its key."""
-    config = resolve_model(
-        reference, {**check.map_section("backends"), **(backends or {})}, worker.environment
-    )
+    all_backends = {**check.map_section("backends"), **(backends or {})}
+    config = resolve_model(reference, all_backends, worker.environment)
     for variable in key_variables(config):
         check.secret(variable)
     worker.role.traits.preload += preloads_of(config)
@@ -47,11 +46,14 @@ def resolve_model(
     written = {"model": reference} if isinstance(reference, str) else dict(reference)
     config = parse(ModelConfig, with_backend(written, backends, environment), "model")
     config.allow_plain_http = bool(config.allow_plain_http)
-    if problems := [Problem(each, place="model") for each in _problems(config, environment)]:
+    problems = [Problem(each, place="model") for each in _problems(config, environment)]
+    if problems:
         raise BadInput(*problems)
     # An agent's params say "price: null" of a model that has been looked up already.
-    if config.price is None and "price" not in written and (listed := list_price(config)):
-        config.price, config.is_list_price = listed, True
+    needs_price = config.price is None and "price" not in written
+    if needs_price and (listed := list_price(config)):
+        config.price = listed
+        config.is_list_price = True
     return config
 
 
@@ -63,7 +65,7 @@ def key_variables(config: ModelConfig) -> list[str]:
 
 
 def settings_no_cli_takes(config: ModelConfig) -> list[str]:
-    """Codex and Claude Code make their own requests."""
+    """The request settings that this config has. A CLI makes its own requests, so it would ignore them."""
     names = ("max_tokens", "temperature", "top_p", "extra_body")
     return [name for name in names if getattr(config, name) not in (None, {})]
 

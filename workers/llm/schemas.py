@@ -41,7 +41,7 @@ def has_free_keys(schema: Mapping[str, Any]) -> bool:
     return any(
         part.get("additionalProperties") or part.get("patternProperties") or not part.get("properties")
         for part in _objects_in(schema)
-        if part.get("type") == "object" or (isinstance(part.get("type"), list) and "object" in part["type"])
+        if _allows_object(part)
     )
 
 
@@ -72,6 +72,11 @@ def checked(reply: AssistantReply, schema: Mapping[str, Any], model: str) -> Ass
     return replace(reply, content=text)
 
 
+def _allows_object(schema: Mapping[str, Any]) -> bool:
+    types = schema.get("type")
+    return "object" in types if isinstance(types, list) else types == "object"
+
+
 def _references(schema: Any) -> Iterator[str]:
     for part in _objects_in(schema):
         yield from (part[key] for key in ("$ref", "$dynamicRef") if isinstance(part.get(key), str))
@@ -80,8 +85,9 @@ def _references(schema: Any) -> Iterator[str]:
 def _objects_in(value: Any) -> Iterator[dict[str, Any]]:
     if isinstance(value, dict):
         yield value
-    if isinstance(value, dict | list):
-        for part in value.values() if isinstance(value, dict) else value:
+        value = list(value.values())
+    if isinstance(value, list):
+        for part in value:
             yield from _objects_in(part)
 
 
@@ -102,11 +108,13 @@ def _can_be_strict(schema: Any) -> bool:
         return False
     if not schema.keys() & {"type", "anyOf", "$ref"}:
         return False
-    properties, types = schema.get("properties", {}), schema.get("type", ())
-    is_closed = schema.get("additionalProperties") is False and set(schema.get("required", ())) == set(
-        properties
-    )
-    if ("object" in types and not is_closed) or ("array" in types and "items" not in schema):
+    properties = schema.get("properties", {})
+    types = schema.get("type", ())
+    requires_all = set(schema.get("required", ())) == set(properties)
+    is_closed = requires_all and schema.get("additionalProperties") is False
+    if "object" in types and not is_closed:
+        return False
+    if "array" in types and "items" not in schema:
         return False
     parts = [*properties.values(), *schema.get("$defs", {}).values(), *schema.get("anyOf", ())]
     if "items" in schema:

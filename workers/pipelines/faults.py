@@ -5,7 +5,7 @@ from signal import SIGKILL, SIGTERM
 from typing import Any
 
 from dispatch import CodeFailed, Context, Failed, digest, scrub_credentials
-from workers.llm.errors import BadReply, ModelError, as_retryable, causes_of, is_too_long, refuses_access
+from workers.llm.errors import ACCESS_REFUSED, BadReply, ModelError, as_retryable, causes_of, refuses_access
 
 _TRACEBACK_CHARS = 20_000
 
@@ -21,7 +21,7 @@ def fault_of(error: BaseException) -> dict[str, Any]:
         is_usable = isinstance(wait, int | float) and 0 < wait < 1e6
         return fault | {"code": "RETRYABLE", "retry_after": wait if is_usable else None}
     if refuses_access(error):
-        return fault | {"code": "ACCESS_REFUSED"}
+        return fault | {"code": ACCESS_REFUSED}
     if any(map(_is_the_providers, causes_of(error))):
         return fault | {"code": "MODEL_ERROR"}
     return fault
@@ -29,7 +29,7 @@ def fault_of(error: BaseException) -> dict[str, Any]:
 
 def _is_the_providers(error: BaseException) -> bool:
     """A conversation that outgrows the window, or a reply in the wrong form, is the agent's own doing."""
-    return isinstance(error, ModelError) and not isinstance(error, BadReply) and not is_too_long(str(error))
+    return isinstance(error, ModelError) and not isinstance(error, BadReply) and not error.is_too_long
 
 
 def fault_of_runner(card: Context, error: CodeFailed) -> dict[str, Any]:

@@ -8,15 +8,22 @@ import httpx2
 
 from dispatch import Retryable
 from workers.base.addresses import is_loopback
-from workers.llm.errors import TEMPORARY_ERROR_TYPES, AccessRefused, ModelError, is_access_refusal, is_passing
+from workers.llm.errors import (
+    TEMPORARY_ERROR_TYPES,
+    AccessRefused,
+    ModelError,
+    is_access_refusal,
+    is_temporary,
+)
 from workers.llm.replies import AssistantReply, Message
 
 # Where a message keeps the parts that one API wants back unchanged, and that another would refuse.
-CONTENT_BLOCKS, RESPONSE_ITEMS = "content_blocks", "response_items"
+CONTENT_BLOCKS = "content_blocks"
+RESPONSE_ITEMS = "response_items"
 # Stored conversations may hold Anthropic's thinking under this key.
 THINKING_BLOCKS = "thinking_blocks"
 # The providers' words for a reply that is not whole. A gateway passes one API's words on in another's reply.
-UNFINISHED = {
+INCOMPLETE_REASONS = {
     "max_tokens": "length",
     "model_length": "length",
     "model_context_window_exceeded": "length",
@@ -28,13 +35,12 @@ UNFINISHED = {
 
 def custom_header_names(variable: str) -> list[str]:
     """Each SDK adds the "Name: value" lines of one variable to its requests, whatever their address."""
-    return [
-        line.partition(":")[0].strip() for line in os.environ.get(variable, "").split("\n") if ":" in line
-    ]
+    lines = os.environ.get(variable, "").split("\n")
+    return [line.partition(":")[0].strip() for line in lines if ":" in line]
 
 
 def http_client(base_url: str | None) -> httpx2.Client | None:
-    """None for the SDK's own. A client that is given a transport ignores the proxy variables."""
+    """For this machine, a client that ignores the proxy variables, as any with a transport does. Else None."""
     if base_url and is_loopback(base_url):
         return httpx2.Client(transport=httpx2.HTTPTransport(), follow_redirects=True)
     return None
@@ -54,6 +60,7 @@ def request_body(settings: Mapping[str, Any], extra_body: Mapping[str, Any]) -> 
 
 
 def as_chat(message: Message) -> dict[str, Any]:
+    """The message without the parts that only another API takes."""
     return {
         key: message[key] for key in message if key not in (CONTENT_BLOCKS, RESPONSE_ITEMS, THINKING_BLOCKS)
     }
@@ -65,16 +72,18 @@ def read_reply(
     try:
         return read(response.json())
     except (ValueError, LookupError, TypeError, AttributeError):
-        raise ModelError(f"{model} did not answer with a reply: {response.text:.300}") from None
+        body = response.text[:300]
+        raise ModelError(f"{model} did not answer with a reply: {body}", provider_text=body) from None
 
 
 def raise_reported(error: Mapping[str, Any]) -> NoReturn:
     """Gateways that have already sent "200 OK" report their provider's failure in the body."""
     code = error.get("code") or error.get("type")
+    provider_text = f"{code}: {error.get('message')}"
     message = f"error {code} from the provider: {error.get('message')}"
     status = code if isinstance(code, int) else 400
-    if is_access_refusal(status, message):
-        raise AccessRefused(message, status)
-    if is_passing(code) or code in TEMPORARY_ERROR_TYPES:
+    if is_access_refusal(status, provider_text):
+        raise AccessRefused(message, status, provider_text=provider_text)
+    if is_temporary(code) or code in TEMPORARY_ERROR_TYPES:
         raise Retryable(message)
-    raise ModelError(message, status)
+    raise ModelError(message, status, provider_text=provider_text)

@@ -11,8 +11,8 @@ from workers.llm.config import ModelConfig
 from workers.llm.providers import NO_KEY
 from workers.llm.providers.http import (
     CONTENT_BLOCKS,
+    INCOMPLETE_REASONS,
     THINKING_BLOCKS,
-    UNFINISHED,
     custom_header_names,
     http_client,
     raise_reported,
@@ -24,10 +24,15 @@ from workers.llm.schemas import has_free_keys, schema_instruction
 
 # The API has no default of its own.
 _MAX_TOKENS = 8192
-_FINISH_REASONS = {"end_turn": "stop", "stop_sequence": "stop", "tool_use": "tool_calls", **UNFINISHED}
+_FINISH_REASONS = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "tool_use": "tool_calls",
+    **INCOMPLETE_REASONS,
+}
 
 
-class Model:
+class MessagesModel:
     def __init__(self, config: ModelConfig) -> None:
         self._config = config
         has_anthropics_key = config.api_key_env == "ANTHROPIC_API_KEY"
@@ -92,26 +97,34 @@ def _schema_to_enforce(config: ModelConfig) -> dict[str, Any] | None:
 def _tool_settings(tools: Sequence[ToolSpec], messages: Sequence[Message], choice: str) -> dict[str, Any]:
     # A history with tool calls needs their tools declared, even when no more calls are wanted.
     used = {call["function"]["name"] for message in messages for call in message.get("tool_calls") or ()}
+    specs = tools or [{"name": name} for name in sorted(used)]
+    if not specs:
+        return {}
     declared = [
         {
             "name": tool["name"],
             "description": tool.get("description", ""),
             "input_schema": {"type": "object", **tool.get("parameters", {})},
         }
-        for tool in tools or [{"name": name} for name in sorted(used)]
+        for tool in specs
     ]
-    if not declared:
-        return {}
-    return {"tools": declared, "tool_choice": {"type": "none"} if choice == "none" or not tools else None}
+    if choice == "none" or not tools:
+        return {"tools": declared, "tool_choice": {"type": "none"}}
+    return {"tools": declared}
 
 
 def _turns(messages: Sequence[Message]) -> list[Any]:
     """The results of one round of tool calls have to share a turn, and no turn may be empty."""
     spoken = [message for message in messages if message["role"] != "system" and _blocks(message)]
     return [
-        {"role": role, "content": [block for message in run for block in _blocks(message)]}
-        for role, run in groupby(spoken, lambda each: "assistant" if each["role"] == "assistant" else "user")
+        {"role": role, "content": [block for message in turn for block in _blocks(message)]}
+        for role, turn in groupby(spoken, _role_of)
     ]
+
+
+def _role_of(message: Message) -> str:
+    """This API has no role for tools: their results come from the user."""
+    return "assistant" if message["role"] == "assistant" else "user"
 
 
 def _blocks(message: Message) -> list[Any]:
@@ -133,7 +146,7 @@ def _reply_from(message: Mapping[str, Any]) -> AssistantReply:
     if message.get("error"):
         raise_reported(message["error"])
     blocks = message["content"]
-    # Signatures cover the blocks and their order. Text alone can be written afresh.
+    # Signatures cover the blocks and their order, so these are kept as they are. Plain text has no signature.
     is_only_text = all(block["type"] == "text" for block in blocks)
     stop_reason = message.get("stop_reason") or ""
     return AssistantReply(

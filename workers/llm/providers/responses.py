@@ -11,7 +11,7 @@ from workers.llm.replies import AssistantReply, Message, RequestedTool, ToolSpec
 from workers.llm.schemas import openai_format
 
 
-class Model:
+class ResponsesModel:
     def __init__(self, config: ModelConfig) -> None:
         self._config = config
         self._client = openai_client(config)
@@ -39,14 +39,14 @@ class Model:
         response = self._client.responses.with_raw_response.create(
             model=config.model,
             input=[item for message in messages for item in _items(message)],
-            extra_body=request_body(settings, _in_this_apis_words(config.extra_body)),
+            extra_body=request_body(settings, _translated(config.extra_body)),
             timeout=config.timeout_seconds,
         ).http_response
         return read_reply(response, _reply_from, config.model)
 
 
-def _in_this_apis_words(extra_body: Mapping[str, Any]) -> dict[str, Any]:
-    """So that a config means the same through either of OpenAI's APIs."""
+def _translated(extra_body: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings of chat completions under this API's names, so that a config means the same through either."""
     body = dict(extra_body)
     for chat_name, section, name in [
         ("reasoning_effort", "reasoning", "effort"),
@@ -63,18 +63,16 @@ def _in_this_apis_words(extra_body: Mapping[str, Any]) -> dict[str, Any]:
 def _items(message: Message) -> list[Any]:
     if RESPONSE_ITEMS in message:
         return list(message[RESPONSE_ITEMS])
-    role, content = message["role"], message.get("content") or ""
+    role = message["role"]
+    content = message.get("content") or ""
     if role == "tool":
         return [
             {"type": "function_call_output", "call_id": message["tool_call_id"], "output": text_of(message)}
         ]
     if role != "assistant":
-        return [
-            {
-                "role": role,
-                "content": content if isinstance(content, str) else list(map(_input_part, content)),
-            }
-        ]
+        if not isinstance(content, str):
+            content = [_input_part(part) for part in content]
+        return [{"role": role, "content": content}]
     items = [{"role": role, "content": text_of(message)}] if content else []
     for call in message.get("tool_calls") or ():
         items.append({"type": "function_call", "call_id": call["id"], **call["function"]})
@@ -108,22 +106,27 @@ def _reply_from(response: Mapping[str, Any]) -> AssistantReply:
         for item in items
         if item["type"] == "function_call"
     ]
-    cut_by = (response.get("incomplete_details") or {}).get("reason")
-    if cut_by == "content_filter" or any(part["type"] == "refusal" for part in parts):
-        finish_reason = "refusal"
-    elif cut_by or status == "incomplete" or any(item.get("status") == "incomplete" for item in items):
-        finish_reason = "length"
-    else:
-        finish_reason = "tool_calls" if calls else "stop"
-    # OpenAI asks to have each message's phase back. Other text can be written afresh.
+    # OpenAI wants calls, their reasoning and each message's phase back as they were. Plain text needs no copy.
     is_wanted_back = calls or any(message.get("phase") for message in messages)
     return AssistantReply(
         content="".join(part.get("text") or part.get("refusal") or "" for part in parts),
         tool_calls=calls,
         usage=_usage_from(response.get("usage") or {}),
-        finish_reason=finish_reason,
+        finish_reason=_finish_reason(response, parts, has_calls=bool(calls)),
         provider_fields={RESPONSE_ITEMS: _to_send_back(items)} if is_wanted_back else {},
     )
+
+
+def _finish_reason(
+    response: Mapping[str, Any], parts: Sequence[Mapping[str, Any]], *, has_calls: bool
+) -> str:
+    cut_by = (response.get("incomplete_details") or {}).get("reason")
+    if cut_by == "content_filter" or any(part["type"] == "refusal" for part in parts):
+        return "refusal"
+    statuses = [each.get("status") for each in [response, *response["output"]]]
+    if cut_by or "incomplete" in statuses:
+        return "length"
+    return "tool_calls" if has_calls else "stop"
 
 
 def _to_send_back(items: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:

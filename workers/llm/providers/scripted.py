@@ -8,7 +8,7 @@ from workers.llm.errors import ModelError
 from workers.llm.replies import AssistantReply, Message, RequestedTool, ToolSpec, Usage, text_of, turns_in
 
 
-class Model:
+class ScriptedModel:
     """It keeps no state: the reply follows from the conversation, on any node and after any restart."""
 
     def __init__(self, config: ModelConfig) -> None:
@@ -22,7 +22,8 @@ class Model:
         matching = [reply for reply in self._replies if reply.when and re.search(reply.when, asked)]
         script = matching or [reply for reply in self._replies if not reply.when]
         if not script:
-            raise ModelError(f"the scripted model has no reply for {asked[-200:]!r}")
+            raise ModelError(f"the scripted model has no reply for {asked[-200:]!r}", provider_text="")
+        # The last reply repeats.
         reply = script[min(turns_in(messages), len(script) - 1)]
         words_read = sum(len(text.split()) for text in [system_prompt, *map(text_of, messages)])
         return AssistantReply(

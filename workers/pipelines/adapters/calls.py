@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from dispatch import Retryable
 from workers.llm import AccessRefused, RequestedTool, as_retryable
-from workers.llm.errors import described, is_a_model_clients, refuses_access
+from workers.llm.errors import described, is_from_model_client, refuses_access
 
 
 def result_of(call: RequestedTool, run: Callable[[], str]) -> str:
@@ -28,6 +28,6 @@ def outside_fault(error: BaseException) -> Retryable | AccessRefused | None:
     """
     if isinstance(error, Retryable | AccessRefused):
         return error
-    if not is_a_model_clients(error):
+    if not is_from_model_client(error):
         return None
     return AccessRefused(described(error)) if refuses_access(error) else as_retryable(error)

@@ -62,7 +62,7 @@ class CliModel:
             try:
                 result = agent.run({"prompt": "\n\n".join(parts)}, None)
             except AgentFailed as error:
-                raise ModelError(str(error)) from None
+                raise ModelError(str(error), provider_text=error.program_text) from None
         content, calls = _parsed(result.output) if tools else (result.output, [])
         usage = result.extra["usage"] and Usage(**result.extra["usage"])
         ending = _FINISH_REASONS.get(result.extra.get("stopped_by", ""), "tool_calls" if calls else "stop")

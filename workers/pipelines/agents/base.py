@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 class AgentFailed(DispatchError):
     """The agent crashed, ran out of time or gave up. Whatever it had said by then is not an answer."""
 
+    def __init__(self, message: str, *, program_text: str = "") -> None:
+        super().__init__(message)
+        # The part of the message that the agent's program wrote, if it is a CLI.
+        self.program_text = program_text
+
 
 class Agent:
     """Subclass this and write `run`. `params` is the config's `agent.params`, and `base` the config's folder."""

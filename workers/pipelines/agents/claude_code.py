@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from workers.llm import ModelConfig, Usage
-from workers.llm.errors import is_passing
+from workers.llm.errors import is_temporary
 from workers.llm.providers import NO_KEY
 from workers.llm.resolving import CLI_LOGINS
 from workers.pipelines.adapters.session import Session
@@ -30,7 +30,7 @@ _PROVIDER_SWITCHES = [
 ]
 # The `error` of an assistant event. A missing login has no HTTP status.
 _ACCESS_ERRORS = ("authentication_failed", "billing_error", "model_not_found")
-_PASSING_ERRORS = ("rate_limit", "server_error")
+_TEMPORARY_ERRORS = ("rate_limit", "server_error")
 
 
 class ClaudeCodeAgent(CliAgent):
@@ -99,11 +99,11 @@ class ClaudeCodeAgent(CliAgent):
                     replies[key] = Usage.from_messages_api(usage)
                     report.http_status = kind_of_error = None
                     # A reply's output tokens are counted only in the result.
-                    report.error, report.is_passing, report.used_more = "", False, True
+                    report.error, report.is_temporary, report.used_more = "", False, True
                 case {"type": "system", "subtype": "api_retry"}:
                     status = report.http_status = event.get("error_status")
                     report.error = f"{event.get('error')} (status {status})" if status else "no connection"
-                    report.is_passing = not status or is_passing(status)
+                    report.is_temporary = not status or is_temporary(status)
                 case {"type": "result"}:
                     self._conclude(report, event, kind_of_error)
         if missing:
@@ -126,7 +126,7 @@ class ClaudeCodeAgent(CliAgent):
             report.stopped_by = "max_tokens"
         # After an API error the subtype is still "success".
         if not result.get("is_error") and result.get("subtype") == "success":
-            report.answer, report.error, report.is_passing = result.get("result") or "", "", False
+            report.answer, report.error, report.is_temporary = result.get("result") or "", "", False
             report.http_status = None
             return
         report.answer, report.http_status = None, result.get("api_error_status")
@@ -135,9 +135,9 @@ class ClaudeCodeAgent(CliAgent):
         )
         report.is_the_providers = bool(report.http_status or kind_of_error)
         report.refuses_access = kind_of_error in _ACCESS_ERRORS
-        report.is_passing = (
-            is_passing(report.http_status)
-            or kind_of_error in _PASSING_ERRORS
+        report.is_temporary = (
+            is_temporary(report.http_status)
+            or kind_of_error in _TEMPORARY_ERRORS
             or result.get("api_error") == "connection_failed"
         )
 

@@ -15,7 +15,7 @@ from dispatch import Retryable, base_environment
 from dispatch.programs import run_program
 from workers.base.addresses import proxy_bypass
 from workers.llm import AccessRefused, ModelConfig, ModelError, Usage, current_meter, model_problems
-from workers.llm.errors import is_access_refusal
+from workers.llm.errors import ACCESS_REFUSED, is_access_refusal
 from workers.pipelines.adapters.session import Session
 from workers.pipelines.agents import prompts
 from workers.pipelines.agents.base import Agent, AgentFailed, file_prefix, output_folder
@@ -42,7 +42,7 @@ class Report:
     answer: str | None = None
     error: str = ""
     # Whether the error is the provider's or the network's, and may pass.
-    is_passing: bool = False
+    is_temporary: bool = False
     # Whether every run would end alike, as without a login.
     refuses_access: bool = False
     # Whether the error is the provider's answer to a request.
@@ -194,16 +194,25 @@ class CliAgent(Agent):
         if report.refuses_access or (
             is_the_providers and is_access_refusal(report.http_status, report.error)
         ):
-            return AccessRefused(f"{self.backend} cannot use its model: {report.error}", report.http_status)
-        if report.is_passing:
+            return AccessRefused(
+                f"{self.backend} cannot use its model: {report.error}",
+                report.http_status,
+                provider_text=report.error,
+            )
+        if report.is_temporary:
             return Retryable(f"{self.backend} could not reach its model: {report.error}")
         if is_the_providers:
-            return ModelError(f"the model refused {self.backend}: {report.error}", report.http_status)
+            return ModelError(
+                f"the model refused {self.backend}: {report.error}",
+                report.http_status,
+                provider_text=report.error,
+            )
         if exit_code is None:
             return AgentFailed(f"{self.backend} was stopped after {self.settings.timeout_s:g} s (timeout_s)")
         stderr = (workspace / f"agent-{self.backend}.stderr").read_text(encoding="utf-8", errors="replace")
-        reason = report.error or stderr.strip()[-_STDERR_CHARS:] or "it gave no answer"
-        return AgentFailed(f"{self.backend} ended with exit code {exit_code}: {reason}")
+        said = report.error or stderr.strip()[-_STDERR_CHARS:]
+        reason = said or "it gave no answer"
+        return AgentFailed(f"{self.backend} ended with exit code {exit_code}: {reason}", program_text=said)
 
 
 def _raise_fault_of_tools(audit_log: Path) -> None:
@@ -214,7 +223,7 @@ def _raise_fault_of_tools(audit_log: Path) -> None:
         for call in _events(lines):
             if call.get("code") == "RETRYABLE":
                 raise Retryable(f"the tool {call['tool']}: {call['error']}")
-            if call.get("code") == "ACCESS_REFUSED":
+            if call.get("code") == ACCESS_REFUSED:
                 raise AccessRefused(f"the tool {call['tool']}: {call['error']}")
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from dispatch import base_environment
 from workers.llm import ModelConfig, Usage
-from workers.llm.errors import is_filtered, is_passing
+from workers.llm.errors import is_filtered, is_temporary
 from workers.llm.resolving import CLI_LOGINS
 from workers.pipelines.adapters.session import Session
 from workers.pipelines.agents import workspace as layout
@@ -20,7 +20,7 @@ from workers.pipelines.agents.cli import CliAgent, Launch, Report
 _TOOL_START_SECONDS = 120
 # Codex reports a failure only in words.
 _STATUS = re.compile(r"\bstatus:? (\d{3})\b")
-_PASSING = re.compile(
+_TEMPORARY = re.compile(
     r"stream disconnected|error sending request|waiting for network|timed out|high demand|at capacity|usage limit"
     r"|rate limit|connection failed|while reading the server response",
     re.IGNORECASE,
@@ -146,7 +146,7 @@ def _classify_error(report: Report) -> None:
         report.http_status = int(status[1])
     # For a 400 it prints the provider's answer, without the status.
     report.is_the_providers = bool(status) or error.lstrip().startswith("{")
-    report.is_passing = is_passing(report.http_status) if status else bool(_PASSING.search(error))
+    report.is_temporary = is_temporary(report.http_status) if status else bool(_TEMPORARY.search(error))
     report.refuses_access = not status and bool(_NO_ACCESS.search(error))
     if is_filtered(error):
         report.stopped_by = "refusal"
