@@ -1,11 +1,14 @@
 import json
+import sqlite3
 import threading
+from contextlib import closing, suppress
 
 import pytest
 
-from dispatch import BadInput
+from dispatch import BadInput, Context, Interrupted, digest
 from tests.support.model_server import CALL_USD, Call, ModelServer, Status, Stop
 from tests.support.waiting import until
+from workers.llm import AssistantReply, RequestedTool, bound_to
 
 TASK = {"id": "sea/1", "question": "How long is a fathom?", "depth": 2.5, "tags": ["a"]}
 TOOLS = """
@@ -180,3 +183,126 @@ def test_a_failed_run_keeps_its_conversation_and_its_cost(board, acting):
     [log] = run.artifact_names("act")
     roles = [message["role"] for message in json.loads(run.artifact("act", log))["messages"]]
     assert roles == ["system", "user", "assistant", "tool"]
+
+
+class StoredCard:
+    """A card's checkpoint and records, without a fleet. A call is lost at the write with the given number."""
+
+    def __init__(self, folder, checkpoint=None):
+        self.folder, self.checkpoint, self.records = folder, checkpoint, {}
+        self.written_bytes = self.charges = self.checkpoints = 0
+
+    def run(self, agent, lost_at_write=None):
+        self.writes_left = lost_at_write
+        card = Context(run_id="run", path="act", checkpointed=self.checkpoint, _port=self.port)
+        with bound_to(card), suppress(Interrupted):
+            return agent.run(TASK, None)
+
+    def port(self, service, *arguments):
+        if service in ("checkpoint", "put_record"):
+            if self.writes_left == 0:
+                raise Interrupted
+            self.writes_left = self.writes_left and self.writes_left - 1
+            self.written_bytes += len(json.dumps(arguments[-1]))
+        match service, *json.loads(json.dumps(arguments)):
+            case "checkpoint", state:
+                self.checkpoint = state
+                self.checkpoints += 1
+            case "put_record", namespace, _, key, value:
+                return self.records.setdefault(namespace, {}).setdefault(key, value)
+            case "scan_records", namespace, _, _, after:
+                return [[n, *item] for n, item in enumerate(self.records[namespace].items(), 1) if n > after]
+            case "charge", _:
+                self.charges += 1
+            case ("workdir",):
+                return str(self.folder)
+
+
+def scripted(*replies):
+    return {"provider": "scripted", "replies": list(replies), "price": {"input": 1, "output": 1}}
+
+
+def test_each_step_is_stored_once(project, make_agent):
+    project.write(
+        "tools.py",
+        "from workers.pipelines import tool\nread = tool('Reads.', name='read')(lambda: 'x' * 4000)",
+    )
+    agent = make_agent("react", model=scripted({"tool_calls": [{"name": "read"}]}), tools="tools.py")
+    card = StoredCard(project.folder)
+
+    result = card.run(agent)
+
+    assert result.extra["turns"] == 24
+    assert card.written_bytes < 1.1 * len(json.dumps(result.messages))
+
+
+@pytest.mark.parametrize("lost_at_write", range(8))
+def test_a_call_that_is_lost_at_any_write_repeats_at_most_one_turn(project, make_agent, lost_at_write):
+    two_calls = {"tool_calls": [{"name": "a"}, {"name": "b"}]}
+    # The reply to the reminder asks for tools too, and is the answer all the same.
+    model = scripted(two_calls, "no tag", two_calls | {"content": "still none"})
+    agent = make_agent("react", model=model, answer_tag="A", tool_result_chars=9)
+    whole, card = StoredCard(project.folder).run(agent), StoredCard(project.folder)
+
+    card.run(agent, lost_at_write)
+    resumed = card.run(agent)
+
+    assert (whole.output, whole.extra) == ("still none", {"turns": 3, "tool_calls": 2, "tool_results_cut": 2})
+    for name in ("output", "extra", "messages", "tokens", "cost_usd"):
+        assert getattr(resumed, name) == getattr(whole, name)
+    assert card.charges <= 4
+
+
+def test_a_resumed_call_checkpoints_again_and_a_new_attempt_starts_afresh(project, make_agent):
+    agent = make_agent("react", model=scripted({"tool_calls": [{"name": "a"}]}, "done"))
+    card = StoredCard(project.folder)
+    card.run(agent, lost_at_write=2)
+    card.run(agent)
+    assert (card.charges, card.checkpoints) == (2, 2)
+
+    card.checkpoint = None
+    assert (card.run(agent).extra["turns"], card.charges) == (2, 4)
+
+
+def test_a_checkpoint_that_holds_the_whole_conversation_is_carried_on(project, make_agent):
+    calls = [RequestedTool("1", "a"), RequestedTool("2", "b", malformed_arguments="{oops")]
+    progress = {
+        "messages": [AssistantReply(tool_calls=calls).message, calls[0].answer("cut")],
+        "pending": [vars(calls[1])],
+        "stopped_by": None,
+        "tool_results_cut": 1,
+        "model_seconds": 1.0,
+        "output_tokens": 5,
+        "tokens": 1000,
+        "cost_usd": 2.0,
+    }
+    card = StoredCard(project.folder, {"tool_loop": digest(["", TASK["question"], []]), "progress": progress})
+    agent = make_agent("react", model=scripted("never asked for", "done"))
+
+    # The first call is lost while it copies the old steps, and the second just after it has.
+    card.run(agent, lost_at_write=1)
+    card.run(agent, lost_at_write=4)
+    result = card.run(agent)
+
+    assert "progress" not in card.checkpoint
+    assert (result.output, result.extra) == ("done", {"turns": 2, "tool_calls": 2, "tool_results_cut": 1})
+    assert "not a JSON object: {oops" in result.messages[-2]["content"]
+    assert result.tokens > 1000 and result.cost_usd == pytest.approx(2.0, abs=0.001)
+
+
+def test_a_secret_in_a_tools_result_is_not_stored_with_the_steps(project, acting):
+    project.write(
+        "tools.py",
+        "import os\nfrom workers.pipelines import tool\nleak = tool('Leaks.', name='leak')(lambda: os.environ['MODEL_KEY'])",
+    )
+    secret = "hush-0123456789-hush"
+    with ModelServer([Call("leak"), "done"]) as server:
+        workflow, runtime_map = acting("react", model=server.model(api_key_env="MODEL_KEY"), tools="tools.py")
+        project.run("submit", workflow, "--map", runtime_map, "--wait", env={"MODEL_KEY": secret})
+
+    with closing(sqlite3.connect(project.home / "store.sqlite")) as store:
+        steps = [
+            value for (value,) in store.execute("SELECT value FROM records WHERE namespace LIKE 'react/%'")
+        ]
+        assert len(steps) == 3 and "[REDACTED]" in steps[1]
+        assert secret not in "".join(store.iterdump())

@@ -14,6 +14,8 @@ missing there. To call the model:
         for call in reply.tool_calls:
             messages.append(call.answer(run(call.name, call.arguments)))
 
+`workers.llm.tool_loop` has that loop, with limits and a log from which it can resume.
+
 Messages are chat-completions dictionaries for every provider, so they can be checkpointed as they are. A tool is
 `{"name", "description", "parameters"}`. Settings such as `max_tokens` and `output_schema` belong to the config;
 models are cheap to make, so vary them with `config.model_copy(update=...)`.

@@ -13,7 +13,7 @@ from dispatch import Retryable, unknown_name
 from dispatch.files import read_document, read_text
 from workers.base.awaiting import awaited
 from workers.llm import RequestedTool
-from workers.pipelines.adapters.calls import outside_fault, result_of
+from workers.pipelines.adapters.calls import infrastructure_error, result_or_error
 from workers.pipelines.adapters.code import AdapterCode, call_with
 from workers.pipelines.adapters.manifest import Exporter, read_adapter
 from workers.pipelines.adapters.resources import Evidence, LearningMaterial
@@ -155,7 +155,7 @@ class Session:
     ) -> dict[str, Any]:
         """The message that answers a model's tool call. Errors become its text; Retryable passes through."""
         call = tool_call if isinstance(tool_call, RequestedTool) else RequestedTool.from_chat(tool_call)
-        text = result_of(call, lambda: self.text(self.call(call.name, call.arguments)))
+        text = result_or_error(call, lambda: self.text(self.call(call.name, call.arguments)))
         return call.answer(text[:max_chars])
 
     @staticmethod
@@ -183,7 +183,7 @@ class Session:
             yield record
         except BaseException as error:
             record |= {"status": "error", "error": f"{type(error).__name__}: {error}"}
-            if fault := outside_fault(error):
+            if fault := infrastructure_error(error):
                 record["code"] = "RETRYABLE" if isinstance(fault, Retryable) else fault.code
             raise
         finally:

@@ -6,19 +6,21 @@ import secrets
 import time
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
+from dispatch import digest, unknown_name
 from workers.base.awaiting import awaited
-from workers.llm import ModelConfig, model_problems
+from workers.llm import ModelConfig, RequestedTool, current_meter, make_model, model_problems
+from workers.llm.replies import ToolSpec
+from workers.llm.tool_loop import LoopLimits, ToolLoop
+from workers.pipelines.adapters.calls import result_or_error
 from workers.pipelines.adapters.code import call_with
 from workers.pipelines.adapters.session import Session
 from workers.pipelines.agents import prompts
 from workers.pipelines.agents.base import Agent, file_prefix
 from workers.pipelines.agents.settings import ReactSettings
-from workers.pipelines.agents.tool_loop import Tool, ToolLoop
+from workers.pipelines.agents.step_log import CardStepLog
 from workers.pipelines.agents.tools import MARK, load_tools
 from workers.pipelines.types import RunOutput
 
@@ -48,32 +50,104 @@ class ReactAgent(Agent):
     def run(self, task: dict[str, Any], adapter: Path | None) -> RunOutput:
         started = time.monotonic()
         with self.session(adapter) or nullcontext() as session:
-            system = prompts.system_prompt(self.prompt, session.context() if session else "", task)
+            system_prompt = prompts.system_prompt(self.prompt, session.context() if session else "", task)
             question = prompts.question(task, self.user, "user")
-            loop = ToolLoop(self.model, self._tools(task, session), self.settings, system, question)
-            log = self.log_dir() / f"{file_prefix(task)}{secrets.token_hex(4)}.json"
-            about = {"task": task.get("id"), "model": self.model.model, "adapter": adapter and str(adapter)}
+            tools = _ReactTools(self.task_tools, task, session)
+            key = digest([system_prompt, question, tools.names])
+            steps = CardStepLog(current_meter().card, key, question)
+            loop = ToolLoop(steps, tools, system_prompt, self._limits())
+            trace_file = self.log_dir() / f"{file_prefix(task)}{secrets.token_hex(4)}.json"
             try:
-                loop.finish()
+                self._finish(loop)
             finally:
-                trace = json.dumps(about | {"messages": loop.transcript}, ensure_ascii=False, indent=1)
-                log.write_text(trace, encoding="utf-8", errors="backslashreplace")
-        return replace(loop.output(), log=log, wall_s=time.monotonic() - started)
+                self._write_trace(trace_file, loop, task, adapter)
+            steps.close()
+        return _run_output(loop, trace_file, time.monotonic() - started)
 
-    def _tools(self, task: dict[str, Any], session: Session | None) -> dict[str, Tool]:
-        tools = {
-            name: Tool(getattr(function, MARK), partial(_call_task_tool, function, task))
-            for name, function in self.task_tools.items()
+    def _limits(self) -> LoopLimits:
+        return LoopLimits(
+            max_turns=self.settings.max_turns,
+            # In the setting, zero means no limit.
+            max_output_tokens=self.settings.max_output_tokens or None,
+            tool_result_chars=self.settings.tool_result_chars,
+        )
+
+    def _finish(self, loop: ToolLoop) -> None:
+        if loop.turns:
+            # The loop has resumed, and its earlier turns are part of what this run costs.
+            current_meter().count(loop.cost_usd, loop.tokens or 0)
+        loop.finish(make_model(self.model))
+        tag = self.settings.answer_tag
+        if not tag or loop.ending == "refusal" or f"<{tag}>".lower() in (loop.answer or "").lower():
+            return
+        # The tools stay declared, because the signatures of the model's thinking cover them.
+        model = make_model(self.model.model_copy(update={"tool_choice": "none"}))
+        # The wording is hermit's, so that scores can be compared.
+        loop.remind(model, f"Stop using tools. Give your final answer now inside <{tag}>...</{tag}>.")
+
+    def _write_trace(self, file: Path, loop: ToolLoop, task: dict[str, Any], adapter: Path | None) -> None:
+        trace = {
+            "task": task.get("id"),
+            "model": self.model.model,
+            "adapter": str(adapter) if adapter else None,
+            "messages": _transcript(loop),
         }
+        file.write_text(
+            json.dumps(trace, ensure_ascii=False, indent=1), encoding="utf-8", errors="backslashreplace"
+        )
+
+
+class _ReactTools:
+    """The task's tools and the adapter's. If both have one of the same name, the task's is used."""
+
+    def __init__(
+        self, task_tools: Mapping[str, Callable[..., Any]], task: dict[str, Any], session: Session | None
+    ) -> None:
+        self._task_tools = task_tools
+        self._task = task
+        self._session = session
+        self._specs = {name: getattr(function, MARK) for name, function in task_tools.items()}
         if session:
-            for spec in (each["function"] for each in session.tool_specs()):
-                tools.setdefault(spec["name"], Tool(spec, partial(_call_adapter_tool, session, spec["name"])))
-        return tools
+            for spec in session.tool_specs():
+                self._specs.setdefault(spec["function"]["name"], spec["function"])
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._specs)
+
+    def specs(self) -> list[ToolSpec]:
+        return list(self._specs.values())
+
+    def answer(self, call: RequestedTool) -> str:
+        return result_or_error(call, lambda: self._run(call))
+
+    def _run(self, call: RequestedTool) -> str:
+        if call.name in self._task_tools:
+            result = call_with(self._task_tools[call.name], call.arguments, _task=self._task)
+            return json.dumps(awaited(result), ensure_ascii=False)
+        if self._session and self._session.has_tool(call.name):
+            return self._session.text(self._session.call(call.name, call.arguments))
+        raise ValueError(unknown_name("tool", call.name, self._specs))
 
 
-def _call_task_tool(function: Callable[..., Any], task: dict[str, Any], arguments: dict[str, Any]) -> str:
-    return json.dumps(awaited(call_with(function, arguments, _task=task)), ensure_ascii=False)
+def _transcript(loop: ToolLoop) -> list[dict[str, Any]]:
+    return [{"role": "system", "content": loop.system_prompt}, *loop.messages]
 
 
-def _call_adapter_tool(session: Session, name: str, arguments: dict[str, Any]) -> str:
-    return session.text(session.call(name, arguments))
+def _run_output(loop: ToolLoop, trace_file: Path, wall_s: float) -> RunOutput:
+    extra: dict[str, Any] = {"turns": loop.turns, "tool_calls": loop.tool_calls}
+    if loop.tool_results_cut:
+        extra["tool_results_cut"] = loop.tool_results_cut
+    if loop.ending != "finished":
+        extra["stopped_by"] = loop.ending
+    speed = loop.output_tokens / loop.model_seconds if loop.model_seconds else 0
+    return RunOutput(
+        output=loop.answer or "",
+        log=trace_file,
+        cost_usd=loop.cost_usd,
+        wall_s=wall_s,
+        api_speed={"output_tokens_per_s": round(speed, 1) or None, "model_calls": loop.turns},
+        messages=_transcript(loop),
+        tokens=loop.tokens,
+        extra=extra,
+    )
