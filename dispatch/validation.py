@@ -24,12 +24,18 @@ class Findings:
 
     problems: list[Problem] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
+    # Where each problem is, as keys and indexes. A Problem has its place only as text.
+    problem_places: list[Place] = field(default_factory=list)
 
     def problem(self, message: str, file: str = "", place: Place = ()) -> None:
+        self.problem_places.append(place)
         self.problems.append(Problem(message, file, spell_place(place)))
 
     def warn(self, message: str, file: str = "", place: Place = ()) -> None:
         self.warnings.append(Problem(message, file, spell_place(place)))
+
+    def has_problem_within(self, place: Place) -> bool:
+        return any(found[: len(place)] == place for found in self.problem_places)
 
     def raise_problems(self) -> None:
         if self.problems:
@@ -43,21 +49,23 @@ class Findings:
         A model with `extra="allow"` answers for its other keys itself. A worker's Config does not count as
         one: it allows them only so that stored roles load.
         """
-        document, unknown = _sort_keys(model, document, place)
-        explained, missing = set(), set()
+        document, unknown = _read_as(model, document, place)
+        reported: set[Place] = set()
+        misspelt: set[Place] = set()
         for each in unknown:
             self.problem(unknown_key(each.key, each.known), file, (*each.place, each.key))
-            explained.add((*each.place, each.key))
+            reported.add((*each.place, each.key))
             # The key that was meant is missing for the same reason.
             if meant := key_meant(each.key, each.known):
-                missing.add((*each.place, meant))
+                misspelt.add((*each.place, meant))
         try:
             return model.model_validate(document, context=context)
         except ValidationError as error:
             for fault in error.errors():
                 where = (*place, *fault["loc"])
-                if where not in (missing if fault["type"] == "missing" else explained):
-                    self.problem(_word(fault), file, where)
+                explained = misspelt if fault["type"] == "missing" else reported
+                if where not in explained:
+                    self.problem(_message_of(fault), file, where)
             return None
 
 
@@ -72,7 +80,7 @@ def parse(model: type[ModelT], document: Any, file: object = "") -> ModelT:
 
 def as_declared(model: type[BaseModel], document: Any) -> Any:
     """The document without its describing keys, and with what was typed wherever the model takes text."""
-    return _sort_keys(model, document, ())[0]
+    return _read_as(model, document, ())[0]
 
 
 def spell_place(place: Place) -> str:
@@ -88,21 +96,22 @@ class _UnknownKey:
     known: list[str]
 
 
-def _sort_keys(annotation: Any, value: Any, place: Place) -> tuple[Any, list[_UnknownKey]]:
+def _read_as(annotation: Any, value: Any, place: Place) -> tuple[Any, list[_UnknownKey]]:
     """The value as `as_declared` gives it, and its unknown keys at every depth."""
     if not isinstance(value, dict | list):
         return value, []
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
-        return _sort_keys(arguments[0], value, place)
+        return _read_as(arguments[0], value, place)
     if origin in (Union, UnionType):
-        readings = [_sort_keys(option, value, place) for option in arguments if _may_hold(option, value)]
+        readings = [_read_as(option, value, place) for option in arguments if _may_hold(option, value)]
+        # The user most likely meant the option under which the fewest keys are unknown.
         return min(readings, key=lambda reading: len(reading[1]), default=(value, []))
     if not _may_hold(annotation, value):
         return value, []
     if _is_model(annotation):
         assert isinstance(value, dict)
-        return _sort_model_keys(annotation, value, place)
+        return _read_as_model(annotation, value, place)
     if not arguments or arguments[-1] is Any:
         return value, []
     if arguments[-1] is str:
@@ -110,12 +119,12 @@ def _sort_keys(annotation: Any, value: Any, place: Place) -> tuple[Any, list[_Un
     entries = value.items() if isinstance(value, dict) else enumerate(value)
     kept, unknown = {}, []
     for key, inner in entries:
-        kept[key], found = _sort_keys(arguments[-1], inner, (*place, key))
+        kept[key], found = _read_as(arguments[-1], inner, (*place, key))
         unknown += found
     return (kept if isinstance(value, dict) else list(kept.values())), unknown
 
 
-def _sort_model_keys(
+def _read_as_model(
     model: type[BaseModel], document: dict[Any, Any], place: Place
 ) -> tuple[Any, list[_UnknownKey]]:
     known = _annotations(model)
@@ -126,7 +135,7 @@ def _sort_model_keys(
         if key in known:
             if known[key] in (str, str | None) and isinstance(inner, int | float):
                 inner = as_typed(document)[key]
-            kept[key], found = _sort_keys(known[key], inner, (*place, key))
+            kept[key], found = _read_as(known[key], inner, (*place, key))
             unknown += found
         elif not only_describes(str(key)):
             kept[key] = inner
@@ -157,16 +166,14 @@ def _annotations(model: type[BaseModel]) -> dict[str, Any]:
     return {each.alias or name: each.annotation for name, each in model.model_fields.items()}
 
 
-def _word(error: Mapping[str, Any]) -> str:
+def _message_of(error: Mapping[str, Any]) -> str:
     match error["type"]:
         case "missing":
             return "is required"
         case "literal_error":
-            return unknown_name(
-                "value",
-                error["input"],
-                findall(r"'([^']*)'", error["ctx"]["expected"]) or [error["ctx"]["expected"]],
-            )
+            # pydantic lists the allowed values in one string, such as "'a', 'b' or 'c'".
+            expected = error["ctx"]["expected"]
+            return unknown_name("value", error["input"], findall(r"'([^']*)'", expected) or [expected])
         case "value_error":
             return str(error["ctx"]["error"])
         case "model_type" | "dict_type":

@@ -25,8 +25,8 @@ from dispatch.store import creation, fleet_state, pruning, queries, records
 from dispatch.store.store import Store
 
 if TYPE_CHECKING:
-    from dispatch.board.doctor import Finding
-    from dispatch.compiler.compile import Compiled
+    from dispatch.board.doctor import Diagnosis
+    from dispatch.compiler.compilation import Compiled
 
 Source = str | PathLike[str] | Mapping[str, Any]
 
@@ -288,7 +288,7 @@ class Board:
         """Drain and stop this machine's nodes. Returns how many processes that was."""
         return LocalFleet(self._settings).down() if self._settings.home.is_dir() else 0
 
-    def diagnose(self) -> list["Finding"]:
+    def diagnose(self) -> list["Diagnosis"]:
         """What `dispatch doctor` prints."""
         from dispatch.board.doctor import diagnose
 
@@ -324,7 +324,7 @@ class Board:
     def _plan(
         self, workflow: Source, runtime_map: Source | Sequence[Source] | None, goal: str, mode: Mode | None
     ) -> "Compiled":
-        from dispatch.compiler.compile import compile_run
+        from dispatch.compiler.compilation import compile_run
 
         if mode is not None and mode not in get_args(Mode):
             raise BadInput(unknown_name("mode", mode, get_args(Mode)))

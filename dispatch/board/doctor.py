@@ -16,16 +16,16 @@ from dispatch.store.schema import REVISIONS
 
 
 @dataclass(frozen=True)
-class Finding:
+class Diagnosis:
     name: str
     # "missing" is something that only some kinds of work need.
     status: Literal["ok", "missing", "broken"]
     detail: str
 
 
-def diagnose(backend: Backend) -> Iterator[Finding]:
+def diagnose(backend: Backend) -> Iterator[Diagnosis]:
     settings = backend.settings
-    yield Finding("dispatch", "ok", f"{version('dispatch-fleet')} on Python {platform.python_version()}")
+    yield Diagnosis("dispatch", "ok", f"{version('dispatch-fleet')} on Python {platform.python_version()}")
     store = _tried("store", lambda: f"{backend.store.database}, version {REVISIONS[-1]}")
     yield store
     yield _tried("broker", lambda: backend.waker.check_broker())
@@ -37,22 +37,22 @@ def diagnose(backend: Backend) -> Iterator[Finding]:
     yield from _workers()
 
 
-def _workers() -> Iterator[Finding]:
+def _workers() -> Iterator[Diagnosis]:
     for name in plugins.extension_names("dispatch.workers"):
         try:
             worker = plugins.load_extension("dispatch.workers", name)
         except DispatchError as error:
-            yield Finding(name, "broken", str(error))
+            yield Diagnosis(name, "broken", str(error))
             continue
         for what, is_there, detail in worker.diagnose():
-            yield Finding(what, "ok" if is_there else "missing", detail)
+            yield Diagnosis(what, "ok" if is_there else "missing", detail)
 
 
-def _tried(name: str, check: Callable[[], str]) -> Finding:
+def _tried(name: str, check: Callable[[], str]) -> Diagnosis:
     try:
-        return Finding(name, "ok", check())
+        return Diagnosis(name, "ok", check())
     except (DispatchError, OSError) as error:
-        return Finding(name, "broken", str(error))
+        return Diagnosis(name, "broken", str(error))
 
 
 def _runners(backend: Backend) -> str:
@@ -67,25 +67,25 @@ def _runners(backend: Backend) -> str:
     return "one started and ran a program"
 
 
-def _nodes_and_queues(backend: Backend) -> Iterator[Finding]:
+def _nodes_and_queues(backend: Backend) -> Iterator[Diagnosis]:
     with backend.store.read() as connection:
         now = backend.store.now(connection)
         nodes = fleet_state.live_nodes(connection, now)
         queues = fleet_state.queue_views(connection, now)
     if nodes:
-        yield Finding("nodes", "ok", f"{len(nodes)}, with {sum(node.slots for node in nodes)} slots")
+        yield Diagnosis("nodes", "ok", f"{len(nodes)}, with {sum(node.slots for node in nodes)} slots")
     elif backend.settings.embedded:
-        yield Finding("nodes", "ok", "none now; they start when there is work")
+        yield Diagnosis("nodes", "ok", "none now; they start when there is work")
     else:
-        yield Finding("nodes", "missing", "none. Start one with: dispatch worker")
+        yield Diagnosis("nodes", "missing", "none. Start one with: dispatch worker")
     for node in nodes:
-        yield from (Finding(f"node {node.id}", "missing", why) for why in node.unfit.values())
+        yield from (Diagnosis(f"node {node.id}", "missing", why) for why in node.unfit.values())
     for queue in queues:
         if queue.paused:
-            yield Finding(
+            yield Diagnosis(
                 f"queue {queue.name}", "missing", f"paused. Go on with: dispatch resume {queue.name}"
             )
         elif queue.depth and not queue.nodes:
-            yield Finding(
+            yield Diagnosis(
                 f"queue {queue.name}", "missing", f"{queue.depth:,} cards are ready, and no node takes them"
             )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from dispatch.board.backend import Backend
 from dispatch.board.submission import store_bundle
-from dispatch.compiler.compile import Compiled, compile_run, retake_snapshots
+from dispatch.compiler.compilation import Compiled, compile_run, retake_snapshots
 from dispatch.model.errors import BadInput, Refused
 from dispatch.model.states import SUCCEEDED
 from dispatch.model.values import amount

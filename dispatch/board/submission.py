@@ -3,7 +3,7 @@
 import secrets
 import time
 
-from dispatch.compiler.compile import Compiled
+from dispatch.compiler.compilation import Compiled
 from dispatch.fleet.environments import Environment
 from dispatch.fleet.prepared_roles import PreparedRole
 from dispatch.model.errors import BadInput

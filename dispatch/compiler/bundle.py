@@ -34,19 +34,12 @@ class Bundle:
         found = self._files.of_handed_folder(folder)
         entries = ((path.relative_to(folder).as_posix(), entry) for path, entry in found)
         reference = folders.pack_entries(folder, entries, self.blobs.__setitem__, self._vet_file)
-        if withheld := [str(path.relative_to(folder)) for path in self._files.withheld]:
-            shown = ", ".join(withheld[:_SHOWN_PATHS])
-            if len(withheld) > _SHOWN_PATHS:
-                shown += f" and {len(withheld) - _SHOWN_PATHS:,} more"
-            message = f"is handed over without what is private or ignored by git: {shown}"
-            if not folders.files_in(self.blobs[reference]):
-                advice = "That leaves no file. Track them in git, or give the role a mount."
-                raise BadInput(Problem(f"{message}. {advice}", str(folder)))
-            self.warnings.append(Problem(message, str(folder)))
+        if self._files.withheld:
+            self._report_withheld(folder, is_empty=not folders.files_in(self.blobs[reference]))
         return reference
 
     def pack_rows(self, rows: bytes, file: str, place: Place) -> str:
-        """JSON lines."""
+        """The items of a `for_each`, as JSON lines."""
         if found := self._scrubber.find(rows):
             variable, position = found
             number = rows.count(b"\n", 0, position) + 1
@@ -54,7 +47,11 @@ class Bundle:
         return folders.pack_bytes(rows, self.blobs.__setitem__)
 
     def with_snapshot(
-        self, role: Role, named: Iterable[Any], code_folders: Iterable[Any], excluded: Iterable[Any]
+        self,
+        role: Role,
+        named: Iterable[str | Path],
+        code_folders: Iterable[str | Path],
+        excluded: Iterable[str | Path],
     ) -> Role:
         snapshot = take_snapshot(
             named, code_folders, excluded, self._files, self.blobs.__setitem__, self._vet_file
@@ -70,6 +67,7 @@ class Bundle:
         return scrubbed
 
     def vet_data(self, value: Any, file: str, place: Place = ()) -> None:
+        """Raises BadInput if the value of a secret variable is anywhere in it."""
         if self._scrubber.find_in(value):
             for where, text in _texts(value, place):
                 if variable := self._scrubber.find_in(text):
@@ -83,6 +81,17 @@ class Bundle:
             if is_written_credential(key, text):
                 message = "is a credential, which must not be stored. Put it in a variable, and name that."
                 raise BadInput(Problem(message, file, spell_place(where)))
+
+    def _report_withheld(self, folder: Path, *, is_empty: bool) -> None:
+        withheld = [str(path.relative_to(folder)) for path in self._files.withheld]
+        shown = ", ".join(withheld[:_SHOWN_PATHS])
+        if len(withheld) > _SHOWN_PATHS:
+            shown += f" and {len(withheld) - _SHOWN_PATHS:,} more"
+        message = f"is handed over without what is private or ignored by git: {shown}"
+        if is_empty:
+            advice = "That leaves no file. Track them in git, or give the role a mount."
+            raise BadInput(Problem(f"{message}. {advice}", str(folder)))
+        self.warnings.append(Problem(message, str(folder)))
 
     def _vet_file(self, file: Path, content: bytes) -> bytes:
         if found := self._scrubber.find(content):

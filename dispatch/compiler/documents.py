@@ -22,12 +22,9 @@ ModelT = TypeVar("ModelT", bound=BaseModel)
 
 
 def _one_name(text: str) -> str:
-    if (
-        not text.isprintable()
-        or set(text) & set("/\\:")
-        or not is_safe_relative_path(text)
-        or text != text.strip()
-    ):
+    is_one_plain_line = text.isprintable() and text == text.strip()
+    has_separator = any(character in text for character in "/\\:")
+    if has_separator or not is_one_plain_line or not is_safe_relative_path(text):
         raise ValueError(
             f"{text!r} cannot be a name: it must not be empty or hold a slash, a colon or a line break"
         )
@@ -126,17 +123,19 @@ class MapDocument(_Document):
     roles: dict[Name, RoleDocument] = {}
 
 
-class Written(str):
+class WrittenText(str):
     """Text that remembers the folder of the file that held it, in case it turns out to be a path."""
 
     base: Path
 
     @classmethod
     def within(cls, value: Any, base: Path) -> Any:
+        """A copy of the value in which every text remembers `base`."""
         if isinstance(value, dict | list):
-            # Of the same class, which may remember how its values were typed.
+            # `copy` keeps the container's class, which may remember how its values were typed.
             copied = copy(value)
-            for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            entries = value.items() if isinstance(value, dict) else enumerate(value)
+            for key, inner in entries:
                 copied[key] = cls.within(inner, base)
             return copied
         if isinstance(value, Mapping):
@@ -154,9 +153,12 @@ class Written(str):
 
 @dataclass(frozen=True)
 class Loaded:
+    """A workflow, a runtime map or a role definition, from a file or from a dict."""
+
     content: dict[str, Any]
-    # As the user wrote it, for messages.
+    # The file's name as the user wrote it, for messages.
     label: str
+    # The folder from which its relative paths start.
     base: Path
     file: Path | None
 
@@ -175,7 +177,7 @@ def load(source: Source, kind: str, findings: Findings) -> Loaded | None:
         )
         return None
     base = file.absolute().parent if file else Path.cwd()
-    return Loaded(Written.within(_without_nulls(content), base), label, base, file and file.absolute())
+    return Loaded(WrittenText.within(_without_nulls(content), base), label, base, file and file.absolute())
 
 
 def salvage(model: type[ModelT], document: Any) -> ModelT | None:
@@ -185,11 +187,9 @@ def salvage(model: type[ModelT], document: Any) -> ModelT | None:
             return model.model_validate(as_declared(model, document))
         except ValidationError as error:
             faulty = {each["loc"][0] for each in error.errors() if each["loc"]}
-            document = (
-                {key: value for key, value in document.items() if key not in faulty}
-                if isinstance(document, dict)
-                else None
-            )
+            if not isinstance(document, dict):
+                return None
+            document = {key: value for key, value in document.items() if key not in faulty}
     return None
 
 
@@ -197,11 +197,9 @@ def _without_nulls(content: dict[str, Any]) -> dict[str, Any]:
     """In YAML a key with nothing after it is null, which on a stage or a role means the default."""
 
     def tidy(entry: Any) -> Any:
-        return (
-            {key: value for key, value in entry.items() if value is not None}
-            if isinstance(entry, dict)
-            else entry
-        )
+        if not isinstance(entry, dict):
+            return entry
+        return {key: value for key, value in entry.items() if value is not None}
 
     content = dict(tidy(content))
     if isinstance(content.get("stages"), list):

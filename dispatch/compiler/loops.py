@@ -1,19 +1,19 @@
-"""The loops that `revise` makes: which stages each tries again, and the shapes in which no result would be right."""
+"""The loops that `revise` makes. A workflow in which a rejected try could still be used is refused."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
 
+from dispatch.compiler.drafts import StageDraft
 from dispatch.model.graph import StageGraph
 from dispatch.validation import Place
 
-if TYPE_CHECKING:
-    from dispatch.compiler.stages import Draft
-
-Report = Callable[[str, Place], None]
+ReportProblem = Callable[[str, Place], None]
 
 
-def link_loops(drafts: Mapping[str, "Draft"], problem: Report) -> None:
-    """Tell each reviser the stages between it and what it revises, and each of those its loops. Needs no cycle."""
+def link_loops(drafts: Mapping[str, StageDraft], problem: ReportProblem) -> None:
+    """Note on each revising stage what it tries again, and on each stage the loops that it is in.
+
+    The stages must not form a cycle.
+    """
     graph = StageGraph({name: draft.depends_on for name, draft in drafts.items()})
     for name, reviser in drafts.items():
         if "revise" not in reviser.stage:
@@ -32,7 +32,7 @@ def link_loops(drafts: Mapping[str, "Draft"], problem: Report) -> None:
             _check_beside(drafts[stage], stage in awaited, loop, reviser, problem)
 
 
-def _check_revised(revised: "Draft", reviser: "Draft", problem: Report) -> None:
+def _check_revised(revised: StageDraft, reviser: StageDraft, problem: ReportProblem) -> None:
     place = (*reviser.place, "revise", "stage")
     if revised.document.type != "task":
         problem("only a task can be revised", place)
@@ -43,7 +43,7 @@ def _check_revised(revised: "Draft", reviser: "Draft", problem: Report) -> None:
             place,
         )
     for name in ("previous", "feedback"):
-        # An empty one is a default for the first try.
+        # An input of this name that is empty is allowed, as a default for the first try.
         if name in revised.takes or revised.inputs.get(name):
             message = f'would be lost in a revision, as "{reviser.document.id}" sets this input. Rename it.'
             problem(message, (*revised.place, "inputs", name))
@@ -54,7 +54,9 @@ def _check_revised(revised: "Draft", reviser: "Draft", problem: Report) -> None:
         )
 
 
-def _check_nesting(between: list["Draft"], loop: set[str], reviser: "Draft", problem: Report) -> None:
+def _check_nesting(
+    between: list[StageDraft], loop: set[str], reviser: StageDraft, problem: ReportProblem
+) -> None:
     for draft in between:
         if (inner := draft.document.revise) and inner.stage not in loop:
             problem(
@@ -65,7 +67,7 @@ def _check_nesting(between: list["Draft"], loop: set[str], reviser: "Draft", pro
 
 
 def _check_beside(
-    draft: "Draft", is_awaited: bool, loop: set[str], reviser: "Draft", problem: Report
+    draft: StageDraft, is_awaited: bool, loop: set[str], reviser: StageDraft, problem: ReportProblem
 ) -> None:
     """A stage that is neither before nor after the reviser would keep a try that may be rejected.
 

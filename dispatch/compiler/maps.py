@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from dispatch.compiler.documents import MapDocument, RoleDocument, Source, load
+from dispatch.compiler.documents import Loaded, MapDocument, RoleDocument, Source, load
 from dispatch.files import data_folder
 from dispatch.model.errors import unknown_name
 from dispatch.model.fixtures import REPLAY_ENVIRONMENT
@@ -16,6 +16,7 @@ from dispatch.snapshots import absolute
 from dispatch.validation import Findings, Place
 
 _SUFFIXES = (".yaml", ".yml", ".json", ".jsonc")
+_MAP_KEYS = {each.alias or name for name, each in MapDocument.model_fields.items()}
 _SDTK_PACKAGE = re.compile(r"(@[\w.-]+/|sdtk-)[\w.-]+")
 # Sections of built-in workers. A map may keep them while none of its roles reads them.
 _SHARED_SECTIONS = {"hermes", "backends"}
@@ -32,13 +33,15 @@ class Definition:
     content: dict[str, Any]
     file: str
     base: Path
+    # Set if the user did not write the role in a map: where its settings came from instead.
     origin: RoleOrigin | None = None
     # The map that wrote each key of its config.
     files_by_key: dict[str, str] = field(default_factory=dict)
 
     def where(self, role: str, place: Place = ()) -> tuple[str, Place]:
         """The user's file, and the place in it, that stand for a place in this definition."""
-        key = str(place[1]) if len(place) > 1 and place[0] == "config" else ""
+        is_in_config = len(place) > 1 and place[0] == "config"
+        key = str(place[1]) if is_in_config else ""
         if self.origin is None or key in self.files_by_key:
             return self.files_by_key.get(key, self.file), ("roles", role, *place)
         below = (self.origin.renamed.get(key, key), *place[2:]) if key else ()
@@ -59,8 +62,8 @@ class Definition:
     def names_a_worker(self) -> bool:
         return "adapter" in self.content or self.names_own_worker
 
-    def under(self, upper: "Definition") -> "Definition":
-        """This definition, overridden by another. One that swaps its worker for another starts afresh."""
+    def overridden_by(self, upper: "Definition") -> "Definition":
+        """If `upper` names another worker, nothing of this definition is kept."""
         adapter = self.content.get("adapter")
         if self.names_a_worker and upper.content.get("adapter", adapter) != adapter:
             return upper
@@ -95,33 +98,39 @@ class RuntimeMap:
 
 def read_maps(sources: Sequence[Source], project: Path, findings: Findings) -> RuntimeMap:
     merged = RuntimeMap()
-    known = {each.alias or name for name, each in MapDocument.model_fields.items()}
     for source in sources:
-        if (loaded := load(_ready_map(source), "runtime map", findings)) is None:
+        loaded = load(_ready_map(source), "runtime map", findings)
+        if loaded is None:
             merged.is_whole = False
             continue
         merged.files.append(loaded.file)
-        findings.validate(
-            MapDocument,
-            {key: value for key, value in loaded.content.items() if key in known},
-            file=loaded.label,
-        )
-        merged.sections |= {
-            str(key): (value, loaded.label) for key, value in loaded.content.items() if key not in known
-        }
-        roles = loaded.content.get("roles")
-        for name, content in roles.items() if isinstance(roles, dict) else ():
-            definition = Definition(content if isinstance(content, dict) else {}, loaded.label, loaded.base)
-            definition = with_uses(definition, name, project, findings)
-            if isinstance(source, GeneratedMap):
-                definition = replace(definition, origin=RoleOrigin())
-            else:
-                definition = replace(definition, files_by_key=dict.fromkeys(definition.config, loaded.label))
-            lower = merged.roles.get(name)
-            if lower and lower.origin and loaded.content.get("environment_id") == REPLAY_ENVIRONMENT:
-                definition = _only_fixtures(definition)
-            merged.roles[name] = lower.under(definition) if lower else definition
+        own_part = {key: value for key, value in loaded.content.items() if key in _MAP_KEYS}
+        findings.validate(MapDocument, own_part, file=loaded.label)
+        for key, value in loaded.content.items():
+            if key not in _MAP_KEYS:
+                merged.sections[str(key)] = (value, loaded.label)
+        _merge_roles(merged, loaded, isinstance(source, GeneratedMap), project, findings)
     return merged
+
+
+def _merge_roles(
+    merged: RuntimeMap, loaded: Loaded, is_generated: bool, project: Path, findings: Findings
+) -> None:
+    roles = loaded.content.get("roles")
+    if not isinstance(roles, dict):
+        return
+    is_replay = loaded.content.get("environment_id") == REPLAY_ENVIRONMENT
+    for name, content in roles.items():
+        definition = Definition(content if isinstance(content, dict) else {}, loaded.label, loaded.base)
+        definition = _with_uses(definition, name, project, findings)
+        if is_generated:
+            definition = replace(definition, origin=RoleOrigin())
+        else:
+            definition = replace(definition, files_by_key=dict.fromkeys(definition.config, loaded.label))
+        lower = merged.roles.get(name)
+        if is_replay and lower and lower.origin:
+            definition = _only_fixtures(definition)
+        merged.roles[name] = lower.overridden_by(definition) if lower else definition
 
 
 def _only_fixtures(replayed: Definition) -> Definition:
@@ -130,8 +139,10 @@ def _only_fixtures(replayed: Definition) -> Definition:
     return replace(replayed, content=replayed.content | {"config": config})
 
 
-def with_uses(definition: Definition, role: str, project: Path, findings: Findings) -> Definition:
-    chain, seen = [definition], []
+def _with_uses(definition: Definition, role: str, project: Path, findings: Findings) -> Definition:
+    """The definition on top of the one that it names with `use`, and of those that that one names in turn."""
+    chain = [definition]
+    seen: list[Path] = []
     while isinstance(use := chain[-1].content.get("use"), str):
         folders = [chain[-1].base / "roles", project / "roles", data_folder("roles")]
         candidates = [folder / f"{use}{suffix}" for folder in folders for suffix in _SUFFIXES]
@@ -152,7 +163,7 @@ def with_uses(definition: Definition, role: str, project: Path, findings: Findin
         chain.append(Definition(loaded.content, loaded.label, loaded.base))
     merged = chain.pop()
     while chain:
-        merged = merged.under(chain.pop())
+        merged = merged.overridden_by(chain.pop())
     return Definition(merged.content, definition.file, definition.base)
 
 

@@ -1,4 +1,4 @@
-"""What a worker's `preflight` talks to."""
+"""The `check` that is handed to a worker's `preflight`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dispatch.compiler.documents import Written
+from dispatch.compiler.documents import WrittenText
 from dispatch.compiler.maps import Definition, RuntimeMap
 from dispatch.files import missing_file
 from dispatch.model.card import Card
@@ -24,7 +24,7 @@ class _RoleFindings(Findings):
     """Takes places within one role, and reports them where the user wrote them."""
 
     def __init__(self, findings: Findings, role: str, definition: Definition) -> None:
-        super().__init__(findings.problems, findings.warnings)
+        super().__init__(findings.problems, findings.warnings, findings.problem_places)
         self._where = partial(definition.where, role)
 
     def problem(self, message: str, file: str = "", place: Place = ()) -> None:
@@ -44,9 +44,11 @@ class RolePreflight:
     runtime_map: RuntimeMap
     settings: Settings
     findings: Findings
+    # The files and folders that go into the role's snapshot.
     named: list[Path] = field(default_factory=list)
     code_folders: list[Path] = field(default_factory=list)
     excluded: list[Path] = field(default_factory=list)
+    # By role, the paths that this role keeps out of that one's snapshot.
     hidden_from: dict[str, list[Path]] = field(default_factory=dict)
     secrets: list[str] = field(default_factory=list)
     used_roles: list[str] = field(default_factory=list)
@@ -73,7 +75,9 @@ class RolePreflight:
         return {}
 
     def setting(self, name: str) -> Any:
-        return ((self.settings.model_extra or {}) | {"project": str(self.settings.project)}).get(name)
+        if name == "project":
+            return str(self.settings.project)
+        return (self.settings.model_extra or {}).get(name)
 
     def recorded(self, key: str) -> Any:
         return self.definition.config.get(key)
@@ -94,6 +98,7 @@ class RolePreflight:
         return self.locate(path, ship=False)
 
     def locate_at(self, path: str, ship: bool, code: bool) -> Path:
+        """The Locator for a user's own worker, whose `preflight` asks from a runner."""
         return self.ship(path, code=code) if ship else self.resolve(path)
 
     def ship(self, path: str | Path, *, code: bool = False) -> Path:
@@ -103,7 +108,10 @@ class RolePreflight:
             raise BadInput(Problem(str(error))) from None
 
     def exclude(self, path: str | Path, role: str = "") -> None:
-        (self.hidden_from.setdefault(role, []) if role else self.excluded).append(self.resolve(path))
+        if role:
+            self.hidden_from.setdefault(role, []).append(self.resolve(path))
+        else:
+            self.excluded.append(self.resolve(path))
 
     def secret(self, variable: str) -> None:
         self.secrets.append(variable)
@@ -118,14 +126,14 @@ class RolePreflight:
         self, name: str, definition: Mapping[str, Any], like: str = "", origin: RoleOrigin | None = None
     ) -> None:
         own = self.definition
-        content = Written.within(definition, own.base)
+        content = WrittenText.within(definition, own.base)
         # From a worker in a runner, the origin arrives as a list.
         origin = RoleOrigin(*origin) if origin else own.origin
         if not like:
             inherited = {key: value for key, value in own.content.items() if key in _INHERITED}
             self.added_roles[name] = Definition(inherited | content, own.file, own.base, origin)
         elif model := self.runtime_map.roles.get(like):
-            self.added_roles[name] = model.under(Definition(content, model.file, model.base, origin))
+            self.added_roles[name] = model.overridden_by(Definition(content, model.file, model.base, origin))
         else:
             self.problem(unknown_name("role", like, self.runtime_map.roles))
             return

@@ -5,8 +5,8 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 from dispatch.compiler.documents import Loaded
+from dispatch.compiler.drafts import StageDraft
 from dispatch.compiler.roles import CompiledRole
-from dispatch.compiler.stages import Draft
 from dispatch.model.fixtures import fixture_names
 from dispatch.model.plan import synthesized_refusal, works_after_synthesized
 from dispatch.model.role import Role
@@ -14,12 +14,16 @@ from dispatch.validation import Findings
 
 
 def refuse_live_after_synthesized(
-    workflow: Loaded, drafts: Mapping[str, Draft], compiled: Mapping[str, CompiledRole], findings: Findings
+    workflow: Loaded,
+    drafts: Mapping[str, StageDraft],
+    compiled: Mapping[str, CompiledRole],
+    findings: Findings,
 ) -> None:
-    # By stage, the mock that it is or comes after.
+    # For each stage whose result rests on a made-up one, the stage that made it up.
     origins: dict[str, str] = {}
     planned: set[str] = set()
-    for name in TopologicalSorter({name: draft.depends_on for name, draft in drafts.items()}).static_order():
+    dependencies = {name: draft.depends_on for name, draft in drafts.items()}
+    for name in TopologicalSorter(dependencies).static_order():
         draft = drafts[name]
         role = compiled[draft.document.role].role if draft.document.role else None
         if (role and role.mode == "dry-run") or planned.intersection(draft.depends_on):
@@ -32,13 +36,13 @@ def refuse_live_after_synthesized(
             origins[name] = name
 
 
-def _synthesizes(role: Role, draft: Draft) -> bool:
+def _synthesizes(role: Role, draft: StageDraft) -> bool:
     stage = draft.document
     if role.mode != "mock" or role.traits.coordinates or role.config.get("mock_evidence_file"):
         return False
     if not (folder := role.config.get("mock_evidence_dir")):
         return True
     if stage.for_each is not None or stage.revise:
-        # Its children are the mocks.
+        # The stage's children are what is mocked, and their fixtures are in a folder of its name.
         return not Path(folder, stage.id).is_dir()
     return not any(Path(folder, name).is_file() for name in fixture_names(stage.id))

@@ -54,7 +54,7 @@ class RoleCompiler:
             compiled[name] = done
             for added, definition in done.check.added_roles.items():
                 override = self.runtime_map.roles.get(added)
-                definitions[added] = definition.under(override) if override else definition
+                definitions[added] = definition.overridden_by(override) if override else definition
                 pending = [added, *(each for each in pending if each != added)]
         return compiled
 
@@ -65,14 +65,18 @@ class RoleCompiler:
             name, definition, self.cards.get(name, ()), self.runtime_map, self.settings, self.findings
         )
         try:
-            is_own = definition.names_own_worker
-            role = self._own(document, check) if is_own else self._installed(document, check)
+            if definition.names_own_worker:
+                role = self._own_role(document, check)
+            else:
+                role = self._installed_role(document, check)
         except DispatchError as error:
-            for problem in error.problems if isinstance(error, BadInput) else [error]:
+            problems = error.problems if isinstance(error, BadInput) else [error]
+            for problem in problems:
                 check.problem(str(problem))
             return None
         if role is None:
             return None
+        # A mount's data stays out of the snapshot, also where it lies beside the code under the mount's name.
         for mount, path in role.mounts.items():
             check.excluded += [
                 Path(path),
@@ -81,10 +85,10 @@ class RoleCompiler:
             ]
         return CompiledRole(role, check)
 
-    def _installed(self, document: RoleDocument, check: RolePreflight) -> Role | None:
+    def _installed_role(self, document: RoleDocument, check: RolePreflight) -> Role | None:
         findings = check.role_findings
         if document.adapter is None:
-            if not self._is_explained(check.name):
+            if not self._has_earlier_problem(check.name):
                 findings.problem("is required: the name of a worker, such as function", place=("adapter",))
             return None
         try:
@@ -104,13 +108,17 @@ class RoleCompiler:
         role.config = stored_config(worker)
         return role
 
-    def _is_explained(self, name: str) -> bool:
-        """A missing worker follows from a misspelt key, a bad `use`, or a fault in the role that would add this one."""
-        parent = name.partition(".")[0]
-        is_misspelt = any(each.place.startswith(f"roles.{parent}") for each in self.findings.problems)
-        return is_misspelt or parent in self._faulty_roles
+    def _has_earlier_problem(self, name: str) -> bool:
+        """Whether a problem that is already reported may be why the role has no worker.
 
-    def _own(self, document: RoleDocument, check: RolePreflight) -> Role | None:
+        That is a misspelt key or a bad `use` in the role itself, or any problem in the role that would add it.
+        """
+        parent = name.partition(".")[0]
+        if parent in self._faulty_roles:
+            return True
+        return any(self.findings.has_problem_within(("roles", each)) for each in (name, parent))
+
+    def _own_role(self, document: RoleDocument, check: RolePreflight) -> Role | None:
         try:
             module = TypeAdapter(CodeRef).validate_python(
                 check.definition.content["module"], context=check.locate
@@ -133,7 +141,8 @@ class RoleCompiler:
             }
             if (checked := run("run", "dispatch.runner.own_workers:preflight", request, None)) is None:
                 return None
-        role.config, role.traits.paid = checked["config"], checked["paid"]
+        role.config = checked["config"]
+        role.traits.paid = checked["paid"]
         return role
 
     def _role(self, document: RoleDocument, check: RolePreflight, traits: Traits) -> Role:

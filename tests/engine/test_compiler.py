@@ -214,3 +214,10 @@ def test_check_does_not_say_no_problems_after_a_warning(project):
 def test_an_option_that_takes_one_value_is_refused_twice(project):
     done = project.run("check", "flow.yaml", "--goal", "a", "--goal", "b", code=2)
     assert "--goal is given 2 times" in done.stderr
+
+
+def test_a_role_without_a_worker_is_reported_beside_a_faulty_role_whose_name_starts_alike(board):
+    roles = {"w": {}, "writer": {"adapter": "manual", "queu": "x"}}
+    with pytest.raises(BadInput) as raised:
+        board.check({"stages": [{"id": "a", "role": "w"}]}, {"roles": roles})
+    assert {problem.place for problem in raised.value.problems} == {"roles.writer.queu", "roles.w.adapter"}
