@@ -21,10 +21,14 @@ def layout_of(reference: str, get: folders.Get) -> Layout:
     entries = {"": [reference]} if is_file else json.loads(get(reference))
     layout: dict[str, str | None] = {}
     for name, entry in entries.items():
-        if isinstance(entry, list) and folders.blob_of(entry[0]) != entry[0]:
-            layout[name] = entry[0].rpartition(":")[2]
+        if isinstance(entry, list):
+            file = entry[0]
+            has_mode = folders.blob_of(file) != file
+            if has_mode:
+                layout[name] = file.rpartition(":")[2]
         elif "folder" in entry:
-            layout[f"{name}/"] = entry["folder"] and f"{entry['folder']:o}"
+            mode = entry["folder"]
+            layout[f"{name}/"] = f"{mode:o}" if mode else None
     return layout
 
 
@@ -35,7 +39,7 @@ def laid_out(source: Path, layout: Layout, target: Path) -> Path:
     elif source.is_dir():
         shutil.copytree(source, target, symlinks=True)
     else:
-        # It held no file.
+        # The artifact was a folder with no file in it, so git did not keep it.
         target.mkdir()
     for name, mode in layout.items():
         path = target / name

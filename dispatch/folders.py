@@ -23,9 +23,8 @@ from dispatch.files import read_bytes
 from dispatch.model import bounds
 from dispatch.model.card import is_safe_relative_path
 from dispatch.model.errors import BadInput, Problem
-from dispatch.outputs import OUTPUT_MARKER, mark_as_output  # noqa: F401
 
-# What names a blob in the store, and what a card may hand on.
+# The first names a blob in the store. The second is what a card may hand on.
 REFERENCE = re.compile(r"(?:file|folder):[0-9a-f]{64}")
 REFERENCE_WITH_MODE = re.compile(rf"({REFERENCE.pattern})(?::([0-7]{{3}}))?")
 
@@ -40,15 +39,16 @@ Vet = Callable[[Path, bytes], bytes]
 
 
 @dataclass(frozen=True)
-class Link:
+class Symlink:
     target: str
 
 
 # What a folder holds at one path: a link, or the file or folder to take it from.
-Entry = Path | Link
+Entry = Path | Symlink
 
 
 def blob_of(reference: str) -> str:
+    """The reference without its mode."""
     found = REFERENCE_WITH_MODE.fullmatch(reference)
     return found[1] if found else reference
 
@@ -87,20 +87,22 @@ def pack_entries(folder: Path, entries: Iterator[tuple[str, Entry]], put: Put, v
 
 
 def needs_an_entry(folder: Path) -> bool:
-    """Other folders come into being with what they hold."""
+    """Whether a folder is empty or has an unusual mode. Any other is created along with the files in it."""
     return not (_is_usual(_mode_of(folder), 0o777) and any(folder.iterdir()))
 
 
-def link_within(link: Path, folder: Path) -> Link | None:
+def link_within(link: Path, folder: Path) -> Symlink | None:
     """The link as it must read wherever the folder lies. None if it leads out of the folder."""
-    inside, target = folder.resolve(), Path(os.path.realpath(link))
+    inside = folder.resolve()
+    target = Path(os.path.realpath(link))
     if not target.is_relative_to(inside):
         return None
-    here, written = link.parent.resolve(), link.readlink()
+    here = link.parent.resolve()
+    written = link.readlink()
     climbs = written.parts.count("..")
     if written.is_absolute() or climbs > len(here.relative_to(inside).parts):
-        return Link(os.path.relpath(target, here))
-    return Link(str(written))
+        return Symlink(os.path.relpath(target, here))
+    return Symlink(str(written))
 
 
 def unpack(reference: str, get: Get, target: Path) -> Path:
@@ -120,7 +122,7 @@ def unpack(reference: str, get: Get, target: Path) -> Path:
             if entry["folder"] is not None:
                 # Its owner must still be able to fill it, and to remove it.
                 (target / name).chmod(entry["folder"] & 0o777 | 0o700)
-    # Last, so that nothing is written through one.
+    # Links are made last, so that no file is written through one.
     _make_links(links, target)
     return target
 
@@ -132,7 +134,8 @@ def files_in(manifest: bytes) -> dict[str, str]:
     for name, entry in entries.items():
         if "link" in entry:
             target = posixpath.normpath(posixpath.join(posixpath.dirname(name), entry["link"]))
-            files |= {name: files[target]} if target in files else {}
+            if target in files:
+                files[name] = files[target]
     return files
 
 
@@ -159,7 +162,7 @@ def _entries_in(folder: Path, below: str = "") -> Iterator[tuple[str, Entry]]:
 
 
 def _manifest_entry(entry: Entry, put: Put, vet: Vet) -> Any:
-    if isinstance(entry, Link):
+    if isinstance(entry, Symlink):
         return {"link": entry.target}
     mode = _mode_of(entry)
     if entry.is_dir():
@@ -171,7 +174,8 @@ def _manifest_entry(entry: Entry, put: Put, vet: Vet) -> Any:
 
 
 def _unpack_file(reference: str, get: Get, target: Path, *, is_executable: bool = False) -> Path:
-    content = get(blob := blob_of(reference))
+    blob = blob_of(reference)
+    content = get(blob)
     target.parent.mkdir(parents=True, exist_ok=True)
     if target.is_symlink() or target.is_file():
         target.unlink()
@@ -191,12 +195,13 @@ def _make_links(links: Mapping[str, str], folder: Path) -> None:
 
     made = []
     for name, target in links.items():
-        if stays_inside((link := folder / name).parent):
+        link = folder / name
+        if stays_inside(link.parent):
             link.parent.mkdir(parents=True, exist_ok=True)
             link.unlink(missing_ok=True)
             link.symlink_to(target)
             made.append(link)
-    # Checked together, as one link may lead through another.
+    # The links are checked once all exist, because one link may lead through another.
     if len(made) < len(links) or not all(map(stays_inside, made)):
         for link in reversed(made):
             link.unlink()

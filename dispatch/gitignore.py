@@ -12,50 +12,52 @@ _ANY_NAME = "any-name"
 
 
 @dataclass(frozen=True)
-class Ignoring:
+class IgnoreRules:
     """In a repository, git's own answers. Elsewhere, or without git, the patterns of the ignore files."""
 
     tracked: frozenset[Path] = frozenset()
+    # None if git could not be asked.
     _ignored: frozenset[Path] | None = None
-    # Each with the folder where its paths start. A later one wins.
+    # The patterns of each ignore file, with the folder where their paths start. A later file wins.
     _patterns: list[tuple[Path, GitIgnoreSpec]] = field(default_factory=list)
+    # A pattern that would ignore everything in this folder is dropped.
     _kept_folder: Path | None = None
 
     @classmethod
-    def of(cls, folder: Path) -> "Ignoring":
+    def of(cls, folder: Path) -> "IgnoreRules":
         if repository_of(folder):
-            ignored = _ask_git(folder, "--others", "--ignored", "--exclude-standard", "--directory")
-            tracked = _ask_git(folder, "--cached")
+            ignored = _list_files(folder, "--others", "--ignored", "--exclude-standard", "--directory")
+            tracked = _list_files(folder, "--cached")
             if ignored is not None and tracked is not None and folder not in ignored:
                 above_tracked = {above for file in tracked for above in file.parents}
                 return cls(frozenset(tracked | above_tracked), frozenset(ignored))
         return cls._by_patterns(folder, None)
 
     @classmethod
-    def within(cls, folder: Path) -> "Ignoring":
+    def for_ignored_folder(cls, folder: Path) -> "IgnoreRules":
         """For a folder that is wanted although it is ignored: patterns that cover all of it do not count."""
         return cls._by_patterns(folder, folder)
 
     @classmethod
-    def _by_patterns(cls, folder: Path, kept_folder: Path | None) -> "Ignoring":
+    def _by_patterns(cls, folder: Path, kept_folder: Path | None) -> "IgnoreRules":
         repository = repository_of(folder)
-        ignoring = cls(_kept_folder=kept_folder)
+        rules = cls(_kept_folder=kept_folder)
         if repository:
             settings = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
             named = _git(folder, "config", "--path", "core.excludesFile")
-            everywhere = Path(os.fsdecode(named.strip())) if named else settings / "git" / "ignore"
-            for file in (everywhere, repository / ".git" / "info" / "exclude"):
-                ignoring = ignoring._with(repository, file)
+            global_file = Path(os.fsdecode(named.strip())) if named else settings / "git" / "ignore"
+            for file in (global_file, repository / ".git" / "info" / "exclude"):
+                rules = rules._with_file(repository, file)
         for each in (*reversed(folder.parents), folder):
             if each.is_relative_to(repository or folder):
-                ignoring = ignoring._with(each, each / ".gitignore")
-        return ignoring
+                rules = rules._with_file(each, each / ".gitignore")
+        return rules
 
-    def below(self, folder: Path) -> "Ignoring":
+    def below(self, folder: Path) -> "IgnoreRules":
         """The same for a subfolder, which may have patterns or a repository of its own."""
         if (folder / ".git").exists():
-            return Ignoring.of(folder)
-        return self._with(folder, folder / ".gitignore") if self._ignored is None else self
+            return IgnoreRules.of(folder)
+        return self._with_file(folder, folder / ".gitignore") if self._ignored is None else self
 
     def ignores(self, path: Path) -> bool:
         if self._ignored is not None:
@@ -67,7 +69,7 @@ class Ignoring:
                 return verdict
         return False
 
-    def _with(self, base: Path, file: Path) -> "Ignoring":
+    def _with_file(self, base: Path, file: Path) -> "IgnoreRules":
         if not file.is_file():
             return self
         lines = file.read_text("utf-8-sig", "surrogateescape").splitlines()
@@ -81,7 +83,7 @@ def repository_of(folder: Path) -> Path | None:
     return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
 
 
-def _ask_git(folder: Path, *options: str) -> set[Path] | None:
+def _list_files(folder: Path, *options: str) -> set[Path] | None:
     listed = _git(folder, "ls-files", "-z", *options)
     return None if listed is None else {folder / os.fsdecode(name) for name in listed.split(b"\0") if name}
 

@@ -70,7 +70,9 @@ def written_files(folder: Path) -> dict[str, str] | None:
 
 
 def _files_in(folder: Path, prefix: str = "") -> Iterator[tuple[str, Path]]:
-    for entry in sorted(folder.iterdir()) if folder.is_dir() else ():
+    if not folder.is_dir():
+        return
+    for entry in sorted(folder.iterdir()):
         name = prefix + entry.name
         if name == OUTPUT_MARKER or entry.name in _LITTER:
             continue

@@ -24,13 +24,10 @@ class Extension:
 
 def extensions() -> list[Extension]:
     """Every plug-in that is installed. None is imported."""
-    found = []
-    for entry in _installed():
-        chosen = _chosen(entry.group, entry.name)
-        ours = any(_distribution(each) == _OUR_DISTRIBUTION for each in chosen)
-        shadowed = ours and _distribution(entry) != _OUR_DISTRIBUTION
-        status = "shadowed" if shadowed else "conflict" if len(chosen) > 1 else "active"
-        found.append(Extension(entry.group, entry.name, entry.value, _distribution(entry), status))
+    found = [
+        Extension(entry.group, entry.name, entry.value, _distribution(entry), _status(entry))
+        for entry in _installed()
+    ]
     return sorted(found, key=lambda each: (each.group, each.name, each.distribution))
 
 
@@ -74,12 +71,22 @@ def _installed() -> EntryPoints:
 
 
 def _chosen(group: str, name: str) -> list[EntryPoint]:
+    """The entry points with this name. If one of them is built in, the others do not count."""
     named = list(_installed().select(group=group, name=name))
-    return (
-        named
-        if len(named) < 2
-        else [each for each in named if _distribution(each) == _OUR_DISTRIBUTION] or named
-    )
+    if len(named) < 2:
+        return named
+    return list(filter(_is_built_in, named)) or named
+
+
+def _status(entry: EntryPoint) -> str:
+    chosen = _chosen(entry.group, entry.name)
+    if any(map(_is_built_in, chosen)) and not _is_built_in(entry):
+        return "shadowed"
+    return "conflict" if len(chosen) > 1 else "active"
+
+
+def _is_built_in(entry: EntryPoint) -> bool:
+    return _distribution(entry) == _OUR_DISTRIBUTION
 
 
 def _distribution(entry: EntryPoint) -> str:

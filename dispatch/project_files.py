@@ -10,7 +10,7 @@ from pathspec import GitIgnoreSpec
 
 from dispatch import folders
 from dispatch.folders import Entry
-from dispatch.ignoring import Ignoring, repository_of
+from dispatch.gitignore import IgnoreRules, repository_of
 from dispatch.model.errors import BadInput, Problem
 from dispatch.model.scrub import Scrubber
 from dispatch.outputs import OUTPUT_MARKER, written_files
@@ -28,13 +28,13 @@ _PRIVATE = GitIgnoreSpec.from_lines(
         *("!*.example", "!*.sample", "!*.template"),
     ]
 )
-_OF_CONTAINERS = GitIgnoreSpec.from_lines(["docker-compose*.y*ml", "compose.y*ml", "compose.*.y*ml"])
+_COMPOSE_FILES = GitIgnoreSpec.from_lines(["docker-compose*.y*ml", "compose.y*ml", "compose.*.y*ml"])
 _PRIVATE_KEY = re.compile(rb'(?:^|"private_key":\s*")-----BEGIN [A-Z ]*PRIVATE KEY', re.MULTILINE)
 # Files that hold only keys or variables are small.
 _SMALL_BYTES = 64 * 1024
-# Code that is left out would fail later, and less clearly than a refusal does.
+# A secret in one of these is refused. Leaving the file out would only make the run fail later, and less clearly.
 _SOURCE_SUFFIXES = (".py", ".md", ".jsonl", ".csv", ".tsv")
-# They only keep a folder in git.
+# These files only make git keep an otherwise empty folder.
 _PLACEHOLDERS = (".gitkeep", ".keep", ".gitignore")
 
 
@@ -51,11 +51,12 @@ class ProjectFiles:
     withheld: list[Path] = field(default_factory=list)
 
     def of_snapshot(self, folder: Path, excluded: Collection[Path]) -> Iterator[tuple[Path, Entry]]:
-        return _Walk(self, folder, {Path(os.path.realpath(each)) for each in excluded}, False).entries()
+        real_paths = {Path(os.path.realpath(each)) for each in excluded}
+        return _Walk(self, folder, real_paths, is_handed=False).entries()
 
     def of_handed_folder(self, folder: Path) -> Iterator[tuple[Path, Entry]]:
         """A stage works on this folder, so all that git tracks is kept, and what cannot be kept is an error."""
-        return _Walk(self, folder, (), True).entries()
+        return _Walk(self, folder, (), is_handed=True).entries()
 
 
 @dataclass
@@ -68,19 +69,20 @@ class _Walk:
     _results: set[Path] = field(default_factory=set)
 
     def entries(self) -> Iterator[tuple[Path, Entry]]:
-        ignoring = Ignoring.of(self.folder)
-        if all(ignoring.ignores(each) for each in self.folder.iterdir() if _is_content(each)):
-            ignoring = Ignoring.within(self.folder)
-        return self._walk(self.folder, ignoring, {self.folder.resolve()})
+        rules = IgnoreRules.of(self.folder)
+        if all(rules.ignores(each) for each in self.folder.iterdir() if _is_content(each)):
+            rules = IgnoreRules.for_ignored_folder(self.folder)
+        return self._walk(self.folder, rules, {self.folder.resolve()})
 
-    def _walk(self, folder: Path, ignoring: Ignoring, above: set[Path]) -> Iterator[tuple[Path, Entry]]:
+    def _walk(self, folder: Path, rules: IgnoreRules, above: set[Path]) -> Iterator[tuple[Path, Entry]]:
+        """`above` has the real paths of the folders on the way here, so that a link cannot lead in a circle."""
         for path in sorted(folder.iterdir()):
             if Path(os.path.realpath(path)) in self.excluded:
                 continue
-            is_kept_anyway = self.is_handed and path in ignoring.tracked
+            is_kept_anyway = self.is_handed and path in rules.tracked
             if not is_kept_anyway and (path in self._results or self._is_generated(path)):
                 self.files.left_out.append(path)
-            elif not is_kept_anyway and (ignoring.ignores(path) or self._is_private(path)):
+            elif not is_kept_anyway and (rules.ignores(path) or self._is_private(path)):
                 self._withhold(path)
             elif path.is_symlink():
                 yield from self._link(path, above)
@@ -90,9 +92,9 @@ class _Walk:
                 yield path, path
             else:
                 if not self.is_handed:
-                    # An evaluation's results hold the answers.
+                    # An evaluation's results hold the answers, so they must not reach an agent's snapshot.
                     self._results.update(path / name for name in written_files(path) or ())
-                yield from self._walk(path, ignoring.below(path), above | {path.resolve()})
+                yield from self._walk(path, rules.below(path), above | {path.resolve()})
                 if folders.needs_an_entry(path):
                     yield path, path
 
@@ -112,17 +114,19 @@ class _Walk:
         elif target.is_file():
             yield path, target
         else:
-            yield from self._walk(path, Ignoring.of(path), above | {target})
+            yield from self._walk(path, IgnoreRules.of(path), above | {target})
 
     def _is_left_out_of(self, project: Path, target: Path) -> bool:
-        path, ignoring = project, Ignoring.of(project)
+        path = project
+        rules = IgnoreRules.of(project)
         for part in target.relative_to(project).parts:
             path /= part
-            if path in self.excluded or ignoring.ignores(path):
+            if path in self.excluded or rules.ignores(path):
                 return True
             if self._is_generated(path) or self._is_private(path):
                 return True
-            ignoring = ignoring.below(path) if path.is_dir() else ignoring
+            if path.is_dir():
+                rules = rules.below(path)
         return False
 
     def _is_generated(self, path: Path) -> bool:
@@ -143,7 +147,7 @@ class _Walk:
             variable, position = found
             # A script that exports the variable is a .env by another name, and so is a copy or a Compose file.
             line = content[:position].rpartition(b"\n")[2]
-            if f"{variable}=".encode() in line or _matches(_OF_CONTAINERS, path):
+            if f"{variable}=".encode() in line or _matches(_COMPOSE_FILES, path):
                 return True
         return bool(_PRIVATE_KEY.search(content))
 

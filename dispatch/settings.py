@@ -50,7 +50,7 @@ class Settings(BaseModel):
     mounts: dict[str, Path] = {}
     # Installed modules that runners import once, before they are forked.
     preload: list[str] = []
-    # Those of folders between the project and the one where the command was typed.
+    # The .env files of the folders between the project and the one where the command was typed.
     _inner_env_files: list[Path] = PrivateAttr(default_factory=list)
 
     @field_validator("broker_url")
@@ -63,43 +63,45 @@ class Settings(BaseModel):
     @classmethod
     def load(cls, **flags: Any) -> "Settings":
         here = Path.cwd()
-        file, found_home = _nearest("dispatch.toml"), _nearest(".dispatch")
-        project = file.parent if file else found_home.parent if found_home else here
+        file = _nearest("dispatch.toml")
+        found_home = _nearest(".dispatch")
+        marker = file or found_home
+        project = marker.parent if marker else here
+        inner_env_files = [
+            folder / ".env" for folder in (*reversed(here.parents), here) if project in folder.parents
+        ]
+
         values = read_toml(file) if file else {}
         if isinstance(values.get("home"), str):
             values["home"] = project / Path(values["home"]).expanduser()
-        inner = [each / ".env" for each in (*reversed(here.parents), here) if project in each.parents]
-        environment = read_env_files([project / ".env", *inner]) | dict(os.environ)
-        values |= {
-            name: value
-            for name in _FROM_ENVIRONMENT
-            if (value := environment.get(f"DISPATCH_{name.upper()}"))
-        }
+        values |= _from_environment([project / ".env", *inner_env_files])
         values |= {name: value for name, value in flags.items() if value is not None}
         defaults = {"project": project, "home": found_home or here / ".dispatch"}
+
         settings = parse(cls, defaults | values, file or "settings")
-        settings._inner_env_files = inner
+        settings._inner_env_files = inner_env_files
         settings._check_other_keys(values, file)
-        settings.home = settings.home.expanduser().absolute()
-        settings.mounts = {name: project / path.expanduser() for name, path in settings.mounts.items()}
-        if (
-            settings.store_url
-            and settings.store_url.startswith("sqlite:///")
-            and ":memory:" not in settings.store_url
-        ):
-            # Nodes start in another folder.
-            database = settings.store_url.removeprefix("sqlite:///")
-            settings.store_url = f"sqlite:///{Path(database).absolute()}"
+        settings._make_paths_absolute(project)
         return settings
+
+    def _make_paths_absolute(self, project: Path) -> None:
+        """Nodes start in another folder, where a relative path would mean something else."""
+        self.home = self.home.expanduser().absolute()
+        self.mounts = {name: project / path.expanduser() for name, path in self.mounts.items()}
+        url = self.store_url or ""
+        if url.startswith("sqlite:///") and ":memory:" not in url:
+            database = Path(url.removeprefix("sqlite:///"))
+            self.store_url = f"sqlite:///{database.absolute()}"
 
     def _check_other_keys(self, written: Mapping[str, Any], file: Path | None) -> None:
         others = self.model_extra
         assert others is not None
-        if problems := [
+        problems = [
             Problem(unknown_key(key, Settings.model_fields), str(file), key)
             for key, value in others.items()
             if not (isinstance(value, dict) and is_workers_table(key))
-        ]:
+        ]
+        if problems:
             raise BadInput(*problems)
         # Parsing drops these, but a user's own worker may read them.
         others.update({key: value for key, value in written.items() if key.startswith("x-")})
@@ -115,10 +117,11 @@ class Settings(BaseModel):
         return [self.project / ".env", *self._inner_env_files]
 
     def check_env_files(self) -> None:
-        """A line that is skipped would leave a run without its variable, or with another's value."""
+        """Raises BadInput for a line that cannot be read. Skipping it would leave a run without its variable."""
         for file in filter(Path.is_file, self.env_files):
             for binding in parse_stream(io.StringIO(read_text(file))):
                 if binding.error:
+                    # The parser counts the blank lines before a statement as a part of it.
                     blank_lines = binding.original.string.partition(binding.original.string.strip())[0]
                     line = binding.original.line + blank_lines.count("\n")
                     raise BadInput(
@@ -163,6 +166,12 @@ class Settings(BaseModel):
         if folder.stat().st_mode & 0o077:
             folder.chmod(0o700)
         return folder
+
+
+def _from_environment(env_files: Iterable[Path]) -> dict[str, str]:
+    environment = read_env_files(env_files) | dict(os.environ)
+    values = {name: environment.get(f"DISPATCH_{name.upper()}") for name in _FROM_ENVIRONMENT}
+    return {name: value for name, value in values.items() if value}
 
 
 def _nearest(name: str) -> Path | None:

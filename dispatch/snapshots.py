@@ -25,9 +25,9 @@ def take_snapshot(
     put: folders.Put,
     vet: folders.Vet,
 ) -> Snapshot:
-    files, code, unwanted = (
-        [Path(path) for path in dict.fromkeys(paths)] for paths in (named, code_folders, excluded)
-    )
+    files = _unique_paths(named)
+    code = _unique_paths(code_folders)
+    unwanted = _unique_paths(excluded)
     wanted = [path for path in [*files, *code] if not any(path.is_relative_to(each) for each in unwanted)]
     root = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in [*files, *code]]))
     entries = _entries(wanted, unwanted, project_files)
@@ -40,6 +40,10 @@ def take_snapshot(
         code_folders=list(map(str, code)),
         excluded=list(map(str, unwanted)),
     )
+
+
+def _unique_paths(paths: Iterable[str | Path]) -> list[Path]:
+    return [Path(path) for path in dict.fromkeys(paths)]
 
 
 def _entries(
@@ -56,7 +60,7 @@ def _entries(
             yield path, path
             continue
         for inner, entry in project_files.of_snapshot(path, unwanted):
-            if isinstance(entry, folders.Link):
+            if isinstance(entry, folders.Symlink):
                 links[inner] = path / Path(os.path.realpath(inner)).relative_to(path.resolve())
             yield inner, entry
 

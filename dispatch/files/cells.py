@@ -9,11 +9,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 
-class Record(NamedTuple):
+class TableRecord(NamedTuple):
+    """One row of cells. It spans several lines if a quoted cell does."""
+
     line: int
     # None stands for NaN without quotes.
     cells: list[str | None]
-    # As it is in the file.
+    # The record as it is written in the file.
     text: str
 
     @property
@@ -30,30 +32,43 @@ class StrayQuote(Exception):
         self.line = line
 
 
-def records(text: str, delimiter: str, first_line: int = 1, *, quoting: bool = True) -> Iterator[Record]:
+def records(text: str, delimiter: str, first_line: int = 1, *, quoting: bool = True) -> Iterator[TableRecord]:
     """Raises StrayQuote for a cell that opens a quote and does not end where the quote does."""
     quoted = re.compile(rf' *+"((?:[^"]++|"")*+)" *+(?=[{delimiter}\n]|\Z)')
     bare = re.compile(rf"[^{delimiter}\n]*+")
-    start, line = 0, first_line
+
+    def split_quoted(start: int, line: int) -> tuple[list[str | None], int]:
+        """The cells of the record that begins at `start`, and the position where it ends."""
+        cells: list[str | None] = []
+        position = start
+        while True:
+            if cell := quoted.match(text, position):
+                cells.append(cell[1].replace('""', '"'))
+            else:
+                cell = bare.match(text, position)
+                assert cell is not None
+                if cell[0].lstrip(" ").startswith('"'):
+                    raise StrayQuote(line + text.count("\n", start, position))
+                cells.append(_bare(cell[0]))
+            if not text.startswith(delimiter, cell.end()):
+                return cells, cell.end()
+            position = cell.end() + 1
+
+    start = 0
+    line = first_line
     while start < len(text):
         end = text.find("\n", start)
-        end = len(text) if end < 0 else end
+        if end < 0:
+            end = len(text)
         written = text[start:end]
         if quoting and '"' in written:
-            cells: list[str | None] = []
-            end = start - 1
-            while end < start or text.startswith(delimiter, end):
-                cell = quoted.match(text, end + 1) or bare.match(text, end + 1)
-                assert cell is not None
-                if cell.re is bare and cell[0].lstrip(" ").startswith('"'):
-                    raise StrayQuote(line + text.count("\n", start, cell.start()))
-                cells.append(cell[1].replace('""', '"') if cell.re is quoted else _bare(cell[0]))
-                end = cell.end()
+            cells, end = split_quoted(start, line)
             written = text[start:end]
         else:
             cells = [_bare(cell) for cell in written.split(delimiter)]
-        yield Record(line, cells, written)
-        start, line = end + 1, line + written.count("\n") + 1
+        yield TableRecord(line, cells, written)
+        start = end + 1
+        line += written.count("\n") + 1
 
 
 def tsv_has_quoting(text: str) -> bool:
@@ -73,7 +88,7 @@ def tsv_has_quoting(text: str) -> bool:
     return needs_quoting or not has_bare_quote
 
 
-def _swallows_rows(record: Record) -> bool:
+def _swallows_rows(record: TableRecord) -> bool:
     """Whether the lines between two quotes are whole rows by themselves, and not a cell's indented lines."""
     lines = [line for line in record.text.split("\n") if line.strip()]
     tabs = len(record.cells) - 1

@@ -36,10 +36,10 @@ def read_toml(path: Path) -> dict[str, Any]:
 def parse_json(text: str, source: Path | str, line: int | None = None, *, is_data: bool = False) -> Any:
     """`line` is where the text is, if it is one line of its file. In data, NaN is a missing value."""
     place = f"line {line}" if line else ""
+    decoder = _DATA_DECODER if is_data else _SETTINGS_DECODER
+    without_comments = _COMMENT.sub(_blank, text)
     try:
-        value = (_DATA if is_data else _SETTINGS).decode(
-            _TRAILING_COMMA.sub(_blank, _COMMENT.sub(_blank, text))
-        )
+        value = decoder.decode(_TRAILING_COMMA.sub(_blank, without_comments))
     except json.JSONDecodeError as error:
         message = f"is not valid JSON: {error.msg}{likely_cause(text, line or 1)}"
         place = f"line {line or error.lineno}, column {error.colno}"
@@ -60,7 +60,7 @@ def parse_yaml(text: str, source: Path | str, *, is_data: bool = False) -> Any:
 
 
 def _blank(found: re.Match[str]) -> str:
-    # Spaces keep the line and column numbers of any error true.
+    """A string as it is, and anything else as spaces, which keep the line and column of an error true."""
     return found[1] or re.sub(r"[^\n]", " ", found[0])
 
 
@@ -77,5 +77,5 @@ def _data_constant(name: str) -> float | None:
     return None if name == "NaN" else float(name)
 
 
-_SETTINGS = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_float=spelt_float)
-_DATA = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_constant=_data_constant)
+_SETTINGS_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_float=spelt_float)
+_DATA_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_constant=_data_constant)

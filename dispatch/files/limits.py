@@ -16,18 +16,20 @@ TOO_DEEP = f"is nested deeper than the limit of {bounds.NESTING} levels"
 
 def checked(document: Any, source: Path | str, place: str = "") -> Any:
     """The document, if it holds only JSON values and is within the limits once aliases are expanded."""
-    level, values, characters = [document], 0, 0
+    level = [document]
+    values = characters = 0
     for _ in range(bounds.NESTING + 1):
         below: list[Any] = []
         for value in level:
             if isinstance(value, str):
                 characters += len(value)
-            elif isinstance(value, dict | list | tuple):
-                below += [*value, *value.values()] if isinstance(value, dict) else value
+            elif isinstance(value, dict):
+                below += [*value, *value.values()]
                 values += len(value)
-            elif not isinstance(value, int | float | Path | None) or (
-                isinstance(value, float) and not math.isfinite(value)
-            ):
+            elif isinstance(value, list | tuple):
+                below += value
+                values += len(value)
+            elif not _is_scalar(value):
                 refuse(source, f"{value!r:.60} is not a JSON value", place)
             if values > bounds.DOCUMENT_VALUES or characters > bounds.FILE_BYTES:
                 refuse(source, TOO_MUCH, place)
@@ -35,3 +37,9 @@ def checked(document: Any, source: Path | str, place: str = "") -> Any:
             return document
         level = below
     refuse(source, TOO_DEEP, place)
+
+
+def _is_scalar(value: Any) -> bool:
+    if isinstance(value, float):
+        return math.isfinite(value)
+    return isinstance(value, int | Path | None)

@@ -46,14 +46,15 @@ def _rows(path: Path) -> Iterable[tuple[str, Any]]:
         return _entries(parse_json(text, path, is_data=True), path)
     # Counting lines is far quicker than reading them. A quoted cell, though, may span many.
     is_row_per_line = kind not in TABLE_FORMATS or '"' not in text
-    if is_row_per_line and any(islice(_FILLED_LINE.finditer(text), bounds.CARDS_PER_RUN, None)):
+    lines_past_limit = islice(_FILLED_LINE.finditer(text), bounds.CARDS_PER_RUN, None)
+    if is_row_per_line and any(lines_past_limit):
         refuse(path, _TOO_MANY)
     lines = TableReader(text, path).rows() if kind in TABLE_FORMATS else _parse_lines(text, path)
     return ((f"line {number}", row) for number, row in lines)
 
 
 def _is_one_document(text: str, path: Path) -> bool:
-    """People name both JSON lines and a JSON list .json or .jsonl."""
+    """Whether the text is one JSON document and not JSON lines. People give both either ending."""
     lines = [line[0].strip() for line in islice(_FILLED_LINE.finditer(text), 2)]
     is_named_lines = format_of(path) in _LINE_FORMATS
     if len(lines) < 2:
@@ -68,7 +69,7 @@ def _is_one_document(text: str, path: Path) -> bool:
 
 
 def _is_flat_object(line: str, path: Path) -> bool:
-    """One row. An object that holds lists or objects may be a wrapper around many."""
+    """A flat object is one row, while an object that holds lists or objects may be a wrapper around many."""
     if not line.startswith("{"):
         return False
     return not any(isinstance(each, list | dict) for each in parse_json(line, path, is_data=True).values())

@@ -7,7 +7,7 @@ from itertools import chain, islice, repeat, zip_longest
 from pathlib import Path
 from typing import NoReturn, TypeGuard
 
-from dispatch.files.cells import Record, StrayQuote, records, tsv_has_quoting
+from dispatch.files.cells import StrayQuote, TableRecord, records, tsv_has_quoting
 from dispatch.files.text import format_of, likely_cause, read_text, refuse
 
 Row = dict[str, str | None]
@@ -40,12 +40,13 @@ class TableReader:
         self._path = path
         preamble = _PREAMBLE.match(text)
         assert preamble is not None
-        self._preamble, self._body = preamble[0], text[preamble.end() :]
+        self._preamble = preamble[0]
+        self._body = text[preamble.end() :]
         self._first_line = self._preamble.count("\n") + 1
         self._quoting = True
-        self._header: Record | None = None
+        self._header: TableRecord | None = None
         delimiters = "\t,;" if format_of(path) == ".tsv" else ",;\t"
-        self.delimiter = max(delimiters, key=self._fitness)
+        self.delimiter = max(delimiters, key=self._delimiter_rank)
         if self.delimiter == "\t" and '"' in self._body:
             self._quoting = tsv_has_quoting(self._body)
 
@@ -66,23 +67,13 @@ class TableReader:
         data = self._data()
         first_rows = list(islice(data, 2))
         names = self._names(self._header, first_rows)
-        if first_rows and _may_be_a_title(self._header, first_rows, self.delimiter):
-            message = (
-                "this may be a title or the columns' names. Delete a title; put names right above the rows"
-            )
-            self._refuse(self._header, f"{message}, with no space after the delimiter.")
-        if len(first_rows) == 2 and _gives_units(*first_rows):
-            self._refuse(first_rows[0], "this row seems to give the columns' units, not data. Delete it.")
+        self._check_first_rows(self._header, first_rows)
         width = max((column for column, name in enumerate(names, start=1) if name), default=0)
         record = None
         for record in chain(first_rows, data):
             cells_fit = map(_fits, chain(names, repeat("")), record.cells)
             if len(record.cells) < width or not all(cells_fit):
-                shown = ", ".join(filter(None, names))
-                message = f"the row does not fit the columns of line {self._header.line} ({shown:.500})"
-                if record is first_rows[0]:
-                    message += ". If that line does not name the columns, delete it."
-                self._refuse(record, message)
+                self._refuse_misfit(record, self._header, names, is_first=record is first_rows[0])
             if len(record.filled) > 1 and record.cells == self._header.cells:
                 self._refuse(
                     record, "this row repeats the columns' names, as where files were joined. Delete it."
@@ -91,20 +82,43 @@ class TableReader:
         if record and self._is_total(record):
             self._refuse(record, "this row holds the totals of the others, not data. Delete it.")
 
-    def _records(self, delimiter: str, quoting: bool) -> Iterator[Record]:
+    def _check_first_rows(self, header: TableRecord, first_rows: list[TableRecord]) -> None:
+        if first_rows and _may_be_a_title(header, first_rows, self.delimiter):
+            self._refuse(
+                header,
+                "this may be a title or the columns' names. Delete a title; put names right above the rows,"
+                " with no space after the delimiter.",
+            )
+        if len(first_rows) == 2 and _gives_units(*first_rows):
+            self._refuse(first_rows[0], "this row seems to give the columns' units, not data. Delete it.")
+
+    def _refuse_misfit(
+        self, record: TableRecord, header: TableRecord, names: list[str | None], *, is_first: bool
+    ) -> NoReturn:
+        shown = ", ".join(filter(None, names))
+        message = f"the row does not fit the columns of line {header.line} ({shown:.500})"
+        if is_first:
+            message += ". If that line does not name the columns, delete it."
+        self._refuse(record, message)
+
+    def _records(self, delimiter: str, quoting: bool) -> Iterator[TableRecord]:
         return records(self._body, delimiter, self._first_line, quoting=quoting)
 
-    def _top(self, delimiter: str, quoting: bool) -> list[Record]:
+    def _top(self, delimiter: str, quoting: bool) -> list[TableRecord]:
         return list(islice(self._records(delimiter, quoting), _MOST_TITLE_LINES))
 
-    def _data(self) -> Iterator[Record]:
+    def _data(self) -> Iterator[TableRecord]:
         assert self._header is not None
         for record in self._records(self.delimiter, self._quoting):
             if record.line > self._header.line and not record.is_blank:
                 yield record
 
-    def _fitness(self, delimiter: str) -> tuple[bool, bool, int, int]:
-        """The best delimiter splits the header, and the first row alike, nearest the top, into most columns."""
+    def _delimiter_rank(self, delimiter: str) -> tuple[bool, bool, int, int]:
+        """A key by which the best delimiter sorts last.
+
+        In order of weight: it splits the header, it splits the first row into as many cells, that header is
+        near the top, and it has many columns.
+        """
         try:
             top = self._top(delimiter, quoting=True)
         except StrayQuote:
@@ -115,7 +129,7 @@ class TableReader:
         below = next((each for each in top if each.line > header.line and not each.is_blank), header)
         return True, len(below.cells) >= len(header.filled), -header.line, len(header.cells)
 
-    def _commented_header(self, top: list[Record]) -> Record | None:
+    def _commented_header(self, top: list[TableRecord]) -> TableRecord | None:
         """The last `#` line, if it names the columns, as in `#,question` or NumPy's `# x,y`."""
         last = self._preamble.removesuffix("\n").rpartition("\n")[2]
         if not last.startswith("#"):
@@ -134,24 +148,27 @@ class TableReader:
                 )
         return comment._replace(cells=[str(first).lstrip("# ") or "#", *others])
 
-    def _names(self, header: Record, first_rows: list[Record]) -> list[str | None]:
+    def _names(self, header: TableRecord, first_rows: list[TableRecord]) -> list[str | None]:
         """Each column's name. It is None for pandas' row numbers, and "" where there should be no data."""
         names: list[str | None] = ["NaN" if cell is None else cell.strip() for cell in header.cells]
         first_cells = first_rows[0].cells if first_rows else []
         for column, (name, cell) in enumerate(zip(names, first_cells, strict=False)):
             is_index = (column == 0 and not name) or _SAVED_INDEX.fullmatch(str(name))
-            if is_index and cell:
+            if not (is_index and cell):
+                continue
+            if not cell.isdecimal():
                 # An index of labels or dates is data, under the name that pandas gives it.
-                if cell.isdecimal():
-                    names[column] = self._row_numbers_as and (name or self._row_numbers_as)
-                else:
-                    names[column] = name or "index"
+                names[column] = name or "index"
+            elif self._row_numbers_as:
+                names[column] = name or self._row_numbers_as
+            else:
+                names[column] = None
         filled = list(filter(None, names))
         if len(set(filled)) < len(filled):
             self._refuse(header, "two columns have the same name")
         return names
 
-    def _is_total(self, last: Record) -> bool:
+    def _is_total(self, last: TableRecord) -> bool:
         if not (last.filled and _TOTAL.fullmatch(last.filled[0])):
             return False
         above = [record.cells for record in self._data() if record.line < last.line]
@@ -161,15 +178,17 @@ class TableReader:
             if _is_number(total)
         )
 
-    def _refuse(self, record: Record, message: str) -> NoReturn:
+    def _refuse(self, record: TableRecord, message: str) -> NoReturn:
         refuse(self._path, message, f"line {record.line}")
 
 
-def _header_among(top: list[Record], delimiter: str) -> Record | None:
+def _header_among(top: list[TableRecord], delimiter: str) -> TableRecord | None:
     """The first record that is not blank, unless that is a title above a wider table."""
     written = [record for record in top if not record.is_blank]
     for position in range(1, len(written) - 1):
-        titles, record, below = written[:position], written[position], written[position + 1]
+        titles = written[:position]
+        record = written[position]
+        below = written[position + 1]
         widest = max(len(title.filled) for title in titles)
         if len(record.filled) <= widest:
             continue
@@ -178,13 +197,14 @@ def _header_among(top: list[Record], delimiter: str) -> Record | None:
         if has_index or len(below.cells) < len(record.filled):
             break
         stands_apart = top[top.index(record) - 1].is_blank
+        # No one sign that the lines above are titles is enough.
         signs = [stands_apart, widest == 1, _could_name_columns(record, delimiter)]
         return record if sum(signs) >= 2 else written[0]
     return written[0] if written else None
 
 
-def _may_be_a_title(header: Record, first_rows: list[Record], delimiter: str) -> bool:
-    """Of a title that is as wide as its table, which cannot be told from a header for certain."""
+def _may_be_a_title(header: TableRecord, first_rows: list[TableRecord], delimiter: str) -> bool:
+    """Whether the header may be a title. One that is as wide as its table cannot be told apart for certain."""
     below = first_rows[0]
     if not _could_name_columns(below, delimiter):
         return False
@@ -194,13 +214,13 @@ def _may_be_a_title(header: Record, first_rows: list[Record], delimiter: str) ->
     return f"{delimiter} " in header.text and any(" " in cell for cell in header.filled)
 
 
-def _could_name_columns(record: Record, delimiter: str) -> bool:
+def _could_name_columns(record: TableRecord, delimiter: str) -> bool:
     # A space after a comma or a semicolon marks a sentence.
     is_prose = f"{delimiter} " in record.text or "\n" in record.text
     return not is_prose and not any(map(_is_number, record.filled))
 
 
-def _gives_units(first: Record, second: Record) -> bool:
+def _gives_units(first: TableRecord, second: TableRecord) -> bool:
     """Whether the first row has no label, and only words that stand above numbers."""
     if first.cells[0] or not first.filled:
         return False
@@ -209,6 +229,7 @@ def _gives_units(first: Record, second: Record) -> bool:
 
 
 def _fits(name: str | None, cell: str | None) -> bool:
+    """Whether the cell may stand in a column with this name, as `_names` gives it."""
     if name is None:
         return not cell or cell.isdecimal()
     return bool(name) or not cell

@@ -28,7 +28,7 @@ def read_bytes(path: Path, limit: int = bounds.FILE_BYTES) -> bytes:
     try:
         too_large = path.stat().st_size > limit
         with path.open("rb") as file:
-            # Read in pieces: a pipe or a device has no size to check beforehand.
+            # The file is read in pieces, because a pipe or a device has no size to check beforehand.
             content = bytearray()
             while not too_large and (piece := file.read(bounds.MB)):
                 content += piece
@@ -64,12 +64,13 @@ def missing_file(path: Path) -> str:
 
 
 def likely_cause(text: str, first_line: int = 1) -> str:
-    """Of what comes with text that was copied from a chat or a web page."""
+    """A sentence to add to a syntax error, if the text shows signs of being copied from a chat or a web page."""
     if text.lstrip().startswith("```"):
         return ". Remove the ``` lines around it."
     if found := re.search(r"(?:^|[:,])[ ]*(?:(\u00a0)|[\u201c\u201d])", text, re.MULTILINE):
         line = text.count("\n", 0, found.end()) + first_line
-        return f". Line {line} has a {'no-break space' if found[1] else 'curly quote'}."
+        culprit = "no-break space" if found[1] else "curly quote"
+        return f". Line {line} has a {culprit}."
     return ""
 
 

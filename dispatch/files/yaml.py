@@ -43,6 +43,7 @@ class _TooMuch(Exception):
 
 
 class _Constructor(SafeConstructor):
+    # The entries of all mappings so far, with merges expanded.
     merged = 0
     not_a_number: float | None = math.nan
 
@@ -63,14 +64,14 @@ class _Constructor(SafeConstructor):
             return self.not_a_number
         if node.value.lower().endswith(".inf"):
             return self.construct_yaml_float(node)
-        # What no float can hold, such as 71e4096, is a hash.
+        # Digits that no float can hold, such as 71e4096, are most likely a hash, and stay text.
         is_number = _FLOAT.fullmatch(node.value) and math.isfinite(float(node.value))
         return spelt_float(node.value) if is_number else node.value
 
     def sequence(self, node: Any) -> Iterator[list[Any]]:
         spellings = _spellings(enumerate(node.value))
         values: Any = SpeltList() if spellings else []
-        # Handed over while empty, as an alias inside it may refer to it.
+        # The list is yielded while it is empty, because an alias inside it may refer to it.
         yield values
         values.extend(self.construct_sequence(node))
         if spellings:
@@ -96,7 +97,7 @@ def _as_key(node: Any) -> Any:
 
 
 def _spellings(entries: Iterable[tuple[Any, Any]]) -> dict[Any, str]:
-    """Of the booleans and nulls that are not spelt as in JSON."""
+    """What was typed for each boolean or null that is not spelt as in JSON, by its key or index."""
     return {
         key: node.value
         for key, node in entries

@@ -14,7 +14,7 @@ _Place = tuple[str, int]
 
 
 @dataclass(frozen=True)
-class Layout:
+class GraphLayout:
     width: float
     height: float
     # Each box's top left corner.
@@ -24,7 +24,7 @@ class Layout:
     box_size: tuple[int, int] = (WIDTH, HEIGHT)
 
 
-def lay_out(after: Mapping[str, Sequence[str]]) -> Layout:
+def lay_out(after: Mapping[str, Sequence[str]]) -> GraphLayout:
     """`after` maps each box to those that point at it. Unknown names are ignored; no arrow crosses a box."""
     after = {
         name: [each for each in dict.fromkeys(before) if each in after] for name, before in after.items()
@@ -41,7 +41,7 @@ def lay_out(after: Mapping[str, Sequence[str]]) -> Layout:
         for source in before:
             path = _arrow(_left(place[1]), middles[source], middles[place], passes=not is_box)
             arrows.append((path, is_box))
-    return Layout(
+    return GraphLayout(
         width=_left(max(column.values(), default=0)) + WIDTH,
         height=max((middles[place] + heights[place] / 2 for place in sources), default=0),
         boxes={name: (_left(column[name]), middles[name, column[name]] - HEIGHT / 2) for name in after},

@@ -42,22 +42,22 @@ def view(request):
 def _inline(folder, store_url=None):
     project = Project(folder)
     with inline_board(project.home, store_url=store_url) as board:
-        site = Submitter(board, roles_in(project))
-        site.app = create_app(board, TOKEN)
-        with TestClient(site.app, headers={"Authorization": f"Bearer {TOKEN}"}) as site.client:
-            yield site
+        web = Submitter(board, roles_in(project))
+        web.app = create_app(board, TOKEN)
+        with TestClient(web.app, headers={"Authorization": f"Bearer {TOKEN}"}) as web.client:
+            yield web
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
+def web(tmp_path_factory):
     """The board's application on an in-process node, with a client that has the token."""
-    with _inline(tmp_path_factory.mktemp("site")) as made:
+    with _inline(tmp_path_factory.mktemp("web")) as made:
         yield made
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
-def empty_site(request, tmp_path):
-    """Like `site`, on a new store of each kind."""
+def empty_web(request, tmp_path):
+    """Like `web`, on a new store of each kind."""
     url = request.getfixturevalue("postgres").new_database() if request.param == "postgres" else None
     with _inline(tmp_path, url) as made:
         yield made

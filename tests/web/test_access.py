@@ -9,23 +9,23 @@ PAUSE = "/api/queues/guarded/pause"
 
 
 @pytest.fixture
-def stranger(site):
-    return TestClient(site.app, follow_redirects=False)
+def stranger(web):
+    return TestClient(web.app, follow_redirects=False)
 
 
 @pytest.fixture
-def signed_in(stranger, site):
+def signed_in(stranger, web):
     stranger.get("/", params={"token": TOKEN})
-    site.board.resume("guarded")
+    web.board.resume("guarded")
     return stranger
 
 
-def is_paused(site):
-    return site.client.get("/api/queues/guarded").json()["paused"]
+def is_paused(web):
+    return web.client.get("/api/queues/guarded").json()["paused"]
 
 
-def test_everything_but_healthz_needs_the_token(site, stranger):
-    described = site.client.get("/api/openapi.json").json()["paths"]
+def test_everything_but_healthz_needs_the_token(web, stranger):
+    described = web.client.get("/api/openapi.json").json()["paths"]
     requests = [
         (method, re.sub(r"\{\w+\}", "x", path)) for path, methods in described.items() for method in methods
     ]
@@ -93,9 +93,9 @@ def test_signing_in_never_leads_to_another_host(stranger, path, location):
         {"Origin": "http://other.invalid", "Authorization": f"Bearer {TOKEN}"},
     ],
 )
-def test_a_move_that_is_not_from_the_board_s_own_page_is_refused(site, signed_in, headers):
+def test_a_move_that_is_not_from_the_board_s_own_page_is_refused(web, signed_in, headers):
     assert signed_in.post(PAUSE, headers=headers).status_code == 403
-    assert not is_paused(site)
+    assert not is_paused(web)
 
 
 @pytest.mark.parametrize(
@@ -105,17 +105,15 @@ def test_a_move_that_is_not_from_the_board_s_own_page_is_refused(site, signed_in
         {"Sec-Fetch-Site": "same-origin", "Origin": "https://proxy.invalid"},
     ],
 )
-def test_a_move_from_the_board_s_own_page_is_made(site, signed_in, headers):
+def test_a_move_from_the_board_s_own_page_is_made(web, signed_in, headers):
     assert signed_in.post(PAUSE, headers=headers).status_code == 200
-    assert is_paused(site)
+    assert is_paused(web)
 
 
 def test_another_site_can_neither_read_nor_frame_a_page(signed_in):
     assert signed_in.get("/api/runs", headers={"Origin": "http://other.invalid"}).status_code == 403
     assert (
-        signed_in.get(
-            "/", headers={"Sec-Fetch-Site": "same-site", "Sec-Fetch-Dest": "iframe"}
-        ).status_code
+        signed_in.get("/", headers={"Sec-Fetch-Site": "same-site", "Sec-Fetch-Dest": "iframe"}).status_code
         == 403
     )
     assert "frame-ancestors 'none'" in signed_in.get("/").headers["content-security-policy"]
@@ -129,16 +127,16 @@ def test_another_site_can_neither_read_nor_frame_a_page(signed_in):
         ('ré "s"; x=1.txt', "r%C3%A9%20%22s%22%3B%20x%3D1.txt"),
     ],
 )
-def test_an_artifact_is_only_ever_a_download(site, name, saved_as):
-    run = site.finish(stage("make", attach={name: MARKUP}))
+def test_an_artifact_is_only_ever_a_download(web, name, saved_as):
+    run = web.finish(stage("make", attach={name: MARKUP}))
 
-    answer = site.client.get(f"/api/runs/{run.id}/artifact", params={"stage": "make", "name": name})
+    answer = web.client.get(f"/api/runs/{run.id}/artifact", params={"stage": "make", "name": name})
 
     assert answer.text == MARKUP
     assert answer.headers["content-type"] == "application/octet-stream"
     assert answer.headers["content-disposition"] == f"attachment; filename*=UTF-8''{saved_as}"
     assert answer.headers["x-content-type-options"] == "nosniff"
     assert "sandbox" in answer.headers["content-security-policy"]
-    preview = site.client.get(f"/runs/{run.id}/artifact", params={"stage": "make", "name": name})
+    preview = web.client.get(f"/runs/{run.id}/artifact", params={"stage": "make", "name": name})
     assert preview.status_code == 200
     assert "<i id=injected>" not in preview.text

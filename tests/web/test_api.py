@@ -9,26 +9,26 @@ def problem(answer):
     return answer.status_code, answer.json()["error"]["code"]
 
 
-def test_runs_are_searched_filtered_and_paged(site):
-    older = site.finish(stage("a"), goal="Zähle 100% der Nadeln")
-    failed = site.finish(stage("a", "failing"), goal="Nadeln")
+def test_runs_are_searched_filtered_and_paged(web):
+    older = web.finish(stage("a"), goal="Zähle 100% der Nadeln")
+    failed = web.finish(stage("a", "failing"), goal="Nadeln")
 
     def found(**query):
-        return [run["run_id"] for run in site.client.get("/api/runs", params=query).json()]
+        return [run["run_id"] for run in web.client.get("/api/runs", params=query).json()]
 
     assert found(search="nadeln") == [failed.id, older.id]
     assert found(search="Zähle 100%") == [older.id]
     assert found(search="nadeln", status="failed") == [failed.id]
     assert found(search="nadeln", before=failed.summary().created_at) == [older.id]
-    assert site.client.get(f"/api/runs/{older.id[:10]}").json() == older.poll().model_dump()
+    assert web.client.get(f"/api/runs/{older.id[:10]}").json() == older.poll().model_dump()
 
 
-def test_cards_are_filtered_paged_and_read_by_path(site):
-    run = site.finish(stage("all", more={"for_each": list(range(12))}), stage("bad", "failing"))
+def test_cards_are_filtered_paged_and_read_by_path(web):
+    run = web.finish(stage("all", more={"for_each": list(range(12))}), stage("bad", "failing"))
     base = f"/api/runs/{run.id}"
 
     def found(**query):
-        return [card["stage"] for card in site.client.get(f"{base}/cards", params=query).json()]
+        return [card["stage"] for card in web.client.get(f"{base}/cards", params=query).json()]
 
     assert found(parent="") == ["all", "bad"]
     assert found(state="failed") == found(role="failing") == ["bad"]
@@ -36,74 +36,73 @@ def test_cards_are_filtered_paged_and_read_by_path(site):
     assert found(search="L/1") == ["all/1", "all/10", "all/11"]
     assert found(search="%") == []
     assert found(parent="all", after=run.card("all/9").cursor) == ["all/10", "all/11"]
-    assert site.client.get(f"{base}/cards/all/7").json()["output"] == 7
-    assert site.client.get(f"{base}/events", params={"stage": "bad"}).json()[-1]["kind"] == "failed"
+    assert web.client.get(f"{base}/cards/all/7").json()["output"] == 7
+    assert web.client.get(f"{base}/events", params={"stage": "bad"}).json()[-1]["kind"] == "failed"
 
 
-def test_logs_and_the_files_of_a_folder_are_downloaded(site):
-    run = site.finish(stage("make", log="one\ntwo\n", folder={"a.txt": "inside"}))
+def test_logs_and_the_files_of_a_folder_are_downloaded(web):
+    run = web.finish(stage("make", log="one\ntwo\n", folder={"a.txt": "inside"}))
     base, card = f"/api/runs/{run.id}", {"stage": "make"}
-    assert site.client.get(f"{base}/log", params=card).text == "one\ntwo\n"
-    assert site.client.get(f"{base}/log").text == "[make] one\n[make] two\n"
-    assert "".join(chunk["text"] for chunk in site.client.get(f"{base}/logs").json()) == "one\ntwo\n"
-    assert site.client.get(f"{base}/artifacts", params=card).json() == ["folder/a.txt"]
-    assert site.client.get(f"{base}/artifact", params=card | {"name": "folder/a.txt"}).text == "inside"
+    assert web.client.get(f"{base}/log", params=card).text == "one\ntwo\n"
+    assert web.client.get(f"{base}/log").text == "[make] one\n[make] two\n"
+    assert "".join(chunk["text"] for chunk in web.client.get(f"{base}/logs").json()) == "one\ntwo\n"
+    assert web.client.get(f"{base}/artifacts", params=card).json() == ["folder/a.txt"]
+    assert web.client.get(f"{base}/artifact", params=card | {"name": "folder/a.txt"}).text == "inside"
 
 
-def test_an_approval_is_tied_to_what_was_seen_and_counts_once(site):
-    run = site.finish(stage("draft", output="text"), gate("review", "draft"))
-    assert [card["stage"] for card in site.client.get("/api/inbox").json()[run.id]] == ["review"]
+def test_an_approval_is_tied_to_what_was_seen_and_counts_once(web):
+    run = web.finish(stage("draft", output="text"), gate("review", "draft"))
+    assert [card["stage"] for card in web.client.get("/api/inbox").json()[run.id]] == ["review"]
     approve, move = f"/api/runs/{run.id}/approve", {"stage": "review", "by": "ci", "note": "fine"}
 
-    assert problem(site.client.post(approve, json=move | {"subject": "something else"})) == (409, "REFUSED")
-    assert site.client.post(approve, json=move | {"subject": run.card("review").subject}).status_code == 200
-    assert problem(site.client.post(approve, json=move)) == (409, "REFUSED")
+    assert problem(web.client.post(approve, json=move | {"subject": "something else"})) == (409, "REFUSED")
+    assert web.client.post(approve, json=move | {"subject": run.card("review").subject}).status_code == 200
+    assert problem(web.client.post(approve, json=move)) == (409, "REFUSED")
 
     assert run.wait().status == "completed"
     assert run.card("review").summary == "Approved by ci: fine"
 
 
-def test_the_last_run_is_not_guessed_when_several_wait(site):
-    runs = [site.finish(stage("task", "person")) for _ in range(2)]
+def test_the_last_run_is_not_guessed_when_several_wait(web):
+    runs = [web.finish(stage("task", "person")) for _ in range(2)]
     move = {"stage": "task", "evidence": {"summary": "done"}}
 
-    assert problem(site.client.post("/api/runs/last/complete", json=move)) == (409, "REFUSED")
+    assert problem(web.client.post("/api/runs/last/complete", json=move)) == (409, "REFUSED")
 
     for run in runs:
-        assert site.client.post(f"/api/runs/{run.id}/complete", json=move).status_code == 200
+        assert web.client.post(f"/api/runs/{run.id}/complete", json=move).status_code == 200
         assert run.wait().status == "completed"
 
 
-def test_a_bad_move_changes_nothing_and_a_run_is_cancelled_and_retried(site):
-    run = site.finish(stage("task", "person"))
+def test_a_bad_move_changes_nothing_and_a_run_is_cancelled_and_retried(web):
+    run = web.finish(stage("task", "person"))
     base = f"/api/runs/{run.id}"
     upload = {"url": f"{base}/evidence", "params": {"stage": "task", "name": "mine.json"}}
 
     assert (
-        site.client.post(f"{base}/cancel", json={"stag": "task"})
+        web.client.post(f"{base}/cancel", json={"stag": "task"})
         .json()["error"]["message"]
         .startswith("stag: ")
     )
-    assert problem(site.client.post(f"{base}/cancel", json={"stage": ""})) == (404, "NOT_FOUND")
+    assert problem(web.client.post(f"{base}/cancel", json={"stage": ""})) == (404, "NOT_FOUND")
     assert problem(
-        site.client.post(f"{base}/cancel", content="{", headers={"Content-Type": "application/json"})
+        web.client.post(f"{base}/cancel", content="{", headers={"Content-Type": "application/json"})
     ) == (400, "BAD_INPUT")
-    assert problem(site.client.post(f"{base}/retry", json={"budget_usd": -1})) == (400, "BAD_INPUT")
-    assert problem(site.client.post(f"{base}/retry")) == (409, "REFUSED")
+    assert problem(web.client.post(f"{base}/retry", json={"budget_usd": -1})) == (400, "BAD_INPUT")
+    assert problem(web.client.post(f"{base}/retry")) == (409, "REFUSED")
     assert (
-        site.client.post(**upload, content="{}".encode("utf-16"))
+        web.client.post(**upload, content="{}".encode("utf-16"))
         .json()["error"]["message"]
         .startswith("mine.json: is not UTF-8")
     )
-    assert site.client.post(**upload, content=b" " * (bounds.DOCUMENT_BYTES + 1)).status_code == 413
+    assert web.client.post(**upload, content=b" " * (bounds.DOCUMENT_BYTES + 1)).status_code == 413
     assert run.summary().status == "waiting"
 
-    assert site.client.post(f"{base}/cancel").json()["message"] == "The run is cancelled."
-    assert site.client.post(f"{base}/retry").json()["message"] == "Reopened 1 card."
+    assert web.client.post(f"{base}/cancel").json()["message"] == "The run is cancelled."
+    assert web.client.post(f"{base}/retry").json()["message"] == "Reopened 1 card."
     until(lambda: run.summary().status == "waiting")
     assert (
-        site.client.post(**upload, content=b'\xef\xbb\xbf{"summary": "ok", // checked\r\n}').status_code
-        == 200
+        web.client.post(**upload, content=b'\xef\xbb\xbf{"summary": "ok", // checked\r\n}').status_code == 200
     )
     assert run.wait().status == "completed"
 
@@ -126,23 +125,23 @@ def test_a_bad_move_changes_nothing_and_a_run_is_cancelled_and_retried(site):
         ("/api/queues/a%20b", 400),
     ],
 )
-def test_a_bad_request_gets_a_message(site, path, status):
-    if not site.board.runs():
-        site.finish(stage("a"))
-    answer = site.client.get(path)
+def test_a_bad_request_gets_a_message(web, path, status):
+    if not web.board.runs():
+        web.finish(stage("a"))
+    answer = web.client.get(path)
     assert answer.status_code == status
     assert answer.json()["error"]["problems"]
 
 
-def test_text_that_utf_8_cannot_carry_breaks_no_answer(site):
-    run = site.finish(stage("odd", "broken_text"))
+def test_text_that_utf_8_cannot_carry_breaks_no_answer(web):
+    run = web.finish(stage("odd", "broken_text"))
     for path in ("", "/cards", "/cards/odd"):
-        assert "half \\ud83d a pair" in site.client.get(f"/api/runs/{run.id}{path}").text
-        assert "half ? a pair" in site.client.get(f"/runs/{run.id}{path}").text
+        assert "half \\ud83d a pair" in web.client.get(f"/api/runs/{run.id}{path}").text
+        assert "half ? a pair" in web.client.get(f"/runs/{run.id}{path}").text
 
 
-def test_the_reference_describes_every_route_and_its_token(site):
-    described = site.client.get("/api/openapi.json").json()
+def test_the_reference_describes_every_route_and_its_token(web):
+    described = web.client.get("/api/openapi.json").json()
     assert described["components"]["securitySchemes"]["HTTPBearer"]["scheme"] == "bearer"
     open_paths = [
         path
@@ -151,6 +150,6 @@ def test_the_reference_describes_every_route_and_its_token(site):
         if "security" not in each
     ]
     assert open_paths == ["/healthz"]
-    reference = site.client.get("/api").text
+    reference = web.client.get("/api").text
     assert all(path in reference for path in described["paths"])
     assert "stage, note, subject, by, needs_changes" in reference

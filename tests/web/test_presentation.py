@@ -110,23 +110,23 @@ def test_messages_of_any_shape_become_text(messages):
     assert all(isinstance(part.text, str) for turn in found for part in turn.parts)
 
 
-def test_a_transcript_is_found_in_an_artifact_and_another_file_of_that_name_is_not(site):
+def test_a_transcript_is_found_in_an_artifact_and_another_file_of_that_name_is_not(web):
     lines = '\ufeff{"role": "user", "content": "one\u2028line"}\r\n\r\n{"role": "assistant", "content": "hello"}\r\n'
-    run = site.finish(
+    run = web.finish(
         stage("agent", attach={"log/transcript.jsonl": lines}),
         stage("other", attach={"transcript.json": "{"}),
     )
-    assert site.client.get(f"/runs/{run.id}/cards/agent").text.count('class="speaker"') == 2
-    other = site.client.get(f"/runs/{run.id}/cards/other")
+    assert web.client.get(f"/runs/{run.id}/cards/agent").text.count('class="speaker"') == 2
+    other = web.client.get(f"/runs/{run.id}/cards/other")
     assert other.status_code == 200
     assert 'id="transcript"' not in other.text
 
 
-def test_a_long_output_and_a_long_log_are_cut_with_a_word_about_it(site):
-    run = site.finish(
+def test_a_long_output_and_a_long_log_are_cut_with_a_word_about_it(web):
+    run = web.finish(
         stage("long", output={"text": "x" * 200_000}, log="a line of the log\n" * 60_000 + "the end\n")
     )
-    page = site.client.get(f"/runs/{run.id}/cards/long").text
+    page = web.client.get(f"/runs/{run.id}/cards/long").text
     assert "more characters not shown" in page
     assert "Download all of it" in page
     assert "the end\n</span>" in page
@@ -177,18 +177,18 @@ def test_a_removed_line_of_dashes_is_not_taken_for_a_file_s_name():
     ]
 
 
-def test_pages_mark_a_rejected_try(site):
-    run = site.finish(stage("draft"), gate("review", "draft", revise={"stage": "draft"}))
+def test_pages_mark_a_rejected_try(web):
+    run = web.finish(stage("draft"), gate("review", "draft", revise={"stage": "draft"}))
     run.reject("review", needs_changes=True, note="Shorter")
     run.wait(60)
     run.approve("review")
     run.wait(60)
-    assert 'id="replaced"' in site.client.get(f"/runs/{run.id}/cards/draft").text
-    assert 'id="replaced"' not in site.client.get(f"/runs/{run.id}/cards/review/try-2").text
+    assert 'id="replaced"' in web.client.get(f"/runs/{run.id}/cards/draft").text
+    assert 'id="replaced"' not in web.client.get(f"/runs/{run.id}/cards/review/try-2").text
 
 
-def test_a_person_is_told_that_what_they_judge_was_made_up(site):
-    run = site.finish(stage("draft"), gate("review", "draft"), mode="mock")
+def test_a_person_is_told_that_what_they_judge_was_made_up(web):
+    run = web.finish(stage("draft"), gate("review", "draft"), mode="mock")
     for page in ("/inbox", f"/runs/{run.id}/cards/review"):
-        assert "made up by mock mode" in site.client.get(page).text
+        assert "made up by mock mode" in web.client.get(page).text
     run.cancel()

@@ -23,21 +23,21 @@ def scrape(client):
     }
 
 
-def test_a_queue_s_backlog_is_there_for_an_autoscaler(empty_site, tmp_path):
-    site = empty_site
+def test_a_queue_s_backlog_is_there_for_an_autoscaler(empty_web, tmp_path):
+    web = empty_web
 
     def queue(name):
-        found = site.client.get(f"/api/queues/{name}").json()
+        found = web.client.get(f"/api/queues/{name}").json()
         return found["depth"], found["running"], found["backlog"]
 
     assert queue("side") == (0, 0, 0)
-    held = site.start(stage("slow", "held", folder=str(tmp_path)))
+    held = web.start(stage("slow", "held", folder=str(tmp_path)))
     until(lambda: held.logs())
-    site.client.post("/api/queues/default/pause")
-    site.start(stage("a"), stage("b"), stage("c"))
+    web.client.post("/api/queues/default/pause")
+    web.start(stage("a"), stage("b"), stage("c"))
 
     assert queue("default") == (3, 1, 4)
-    metrics = scrape(site.client)
+    metrics = scrape(web.client)
     assert [metrics[f"queue_{name}", "default"] for name in ("depth", "running", "paused", "slots")] == [
         3,
         1,
@@ -48,11 +48,11 @@ def test_a_queue_s_backlog_is_there_for_an_autoscaler(empty_site, tmp_path):
     assert (metrics["cards", "ready"], metrics["cards", "running"], metrics["runs", "running"]) == (3, 1, 2)
 
 
-def test_counters_count_each_attempt_once_and_outlast_pruning(empty_site):
-    site = empty_site
+def test_counters_count_each_attempt_once_and_outlast_pruning(empty_web):
+    web = empty_web
     fragile = stage("fragile", "failing", more={"retry": {"max": 1, "backoff_ms": 1}})
-    site.finish(stage("paid", "side", usd=0.25), fragile, stage("task", "person"))
-    first = scrape(site.client)
+    web.finish(stage("paid", "side", usd=0.25), fragile, stage("task", "person"))
+    first = scrape(web.client)
     assert first["attempt_duration_seconds_count", "failed", "default"] == 1
     assert first["attempt_duration_seconds_count", "completed", "default"] == 1
     assert (first["cards", "completed"], first["cards", "waiting"], first["cards_waiting", "evidence"]) == (
@@ -62,15 +62,15 @@ def test_counters_count_each_attempt_once_and_outlast_pruning(empty_site):
     )
     assert first["unknown_cost_attempts",] == 2
 
-    run = site.finish(stage("one", "side", usd=0.25), stage("two", "side", usd=0.25))
-    paid = [*run.cards(), site.board.run(site.board.runs()[1].run_id).card("paid")]
+    run = web.finish(stage("one", "side", usd=0.25), stage("two", "side", usd=0.25))
+    paid = [*run.cards(), web.board.run(web.board.runs()[1].run_id).card("paid")]
     seconds = [card.finished_at - card.started_at for card in paid]
-    scrape(site.client)
-    assert sum(minute.succeeded for minute in site.board.statistics.throughput()) == 4
-    assert site.board.statistics.totals() == FleetStatistics(site.board._store).totals()
-    assert site.board.prune(0)["runs"] == [run.id]
+    scrape(web.client)
+    assert sum(minute.succeeded for minute in web.board.statistics.throughput()) == 4
+    assert web.board.statistics.totals() == FleetStatistics(web.board._store).totals()
+    assert web.board.prune(0)["runs"] == [run.id]
 
-    later = scrape(site.client)
+    later = scrape(web.client)
     assert later["cost_usd_total", "side"] == 0.75
     assert abs(later["attempt_duration_seconds_sum", "completed", "side"] - sum(seconds)) < 1e-6
     for label, bound in [("0.1", 0.1), ("5.0", 5), ("+Inf", 1e9)]:
@@ -78,15 +78,15 @@ def test_counters_count_each_attempt_once_and_outlast_pruning(empty_site):
             each <= bound for each in seconds
         )
     assert (later["queue_depth", "side"], later["cards", "completed"]) == (0, 2)
-    site.finish(stage("bad", "failing"))
-    minutes = site.board.statistics.throughput()
+    web.finish(stage("bad", "failing"))
+    minutes = web.board.statistics.throughput()
     assert (sum(each.succeeded for each in minutes), sum(each.failed for each in minutes)) == (4, 1)
 
 
-def test_a_large_run_is_sampled_with_true_totals_on_every_tab(empty_site):
-    site = empty_site
+def test_a_large_run_is_sampled_with_true_totals_on_every_tab(empty_web):
+    web = empty_web
     many = stage("all", log="line\n", more={"for_each": list(range(130))})
-    run = site.finish(
+    run = web.finish(
         many, gate("review", "all"), stage("bad", "failing"), stage("late", more={"depends_on": ["bad"]})
     )
 
@@ -120,10 +120,10 @@ def test_a_large_run_is_sampled_with_true_totals_on_every_tab(empty_site):
         "/log": 'data-source="all/129"',
     }
     for tab, text in expected.items():
-        assert text in site.client.get(f"/runs/{run.id}{tab}").text, tab
-    assert site.client.get(f"/runs/{run.id}").text.count('class="tile') == 12 + 3
-    assert "Is it good?" in site.client.get("/inbox").text
-    assert "131 done" in site.client.get("/fleet").text
+        assert text in web.client.get(f"/runs/{run.id}{tab}").text, tab
+    assert web.client.get(f"/runs/{run.id}").text.count('class="tile') == 12 + 3
+    assert "Is it good?" in web.client.get("/inbox").text
+    assert "131 done" in web.client.get("/fleet").text
 
 
 def test_a_lost_lease_and_a_store_outage_are_reported(served, postgres, tmp_path):
