@@ -1,7 +1,8 @@
 import pytest
 
 from dispatch import BadInput
-from workers.pipelines.agents import agent_problems, preflight_agent, preloads_of
+from workers.pipelines.agents import BUILT_IN, preflight_agent, preloads_of
+from workers.pipelines.in_runner import agent_problems
 
 OFFLINE = {"provider": "scripted", "replies": ["ok"]}
 
@@ -107,7 +108,8 @@ def test_all_problems_are_reported_at_once(project, prepare, name, params, messa
 def test_a_node_says_what_it_lacks(project, prepare, name, params, message):
     project.write("broken.py", "import no_such_module")
     project.write("unmarked.py", "def search(): pass")
+    request = {"code": BUILT_IN[name], "is_registered": True, "base": str(project.folder)}
 
-    [problem] = agent_problems(name, prepare(name, **params).params, project.folder)
+    [problem] = agent_problems(None, request | {"params": prepare(name, **params).params})
 
     assert message in problem

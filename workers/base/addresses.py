@@ -30,4 +30,6 @@ def proxy_bypass(environment: Mapping[str, str], url: str | None = None) -> dict
     hosts = [*listed.split(","), "localhost", "127.0.0.1", "::1"]
     if url and is_loopback(url):
         hosts.append(urlsplit(url).hostname or "")
-    return dict.fromkeys(["NO_PROXY", "no_proxy"], ",".join(dict.fromkeys(filter(None, hosts))))
+    distinct_hosts = dict.fromkeys(filter(None, hosts))
+    value = ",".join(distinct_hosts)
+    return {"NO_PROXY": value, "no_proxy": value}

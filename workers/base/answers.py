@@ -13,6 +13,7 @@ EVIDENCE_SCHEMA = "sdtk.agent-evidence.v1"
 
 # A tag in quotes is being talked about, not used.
 _THINKING = re.compile(r"""(?<![`'"])<(think|thinking)>.*?(</\1>|\Z)""", re.DOTALL | re.IGNORECASE)
+# Nor is a tag with a space on either side, as in the middle of a sentence.
 _END_OF_THINKING = re.compile(r"""(?<![`'"])</think(?:ing)?>(?<! </think>(?= ))""", re.IGNORECASE)
 
 _STRING = r'"(?:[^"\\]|\\.)*+"' + r"|'(?:[^'\\\n]|\\.)*+'"
@@ -41,10 +42,12 @@ def without_thinking(text: str) -> str:
     """A reply without its `<think>` blocks. One that was cut off while thinking has no answer."""
     start = len(text) - len(text.lstrip())
 
-    def dropped(block: re.Match[str]) -> str:
-        return "" if block[2] or block.start() == start else block[0]
+    def replacement(block: re.Match[str]) -> str:
+        # A tag that is never closed counts as thinking only if the reply starts with it.
+        is_closed = bool(block[2])
+        return "" if is_closed or block.start() == start else block[0]
 
-    answer = _THINKING.sub(dropped, text)
+    answer = _THINKING.sub(replacement, text)
     # Some chat templates put the opening tag in the prompt, so that the reply has only the closing one.
     answer = _END_OF_THINKING.split(answer, maxsplit=1)[-1]
     return text if answer == text else answer.strip()
@@ -55,7 +58,9 @@ def bare_answer(output: Any) -> Any:
     schema = output.get("schema_version") if isinstance(output, dict) else None
     if schema == RUN_SCHEMA:
         return output.get("output")
-    return output.get("summary") if schema == EVIDENCE_SCHEMA else output
+    if schema == EVIDENCE_SCHEMA:
+        return output.get("summary")
+    return output
 
 
 def objects_in(output: Any) -> Iterator[dict[str, Any]]:
@@ -83,7 +88,8 @@ def verdict_in(output: Any, *, judged: Any = None, max_score: float = 1) -> dict
     scaled to `max_score`. A value that cannot be read is left as it was written.
     """
     layers = list(_layers(output, judged))
-    if isinstance(text := bare_answer(output), str):
+    text = bare_answer(output)
+    if isinstance(text, str):
         layers.append(_verdict_lines(without_thinking(text), judged))
     for alternatives in layers:
         verdicts = [_as_verdict(each, max_score) for each in alternatives]
@@ -94,20 +100,24 @@ def verdict_in(output: Any, *, judged: Any = None, max_score: float = 1) -> dict
 
 def _layers(output: Any, judged: Any) -> Iterator[list[dict[str, Any]]]:
     """The objects at each level of wrapping, outermost first. Only text can hold several."""
+    objects = []
     if isinstance(output, str):
         objects = _objects_in_reply(output, judged)
-    else:
-        objects = [output] if isinstance(output, dict) else []
+    elif isinstance(output, dict):
+        objects = [output]
     yield objects
-    if len(objects) == 1:
-        (only,) = objects
-        if isinstance(only.get("fields"), dict):
-            yield [only["fields"]]
-        if (answer := bare_answer(only)) is not only:
-            yield from _layers(answer, judged)
+    if len(objects) != 1:
+        return
+    wrapper = objects[0]
+    if isinstance(wrapper.get("fields"), dict):
+        yield [wrapper["fields"]]
+    answer = bare_answer(wrapper)
+    if answer is not wrapper:
+        yield from _layers(answer, judged)
 
 
 def _agreed(objects: list[dict[str, Any]], keys: tuple[str, ...]) -> dict[str, Any]:
+    """The last object, with the others' values for these keys. Empty if two of them disagree on one."""
     values: dict[str, Any] = {}
     for each in objects:
         for key in each.keys() & keys:
@@ -117,20 +127,30 @@ def _agreed(objects: list[dict[str, Any]], keys: tuple[str, ...]) -> dict[str, A
 
 
 def _objects_in_reply(reply: str, judged: Any) -> list[dict[str, Any]]:
-    # Before thinking is looked for, as the object's own text may hold such tags.
-    bare = reply.strip().strip("`").removeprefix("json").strip()
-    if next(_object_spans(bare), None) == (0, len(bare)) and (whole := _parsed(bare)) is not None:
+    # A reply that is one object is read before thinking is taken out, as the object's text may hold such tags.
+    whole = _whole_object(reply)
+    if whole is not None:
         return [whole]
-    text, material = without_thinking(reply), _squeezed(judged)
+    text = without_thinking(reply)
+    material = _squeezed(judged)
     objects = []
     for start, end in _object_spans(text):
-        before = text[max(start - _LONGEST_LABEL, 0) : start].rpartition("\n")[2]
-        edges = [_BEFORE_OBJECT.fullmatch(before), _AFTER_OBJECT.match(text, end)]
-        # JSON within a sentence may be about anything. The rule is stricter when quotations cannot be told.
-        stands_apart = all(edges) if judged is None else any(edges)
-        if stands_apart and (found := _parsed(text[start:end])) and not _is_quoted(found, material):
+        line_before = text[max(start - _LONGEST_LABEL, 0) : start].rpartition("\n")[2]
+        clear_sides = [_BEFORE_OBJECT.fullmatch(line_before), _AFTER_OBJECT.match(text, end)]
+        # JSON within a sentence may be about anything, so an object must stand apart from the prose. One side is
+        # enough if we have the judged material, by which a quotation can be recognised.
+        stands_apart = all(clear_sides) if judged is None else any(clear_sides)
+        found = _parsed(text[start:end]) if stands_apart else None
+        if found and not _is_quoted(found, material):
             objects.append(found)
     return objects
+
+
+def _whole_object(reply: str) -> dict[str, Any] | None:
+    """The object, if the reply holds nothing else except a code fence."""
+    bare = reply.strip().strip("`").removeprefix("json").strip()
+    first_span = next(_object_spans(bare), None)
+    return _parsed(bare) if first_span == (0, len(bare)) else None
 
 
 def _object_spans(text: str) -> Iterator[tuple[int, int]]:
@@ -140,6 +160,7 @@ def _object_spans(text: str) -> Iterator[tuple[int, int]]:
         depth = 0
         for token in _BRACE.finditer(text, opening.start()):
             depth += {"{": 1, "}": -1}.get(token[0], 0)
+            # A whole string is one token, so a lone quote starts a string that never ends.
             if depth == 0 or token[0] in ('"', "'"):
                 break
         if depth:
@@ -152,20 +173,28 @@ def _parsed(text: str) -> dict[str, Any] | None:
     """JSON, also with models' usual slips: raw line breaks, LaTeX's backslashes, last commas, Python's quotes."""
     text = _BACKSLASH.sub(lambda found: found[1] or "\\\\", text)
     text = _TRAILING_COMMA.sub(lambda found: found[1] or "", text)
-    for as_json in (str, lambda written: json.dumps(ast.literal_eval(written))):
+    for read in (_from_json, _from_python):
         with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-            # NaN and Infinity could not be stored.
-            value: dict[str, Any] = json.loads(as_json(text), strict=False, parse_constant=str)
-            return value
+            return read(text)
     return None
 
 
+def _from_json(text: str) -> dict[str, Any]:
+    # NaN and Infinity become text, because they could not be stored as numbers.
+    value: dict[str, Any] = json.loads(text, strict=False, parse_constant=str)
+    return value
+
+
+def _from_python(text: str) -> dict[str, Any]:
+    return _from_json(json.dumps(ast.literal_eval(text)))
+
+
 def _verdict_lines(text: str, judged: Any) -> list[dict[str, Any]]:
-    material, feedback = _squeezed(judged), text.strip()
+    """An object for each line such as `Score: 4` that the text does not quote from the judged material."""
     lines = [{line["key"].lower(): line["value"]} for line in _VERDICT_LINE.finditer(text)]
-    # A tag is quoted as a label is.
-    material = material.replace(">", ":")
-    return [line | {"feedback": feedback} for line in lines if not _is_quoted(line, material)]
+    # This makes "<score>4" in the material read as "score:4", which is what `_is_quoted` looks for.
+    material = _squeezed(judged).replace(">", ":")
+    return [line | {"feedback": text.strip()} for line in lines if not _is_quoted(line, material)]
 
 
 def _is_quoted(found: dict[str, Any], material: str) -> bool:
@@ -186,9 +215,11 @@ def _as_verdict(found: dict[str, Any], max_score: float) -> dict[str, Any]:
         key.lower() if str(key).lower() in ("score", "passed", "feedback") else key: value
         for key, value in found.items()
     }
-    if isinstance(passed := verdict.get("passed"), str):
+    passed = verdict.get("passed")
+    if isinstance(passed, str):
         verdict["passed"] = _TRUTH.get(passed.strip().lower(), passed)
-    if isinstance(score := verdict.get("score"), str):
+    score = verdict.get("score")
+    if isinstance(score, str):
         verdict["score"] = _as_score(score.strip(), max_score)
     return verdict
 

@@ -16,17 +16,23 @@ def awaited(result: Any) -> Any:
     """The value of a function's result, whether it was async or not, even inside a running event loop."""
     if not inspect.isawaitable(result):
         return result
-    import asyncio
+    if not _is_inside_event_loop():
+        return _run(result)
     from concurrent.futures import ThreadPoolExecutor
+
+    # A thread can run only one loop at a time.
+    with ThreadPoolExecutor(1) as other_thread:
+        return other_thread.submit(contextvars.copy_context().run, _run, result).result()
+
+
+def _is_inside_event_loop() -> bool:
+    import asyncio
 
     try:
         asyncio.get_running_loop()
     except RuntimeError:
-        pass
-    else:
-        with ThreadPoolExecutor(1) as elsewhere:
-            return elsewhere.submit(contextvars.copy_context().run, _run, result).result()
-    return _run(result)
+        return False
+    return True
 
 
 def _run(pending: Awaitable[Any]) -> Any:
@@ -44,9 +50,16 @@ def _run(pending: Awaitable[Any]) -> Any:
             try:
                 return loop.run_until_complete(pending)
             finally:
-                if left := asyncio.all_tasks(loop):
-                    for task in left:
-                        task.cancel()
-                    loop.run_until_complete(asyncio.gather(*left, return_exceptions=True))
+                _cancel_tasks(loop)
     finally:
         _idle_loops.append(loop)
+
+
+def _cancel_tasks(loop: "AbstractEventLoop") -> None:
+    import asyncio
+
+    tasks = asyncio.all_tasks(loop)
+    for task in tasks:
+        task.cancel()
+    if tasks:
+        loop.run_until_complete(asyncio.gather(*tasks, return_exceptions=True))

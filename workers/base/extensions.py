@@ -5,7 +5,8 @@ from importlib.metadata import entry_points
 
 from dispatch import unknown_name
 
-_HOMES = {
+# What a plug-in of each group has to import from us, in place of Kernaut's own classes.
+_IMPORTS = {
     "tasks": "Task, Dataset and the evaluators from workers.kernels",
     "baselines": "CandidateBundle from workers.kernels",
     "models": "AssistantReply and RequestedTool from workers.llm",
@@ -19,6 +20,6 @@ def unknown_extension(kind: str, name: str, known: Iterable[str], group: str) ->
         return (
             f'the {kind} "{name}" is registered for Kernaut, under "kernaut.{group}". In the pyproject.toml of '
             f'{package}, rename that group of entry points to "dispatch.{group}". In {entry.module}, import '
-            f"{_HOMES[group]} instead of from kernaut. Then install the package again."
+            f"{_IMPORTS[group]} instead of from kernaut. Then install the package again."
         )
     return unknown_name(kind, name, known)

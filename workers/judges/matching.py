@@ -6,44 +6,51 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from fractions import Fraction
 from string import ascii_uppercase
-from typing import Any
+from typing import Any, NamedTuple
 
 from workers.base.answers import without_thinking
 from workers.judges.numbers import Number, answer_number, reference_number
+from workers.judges.settings import JudgeSettings
 from workers.pipelines.outputs import as_text
 from workers.pipelines.stage_tasks import field_of
 from workers.pipelines.types import JudgeResult
 
-Settings = Mapping[str, Any]
 Task = Mapping[str, Any]
 
 REFERENCE_FIELDS = ("answer", "expected", "target", "reference")
 _SHOWN_CHARS = 200
 
 
-def judge_by_reference(name: str, settings: Settings, task: Task, output: Any) -> JudgeResult:
+def judge_by_reference(name: str, settings: JudgeSettings, task: Task, output: Any) -> JudgeResult:
     """A reference that is a list accepts any of its entries."""
-    accepted, answer = references(name, settings, task), without_thinking(as_text(output))
+    accepted = references(name, settings, task)
+    answer = without_thinking(as_text(output))
     if tag := settings.get("answer_tag"):
-        if (tagged := _last_tagged(answer, tag)) is None:
+        tagged = _last_tagged(answer, tag)
+        if tagged is None:
             return JudgeResult(0.0, f"the answer has no <{tag}>...</{tag}>")
         answer = tagged
+    # Two equal objects may differ as text, in the order of their keys.
     is_same_structure = (
         name == "exact" and isinstance(output, list | dict) and output == _reference(settings, task)
     )
-    matches, wanted = MATCHERS[name]
-    if is_same_structure or any(matches(answer, each, settings) for each in accepted):
+    if is_same_structure or any(MATCHERS[name].matches(answer, each, settings) for each in accepted):
         return JudgeResult(1.0, "correct")
+    return JudgeResult(0.0, _mismatch_feedback(name, accepted, answer))
+
+
+def _mismatch_feedback(name: str, accepted: list[Any], answer: str) -> str:
     if name == "numeric":
-        given = answer_number(answer)
         expected = " or ".join(_brief(each.written) for each in accepted)
+        given = answer_number(answer)
         got = _brief(given.written) if given else f"no number as the answer in {_brief(answer)}"
     else:
-        expected, got = " or ".join(_brief(as_text(each)) for each in accepted), _brief(answer)
-    return JudgeResult(0.0, f"expected {wanted}{expected}, got {got}")
+        expected = " or ".join(_brief(as_text(each)) for each in accepted)
+        got = _brief(answer)
+    return f"expected {MATCHERS[name].wanted}{expected}, got {got}"
 
 
-def references(name: str, settings: Settings, task: Task) -> list[Any]:
+def references(name: str, settings: JudgeSettings, task: Task) -> list[Any]:
     """What the judge accepts for this task. Raises LookupError or ValueError if it can score no answer."""
     reference = _reference(settings, task)
     if name == "exact" and reference == "" and settings.get("expected") is None:
@@ -58,13 +65,15 @@ def references(name: str, settings: Settings, task: Task) -> list[Any]:
     return [_usable(name, each) for each in accepted]
 
 
-def _reference(settings: Settings, task: Task) -> Any:
-    for setting in ("pattern", "expected"):
-        if settings.get(setting) is not None:
-            return settings[setting]
-    fields = [settings["field"]] if settings.get("field") else REFERENCE_FIELDS
+def _reference(settings: JudgeSettings, task: Task) -> Any:
+    for stated in (settings.get("pattern"), settings.get("expected")):
+        if stated is not None:
+            return stated
+    named_field = settings.get("field")
+    fields = (named_field,) if named_field else REFERENCE_FIELDS
     for field in fields:
-        if (reference := field_of(task, field)) is not None:
+        reference = field_of(task, field)
+        if reference is not None:
             return reference
     raise LookupError(
         f"the task has no reference in {' or '.join(fields)}. Name its field with the judge's `field`."
@@ -72,16 +81,19 @@ def _reference(settings: Settings, task: Task) -> Any:
 
 
 def _usable(name: str, reference: Any) -> Any:
-    text = as_text(reference)
+    """The reference in the form that this judge compares. Raises ValueError if it has no such form."""
     if name == "exact":
         return reference
+    text = as_text(reference)
     if name == "numeric":
-        if (number := reference_number(text)) is None:
+        number = reference_number(text)
+        if number is None:
             raise ValueError(
                 f"the reference {_brief(text)} is not a number, and marks none with #### or \\boxed"
             )
         return number
-    if not (text if name == "regex" else text.strip()):
+    # White space means something in a pattern, but is trimmed from any other reference.
+    if not text or (text.isspace() and name != "regex"):
         raise ValueError("the reference is empty, so every answer would pass")
     if name == "regex":
         try:
@@ -96,12 +108,14 @@ def _forms_of_choice(reference: Any, field: str, task: Task) -> list[str]:
     choices = field_of(task, field)
     if not isinstance(choices, list):
         raise LookupError(f'the task has no list of choices in "{field}" for its reference')
-    lettered = list(zip(ascii_uppercase, map(as_text, choices), strict=False))
-    for position, (letter, text) in enumerate(lettered):
+    lettered = dict(zip(ascii_uppercase, map(as_text, choices), strict=False))
+    for position, (letter, text) in enumerate(lettered.items()):
         if as_text(reference).strip() in (letter, str(position)):
             forms = [letter, f"{letter}.", f"{letter})", f"({letter})", f"{letter}. {text}"]
             # A choice that reads "A" must not make the letter A right.
-            return forms if text.strip().upper() in dict(lettered) else [*forms, text]
+            if text.strip().upper() not in lettered:
+                forms.append(text)
+            return forms
     raise ValueError(
         f"the reference {_brief(as_text(reference))} is not the letter, or the position from 0,"
         f" of one of the {len(lettered)} choices"
@@ -109,17 +123,19 @@ def _forms_of_choice(reference: Any, field: str, task: Task) -> list[str]:
 
 
 def _last_tagged(answer: str, tag: str) -> str | None:
-    *before, _ = re.split(f"</{re.escape(tag)}>", answer, flags=re.IGNORECASE)
-    pieces = re.split(f"<{re.escape(tag)}>", before[-1], flags=re.IGNORECASE) if before else []
-    return pieces[-1] if len(pieces) > 1 else None
+    *closed_parts, _ = re.split(f"</{re.escape(tag)}>", answer, flags=re.IGNORECASE)
+    if not closed_parts:
+        return None
+    _, *opened_parts = re.split(f"<{re.escape(tag)}>", closed_parts[-1], flags=re.IGNORECASE)
+    return opened_parts[-1] if opened_parts else None
 
 
-def _plain(text: str, settings: Settings) -> str:
+def _plain(text: str, settings: JudgeSettings) -> str:
     text = text.casefold() if settings.get("ignore_case") else text
     return unicodedata.normalize("NFC", text).replace("\r\n", "\n").strip()
 
 
-def _exact(answer: str, reference: Any, settings: Settings) -> bool:
+def _exact(answer: str, reference: Any, settings: JudgeSettings) -> bool:
     # JSON keeps neither the last zero of 2.50 nor whether `true` was typed as `True`.
     if isinstance(reference, float):
         with suppress(ValueError):
@@ -129,16 +145,17 @@ def _exact(answer: str, reference: Any, settings: Settings) -> bool:
     return _plain(answer, settings) == _plain(as_text(reference), settings)
 
 
-def _contains(answer: str, reference: str, settings: Settings) -> bool:
+def _contains(answer: str, reference: str, settings: JudgeSettings) -> bool:
     return _plain(reference, settings) in _plain(answer, settings)
 
 
-def _regex(answer: str, reference: str, settings: Settings) -> bool:
+def _regex(answer: str, reference: str, settings: JudgeSettings) -> bool:
     return bool(re.search(reference, answer, re.IGNORECASE if settings.get("ignore_case") else 0))
 
 
-def _numeric(answer: str, expected: Number, settings: Settings) -> bool:
-    if (given := answer_number(answer)) is None:
+def _numeric(answer: str, expected: Number, settings: JudgeSettings) -> bool:
+    given = answer_number(answer)
+    if given is None:
         return False
     readings = [given.value]
     # Where only one side has a percent sign, 35% is both 35 and 0.35.
@@ -147,25 +164,34 @@ def _numeric(answer: str, expected: Number, settings: Settings) -> bool:
     return any(_is_near(reading, expected.value, settings) for reading in readings)
 
 
-def _is_near(given: Fraction, expected: Fraction, settings: Settings) -> bool:
+def _is_near(given: Fraction, expected: Fraction, settings: JudgeSettings) -> bool:
     relative = settings.get("relative_tolerance")
     if relative is None:
-        # Room for floating point's errors, of which whole numbers have none.
+        # This leaves room for floating-point errors. A whole number has none.
         relative = 0 if given.denominator == 1 else 1e-9
-    # From their text, so that 1.1 is within 0.1 of 1.
-    margin = max(Fraction(str(settings.get("tolerance", 0))), Fraction(str(relative)) * abs(expected))
-    return abs(given - expected) <= margin
+    # The tolerances are read from their text, and not from their floats, so that 1.1 is within 0.1 of 1.
+    absolute_margin = Fraction(str(settings.get("tolerance", 0)))
+    relative_margin = Fraction(str(relative)) * abs(expected)
+    return abs(given - expected) <= max(absolute_margin, relative_margin)
 
 
 def _brief(text: str) -> str:
-    # Cut at a space: half of a secret would not be recognised and scrubbed.
-    return repr(text if len(text) <= _SHOWN_CHARS else text[:_SHOWN_CHARS].rpartition(" ")[0] + " ...")
+    if len(text) > _SHOWN_CHARS:
+        # The cut is made at a space, because half of a secret would not be recognised and scrubbed.
+        text = text[:_SHOWN_CHARS].rpartition(" ")[0] + " ..."
+    return repr(text)
 
 
-# Each judge's test, and how its feedback describes the reference.
-MATCHERS: Mapping[str, tuple[Callable[[str, Any, Settings], bool], str]] = {
-    "exact": (_exact, ""),
-    "contains": (_contains, "an answer that contains "),
-    "regex": (_regex, "a match of "),
-    "numeric": (_numeric, "the number "),
+class Matcher(NamedTuple):
+    # It is called with the answer, one reference and the settings.
+    matches: Callable[[str, Any, JudgeSettings], bool]
+    # The words with which feedback introduces the reference.
+    wanted: str
+
+
+MATCHERS = {
+    "exact": Matcher(_exact, ""),
+    "contains": Matcher(_contains, "an answer that contains "),
+    "regex": Matcher(_regex, "a match of "),
+    "numeric": Matcher(_numeric, "the number "),
 }

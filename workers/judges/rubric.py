@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from workers.base.answers import verdict_in, without_thinking
+from workers.judges.settings import JudgeSettings
 from workers.llm import BadReply, ModelConfig, make_model
 from workers.pipelines.outputs import as_text
 from workers.pipelines.stage_tasks import field_of
@@ -35,7 +36,7 @@ Reply with only a JSON object: {{"feedback": "your reasons, and what would impro
 "score": a number from 0 to {max_score:g}}}"""
 
 
-def judge_by_rubric(settings: Mapping[str, Any], task: Mapping[str, Any], output: Any) -> JudgeResult:
+def judge_by_rubric(settings: JudgeSettings, task: Mapping[str, Any], output: Any) -> JudgeResult:
     system_prompt = _SYSTEM_PROMPT.format(rubric=rubric_for(settings, task), max_score=settings["max_score"])
     model = ModelConfig.model_validate(settings["model"] | {"output_schema": _VERDICT_SCHEMA})
     shown = {
@@ -46,14 +47,14 @@ def judge_by_rubric(settings: Mapping[str, Any], task: Mapping[str, Any], output
     try:
         reply = make_model(model).complete([question], (), system_prompt)
     except BadReply as error:
-        # Many servers do not enforce the schema, and a verdict in another form is still one.
+        # Many servers do not enforce the schema, and the reply may hold a verdict in another form.
         reply = error.reply
     if reply.stopped_by:
         raise ValueError(f"the model's reply is no verdict, as it was stopped by {reply.stopped_by}")
     return read_verdict(reply.content, settings["max_score"], shown)
 
 
-def rubric_for(settings: Mapping[str, Any], task: Mapping[str, Any]) -> str:
+def rubric_for(settings: JudgeSettings, task: Mapping[str, Any]) -> str:
     """The judge's rubric and the task's own. Raises LookupError or ValueError if they cannot be used."""
     own = settings.get("rubric") or ""
     for found in _PLACEHOLDER.finditer(own):
@@ -77,4 +78,5 @@ def read_verdict(reply: str, max_score: float, judged: Any = None) -> JudgeResul
     if not 0 <= score <= max_score:
         raise ValueError(f"the model's score, {score}, is not between 0 and {max_score:g}")
     reasons = (verdict.get(key) for key in ("feedback", "reasoning", "reason", "explanation"))
-    return JudgeResult(score / max_score, as_text(next(filter(None, reasons), "")))
+    feedback = next(filter(None, reasons), "")
+    return JudgeResult(score / max_score, as_text(feedback))

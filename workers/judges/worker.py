@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
@@ -20,29 +20,27 @@ from dispatch import (
     NodePath,
     Outcome,
     Preflight,
+    RunnerFunction,
     Worker,
     parse,
 )
-from workers.judges import judging
 from workers.judges.checks import task_problem
+from workers.judges.in_runner import JudgeReply, JudgeRequest, judge
+from workers.judges.settings import BUILT_IN, JudgeSettings
 from workers.llm import ModelConfig, model_problems, set_up_model
 from workers.pipelines.agents.prompts import text_or_file
 from workers.pipelines.faults import failure, fault_of_runner
-from workers.pipelines.outputs import LOG_ARTIFACT, as_run_record, log_name
-from workers.pipelines.settings import Minutes
+from workers.pipelines.outputs import LOG_ARTIFACT, RunRecord, as_run_record, log_name
+from workers.pipelines.settings import Minutes, built_in_or_code
 from workers.pipelines.stage_tasks import task_of
-from workers.pipelines.worker import built_in_or_code
 
-_REFERENCE_KEYS = {"expected", "field", "answer_tag"}
-_OWN_KEYS = {
-    "exact": _REFERENCE_KEYS | {"ignore_case", "choices"},
-    "contains": _REFERENCE_KEYS | {"ignore_case"},
-    "regex": {"pattern", "field", "answer_tag", "ignore_case"},
-    "numeric": _REFERENCE_KEYS | {"tolerance", "relative_tolerance"},
-    "rubric": {"rubric", "model", "backends", "max_score"},
-}
-# These take time in proportion to the text, and run none of the user's code. A pattern might never finish.
+_function_problems = RunnerFunction[str, list[str]]("workers.judges.in_runner:function_problems")
+_judge_in_runner = RunnerFunction[JudgeRequest, JudgeReply]("workers.judges.in_runner:judge")
+
+# These judges need no runner: they run none of the user's code, and take time in proportion to the text.
+# "regex" is not among them, because a pattern might never finish.
 _IN_THE_NODE = ("exact", "contains", "numeric")
+# The inputs that describe what is judged. All other inputs are fields of the task.
 _RESULT_INPUTS = ("result", "summary", "artifacts")
 
 Finite = Annotated[float, Field(allow_inf_nan=False)]
@@ -59,7 +57,7 @@ class Threshold(BaseModel):
 class JudgeConfig(Config, Threshold):
     model_config = ConfigDict(extra="forbid")
 
-    judge: Annotated[CodeRef, built_in_or_code("judge", _OWN_KEYS)]
+    judge: Annotated[CodeRef, built_in_or_code("judge", BUILT_IN)]
     # Where `rubric` is looked for. A judge of your own may read anything in it.
     base: NodePath | None = None
     timeout_min: Minutes = 60
@@ -82,13 +80,16 @@ class JudgeConfig(Config, Threshold):
     @field_validator("expected")
     @classmethod
     def _as_typed(cls, expected: Any, info: ValidationInfo) -> Any:
-        """These judges look for text, so `expected: 3.10` is not 3.1."""
-        is_respelt = isinstance(expected, int | float) and str(expected) != repr(expected)
-        return str(expected) if is_respelt and info.data.get("judge") in ("exact", "contains") else expected
+        """The judges that look for text get a number as it was typed, so that `expected: 3.10` is not 3.1."""
+        # For a number from a file, `str` gives the text that was typed, and `repr` the usual spelling.
+        is_typed_differently = isinstance(expected, int | float) and str(expected) != repr(expected)
+        if is_typed_differently and info.data.get("judge") in ("exact", "contains"):
+            return str(expected)
+        return expected
 
     @model_validator(mode="after")
     def _fits_the_judge(self) -> Self:
-        of_others = set().union(*_OWN_KEYS.values()) - _OWN_KEYS.get(self.judge, set())
+        of_others = set().union(*BUILT_IN.values()) - BUILT_IN.get(self.judge, set())
         if stray := sorted(of_others & self.model_fields_set):
             raise ValueError(f"{', '.join(stray)}: not a setting of the judge {Path(self.judge).name}")
         try:
@@ -101,27 +102,28 @@ class JudgeConfig(Config, Threshold):
 class JudgeWorker(Worker[JudgeConfig]):
     config_type = JudgeConfig
     queue = "judges"
-    preload = (judging.__name__,)
+    preload = ("workers.judges.in_runner",)
     # A judge of the user's own is held to the budget at each call that it makes through workers.llm.
     paid = False
 
     def preflight(self, check: Preflight) -> None:
         for card in check.cards:
+            # This refuses a stage whose params are not a valid threshold.
             self._threshold(card)
         if self.config.judge == "rubric":
             self._prepare_rubric(check)
-        elif self.config.base and self.config.judge not in _OWN_KEYS:
+        elif self.config.base and self.config.judge not in BUILT_IN:
             check.ship(self.config.base, code=True)
-        if self.config.judge in _OWN_KEYS and self.role.mode != "mock":
+        if self.config.judge in BUILT_IN and self.role.mode != "mock":
             self._try_on_stages(check)
 
     def preflight_node(self, check: NodeCheck) -> None:
         problems = []
         if self.config.judge == "rubric":
             problems = model_problems(ModelConfig.model_validate(self.config.model), self.environment)
-        elif self.config.judge not in _OWN_KEYS:
+        elif self.config.judge not in BUILT_IN:
             try:
-                problems = check.run(f"{judging.__name__}:function_problems", self.config.judge)
+                problems = _function_problems(check, self.config.judge)
             except DispatchError as error:
                 problems = [str(error)]
         for problem in problems:
@@ -140,16 +142,20 @@ class JudgeWorker(Worker[JudgeConfig]):
                 "a judge needs something to judge. Give the stage `inputs: {result: STAGE}`, or `revise`."
             )
         result = card.inputs["result"]
-        # Only in a card that `revise` made is the input a try's whole result.
+        # `revise` hands over a try's whole result. In any other card, the input is only the output.
         is_revising = "checks" in card.stage
-        answer = self._score(card, result if is_revising else {**card.inputs, "output": result})
-        cost = {"cost_usd": answer.get("cost_usd")}
-        if "fault" in answer:
-            return failure(card, answer["fault"], "JUDGE_ERROR", cost)
-        threshold, verdict = self._threshold(card), answer["verdict"]
+        if not is_revising:
+            result = {**card.inputs, "output": result}
+        reply = self._score(card, result)
+        if "fault" in reply:
+            return failure(card, reply["fault"], "JUDGE_ERROR", {"cost_usd": reply["cost_usd"]})
+        verdict = reply["verdict"]
+        threshold = self._threshold(card)
         passed = verdict["score"] >= threshold.pass_score
-        output = verdict | {"passed": passed} | cost
-        summary = f"score {verdict['score']:g}: {verdict['feedback']}".removesuffix(": ")
+        output = {**verdict, "passed": passed, "cost_usd": reply["cost_usd"]}
+        summary = f"score {verdict['score']:g}"
+        if verdict["feedback"]:
+            summary += f": {verdict['feedback']}"
         if passed or is_revising or threshold.on_fail == "continue":
             return Completed(summary, output)
         return Failed("BELOW_PASS_SCORE", f"{threshold.pass_score:g} is needed; {summary}", output=output)
@@ -168,46 +174,44 @@ class JudgeWorker(Worker[JudgeConfig]):
             check.problem('is required, as in "openai/gpt-5-mini"', "model")
             return
         model = set_up_model(self, check, config.model, config.backends)
-        config.model, self.paid = model.as_params(), not model.is_free
+        config.model = model.as_params()
+        self.paid = not model.is_free
         self.role.traits.preload += ["workers.judges.rubric"]
         if config.rubric:
             config.rubric = text_or_file(config.rubric, self.path(config.base or "."))
 
     def _try_on_stages(self, check: Preflight) -> None:
         for card in check.cards:
-            # Otherwise the task is known only once earlier stages have run.
-            is_known = card.item is None and card.inputs.keys() <= set(_RESULT_INPUTS)
-            if is_known and (cause := task_problem(self._settings, task_of(card, without=_RESULT_INPUTS))):
+            # A task that comes from a row or from other inputs is known only once earlier stages have run.
+            if card.item is not None or card.inputs.keys() - set(_RESULT_INPUTS):
+                continue
+            if cause := task_problem(self._settings, task_of(card, without=_RESULT_INPUTS)):
                 check.problem(f"the judge {self._name} cannot score the stage {card.path}: {cause}")
 
     @property
-    def _settings(self) -> dict[str, Any]:
-        return self.config.model_dump(include={"judge", *_OWN_KEYS.get(self.config.judge, ())})
+    def _settings(self) -> JudgeSettings:
+        names = {"judge", *BUILT_IN.get(self.config.judge, ())}
+        return cast(JudgeSettings, self.config.model_dump(include=names))
 
-    def _score(self, card: Context, result: dict[str, Any]) -> dict[str, Any]:
+    def _score(self, card: Context, result: dict[str, Any]) -> JudgeReply:
         config = self.config
-        run = as_run_record(result["output"], result.get("summary") or "")
-        request: dict[str, Any] = {
-            "settings": self._settings,
-            "task": task_of(card, without=_RESULT_INPUTS),
-            "run": run,
-        }
+        run = cast(RunRecord, as_run_record(result["output"], result.get("summary") or ""))
+        request = JudgeRequest(settings=self._settings, task=task_of(card, without=_RESULT_INPUTS), run=run)
         if config.judge in _IN_THE_NODE:
-            return judging.judge(card, request)
-        if config.judge not in _OWN_KEYS:
-            request |= {"workdir": str(card.workdir), "log": _copy_of_log(card, result, run)}
+            return judge(card, request)
+        if config.judge not in BUILT_IN:
+            request["workdir"] = str(card.workdir)
+            request["log"] = _copy_of_log(card, result, run)
         try:
-            answer: dict[str, Any] = card.run(
-                f"{judging.__name__}:judge", request, timeout=config.timeout_min * 60
-            )
+            return _judge_in_runner(card, request, timeout=config.timeout_min * 60)
         except CodeFailed as error:
-            return {"fault": fault_of_runner(card, error)}
-        return answer
+            return {"fault": fault_of_runner(card, error), "cost_usd": None}
 
 
-def _copy_of_log(card: Context, result: dict[str, Any], run: dict[str, Any]) -> str | None:
-    """Under its own name, as a judge may go by the suffix."""
+def _copy_of_log(card: Context, result: dict[str, Any], run: RunRecord) -> str | None:
+    """The copy has the log's own name, because a judge may go by its suffix."""
     artifacts = result.get("artifacts")
     if not (isinstance(artifacts, dict) and LOG_ARTIFACT in artifacts):
         return None
-    return str(card.fetch(artifacts[LOG_ARTIFACT]).rename(card.workdir / log_name(run)))
+    copy = card.fetch(artifacts[LOG_ARTIFACT])
+    return str(copy.rename(card.workdir / log_name(run)))

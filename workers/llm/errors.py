@@ -13,6 +13,8 @@ from workers.llm.replies import AssistantReply
 # The error code of a card that failed for a bad key, an empty account or an unknown model.
 # Every other card that uses this model would fail in the same way.
 ACCESS_REFUSED = "ACCESS_REFUSED"
+# The error code of a card that failed for a temporary error, and is tried again.
+RETRYABLE = "RETRYABLE"
 # Classes are recognised by name, so that none of these libraries has to be imported, or even installed.
 _LIBRARIES = {"openai", "anthropic", "httpx", "httpx2"}
 _NETWORK_ERRORS = {

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from dispatch import BadInput, Board, DispatchError, Run, parse
 from dispatch.files import read_document
 from workers.base.starting import RunRequest
+from workers.pipelines.agents.base import AgentFailed
 from workers.pipelines.outputs import LOG_ARTIFACT, RESULT_CODES, as_run_record, log_name
 from workers.pipelines.settings import Minutes, Retries, files_named
 
@@ -37,10 +38,6 @@ class FleetSettings(Retries):
     map: str | None = None
 
 
-class AgentFailed(Exception):
-    """hermit records this as the task's error, and scores it 0."""
-
-
 def run(task: dict[str, Any], adapter: Path | None, params: dict[str, Any], base: Path) -> "RunOutput":
     """One card for one task. hermit calls this from `agent.concurrency` threads, and judges the answer itself."""
     from hermit.task import RunOutput
@@ -51,15 +48,16 @@ def run(task: dict[str, Any], adapter: Path | None, params: dict[str, Any], base
     except DispatchError as error:
         raise _stop(str(error)) from None
     if card.error and card.error.code in RESULT_CODES:
+        # hermit records this as the task's error, and scores it 0.
         raise AgentFailed(f"{card.error.message} (dispatch show {submitted.id} {_STAGE})")
     if card.state != "completed":
-        raise _stop(f"{submitted.id} is {card.state}: {card.error.message if card.error else card.why}")
+        reason = card.error.message if card.error else card.why
+        raise _stop(f"{submitted.id} is {card.state}: {reason}")
     record = as_run_record(submitted.output(_STAGE))
     log = None
     if LOG_ARTIFACT in card.artifacts:
-        log = submitted.save_artifact(
-            _STAGE, LOG_ARTIFACT, _logs(params, base) / submitted.id / log_name(record)
-        )
+        destination = _logs(params, base) / submitted.id / log_name(record)
+        log = submitted.save_artifact(_STAGE, LOG_ARTIFACT, destination)
     kept = ("output", "cost_usd", "wall_s", "api_speed", "messages", "tokens", "extra")
     return RunOutput(log=log, **{name: record[name] for name in kept})
 
@@ -72,25 +70,24 @@ def _stop(reason: str) -> SystemExit:
 def _submit(task: dict[str, Any], adapter: Path | None, params: dict[str, Any], base: Path) -> Run:
     settings = parse(FleetSettings, params.get("fleet", {}), "agent.params.fleet")
     source, _, name = settings.agent.rpartition(":")
-    # hermit's records change at every step, and hold the answers.
-    records = [base / "runs", _logs(params, base)]
-    if adapter and adapter.name == "rollout_adapter":
-        records.append(adapter.parent.parent)
-    role: dict[str, Any] = {
+    own_params = {key: value for key, value in params.items() if key not in ("fleet", "logs")}
+    named = files_named(own_params, base)
+    hidden = _record_folders(adapter, params, base) + [
+        file for file in _data_files(base) if file not in named
+    ]
+    role = {
         "agent": f"{base / source}:{name}" if source.endswith(".py") else settings.agent,
-        "params": {key: value for key, value in params.items() if key not in ("fleet", "logs")},
+        "params": own_params,
         "base": str(base),
         "timeout_min": settings.timeout_min,
         "keep_unfinished": True,
-        "exclude": [str(folder) for folder in records if not base.is_relative_to(folder)],
+        "exclude": [str(path) for path in hidden],
     }
-    named = files_named(role["params"], base)
-    role["exclude"] += [str(file) for file in _data_files(base) if file not in named]
     stage = {
         "id": _STAGE,
         "role": "agent",
         "inputs": {"task": {"value": task}},
-        # Stored by its content now: hermit writes the next step's adapter to the same path.
+        # A folder is copied to the store at submit, before hermit writes the next step's adapter to the same path.
         "folders": {"adapter": str(adapter.absolute())} if adapter else {},
         "retry": {"max": settings.retries, "backoff_ms": settings.backoff_ms},
     }
@@ -100,9 +97,17 @@ def _submit(task: dict[str, Any], adapter: Path | None, params: dict[str, Any], 
     return request.submit(board, maps=[base / settings.map] if settings.map else [])
 
 
+def _record_folders(adapter: Path | None, params: dict[str, Any], base: Path) -> list[Path]:
+    """Where hermit keeps its records. The agent must not get them: they hold the answers, and change at each step."""
+    folders = [base / "runs", _logs(params, base)]
+    if adapter and adapter.name == "rollout_adapter":
+        folders.append(adapter.parent.parent)
+    return [folder for folder in folders if not base.is_relative_to(folder)]
+
+
 @cache
 def _data_files(base: Path) -> list[Path]:
-    """The tasks and the splits, which hold the answers. hermit does not say which config it runs, so of them all."""
+    """The tasks and splits, which hold the answers. hermit does not say which config it runs, so all are read."""
     files: list[Path] = []
     for file in sorted(base.glob("*.y*ml")):
         with suppress(BadInput):

@@ -1,61 +1,94 @@
 """Whose fault an exception in users' code is. Runners import this: standard library only."""
 
 import traceback
+from collections.abc import Mapping
 from signal import SIGKILL, SIGTERM
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
-from dispatch import CodeFailed, Context, Failed, digest, scrub_credentials
-from workers.llm.errors import ACCESS_REFUSED, BadReply, ModelError, as_retryable, causes_of, refuses_access
+from dispatch import CodeFailed, Context, Failed, Retryable, digest, scrub_credentials
+from workers.llm.errors import (
+    ACCESS_REFUSED,
+    RETRYABLE,
+    BadReply,
+    ModelError,
+    as_retryable,
+    causes_of,
+    refuses_access,
+)
 
 _TRACEBACK_CHARS = 20_000
+_LONGEST_RETRY_AFTER_SECONDS = 1e6
 
 
-def fault_of(error: BaseException) -> dict[str, Any]:
-    """In the runner: the error as JSON. Without a `code`, the fault is that of the code that raised it."""
-    fault = {
-        "message": f"{type(error).__name__}: {error}".removesuffix(": "),
-        "traceback": "".join(traceback.format_exception(error))[-_TRACEBACK_CHARS:],
-    }
-    if passing := as_retryable(error):
-        wait = passing.retry_after
-        is_usable = isinstance(wait, int | float) and 0 < wait < 1e6
-        return fault | {"code": "RETRYABLE", "retry_after": wait if is_usable else None}
-    if refuses_access(error):
-        return fault | {"code": ACCESS_REFUSED}
-    if any(map(_is_the_providers, causes_of(error))):
-        return fault | {"code": "MODEL_ERROR"}
+class Fault(TypedDict):
+    """Why an agent or a judge did not return."""
+
+    message: str
+    traceback: str
+    # The error code for the card. Without one, the agent or the judge itself is to blame.
+    code: NotRequired[str]
+    retry_after: NotRequired[float | None]
+
+
+def fault_of(error: BaseException) -> Fault:
+    """In the runner: the exception in a form that can be sent to the node."""
+    kind = type(error).__name__
+    fault = Fault(
+        message=f"{kind}: {error}" if str(error) else kind,
+        traceback="".join(traceback.format_exception(error))[-_TRACEBACK_CHARS:],
+    )
+    if temporary := as_retryable(error):
+        fault["code"] = RETRYABLE
+        fault["retry_after"] = _usable_retry_after(temporary)
+    elif refuses_access(error):
+        fault["code"] = ACCESS_REFUSED
+    elif any(map(_is_providers_fault, causes_of(error))):
+        fault["code"] = "MODEL_ERROR"
     return fault
 
 
-def _is_the_providers(error: BaseException) -> bool:
-    """A conversation that outgrows the window, or a reply in the wrong form, is the agent's own doing."""
-    return isinstance(error, ModelError) and not isinstance(error, BadReply) and not error.is_too_long
+def _usable_retry_after(error: Retryable) -> float | None:
+    """Users' code can put any value there."""
+    seconds = error.retry_after
+    if isinstance(seconds, int | float) and 0 < seconds < _LONGEST_RETRY_AFTER_SECONDS:
+        return seconds
+    return None
 
 
-def fault_of_runner(card: Context, error: CodeFailed) -> dict[str, Any]:
+def _is_providers_fault(error: BaseException) -> bool:
+    if not isinstance(error, ModelError):
+        return False
+    # The agent is to blame for a conversation that outgrows the window, and for a reply in the wrong form.
+    return not error.is_too_long and not isinstance(error, BadReply)
+
+
+def fault_of_runner(card: Context, error: CodeFailed) -> Fault:
     """In the node: a crash or a timeout, which the runner could not report itself."""
-    kind = "TimeoutError: " if error.code == "TIMED_OUT" else ""
-    fault = {"message": f"{kind}{error}", "traceback": error.traceback}
-    # A machine that shuts down may kill a runner before its node. Only a second kill, as for
-    # lack of memory, is put down to the code.
+    message = f"TimeoutError: {error}" if error.code == "TIMED_OUT" else str(error)
+    fault = Fault(message=message, traceback=error.traceback)
+    # A machine that shuts down may kill a runner before its node, so the first kill is retried. If another attempt
+    # is killed too, as for lack of memory, the code is to blame.
     if error.signal in (SIGKILL, SIGTERM):
-        first_killed = card.records("killed").put(digest(card.path), card.attempt)
-        return fault | {"code": "RETRYABLE"} if first_killed == card.attempt else fault
+        first_killed_attempt = card.records("killed").put(digest(card.path), card.attempt)
+        if first_killed_attempt == card.attempt:
+            fault["code"] = RETRYABLE
     return fault
 
 
-def failure(card: Context, fault: dict[str, Any], own_code: str, output: dict[str, Any]) -> Failed:
+def failure(card: Context, fault: Fault, own_code: str, output: Mapping[str, Any]) -> Failed:
+    """The card's outcome. `own_code` is its error code if the agent or the judge itself is to blame."""
     trace = scrub_credentials(fault["traceback"])
     if trace:
         card.log(trace)
-    if wait := fault.get("retry_after"):
+    retry_after = fault.get("retry_after")
+    if retry_after:
         # The role's other cards would be refused too.
-        card.back_off(wait)
+        card.back_off(retry_after)
     code = fault.get("code", own_code)
     return Failed(
         code,
         fault["message"],
-        retryable=code == "RETRYABLE",
-        retry_after=wait,
-        output=output | {"traceback": trace or None},
+        retryable=code == RETRYABLE,
+        retry_after=retry_after,
+        output={**output, "traceback": trace or None},
     )

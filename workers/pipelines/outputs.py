@@ -2,13 +2,15 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypedDict
 
 import dispatch
 from workers.base.answers import EVIDENCE_SCHEMA, RUN_SCHEMA
 
 LOG_ARTIFACT = "log"
-# Failures that are the agent's or the judge's own doing. Every other is the infrastructure's.
+# The folder for an agent's traces, in its card's working folder. The worker keeps it if the run fails.
+LOGS_FOLDER = ".logs"
+# The error codes for which the agent or the judge is to blame. Every other failure is the infrastructure's.
 RESULT_CODES = (
     "AGENT_ERROR",
     "JUDGE_ERROR",
@@ -22,24 +24,56 @@ RESULT_CODES = (
     "TIMED_OUT",
     "VALIDATION_FAILED",
 )
-_BLANK: Mapping[str, Any] = dict.fromkeys(
-    ["output", "log", "cost_usd", "wall_s", "api_speed", "messages", "tokens"]
-)
 
 
-def run_record(**fields: Any) -> dict[str, Any]:
-    """The fields of a RunOutput, as the pipeline worker stores them. `log` is where the log was."""
-    return {"schema_version": RUN_SCHEMA, **_BLANK, "extra": {}, **fields}
+class RunRecord(TypedDict):
+    """The fields of a RunOutput, as the pipeline worker stores them."""
+
+    schema_version: str
+    output: Any
+    # Where the log was on the node that ran the agent. Its content is the card's artifact LOG_ARTIFACT.
+    log: str | None
+    cost_usd: float | None
+    wall_s: float | None
+    api_speed: dict[str, Any] | None
+    messages: list[dict[str, Any]] | None
+    tokens: int | None
+    # An object, unless a user's agent returned something else.
+    extra: Any
+
+
+def run_record(
+    *,
+    output: Any = None,
+    log: str | None = None,
+    cost_usd: float | None = None,
+    wall_s: float | None = None,
+    api_speed: dict[str, Any] | None = None,
+    messages: list[dict[str, Any]] | None = None,
+    tokens: int | None = None,
+    extra: Any = None,
+) -> RunRecord:
+    return RunRecord(
+        schema_version=RUN_SCHEMA,
+        output=output,
+        log=log,
+        cost_usd=cost_usd,
+        wall_s=wall_s,
+        api_speed=api_speed,
+        messages=messages,
+        tokens=tokens,
+        extra={} if extra is None else extra,
+    )
 
 
 def as_run_record(output: Any, summary: str = "") -> dict[str, Any]:
-    """Any role's result as a run's. An evidence document's answer is its summary."""
+    """Any role's result, with all the keys of a RunRecord. An evidence document's answer is its summary."""
     schema = output.get("schema_version") if isinstance(output, dict) else None
     if schema == RUN_SCHEMA:
-        return run_record(**output)
+        return {**run_record(), **output}
     if schema == EVIDENCE_SCHEMA:
-        return run_record(output=output.get("summary") or summary, extra=output.get("fields") or {})
-    return run_record(output=summary if output is None else output)
+        return dict(run_record(output=output.get("summary") or summary, extra=output.get("fields") or {}))
+    return dict(run_record(output=summary if output is None else output))
 
 
 def log_name(run: Mapping[str, Any]) -> str:
@@ -49,7 +83,7 @@ def log_name(run: Mapping[str, Any]) -> str:
 
 
 def as_json(value: Any) -> Any:
-    """A paid result is not thrown away for holding something with no JSON form: that becomes its text."""
+    """Anything that has no JSON form becomes its text, so that a paid result is not thrown away over it."""
     return dispatch.as_json(value, fallback=str)
 
 

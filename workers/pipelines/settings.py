@@ -1,17 +1,17 @@
 """The parts of an eval config that a single run of an agent or a judge needs too."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, WrapValidator, model_validator
 
-from dispatch import BadInput, Problem
+from dispatch import BadInput, Problem, unknown_name
 from dispatch.files import read_document
 
-# In a refinement's finalist: the params that it was tested with. It is a record, and is never applied, because
-# a model may have written an adapter, and params name the model's address and the agent's command line.
+# The file in a refinement's finalist that records the params it was tested with. They are never applied from there,
+# because a model may have written the adapter, and params name the model's address and the agent's command line.
 PARAMS_FILE = "agent-params.json"
 # The code of a card whose own changes to the agent's params are not valid.
 PARAMS_REFUSED = "AGENT_PARAMS_REFUSED"
@@ -19,7 +19,22 @@ PARAMS_REFUSED = "AGENT_PARAMS_REFUSED"
 Minutes = Annotated[float, Field(gt=0, le=1_000_000)]
 
 
+def built_in_or_code(kind: str, names: Iterable[str]) -> WrapValidator:
+    """For a CodeRef that may also be one of these names."""
+
+    def validate(value: Any, as_code: Callable[[Any], str]) -> str:
+        if not isinstance(value, str) or ":" in value:
+            return as_code(value)
+        if value not in names:
+            raise ValueError(f'{unknown_name(kind, value, names)} Your own is named as "file.py:function".')
+        return str(value)
+
+    return WrapValidator(validate)
+
+
 class Section(BaseModel):
+    """A part of a config that refuses unknown keys, and in which null stands for the default."""
+
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
     @model_validator(mode="before")

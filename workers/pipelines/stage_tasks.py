@@ -13,6 +13,7 @@ PROMPT_FIELDS = ("prompt", "question", "instruction", "input")
 LEFT_OUT = "_left_out"
 # What `revise` hands to every try but the first.
 _REVISION_INPUTS = ("feedback", "previous")
+# A card's params that are meant for its worker, and are no fields of the task.
 _NOT_FIELDS = ("instruction", "evidence_contract", "agent_params", "on_fail", "pass_score")
 
 
@@ -33,43 +34,58 @@ def question_of(row: Mapping[str, Any]) -> str:
 def task_of(card: Card, *, without: Collection[str] = ()) -> dict[str, Any]:
     """The card's row, over its inputs, params and instruction. A trial's card has only the row."""
     row, given = _row_and_inputs(card, without)
-    params = {name: value for name, value in card.params.items() if name not in _NOT_FIELDS}
-    instruction = {"instruction": card.instruction} if card.instruction else {}
-    more = {"id": card.path} | instruction | params | given
-    return row | {name: value for name, value in more.items() if name not in row}
+    defaults = {"id": card.path}
+    if card.instruction:
+        defaults["instruction"] = card.instruction
+    defaults |= _task_params(card) | given
+    return row | {name: value for name, value in defaults.items() if name not in row}
 
 
 def agent_task(card: Card, folders: Mapping[str, str], template: str = "") -> dict[str, Any]:
     """`task_of`, with a `prompt` that tells a model all that the card was handed.
 
-    `template` is that of a built-in agent's first message. What it does not mention is to follow it.
+    `template` is that of a built-in agent's first message. What it does not mention is put in the field LEFT_OUT.
     """
-    task, (row, inputs) = task_of(card), _row_and_inputs(card, ())
-    params = {name: value for name, value in card.params.items() if name not in _NOT_FIELDS}
+    task = task_of(card)
+    row, inputs = _row_and_inputs(card, ())
+    params = _task_params(card)
     question = question_of(row) or question_of(params)
-    given = {name: value for name, value in params.items() if value is not question} | inputs
-    if "revises" in card.stage and isinstance(previous := given.get("previous"), dict):
+    # What the card was handed besides its question.
+    material = {name: value for name, value in params.items() if value is not question} | inputs
+
+    previous = material.get("previous")
+    if "revises" in card.stage and isinstance(previous, dict):
         # A model needs its earlier answer, and not the record of the run around it.
-        given["previous"] = previous | {"output": as_run_record(previous["output"])["output"]}
+        material["previous"] = previous | {"output": as_run_record(previous["output"])["output"]}
         if template and "previous" not in row:
-            task["previous"] = given["previous"]
+            task["previous"] = material["previous"]
     if folders:
         task["folders"] = dict(folders)
-    is_composed = bool(given or folders or (card.instruction and card.instruction != question))
-    if is_composed:
-        data = given if question_of(row) or row.keys() <= {"id"} else {"task": row} | given
-        task["prompt"] = _briefing(card, [card.instruction, question], folders, data)
+
+    has_more_than_question = bool(material or folders) or card.instruction not in ("", question)
+    if has_more_than_question:
+        # A row that has no question is itself material for the instruction.
+        shows_row = not question_of(row) and bool(row.keys() - {"id"})
+        shown = {"task": row} | material if shows_row else material
+        task["prompt"] = _briefing(card, [card.instruction, question], folders, shown)
     if not template:
         return task
+
+    # A template may name the inputs of a revision, which are empty on the first try.
     used = fields_used(template, dict.fromkeys(_REVISION_INPUTS) | task)
     task = dict.fromkeys(used) | task
-    if is_composed and "prompt" not in used:
-        # A row's field hides an input of the same name.
-        shown = used - row.keys()
-        texts = [text for text in (card.instruction, question_of(params)) if text not in map(task.get, used)]
-        data = {name: value for name, value in given.items() if name not in shown}
-        task[LEFT_OUT] = _briefing(card, texts, {} if "folders" in shown else folders, data)
+    if has_more_than_question and "prompt" not in used:
+        used_values = [task[name] for name in used]
+        texts = [text for text in (card.instruction, question_of(params)) if text not in used_values]
+        # Where the row has a field of an input's name, the template shows the row's, and the input is left out.
+        in_template = used - row.keys()
+        left_out = {name: value for name, value in material.items() if name not in in_template}
+        task[LEFT_OUT] = _briefing(card, texts, {} if "folders" in in_template else folders, left_out)
     return task
+
+
+def _task_params(card: Card) -> dict[str, Any]:
+    return {name: value for name, value in card.params.items() if name not in _NOT_FIELDS}
 
 
 def _briefing(card: Card, texts: list[str], folders: Mapping[str, str], data: Mapping[str, Any]) -> str:
@@ -84,12 +100,14 @@ def _briefing(card: Card, texts: list[str], folders: Mapping[str, str], data: Ma
 
 
 def _row_and_inputs(card: Card, without: Collection[str]) -> tuple[dict[str, Any], dict[str, Any]]:
-    given = {name: value for name, value in card.inputs.items() if name not in without}
+    """The row is the card's `for_each` item or its input `task`, if that is an object."""
+    inputs = {name: value for name, value in card.inputs.items() if name not in without}
     if isinstance(card.item, dict):
-        return card.item, given
+        return card.item, inputs
     if card.item is not None:
-        given["item"] = card.item
-    return (given.pop("task") if isinstance(given.get("task"), dict) else {}), given
+        inputs["item"] = card.item
+    row = inputs.pop("task") if isinstance(inputs.get("task"), dict) else {}
+    return row, inputs
 
 
 def _plain_name(name: str) -> str:

@@ -2,12 +2,11 @@
 
 import json
 import time
-from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import ConfigDict, WrapValidator
+from pydantic import ConfigDict
 
 from dispatch import (
     BadInput,
@@ -23,42 +22,30 @@ from dispatch import (
     NodePath,
     Outcome,
     Preflight,
+    RunnerFunction,
     ShippedPath,
     Worker,
     base_environment,
-    unknown_name,
 )
 from workers.pipelines import agents
-from workers.pipelines.acting import LOGS
 from workers.pipelines.adapters import check_adapter
 from workers.pipelines.agents.prompt_checks import AgentPrompts
 from workers.pipelines.faults import failure, fault_of_runner
-from workers.pipelines.outputs import LOG_ARTIFACT, as_text, run_record
-from workers.pipelines.settings import PARAMS_REFUSED, Minutes, unapplied_params
+from workers.pipelines.in_runner import ActReply, ActRequest, AgentRequest
+from workers.pipelines.outputs import LOG_ARTIFACT, LOGS_FOLDER, RunRecord, as_text, run_record
+from workers.pipelines.settings import PARAMS_REFUSED, Minutes, built_in_or_code, unapplied_params
 from workers.pipelines.stage_tasks import agent_task
 
-_IN_RUNNER = "workers.pipelines.acting"
-_UNFINISHED = {
+_agent_problems = RunnerFunction[AgentRequest, list[str]]("workers.pipelines.in_runner:agent_problems")
+_act = RunnerFunction[ActRequest, ActReply]("workers.pipelines.in_runner:act")
+
+# What to tell the user for each value of a run's `extra.stopped_by`.
+_STOPPED_BY_ADVICE = {
     "max_tokens": "the model's reply was cut off. Raise max_tokens",
     "refusal": "the model refused to answer. Change the request",
     "max_turns": "the agent had no answer at its last turn. Raise max_turns",
     "max_output_tokens": "the agent had no answer at its limit of tokens. Raise max_output_tokens",
 }
-
-
-def built_in_or_code(kind: str, names: Iterable[str]) -> WrapValidator:
-    """For a CodeRef that may also be one of these names."""
-
-    def validate(value: Any, as_code: Callable[[Any], str]) -> str:
-        if isinstance(value, str) and ":" not in value:
-            if value not in names:
-                raise ValueError(
-                    f'{unknown_name(kind, value, names)} Your own is named as "file.py:function".'
-                )
-            return str(value)
-        return as_code(value)
-
-    return WrapValidator(validate)
 
 
 class PipelineConfig(Config):
@@ -82,38 +69,28 @@ class PipelineConfig(Config):
 class PipelineWorker(Worker[PipelineConfig]):
     config_type = PipelineConfig
     queue = "pipelines"
-    preload = (_IN_RUNNER,)
+    preload = ("workers.pipelines.in_runner",)
 
     def preflight(self, check: Preflight) -> None:
         config = self.config
-        config.base = base = self.path(config.base or ".")
+        config.base = self._base
         config.backends = {**check.map_section("backends"), **config.backends}
         if config.adapter:
             check_adapter(config.adapter)
-        prepared = self._prepare(config.params, base)
-        config.params, self.paid = prepared.params, prepared.paid
-        if config.adapter and (problem := self._params_problem(config.adapter, config.params, {})):
+        prepared = self._prepare(config.params)
+        config.params = prepared.params
+        self.paid = prepared.paid
+        if config.adapter and (problem := self._untested_params(config.adapter, config.params, {})):
             check.problem(problem, "adapter")
-        self.role.traits.preload += agents.preloads_of(config.agent, config.params)
-        self.role.env += sorted({*prepared.variables} - {*self.role.env, *base_environment(self.environment)})
         for card in check.cards:
             self._check_prompts(check, card)
-        for variable in prepared.secrets:
-            check.secret(variable)
-        for path in [*prepared.files, *prepared.files_beside]:
-            check.ship(path)
-        for path in prepared.code:
-            check.ship(path, code=True)
-        for path in config.exclude:
-            check.exclude(path)
-        named = [*prepared.files, *prepared.code]
-        # The user's agent may read anything beside its config. And a snapshot reaches no higher than its files.
-        if config.agent not in agents.BUILT_IN or (named and base not in {path.parent for path in named}):
-            check.ship(base, code=True)
+        self.role.traits.preload += agents.preloads_of(config.agent, config.params)
+        self._declare_variables(check, prepared)
+        self._ship_files(check, prepared)
 
     def preflight_node(self, check: NodeCheck) -> None:
         try:
-            problems = check.run(f"{_IN_RUNNER}:agent_problems", self._request(self.config.params))
+            problems = _agent_problems(check, self._agent_request(self.config.params))
         except DispatchError as error:
             problems = [str(error)]
         for problem in problems:
@@ -132,81 +109,28 @@ class PipelineWorker(Worker[PipelineConfig]):
         return Completed(answer, run_record(output=answer, cost_usd=0.0, wall_s=0.0))
 
     def submit(self, card: Context) -> Outcome:
-        params, workdir = self.config.params, card.workdir
-        if changes := card.params.get("agent_params"):
-            try:
-                params = self._prepare(params | changes, self._base).params
-            except BadInput as error:
-                return Failed(PARAMS_REFUSED, str(error), cost_usd=0.0)
         folders = {name: str(card.folder(name)) for name in card.folders if name != "adapter"}
         adapter = self._private_adapter(card)
-        if adapter and (problem := self._params_problem(Path(adapter), params, changes or {})):
-            return Failed(PARAMS_REFUSED, problem, cost_usd=0.0)
-        prompts = self._prompts(params)
-        task = agent_task(card, folders, prompts.template if prompts else "")
-        if prompts and (problems := prompts.problems(task)):
-            # A prompt that does not fit its task says nothing of the agent, so it must not be scored.
-            return Failed(PARAMS_REFUSED, f"params.{problems[0]}", cost_usd=0.0)
-        request = self._request(params) | {
-            "task": task,
-            "adapter": adapter,
-            "workdir": str(workdir),
-        }
-        started, minutes = time.monotonic(), self.config.timeout_min
         try:
-            answer = card.run(f"{_IN_RUNNER}:act", request, timeout=minutes and minutes * 60)
-        except CodeFailed as error:
-            answer = {
-                "fault": fault_of_runner(card, error),
-                "run": run_record(wall_s=time.monotonic() - started),
-            }
-        if "fault" in answer:
-            self._keep_traces(card, workdir / LOGS)
-            return failure(card, answer["fault"], "AGENT_ERROR", answer["run"])
+            params = self._params_for(card, adapter)
+            task = self._task_for(card, folders, params)
+        except BadInput as error:
+            # Params that do not fit say nothing about the agent, so this must not be scored as its error.
+            return Failed(PARAMS_REFUSED, str(error), cost_usd=0.0)
+        reply = self._run_agent(card, params, task, adapter)
+        run = reply["run"]
+        if "fault" in reply:
+            _keep_traces(card)
+            return failure(card, reply["fault"], "AGENT_ERROR", run)
         for name, folder in folders.items():
             card.attach(name, folder)
-        run = answer["run"]
-        if not self.config.keep_unfinished and (problem := _why_unfinished(run)):
-            return Failed("AGENT_ERROR", problem, output=run, cost_usd=answer.get("uncharged_usd"))
-        return Completed(as_text(run["output"]), run, cost_usd=answer.get("uncharged_usd"))
+        cost_usd = reply.get("uncharged_usd")
+        problem = None if self.config.keep_unfinished else _why_unfinished(run)
+        if problem:
+            return Failed("AGENT_ERROR", problem, output=run, cost_usd=cost_usd)
+        return Completed(as_text(run["output"]), run, cost_usd=cost_usd)
 
-    @property
-    def _name(self) -> str:
-        return Path(self.config.agent).name
-
-    @property
-    def _base(self) -> Path:
-        return self.path(self.config.base or ".")
-
-    def _prepare(self, params: dict[str, Any], base: Path) -> agents.PreparedAgent:
-        config = self.config
-        return agents.preflight_agent(
-            config.agent,
-            params,
-            base,
-            default_model=config.model,
-            backends=config.backends,
-            environment=self.environment,
-        )
-
-    def _params_problem(self, adapter: Path, params: dict[str, Any], changes: dict[str, Any]) -> str | None:
-        """A refinement's finalist records the params that it was tested with. With others it is another agent."""
-        differing = {
-            key: value for key, value in unapplied_params(adapter, params).items() if key not in changes
-        }
-        if not differing:
-            return None
-        # A model or a path may be the same one, written in another way.
-        with suppress(BadInput):
-            if self._prepare(params | differing, self._base).params == params:
-                return None
-        shown = json.dumps(differing, ensure_ascii=False)
-        return f"the adapter was tested with other params: {shown}. Set them in the role's params."
-
-    def _prompts(self, params: dict[str, Any]) -> AgentPrompts | None:
-        """None for an agent of the user's own."""
-        agent = self.config.agent
-        return AgentPrompts.of(agent, params, self._base) if agent in agents.BUILT_IN else None
+    # At submit
 
     def _check_prompts(self, check: Preflight, card: Card) -> None:
         """The names of a stage's inputs are known at submit, though not their values, nor a row's fields."""
@@ -216,24 +140,140 @@ class PipelineWorker(Worker[PipelineConfig]):
         for problem in prompts.name_problems(agent_task(card, card.folders, prompts.template)):
             check.problem(f'for the stage "{card.path}": {problem.message}', f"params.{problem.place}")
 
-    def _request(self, params: dict[str, Any]) -> dict[str, Any]:
-        return {"agent": self.config.agent, "params": params, "base": str(self._base)}
+    def _declare_variables(self, check: Preflight, prepared: agents.PreparedAgent) -> None:
+        already_given = {*self.role.env, *base_environment(self.environment)}
+        self.role.env += sorted(set(prepared.variables) - already_given)
+        for variable in prepared.secrets:
+            check.secret(variable)
 
-    def _private_adapter(self, card: Context) -> str | None:
+    def _ship_files(self, check: Preflight, prepared: agents.PreparedAgent) -> None:
+        for path in [*prepared.files, *prepared.files_beside]:
+            check.ship(path)
+        for path in prepared.code:
+            check.ship(path, code=True)
+        for path in self.config.exclude:
+            check.exclude(path)
+        # A snapshot starts at the folder that its files have in common, which has to include the config's folder
+        # for the relative paths in the params to work.
+        folders = {path.parent for path in [*prepared.files, *prepared.code]}
+        may_lack_base = bool(folders) and self._base not in folders
+        # A user's agent may read anything beside its config.
+        if may_lack_base or not self._is_registered:
+            check.ship(self._base, code=True)
+
+    # For each card
+
+    def _private_adapter(self, card: Context) -> Path | None:
         """A copy that goes away with the call, so that nothing a run writes there reaches another."""
         if "adapter" in card.folders:
-            return str(card.folder("adapter"))
-        return str(card.fetch(card.save(self.config.adapter))) if self.config.adapter else None
+            return card.folder("adapter")
+        if self.config.adapter:
+            return card.fetch(card.save(self.config.adapter))
+        return None
 
-    @staticmethod
-    def _keep_traces(card: Context, logs: Path) -> None:
-        with suppress(OSError, BadInput):
-            if any(logs.iterdir()):
-                card.attach(LOG_ARTIFACT, logs)
+    def _params_for(self, card: Context, adapter: Path | None) -> dict[str, Any]:
+        """The role's params with the card's changes, as a refinement makes them. Raises BadInput."""
+        params = self.config.params
+        changes = card.params.get("agent_params") or {}
+        if changes:
+            params = self._prepare(params | changes).params
+        if adapter and (problem := self._untested_params(adapter, params, changes)):
+            raise BadInput(problem)
+        return params
+
+    def _task_for(self, card: Context, folders: dict[str, str], params: dict[str, Any]) -> dict[str, Any]:
+        """Raises BadInput if the agent's prompts do not fit it."""
+        prompts = self._prompts(params)
+        if prompts is None:
+            return agent_task(card, folders)
+        task = agent_task(card, folders, prompts.template)
+        if problems := prompts.problems(task):
+            raise BadInput(f"params.{problems[0]}")
+        return task
+
+    def _run_agent(
+        self, card: Context, params: dict[str, Any], task: dict[str, Any], adapter: Path | None
+    ) -> ActReply:
+        request: ActRequest = {
+            **self._agent_request(params),
+            "is_fully_metered": self._is_registered,
+            "task": task,
+            "adapter": str(adapter) if adapter else None,
+            "workdir": str(card.workdir),
+        }
+        minutes = self.config.timeout_min
+        started = time.monotonic()
+        try:
+            return _act(card, request, timeout=minutes * 60 if minutes else None)
+        except CodeFailed as error:
+            return {
+                "fault": fault_of_runner(card, error),
+                "run": run_record(wall_s=time.monotonic() - started),
+            }
+
+    # For both
+
+    @property
+    def _name(self) -> str:
+        return Path(self.config.agent).name
+
+    @property
+    def _base(self) -> Path:
+        return self.path(self.config.base or ".")
+
+    @property
+    def _is_registered(self) -> bool:
+        return self.config.agent in agents.BUILT_IN
+
+    def _prepare(self, params: dict[str, Any]) -> agents.PreparedAgent:
+        config = self.config
+        return agents.preflight_agent(
+            config.agent,
+            params,
+            self._base,
+            default_model=config.model,
+            backends=config.backends,
+            environment=self.environment,
+        )
+
+    def _untested_params(self, adapter: Path, params: dict[str, Any], changes: dict[str, Any]) -> str | None:
+        """A refinement's finalist records the params that it was tested with. With others it is another agent."""
+        differing = {
+            key: value for key, value in unapplied_params(adapter, params).items() if key not in changes
+        }
+        if not differing:
+            return None
+        # A model or a path may be the same one, written in another way.
+        with suppress(BadInput):
+            if self._prepare(params | differing).params == params:
+                return None
+        shown = json.dumps(differing, ensure_ascii=False)
+        return f"the adapter was tested with other params: {shown}. Set them in the role's params."
+
+    def _prompts(self, params: dict[str, Any]) -> AgentPrompts | None:
+        """None for an agent of the user's own."""
+        return AgentPrompts.of(self.config.agent, params, self._base) if self._is_registered else None
+
+    def _agent_request(self, params: dict[str, Any]) -> AgentRequest:
+        return {
+            "code": agents.BUILT_IN.get(self.config.agent, self.config.agent),
+            "is_registered": self._is_registered,
+            "params": params,
+            "base": str(self._base),
+        }
 
 
-def _why_unfinished(run: dict[str, Any]) -> str | None:
-    """The next stage would take half an answer for a whole one."""
+def _keep_traces(card: Context) -> None:
+    logs = card.workdir / LOGS_FOLDER
+    with suppress(OSError, BadInput):
+        if any(logs.iterdir()):
+            card.attach(LOG_ARTIFACT, logs)
+
+
+def _why_unfinished(run: RunRecord) -> str | None:
+    """An unfinished run fails its card, or else the next stage would take half an answer for a whole one."""
     stopped_by = run["extra"].get("stopped_by") if isinstance(run["extra"], dict) else None
-    cause = _UNFINISHED.get(str(stopped_by))
-    return cause and f"{cause}, or set keep_unfinished in the role's config to pass on what there is."
+    advice = _STOPPED_BY_ADVICE.get(str(stopped_by))
+    if advice is None:
+        return None
+    return f"{advice}, or set keep_unfinished in the role's config to pass on what there is."

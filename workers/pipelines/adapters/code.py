@@ -24,17 +24,17 @@ class AdapterCode:
         spec = ModuleSpec(self._package, None, is_package=True)
         spec.submodule_search_locations = [str(adapter.root)]
         sys.modules[self._package] = module_from_spec(spec)
-        # Also when nobody closes the session: a runner opens thousands.
+        # A runner opens thousands of adapters, so the modules must go even if nobody closes the session.
         self.unload = weakref.finalize(self, _forget, self._package, adapter.root)
 
     def function(self, entrypoint: str) -> Callable[..., Any]:
-        file, name = self._adapter.file_of(entrypoint), entrypoint.partition(":")[2]
+        file = self._adapter.file_of(entrypoint)
+        name = entrypoint.partition(":")[2]
         if not file.is_file():
             raise BadInput(Problem("no such file", str(file)))
         parts = file.relative_to(self._adapter.root).with_suffix("").parts
-        function: Callable[..., Any] | None = getattr(
-            import_module(".".join([self._package, *parts])), name, None
-        )
+        module = import_module(".".join([self._package, *parts]))
+        function: Callable[..., Any] | None = getattr(module, name, None)
         if not callable(function):
             raise BadInput(Problem(f'has no function "{name}"', str(file)))
         return function

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, NotRequired, Self, TypedDict
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
@@ -13,6 +13,7 @@ from dispatch.files import missing_file, parse_yaml, read_document, read_text
 from workers.llm.schemas import schema_fault
 
 CONTEXT_FILE = "ADAPTER.md"
+MANIFEST_FILE = "adapter.yaml"
 _PROMPT_SUFFIXES = (".md", ".txt")
 FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$\n*(.*)", re.DOTALL | re.MULTILINE)
 
@@ -47,7 +48,18 @@ class ToolDeclaration(BaseModel):
     annotations: dict[str, Any] | None = None
 
 
+class Subagent(TypedDict):
+    name: str
+    description: str
+    # The path of its file within the adapter.
+    instructions: NotRequired[str]
+    # The text of its instructions.
+    body: str
+
+
 class Exporter(BaseModel):
+    """A function of the adapter's that returns its subagents."""
+
     entrypoint: Entrypoint
 
 
@@ -73,11 +85,15 @@ class Exports(BaseModel):
 
     @property
     def entrypoints(self) -> list[str]:
-        exporters = [self.agents] if isinstance(self.agents, Exporter) else []
-        return [tool.entrypoint for tool in self.tools] + [exporter.entrypoint for exporter in exporters]
+        entrypoints = [tool.entrypoint for tool in self.tools]
+        if isinstance(self.agents, Exporter):
+            entrypoints.append(self.agents.entrypoint)
+        return entrypoints
 
 
-class Template(BaseModel):
+class AdapterIdentity(BaseModel):
+    """The manifest's section `template`."""
+
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     id: Annotated[str, _matching(r"[a-z][a-z0-9-]{0,63}", "be 1 to 64 of a-z, 0-9 and -, a letter first")]
@@ -89,7 +105,7 @@ class Template(BaseModel):
 class _Manifest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    template: Template
+    template: AdapterIdentity
     exports: Exports | None = None
     # These matter only to training.
     structure: Any = None
@@ -102,7 +118,7 @@ class _Manifest(BaseModel):
 class Adapter:
     root: Path
     context_file: Path
-    template: Template
+    template: AdapterIdentity
     exports: Exports
 
     def inside(self, relative: str) -> Path:
@@ -122,7 +138,7 @@ class Adapter:
             return []
         return sorted(file.parent for file in self._folder(self.exports.skills).glob("*/SKILL.md"))
 
-    def subagent_files(self) -> list[dict[str, Any]]:
+    def subagent_files(self) -> list[Subagent]:
         if not isinstance(self.exports.agents, str):
             return []
         return [self._subagent(file) for file in sorted(self._folder(self.exports.agents).glob("*.md"))]
@@ -136,8 +152,9 @@ class Adapter:
                 raise BadInput(Problem(f'no such folder. Did you mean "{beside[near[0]]}"?', str(folder)))
         return folder
 
-    def _subagent(self, file: Path) -> dict[str, Any]:
+    def _subagent(self, file: Path) -> Subagent:
         found = FRONT_MATTER.match(read_text(file))
+        # The added line stands for the opening "---", so that an error has the right line number.
         head = parse_yaml("\n" + found[1], file) if found else None
         if not (found and isinstance(head, dict) and head.get("name") and head.get("description")):
             raise BadInput(Problem("should start with a name and a description between --- lines", str(file)))
@@ -154,15 +171,16 @@ def read_adapter(path: Path) -> Adapter:
     path = path.resolve()
     if not path.is_dir():
         return _prompt_only(path)
-    if (file := path / ".hermit" / "adapter.yaml").is_file():
-        template, listed = parse(_Manifest, read_document(file), file).template, path / "exports.yaml"
-        exports = parse(Exports, read_document(listed) or {}, listed) if listed.exists() else Exports()
-    elif (file := path / "adapter.yaml").is_file():
-        manifest = parse(_Manifest, read_document(file), file)
-        template, exports = manifest.template, manifest.exports or Exports()
+    hidden_manifest = path / ".hermit" / MANIFEST_FILE
+    if hidden_manifest.is_file():
+        manifest = _read_manifest(hidden_manifest)
+        exports = _read_exports(path / "exports.yaml")
+    elif (path / MANIFEST_FILE).is_file():
+        manifest = _read_manifest(path / MANIFEST_FILE)
+        exports = manifest.exports or Exports()
     else:
         return _prompt_only(_only_prompt_in(path))
-    return Adapter(path, path / CONTEXT_FILE, template, exports)
+    return Adapter(path, path / CONTEXT_FILE, manifest.template, exports)
 
 
 def check_adapter(path: Path) -> None:
@@ -179,10 +197,20 @@ def check_adapter(path: Path) -> None:
         raise BadInput(*problems)
 
 
+def _read_manifest(file: Path) -> _Manifest:
+    return parse(_Manifest, read_document(file), file)
+
+
+def _read_exports(file: Path) -> Exports:
+    if not file.exists():
+        return Exports()
+    return parse(Exports, read_document(file) or {}, file)
+
+
 def _prompt_only(file: Path) -> Adapter:
-    if file.name == "adapter.yaml":
+    if file.name == MANIFEST_FILE:
         raise BadInput(Problem("is an adapter's manifest. Name the folder that holds it.", str(file)))
-    return Adapter(file.parent, file, Template(id="prompt-only", version="1.0"), Exports())
+    return Adapter(file.parent, file, AdapterIdentity(id="prompt-only", version="1.0"), Exports())
 
 
 def _only_prompt_in(folder: Path) -> Path:

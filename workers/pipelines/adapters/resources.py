@@ -10,7 +10,7 @@ _PAGE_CHARS = 30_000
 
 
 @dataclass(frozen=True)
-class Evidence:
+class EvidenceFolder:
     """A folder in which tools may keep records."""
 
     root: Path
@@ -30,7 +30,8 @@ class LearningMaterial:
             raise ValueError(f'the learning material has no record "{address}"')
         if offset < 0 or not 0 < limit <= _PAGE_CHARS:
             raise ValueError(f"offset should be 0 or more, and limit between 1 and {_PAGE_CHARS}")
-        text, end = read_text(self.root / address), offset + limit
+        text = read_text(self.root / address)
+        end = offset + limit
         return {
             "source": address,
             "text": text[offset:end],

@@ -13,10 +13,11 @@ from dispatch import Retryable, unknown_name
 from dispatch.files import read_document, read_text
 from workers.base.awaiting import awaited
 from workers.llm import RequestedTool
+from workers.llm.errors import ACCESS_REFUSED, RETRYABLE
 from workers.pipelines.adapters.calls import infrastructure_error, result_or_error
 from workers.pipelines.adapters.code import AdapterCode, call_with
-from workers.pipelines.adapters.manifest import Exporter, read_adapter
-from workers.pipelines.adapters.resources import Evidence, LearningMaterial
+from workers.pipelines.adapters.manifest import Exporter, Subagent, read_adapter
+from workers.pipelines.adapters.resources import EvidenceFolder, LearningMaterial
 
 Location = str | PathLike[str]
 
@@ -46,14 +47,15 @@ class Session:
         self._tools = {tool.name: tool for tool in self._adapter.exports.tools}
         self._audit_log = None if audit_log is None else Path(audit_log).absolute()
         self.resources = dict(resources or {})
-        if deployment is not None:
-            is_inline = isinstance(deployment, Mapping)
-            self.resources["deployment"] = deployment if is_inline else read_document(Path(str(deployment)))
+        if isinstance(deployment, Mapping):
+            self.resources["deployment"] = deployment
+        elif deployment is not None:
+            self.resources["deployment"] = read_document(Path(deployment))
         if learning_material is not None:
             self.resources["learning_material"] = LearningMaterial(Path(learning_material).resolve())
         if evidence is not None:
             Path(evidence).mkdir(parents=True, exist_ok=True)
-            self.resources["evidence"] = Evidence(Path(evidence).resolve())
+            self.resources["evidence"] = EvidenceFolder(Path(evidence).resolve())
         entrypoints = self._adapter.exports.entrypoints
         self._code = AdapterCode(self._adapter) if entrypoints else None
         self._functions = {each: self._code.function(each) for each in entrypoints} if self._code else {}
@@ -96,18 +98,18 @@ class Session:
         """The folders that hold a SKILL.md, by name."""
         return self._adapter.skills()
 
-    def agents(self) -> list[dict[str, Any]]:
+    def agents(self) -> list[Subagent]:
         """Subagents, each with a `name`, a `description` and its instructions as `body`."""
         exporter = self._adapter.exports.agents
         if not isinstance(exporter, Exporter):
             return self._adapter.subagent_files()
         exported = call_with(self._functions[exporter.entrypoint], {}, _resources=self.resources)
-        return [
-            each
-            if "body" in each
-            else {**each, "body": read_text(self._adapter.inside(each["instructions"]))}
-            for each in awaited(exported)
-        ]
+        subagents = []
+        for subagent in awaited(exported):
+            if "body" not in subagent:
+                subagent = {**subagent, "body": read_text(self._adapter.inside(subagent["instructions"]))}
+            subagents.append(subagent)
+        return subagents
 
     @property
     def tools(self) -> list[dict[str, Any]]:
@@ -122,19 +124,15 @@ class Session:
 
     def tool_specs(self, style: str = "openai") -> list[dict[str, Any]]:
         """The tools as "openai" or "anthropic" takes them, or as the manifest's "declarations"."""
-        named = [
-            ({key: tool[key] for key in ("name", "description")}, tool["input_schema"]) for tool in self.tools
-        ]
-        styles: dict[str, list[dict[str, Any]]] = {
-            "openai": [
-                {"type": "function", "function": {**head, "parameters": schema}} for head, schema in named
-            ],
-            "anthropic": [{**head, "input_schema": schema} for head, schema in named],
-            "declarations": self.tools,
-        }
-        if style not in styles:
-            raise ValueError(unknown_name("style", style, styles))
-        return styles[style]
+        if style == "declarations":
+            return self.tools
+        if style == "anthropic":
+            return [
+                {key: tool[key] for key in ("name", "description", "input_schema")} for tool in self.tools
+            ]
+        if style == "openai":
+            return [_openai_spec(tool) for tool in self.tools]
+        raise ValueError(unknown_name("style", style, ["openai", "anthropic", "declarations"]))
 
     # Calling its tools
 
@@ -147,7 +145,9 @@ class Session:
     async def acall(self, name: str, arguments: Mapping[str, Any] | None = None) -> Any:
         with self._audited(name, arguments) as record:
             result = self._start(name, arguments)
-            record["result"] = self._checked(name, await result if inspect.isawaitable(result) else result)
+            if inspect.isawaitable(result):
+                result = await result
+            record["result"] = self._checked(name, result)
         return record["result"]
 
     def respond(
@@ -167,7 +167,8 @@ class Session:
     def _start(self, name: str, arguments: Mapping[str, Any] | None) -> Any:
         if name not in self._tools:
             raise ValueError(unknown_name("tool", name, self._tools))
-        tool, arguments = self._tools[name], dict(arguments or {})
+        tool = self._tools[name]
+        arguments = dict(arguments or {})
         _validate(arguments, tool.input_schema, f"the arguments of {name}")
         return call_with(self._functions[tool.entrypoint], arguments, _resources=self.resources)
 
@@ -184,13 +185,18 @@ class Session:
         except BaseException as error:
             record |= {"status": "error", "error": f"{type(error).__name__}: {error}"}
             if fault := infrastructure_error(error):
-                record["code"] = "RETRYABLE" if isinstance(fault, Retryable) else fault.code
+                record["code"] = RETRYABLE if isinstance(fault, Retryable) else ACCESS_REFUSED
             raise
         finally:
             if self._audit_log:
                 self._audit_log.parent.mkdir(parents=True, exist_ok=True)
                 with self._audit_log.open("a", encoding="utf-8") as log:
                     log.write(json.dumps(record, default=str) + "\n")
+
+
+def _openai_spec(tool: Mapping[str, Any]) -> dict[str, Any]:
+    function = {"name": tool["name"], "description": tool["description"], "parameters": tool["input_schema"]}
+    return {"type": "function", "function": function}
 
 
 def _validate(value: Any, schema: Mapping[str, Any], what: str) -> None:

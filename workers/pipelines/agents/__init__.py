@@ -7,7 +7,6 @@ from dispatch.lazy import lazy_exports
 if TYPE_CHECKING:
     from workers.pipelines.agents.preflight import (
         PreparedAgent as PreparedAgent,
-        agent_problems as agent_problems,
         preflight_agent as preflight_agent,
         preloads_of as preloads_of,
     )

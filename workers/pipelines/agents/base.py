@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from dispatch import DispatchError
 from workers.llm import bound_card
+from workers.pipelines.outputs import LOGS_FOLDER
 from workers.pipelines.types import RunOutput
 
 if TYPE_CHECKING:
@@ -49,16 +50,18 @@ class Agent:
 
     def log_dir(self, default: str = ".logs") -> Path:
         """A folder for traces, made if need be: the card's own, or off the fleet `params.logs` or the default."""
-        return output_folder(self.path(self.params.get("logs") or default), ".logs")
+        return output_folder(self.path(self.params.get("logs") or default))
 
 
-def output_folder(configured: Path, on_a_card: str) -> Path:
-    # On the fleet the config's folder is a snapshot that other cards read. The worker keeps .logs if the run fails.
+def output_folder(configured: Path, subfolder: str = "") -> Path:
+    """The configured folder or, on the fleet, this subfolder of the card's logs. It is made if need be."""
+    # On the fleet, the config's folder is a snapshot that other cards read.
     card = bound_card()
-    folder = card.workdir / on_a_card if card else configured
+    folder = card.workdir / LOGS_FOLDER / subfolder if card else configured
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 
 
 def file_prefix(task: Mapping[str, Any]) -> str:
+    """The start of a file's name, made from the task's id."""
     return re.sub(r"[^A-Za-z0-9._-]+", "_", str(task.get("id", "task")))[:60] + "-"

@@ -71,7 +71,7 @@ class ClaudeCodeAgent(CliAgent):
         if session and session.tools:
             name = layout.server_name(session)
             # Otherwise the model is shown the tools only if it searches for them.
-            server = layout.tool_server(session, workspace) | {"alwaysLoad": True}
+            server = {**layout.tool_server(session, workspace), "alwaysLoad": True}
             args += ["--mcp-config", json.dumps({"mcpServers": {name: server}})]
             allowed.append(f"mcp__{name}")
         args += ["--allowedTools", ",".join(allowed)] if allowed else []

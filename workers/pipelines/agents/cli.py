@@ -15,7 +15,7 @@ from dispatch import Retryable, base_environment
 from dispatch.programs import run_program
 from workers.base.addresses import proxy_bypass
 from workers.llm import AccessRefused, ModelConfig, ModelError, Usage, current_meter, model_problems
-from workers.llm.errors import ACCESS_REFUSED, is_access_refusal
+from workers.llm.errors import ACCESS_REFUSED, RETRYABLE, is_access_refusal
 from workers.pipelines.adapters.session import Session
 from workers.pipelines.agents import prompts
 from workers.pipelines.agents.base import Agent, AgentFailed, file_prefix, output_folder
@@ -103,7 +103,7 @@ class CliAgent(Agent):
     def run(self, task: dict[str, Any], adapter: Path | None) -> RunOutput:
         started, meter = time.monotonic(), current_meter()
         prompt = prompts.question(task, self.prompt, "prompt")
-        workspaces = output_folder(self.path(self.settings.workspaces), ".logs/workspaces")
+        workspaces = output_folder(self.path(self.settings.workspaces), "workspaces")
         workspace = Path(tempfile.mkdtemp(prefix=file_prefix(task), dir=workspaces)).resolve()
         copy_in((self.base / each for each in self.settings.files), workspace)
         with self.session(adapter) or nullcontext() as session:
@@ -221,7 +221,7 @@ def _raise_fault_of_tools(audit_log: Path) -> None:
         return
     with audit_log.open("rb") as lines:
         for call in _events(lines):
-            if call.get("code") == "RETRYABLE":
+            if call.get("code") == RETRYABLE:
                 raise Retryable(f"the tool {call['tool']}: {call['error']}")
             if call.get("code") == ACCESS_REFUSED:
                 raise AccessRefused(f"the tool {call['tool']}: {call['error']}")

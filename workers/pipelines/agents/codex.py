@@ -101,7 +101,8 @@ class CodexAgent(CliAgent):
             )
             config[f"agents.{name}"] = {"description": agent["description"], "config_file": str(file)}
         if session.tools:
-            config[f"mcp_servers.{layout.server_name(session)}"] = layout.tool_server(session, workspace) | {
+            config[f"mcp_servers.{layout.server_name(session)}"] = {
+                **layout.tool_server(session, workspace),
                 # Otherwise the tools would get only a few variables, and so none of their keys.
                 "env_vars": sorted({*self.inherited_variables(), *self.settings.env, "NO_PROXY", "no_proxy"}),
                 "required": True,

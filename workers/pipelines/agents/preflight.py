@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from dispatch import BadInput, Problem, load_code, looks_secret, parse
+from dispatch import BadInput, Problem, looks_secret, parse
 from dispatch.files import as_typed, missing_file, read_text
 from workers.llm import ModelConfig, resolve_model
 from workers.llm.backends import names_an_endpoint
@@ -79,19 +79,6 @@ def preflight_agent(
     if check.problems:
         raise BadInput(*check.problems)
     return check.prepared
-
-
-def agent_problems(name: str, params: Mapping[str, Any], base: Path) -> list[str]:
-    """What keeps this machine from running a built-in agent. It imports the task's tools: call it in a runner."""
-    if name not in BUILT_IN:
-        return []
-    try:
-        agent = load_code(BUILT_IN[name])(params, base)
-    except BadInput as error:
-        return [str(problem) for problem in error.problems]
-    except Exception as error:
-        return [f"{params.get('tools') or name} cannot be loaded: {type(error).__name__}: {error}"]
-    return list(agent.problems())
 
 
 def message_setting(agent: str) -> str:

@@ -9,15 +9,17 @@ from typing import Any
 
 from dispatch import BadInput
 from dispatch.files import missing_file, read_text
-from workers.pipelines.agents.templates import Placeholder, filled, parts_of
+from workers.pipelines.agents.templates import FieldReference, filled, parts_of
 from workers.pipelines.stage_tasks import LEFT_OUT, PROMPT_FIELDS, question_of
 
 __all__ = ["file_named", "filled", "question", "system_prompt", "text_or_file"]
 
-# As hermit words it, so that scores can be compared.
+# The wording is hermit's, so that scores can be compared.
 _CONTEXT_HEADING = "# Instructions from the harness adapter"
 _FILE_NAME = re.compile(r"[^\s{}]*\w\.[A-Za-z]\w{0,9}|(?:~|\.{0,2})/[^\s{}]+")
 _LONGEST_PATH = 1000
+_CONTEXT_OR_ESCAPE = re.compile(r"\{context\}|\{(?P<unescaped>\{(?P<path>\w[\w .\[\]-]*)\})\}")
+_UNESCAPED_CONTEXT = re.compile(r"(?<!\{)\{context\}")
 
 
 def file_named(setting: str, base: Path) -> Path | None:
@@ -41,9 +43,12 @@ def text_or_file(setting: str, base: Path) -> str:
 
 
 def system_prompt(template: str, context: str, task: Mapping[str, Any]) -> str:
-    """Only `{context}` is filled in. "Reply with {answer}" must neither reveal a field nor pass for doing so."""
+    """Only `{context}` is filled in, so that "Reply with {answer}" cannot reveal the answer.
+
+    A reference to a field is refused with BadInput, since its writer may expect it to be filled in.
+    """
     fields = ["context", *task]
-    for part in _placeholders_in(template):
+    for part in _references_in(template):
         if part.written != "{context}" and part.is_meant_for(fields):
             raise BadInput(
                 f"{part.written}: a system prompt takes only {{context}}. The task's fields go in `user`."
@@ -53,22 +58,27 @@ def system_prompt(template: str, context: str, task: Mapping[str, Any]) -> str:
     def fill(found: re.Match[str]) -> str:
         if found[0] == "{context}":
             return context.strip()
-        return found[1] if Placeholder(found[1], found[2], "", "").is_meant_for(fields) else found[0]
+        # Doubled braces are an escape only around what would otherwise be refused. Elsewhere they may be JSON.
+        escaped = FieldReference(found["unescaped"], found["path"])
+        return escaped.written if escaped.is_meant_for(fields) else found[0]
 
-    text = re.sub(r"\{context\}|\{(\{(\w[\w .\[\]-]*)\})\}", fill, template)
-    if re.search(r"(?<!\{)\{context\}", template):
+    text = _CONTEXT_OR_ESCAPE.sub(fill, template)
+    if _UNESCAPED_CONTEXT.search(template):
         return text
-    appended = context.strip() and f"{_CONTEXT_HEADING}\n\n{context.strip()}"
-    return "\n\n".join(filter(None, [text.rstrip(), appended]))
+    parts = [text.rstrip()]
+    if context.strip():
+        parts += [_CONTEXT_HEADING, context.strip()]
+    return "\n\n".join(filter(None, parts))
 
 
 @lru_cache(maxsize=16)
-def _placeholders_in(template: str) -> list[Placeholder]:
+def _references_in(template: str) -> list[FieldReference]:
     """Cached, because one long system prompt is checked against every row."""
-    return list(dict.fromkeys(part for part in parts_of(template) if isinstance(part, Placeholder)))
+    return list(dict.fromkeys(part for part in parts_of(template) if isinstance(part, FieldReference)))
 
 
 def question(task: Mapping[str, Any], template: str | None, setting: str) -> str:
+    """The first message to the model. `setting` is the name of the param that holds the template."""
     if template:
         return "\n\n".join(filter(None, [filled(template, task), task.get(LEFT_OUT)]))
     if text := question_of(task):

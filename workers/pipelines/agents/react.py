@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from dispatch import digest, unknown_name
+from dispatch import BadInput, digest, unknown_name
 from workers.base.awaiting import awaited
 from workers.llm import ModelConfig, RequestedTool, current_meter, make_model, model_problems
 from workers.llm.replies import ToolSpec
@@ -41,7 +41,7 @@ class ReactAgent(Agent):
         self.model = model.model_copy(update=sampling | {"max_tokens": max_tokens})
         self.prompt = prompts.text_or_file(settings.prompt or "", self.base)
         self.user = prompts.text_or_file(settings.user or "", self.base)
-        self.task_tools = load_tools(settings.tools, self.base) if settings.tools else {}
+        self.task_tools = _task_tools(settings.tools, self.base) if settings.tools else {}
 
     def problems(self) -> list[str]:
         """What keeps this machine from running it."""
@@ -128,6 +128,15 @@ class _ReactTools:
         if self._session and self._session.has_tool(call.name):
             return self._session.text(self._session.call(call.name, call.arguments))
         raise ValueError(unknown_name("tool", call.name, self._specs))
+
+
+def _task_tools(source: str, base: Path) -> dict[str, Callable[..., Any]]:
+    try:
+        return load_tools(source, base)
+    except BadInput:
+        raise
+    except Exception as error:
+        raise BadInput(f"{source} cannot be loaded: {type(error).__name__}: {error}") from error
 
 
 def _transcript(loop: ToolLoop) -> list[dict[str, Any]]:

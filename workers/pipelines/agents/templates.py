@@ -13,9 +13,12 @@ from dispatch import BadInput, unknown_name
 
 _TOKEN = re.compile(
     r"""
+    # A LaTeX command with its arguments.
     (?P<latex> \\[A-Za-z]{2,} (?:\{[^{}]*\})+ )
+    # A field's path in braces, with any conversion and format.
     | \{ (?P<path> [ ]*\w (?: \[['"] | ['"]\] | [\w .\[\]-] )*+ )
          (?P<conversion> ![rsa] )? (?: :(?:[ ](?=letters\}))? (?P<format> [^\s{}][^{}]* ) )? \}
+    # Any other brace, single or doubled.
     | \{\{? | \}\}?
     """,
     re.VERBOSE,
@@ -32,11 +35,14 @@ _TYPO_SIMILARITY = 0.8
 
 
 @dataclass(frozen=True)
-class Placeholder:
+class FieldReference:
+    """A part of a template that may stand for a field, such as `{doc.price!s:.2f}`."""
+
+    # All of it, with its braces.
     written: str
     path: str
-    conversion: str
-    format: str
+    conversion: str = ""
+    format: str = ""
 
     def field_in(self, task: Collection[str]) -> str:
         """The row's field that it starts from. A column may itself be named "doc.title"."""
@@ -58,26 +64,30 @@ def filled(template: str, task: Mapping[str, Any]) -> str:
 
 
 def fields_used(template: str, task: Mapping[str, Any]) -> set[str]:
-    named = {part.field_in(task) for part in parts_of(template) if isinstance(part, Placeholder)}
+    named = {part.field_in(task) for part in parts_of(template) if isinstance(part, FieldReference)}
     return named & task.keys()
 
 
-def parts_of(template: str) -> Iterator[str | Placeholder]:
+def parts_of(template: str) -> Iterator[str | FieldReference]:
+    """The template as plain text, with its escapes undone, and references to fields."""
     # "}}" is an escape only where it closes a "{{". An example of nested JSON ends in it too.
     open_braces: list[str] = []
     position = 0
     while found := _TOKEN.search(template, position):
         yield template[position : found.start()]
-        token, position = found[0], found.end()
+        token = found[0]
+        position = found.end()
         if found["latex"]:
             yield token
         elif found["path"]:
-            yield Placeholder(token, found["path"], found["conversion"] or "", found["format"] or "")
+            yield FieldReference(token, found["path"], found["conversion"] or "", found["format"] or "")
         elif token.startswith("{"):
             open_braces.append(token)
             yield "{"
         else:
-            if open_braces and open_braces.pop() == "{":
+            opened_by = open_braces.pop() if open_braces else None
+            if opened_by == "{":
+                # Only one brace is closed here, so a second one is read again as a token of its own.
                 position = found.start() + 1
             yield "}"
     yield template[position:]
@@ -105,23 +115,25 @@ def _refuse_expressions(template: str, task: Mapping[str, Any]) -> None:
             )
 
 
-def _text_for(placeholder: Placeholder, task: Mapping[str, Any]) -> str:
-    field, written = placeholder.field_in(task), placeholder.written
+def _text_for(reference: FieldReference, task: Mapping[str, Any]) -> str:
+    field = reference.field_in(task)
+    written = reference.written
     if field not in task:
-        if not _PLAIN_PATH.fullmatch(placeholder.path) and not placeholder.is_meant_for(task):
+        if not _PLAIN_PATH.fullmatch(reference.path) and not reference.is_meant_for(task):
             return written
         raise BadInput(
             f"{written}: {unknown_name('field', field, task)} To send the braces themselves, write {{{written}}}."
         )
     value = task[field]
-    for step in _STEP.findall(placeholder.path.strip().removeprefix(field)):
-        value = None if value is None else _part_of(value, step, written)
+    for step in _STEP.findall(reference.path.strip().removeprefix(field)):
+        if value is not None:
+            value = _part_of(value, step, written)
     if value is None:
         return ""
     try:
-        return _formatted(value, placeholder)
+        return _formatted(value, reference)
     except (ValueError, TypeError, ArithmeticError):
-        raise BadInput(f'{written}: the format "{placeholder.format}" does not fit {value!r:.80}') from None
+        raise BadInput(f'{written}: the format "{reference.format}" does not fit {value!r:.80}') from None
 
 
 def _part_of(value: Any, step: str, written: str) -> Any:
@@ -129,23 +141,25 @@ def _part_of(value: Any, step: str, written: str) -> Any:
         if step not in value:
             raise BadInput(f"{written}: {unknown_name('field', step, value)}")
         return value[step]
-    if isinstance(value, list) and re.fullmatch(r"-?\d{1,9}", step) and -len(value) <= int(step) < len(value):
+    is_index = re.fullmatch(r"-?\d{1,9}", step)
+    if is_index and isinstance(value, list) and -len(value) <= int(step) < len(value):
         return value[int(step)]
     raise BadInput(f'{written}: there is no "{step}" in {value!r:.80}')
 
 
-def _formatted(value: Any, placeholder: Placeholder) -> str:
-    if placeholder.format == "letters":
+def _formatted(value: Any, reference: FieldReference) -> str:
+    if reference.format == "letters":
         if not isinstance(value, list) or len(value) > len(ascii_uppercase):
             raise TypeError
         lettered = zip(ascii_uppercase, value, strict=False)
         return "\n".join(f"{letter}. {_as_text(choice)}" for letter, choice in lettered)
-    if not (placeholder.conversion or placeholder.format):
+    if not (reference.conversion or reference.format):
         return _as_text(value)
-    if isinstance(value, str) and placeholder.format.endswith(("e", "f", "g", "%", ",")):
+    if isinstance(value, str) and reference.format.endswith(("e", "f", "g", "%", ",")):
         # A table's cells are text, and the format says that this one is a number.
         value = Decimal(value)
-    return f"{{0{placeholder.conversion}:{placeholder.format}}}".format(value)
+    format_string = "{0" + reference.conversion + ":" + reference.format + "}"
+    return format_string.format(value)
 
 
 def _as_text(value: Any) -> str:

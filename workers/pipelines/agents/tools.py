@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from dispatch import BadInput, Problem, load_code
 
-# hermit's name, so that either decorator serves either loop.
+# The attribute that holds a tool's spec. hermit uses the same name, so its @tool and ours can stand for each other.
 MARK = "__harness_tool__"
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -39,24 +39,32 @@ def tool(
 
 def load_tools(source: str, base: Path) -> dict[str, Callable[..., Any]]:
     """The marked functions of a file or a module by name, in the order of their lines."""
-    if source.endswith(".py"):
-        names = load_code(f"{(base / source).resolve()}:__dict__")
-    else:
-        if str(base) not in sys.path:
-            sys.path.append(str(base))
-        names = vars(import_module(source))
-    marked = dict.fromkeys(
-        each for each in names.values() if callable(each) and isinstance(getattr(each, MARK, None), dict)
-    )
+    # A function may be there under two names.
+    marked = dict.fromkeys(filter(_is_marked, _globals_of(source, base).values()))
     tools: dict[str, Callable[..., Any]] = {}
     for function in sorted(marked, key=_first_line):
         name = getattr(function, MARK)["name"]
-        if tools.setdefault(name, function) is not function:
+        if name in tools:
             raise BadInput(Problem(f'two tools are named "{name}"', source))
+        tools[name] = function
     if not tools:
         raise BadInput(Problem("has no function marked with @tool", source))
     return tools
 
 
+def _globals_of(source: str, base: Path) -> Mapping[str, Any]:
+    if source.endswith(".py"):
+        names: Mapping[str, Any] = load_code(f"{(base / source).resolve()}:__dict__")
+        return names
+    if str(base) not in sys.path:
+        sys.path.append(str(base))
+    return vars(import_module(source))
+
+
+def _is_marked(value: Any) -> bool:
+    return callable(value) and isinstance(getattr(value, MARK, None), dict)
+
+
 def _first_line(function: Callable[..., Any]) -> int:
-    return getattr(getattr(inspect.unwrap(function), "__code__", None), "co_firstlineno", 0)
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return code.co_firstlineno if code else 0

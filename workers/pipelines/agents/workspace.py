@@ -7,16 +7,26 @@ import stat
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import workers
 from dispatch import BadInput, Problem
+from workers.pipelines.adapters.manifest import Subagent
 from workers.pipelines.adapters.session import Session
 
+# The audit log of the adapter's tools, in the workspace.
 TOOL_CALLS = "tool-calls.jsonl"
 _FENCE_OR_HEADING = re.compile(
     r"^ {0,3}(`{3,}|~{3,}).*?(?:^ {0,3}\1[`~]*[ \t]*$|\Z)|^(#{1,6})(?=[ \t])", re.DOTALL | re.MULTILINE
 )
+
+
+class ToolServer(TypedDict):
+    """How a CLI starts an MCP server. Both CLIs use these keys."""
+
+    command: str
+    args: list[str]
+    env: dict[str, str]
 
 
 def copy_in(sources: Iterable[Path], folder: Path) -> None:
@@ -42,17 +52,25 @@ def add_context(file: Path, session: Session, note: str = "") -> None:
         f"<!-- hermit:{session.id}:end -->",
     ]
     with file.open("a", encoding="utf-8") as instructions:
-        instructions.write("\n\n" * bool(instructions.tell()) + "\n\n".join(filter(None, block)) + "\n")
+        if instructions.tell() > 0:
+            instructions.write("\n\n")
+        instructions.write("\n\n".join(filter(None, block)) + "\n")
 
 
 def nested(markdown: str) -> str:
     """With every heading two levels deeper. Code blocks stay as they are."""
-    return _FENCE_OR_HEADING.sub(lambda found: (found[2] + "##")[:6] if found[2] else found[0], markdown)
+
+    def deeper(found: re.Match[str]) -> str:
+        hashes = found[2]
+        # Markdown has six levels of headings.
+        return "#" * min(len(hashes) + 2, 6) if hashes else found[0]
+
+    return _FENCE_OR_HEADING.sub(deeper, markdown)
 
 
-def subagents(session: Session, separator: str) -> dict[str, dict[str, Any]]:
+def subagents(session: Session, separator: str) -> dict[str, Subagent]:
     """The adapter's subagents under names that a CLI accepts: lowercase words, joined by `separator`."""
-    renamed: dict[str, dict[str, Any]] = {}
+    renamed: dict[str, Subagent] = {}
     for agent in session.agents():
         name = separator.join(re.findall(r"[a-z0-9]+", agent["name"].lower()))
         if not name or name in renamed:
@@ -62,7 +80,7 @@ def subagents(session: Session, separator: str) -> dict[str, dict[str, Any]]:
     return renamed
 
 
-def renaming_note(renamed: dict[str, dict[str, Any]]) -> str:
+def renaming_note(renamed: dict[str, Subagent]) -> str:
     changes = [f"`{agent['name']}` is `{name}`" for name, agent in renamed.items() if agent["name"] != name]
     return f"Subagents have other names here: {', '.join(changes)}." if changes else ""
 
@@ -71,12 +89,12 @@ def server_name(session: Session) -> str:
     return session.id.replace("-", "_")
 
 
-def tool_server(session: Session, workspace: Path) -> dict[str, Any]:
+def tool_server(session: Session, workspace: Path) -> ToolServer:
     """How a CLI starts the adapter's tools."""
     import_path = [Path(workers.__file__).parents[1], *filter(None, sys.path)]
     return {
         "command": sys.executable,
-        # -P: nothing that the agent writes in its workspace is imported.
+        # With -P, Python imports nothing that the agent writes in its workspace.
         "args": [
             "-Pm",
             "workers.pipelines.adapters.serve",

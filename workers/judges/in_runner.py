@@ -1,0 +1,128 @@
+"""Scores one result. This runs in a runner, except for the judges that only compare text."""
+
+import inspect
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NotRequired, TypedDict
+
+from dispatch import Context, load_code
+from workers.base.awaiting import awaited
+from workers.judges.matching import MATCHERS, judge_by_reference
+from workers.judges.settings import JudgeSettings
+from workers.llm.meter import bound_to
+from workers.pipelines.faults import Fault, fault_of
+from workers.pipelines.outputs import RunRecord, as_json
+from workers.pipelines.types import RunOutput
+
+
+class JudgeRequest(TypedDict):
+    settings: JudgeSettings
+    task: dict[str, Any]
+    run: RunRecord
+    # Only a user's own judge gets a folder to work in, and this machine's copy of the run's log.
+    workdir: NotRequired[str]
+    log: NotRequired[str | None]
+
+
+class JudgeVerdict(TypedDict):
+    score: float
+    feedback: str
+    extra: dict[str, Any]
+
+
+class JudgeReply(TypedDict):
+    """It has either a verdict or a fault."""
+
+    verdict: NotRequired[JudgeVerdict]
+    fault: NotRequired[Fault]
+    # What the judge's calls to models cost. None if that is unknown.
+    cost_usd: float | None
+
+
+def function_problems(_: None, reference: str) -> list[str]:
+    """What keeps this machine from running a user's own judge."""
+    function = load_code(reference)
+    try:
+        inspect.signature(function).bind("task", "output")
+    except (TypeError, ValueError):
+        return ["it must be a function of (task, output)"]
+    return []
+
+
+def judge(card: Context, request: JudgeRequest) -> JudgeReply:
+    with bound_to(card) as meter:
+        try:
+            verdict = _as_verdict(_call_judge(request))
+        except (Exception, SystemExit) as error:
+            return {"fault": fault_of(error), "cost_usd": meter.cost_usd}
+    return {"verdict": verdict, "cost_usd": meter.cost_usd}
+
+
+def _call_judge(request: JudgeRequest) -> Any:
+    settings = request["settings"]
+    name = settings["judge"]
+    if name in MATCHERS:
+        return judge_by_reference(name, settings, request["task"], request["run"]["output"])
+    if name == "rubric":
+        from workers.judges.rubric import judge_by_rubric
+
+        return judge_by_rubric(settings, request["task"], request["run"]["output"])
+    function = load_code(name)
+    os.chdir(request["workdir"])
+    return awaited(function(request["task"], _run_output(request["run"], request["log"])))
+
+
+def _run_output(run: RunRecord, log_copy: str | None) -> RunOutput:
+    original_log = run["log"]
+
+    def relocated(value: Any) -> Any:
+        """A path into the log, such as a CLI agent's `workspace`, must lead into this machine's copy."""
+        if not (log_copy and original_log and isinstance(value, str)):
+            return value
+        is_inside_log = value == original_log or value.startswith(f"{original_log}/")
+        return log_copy + value.removeprefix(original_log) if is_inside_log else value
+
+    extra = run["extra"]
+    if isinstance(extra, dict):
+        extra = {name: relocated(value) for name, value in extra.items()}
+    return RunOutput(
+        output=relocated(run["output"]),
+        log=Path(log_copy) if log_copy else None,
+        cost_usd=run["cost_usd"],
+        wall_s=run["wall_s"] or 0.0,
+        api_speed=run["api_speed"],
+        messages=run["messages"],
+        tokens=run["tokens"],
+        extra=extra,
+    )
+
+
+def _as_verdict(returned: Any) -> JudgeVerdict:
+    """A judge may return a mapping, an object of JudgeResult's shape, or only the score."""
+    if isinstance(returned, Mapping):
+        extra = dict(returned)
+        if "score" not in extra:
+            raise ValueError(f'the verdict has no "score", only: {", ".join(map(str, extra))}')
+        score = extra.pop("score")
+        feedback = extra.pop("feedback", "")
+    else:
+        score = getattr(returned, "score", returned)
+        feedback = getattr(returned, "feedback", "")
+        extra = getattr(returned, "extra", {})
+    return {
+        "score": _finite(score),
+        "feedback": "" if feedback is None else str(feedback),
+        "extra": as_json(extra or {}),
+    }
+
+
+def _finite(score: Any) -> float:
+    try:
+        number = float(score)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not math.isfinite(number):
+        raise ValueError(f"the score is {score!r:.200}, not a finite number")
+    return number

@@ -1,0 +1,35 @@
+"""The settings of the built-in judges. docs/workers/judges.md explains each. Standard library only."""
+
+from typing import Any, TypedDict
+
+_REFERENCE_SETTINGS = {"expected", "field", "answer_tag"}
+# Each built-in judge, and the settings that it reads.
+BUILT_IN = {
+    "exact": _REFERENCE_SETTINGS | {"ignore_case", "choices"},
+    "contains": _REFERENCE_SETTINGS | {"ignore_case"},
+    "regex": {"pattern", "field", "answer_tag", "ignore_case"},
+    "numeric": _REFERENCE_SETTINGS | {"tolerance", "relative_tolerance"},
+    "rubric": {"rubric", "model", "backends", "max_score"},
+}
+
+
+class JudgeSettings(TypedDict, total=False):
+    """The part of a judge role's config that its judge reads."""
+
+    # A built-in judge's name, or the code of a user's own.
+    judge: str
+
+    expected: Any
+    pattern: str | None
+    field: str | None
+    choices: str | None
+    answer_tag: str | None
+    ignore_case: bool
+    tolerance: float
+    relative_tolerance: float | None
+
+    # Its text, also where the config named a file.
+    rubric: str | None
+    # As `ModelConfig.as_params` writes it.
+    model: dict[str, Any]
+    max_score: float
