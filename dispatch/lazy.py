@@ -16,7 +16,10 @@ def lazy_exports(package: str) -> Callable[[str], Any]:
             return sorted(modules)
         if name not in modules:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        value = getattr(import_module(modules[name]), name)
+        # The top package may be loaded under another name than the one that its source spells.
+        top_package = package.partition(".")[0]
+        module = import_module(f"{top_package}.{modules[name].partition('.')[2]}")
+        value = getattr(module, name)
         setattr(sys.modules[package], name, value)
         return value
 

@@ -14,6 +14,8 @@ from sqlalchemy import Connection
 from dispatch.fleet.card_log import CardLog
 from dispatch.fleet.prepared_roles import PreparedRole
 from dispatch.model.errors import Interrupted, StoreUnavailable
+from dispatch.model.services import Port
+from dispatch.runner import wire
 from dispatch.runner.handle import Runner
 from dispatch.runner.pools import RunnerPools
 from dispatch.settings import Settings
@@ -87,16 +89,16 @@ class Call:
         self._stopped.wait(seconds)
         self.raise_if_interrupted()
 
-    def run(self, request: dict[str, Any], port: Callable[..., Any], timeout: float | None) -> Any:
+    def run(self, request: wire.Call, port: Port, timeout: float | None) -> Any:
         self.raise_if_interrupted()
-        tracking = {"track_code": True} if "cache_key" in self.lease.spec else {}
+        request["track_code"] = "cache_key" in self.lease.spec
         with self.site.pool.runner(self.site.workplace) as runner:
             with self._lock:
                 self._runners.add(runner)
                 if self.interrupted:
                     runner.stop()
             try:
-                return runner.call(request | tracking, port, self.log.write, timeout)
+                return runner.call(request, port, self.log.write, timeout)
             finally:
                 with self._lock:
                     self.used_code.update(runner.used_code)

@@ -20,7 +20,7 @@ from dispatch.model.errors import DispatchError, StoreUnavailable
 from dispatch.model.role import Role
 from dispatch.model.worker import Config, NodeCheck, Worker, worker_from_stored
 from dispatch.plugins import load_extension
-from dispatch.runner.own_workers import StandIn
+from dispatch.runner.own_workers import WorkerProxy
 from dispatch.runner.pool import Workplace
 from dispatch.runner.pools import RunnerPools
 from dispatch.snapshots import SnapshotPaths
@@ -142,7 +142,9 @@ class PreparedRole:
 
     def _build_worker(self) -> Worker[Any]:
         if self.role.module:
-            return StandIn(self.role, Config.model_validate(self.role.config, context=self.paths), self.paths)
+            return WorkerProxy(
+                self.role, Config.model_validate(self.role.config, context=self.paths), self.paths
+            )
         worker_class: type[Worker[Any]] = load_extension("dispatch.workers", self.role.worker)
         return worker_from_stored(worker_class, self.role, self.paths)
 

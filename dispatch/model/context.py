@@ -5,17 +5,30 @@ Every service is one JSON request through a port, so the same class serves in a 
 
 import base64
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypedDict, TypeVar
 
 from dispatch.model.card import Card, Result, Signal
+from dispatch.model.services import Port, Services, services_through
 from dispatch.model.states import State
 
-Port = Callable[..., Any]
 RequestT = TypeVar("RequestT")
 ReplyT = TypeVar("ReplyT")
+
+
+class CommandRequest(TypedDict):
+    argv: list[str]
+    env: dict[str, str | None]
+    cwd: str | None
+    stdin: str
+
+
+class CommandReply(TypedDict):
+    returncode: int
+    stdout: str
+    stderr: str
 
 
 @dataclass(frozen=True)
@@ -35,21 +48,21 @@ class Budget:
 class Records:
     """A namespace of JSON values that are written once."""
 
-    _port: Port
+    _services: Services
     _namespace: str
     _shared: bool
 
     def get(self, key: str) -> Any:
-        return self._port("get_record", self._namespace, self._shared, key)
+        return self._services.get_record(self._namespace, self._shared, key)
 
     def put(self, key: str, value: Any) -> Any:
         """Store the value unless the key is taken, and return what the key holds."""
-        return self._port("put_record", self._namespace, self._shared, key, value)
+        return self._services.put_record(self._namespace, self._shared, key, value)
 
     def scan(self, prefix: str = "") -> Iterator[tuple[str, Any]]:
         """Keys and values, oldest first."""
         after = 0
-        while page := self._port("scan_records", self._namespace, self._shared, prefix, after):
+        while page := self._services.scan_records(self._namespace, self._shared, prefix, after):
             yield from ((key, value) for _, key, value in page)
             after = page[-1][0]
 
@@ -76,8 +89,10 @@ class RunsCode:
         timeout: float | None = None,
     ) -> CommandResult:
         """Run a program without a shell. `env` adds to the role's variables; None removes one."""
-        request = {"argv": list(argv), "env": dict(env or {}), "cwd": cwd and str(cwd), "stdin": stdin}
-        return CommandResult(**self.run("dispatch.runner.entries:run_command", request, timeout=timeout))
+        request = CommandRequest(
+            argv=list(argv), env=dict(env or {}), cwd=str(cwd) if cwd else None, stdin=stdin
+        )
+        return CommandResult(**_RUN_COMMAND(self, request, timeout=timeout))
 
 
 @dataclass(frozen=True)
@@ -94,6 +109,9 @@ class RunnerFunction(Generic[RequestT, ReplyT]):
         return reply
 
 
+_RUN_COMMAND = RunnerFunction[CommandRequest, CommandReply]("dispatch.runner.entries:run_command")
+
+
 @dataclass(kw_only=True)
 class Context(Card, RunsCode):
     """The card, and the services of the node that holds its lease. Every write is fenced by that lease."""
@@ -101,78 +119,82 @@ class Context(Card, RunsCode):
     _port: Port = field(repr=False)
 
     @property
+    def _services(self) -> Services:
+        return services_through(self._port)
+
+    @property
     def goal(self) -> str:
-        return str(self._port("goal"))
+        return self._services.goal()
 
     @property
     def environment(self) -> Mapping[str, str]:
         """The role's variables, as its runners have them. In a node, os.environ is not the run's."""
-        return dict(self._port("environment"))
+        return dict(self._services.environment())
 
     @property
     def named_variables(self) -> list[str]:
         """The names in the role's `env`."""
-        return list(self._port("named_variables"))
+        return list(self._services.named_variables())
 
     def log(self, text: str) -> None:
-        self._port("log", text + "\n")
+        self._services.log(text + "\n")
 
     def checkpoint(self, state: Any) -> None:
         """Keep a JSON value that this attempt finds as `checkpointed` if it has to resume."""
-        self._port("checkpoint", state)
+        self._services.checkpoint(state)
         self.checkpointed = state
 
     def sleep(self, seconds: float) -> None:
         """Sleep, but raise Interrupted as soon as the call must end."""
-        self._port("sleep", seconds)
+        self._services.sleep(seconds)
 
     # Money and limits
 
     def charge(self, usd: float | None) -> None:
         """Record cost as it is incurred. None says that something was bought at an unknown price."""
-        self._port("charge", usd)
+        self._services.charge(usd)
 
     def budget(self) -> Budget:
-        return Budget(*self._port("budget"))
+        return Budget(*self._services.budget())
 
     def throttle(self, name: str | None = None, per_minute: float | None = None) -> None:
         """Call before each paid request: waits for the fleet's turn, and raises BudgetExhausted.
 
         The name and the rate default to the role's limits.
         """
-        self._port("throttle", name, per_minute)
+        self._services.throttle(name, per_minute)
 
     def back_off(self, seconds: float, name: str | None = None) -> None:
         """Hold every node's requests and new cards under this limit name, as after a 429."""
-        self._port("back_off", seconds, name)
+        self._services.back_off(seconds, name)
 
     # Files
 
     @property
     def workdir(self) -> Path:
         """A private folder, removed when the call ends."""
-        return Path(self._port("workdir"))
+        return Path(self._services.workdir())
 
     @property
     def run_folder(self) -> Path:
         """The run's folder on this node."""
-        return Path(self._port("run_folder"))
+        return Path(self._services.run_folder())
 
     def save(self, content: bytes | os.PathLike[str] | str) -> str:
         """Put bytes, or the file or folder at a path, in the store and return a reference."""
         if isinstance(content, bytes):
-            return str(self._port("save_bytes", base64.b64encode(content).decode()))
-        return str(self._port("save_path", str(Path(content).absolute())))
+            return self._services.save_bytes(base64.b64encode(content).decode())
+        return self._services.save_path(str(Path(content).absolute()))
 
     def attach(self, name: str, content: bytes | os.PathLike[str] | str) -> str:
         """Save content as an artifact of the result, or the failure, with which this call ends."""
         reference = self.save(content)
-        self._port("attach", name, reference)
+        self._services.attach(name, reference)
         return reference
 
     def fetch(self, reference: str) -> Path:
         """A private copy of a saved file or folder, removed when the call ends."""
-        return Path(self._port("fetch", reference))
+        return Path(self._services.fetch(reference))
 
     def folder(self, name: str) -> Path:
         """A private copy of a folder that the card was handed."""
@@ -188,33 +210,33 @@ class Context(Card, RunsCode):
         return self.result(f"{self.path}/{key}")
 
     def child_counts(self) -> dict[str, int]:
-        return dict(self._port("child_counts"))
+        return self._services.child_counts()
 
     def cancel_children(self, keys: Sequence[str]) -> None:
         """Cancel children whose results are no longer wanted. A retry of the run leaves them alone."""
-        self._port("cancel_children", list(keys))
+        self._services.cancel_children(list(keys))
 
     def results(self, parent: str | None = None, *, run_id: str | None = None) -> Iterator[Result]:
         """The stages, or the children of the card at `parent`, of this run or another."""
         return self._results(run_id, parent, "", None)
 
     def result(self, path: str, *, run_id: str | None = None) -> Result | None:
-        found = self._port("result", run_id, path)
+        found = self._services.result(run_id, path)
         return Result(**found) if found else None
 
     def fingerprint(self, role: str) -> str:
         """A hash of a role's worker, config and code, for cache keys."""
-        return str(self._port("fingerprint", role))
+        return self._services.fingerprint(role)
 
     def records(self, namespace: str, *, shared: bool = False) -> Records:
         """Records of this run or, if `shared`, of the whole store."""
-        return Records(self._port, namespace, shared)
+        return Records(self._services, namespace, shared)
 
     def _results(
         self, run_id: str | None, parent: str | None, prefix: str, state: State | None
     ) -> Iterator[Result]:
         after = 0
-        while page := self._port("results", run_id, parent, prefix, state, after):
+        while page := self._services.results(run_id, parent, prefix, state, after):
             yield from (Result(**result) for _, result in page)
             after = page[-1][0]
 
@@ -223,9 +245,10 @@ _CARD_FIELDS = [each.name for each in fields(Card)]
 
 
 def card_to_json(card: Card) -> dict[str, Any]:
-    return {name: getattr(card, name) for name in _CARD_FIELDS} | {
-        "signal": card.signal and asdict(card.signal)
-    }
+    values = {name: getattr(card, name) for name in _CARD_FIELDS}
+    if card.signal:
+        values["signal"] = asdict(card.signal)
+    return values
 
 
 def context_from_json(card: Mapping[str, Any], port: Port) -> Context:

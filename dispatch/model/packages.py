@@ -12,7 +12,7 @@ def top_package_of(file: Path) -> Path | None:
     """The outermost package that holds this file. A folder without an __init__.py counts if the file needs it."""
     top = max(_imported_folders(file), key=file.parents.index, default=None)
     for folder in (top or file).parents:
-        if not (folder.name.isidentifier() and _is_package(folder)):
+        if not (folder.name.isidentifier() and is_package(folder)):
             break
         top = folder
     return top
@@ -32,11 +32,11 @@ def _imported_folders(file: Path) -> Iterator[Path]:
     for level, folder in enumerate(file.parents, 1):
         modules = [module for dots, module in relative if len(dots) == level]
         modules += [module for package, module in absolute if package == folder.name]
-        if any(_is_package(folder) or _holds(folder, module) for module in modules):
+        if any(is_package(folder) or _holds(folder, module) for module in modules):
             yield folder
 
 
-def _is_package(folder: Path) -> bool:
+def is_package(folder: Path) -> bool:
     return (folder / "__init__.py").is_file()
 
 

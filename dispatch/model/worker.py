@@ -10,10 +10,11 @@ from typing import Annotated, Any, ClassVar, Generic, NamedTuple, Protocol, Type
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
 
 from dispatch.model.card import Card, Signal
-from dispatch.model.context import Context, Port, RunsCode
+from dispatch.model.context import Context, RunsCode
 from dispatch.model.outcomes import Completed, Failed, Outcome, Stopped
 from dispatch.model.packages import top_package_of
 from dispatch.model.role import Role, Traits
+from dispatch.model.services import Port
 from dispatch.model.states import Mode
 
 

@@ -1,6 +1,8 @@
 """Runners: the supervised processes in which users' code runs.
 
-`pool` is the node's side and `forkserver` the process between. What a runner itself imports
-(`process`, `wire`, `loading`, `entries`) uses only the standard library, as a role may name an
-interpreter in which nothing is installed.
+- In a node: `pools`, `pool`, `launcher`, `handle` and `memory`.
+- Between the two: `forkserver`, and the messages in `wire`.
+- In a runner: `process`, `loading`, `own_modules`, `built_in_workers`, `used_code` and `entries`. These use only the
+  standard library, as a role may name an interpreter in which nothing is installed.
+- `own_workers` has both ends of a worker class that the user wrote.
 """

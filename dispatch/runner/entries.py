@@ -2,16 +2,16 @@
 
 import os
 from tempfile import TemporaryFile
-from typing import Any
 
 from dispatch.model import bounds
-from dispatch.model.context import Context
+from dispatch.model.context import CommandReply, CommandRequest, Context
 from dispatch.model.errors import CodeFailed
 from dispatch.programs import run_program
 
 
-def run_command(_: Context | None, request: dict[str, Any]) -> dict[str, Any]:
-    environment = {name: value for name, value in (os.environ | request["env"]).items() if value is not None}
+def run_command(_: Context | None, request: CommandRequest) -> CommandReply:
+    variables = {**os.environ, **request["env"]}
+    environment = {name: value for name, value in variables.items() if value is not None}
     with TemporaryFile() as stdin, TemporaryFile() as stdout, TemporaryFile() as stderr:
         stdin.write(request["stdin"].encode())
         stdin.seek(0)
@@ -24,8 +24,9 @@ def run_command(_: Context | None, request: dict[str, Any]) -> dict[str, Any]:
             )
         stdout.seek(0)
         stderr.seek(max(stderr.tell() - bounds.LOG_TAIL_CHARS, 0))
-        texts = {
+        assert status is not None, "only a timeout leaves a program without a status"
+        return {
+            "returncode": status,
             "stdout": stdout.read().decode(errors="replace"),
             "stderr": stderr.read().decode(errors="replace"),
         }
-    return {"returncode": status, **texts}

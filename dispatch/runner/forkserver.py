@@ -6,7 +6,6 @@ ends every runner before those leases run out.
 
 import fcntl
 import gc
-import importlib
 import json
 import os
 import select
@@ -17,30 +16,29 @@ import sys
 import time
 import traceback
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import psutil
 
-from dispatch.runner import process, wire
+from dispatch.runner import built_in_workers, process, wire
 
-FRAME_BYTES = 1024
 _LIFELINE_FD = 4
 _ENDING_POLL_SECONDS = 0.02
-_START_IN_OTHER_PYTHON = (
-    "import json, sys; setup = json.loads(sys.argv[1]); sys.path.append(setup['library']);"
-    " from dispatch.runner.process import serve; serve(setup)"
-)
+_LONGEST_LAUNCH_BYTES = 1 << 17
 
 
 @dataclass
 class _Runner:
     pid: int
     channel: socket.socket
+    # The write end of a pipe that the runner holds. See `_die_with_fork_server`.
     lifeline: int
+    # Set once the runner is being ended.
     kill_at: float | None = None
-    warned: bool = False
+    got_term: bool = False
     exit_code: int | None = None
     lapsed: bool = False
 
@@ -51,7 +49,8 @@ class ForkServer:
         self._grace = grace
         self._deadline = 0.0
         self._runners: dict[int, _Runner] = {}
-        self._warned: set[int] = set()
+        # The descendants of ending runners that have been sent TERM.
+        self._got_term: set[int] = set()
 
     def serve(self) -> None:
         child_ended, wakeup = socket.socketpair()
@@ -63,9 +62,8 @@ class ForkServer:
         process.adopt_orphans()
         gc.freeze()
         while self._node or self._runners:
-            readable, _, _ = select.select(
-                [child_ended, *filter(None, [self._node])], [], [], self._patience()
-            )
+            watched = [child_ended, self._node] if self._node else [child_ended]
+            readable, _, _ = select.select(watched, [], [], self._select_timeout())
             if child_ended in readable:
                 child_ended.recv(4096)
             while self._node and select.select([self._node], [], [], 0)[0]:
@@ -77,44 +75,39 @@ class ForkServer:
             self._reap()
             self._advance_endings()
 
-    def _patience(self) -> float | None:
+    def _select_timeout(self) -> float | None:
         if any(runner.kill_at is not None for runner in self._runners.values()):
             return _ENDING_POLL_SECONDS
-        return min(max(self._deadline - time.monotonic(), 0), 60) if self._runners else None
+        if not self._runners:
+            return None
+        return min(max(self._deadline - time.monotonic(), 0), 60)
 
     def _take_request(self, node: socket.socket) -> None:
-        frame, descriptors = b"", list[int]()
-        with suppress(ConnectionError):
-            frame, descriptors, _, _ = socket.recv_fds(node, FRAME_BYTES, 2)
-            frame += (
-                node.recv(FRAME_BYTES - len(frame), socket.MSG_WAITALL)
-                if 0 < len(frame) < FRAME_BYTES
-                else b""
-            )
-        if len(frame) < FRAME_BYTES:
-            self._node, self._deadline = None, 0
-            return
-        request = json.loads(frame)
-        if "deadline" in request:
+        request, descriptors = _receive(node)
+        if request is None:
+            # The node is gone, so every runner must end now.
+            self._node = None
+            self._deadline = 0
+        elif "deadline" in request:
             self._deadline = request["deadline"]
-        elif "stop" in request:
-            if runner := self._runners.get(request["stop"]):
+        elif "pid" in request:
+            if runner := self._runners.get(request["pid"]):
                 self._stop(runner, request["grace"])
         else:
             self._preload(request["preload"])
             self._fork(*descriptors)
 
-    def _preload(self, modules: list[str]) -> None:
-        if not (missing := [name for name in modules if name not in sys.modules]):
+    def _preload(self, modules: Sequence[str]) -> None:
+        missing = [name for name in modules if name not in sys.modules]
+        if not missing:
             return
         # An import can take seconds, during which the deadline must still hold.
         signal.signal(signal.SIGALRM, lambda *_: self._kill_all_now())
-        signal.setitimer(
-            signal.ITIMER_REAL, min(max(self._deadline + self._grace - time.monotonic(), 0.001), 3600)
-        )
+        seconds_left = self._deadline + self._grace - time.monotonic()
+        signal.setitimer(signal.ITIMER_REAL, min(max(seconds_left, 0.001), 3600))
         for name in missing:
             with suppress(Exception):
-                importlib.import_module(name)
+                built_in_workers.import_module(name)
         signal.setitimer(signal.ITIMER_REAL, 0)
         # Otherwise each runner's first collection would copy every page it shares with us.
         gc.freeze()
@@ -146,22 +139,27 @@ class ForkServer:
 
     def _reap(self) -> None:
         with suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if runner := self._runners.get(ended[0]):
-                    runner.exit_code = os.waitstatus_to_exitcode(ended[1])
+            while True:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+                if not pid:
+                    return
+                if runner := self._runners.get(pid):
+                    runner.exit_code = os.waitstatus_to_exitcode(status)
                     if runner.kill_at is None:
                         self._stop(runner, self._grace)
 
     def _advance_endings(self) -> None:
         """TERM, then KILL. A runner is reported gone only when all that it started is gone too."""
-        if not (ending := [runner for runner in self._runners.values() if runner.kill_at is not None]):
-            self._warned.clear()
+        ending = [runner for runner in self._runners.values() if runner.kill_at is not None]
+        if not ending:
+            self._got_term.clear()
             return
         children = defaultdict(list)
         for each in psutil.process_iter(["ppid"]):
             children[each.info["ppid"]].append(each.pid)
         orphans = [pid for pid in children[os.getpid()] if pid not in self._runners]
         for runner in ending:
+            # Once a runner has exited, what it started has been adopted by this process.
             family = [runner.pid] if runner.exit_code is None else list(orphans)
             for pid in family:
                 family += children[pid]
@@ -174,14 +172,25 @@ class ForkServer:
             for pid in (-runner.pid, *family):
                 _signal(pid, signal.SIGKILL)
             return
-        if not runner.warned:
-            runner.warned = True
+        if not runner.got_term:
+            runner.got_term = True
             _signal(-runner.pid, signal.SIGTERM)
-        for pid in set(family) - self._warned:
-            self._warned.add(pid)
+        for pid in set(family) - self._got_term:
+            self._got_term.add(pid)
             with suppress(OSError):
                 if os.getpgid(pid) != runner.pid:
                     _signal(pid, signal.SIGTERM)
+
+
+def _receive(node: socket.socket) -> tuple[wire.ServerRequest | None, list[int]]:
+    """The node's next request with its descriptors, or None if the node is gone."""
+    with suppress(ConnectionError):
+        frame, descriptors, _, _ = socket.recv_fds(node, wire.FRAME_BYTES, 2)
+        if 0 < len(frame) < wire.FRAME_BYTES:
+            frame += node.recv(wire.FRAME_BYTES - len(frame), socket.MSG_WAITALL)
+        if len(frame) == wire.FRAME_BYTES:
+            return json.loads(frame), descriptors
+    return None, []
 
 
 def _signal(pid: int, number: int) -> bool:
@@ -195,9 +204,7 @@ def _signal(pid: int, number: int) -> bool:
 
 def _report(runner: _Runner) -> None:
     with suppress(OSError):
-        # The runner may have died in mid-line.
-        line = b"\n" + wire.encode({"exit": runner.exit_code, "lapsed": runner.lapsed})
-        runner.channel.send(line, socket.MSG_DONTWAIT)
+        runner.channel.send(wire.encode_exit(runner.exit_code, lapsed=runner.lapsed), socket.MSG_DONTWAIT)
     runner.channel.close()
     os.close(runner.lifeline)
 
@@ -209,21 +216,16 @@ def _become_runner(channel_fd: int, log_fd: int, lifeline_fd: int) -> NoReturn:
             signal.signal(number, signal.SIG_DFL)
         os.setsid()
         process.adopt_orphans()
-        for source, target in (
-            (log_fd, 1),
-            (log_fd, 2),
-            (channel_fd, process.CHANNEL_FD),
-            (lifeline_fd, _LIFELINE_FD),
-        ):
-            os.dup2(source, target)
+        os.dup2(log_fd, 1)
+        os.dup2(log_fd, 2)
+        os.dup2(channel_fd, process.CHANNEL_FD)
+        os.dup2(lifeline_fd, _LIFELINE_FD)
         os.closerange(_LIFELINE_FD + 1, min(os.sysconf("SC_OPEN_MAX"), 1 << 20))
         _die_with_fork_server()
-        setup: dict[str, Any] = json.loads(os.read(process.CHANNEL_FD, 1 << 17))
-        if setup["python"]:
-            os.execvp(
-                setup["python"], [setup["python"], "-P", "-c", _START_IN_OTHER_PYTHON, json.dumps(setup)]
-            )
-        process.serve(setup)
+        launch: wire.Launch = json.loads(os.read(process.CHANNEL_FD, _LONGEST_LAUNCH_BYTES))
+        if command := launch["command"]:
+            os.execvp(command[0], command)
+        process.serve(launch["setup"])
     except BaseException:
         traceback.print_exc()
     finally:

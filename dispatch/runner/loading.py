@@ -4,6 +4,7 @@ import hashlib
 import importlib
 import importlib.util
 import sys
+from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
@@ -11,23 +12,15 @@ from typing import Any
 
 from dispatch.model.errors import BadInput, unknown_name
 from dispatch.model.packages import imports_its_own_name, top_package_of
+from dispatch.runner import built_in_workers
 from dispatch.runner.own_modules import own_name
-
-_loaded_files: dict[Path, ModuleType] = {}
 
 
 def load_code(reference: str) -> Any:
     """The object that "file.py:name" or "package.module:name" names. Call this only in a runner."""
     source, _, name = reference.rpartition(":")
-    if source.endswith(".py"):
-        file = Path(source).absolute()
-        if file not in _loaded_files:
-            _loaded_files[file] = _import_from_package(file) or _import_file(file)
-        module = _loaded_files[file]
-    else:
-        # Our own targets stay ours, whatever the user's folders are called.
-        is_ours = source.startswith(("dispatch.runner.", "workers.")) and not _exists(own_name(source))
-        module = importlib.import_module(source if is_ours else own_name(source))
+    with built_in_workers.explaining_name_clash():
+        module = _load_file(Path(source).absolute()) if source.endswith(".py") else _load_module(source)
     if not hasattr(module, name):
         defined = [
             each
@@ -38,38 +31,49 @@ def load_code(reference: str) -> Any:
     return getattr(module, name)
 
 
-def _exists(module: str) -> bool:
-    """Whether one of the user's own modules has this name, found without importing anything."""
-    package, _, rest = module.partition(".")
-    folders = sys.modules[package].__path__ if package.startswith("_") else ()
-    return any(Path(folder, *rest.split(".")).with_suffix(".py").is_file() for folder in folders)
+@cache
+def _load_module(name: str) -> ModuleType:
+    # Our own targets stay ours, even if the user has a module called `dispatch` or `workers`.
+    if name.startswith("dispatch.runner."):
+        return importlib.import_module(name)
+    if built_in_workers.is_meant_by(name):
+        return built_in_workers.import_module(name)
+    return importlib.import_module(own_name(name))
+
+
+@cache
+def _load_file(file: Path) -> ModuleType:
+    return _import_from_package(file) or _import_file(file)
 
 
 def _import_from_package(file: Path) -> ModuleType | None:
     """As `python -m package.file` would import it. None if it is in no package that can be imported."""
     top = top_package_of(file)
-    # Last on the path, so that `from folder import neighbour` works and hides nothing.
+    # It goes last on the path, so that `from folder import neighbour` works and hides nothing.
     if (above := str((top or file.parent).parent)) not in sys.path:
         sys.path.append(above)
     if top is None or "." in file.stem or "." in top.name:
         return None
     package = own_name(top.name)
-    is_free = package not in sys.modules and top.name not in (*sys.stdlib_module_names, "workers")
-    # Only looked for here, as an installed copy of the package must not stand in for the snapshot's.
-    if is_free and (spec := PathFinder.find_spec(package, [above])):
+    is_free = package not in sys.modules and top.name not in sys.stdlib_module_names
+    if package == "workers":
+        # `put_first_on_path` has settled whose package this is.
+        importlib.import_module(package)
+    elif is_free and (spec := PathFinder.find_spec(package, [above])):
+        # It was looked for only here, as an installed copy of the package must not stand in for the snapshot's.
         _execute(spec)
     if str(top) not in getattr(sys.modules.get(package), "__path__", ()):
         return None
     parts = file.relative_to(top).with_suffix("").parts
     module = importlib.import_module(".".join([package, *parts]).removesuffix(".__init__"))
     # A neighbour that imports it by its bare name gets the same module.
-    if not (file.stem in sys.stdlib_module_names or imports_its_own_name(file)):
+    if file.stem not in (*sys.stdlib_module_names, "workers") and not imports_its_own_name(file):
         sys.modules.setdefault(file.stem, module)
     return module
 
 
 def _import_file(file: Path) -> ModuleType:
-    # Under its own name, so that a neighbour which imports it gets the same module, unless that name is taken.
+    # It gets its own name if that is free, so that a neighbour which imports it gets the same module.
     name = own_name(file.stem)
     is_taken = getattr(sys.modules.get(name), "__file__", str(file)) != str(file)
     if "." in file.stem or is_taken or name in sys.stdlib_module_names:

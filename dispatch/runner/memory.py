@@ -11,13 +11,13 @@ import psutil
 
 # Python asks for a megabyte at a time.
 _MARGIN_BYTES = 1 << 20
-_LOOKS = 3
+_CHECKS_UNTIL_STUCK = 3
 
 
 class MemoryWatch:
     def __init__(self) -> None:
         self._system_seconds = 0.0
-        self._looks_at_limit = 0
+        self._checks_at_limit = 0
 
     def is_stuck(self, pid: int) -> bool:
         """Call this now and then. True once the process has long been at its limit, busy with system calls."""
@@ -26,11 +26,11 @@ class MemoryWatch:
         with suppress(psutil.Error):
             process = psutil.Process(pid)
             if not _is_at_limit(process):
-                self._looks_at_limit = 0
+                self._checks_at_limit = 0
                 return False
             before, self._system_seconds = self._system_seconds, process.cpu_times().system
-            self._looks_at_limit = self._looks_at_limit + 1 if self._system_seconds > before else 0
-        return self._looks_at_limit >= _LOOKS
+            self._checks_at_limit = self._checks_at_limit + 1 if self._system_seconds > before else 0
+        return self._checks_at_limit >= _CHECKS_UNTIL_STUCK
 
 
 def _is_at_limit(process: psutil.Process) -> bool:

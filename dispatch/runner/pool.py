@@ -10,30 +10,31 @@ import sys
 import tempfile
 import threading
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dispatch.model.context import Port
 from dispatch.model.errors import CodeFailed
-from dispatch.plugins import worker_packages
+from dispatch.model.services import Port
 from dispatch.runner import wire
-from dispatch.runner.forkserver import FRAME_BYTES
 from dispatch.runner.handle import Runner
+from dispatch.runner.launcher import plan_launch
 
 # Users' code leaks memory and modules, so no runner lives for ever.
 _MOST_CALLS = 1000
 _IDLE_SECONDS = 60
+_CHECK_TIMEOUT_SECONDS = 120
+_WANTED_DESCRIPTORS = 10_240
 # With these, users' code could write to the store without a lease.
 _WITHHELD = ("DISPATCH_STORE_URL", "DISPATCH_BROKER_URL", "DISPATCH_WEBHOOK_SECRET", "DISPATCH_BOARD_TOKEN")
 
 
 @dataclass(frozen=True)
 class Workplace:
-    """Where a runner lives. It is reused only for the same workplace."""
+    """What a runner is started with. It is reused only for calls that ask for the same."""
 
     folder: Path
     import_path: tuple[Path, ...] = ()
@@ -85,23 +86,18 @@ class RunnerPool:
         """A port that can only `run`, for checks. What the code prints is kept for when it crashes."""
 
         def port(_: str, target: str, payload: Any, timeout: float | None) -> Any:
-            printed: list[str] = []
-            request = {"target": target, "payload": payload, "card": None}
+            printed: deque[str] = deque(maxlen=100)
+            request = wire.Call(target=target, payload=payload, card=None)
             try:
                 with self.runner(workplace) as runner:
                     return runner.call(
-                        request,
-                        services or port,
-                        lambda text: printed.append(text) if len(printed) < 100 else None,
-                        timeout or 120,
+                        request, services or port, printed.append, timeout or _CHECK_TIMEOUT_SECONDS
                     )
             except CodeFailed as error:
-                last_words = (
-                    "".join(printed).strip().rpartition("\n")[2] if error.code == "RUNNER_CRASHED" else ""
-                )
-                raise CodeFailed(
-                    error.code, f"{error}: {last_words}".removesuffix(": "), error.traceback
-                ) from None
+                last_line = "".join(printed).strip().rpartition("\n")[2]
+                if error.code != "RUNNER_CRASHED" or not last_line:
+                    raise
+                raise CodeFailed(error.code, f"{error}: {last_line}", error.traceback, error.signal) from None
 
         return port
 
@@ -119,10 +115,8 @@ class RunnerPool:
     def trim(self, keep: int) -> None:
         """End runners that have long been idle, and the oldest beyond `keep`."""
         with self._lock:
-            idle = sorted(
-                ((runner, place) for place, runners in self._idle.items() for runner in runners),
-                key=lambda each: -each[0].idle_since,
-            )
+            idle = [(runner, place) for place, runners in self._idle.items() for runner in runners]
+            idle.sort(key=lambda each: -each[0].idle_since)
             for rank, (runner, place) in enumerate(idle):
                 if rank >= keep or runner.idle_since < time.monotonic() - _IDLE_SECONDS:
                     self._idle[place].remove(runner)
@@ -147,32 +141,18 @@ class RunnerPool:
     def _fork(self, workplace: Workplace) -> Runner:
         ours, theirs = socket.socketpair()
         log_fd, their_log_fd = os.pipe()
-        library = self._library() if workplace.python else None
-        setup = {
-            "folder": workplace.folder,
-            "import_path": workplace.import_path,
-            "python": workplace.python,
-            "library": library,
-        }
-        ours.sendall(wire.encode(setup))
-        self._tell_server(
-            {"preload": () if workplace.python else workplace.preload}, [theirs.fileno(), their_log_fd]
-        )
+        setup = wire.Setup(folder=str(workplace.folder), import_path=list(map(str, workplace.import_path)))
+        launch = plan_launch(setup, workplace.python, self.scratch)
+        ours.sendall(wire.encode(launch))
+        # A runner that replaces itself with a command gains nothing from what the fork server has imported.
+        preload = () if launch["command"] else workplace.preload
+        self._tell_server({"preload": preload}, [theirs.fileno(), their_log_fd])
         theirs.close()
         os.close(their_log_fd)
         return Runner(ours, log_fd, self._tell_server)
 
-    def _library(self) -> Path:
-        """A folder with only our own packages in it, so that another interpreter sees none of our dependencies."""
-        library = self.scratch / "library"
-        library.mkdir(exist_ok=True)
-        for package in worker_packages():
-            with suppress(FileExistsError):
-                (library / package.name).symlink_to(package)
-        return library
-
-    def _tell_server(self, request: dict[str, Any], descriptors: Sequence[int] = ()) -> None:
-        frame = json.dumps(request).encode().ljust(FRAME_BYTES)
+    def _tell_server(self, request: wire.ServerRequest, descriptors: Sequence[int] = ()) -> None:
+        frame = json.dumps(request).encode().ljust(wire.FRAME_BYTES)
         with self._lock:
             if self._socket.fileno() < 0:
                 return
@@ -203,7 +183,6 @@ class RunnerPool:
 def _allow_many_descriptors() -> None:
     """Each runner takes two here and two in the fork server, and the usual soft limit is 256 or 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _WANTED_DESCRIPTORS if hard < 0 else min(hard, _WANTED_DESCRIPTORS)
     with suppress(ValueError, OSError):
-        resource.setrlimit(
-            resource.RLIMIT_NOFILE, (max(soft, 10_240 if hard < 0 else min(hard, 10_240)), hard)
-        )
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from dispatch.runner.pool import RunnerPool
 
-# The next run from the same shell finds its modules loaded.
+# An unused pool stays open this long, so that the next run from the same shell finds its modules loaded.
 _UNUSED_SECONDS = 60
 
 _Variables = frozenset[tuple[str, str]]

@@ -22,7 +22,7 @@ CHANNEL_FD = 3
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-class Channel:
+class NodeConnection:
     def __init__(self) -> None:
         self._socket = socket.socket(fileno=CHANNEL_FD)
         self._lines = self._socket.makefile("rb")
@@ -31,26 +31,31 @@ class Channel:
     def send(self, line: bytes) -> None:
         self._socket.sendall(line)
 
-    def receive(self) -> dict[str, Any]:
-        message: dict[str, Any] = json.loads(self._lines.readline() or _leave())
-        return message
+    def receive(self) -> Any:
+        """The next message. The runner exits when the node hangs up."""
+        line = self._lines.readline()
+        if not line:
+            _flush()
+            os._exit(0)
+        return json.loads(line)
 
     def ask(self, service: str, *arguments: Any) -> Any:
         """The port of a Context: one request to the node."""
         _flush()
+        request = wire.ServiceRequest(id=os.urandom(4).hex(), service=service, arguments=arguments)
         with self._asking:
-            number = os.urandom(4).hex()
-            self.send(wire.encode({"ask": service, "arguments": arguments, "number": number}))
-            # TERM can cut a request short; its answer then arrives during the next.
-            while (answer := self.receive()).get("number") != number:
-                pass
-        if "error" in answer:
-            raise wire.error_from_json(answer["error"])
-        return answer["value"]
+            self.send(wire.encode(request))
+            reply: wire.ServiceReply = self.receive()
+            # TERM can cut a request short; its reply then arrives during the next.
+            while reply.get("id") != request["id"]:
+                reply = self.receive()
+        if "error" in reply:
+            raise wire.error_from_json(reply["error"])
+        return reply["value"]
 
 
-# The node of the call in progress, for targets that are run without a card.
-channel: Channel
+# Targets that are called without a card reach their node through this.
+node: NodeConnection
 _streams: tuple[TextIO, ...] = ()
 _kept_warm: set[int] = set()
 
@@ -66,38 +71,37 @@ def adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def serve(setup: dict[str, Any]) -> NoReturn:
-    global channel
+def serve(setup: wire.Setup) -> NoReturn:
+    global node
     os.set_inheritable(CHANNEL_FD, False)
-    channel = Channel()
+    node = NodeConnection()
     _open_streams()
     put_first_on_path(setup["import_path"])
     # The folder may be the user's own, or a snapshot that others share.
     sys.dont_write_bytecode = True
-    channel.send(wire.encode({"ready": os.getpid()}))
+    node.send(wire.encode(wire.Ready(pid=os.getpid())))
     while True:
-        call = channel.receive()
+        call: wire.Call = node.receive()
         os.chdir(setup["folder"])
         answer = _answer(call)
         _tidy_up()
         if call.get("track_code"):
-            answer["code"] = used_code.since_last_asked()
-        answer["spent"] = answer.get("spent") or _left_something_running()
-        channel.send(_encode_answer(answer))
+            answer["used_code"] = used_code.since_last_asked()
+        answer["reusable"] = answer["reusable"] and not _left_something_running()
+        node.send(_encode_answer(answer))
 
 
-def _answer(call: dict[str, Any]) -> dict[str, Any]:
+def _answer(call: wire.Call) -> wire.Answer:
     signal.signal(signal.SIGTERM, _interrupt)
     if call.get("track_code"):
         used_code.begin_call()
     try:
-        context = call["card"] and context_from_json(call["card"], channel.ask)
-        return {"value": load_code(call["target"])(context, call["payload"])}
+        context = context_from_json(call["card"], node.ask) if call["card"] else None
+        value = load_code(call["target"])(context, call["payload"])
+        return {"value": value, "reusable": True}
     except BaseException as error:
-        return {
-            "error": wire.error_to_json(error),
-            "spent": isinstance(error, SystemExit | MemoryError | Interrupted),
-        }
+        is_fatal = isinstance(error, SystemExit | MemoryError | Interrupted)
+        return {"error": wire.error_to_json(error), "reusable": not is_fatal}
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
@@ -119,7 +123,7 @@ def _open_streams() -> None:
     )
 
 
-def _encode_answer(answer: dict[str, Any]) -> bytes:
+def _encode_answer(answer: wire.Answer) -> bytes:
     try:
         line = wire.encode(answer)
         # Twice the limit leaves room for what a worker wraps around an output; the node checks the output itself.
@@ -129,11 +133,11 @@ def _encode_answer(answer: dict[str, Any]) -> bytes:
     except (TypeError, ValueError, RecursionError) as error:
         problem = str(error)
     failure = CodeFailed("OUTPUT_INVALID", f"the return value cannot be stored: {problem}")
-    return wire.encode({"error": wire.error_to_json(failure), "spent": answer["spent"]})
+    return wire.encode(wire.Answer(error=wire.error_to_json(failure), reusable=answer["reusable"]))
 
 
 def _interrupt(*_: Any) -> None:
-    # An exception, so that `finally` blocks run.
+    # TERM becomes an exception, so that the user's `finally` blocks run.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     raise Interrupted("the card was told to stop")
 
@@ -152,8 +156,3 @@ def _flush() -> None:
     for stream in (sys.stdout, sys.stderr):
         with suppress(Exception):
             stream.flush()
-
-
-def _leave() -> NoReturn:
-    _flush()
-    os._exit(0)

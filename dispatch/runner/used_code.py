@@ -42,7 +42,7 @@ def since_last_asked() -> list[str]:
 
 def _top_of(name: str, module: Any) -> str | None:
     """The file of a module that is in no package, or the folder of a package that is in no other."""
-    # Not getattr, which some modules answer by importing things.
+    # Some modules answer getattr by importing things, so their __dict__ is read instead.
     file = getattr(module, "__dict__", {}).get("__file__")
     parent = getattr(sys.modules.get(name.rpartition(".")[0]), "__dict__", {})
     if not isinstance(file, str) or parent.get("__file__") or _is_standard(file):
@@ -88,7 +88,7 @@ def _code_of(command: Sequence[str], folder: Path, variables: Mapping[str, str])
         yield str(Path(program).absolute())
     for script in (folder / word for word in words if word.endswith(_SCRIPT_SUFFIXES)):
         if os.path.isfile(script) and not _is_temporary(script):  # noqa: PTH113  (a word may be too long for a path)
-            # With its neighbours, which it may load.
+            # The script's neighbours count too, as it may load them.
             yield f"{script.parent}/*{script.suffix}"
     # What another Python imports cannot be seen from here, so all that it could import counts.
     for name in {"python3", *(word for word in words if word.rpartition("/")[2].startswith("python"))}:

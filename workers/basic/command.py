@@ -8,10 +8,25 @@ from typing import Any
 
 from pydantic import Field, field_validator
 
-from dispatch import Completed, Config, Context, Failed, NodeCheck, Outcome, Preflight, Worker, as_json
+from dispatch import (
+    Completed,
+    Config,
+    Context,
+    Failed,
+    NodeCheck,
+    Outcome,
+    Preflight,
+    RunnerFunction,
+    Worker,
+    as_json,
+)
 from workers.basic.function import summary_of
+from workers.basic.in_runner import ProgramRequest
 
 _STDOUT_BYTES = 8 * 1024 * 1024
+_LONGEST_FILE_NAME = 255
+
+_RUN_COMMAND = RunnerFunction[ProgramRequest, int]("workers.basic.in_runner:run_command")
 
 
 class CommandConfig(Config):
@@ -31,19 +46,9 @@ class CommandWorker(Worker[CommandConfig]):
     config_type = CommandConfig
 
     def preflight(self, check: Preflight) -> None:
-        program = self.config.argv[0]
-        # A relative argument that names a file beside the map is the user's own, and travels with the run.
-        for argument in self.config.argv:
-            if not argument.startswith(("/", "~")) and len(argument) < 255 and "\0" not in argument:
-                path = self.path(argument)
-                if (
-                    argument
-                    and path.exists()
-                    and (argument != program or "/" in program)
-                    and not _is_in_environment(path)
-                ):
-                    check.ship(argument)
-                    check.ship(".", code=True)
+        for argument in filter(self._names_own_file, self.config.argv):
+            check.ship(argument)
+            check.ship(".", code=True)
 
     def preflight_node(self, check: NodeCheck) -> None:
         if not shutil.which(self._argv(self.code_folder)[0], path=self.config.env.get("PATH")):
@@ -53,77 +58,68 @@ class CommandWorker(Worker[CommandConfig]):
         return {"argv": self.config.argv, "stdin": _card_as_json(card)}
 
     def submit(self, card: Context) -> Outcome:
-        folder, artifacts, stdin, stdout = (
-            card.workdir / name for name in ("code", "artifacts", "stdin", "stdout")
-        )
-        # A copy, as programs write where they stand.
-        shutil.copytree(self.code_folder, folder, symlinks=True)
+        artifacts = card.workdir / "artifacts"
         artifacts.mkdir()
-        stdin.write_text(
-            json.dumps(
-                _card_as_json(card) | {"folders": {name: str(card.folder(name)) for name in card.folders}}
+        stdout = card.workdir / "stdout"
+        status = self._run(card, artifacts, stdout)
+        stray_links = _attach_all(card, artifacts)
+        if status:
+            ending = f"exited with code {status}" if status > 0 else f"was ended by signal {-status}"
+            message = f"{self.config.argv[0]} {ending}. Its output is in the card's log."
+            return Failed("COMMAND_FAILED", message, retryable=True)
+        if stray_links:
+            return Failed(
+                "OUTPUT_INVALID",
+                f"$DISPATCH_ARTIFACTS/{stray_links[0]} is a link to nothing inside that folder. Copy the file there.",
             )
-        )
+        return _outcome_from(card, stdout, artifacts)
+
+    def _run(self, card: Context, artifacts: Path, stdout: Path) -> int:
+        # The program gets a copy of the code, as it may write to its working folder.
+        folder = card.workdir / "code"
+        shutil.copytree(self.code_folder, folder, symlinks=True)
+        stdin = card.workdir / "stdin"
+        folders = {name: str(card.folder(name)) for name in card.folders}
+        stdin.write_text(json.dumps(_card_as_json(card) | {"folders": folders}))
         identity = {
             "DISPATCH_RUN_ID": card.run_id,
             "DISPATCH_STAGE": card.path,
             "DISPATCH_IDEMPOTENCY_KEY": card.idempotency_key,
             "DISPATCH_ARTIFACTS": str(artifacts),
         }
-        request = {
-            "argv": self._argv(folder),
-            "cwd": folder,
-            "env": self.config.env | identity,
-            "stdin": stdin,
-            "stdout": stdout,
-            "keep_bytes": _STDOUT_BYTES,
-        }
-        status = card.run("workers.basic.in_runner:run_command", request)
-        stray_links = _attach_all(card, artifacts)
-        if status:
-            ending = f"exited with code {status}" if status > 0 else f"was ended by signal {-status}"
-            return Failed(
-                "COMMAND_FAILED",
-                f"{self.config.argv[0]} {ending}. Its output is in the card's log.",
-                retryable=True,
-            )
-        if stray_links:
-            return Failed(
-                "OUTPUT_INVALID",
-                f"$DISPATCH_ARTIFACTS/{stray_links[0]} is a link to nothing inside that folder. Copy the file there.",
-            )
-        if stdout.stat().st_size >= _STDOUT_BYTES:
-            return Failed(
-                "OUTPUT_INVALID",
-                "it printed more than the limit of 8 MB. Write large results to $DISPATCH_ARTIFACTS.",
-            )
-        try:
-            output = _output(stdout.read_bytes().decode("utf-8-sig"))
-        except UnicodeDecodeError as error:
-            if not (artifacts / "stdout").exists():
-                card.attach("stdout", stdout)
-            return Failed(
-                "OUTPUT_INVALID",
-                f"what it printed is not UTF-8 text (at byte {error.start}). Write such data to $DISPATCH_ARTIFACTS.",
-            )
-        return Completed(summary_of(output), output)
+        request = ProgramRequest(
+            argv=self._argv(folder),
+            cwd=str(folder),
+            env=self.config.env | identity,
+            stdin_file=str(stdin),
+            stdout_file=str(stdout),
+            keep_bytes=_STDOUT_BYTES,
+        )
+        return _RUN_COMMAND(card, request)
+
+    def _names_own_file(self, argument: str) -> bool:
+        """A relative argument that names a file beside the map is the user's own, and travels with the run."""
+        could_be_path = 0 < len(argument) < _LONGEST_FILE_NAME and "\0" not in argument
+        if not could_be_path or argument.startswith(("/", "~")):
+            return False
+        # A program without a slash is looked up on PATH.
+        if argument == self.config.argv[0] and "/" not in argument:
+            return False
+        path = self.path(argument)
+        return path.exists() and not _is_in_virtual_environment(path)
 
     def _argv(self, folder: Path) -> list[str]:
         program, *arguments = self.config.argv
         if "/" not in program:
             return self.config.argv
-        # An interpreter in a virtual environment does not travel, so it is looked for where it was.
-        return [
-            str(
-                folder / program
-                if (folder / program).exists()
-                else Path(self.role.base) / Path(program).expanduser()
-            ),
-            *arguments,
-        ]
+        path = folder / program
+        if not path.exists():
+            # An interpreter in a virtual environment does not travel, so it is looked for where it was.
+            path = Path(self.role.base) / Path(program).expanduser()
+        return [str(path), *arguments]
 
 
-def _is_in_environment(path: Path) -> bool:
+def _is_in_virtual_environment(path: Path) -> bool:
     return (path.parent.parent / "pyvenv.cfg").exists()
 
 
@@ -144,6 +140,22 @@ def _attach_all(card: Context, folder: Path) -> list[str]:
         else:
             stray_links.append(path.name)
     return stray_links
+
+
+def _outcome_from(card: Context, stdout: Path, artifacts: Path) -> Outcome:
+    if stdout.stat().st_size >= _STDOUT_BYTES:
+        message = "it printed more than the limit of 8 MB. Write large results to $DISPATCH_ARTIFACTS."
+        return Failed("OUTPUT_INVALID", message)
+    try:
+        output = _output(stdout.read_bytes().decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        if not (artifacts / "stdout").exists():
+            card.attach("stdout", stdout)
+        return Failed(
+            "OUTPUT_INVALID",
+            f"what it printed is not UTF-8 text (at byte {error.start}). Write such data to $DISPATCH_ARTIFACTS.",
+        )
+    return Completed(summary_of(output), output)
 
 
 def _output(printed: str) -> Any:

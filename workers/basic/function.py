@@ -4,9 +4,23 @@ import json
 from pathlib import Path
 from typing import Any
 
-from dispatch import CodeRef, Completed, Config, Context, DispatchError, NodeCheck, Outcome, Worker
+from dispatch import (
+    CodeRef,
+    Completed,
+    Config,
+    Context,
+    DispatchError,
+    NodeCheck,
+    Outcome,
+    RunnerFunction,
+    Worker,
+)
 
 _SUMMARY_CHARS = 200
+
+# Both take the function's reference.
+_CHECK_FUNCTION = RunnerFunction[str, None]("workers.basic.in_runner:check_function")
+_CALL_FUNCTION = RunnerFunction[str, Any]("workers.basic.in_runner:call_function")
 
 
 class FunctionConfig(Config):
@@ -18,7 +32,7 @@ class FunctionWorker(Worker[FunctionConfig]):
 
     def preflight_node(self, check: NodeCheck) -> None:
         try:
-            check.run("workers.basic.in_runner:check_function", self.config.function)
+            _CHECK_FUNCTION(check, self.config.function)
         except DispatchError as error:
             check.problem(f"{self._name} cannot be used: {error}")
 
@@ -32,7 +46,7 @@ class FunctionWorker(Worker[FunctionConfig]):
         }
 
     def submit(self, card: Context) -> Outcome:
-        output = card.run("workers.basic.in_runner:call_function", self.config.function)
+        output = _CALL_FUNCTION(card, self.config.function)
         return Completed(summary_of(output), output)
 
     @property
@@ -47,5 +61,7 @@ def summary_of(output: Any) -> str:
     if isinstance(output, str) or output is None:
         return output or ""
     brief = json.dumps(output, ensure_ascii=False)
-    # Cut at a space: half of a secret would not be recognised and scrubbed.
-    return brief if len(brief) <= _SUMMARY_CHARS else brief[:_SUMMARY_CHARS].rpartition(" ")[0] + " ..."
+    if len(brief) <= _SUMMARY_CHARS:
+        return brief
+    # The cut falls at a space, because half of a secret would not be recognised and scrubbed.
+    return brief[:_SUMMARY_CHARS].rpartition(" ")[0] + " ..."

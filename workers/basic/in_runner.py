@@ -3,11 +3,22 @@
 import inspect
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from dispatch import BadInput, CodeFailed, Context, as_json, load_code
 from dispatch.programs import run_program
 from workers.base.awaiting import awaited
+
+
+class ProgramRequest(TypedDict):
+    argv: list[str]
+    cwd: str
+    # These are added to the role's variables.
+    env: dict[str, str]
+    stdin_file: str
+    stdout_file: str
+    # How much of stdout the file takes.
+    keep_bytes: int
 
 
 def check_function(_: None, reference: str) -> None:
@@ -26,9 +37,9 @@ def call_function(card: Context, reference: str) -> Any:
         raise CodeFailed("OUTPUT_INVALID", f"the return value cannot be stored: {error}") from None
 
 
-def run_command(_: Context, request: dict[str, Any]) -> int | None:
+def run_command(_: Context, request: ProgramRequest) -> int | None:
     """Both of the program's streams go to the card's log as they come; stdout is kept in a file too."""
-    with Path(request["stdin"]).open("rb") as stdin, Path(request["stdout"]).open("wb") as stdout:
+    with Path(request["stdin_file"]).open("rb") as stdin, Path(request["stdout_file"]).open("wb") as stdout:
         return run_program(
             request["argv"],
             env=os.environ | request["env"],

@@ -18,7 +18,7 @@ class ReportWorker(Worker[Config]):
 
     def submit(self, card: Context) -> Outcome:
         stages = [stage for stage in card.results() if (stage.replaced_by or stage.path) != card.path]
-        parts = [f"# Report of {card.run_id}", _text(card.goal), _overview(stages), *map(_section, stages)]
+        parts = [f"# Report of {card.run_id}", _escaped(card.goal), _overview(stages), *map(_section, stages)]
         file = card.run_folder / card.stage["path"]
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text("\n\n".join(filter(None, parts)) + "\n", "utf-8", "replace")
@@ -28,22 +28,22 @@ class ReportWorker(Worker[Config]):
 
 def _overview(stages: list[Result]) -> str:
     rows = [
-        f"| {_text(stage.path)} | {_text(stage.role or '')} | {stage.state} | {stage.attempt} |"
+        f"| {_escaped(stage.path)} | {_escaped(stage.role or '')} | {stage.state} | {stage.attempt} |"
         for stage in stages
     ]
     return "\n".join(["| Stage | Role | State | Attempts |", "|---|---|---|---|", *rows])
 
 
 def _section(stage: Result) -> str:
-    parts = [f"## {_text(stage.path)}", _text(stage.summary)]
+    parts = [f"## {_escaped(stage.path)}", _escaped(stage.summary)]
     if stage.source in ("synthesized", "fixture"):
         parts.append(f"*Mock result ({stage.source}).*")
     if stage.synthesized_from and stage.source != "synthesized":
-        parts.append(f"*Comes after the synthesized result of {_text(stage.synthesized_from)}.*")
+        parts.append(f"*Comes after the synthesized result of {_escaped(stage.synthesized_from)}.*")
     if stage.replaced_by:
-        parts.append(f"*Revised: this is {_text(stage.replaced_by)}.*")
+        parts.append(f"*Revised: this is {_escaped(stage.replaced_by)}.*")
     if stage.error:
-        parts.append(_text(f"{stage.error['code']}: {stage.error['message']}"))
+        parts.append(_escaped(f"{stage.error['code']}: {stage.error['message']}"))
     is_evidence = (
         isinstance(stage.output, dict) and stage.output.get("schema_version") == "sdtk.agent-evidence.v1"
     )
@@ -52,23 +52,25 @@ def _section(stage: Result) -> str:
     elif stage.output not in (None, stage.summary):
         parts.append(_block(stage.output))
     if stage.artifacts:
-        parts.append("Artifacts: " + _text(", ".join(stage.artifacts)))
+        parts.append("Artifacts: " + _escaped(", ".join(stage.artifacts)))
     return "\n\n".join(filter(None, parts))
 
 
 def _evidence(evidence: dict[str, Any]) -> list[str]:
-    findings = evidence["fields"].get("findings") if isinstance(evidence.get("fields"), dict) else None
-    lines = [
-        "- "
-        + _text(
-            f"{each.get('claim')} ({each.get('evidence')} Source: {each.get('source')})"
-            if isinstance(each, dict)
-            else str(each)
-        )
-        for each in (findings if isinstance(findings, list) else [])
-    ]
-    verified = evidence.get("verification_evidence")
-    return ["\n".join(lines), f"Verification: {_text(str(verified))}" if verified else ""]
+    fields = evidence.get("fields")
+    findings = fields.get("findings") if isinstance(fields, dict) else None
+    parts = []
+    if isinstance(findings, list):
+        parts.append("\n".join(f"- {_escaped(_finding(each))}" for each in findings))
+    if verified := evidence.get("verification_evidence"):
+        parts.append(f"Verification: {_escaped(str(verified))}")
+    return parts
+
+
+def _finding(finding: Any) -> str:
+    if not isinstance(finding, dict):
+        return str(finding)
+    return f"{finding.get('claim')} ({finding.get('evidence')} Source: {finding.get('source')})"
 
 
 def _block(output: Any) -> str:
@@ -78,6 +80,6 @@ def _block(output: Any) -> str:
     return "\n".join(f"    {line}" for line in (text[:_SHOWN_OUTPUT_CHARS] + cut).split("\n"))
 
 
-def _text(text: str) -> str:
-    """Models' words stay words: no link, image or HTML comes of them."""
+def _escaped(text: str) -> str:
+    """Escape Markdown, so that a model's text cannot become a link, an image or HTML."""
     return _MARKUP.sub(lambda found: "\\" + found[0], text)
