@@ -1,1 +1,1 @@
-"""Nodes and what runs in them: wake-ups, lanes, leases, calls, modes, and the local supervisor."""
+"""Nodes and what runs in them: wake-ups, slots, leases, calls, modes, and the local supervisor."""

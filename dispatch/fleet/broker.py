@@ -47,7 +47,7 @@ def make_app(settings: Settings) -> Celery:
         app.conf.broker_transport_options = {"folder": str(settings.private_folder("broker"))}
         return app
     app.conf.broker_transport_options = {
-        # No visibility timeout, so no redelivery, and no crash when the broker is lost with a message unacknowledged.
+        # A wake-up needs no redelivery, and Celery would crash if it lost the broker with one unacknowledged.
         "ack_emulation": False,
         "socket_timeout": 5,
         "socket_connect_timeout": 5,
@@ -66,25 +66,26 @@ def make_app(settings: Settings) -> Celery:
 class Publisher:
     def __init__(self, settings: Settings, app: Celery | None = None) -> None:
         self._app = app or make_app(settings)
-        self.name = (
-            maybe_sanitize_url(settings.broker_url).partition("?")[0]
-            if settings.broker_url
-            else "the folder broker"
-        )
+        self.name = "the folder broker"
+        if settings.broker_url:
+            self.name = maybe_sanitize_url(settings.broker_url).partition("?")[0]
         self._connection: Any = None
         self._lock = threading.Lock()
 
     def top_up(self, queues: Collection[str]) -> None:
         """Make each queue hold a wake-up. One is enough: the node that takes it sends another if work is left."""
         with self._lock:
-            # The first failure may only mean that a kept connection has gone stale.
-            for is_last_try in (self._connection is None, True):
+            if self._connection is not None:
                 try:
                     return self._publish(queues)
-                except Exception as error:
+                except Exception:
+                    # The kept connection may only have gone stale, so a new one is tried.
                     self.close()
-                    if is_last_try:
-                        raise BrokerDown(f"the broker at {self.name} cannot be reached: {error}") from error
+            try:
+                self._publish(queues)
+            except Exception as error:
+                self.close()
+                raise BrokerDown(f"the broker at {self.name} cannot be reached: {error}") from error
 
     def close(self) -> None:
         connection, self._connection = self._connection, None
@@ -163,6 +164,7 @@ class CeleryWakeUps:
         was_down = False
         while self._asked.wait():
             self._asked.clear()
+            # Other threads add to the set meanwhile, so it is emptied by single atomic pops.
             queues = [self._to_send.pop() for _ in range(len(self._to_send))]
             try:
                 self._publisher.top_up(queues)

@@ -21,7 +21,7 @@ from dispatch.model.role import Role
 from dispatch.model.scrub import Scrubber
 from dispatch.settings import Settings, read_env_files, scrubber_for
 
-# For runs that have none of their own, such as imported ones: that of whoever started the fleet.
+# The environment of whoever started the fleet is kept under this name, for runs that have none, such as imported ones.
 FALLBACK = "fleet"
 # A shell changes these as it goes.
 _TRANSIENT = ("_", "OLDPWD", "PWD", "SHLVL")
@@ -52,12 +52,14 @@ class Environment:
 
     def renewed(self, settings: Settings) -> "Environment":
         """Today's values of the same .env files, and today's shell."""
-        today, written = Environment.here(settings), read_env_files(map(Path, self.env_files))
+        today = Environment.here(settings)
+        written = read_env_files(map(Path, self.env_files))
         # The command may be typed in another project, whose .env the shell may have exported.
         foreign = read_env_files(Path(file) for file in today.env_files if file not in self.env_files)
         shell = {name: value for name, value in today.shell.items() if foreign.get(name) != value}
         shell |= base_environment(today.shell)
-        if today.env_files[0] == self.env_files[0]:
+        is_same_project = today.env_files[0] == self.env_files[0]
+        if is_same_project:
             return replace(today, shell=shell, env_files=self.env_files, written=written)
         return replace(self, shell=shell | base_environment(self.shell), written=written)
 
@@ -90,9 +92,11 @@ class KeptEnvironments:
         self._settings.private_folder("fleet")
         self._folder.mkdir(mode=0o700, exist_ok=True)
         key_file = self._key_file()
-        sealed = Fernet(key_file.read_bytes()).encrypt(json.dumps(asdict(environment)).encode())
-        draft = _private_draft(self._folder, json.dumps([str(key_file), sealed.decode()]).encode())
-        draft.replace(self._folder / run_id)
+        encrypted = Fernet(key_file.read_bytes()).encrypt(json.dumps(asdict(environment)).encode())
+        temporary = _write_private_temporary(
+            self._folder, json.dumps([str(key_file), encrypted.decode()]).encode()
+        )
+        temporary.replace(self._folder / run_id)
 
     def version(self, run_id: str) -> tuple[int, int] | None:
         """Changes whenever the run's environment is kept anew. None if it has none."""
@@ -104,8 +108,8 @@ class KeptEnvironments:
 
     def load(self, run_id: str) -> Environment:
         try:
-            key_file, sealed = json.loads((self._folder / run_id).read_bytes())
-            return Environment(**json.loads(Fernet(Path(key_file).read_bytes()).decrypt(sealed)))
+            key_file, encrypted = json.loads((self._folder / run_id).read_bytes())
+            return Environment(**json.loads(Fernet(Path(key_file).read_bytes()).decrypt(encrypted)))
         except (OSError, ValueError, InvalidToken):
             raise DispatchError(
                 "the variables that the run was submitted with cannot be read on this machine."
@@ -128,19 +132,19 @@ def _key_in(folder: Path) -> Path:
     file = folder / "variables.key"
     if not file.exists():
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft = _private_draft(folder, Fernet.generate_key())
+        temporary = _write_private_temporary(folder, Fernet.generate_key())
         # Of two commands that get here at once, one wins, and both use its key.
         with suppress(FileExistsError):
-            file.hardlink_to(draft)
-        draft.unlink()
+            file.hardlink_to(temporary)
+        temporary.unlink()
     return file
 
 
-def _private_draft(folder: Path, content: bytes) -> Path:
-    draft = folder / f".draft-{secrets.token_hex(8)}"
-    draft.touch(0o600)
-    with draft.open("wb") as file:
+def _write_private_temporary(folder: Path, content: bytes) -> Path:
+    temporary = folder / f".temporary-{secrets.token_hex(8)}"
+    temporary.touch(0o600)
+    with temporary.open("wb") as file:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
-    return draft
+    return temporary

@@ -16,7 +16,7 @@ from kombu.transport import virtual
 from kombu.utils.json import dumps, loads
 
 
-class Channel(virtual.Channel):  # type: ignore[misc]
+class FolderChannel(virtual.Channel):  # type: ignore[misc]
     def _folder(self, queue: str) -> Path:
         return Path(self.connection.client.transport_options["folder"]) / queue
 
@@ -48,7 +48,7 @@ class Channel(virtual.Channel):  # type: ignore[misc]
 
 
 class Transport(virtual.Transport):  # type: ignore[misc]
-    Channel = Channel
+    Channel = FolderChannel
     driver_type = driver_name = "folder"
     polling_interval = 0.01
 

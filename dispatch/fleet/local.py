@@ -2,11 +2,13 @@
 
 import fcntl
 import secrets
+import signal
 import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from typing import TypedDict
 
 import psutil
 from pydantic import BaseModel, ValidationError
@@ -22,13 +24,13 @@ _NODE_PREFIXES = ("DISPATCH_", "PG", "KRB5", "PYTHON", "LD_", "DYLD_")
 _DECIDING_PREFIXES = ("DISPATCH_WEBHOOK_SECRET", "PG", "PYTHONPATH", "SSL_CERT_")
 
 
-class Process(BaseModel):
+class ProcessId(BaseModel):
     pid: int
     # A process id is reused; with its start time it is not.
     started_at: float
 
     @classmethod
-    def of(cls, pid: int) -> "Process":
+    def of(cls, pid: int) -> "ProcessId":
         return cls(pid=pid, started_at=psutil.Process(pid).create_time())
 
     def find(self) -> psutil.Process | None:
@@ -39,10 +41,18 @@ class Process(BaseModel):
         return None
 
 
+class NodeOrder(TypedDict):
+    """What the supervisor tells a node, as a line of JSON on its stdin."""
+
+    slots: int
+    # The queues that it must leave to other nodes.
+    excluded: list[str]
+
+
 class FleetState(BaseModel):
-    supervisor: Process | None = None
+    supervisor: ProcessId | None = None
     # Every supervisor and node that may be alive, those still draining included.
-    processes: list[Process] = []
+    processes: list[ProcessId] = []
     # Set by `up` and `scale`: the fleet stays when there is no work.
     stays_up: bool = False
     # Set by `down`: looking at a run does not bring the fleet back.
@@ -93,7 +103,8 @@ class LocalFleet:
 
     def up(self, slots: int | None, scale: Mapping[str, tuple[int, int]]) -> FleetState:
         with self.editing() as state:
-            state.stays_up, state.slots = True, slots or state.slots
+            state.stays_up = True
+            state.slots = slots or state.slots
             state.scale |= scale
             self._ensure(state, replace_stale=True)
         return state
@@ -102,29 +113,25 @@ class LocalFleet:
         """Drain and stop every process of the fleet, wait for that, and return how many there were."""
         with self.editing() as state:
             processes = list(state.processes)
-            state.supervisor, state.stays_up, state.was_stopped, state.slots, state.scale = (
-                None,
-                False,
-                True,
-                None,
-                {},
-            )
-        alive = [found for each in processes if (found := each.find())]
-        for process in alive:
-            with suppress(psutil.Error):
-                process.terminate()
+            state.supervisor = None
+            state.stays_up = False
+            state.was_stopped = True
+            state.slots = None
+            state.scale = {}
+        alive = _still_alive(processes)
+        _send_signal(alive, signal.SIGTERM)
         kill_at = time.monotonic() + self._settings.grace_seconds + 15
-        while left := [found for each in processes if (found := each.find())]:
-            for process in left if time.monotonic() > kill_at else ():
-                with suppress(psutil.Error):
-                    process.kill()
+        while left := _still_alive(processes):
+            if time.monotonic() > kill_at:
+                _send_signal(left, signal.SIGKILL)
             time.sleep(0.05)
         return len(alive)
 
     def _ensure(self, state: FleetState, replace_stale: bool) -> None:
         if state.is_running and not (replace_stale and state.started_with != self._hash(state.salt)):
             return
-        state.salt, state.was_stopped = secrets.token_hex(16), False
+        state.was_stopped = False
+        state.salt = secrets.token_hex(16)
         state.started_with = self._hash(state.salt)
         KeptEnvironments(self._settings).keep(FALLBACK, Environment.here(self._settings))
         self._settings.project.mkdir(parents=True, exist_ok=True)
@@ -139,7 +146,7 @@ class LocalFleet:
                 start_new_session=True,
             )
         # An earlier supervisor sees that it has been replaced, and lets its nodes drain.
-        state.supervisor = Process.of(supervisor.pid)
+        state.supervisor = ProcessId.of(supervisor.pid)
         state.processes.append(state.supervisor)
         # It outlives us on purpose, so Popen must not warn about it.
         supervisor.returncode = 0
@@ -158,3 +165,13 @@ class LocalFleet:
             if name.startswith(_DECIDING_PREFIXES) or name.upper().endswith("_PROXY")
         }
         return digest([salt, sys.prefix, settings, deciding])
+
+
+def _still_alive(processes: list[ProcessId]) -> list[psutil.Process]:
+    return list(filter(None, (each.find() for each in processes)))
+
+
+def _send_signal(processes: list[psutil.Process], number: int) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.send_signal(number)

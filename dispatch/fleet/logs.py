@@ -25,12 +25,12 @@ class _Formatter(logging.Formatter):
         }
         if record.exc_info:
             fields["traceback"] = self.formatException(record.exc_info)
-        event, moment = record.getMessage(), datetime.fromtimestamp(record.created, UTC)
+        event = record.getMessage()
+        moment = datetime.fromtimestamp(record.created, UTC)
+        # Only warnings and errors quote text that may hold a secret.
         if record.levelno > logging.INFO:
-            event, fields = (
-                self._scrubber.prose(event),
-                {name: self._scrubber.prose(str(value)) for name, value in fields.items()},
-            )
+            event = self._scrubber.prose(event)
+            fields = {name: self._scrubber.prose(str(value)) for name, value in fields.items()}
         if self._is_plain:
             return " ".join(
                 [f"{moment.astimezone():%X} {event}", *(f"{name}={value}" for name, value in fields.items())]
@@ -44,12 +44,11 @@ class _Formatter(logging.Formatter):
 
 
 def log_to_stderr(settings: Settings, **labels: str) -> None:
-    # The log has a line for every card, and needs none of these.
+    # The log has a line for every card, so logging is spared from looking up the caller, thread and process.
     logging._srcfile = None
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     handler = logging.StreamHandler()
-    handler.setFormatter(
-        _Formatter(Scrubber([*settings.environment().items(), *settings.as_environment().items()]), labels)
-    )
+    scrubber = Scrubber([*settings.environment().items(), *settings.as_environment().items()])
+    handler.setFormatter(_Formatter(scrubber, labels))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("dispatch").setLevel(logging.INFO)

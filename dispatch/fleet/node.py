@@ -10,11 +10,11 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from typing import Protocol
 
-from dispatch.fleet.calls import Equipment
+from dispatch.fleet.calls.call import NodeResources
 from dispatch.fleet.environments import Environment, KeptEnvironments
-from dispatch.fleet.lanes import Desk
-from dispatch.fleet.roster import Roster
-from dispatch.fleet.webhooks import Courier
+from dispatch.fleet.role_cache import RoleCache
+from dispatch.fleet.scheduler import Scheduler
+from dispatch.fleet.webhooks import WebhookSender
 from dispatch.model.errors import StoreUnavailable
 from dispatch.model.views import NodeView
 from dispatch.runner.handle import STOP_GRACE_SECONDS
@@ -70,13 +70,13 @@ class Node:
         self._safe_seconds = settings.lease_seconds - margin
         self._pools = RunnerPools(grace=margin / 2, deadline=0)
         environments = KeptEnvironments(settings) if is_local else Environment.here(settings)
-        self._roster = Roster(store, self._pools, environments, self._on_site_prepared)
-        self._wake_ups = make_wake_ups(lambda: self._desk.answer_wake_up())
-        equipment = Equipment(self.view.id, settings, store, self._pools, self._wake_ups.send)
-        self._draining = equipment.draining
-        self._desk: Desk = Desk(equipment, self._roster, self.view.serves, self._safe_seconds)
-        self._desk.slots = settings.slots
-        self._courier = Courier(settings, store)
+        self._roles = RoleCache(store, self._pools, environments, self._on_role_prepared)
+        self._wake_ups = make_wake_ups(lambda: self._scheduler.answer_wake_up())
+        resources = NodeResources(self.view.id, settings, store, self._pools, self._wake_ups.send)
+        self._draining = resources.draining
+        self._scheduler: Scheduler = Scheduler(resources, self._roles, self.view.serves, self._safe_seconds)
+        self._scheduler.slots = settings.slots
+        self._webhooks = WebhookSender(settings, store)
         self._seen_queues = {"default", *queues}
         self._hand_back_at = math.inf
         self._stopped = False
@@ -88,12 +88,12 @@ class Node:
         self._renew()
         log.info("node_started", extra={"queues": self.view.queues or "all", "slots": self.view.slots})
         self._repeat(self._renew, min(self._settings.lease_seconds / 5, 2), self._report_now)
-        self._repeat(self._watch, _TICK_SECONDS)
+        self._repeat(self._interrupt_unwanted_calls, _TICK_SECONDS)
         self._repeat(self._clean_up, 2)
         self._repeat(self._send_logs, _LOG_SECONDS)
-        self._repeat(self._look_for_work, _TICK_SECONDS, self._look_now)
+        self._repeat(self._check_for_work, _TICK_SECONDS, self._look_now)
         if self._settings.webhook_url:
-            self._repeat(self._courier.deliver, 0.5)
+            self._repeat(self._webhooks.deliver, 0.5)
         while not self._is_drained():
             if self._wake_ups.has_failed and not self.view.draining:
                 log.error("consumer_failed")
@@ -105,9 +105,9 @@ class Node:
 
     def resize(self, slots: int, grace: float) -> None:
         """Cards beyond the new size may finish within `grace` seconds; then they go back to ready."""
-        if slots < self._desk.slots or self.view.draining:
+        if slots < self._scheduler.slots or self.view.draining:
             self._hand_back_at = min(self._hand_back_at, time.monotonic() + grace)
-        self.view.slots = self._desk.slots = 0 if self.view.draining else slots
+        self.view.slots = self._scheduler.slots = 0 if self.view.draining else slots
         self._look_now.set()
         self._report_now.set()
 
@@ -123,14 +123,13 @@ class Node:
     def _is_drained(self) -> bool:
         # Code in the node itself cannot be killed, so it is waited for only so long.
         is_overdue = time.monotonic() > self._hand_back_at + STOP_GRACE_SECONDS + 3
-        return self.view.draining and (self._desk.is_idle or is_overdue)
+        return self.view.draining and (self._scheduler.is_idle or is_overdue)
 
     def _hand_back_excess(self) -> None:
-        excess = (
-            list(self._desk.held.values())
-            if self.view.draining
-            else self._desk.calls_in_slots[self._desk.slots :]
-        )
+        if self.view.draining:
+            excess = list(self._scheduler.held.values())
+        else:
+            excess = self._scheduler.calls_in_slots[self._scheduler.slots :]
         if not excess and not self.view.draining:
             self._hand_back_at = math.inf
         elif time.monotonic() >= self._hand_back_at:
@@ -148,14 +147,16 @@ class Node:
         log.info("node_stopped")
 
     def _repeat(
-        self, chore: Callable[[], None], seconds: float, sooner: threading.Event | None = None
+        self, task: Callable[[], None], seconds: float, sooner: threading.Event | None = None
     ) -> None:
-        def loop(alarm: threading.Event) -> None:
+        """Run the task in a thread of its own, again after so many seconds, or at once when `sooner` is set."""
+
+        def loop(event: threading.Event) -> None:
             was_failing = False
             while not self._stopped:
-                alarm.clear()
+                event.clear()
                 try:
-                    chore()
+                    task()
                     was_failing = False
                 except StoreUnavailable as error:
                     if not was_failing:
@@ -163,25 +164,23 @@ class Node:
                     was_failing = True
                 except Exception:
                     log.exception("chore_failed")
-                alarm.wait(min(seconds, 0.2) if was_failing else seconds)
+                event.wait(min(seconds, 0.2) if was_failing else seconds)
 
         threading.Thread(
-            target=loop, args=[sooner or threading.Event()], name=chore.__name__, daemon=True
+            target=loop, args=[sooner or threading.Event()], name=task.__name__, daemon=True
         ).start()
 
     def _renew(self) -> None:
         valid_until = time.monotonic() + self._safe_seconds
-        calls = list(self._desk.held.values())
-        self.view.busy, self.view.unfit = len(self._desk.calls_in_slots), self._roster.unfit()
+        calls = list(self._scheduler.held.values())
+        self.view.busy = len(self._scheduler.calls_in_slots)
+        self.view.unfit = self._roles.unfit()
         with self._store.write() as ledger:
             renewed = leases.renew(ledger, [call.lease for call in calls], self._settings.lease_seconds)
             if not self._stopped:
                 fleet_state.report_node(ledger, self.view, self._settings.lease_seconds)
-            self._desk.peers = [
-                node
-                for node in fleet_state.live_nodes(ledger.connection, ledger.now)
-                if node.id != self.view.id
-            ]
+            nodes = fleet_state.live_nodes(ledger.connection, ledger.now)
+            self._scheduler.peers = [node for node in nodes if node.id != self.view.id]
         for call in calls:
             if call.lease.token in renewed:
                 call.valid_until = valid_until
@@ -191,11 +190,12 @@ class Node:
         self._look_now.set()
 
     def _clean_up(self) -> None:
-        self._roster.forget_unused({call.site for call in list(self._desk.held.values())})
+        self._roles.forget_unused({call.prepared for call in list(self._scheduler.held.values())})
         self._pools.trim(2 * self.view.slots + 8)
 
-    def _watch(self) -> None:
-        if not (calls := list(self._desk.held.values())):
+    def _interrupt_unwanted_calls(self) -> None:
+        calls = list(self._scheduler.held.values())
+        if not calls:
             return
         for call in calls:
             if call.valid_until < time.monotonic():
@@ -207,30 +207,27 @@ class Node:
                 call.interrupt("lost")
 
     def _send_logs(self) -> None:
-        if not any(call.log.has_news for call in list(self._desk.held.values())):
+        if not any(call.log.has_new_lines for call in list(self._scheduler.held.values())):
             return
-        # Taken under the write lock, so that a call's last lines cannot overtake these.
+        # The text is taken under the write lock, so that a call's last groups cannot overtake these.
         with self._store.write() as ledger:
-            texts = [(call.lease, call.log.take()) for call in list(self._desk.held.values())]
+            texts = [(call.lease, call.log.take()) for call in list(self._scheduler.held.values())]
             leases.append_logs(ledger, [(lease, text) for lease, text in texts if text])
 
-    def _look_for_work(self) -> None:
+    def _check_for_work(self) -> None:
         with self._store.read() as connection:
             must_sweep = sweep.is_needed(connection, self._store.now(connection))
-            lines = fleet_state.active_lines(connection)
-        self._seen_queues |= {line.queue for line in lines}
+            groups = fleet_state.active_groups(connection)
+        self._seen_queues |= {group.queue for group in groups}
         self._wake_ups.listen(
             [queue for queue in self._seen_queues if self.view.slots and self.view.serves(queue)]
         )
-        waiting = [
-            line
-            for line in lines
-            if line.to_poll or line.to_stop or (not line.paused and line.to_admit + line.to_resume)
-        ]
-        if must_sweep or any([self._desk.takes(line) for line in waiting]):  # noqa: C419  (asking prepares each role)
-            self._desk.tick()
+        waiting = [group for group in groups if group.to_poll or group.to_stop or group.waiting_for_slots]
+        # Every group is asked about, because asking starts to prepare its role.
+        if must_sweep or [group for group in waiting if self._scheduler.can_run(group)]:
+            self._scheduler.tick()
 
-    def _on_site_prepared(self, has_problems: bool) -> None:
+    def _on_role_prepared(self, has_problems: bool) -> None:
         self._look_now.set()
         if has_problems or self.view.unfit:
             self._report_now.set()

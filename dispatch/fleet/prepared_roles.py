@@ -1,6 +1,6 @@
 """A run's role made ready on this machine: its snapshot laid out, its worker built, its checks run.
 
-Runs share no site, so what one does to its files or its runners cannot reach another.
+Each run has its own, so what one does to its files or its runners cannot reach another.
 """
 
 import shutil
@@ -10,12 +10,13 @@ import threading
 import time
 from collections.abc import Collection
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from dispatch import folders
 from dispatch.fleet.environments import Environment
-from dispatch.fleet.reuse import Reuse
+from dispatch.fleet.fingerprints import CodeHashes, deciding_variables, role_fingerprint
 from dispatch.model.errors import DispatchError, StoreUnavailable
 from dispatch.model.role import Role
 from dispatch.model.worker import Config, NodeCheck, Worker, worker_from_stored
@@ -44,23 +45,24 @@ class PreparedRole:
         self.problems: list[str] = []
         self.warnings: list[str] = []
         self.scrubber = environment.scrubber(run_roles)
-        self.reuse = Reuse(self)
+        self.code_hashes = CodeHashes()
         # What its copy of the snapshot takes now, and when a call last needed it.
         self.disk_bytes = 0
         self.called_at = 0.0
         self._get_blob = get_blob
-        self._is_laid_out = False
+        self._is_unpacked = False
         self._calls = 0
         self._files_lock = threading.Lock()
         self._pools = pools
         self.pool = pools.acquire(environment.variables_of(role))
-        self._folder = Path(tempfile.mkdtemp(prefix="site-", dir=self.pool.scratch))
+        self._folder = Path(tempfile.mkdtemp(prefix="role-", dir=self.pool.scratch))
         # The root keeps its name, as it may be a package.
         root = Path(role.snapshot.root if role.snapshot else role.base)
         self.paths = SnapshotPaths(role, self._folder / (root.name or "root"))
         code_folders = tuple(map(self.paths, role.snapshot.code_folders if role.snapshot else ()))
         preload = (*role.traits.preload, *environment.preload)
         self._own_workplace = Workplace(self.paths(role.home_folder), code_folders, self._python(), preload)
+        # A worker that shares its runners among runs gets another in `_prepare`.
         self.workplace = self._own_workplace
         try:
             self._prepare()
@@ -70,6 +72,14 @@ class PreparedRole:
         self.problems = [self._readable(problem) for problem in self.problems]
         self.warnings = [self._readable(warning) for warning in self.warnings]
 
+    @cached_property
+    def fingerprint(self) -> str:
+        """Covers all that is known to decide a result before the role has run."""
+        variables = deciding_variables(
+            self.role, self.pool.runners_environment, self.environment.written, self.paths.folder
+        )
+        return role_fingerprint(self.role, variables, {name: self.mounted(name) for name in self.role.mounts})
+
     def remove(self) -> None:
         self.pool.forget(self._own_workplace)
         shutil.rmtree(self._folder, ignore_errors=True)
@@ -78,9 +88,9 @@ class PreparedRole:
     def begin_call(self) -> None:
         """Its files are in place from now until `end_call`."""
         with self._files_lock:
-            if not self._is_laid_out:
+            if not self._is_unpacked:
                 shutil.rmtree(self.paths.folder, ignore_errors=True)
-                self._lay_out()
+                self._unpack_snapshot()
             self._calls += 1
             self.called_at = time.monotonic()
 
@@ -94,7 +104,8 @@ class PreparedRole:
             if not self._calls:
                 self.pool.forget(self._own_workplace)
                 shutil.rmtree(self.paths.folder, ignore_errors=True)
-                self._is_laid_out, self.disk_bytes = False, 0
+                self._is_unpacked = False
+                self.disk_bytes = 0
 
     def mounted(self, name: str) -> Path:
         """Where this machine has a mount's data."""
@@ -108,7 +119,7 @@ class PreparedRole:
 
     def _prepare(self) -> None:
         try:
-            self._lay_out()
+            self._unpack_snapshot()
             self.worker = self._build_worker()
             self.worker.environment = self.pool.environment
             if self.worker.shares_runners:
@@ -120,7 +131,7 @@ class PreparedRole:
         except Exception as error:
             self.problems.append(str(error) if isinstance(error, DispatchError) else repr(error))
 
-    def _lay_out(self) -> None:
+    def _unpack_snapshot(self) -> None:
         sizes = []
 
         def get_and_count(reference: str) -> bytes:
@@ -138,7 +149,8 @@ class PreparedRole:
             for name in self.role.mounts:
                 for folder in {self._own_workplace.folder, *self._own_workplace.import_path}:
                     (folder / name).symlink_to(self.mounted(name))
-        self._is_laid_out, self.disk_bytes = True, sum(sizes)
+        self._is_unpacked = True
+        self.disk_bytes = sum(sizes)
 
     def _build_worker(self) -> Worker[Any]:
         if self.role.module:
@@ -156,7 +168,8 @@ class PreparedRole:
         if self.role.python and not shutil.which(self.role.python, path=variables.get("PATH")):
             self.problems.append(f"there is no interpreter at {self.role.python}")
         for name in self.role.mounts:
-            if not (data := self.mounted(name)).exists():
+            data = self.mounted(name)
+            if not data.exists():
                 self.problems.append(
                     f'the mount "{name}" is not at {data}. A node can say where it is: --mount {name}=PATH'
                 )

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from dispatch.fleet.broker import CeleryWakeUps
+from dispatch.fleet.local import NodeOrder
 from dispatch.fleet.logs import log_to_stderr
 from dispatch.fleet.node import Node
 from dispatch.settings import Settings
@@ -20,7 +21,7 @@ from dispatch.store.store import Store, database_for
 
 def serve(settings: Settings, queues: Sequence[str], *, supervised: bool) -> NoReturn:
     if not supervised:
-        # Such as a proxy or a certificate, which the node's own connections need too.
+        # .env may name a proxy or a certificate, which the node's own connections need too.
         os.environ.update(settings.environment())
     first_order = json.loads(sys.stdin.readline() or "{}") if supervised else {}
     node = Node(
@@ -43,16 +44,16 @@ def serve(settings: Settings, queues: Sequence[str], *, supervised: bool) -> NoR
     signal.signal(signal.SIGTERM, on_signal)
     signal.signal(signal.SIGINT, on_signal)
     if supervised:
-        threading.Thread(target=_obey, args=[node, settings], name="orders", daemon=True).start()
+        threading.Thread(target=_follow_orders, args=[node, settings], name="orders", daemon=True).start()
     gc.freeze()
     was_healthy = node.run()
     # Celery's threads have no quick way to stop, and hold nothing that needs closing.
     os._exit(0 if was_healthy else 1)
 
 
-def _obey(node: Node, settings: Settings) -> None:
+def _follow_orders(node: Node, settings: Settings) -> None:
     for line in sys.stdin:
-        order = json.loads(line)
+        order: NodeOrder = json.loads(line)
         node.view.excluded = order["excluded"]
         node.resize(order["slots"], settings.grace_seconds)
     # The supervisor has let go of this node, or is gone. Work in hand is paid for, so it may finish.

@@ -21,7 +21,7 @@ _TIMEOUT_SECONDS = 10
 
 
 @cache
-def _trusted() -> ssl.SSLContext:
+def _system_certificates() -> ssl.SSLContext:
     return ssl.create_default_context()
 
 
@@ -39,7 +39,7 @@ def signing_key(settings: Settings) -> bytes:
         raise BadInput("DISPATCH_WEBHOOK_SECRET starts with whsec_, so the rest must be base64") from None
 
 
-class Courier:
+class WebhookSender:
     def __init__(self, settings: Settings, store: Store) -> None:
         self._url = settings.webhook_url or ""
         self._key = signing_key(settings)
@@ -63,36 +63,43 @@ class Courier:
             return notices.take(ledger, 3 * _TIMEOUT_SECONDS)
 
     def _post(self, notice: Notice) -> str | None:
+        """Returns what went wrong, or None if the notice is dealt with."""
         import httpx
 
-        with self._store.read() as connection:
-            run = queries.run_summary(connection, notice.run_id).model_dump()
-            run["needs_person"] = queries.paths_needing_a_person(connection, notice.run_id)
-        if not (run["needs_person"] if notice.kind == "run.needs_person" else run["finished_at"]):
+        body = self._body(notice)
+        if body is None:
             return None
-        body = json.dumps({"type": notice.kind, "data": run})
-        message_id, timestamp = f"msg_{digest(vars(notice))[:24]}", str(int(time.time()))
-        signature = base64.b64encode(
-            hmac.digest(self._key, f"{message_id}.{timestamp}.{body}".encode(), "sha256")
-        )
-        headers = {
-            "content-type": "application/json",
-            "webhook-id": message_id,
-            "webhook-timestamp": timestamp,
-            "webhook-signature": f"v1,{signature.decode()}",
-        }
         try:
-            # The system's certificates, as models use. And a proxy has no business with this machine's own calls.
+            # A proxy cannot reach this machine's loopback address, so it is bypassed for that.
             is_loopback = httpx.URL(self._url).host in ("localhost", "127.0.0.1", "::1")
             response = httpx.post(
                 self._url,
                 content=body,
-                headers=headers,
+                headers=self._headers(notice, body),
                 timeout=_TIMEOUT_SECONDS,
-                verify=_trusted(),
+                verify=_system_certificates(),
                 trust_env=not is_loopback,
             )
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             # The URL itself may be a secret, and httpx's messages can quote it.
             return type(error).__name__
         return None if response.is_success else f"HTTP {response.status_code}"
+
+    def _body(self, notice: Notice) -> str | None:
+        """None if what the notice says is no longer true."""
+        with self._store.read() as connection:
+            run = queries.run_summary(connection, notice.run_id).model_dump()
+            run["needs_person"] = queries.paths_needing_a_person(connection, notice.run_id)
+        is_still_true = run["needs_person"] if notice.kind == "run.needs_person" else run["finished_at"]
+        return json.dumps({"type": notice.kind, "data": run}) if is_still_true else None
+
+    def _headers(self, notice: Notice, body: str) -> dict[str, str]:
+        message_id = f"msg_{digest(vars(notice))[:24]}"
+        timestamp = str(int(time.time()))
+        signature = hmac.digest(self._key, f"{message_id}.{timestamp}.{body}".encode(), "sha256")
+        return {
+            "content-type": "application/json",
+            "webhook-id": message_id,
+            "webhook-timestamp": timestamp,
+            "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
+        }

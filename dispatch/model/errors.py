@@ -42,7 +42,7 @@ class StoreUnavailable(DispatchError):
 
 
 class Retryable(DispatchError):
-    """Raise this from your own code when the fault is the infrastructure's and may pass."""
+    """Raise this from your own code for a temporary error of the infrastructure, such as a 429."""
 
     def __init__(self, message: str = "", retry_after: float | None = None) -> None:
         super().__init__(message)

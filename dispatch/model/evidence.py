@@ -98,7 +98,8 @@ def contract_problems(card: Card, summary: str, output: Any) -> list[str]:
 
 def _texts(value: Any) -> Iterator[str]:
     if isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
+        members = value.values() if isinstance(value, dict) else value
+        for inner in members:
             yield from _texts(inner)
     elif value is not None:
         yield value if isinstance(value, str) else json.dumps(value)

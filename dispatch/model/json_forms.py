@@ -52,7 +52,7 @@ def json_form(value: Any) -> Any:
         return value.isoformat()
     if isinstance(value, datetime.timedelta):
         return _iso_duration(value)
-    # As text, since a float would change their digits.
+    # These become text, since a float would change their digits.
     if isinstance(value, Decimal | Fraction | UUID):
         return str(value)
     if isinstance(value, os.PathLike):
@@ -83,7 +83,8 @@ def _as_key(key: Any, fallback: Callable[[Any], Any] | None) -> Any:
 
 
 def _iso_duration(duration: datetime.timedelta) -> str:
-    sign, length = "-" if duration.days < 0 else "", abs(duration)
+    sign = "-" if duration.days < 0 else ""
+    length = abs(duration)
     minutes, seconds = divmod(length.seconds, 60)
     hours, minutes = divmod(minutes, 60)
     exact_seconds = f"{seconds}.{length.microseconds:06}".rstrip("0").rstrip(".")

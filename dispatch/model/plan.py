@@ -1,16 +1,60 @@
 """A compiled run, as the store takes it."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection
+from typing import Annotated, Any, TypedDict, cast
 
-from pydantic import BaseModel
+from pydantic import BaseModel, GetPydanticSchema
 
 from dispatch.model.role import Role
 from dispatch.model.states import Mode
 
 # store/upgrades.py brings the specs of an older run up to this.
 SPEC_VERSION = 2
-# The parts of a spec that a child takes over from the card that it is `like`.
+
+# By the name under which a card gets it: the path of another card, and a part of that card's result.
+Takes = dict[str, list[str]]
+
+
+class Spec(TypedDict, total=False):
+    """What a card is asked to do. It is stored as JSON, without the keys that have their default."""
+
+    # These become the Card's fields of the same names.
+    instruction: str
+    params: dict[str, Any]
+    inputs: dict[str, Any]
+    folders: dict[str, str]
+    item: Any
+    stage: dict[str, Any]
+    # These add other cards' results to `inputs`, `folders` and `stage`.
+    takes: Takes
+    takes_folders: Takes
+    takes_stage: Takes
+
+    retries: int
+    backoff_ms: int
+    deadline_ms: int
+    # The stages whose `revise` would try this card again.
+    loops: list[str]
+
+    # Only children have these. `Child` explains them.
+    result_codes: list[str]
+    stop_codes: list[str]
+    cache_key: str
+    replaces: str
+
+    # The path of a made-up result that this card comes after.
+    synthesized_from: str
+    # The path of a made-up result that one of its children is, or comes after.
+    synthesized_below: str
+    # By stage, the path of the card that stands for it in the try that this card is part of.
+    tries: dict[str, str]
+    # The same among this card's own children.
+    own_tries: dict[str, str]
+    # What `retry --refresh` gave a completed stage, for its further tries.
+    for_later_tries: "Spec"
+
+
+# The keys that a child takes over from the card that it is `like`.
 INHERITED = (
     "instruction",
     "params",
@@ -23,21 +67,17 @@ INHERITED = (
     "backoff_ms",
     "deadline_ms",
 )
-# The keys that the store adds to a spec while its run goes on, and no workflow gives.
-LEARNED = (
-    # The mock's card that this one comes after, and the one that one of its children is or comes after.
+# The keys that are added while a run goes on, and that no workflow gives.
+ADDED_AT_RUN_TIME = (
     "synthesized_from",
     "synthesized_below",
-    # The stage of which this card is a new try.
     "replaces",
-    # By stage, the card that stands for it: in the try that this card is part of, and among its own children.
     "tries",
     "own_tries",
-    # The spec for further tries of a completed stage, from `retry --refresh`.
     "for_later_tries",
 )
-# The workers of parent cards that only stand in for a stage: its settings are meant for their children.
-STAND_INS = ("for-each", "revise")
+# The workers of parent cards that only wrap a stage. The stage's settings are meant for their children.
+WRAPPER_WORKERS = ("for-each", "revise")
 
 
 class Stage(BaseModel):
@@ -46,10 +86,8 @@ class Stage(BaseModel):
     role: str
     depends_on: list[str]
     priority: int
-    # The card's instruction, params, inputs, folders and stage settings; `takes` and `takes_folders`,
-    # which map names to [path, part] of other cards' results; `retries`, `backoff` and `deadline`;
-    # and `loops`, the stages whose `revise` would try this one again.
-    spec: dict[str, Any]
+    # pydantic treats it as a plain dict, which it neither checks nor reorders.
+    spec: Annotated[Spec, GetPydanticSchema(lambda _, handler: handler(dict[str, Any]))]
 
 
 class Origin(BaseModel):
@@ -72,28 +110,29 @@ class Plan(BaseModel):
     origin: Origin
 
 
-def as_written(spec: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in spec.items() if key not in LEARNED}
+def part_of(spec: Spec, keys: Collection[str]) -> Spec:
+    return cast(Spec, {key: value for key, value in spec.items() if key in keys})
 
 
-def spec_for_tries(spec: Mapping[str, Any]) -> dict[str, Any]:
+def spec_for_tries(spec: Spec) -> Spec:
     """What a new try of a stage starts from."""
-    return dict(spec.get("for_later_tries") or as_written(spec))
+    if refreshed := spec.get("for_later_tries"):
+        return refreshed.copy()
+    return part_of(spec, spec.keys() - ADDED_AT_RUN_TIME)
 
 
-def tries_seen_by(spec: Mapping[str, Any]) -> dict[str, str]:
+def tries_seen_by(spec: Spec) -> dict[str, str]:
     """The cards that stand for stages, as the card with this spec sees them."""
     return {**spec.get("tries", {}), **spec.get("own_tries", {})}
 
 
-def synthesized_origin(spec: Mapping[str, Any]) -> str | None:
-    origin: str | None = spec.get("synthesized_from") or spec.get("synthesized_below")
-    return origin
+def synthesized_origin(spec: Spec) -> str | None:
+    return spec.get("synthesized_from") or spec.get("synthesized_below")
 
 
 def works_after_synthesized(role: Role) -> bool:
-    """A person sees the mark and judges it, a report shows it, and a stand-in leaves it to its children."""
-    return role.allow_synthesized or role.worker in ("gate", "manual", "report", *STAND_INS)
+    """A person sees the mark and judges it, a report shows it, and a wrapper leaves it to its children."""
+    return role.allow_synthesized or role.worker in ("gate", "manual", "report", *WRAPPER_WORKERS)
 
 
 def synthesized_refusal(role: Role, origin: str) -> str:

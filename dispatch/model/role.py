@@ -90,13 +90,13 @@ class Role(BaseModel):
 
     @cached_property
     def digest(self) -> str:
-        # Without defaults, so that a field added later leaves stored digests true.
+        # Defaults are left out, so that a field added later leaves stored digests true.
         return digest(self.model_dump(mode="json", exclude_defaults=True))
 
     @property
     def fingerprint(self) -> str:
         """Covers what decides a result, and not where or how fast it is computed."""
-        code = self.snapshot and self.snapshot.reference
+        code = self.snapshot.reference if self.snapshot else None
         return digest([self.worker, self.module, self.mode, self.config, code, self.python, self.mounts])
 
 

@@ -138,7 +138,7 @@ def _spellings(value: str) -> set[str]:
     # Logs are scrubbed line by line, so each line of a long secret is one too. A key's frame is not, and nor
     # are the lines of JSON, whose secret fields are known by themselves.
     lines = [] if value.startswith("{") else value.splitlines()
-    lines = [line for line in lines if len(line) >= _SHORTEST_LINE and line[:5] != "-----"]
+    lines = [line for line in lines if len(line) >= _SHORTEST_LINE and not line.startswith("-----")]
     return {
         spelling
         for text in (value, *lines)

@@ -17,10 +17,10 @@ KNOWN_KEY = re.compile(
 
 # Shorter values, such as "true", occur in data by chance.
 _SHORTEST = 6
-_SHORTEST_UNSURE = 12
+_SHORTEST_IF_NAME_IS_VAGUE = 12
 _SHORTEST_IN_A_SETTING = 20
-_SHORTEST_UNEXPLAINED = 24
-# "Mixtral-8x22B-Instruct-v0" has four.
+_SHORTEST_IF_NAME_SAYS_NOTHING = 24
+# A random value switches often between letters, digits and cases. "Mixtral-8x22B-Instruct-v0" does so four times.
 _SWITCHES_OF_A_RANDOM_VALUE = 6
 
 
@@ -61,7 +61,7 @@ _BASE64 = re.compile(r"[A-Za-z0-9+/]+=*")
 _LONG_WORD = re.compile(r"[A-Za-z0-9_-]{20,}")
 _UNBROKEN = re.compile(r"[A-Za-z0-9]{20}")
 _SWITCH = re.compile(r"[A-Za-z](?=\d)|\d(?=[A-Za-z])|[a-z](?=[A-Z])")
-# In a URL's query, a connection string or JSON.
+# A name with its value, in a URL's query, a connection string or JSON.
 _SETTING = re.compile(r'(?<!\w)([A-Za-z][\w-]{0,40})(?:=|": ?")(?=([^\s;&,"]{1,500}))')
 _AUTHORIZATION = re.compile(r"\b(?:Bearer|Basic) ([\w.~+/=-]+)")
 _PRIVATE_KEY = re.compile(r"PRIVATE KEY-----([A-Za-z0-9+/=\s\\]+)")
@@ -102,7 +102,7 @@ def doubtful_values(
         if name in keys or looks_secret(name):
             shortest = _SHORTEST
         elif name in named and not _DESCRIBES.search(_plain_name(name)) and not value.startswith("/"):
-            shortest = _SHORTEST_UNSURE
+            shortest = _SHORTEST_IF_NAME_IS_VAGUE
         else:
             continue
         if len(value) >= shortest:
@@ -127,37 +127,39 @@ def _is_secret(name: str, value: str, is_key: bool, is_named: bool) -> bool:
     if is_key:
         return True
     if _DESCRIBES.search(name):
-        # Such as SECRET_KEY_BASE.
+        # SECRET_KEY_BASE ends in such a word, and still holds a secret.
         return bool(_SURE_WORD.search(name)) and _is_generated_key(value)
     if _SECRET_WORD.search(name):
         return True
     if _KEY_WORD.search(name):
-        return len(value) >= _SHORTEST_UNSURE and not _IDENTIFIER.fullmatch(value)
-    is_passphrase = len(value) >= _SHORTEST_UNEXPLAINED and bool(_PASSPHRASE.fullmatch(value))
+        return len(value) >= _SHORTEST_IF_NAME_IS_VAGUE and not _IDENTIFIER.fullmatch(value)
+    is_passphrase = len(value) >= _SHORTEST_IF_NAME_SAYS_NOTHING and bool(_PASSPHRASE.fullmatch(value))
     return is_named and (is_passphrase or _is_generated_key(value))
 
 
 def _is_generated_key(value: str) -> bool:
     """By its look alone. A model's name is as long, but is made of words and numbers."""
     is_one_word = _BASE64.fullmatch(value) or not re.search(r"[\s/:,.]", value)
-    return len(value) >= _SHORTEST_UNEXPLAINED and bool(is_one_word) and _looks_random(value)
+    return len(value) >= _SHORTEST_IF_NAME_SAYS_NOTHING and bool(is_one_word) and _looks_random(value)
 
 
 def _looks_random(value: str) -> bool:
-    if len(value) < _SHORTEST_UNSURE or _IDENTIFIER.fullmatch(value):
+    if len(value) < _SHORTEST_IF_NAME_IS_VAGUE or _IDENTIFIER.fullmatch(value):
         return False
     return bool(_UNBROKEN.search(value)) or len(_SWITCH.findall(value)) >= _SWITCHES_OF_A_RANDOM_VALUE
 
 
 def _can_be_a_password(value: str) -> bool:
     """Not a default such as "postgres" or "ollama", a number, a path or a template's placeholder."""
-    is_short_word = len(value) < _SHORTEST_UNSURE and _PLAIN_WORD_OR_NUMBER.fullmatch(value)
+    is_short_word = len(value) < _SHORTEST_IF_NAME_IS_VAGUE and _PLAIN_WORD_OR_NUMBER.fullmatch(value)
     is_path = _PATH.fullmatch(value) and not (_BASE64.fullmatch(value) and _looks_random(value))
     return len(value) >= _SHORTEST and not (is_short_word or is_path or is_placeholder(value))
 
 
 def _secrets_in_url(name: str, url: str, is_named: bool) -> Iterator[str]:
-    if (found := URL_PASSWORD.search(url)) and _can_be_a_password(password := unquote(found[2])):
+    found = URL_PASSWORD.search(url)
+    password = unquote(found[2]) if found else ""
+    if _can_be_a_password(password):
         yield password
     try:
         parts = urlsplit(url)
@@ -180,7 +182,8 @@ def _secrets_within(value: str) -> Iterator[str]:
     for body in _PRIVATE_KEY.findall(value):
         yield from filter(_looks_random, body.replace("\\n", "\n").split())
     for written_name, setting in _SETTING.findall(value):
-        name, setting = _plain_name(written_name), unquote(setting)
+        name = _plain_name(written_name)
+        setting = unquote(setting)
         if name.endswith(("PASSWORD", "PWD")):
             is_secret = _can_be_a_password(setting)
         else:

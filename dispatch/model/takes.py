@@ -12,12 +12,12 @@ class InputMissing(DispatchError):
     """A result does not have the part that a later card takes."""
 
 
-class Placeholder(str):
+class UnknownValue(str):
     """Stands for a value that is not known. Only its type tells it from a result's own text."""
 
 
 def placeholder(path: str, part: str) -> str:
-    return Placeholder(f"<{path}.{part}>")
+    return UnknownValue(f"<{path}.{part}>")
 
 
 def take(result: Result, part: str) -> Any:
@@ -28,7 +28,8 @@ def take(result: Result, part: str) -> Any:
     value = getattr(result, first)
     walked = f"{result.path}.{first}"
     # An artifact's name may hold dots.
-    for step in filter(None, [rest] if first == "artifacts" else rest.split(".")):
+    steps = [rest] if first == "artifacts" else rest.split(".")
+    for step in filter(None, steps):
         if isinstance(value, dict) and step in value:
             value = value[step]
         elif isinstance(value, list) and step.isdecimal() and int(step) < len(value):
@@ -36,8 +37,7 @@ def take(result: Result, part: str) -> Any:
         elif result.source == "synthesized":
             return placeholder(result.path, part)
         else:
-            raise InputMissing(
-                f"{walked}: {unknown_name('key', step, value if isinstance(value, dict) else ())}"
-            )
+            known = value if isinstance(value, dict) else ()
+            raise InputMissing(f"{walked}: {unknown_name('key', step, known)}")
         walked += f".{step}"
     return value

@@ -44,6 +44,7 @@ def _is_too_deep(value: Any) -> bool:
             for each in level
             if isinstance(each, dict | list | tuple)
         ]
-        if not (level := [inner for container in containers for inner in container]):
+        level = [inner for container in containers for inner in container]
+        if not level:
             return False
     return True

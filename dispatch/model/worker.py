@@ -26,7 +26,9 @@ class Locator(Protocol):
 
 def _locating(**how: bool) -> Callable[[Any, ValidationInfo], Any]:
     def locate(value: Any, info: ValidationInfo) -> Any:
-        return info.context(value, **how) if info.context and isinstance(value, str | Path) else value
+        if info.context and isinstance(value, str | Path):
+            return info.context(value, **how)
+        return value
 
     return locate
 
@@ -39,7 +41,7 @@ def _locate_code(value: Any, info: ValidationInfo) -> Any:
         raise ValueError(f'"{value}" should look like "file.py:name" or "package.module:name"')
     if info.context is None:
         return value
-    # A written path remembers the file that held it; its slices do not.
+    # A string from a runtime map knows which file held it. A slice of it would not, so `with_text` makes the parts.
     written = getattr(value, "with_text", str)
     if source.endswith(".py"):
         file = info.context(written(source), code=True)

@@ -23,15 +23,18 @@ def insert_rows(connection: Connection, table: Table, rows: Rows) -> None:
     """All rows have the same columns."""
     if not rows:
         return
-    names, cursor = tuple(rows[0]), cursor_of(connection)
+    names = tuple(rows[0])
+    cursor = cursor_of(connection)
     columns = ", ".join(f'"{name}"' for name in names)
-    insert, rows = f"INSERT INTO {table.name} ({columns})", _encoded(table, rows)
+    insert = f"INSERT INTO {table.name} ({columns})"
+    rows = _encoded(table, rows)
     if connection.dialect.name == "postgresql":
         cursor.execute(f"{insert} SELECT {columns} FROM {_records(table)}", [to_json(rows)])
         return
-    places, start = f"({', '.join('?' * len(names))})", 0
+    places = f"({', '.join('?' * len(names))})"
+    start = 0
     while left := len(rows) - start:
-        # A power of two, so that a few statements serve every size.
+        # The count is a power of two, so that a few statements serve every size.
         count = min(2 ** (left.bit_length() - 1), _MOST_ROWS)
         values = [row[name] for row in rows[start : start + count] for name in names]
         cursor.execute(f"{insert} VALUES {', '.join([places] * count)}", values)
@@ -48,9 +51,10 @@ def update_rows(connection: Connection, table: Table, changes: Mapping[Any, Mapp
     rows = _encoded(table, [{"id": key, **row} for key, row in changes.items()])
     # Naming the ids keeps a plan that was made for a small table from reading all of a big one.
     where = "target.id = given.id AND target.id = ANY(%s::bigint[])"
+    id_array = "{" + ",".join(map(str, changes)) + "}"
     cursor_of(connection).execute(
         f"UPDATE {table.name} AS target SET {assignments} FROM {_records(table)} AS given WHERE {where}",
-        [to_json(rows), f"{{{','.join(map(str, changes))}}}"],
+        [to_json(rows), id_array],
     )
 
 
@@ -60,7 +64,9 @@ def _records(table: Table) -> str:
 
 def _encoded(table: Table, rows: Rows) -> Rows:
     names = _json_columns(table) & rows[0].keys()
-    return [{**row, **{name: to_json(row[name]) for name in names}} for row in rows] if names else rows
+    if not names:
+        return rows
+    return [{**row, **{name: to_json(row[name]) for name in names}} for row in rows]
 
 
 @cache

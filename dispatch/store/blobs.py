@@ -1,6 +1,6 @@
 """Content by hash: snapshots, folders and artifacts."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import islice
 
 from sqlalchemy import select, update
@@ -33,25 +33,27 @@ class BlobWriter:
             self.flush()
 
     def flush(self) -> None:
-        pending, self._pending, self._size = self._pending, {}, 0
+        pending, self._pending = self._pending, {}
+        self._size = 0
         if not pending:
             return
-        with self._store.read() as connection:
-            now = self._store.now(connection)
-            heads = select(blobs.c.reference, blobs.c.used_at).where(
-                blobs.c.reference.in_(pending), blobs.c.part == 0
-            )
-            recent = {
-                reference
-                for reference, used_at in connection.execute(heads)
-                if used_at > now - GRACE_SECONDS / 2
-            }
+        recent = self._recently_put(pending)
         needed = {reference: content for reference, content in pending.items() if reference not in recent}
+        # Part 0 goes last, as it tells readers that the other parts are there.
         for reference, content in needed.items():
             for start in range(_PART_BYTES, len(content), _PART_BYTES):
                 self._write({reference: content[start : start + _PART_BYTES]}, start // _PART_BYTES)
         if needed:
             self._write({reference: content[:_PART_BYTES] for reference, content in needed.items()}, 0)
+
+    def _recently_put(self, references: Collection[str]) -> set[str]:
+        """Those that are in the store already, and safe from `prune` for long enough."""
+        with self._store.read() as connection:
+            since = self._store.now(connection) - GRACE_SECONDS / 2
+            recent = select(blobs.c.reference).where(
+                blobs.c.reference.in_(references), blobs.c.part == 0, blobs.c.used_at > since
+            )
+            return set(connection.scalars(recent))
 
     def _write(self, contents: dict[str, bytes], part: int) -> None:
         with self._store.write() as ledger:

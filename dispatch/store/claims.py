@@ -5,14 +5,15 @@ import secrets
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import bindparam
 
-from dispatch.store.admission import Admission
+from dispatch.model.plan import Spec
+from dispatch.store.admission import Admission, Holds
 from dispatch.store.ledger import SELECT_CARDS, Ledger
 from dispatch.store.prepared import Prepared
-from dispatch.store.rows import CardRow, ClaimAs, Lease, LineRow
+from dispatch.store.rows import CardGroup, CardRow, ClaimAs, Lease
 from dispatch.store.tables import cards
 
 _WITH_CALL_DATA = SELECT_CARDS.add_columns(
@@ -37,9 +38,9 @@ class Claimant:
     """A node, as far as choosing cards goes."""
 
     lease_seconds: float
-    takes: Callable[[LineRow], bool]
-    # How many of a line's polls one call can answer.
-    polls_per_call: Callable[[LineRow], int] = lambda line: 1
+    can_run: Callable[[CardGroup], bool]
+    # How many of a group's polls one call can answer.
+    polls_per_call: Callable[[CardGroup], int] = lambda group: 1
     # When each run last got a slot here, so that runs take turns.
     last_served: dict[str, int] = field(default_factory=dict)
 
@@ -53,86 +54,119 @@ class Claims:
     left_over: set[str]
 
 
+class _CallData(NamedTuple):
+    """The columns that `_WITH_CALL_DATA` adds, which a Lease carries."""
+
+    spec: Spec
+    handle: Any = None
+    checkpoint: Any = None
+    signal: dict[str, Any] | None = None
+
+
 def claim(
     ledger: Ledger, claimant: Claimant, *, slots: int, poll_calls: int = 0, stop_calls: int = 0
 ) -> Claims:
-    lines = [line for line in ledger.active_lines() if _has_work(line) and claimant.takes(line)]
-    lines.sort(key=lambda line: (-line.priority, line.id))
+    groups = [group for group in ledger.active_groups() if _has_work(group) and claimant.can_run(group)]
+    groups.sort(key=lambda group: (-group.priority, group.id))
+    stops = _claim_stops(ledger, claimant, groups, stop_calls)
+    polls = _claim_polls(ledger, claimant, groups, poll_calls)
+    unpaused = [group for group in groups if not group.paused]
+    leases, left_over = _fill_slots(ledger, claimant, unpaused, slots)
+    return Claims(stops, polls, leases, left_over)
+
+
+def _claim_stops(ledger: Ledger, claimant: Claimant, groups: list[CardGroup], calls: int) -> list[Lease]:
     stops: list[Lease] = []
-    for line in lines:
-        if line.to_stop and len(stops) < stop_calls:
-            found = _read(ledger, _TO_STOP, line, now=ledger.now, number=stop_calls - len(stops))
+    for group in groups:
+        if group.to_stop and len(stops) < calls:
+            found = _read(ledger, _TO_STOP, group, now=ledger.now, number=calls - len(stops))
             stops += [_lease(ledger, claimant, card, "stop", data) for card, data in found]
+    return stops
+
+
+def _claim_polls(
+    ledger: Ledger, claimant: Claimant, groups: list[CardGroup], calls: int
+) -> list[list[Lease]]:
+    """The leases for each call. The calls are shared among the groups that have polls due."""
     polls: list[list[Lease]] = []
-    while len(polls) < poll_calls and (due := [line for line in lines if line.to_poll]):
-        line = min(due, key=lambda line: line.running)
-        size = claimant.polls_per_call(line)
-        calls = max(1, (poll_calls - len(polls)) // len(due))
-        leases = _start(ledger, claimant, line, "to_poll", [{}] * min(line.to_poll, size * calls))
-        polls += [leases[start : start + size] for start in range(0, len(leases), size)]
-    return Claims(
-        stops, polls, *_fill_slots(ledger, claimant, [line for line in lines if not line.paused], slots)
-    )
+    while len(polls) < calls:
+        due = [group for group in groups if group.to_poll]
+        if not due:
+            break
+        group = min(due, key=lambda group: group.running)
+        per_call = claimant.polls_per_call(group)
+        share = max(1, (calls - len(polls)) // len(due))
+        count = min(group.to_poll, per_call * share)
+        leases = _start(ledger, claimant, group, "to_poll", [Holds()] * count)
+        polls += [leases[start : start + per_call] for start in range(0, len(leases), per_call)]
+    return polls
 
 
-def _has_work(line: LineRow) -> bool:
-    return bool(line.to_admit or line.to_resume or line.to_poll or line.to_stop)
+def _has_work(group: CardGroup) -> bool:
+    return bool(group.to_admit or group.to_resume or group.to_poll or group.to_stop)
 
 
 def _fill_slots(
-    ledger: Ledger, claimant: Claimant, lines: list[LineRow], slots: int
+    ledger: Ledger, claimant: Claimant, groups: list[CardGroup], slots: int
 ) -> tuple[list[Lease], set[str]]:
+    """Choose a card for each slot in turn. Returns their leases, and the queues that had more to give."""
     admission = Admission(ledger)
     running: Counter[str] = Counter()
-    for line in ledger.active_lines():
-        running[line.run_id] += line.running
-    chosen: dict[LineRow, dict[ClaimAs, list[dict[str, Any]]]] = {line: defaultdict(list) for line in lines}
+    for group in ledger.active_groups():
+        running[group.run_id] += group.running
+    chosen: dict[CardGroup, dict[ClaimAs, list[Holds]]] = {group: defaultdict(list) for group in groups}
 
-    def to_resume(line: LineRow) -> int:
-        return line.to_resume - len(chosen[line]["to_resume"])
+    def to_resume(group: CardGroup) -> int:
+        return group.to_resume - len(chosen[group]["to_resume"])
 
-    def available(line: LineRow) -> int:
-        to_admit = line.to_admit - len(chosen[line]["to_admit"])
-        return to_resume(line) + (to_admit and min(to_admit, admission.room(line)))
+    def available(group: CardGroup) -> int:
+        to_admit = group.to_admit - len(chosen[group]["to_admit"])
+        if not to_admit:
+            return to_resume(group)
+        return to_resume(group) + min(to_admit, admission.room(group))
 
-    def precedence(line: LineRow) -> tuple[int, ...]:
-        in_line = line.running + sum(map(len, chosen[line].values()))
-        return -line.priority, running[line.run_id], claimant.last_served.get(line.run_id, 0), in_line
+    def precedence(group: CardGroup) -> tuple[int, ...]:
+        """The highest priority goes first, then the run with the fewest running cards, then runs take turns."""
+        in_group = group.running + sum(map(len, chosen[group].values()))
+        return -group.priority, running[group.run_id], claimant.last_served.get(group.run_id, 0), in_group
 
-    candidates = lines
+    candidates = groups
     for _ in range(slots):
-        if not (candidates := [line for line in candidates if available(line)]):
+        candidates = [group for group in candidates if available(group)]
+        if not candidates:
             break
-        line = min(candidates, key=precedence)
-        if to_resume(line):
-            chosen[line]["to_resume"].append({})
+        group = min(candidates, key=precedence)
+        if to_resume(group):
+            chosen[group]["to_resume"].append({})
         else:
-            chosen[line]["to_admit"].append(admission.admit(line))
-        running[line.run_id] += 1
-        claimant.last_served[line.run_id] = next(_turns)
+            chosen[group]["to_admit"].append(admission.admit(group))
+        running[group.run_id] += 1
+        claimant.last_served[group.run_id] = next(_turns)
 
-    left_over = {line.queue for line in candidates if available(line)}
+    left_over = {group.queue for group in candidates if available(group)}
     leases = []
-    for line in lines:
-        for claim_as, holds in chosen[line].items():
-            leases += _start(ledger, claimant, line, claim_as, holds) if holds else []
-    admission.close(lines)
+    for group in groups:
+        for claim_as, holds in chosen[group].items():
+            if holds:
+                leases += _start(ledger, claimant, group, claim_as, holds)
+    admission.close(groups)
     for run_id in claimant.last_served.keys() - running.keys():
         del claimant.last_served[run_id]
     return leases, left_over
 
 
 def _start(
-    ledger: Ledger, claimant: Claimant, line: LineRow, claim_as: ClaimAs, holds: list[dict[str, Any]]
+    ledger: Ledger, claimant: Claimant, group: CardGroup, claim_as: ClaimAs, holds: list[Holds]
 ) -> list[Lease]:
+    """Lease the group's oldest ready cards, one for each entry of `holds`."""
     leases = []
-    found = _read(ledger, _READY, line, claim_as=claim_as, number=len(holds))
+    found = _read(ledger, _READY, group, claim_as=claim_as, number=len(holds))
     for (card, data), held in zip(found, holds, strict=True):
         kind = "polled" if claim_as == "to_poll" else "resumed"
         if card.step == "begin":
             kind = "started"
             _begin_attempt(ledger, card)
-            data = (data[0], None, None, None)
+            data = _CallData(data.spec)
         if claim_as == "to_admit" and card.deadline_seconds:
             ledger.change(card, deadline_at=ledger.now + card.deadline_seconds)
         ledger.move(card, "running", kind, has_news=False, **held)
@@ -148,11 +182,11 @@ def _begin_attempt(ledger: Ledger, card: CardRow) -> None:
 
 
 def _read(
-    ledger: Ledger, statement: Prepared, line: LineRow, **parameters: Any
-) -> list[tuple[CardRow, tuple[Any, ...]]]:
+    ledger: Ledger, statement: Prepared, group: CardGroup, **parameters: Any
+) -> list[tuple[CardRow, _CallData]]:
     ledger.flush()
-    rows = statement.rows(ledger.connection, line_id=line.id, **parameters)
-    return [(ledger.adopt(row), row[-4:]) for row in rows]
+    rows = statement.rows(ledger.connection, line_id=group.id, **parameters)
+    return [(ledger.adopt(row), _CallData(*row[-4:])) for row in rows]
 
 
 def _lease(
@@ -160,10 +194,10 @@ def _lease(
     claimant: Claimant,
     card: CardRow,
     call: Literal["submit", "poll", "stop"],
-    data: tuple[Any, ...],
+    data: _CallData,
 ) -> Lease:
     token = secrets.token_hex(8)
     ledger.change(card, lease=token, lease_until=ledger.now + claimant.lease_seconds)
-    line = ledger.line(card.line_id)
-    mode = "dry-run" if card.dry else line.mode
-    return Lease(token, call, card.id, card.run_id, card.path, card.attempt, mode, line, *data)
+    group = ledger.group(card.line_id)
+    mode = "dry-run" if card.dry else group.mode
+    return Lease(token, call, card.id, card.run_id, card.path, card.attempt, mode, group, *data)

@@ -30,29 +30,28 @@ def charge(ledger: Ledger, card: CardRow, usd: float | None, *, estimated: bool 
 
 def close_attempt(ledger: Ledger, card: CardRow, ended: Ended) -> None:
     """Account for an attempt that has ended, and learn from it what the role's cards cost."""
-    line = ledger.line(card.line_id)
+    group = ledger.group(card.line_id)
     # A parent's cost is its children's.
-    if not line.paid or card.dry or card.children:
+    if not group.paid or card.dry or card.children:
         return
     run = ledger.run(card.run_id)
     known = card.attempt_cost_usd is not None and not card.attempt_has_unknown_cost
-    if not known and line.cost_per_card_usd is not None:
-        charge(ledger, card, max(line.cost_per_card_usd - (card.attempt_cost_usd or 0), 0), estimated=True)
+    if not known and group.cost_per_card_usd is not None:
+        charge(ledger, card, max(group.cost_per_card_usd - (card.attempt_cost_usd or 0), 0), estimated=True)
     elif not known:
         run.unknown_cost_attempts += 1
         if ended != "cancelled":
-            _count_unknown(ledger, card, line.role, ended)
-    # An attempt that failed may have stopped early, so it can raise an estimate but not be the first.
-    elif (
-        ended == "completed"
-        or line.cost_per_card_usd is not None
-        or run.highest_costs.get(line.role) is not None
-    ):
-        run.highest_costs[line.role] = max(run.highest_costs.get(line.role) or 0, card.attempt_cost_usd or 0)
+            _count_unknown(ledger, card, group.role, ended)
+    else:
+        highest = run.highest_costs.get(group.role)
+        has_estimate = group.cost_per_card_usd is not None or highest is not None
+        # An attempt that failed may have stopped early, so it can raise an estimate but not be the first.
+        if ended == "completed" or has_estimate:
+            run.highest_costs[group.role] = max(highest or 0, card.attempt_cost_usd or 0)
 
 
 def _count_unknown(ledger: Ledger, card: CardRow, role: str, ended: Ended) -> None:
-    """Under a budget, an attempt of unknown cost counts as the role's dearest, or else stops the role."""
+    """Under a budget, an attempt of unknown cost is charged the role's highest cost, or else stops the role."""
     run = ledger.run(card.run_id)
     if run.budget_usd is None:
         if ended == "completed":

@@ -4,22 +4,26 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Table, func, insert, select
+from sqlalchemy import Connection, Table, func, insert, select
 
 from dispatch.model import bounds
 from dispatch.model.errors import BadInput, unknown_name
-from dispatch.model.plan import STAND_INS, Plan, Stage
+from dispatch.model.plan import WRAPPER_WORKERS, Plan, Spec, Stage, part_of
 from dispatch.model.role import Role
 from dispatch.model.states import SUCCEEDED, UNSUCCESSFUL, State
 from dispatch.store.batches import insert_rows
 from dispatch.store.ledger import SELECT_CARDS, Ledger
-from dispatch.store.rows import LINE_COUNTERS, CardRow
+from dispatch.store.rows import GROUP_COUNTERS, CardRow
 from dispatch.store.tables import cards, edges, lines, runs
 
-_FRESH_CARD = dict.fromkeys(
-    ["children", "open_children", "attempt", "retries_used", "losses", "stop_tries"], 0
-) | {
+_FRESH_CARD = {
     "step": "begin",
+    "children": 0,
+    "open_children": 0,
+    "attempt": 0,
+    "retries_used": 0,
+    "losses": 0,
+    "stop_tries": 0,
     "wake_on_any": False,
     "has_news": False,
     "attempt_has_unknown_cost": False,
@@ -28,7 +32,8 @@ _FRESH_CARD = dict.fromkeys(
 
 def create_run(ledger: Ledger, run_id: str, plan: Plan, key: str | None, budget_usd: float | None) -> str:
     """Store the run and return its id, or the id of the run that already has this key."""
-    if key is not None and (existing := ledger.connection.scalar(select(runs.c.id).where(runs.c.key == key))):
+    existing = None if key is None else ledger.connection.scalar(select(runs.c.id).where(runs.c.key == key))
+    if existing:
         return str(existing)
     run = {
         "id": run_id,
@@ -53,32 +58,15 @@ def create_run(ledger: Ledger, run_id: str, plan: Plan, key: str | None, budget_
 
 def spawn(ledger: Ledger, parent: CardRow, children: Sequence[Stage]) -> int:
     """Add those children whose keys are new, and return how many that was."""
-    paths = {f"{parent.path}/{key}" for child in children for key in (child.id, *child.depends_on)}
-    found = ledger.find(SELECT_CARDS.where(cards.c.run_id == parent.run_id, cards.c.path.in_(paths)))
-    if taken := [card.path for card in found if card.parent_id != parent.id]:
-        raise BadInput(f'the path "{taken[0]}" already belongs to another parent\'s child')
-    existing = {card.path.removeprefix(f"{parent.path}/"): card for card in found}
-    new: dict[str, Stage] = {}
-    for child in children:
-        if child.id in existing or child.id in new:
-            continue
-        if missing := [key for key in child.depends_on if key not in existing and key not in new]:
-            raise BadInput(f'the child "{child.id}" comes after "{missing[0]}", which has not been spawned')
-        new[child.id] = child
-    _place_below(ledger, parent, children)
+    existing = _existing_siblings(ledger, parent, children)
+    new = _new_children(children, existing)
+    _inherit_from_parent(ledger, parent, children)
     if not new:
         return 0
     _mark_after_synthesized(ledger, new.values(), existing)
     if sum(ledger.run(parent.run_id).counts.values()) + len(new) > bounds.CARDS_PER_RUN:
         raise BadInput(f"the run would pass the limit of {bounds.CARDS_PER_RUN:,} cards")
-    stored = ledger.connection.scalar(select(runs.c.roles).where(runs.c.id == parent.run_id))
-    roles = {name: Role.model_validate(role) for name, role in stored.items()}
-    for child in new.values():
-        if child.role not in roles:
-            known = [name for name in roles if ":" not in name]
-            raise BadInput(
-                f"{unknown_name('role', child.role, known)} A parent declares its roles in preflight."
-            )
+    roles = _roles_for(ledger, parent.run_id, new.values())
     ledger.event(parent, "spawned", {"children": len(new)})
     opened = _add_cards(ledger, parent.run_id, parent, list(new.values()), roles, existing)
     has_news = parent.has_news or opened < len(new)
@@ -92,7 +80,16 @@ def spawn(ledger: Ledger, parent: CardRow, children: Sequence[Stage]) -> int:
     return len(new)
 
 
-def line_settings(run_id: str, key: str, role: Role) -> dict[str, Any]:
+def stage_of(connection: Connection, card_id: int) -> Stage:
+    """A stored card without its dependencies, for a child that is made like it."""
+    chosen = select(cards.c.path, cards.c.spec, lines.c.role, lines.c.priority).where(
+        cards.c.id == card_id, lines.c.id == cards.c.line_id
+    )
+    row = connection.execute(chosen).one()
+    return Stage(id=row.path, role=row.role, depends_on=[], priority=row.priority, spec=row.spec)
+
+
+def group_settings(run_id: str, key: str, role: Role) -> dict[str, Any]:
     return {
         "role_digest": role.digest,
         "worker": role.worker,
@@ -107,15 +104,16 @@ def line_settings(run_id: str, key: str, role: Role) -> dict[str, Any]:
     }
 
 
-def card_settings(spec: Mapping[str, Any], role: Role) -> dict[str, Any]:
-    deadline_ms = (
-        None if role.worker in STAND_INS else spec.get("deadline_ms") or role.config.get("deadline_ms")
-    )
+def card_settings(spec: Spec, role: Role) -> dict[str, Any]:
+    """The columns of a card that follow from its spec."""
+    deadline_ms = spec.get("deadline_ms") or role.config.get("deadline_ms")
+    if role.worker in WRAPPER_WORKERS:
+        deadline_ms = None
     return {
         "spec": spec,
         "retries": spec.get("retries", 0),
         "backoff_seconds": spec.get("backoff_ms", 1000) / 1000,
-        "deadline_seconds": deadline_ms and deadline_ms / 1000,
+        "deadline_seconds": deadline_ms / 1000 if deadline_ms else None,
     }
 
 
@@ -123,7 +121,39 @@ def next_id(ledger: Ledger, table: Table) -> int:
     return int(ledger.connection.scalar(select(func.max(table.c.id))) or 0) + 1
 
 
-def _place_below(ledger: Ledger, parent: CardRow, children: Sequence[Stage]) -> None:
+def _existing_siblings(ledger: Ledger, parent: CardRow, children: Sequence[Stage]) -> dict[str, CardRow]:
+    """By key, the stored cards that are among these children or that they come after."""
+    paths = {f"{parent.path}/{key}" for child in children for key in (child.id, *child.depends_on)}
+    found = ledger.find(SELECT_CARDS.where(cards.c.run_id == parent.run_id, cards.c.path.in_(paths)))
+    if taken := [card.path for card in found if card.parent_id != parent.id]:
+        raise BadInput(f'the path "{taken[0]}" already belongs to another parent\'s child')
+    return {card.path.removeprefix(f"{parent.path}/"): card for card in found}
+
+
+def _new_children(children: Sequence[Stage], existing: Collection[str]) -> dict[str, Stage]:
+    new: dict[str, Stage] = {}
+    for child in children:
+        if child.id in existing or child.id in new:
+            continue
+        if missing := [key for key in child.depends_on if key not in existing and key not in new]:
+            raise BadInput(f'the child "{child.id}" comes after "{missing[0]}", which has not been spawned')
+        new[child.id] = child
+    return new
+
+
+def _roles_for(ledger: Ledger, run_id: str, children: Collection[Stage]) -> dict[str, Role]:
+    """The run's roles, which must include each child's."""
+    stored = ledger.connection.scalar(select(runs.c.roles).where(runs.c.id == run_id))
+    for child in children:
+        if child.role not in stored:
+            known = [name for name in stored if ":" not in name]
+            raise BadInput(
+                f"{unknown_name('role', child.role, known)} A parent declares its roles in preflight."
+            )
+    return {name: Role.model_validate(role) for name, role in stored.items()}
+
+
+def _inherit_from_parent(ledger: Ledger, parent: CardRow, children: Sequence[Stage]) -> None:
     """Add to the children's specs what they take over from their parent, and note which are new tries."""
     spec = ledger.spec(parent)
     own_tries = dict(spec.get("own_tries", {}))
@@ -133,7 +163,7 @@ def _place_below(ledger: Ledger, parent: CardRow, children: Sequence[Stage]) -> 
         if replaced := child.spec.get("replaces"):
             own_tries[replaced] = f"{parent.path}/{child.id}"
         else:
-            child.spec.update({key: spec[key] for key in ("loops", "synthesized_from") if key in spec})
+            child.spec.update(part_of(spec, ("loops", "synthesized_from")))
     if own_tries != spec.get("own_tries", {}):
         ledger.change(parent, spec=spec | {"own_tries": own_tries})
 
@@ -161,19 +191,17 @@ def _add_cards(
     existing: Mapping[str, CardRow],
 ) -> int:
     """Insert cards and their edges; returns how many are unfinished."""
-    line_ids = _line_ids(ledger, run_id, {(stage.role, stage.priority) for stage in stages}, roles)
+    group_ids = _group_ids(ledger, run_id, {(stage.role, stage.priority) for stage in stages}, roles)
     ids = {stage.id: number for number, stage in enumerate(stages, start=next_id(ledger, cards))}
     ids |= {key: card.id for key, card in existing.items()}
     states: dict[str, State] = {key: card.state for key, card in existing.items()}
     depended_on = {key for stage in stages for key in stage.depends_on}
-    inherits_dry = parent is not None and (parent.dry or ledger.line(parent.line_id).mode == "dry-run")
+    inherits_dry = parent is not None and (parent.dry or ledger.group(parent.line_id).mode == "dry-run")
     rows = []
     for stage in stages:
         before = [states.get(key, "todo") for key in stage.depends_on]
         unmet = sum(state not in SUCCEEDED for state in before)
-        state: State = (
-            "blocked" if any(each in UNSUCCESSFUL for each in before) else "todo" if unmet else "ready"
-        )
+        state = _first_state(before)
         states[stage.id] = state
         rows.append(
             {
@@ -181,7 +209,7 @@ def _add_cards(
                 **card_settings(stage.spec, roles[stage.role]),
                 "id": ids[stage.id],
                 "run_id": run_id,
-                "line_id": line_ids[stage.role, stage.priority],
+                "line_id": group_ids[stage.role, stage.priority],
                 "parent_id": parent.id if parent else 0,
                 "path": f"{parent.path}/{stage.id}" if parent else stage.id,
                 "state": state,
@@ -193,29 +221,35 @@ def _add_cards(
             }
         )
     insert_rows(ledger.connection, cards, rows)
-    if links := [
+    links = [
         {"card_id": ids[stage.id], "dependency_id": ids[key]} for stage in stages for key in stage.depends_on
-    ]:
-        insert_rows(ledger.connection, edges, links)
+    ]
+    insert_rows(ledger.connection, edges, links)
     for key in depended_on & existing.keys():
         ledger.change(existing[key], has_dependents=True)
-    for (line_id, state, claim_as), number in Counter(
-        (row["line_id"], row["state"], row["claim_as"]) for row in rows
-    ).items():
-        ledger.count(line_id, state, None, claim_as, number)
+    tallies = Counter((row["line_id"], row["state"], row["claim_as"]) for row in rows)
+    for (group_id, state, claim_as), number in tallies.items():
+        ledger.count(group_id, state, None, claim_as, number)
     return sum(row["state"] != "blocked" for row in rows)
 
 
-def _line_ids(
+def _first_state(dependencies: Collection[State]) -> State:
+    if any(state in UNSUCCESSFUL for state in dependencies):
+        return "blocked"
+    return "ready" if all(state in SUCCEEDED for state in dependencies) else "todo"
+
+
+def _group_ids(
     ledger: Ledger, run_id: str, wanted: set[tuple[str, int]], roles: Mapping[str, Role]
 ) -> dict[tuple[str, int], int]:
+    """By role and priority, the ids of the run's card groups. Those that are wanted and missing are added."""
     present = ledger.connection.execute(
         select(lines.c.role, lines.c.priority, lines.c.id).where(lines.c.run_id == run_id)
     )
-    ids = {(role, priority): line_id for role, priority, line_id in present}
+    ids = {(role, priority): group_id for role, priority, group_id in present}
     for key, priority in sorted(wanted - ids.keys()):
         ids[key, priority] = next_id(ledger, lines)
-        line = {
+        group = {
             "id": ids[key, priority],
             "run_id": run_id,
             "role": key,
@@ -223,6 +257,6 @@ def _line_ids(
             "active": False,
         }
         ledger.connection.execute(
-            insert(lines), line | dict.fromkeys(LINE_COUNTERS, 0) | line_settings(run_id, key, roles[key])
+            insert(lines), group | dict.fromkeys(GROUP_COUNTERS, 0) | group_settings(run_id, key, roles[key])
         )
     return ids

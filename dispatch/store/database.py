@@ -17,9 +17,10 @@ from dispatch.model.errors import BadInput, StoreUnavailable
 
 _WRITE_LOCK = 0x44495350
 _LOCK_WAIT_SECONDS = 60
+_LOCK_TIMED_OUT = "55P03"
 
-# A client that is frozen or cut off while it holds the lock would stall the fleet. Whoever is kept
-# waiting ends that session, which rolls its transaction back.
+# A writer that freezes or is cut off while it holds the lock would block the others. So a waiting writer
+# disconnects it, which rolls its transaction back.
 _EVICT_SILENT_HOLDER = f"""
     SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
     WHERE locktype = 'advisory' AND objid = {_WRITE_LOCK} AND granted AND datname = current_database()
@@ -75,14 +76,14 @@ class Database:
         driver: Any = self._engine.dialect.loaded_dbapi
         while True:
             try:
-                # One round trip for both.
+                # Beginning, locking and reading the clock take one round trip.
                 cursor = cursor_of(connection).execute(
                     f"BEGIN; {_NOW} FROM pg_advisory_xact_lock({_WRITE_LOCK})"
                 )
                 cursor.nextset()
                 return float(cursor.fetchone()[0])
             except driver.OperationalError as error:
-                if error.sqlstate != "55P03" or time.monotonic() > give_up_at:
+                if error.sqlstate != _LOCK_TIMED_OUT or time.monotonic() > give_up_at:
                     raise
             connection.connection.rollback()
             connection.exec_driver_sql(_EVICT_SILENT_HOLDER, {"patience": self._patience})
@@ -95,7 +96,7 @@ class Database:
                 try:
                     yield connection
                 except driver.Error:
-                    # From the driver's own cursor, so SQLAlchemy has not seen it. The connection may be dead.
+                    # SQLAlchemy has not seen this error of the driver's own cursor, and the connection may be dead.
                     connection.invalidate()
                     raise
                 except BaseException:

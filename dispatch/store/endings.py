@@ -41,8 +41,8 @@ def record(ledger: Ledger, endings: Sequence[Ending]) -> None:
     leases.append_logs(ledger, [(ending.lease, ending.log) for ending in endings if ending.log])
     found = ledger.cards(ending.lease.card_id for ending in endings)
     for ending in endings:
-        if leases.is_held(ledger, card := found.get(ending.lease.card_id), ending.lease):
-            assert card is not None
+        card = found.get(ending.lease.card_id)
+        if card is not None and leases.is_held(ledger, card, ending.lease):
             _record(ledger, card, ending)
 
 
@@ -109,7 +109,7 @@ def _complete(ledger: Ledger, card: CardRow, outcome: Completed, ending: Ending)
     }
     # Children may have added to a parent's spec since its lease began.
     spec = ledger.spec(card) if card.children else ending.lease.spec
-    result |= revisions.verdicts_on(ledger, card, spec)
+    result |= revisions.earlier_verdicts(ledger, card, spec)
     revisions.accept_tries(ledger, card, spec)
     own_origin = card.path if result["source"] == "synthesized" else None
     if origin := synthesized_origin(spec) or own_origin:
@@ -124,7 +124,7 @@ def _complete(ledger: Ledger, card: CardRow, outcome: Completed, ending: Ending)
 def _fail(ledger: Ledger, card: CardRow, outcome: Failed, ending: Ending) -> None:
     if ending.output is not None or outcome.artifacts:
         result = {"summary": "", "artifacts": outcome.artifacts, "source": ending.source, "gather": False}
-        result |= revisions.verdicts_on(ledger, card, ending.lease.spec)
+        result |= revisions.earlier_verdicts(ledger, card, ending.lease.spec)
         ledger.change(card, result=result, output=ending.output)
     lifecycle.fail(
         ledger,

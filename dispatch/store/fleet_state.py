@@ -7,8 +7,8 @@ from sqlalchemy import Connection, delete, func, select
 
 from dispatch.model.views import LimitView, NodeView, QueueView
 from dispatch.store.database import upsert
-from dispatch.store.ledger import ACTIVE_LINES, Ledger
-from dispatch.store.rows import LineRow
+from dispatch.store.ledger import ACTIVE_GROUPS, Ledger
+from dispatch.store.rows import CardGroup
 from dispatch.store.tables import cards, events, lines, nodes, pauses, runs
 
 _FINISHING = ("completed", "planned", "failed")
@@ -31,16 +31,20 @@ def live_nodes(connection: Connection, now: float) -> list[NodeView]:
 
 
 def set_paused(ledger: Ledger, queue: str, paused: bool) -> None:
-    pause = upsert(ledger.connection, pauses).values(queue=queue).on_conflict_do_nothing()
-    ledger.connection.execute(pause if paused else delete(pauses).where(pauses.c.queue == queue))
+    if paused:
+        ledger.connection.execute(
+            upsert(ledger.connection, pauses).values(queue=queue).on_conflict_do_nothing()
+        )
+    else:
+        ledger.connection.execute(delete(pauses).where(pauses.c.queue == queue))
 
 
 def paused_queues(connection: Connection) -> set[str]:
     return set(connection.scalars(select(pauses.c.queue)))
 
 
-def active_lines(connection: Connection) -> list[LineRow]:
-    return [LineRow(*row) for row in connection.execute(ACTIVE_LINES)]
+def active_groups(connection: Connection) -> list[CardGroup]:
+    return [CardGroup(*row) for row in connection.execute(ACTIVE_GROUPS)]
 
 
 def runs_with_work(connection: Connection) -> set[str]:
@@ -50,10 +54,11 @@ def runs_with_work(connection: Connection) -> set[str]:
 
 
 def queue_views(connection: Connection, now: float) -> list[QueueView]:
-    present, paused = live_nodes(connection, now), paused_queues(connection)
+    present = live_nodes(connection, now)
+    paused = paused_queues(connection)
     by_queue = defaultdict(list)
-    for line in active_lines(connection):
-        by_queue[line.queue].append(line)
+    for group in active_groups(connection):
+        by_queue[group.queue].append(group)
     finished = _finished_since(connection, now - 60)
     unfinished_runs = select(runs.c.id).where(runs.c.finished_at.is_(None))
     names = {"default", *paused, *by_queue, *finished, *(queue for node in present for queue in node.queues)}
@@ -61,14 +66,16 @@ def queue_views(connection: Connection, now: float) -> list[QueueView]:
     views = []
     for name in sorted(names):
         serving = [node for node in present if node.serves(name)]
-        oldest = min((at for line in by_queue[name] for at in _oldest_ready(connection, line)), default=None)
+        oldest = min(
+            (at for group in by_queue[name] for at in _oldest_ready(connection, group)), default=None
+        )
         views.append(
             QueueView(
                 name=name,
                 paused=name in paused,
-                depth=sum(line.to_admit + line.to_resume + line.to_poll for line in by_queue[name]),
-                running=sum(line.running for line in by_queue[name]),
-                oldest_ready_seconds=oldest and round(max(now - oldest, 0), 3),
+                depth=sum(group.to_admit + group.to_resume + group.to_poll for group in by_queue[name]),
+                running=sum(group.running for group in by_queue[name]),
+                oldest_ready_seconds=None if oldest is None else round(max(now - oldest, 0), 3),
                 slots=sum(node.slots for node in serving),
                 nodes=len(serving),
                 finished_last_minute=finished[name],
@@ -84,22 +91,22 @@ def limit_views(connection: Connection, now: float) -> list[LimitView]:
         ).all()
     )
     views = {
-        line.limit_name: LimitView(
-            name=line.limit_name,
-            concurrency=line.concurrency,
-            per_minute=line.per_minute,
-            in_use=in_use.get(line.limit_name, 0),
-            backed_off_seconds=max((line.held_until or 0) - now, 0),
+        group.limit_name: LimitView(
+            name=group.limit_name,
+            concurrency=group.concurrency,
+            per_minute=group.per_minute,
+            in_use=in_use.get(group.limit_name, 0),
+            backed_off_seconds=max((group.held_until or 0) - now, 0),
         )
-        for line in active_lines(connection)
-        if line.concurrency or line.per_minute or (line.held_until or 0) > now
+        for group in active_groups(connection)
+        if group.concurrency or group.per_minute or (group.held_until or 0) > now
     }
     return list(views.values())
 
 
-def _oldest_ready(connection: Connection, line: LineRow) -> list[float]:
-    oldest = select(func.min(cards.c.ready_at)).where(cards.c.line_id == line.id)
-    kinds = [kind for kind in ("to_admit", "to_resume", "to_poll") if getattr(line, kind)]
+def _oldest_ready(connection: Connection, group: CardGroup) -> list[float]:
+    oldest = select(func.min(cards.c.ready_at)).where(cards.c.line_id == group.id)
+    kinds = [kind for kind in ("to_admit", "to_resume", "to_poll") if getattr(group, kind)]
     return [connection.execute(oldest.where(cards.c.claim_as == kind)).scalar_one() for kind in kinds]
 
 

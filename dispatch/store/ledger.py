@@ -1,7 +1,7 @@
 """One write transaction. Moves change rows in memory, and the ledger writes them in a few batches.
 
 It is the only writer of a card's state, so it alone checks that a move is legal, writes its event,
-and keeps the counts on lines and runs.
+and keeps the counts on card groups and runs.
 """
 
 from collections import defaultdict
@@ -21,27 +21,28 @@ from sqlalchemy import (
     update,
 )
 
+from dispatch.model.plan import Spec
 from dispatch.model.states import LEGAL_MOVES, NEEDS_PERSON, State, final_status, open_status
 from dispatch.store.batches import insert_rows, update_rows
 from dispatch.store.database import upsert
 from dispatch.store.prepared import Prepared
-from dispatch.store.rows import AnySelect, CardRow, LineRow, RunRow, columns_of
+from dispatch.store.rows import AnySelect, CardGroup, CardRow, RunRow, columns_of
 from dispatch.store.tables import Json, cards, events, lines, notices, paces, pauses, runs
 
 CARD_COLUMNS = columns_of(CardRow, cards)
 SELECT_CARDS = select(*CARD_COLUMNS)
-SELECT_LINES: AnySelect = select(
-    *columns_of(LineRow, lines), pauses.c.queue.is_not(None), paces.c.next_start_at, paces.c.held_until
+SELECT_GROUPS: AnySelect = select(
+    *columns_of(CardGroup, lines), pauses.c.queue.is_not(None), paces.c.next_start_at, paces.c.held_until
 ).select_from(
     lines.outerjoin(pauses, pauses.c.queue == lines.c.queue).outerjoin(
         paces, paces.c.name == lines.c.limit_name
     )
 )
-ACTIVE_LINES = SELECT_LINES.where(text("active"))
+ACTIVE_GROUPS = SELECT_GROUPS.where(text("active"))
 
 _CARD_FIELDS = frozenset(column.name for column in CARD_COLUMNS)
-_ACTIVE_LINES = Prepared(ACTIVE_LINES)
-_LINE_BY_ID = Prepared(SELECT_LINES.where(lines.c.id == bindparam("id")))
+_ACTIVE_GROUPS = Prepared(ACTIVE_GROUPS)
+_GROUP_BY_ID = Prepared(SELECT_GROUPS.where(lines.c.id == bindparam("id")))
 _RUN_BY_ID = Prepared(select(*columns_of(RunRow, runs)).where(runs.c.id == bindparam("id")))
 _STAGE_STATES = select(cards.c.state).where(cards.c.run_id == bindparam("id"), cards.c.parent_id == 0)
 _SPEC = select(cards.c.spec).where(cards.c.id == bindparam("id"))
@@ -56,13 +57,13 @@ class Ledger:
         # Queues on which a card has become ready for a slot.
         self.woken_queues: set[str] = set()
         self._cards: dict[int, CardRow] = {}
-        self._lines: dict[int, LineRow] = {}
+        self._groups: dict[int, CardGroup] = {}
         self._runs: dict[str, RunRow] = {}
         self._counters_as_read: dict[int, dict[str, int]] = {}
         self._runs_as_read: dict[str, dict[str, Any]] = {}
         self._changes: dict[int, dict[str, Any]] = defaultdict(dict)
         self._events: list[dict[str, Any]] = []
-        self._active_lines_read = False
+        self._active_groups_read = False
 
     # Reading
 
@@ -82,25 +83,27 @@ class Ledger:
         return [self.adopt(row) for row in self.connection.execute(statement, parameters).all()]
 
     def adopt(self, row: Sequence[Any]) -> CardRow:
+        """The card for a row of SELECT_CARDS. One that was read before is returned instead, with its changes."""
         if row[0] not in self._cards:
             self._cards[row[0]] = CardRow(*row[: len(CARD_COLUMNS)])
         return self._cards[row[0]]
 
-    def spec(self, card: CardRow) -> dict[str, Any]:
+    def spec(self, card: CardRow) -> Spec:
         """Read on demand, as it may be large and few moves need it."""
         pending = self._changes.get(card.id, {}).get("spec")
-        return dict(pending or self.connection.scalar(_SPEC, {"id": card.id}))
+        spec: Spec = pending or self.connection.scalar(_SPEC, {"id": card.id})
+        return spec.copy()
 
-    def line(self, line_id: int) -> LineRow:
-        if line_id not in self._lines:
-            self._adopt_lines(_LINE_BY_ID, id=line_id)
-        return self._lines[line_id]
+    def group(self, group_id: int) -> CardGroup:
+        if group_id not in self._groups:
+            self._adopt_groups(_GROUP_BY_ID, id=group_id)
+        return self._groups[group_id]
 
-    def active_lines(self) -> list[LineRow]:
-        if not self._active_lines_read:
-            self._active_lines_read = True
-            self._adopt_lines(_ACTIVE_LINES)
-        return list(self._lines.values())
+    def active_groups(self) -> list[CardGroup]:
+        if not self._active_groups_read:
+            self._active_groups_read = True
+            self._adopt_groups(_ACTIVE_GROUPS)
+        return list(self._groups.values())
 
     def run(self, run_id: str) -> RunRow:
         if run_id not in self._runs:
@@ -114,7 +117,9 @@ class Ledger:
     def change(self, card: CardRow, **changes: Any) -> None:
         """Change anything about a card but its state."""
         if "stop_at" in changes:
-            self.line(card.line_id).to_stop += (changes["stop_at"] is not None) - (card.stop_at is not None)
+            was_stopping = card.stop_at is not None
+            is_stopping = changes["stop_at"] is not None
+            self.group(card.line_id).to_stop += is_stopping - was_stopping
         pending = self._changes[card.id]
         for name, value in changes.items():
             if name in _CARD_FIELDS:
@@ -130,7 +135,7 @@ class Ledger:
         if state not in LEGAL_MOVES[card.state]:
             raise AssertionError(f"{card.path} cannot move from {card.state} to {state}")
         self.count(card.line_id, card.state, card.waiting_for, card.claim_as, -1)
-        self.change(card, **{**self._arrival(state), **changes})
+        self.change(card, **{**self._columns_on_entering(state), **changes})
         self.count(card.line_id, state, card.waiting_for, card.claim_as, +1)
         self.event(card, kind or state, detail)
 
@@ -145,17 +150,17 @@ class Ledger:
         """Like `move`, for any number of cards, without reading them."""
         self.flush()
         grouping = (cards.c.line_id, cards.c.state, cards.c.waiting_for, cards.c.claim_as)
-        groups = self.connection.execute(
+        tallies = self.connection.execute(
             select(*grouping, func.count()).where(where).group_by(*grouping)
         ).all()
-        if not groups:
+        if not tallies:
             return 0
-        changes = {**self._arrival(state), **changes}
-        for line_id, old_state, waiting_for, claim_as, number in groups:
+        changes = {**self._columns_on_entering(state), **changes}
+        for group_id, old_state, waiting_for, claim_as, number in tallies:
             if state not in LEGAL_MOVES[old_state]:
                 raise AssertionError(f"cards cannot move from {old_state} to {state}")
-            self.count(line_id, old_state, waiting_for, claim_as, -number)
-            self.count(line_id, state, changes["waiting_for"], changes["claim_as"], number)
+            self.count(group_id, old_state, waiting_for, claim_as, -number)
+            self.count(group_id, state, changes["waiting_for"], changes["claim_as"], number)
         self._flush_events()
         constants = [
             literal(self.now),
@@ -170,7 +175,7 @@ class Ledger:
             )
         )
         self.change_all(where, **changes)
-        return sum(group[-1] for group in groups)
+        return sum(number for *_, number in tallies)
 
     def change_all(self, where: ColumnElement[bool], **changes: Any) -> None:
         """Like `change`, for any number of cards. Rows already read are brought up to date."""
@@ -181,20 +186,21 @@ class Ledger:
                 setattr(self._cards[row[0]], column.name, value)
 
     def count(
-        self, line_id: int, state: State, waiting_for: str | None, claim_as: str | None, number: int
+        self, group_id: int, state: State, waiting_for: str | None, claim_as: str | None, number: int
     ) -> None:
-        line = self.line(line_id)
-        counts = self.run(line.run_id).counts
+        """Add `number`, which may be negative, to the counts of the group and of its run."""
+        group = self.group(group_id)
+        counts = self.run(group.run_id).counts
         column = waiting_for or state
         counts[column] = counts.get(column, 0) + number
         if not counts[column]:
             del counts[column]
         if state == "running":
-            line.running += number
+            group.running += number
         elif claim_as:
-            setattr(line, claim_as, getattr(line, claim_as) + number)
+            setattr(group, claim_as, getattr(group, claim_as) + number)
             if number > 0 and claim_as != "to_poll":
-                self.woken_queues.add(line.queue)
+                self.woken_queues.add(group.queue)
 
     def event(self, card: CardRow, kind: str, detail: Any = None) -> None:
         self.run_event(card.run_id, kind, detail, card.id, card.attempt)
@@ -215,6 +221,7 @@ class Ledger:
         )
 
     def flush(self) -> None:
+        """Write the changed cards. Call this before a statement that reads what may have changed."""
         batches: dict[frozenset[str], dict[int, dict[str, Any]]] = defaultdict(dict)
         for card_id, changes in self._changes.items():
             if changes:
@@ -225,51 +232,54 @@ class Ledger:
 
     def close(self) -> None:
         self.flush()
-        for line in self._lines.values():
-            if (counters := line.counters()) != self._counters_as_read[line.id]:
-                update_rows(self.connection, lines, {line.id: {"active": any(counters.values()), **counters}})
+        for group in self._groups.values():
+            counters = group.counters()
+            if counters != self._counters_as_read[group.id]:
+                update_rows(
+                    self.connection, lines, {group.id: {"active": any(counters.values()), **counters}}
+                )
         for run in self._runs.values():
             if _run_values(run) != self._runs_as_read[run.id]:
-                self._settle_status(run)
+                self._update_status(run)
                 update_rows(self.connection, runs, {run.id: _run_values(run)})
         self._flush_events()
 
-    def _arrival(self, state: State) -> dict[str, Any]:
+    def _columns_on_entering(self, state: State) -> dict[str, Any]:
         ready_at = self.now if state == "ready" else None
         return {"state": state, "waiting_for": None, "claim_as": None, "due_at": None, "ready_at": ready_at}
 
     def _card_rows(self, ids: list[int]) -> Iterator[Sequence[Any]]:
         for start in range(0, len(ids), _MOST_IDS):
             some = ids[start : start + _MOST_IDS]
-            # Padded to a power of two, so that a few statements serve every size.
+            # The list is padded to a power of two, so that a few statements serve every size.
             some += [0] * (2 ** (len(some) - 1).bit_length() - len(some))
             yield from _cards_by_id(len(some)).rows(
                 self.connection, **{f"id{index}": each for index, each in enumerate(some)}
             )
 
-    def _adopt_lines(self, statement: Prepared, **parameters: Any) -> None:
+    def _adopt_groups(self, statement: Prepared, **parameters: Any) -> None:
         for row in statement.rows(self.connection, **parameters):
-            if row[0] not in self._lines:
-                line = self._lines[row[0]] = LineRow(*row)
-                self._counters_as_read[line.id] = line.counters()
+            if row[0] not in self._groups:
+                group = self._groups[row[0]] = CardGroup(*row)
+                self._counters_as_read[group.id] = group.counters()
 
     def _flush_events(self) -> None:
         insert_rows(self.connection, events, self._events)
         self._events = []
 
-    def _settle_status(self, run: RunRow) -> None:
+    def _update_status(self, run: RunRow) -> None:
         before = self._runs_as_read[run.id]["counts"]
         if any(run.counts.get(reason, 0) > before.get(reason, 0) for reason in NEEDS_PERSON):
-            self._raise_notice(run.id, "run.needs_person")
+            self._add_notice(run.id, "run.needs_person")
         if status := open_status(run.counts):
             run.status, run.finished_at = status, None
         elif run.finished_at is None:
             run.status = final_status(set(self.connection.scalars(_STAGE_STATES, {"id": run.id})))
             run.finished_at = self.now
             self.run_event(run.id, "run_finished", {"status": run.status})
-            self._raise_notice(run.id, "run.finished")
+            self._add_notice(run.id, "run.finished")
 
-    def _raise_notice(self, run_id: str, kind: str) -> None:
+    def _add_notice(self, run_id: str, kind: str) -> None:
         times = {"raised_at": self.now, "due_at": self.now}
         notice = upsert(self.connection, notices).values(run_id=run_id, kind=kind, **times)
         self.connection.execute(notice.on_conflict_do_update(index_elements=["run_id", "kind"], set_=times))

@@ -14,6 +14,7 @@ from dispatch.store.tables import cards, edges
 
 LONGEST_BACKOFF_SECONDS = 300
 
+# Why a plain `retry` passes a card by: its failure is a finding, or its parent no longer needs it.
 KeptAs = Literal["result", "dropped"] | None
 
 _DEPENDENTS = Prepared(
@@ -44,7 +45,9 @@ def fail(
     *,
     retryable: bool,
     retry_after: float | None = None,
-    kept_as: KeptAs = None,
+    kept_as:
+    # Why a plain `retry` passes a card by: its failure is a finding, or its parent no longer needs it.
+    KeptAs = None,
 ) -> None:
     """End the attempt as failed; the card fails too unless it has a retry left."""
     _abandon_attempt(ledger, card, "refused" if error["code"] == "RETRYABLE" else "failed")
@@ -59,17 +62,19 @@ def fail(
     # Jitter keeps cards that failed together from returning together.
     backoff = min(card.backoff_seconds * 2 ** min(card.retries_used, 30), LONGEST_BACKOFF_SECONDS)
     due_at = ledger.now + max(backoff * random.uniform(1, 1.25), retry_after or 0)
-    changes = {
-        "waiting_for": "retry",
-        "due_at": due_at,
-        "retries_used": card.retries_used + 1,
-        "error": error,
-    }
-    ledger.move(card, "waiting", "attempt_failed", error, **changes)
+    ledger.change(card, retries_used=card.retries_used + 1, error=error)
+    ledger.move(card, "waiting", "attempt_failed", error, waiting_for="retry", due_at=due_at)
     release_permit(ledger, card)
 
 
-def cancel(ledger: Ledger, card: CardRow, error: dict[str, Any], kept_as: KeptAs = None) -> None:
+def cancel(
+    ledger: Ledger,
+    card: CardRow,
+    error: dict[str, Any],
+    kept_as:
+    # Why a plain `retry` passes a card by: its failure is a finding, or its parent no longer needs it.
+    KeptAs = None,
+) -> None:
     """Final at once. A call in progress keeps its lease until it has ended, but cannot record a result."""
     if card.state in UNFINISHED:
         _abandon_attempt(ledger, card, "cancelled")
@@ -77,7 +82,13 @@ def cancel(ledger: Ledger, card: CardRow, error: dict[str, Any], kept_as: KeptAs
 
 
 def cancel_children(
-    ledger: Ledger, run_id: str, parent_id: int, error: dict[str, Any], kept_as: KeptAs = None
+    ledger: Ledger,
+    run_id: str,
+    parent_id: int,
+    error: dict[str, Any],
+    kept_as:
+    # Why a plain `retry` passes a card by: its failure is a finding, or its parent no longer needs it.
+    KeptAs = None,
 ) -> None:
     """Cancel all that is unfinished below a card or, for parent 0, in a run."""
     unfinished = and_(cards.c.run_id == run_id, cards.c.parent_id == parent_id, cards.c.state.in_(UNFINISHED))
@@ -100,11 +111,9 @@ def settle(ledger: Ledger, card: CardRow, state: State, detail: Any = None, **ch
     ledger.move(card, state, detail=detail, finished_at=ledger.now, **changes)
     release_permit(ledger, card)
     if card.open_children:
-        reason = (
-            changes["error"]
-            if state == "cancelled"
-            else {"code": "CANCELLED", "message": f"{card.path} is {state}"}
-        )
+        reason = {"code": "CANCELLED", "message": f"{card.path} is {state}"}
+        if state == "cancelled":
+            reason = changes["error"]
         dropped = state in SUCCEEDED or card.kept_as == "dropped"
         cancel_children(ledger, card.run_id, card.id, reason, "dropped" if dropped else None)
     settled = 1
@@ -121,15 +130,19 @@ def settle(ledger: Ledger, card: CardRow, state: State, detail: Any = None, **ch
 
 def mark_synthesized(ledger: Ledger, card: CardRow, origin: str) -> None:
     """Tell a card's dependents and its parent that its result is, or came after, the made-up one at `origin`."""
-    told = [(dependent, "synthesized_from") for dependent in _dependents(ledger, card)]
+    for dependent in _dependents(ledger, card):
+        spec = ledger.spec(dependent)
+        if "synthesized_from" not in spec:
+            ledger.change(dependent, spec=spec | {"synthesized_from": origin})
     if card.parent_id:
-        told.append((ledger.card(card.parent_id), "synthesized_below"))
-    for other, key in told:
-        if key not in (spec := ledger.spec(other)):
-            ledger.change(other, spec=spec | {key: origin})
+        parent = ledger.card(card.parent_id)
+        spec = ledger.spec(parent)
+        if "synthesized_below" not in spec:
+            ledger.change(parent, spec=spec | {"synthesized_below": origin})
 
 
 def children_are_due(parent: CardRow) -> bool:
+    """Whether a parent that waits for its children should be polled now."""
     return parent.open_children == 0 or (parent.wake_on_any and parent.has_news)
 
 
@@ -146,7 +159,7 @@ def release_permit(ledger: Ledger, card: CardRow) -> None:
 def _abandon_attempt(ledger: Ledger, card: CardRow, ended: costs.Ended) -> None:
     if card.step == "begin":
         return
-    if ledger.line(card.line_id).stoppable and not card.dry:
+    if ledger.group(card.line_id).stoppable and not card.dry:
         ledger.change(card, stop_at=ledger.now, stop_tries=0, stop_report=None)
     costs.close_attempt(ledger, card, ended)
     end_attempt(ledger, card)
@@ -185,7 +198,8 @@ def _release_dependents(ledger: Ledger, card: CardRow) -> None:
 
 
 def _block_dependents(ledger: Ledger, card: CardRow) -> int:
-    blocked, causes = 0, [card]
+    blocked = 0
+    causes = [card]
     while causes:
         cause = causes.pop()
         for dependent in _waiting_dependents(ledger, cause):

@@ -1,4 +1,4 @@
-"""The webhook's outbox. The ledger raises notices; nodes that have a webhook take them from here."""
+"""The webhook's outbox. A transaction adds notices; nodes that have a webhook take them from here."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Connection, and_, delete, exists, select, 
 from dispatch.store.ledger import Ledger
 from dispatch.store.tables import notices
 
-# Older news is not sent: it would be a flood on the day that a webhook is first set.
+# Older notices are not sent: they would be a flood on the day that a webhook is first set.
 KEEP_SECONDS = 3600
 
 
@@ -30,22 +30,24 @@ def take(ledger: Ledger, seconds: float) -> Notice | None:
     """The next notice, which no other node gets for this long."""
     ledger.connection.execute(delete(notices).where(notices.c.raised_at < ledger.now - KEEP_SECONDS))
     due = select(*notices.c["run_id", "kind", "raised_at"]).where(notices.c.due_at <= ledger.now)
-    if (row := ledger.connection.execute(due.order_by(notices.c.due_at).limit(1)).first()) is None:
+    row = ledger.connection.execute(due.order_by(notices.c.due_at).limit(1)).first()
+    if row is None:
         return None
-    postpone(ledger, notice := Notice(*row), seconds)
+    notice = Notice(*row)
+    postpone(ledger, notice, seconds)
     return notice
 
 
 def postpone(ledger: Ledger, notice: Notice, seconds: float) -> None:
-    ledger.connection.execute(update(notices).where(_is(notice)).values(due_at=ledger.now + seconds))
+    ledger.connection.execute(update(notices).where(_row_of(notice)).values(due_at=ledger.now + seconds))
 
 
 def remove(ledger: Ledger, notice: Notice) -> None:
-    ledger.connection.execute(delete(notices).where(_is(notice)))
+    ledger.connection.execute(delete(notices).where(_row_of(notice)))
 
 
-def _is(notice: Notice) -> ColumnElement[bool]:
-    # If it was raised again meanwhile, that is new news and stays.
+def _row_of(notice: Notice) -> ColumnElement[bool]:
+    # A notice that was raised again meanwhile does not match, so it is sent again.
     return and_(
         notices.c.run_id == notice.run_id,
         notices.c.kind == notice.kind,

@@ -30,6 +30,16 @@ class _Compiled:
         return self.arrange(parameters)
 
 
+def _arranger(order: Sequence[str] | None) -> Callable[[Mapping[str, Any]], Any]:
+    """`order` is None for a driver that takes its parameters by name."""
+    if order is None:
+        return dict
+    if len(order) > 1:
+        return itemgetter(*order)
+    # With one name, itemgetter would return the bare value.
+    return lambda given: [given[name] for name in order]
+
+
 class Prepared:
     def __init__(self, statement: Any, columns: Iterable[str] | None = None) -> None:
         self._statement = statement
@@ -59,7 +69,6 @@ class Prepared:
         if dialect.name not in self._by_dialect:
             compiled = self._statement.compile(dialect=dialect, column_keys=self._columns)
             binds = {name: bind for bind, name in compiled.bind_names.items()}
-            order = compiled.positiontup
             self._by_dialect[dialect.name] = _Compiled(
                 sql=compiled.string,
                 constants={
@@ -68,11 +77,7 @@ class Prepared:
                     if bind.value is not None and not bind.required
                 },
                 json_parameters=[name for name, bind in binds.items() if isinstance(bind.type, Json)],
-                arrange=dict
-                if order is None
-                else itemgetter(*order)
-                if len(order) > 1
-                else lambda given: [given[name] for name in order],
+                arrange=_arranger(compiled.positiontup),
                 json_results=[
                     index
                     for index, column in enumerate(self._statement.exported_columns)

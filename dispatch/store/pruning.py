@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sqlalchemy import Connection, Text, delete, exists, or_, select, type_coerce
+from sqlalchemy import Connection, Table, Text, delete, exists, or_, select, type_coerce
 
 from dispatch.folders import REFERENCE
 from dispatch.store.blobs import GRACE_SECONDS, with_contents
@@ -29,9 +29,8 @@ def prunable_runs(connection: Connection, ended_before: float) -> list[str]:
 def delete_run(store: Store, run_id: str) -> bool:
     """False if it has been retried meanwhile."""
     with store.write() as ledger:
-        if not ledger.connection.execute(
-            delete(runs).where(runs.c.id == run_id, runs.c.finished_at.is_not(None))
-        ).rowcount:
+        finished = delete(runs).where(runs.c.id == run_id, runs.c.finished_at.is_not(None))
+        if not ledger.connection.execute(finished).rowcount:
             return False
         ledger.connection.execute(delete(notices).where(notices.c.run_id == run_id))
     delete_leftovers(store)
@@ -39,22 +38,23 @@ def delete_run(store: Store, run_id: str) -> bool:
 
 
 def delete_leftovers(store: Store) -> None:
-    """The rows of runs that are gone, in short transactions. Lines go last, so that an interrupted prune resumes."""
+    """The rows of runs that are gone, in short transactions. Groups go last, so that an interrupted prune resumes."""
     with store.read() as connection:
         gone = set(connection.scalars(select(lines.c.run_id).where(lines.c.run_id.not_in(select(runs.c.id)))))
     for run_id in gone:
         for table in (events, logs, records, cards, lines):
-            owner = table.c["scope" if table is records else "run_id"]
-            while True:
-                with store.write() as ledger:
-                    ids = ledger.connection.scalars(
-                        select(table.c.id).where(owner == run_id).limit(_BATCH)
-                    ).all()
-                    if table is cards:
-                        ledger.connection.execute(delete(edges).where(edges.c.card_id.in_(ids)))
-                    ledger.connection.execute(delete(table).where(table.c.id.in_(ids)))
-                if len(ids) < _BATCH:
-                    break
+            while _delete_batch(store, table, run_id) == _BATCH:
+                pass
+
+
+def _delete_batch(store: Store, table: Table, run_id: str) -> int:
+    owner = table.c["scope" if table is records else "run_id"]
+    with store.write() as ledger:
+        ids = ledger.connection.scalars(select(table.c.id).where(owner == run_id).limit(_BATCH)).all()
+        if table is cards:
+            ledger.connection.execute(delete(edges).where(edges.c.card_id.in_(ids)))
+        ledger.connection.execute(delete(table).where(table.c.id.in_(ids)))
+    return len(ids)
 
 
 def delete_unused_blobs(store: Store) -> int:
@@ -78,11 +78,14 @@ def delete_unused_blobs(store: Store) -> int:
             )
             if ledger.connection.scalar(is_fresh.limit(1)) is None:
                 ledger.connection.execute(delete(blobs).where(blobs.c.reference == reference))
-    with store.write() as ledger:
-        ledger.connection.execute(
-            delete(paces).where(*(column < now for column in paces.c if column.name != "name"))
-        )
+    _delete_past_paces(store)
     return len(unused)
+
+
+def _delete_past_paces(store: Store) -> None:
+    times = (paces.c.next_start_at, paces.c.next_request_at, paces.c.held_until)
+    with store.write() as ledger:
+        ledger.connection.execute(delete(paces).where(*(time < ledger.now for time in times)))
 
 
 def _texts_with_references(connection: Connection) -> Iterator[str]:

@@ -24,16 +24,17 @@ def put_record(connection: Connection, scope: str, namespace: str, key: str, val
 
 def scan_records(
     connection: Connection, scope: str, namespace: str, prefix: str, after: int
-) -> list[list[Any]]:
+) -> list[tuple[int, str, Any]]:
+    """A page of records, each as its cursor, its key and its value."""
     chosen = and_(_within(scope, namespace), records.c.id > after, starts_with(records.c.key, prefix))
     page = (
         select(records.c.id, records.c.key, records.c.value).where(chosen).order_by(records.c.id).limit(_PAGE)
     )
-    return [list(row) for row in connection.execute(page)]
+    return [(row.id, row.key, row.value) for row in connection.execute(page)]
 
 
 def starts_with(column: ColumnElement[str], prefix: str) -> ColumnElement[bool]:
-    # Not LIKE, which ignores case in SQLite.
+    # LIKE would ignore case in SQLite.
     return func.substr(column, 1, len(prefix)) == prefix
 
 

@@ -1,7 +1,7 @@
 """Reading cards' results, for the cards that take them as input and for their parents."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -10,7 +10,7 @@ from sqlalchemy import Connection, bindparam, func, select
 
 from dispatch.model import bounds
 from dispatch.model.card import Result
-from dispatch.model.plan import role_name, tries_seen_by
+from dispatch.model.plan import Spec, role_name, tries_seen_by
 from dispatch.store.prepared import Prepared
 from dispatch.store.records import starts_with
 from dispatch.store.revisions import accepted_try
@@ -29,7 +29,7 @@ _RESULT_COLUMNS = _RESULTS.selected_columns.keys()
 
 
 def results_at(
-    connection: Connection, run_id: str, paths: Collection[str], seen_by: Mapping[str, Any] | None = None
+    connection: Connection, run_id: str, paths: Collection[str], seen_by: Spec | None = None
 ) -> dict[str, Result]:
     """A revised stage gives the try that stands for it: to the card with the spec `seen_by`, or to an outsider."""
     rows = [row for path in paths for row in _rows_at(connection, run_id, path)]
@@ -49,7 +49,7 @@ def results_below(
     prefix: str,
     state: str | None,
     after: int,
-    seen_by: Mapping[str, Any] | None = None,
+    seen_by: Spec | None = None,
 ) -> list[tuple[int, Result]]:
     """A page of a card's children, or of the stages, each with the cursor that follows it."""
     parent_id = card_id_at(connection, run_id, parent) if parent else 0
@@ -61,9 +61,12 @@ def results_below(
         page = page.where(cards.c.state == state)
     # Outputs may be large, so a page is cut by size as well as by count.
     sizes = page.with_only_columns(cards.c.id, func.length(cards.c.output)).order_by(cards.c.id).limit(_PAGE)
-    last, total = after, 0
-    for last, size in connection.execute(sizes).all():  # noqa: B007
-        if (total := total + (size or 0)) > bounds.OUTPUT_BYTES:
+    last = after
+    total = 0
+    for card_id, size in connection.execute(sizes).all():
+        last = card_id
+        total += size or 0
+        if total > bounds.OUTPUT_BYTES:
             break
     rows = connection.execute(page.where(cards.c.id <= last).order_by(cards.c.id)).all()
     return [
@@ -93,7 +96,7 @@ def card_id_at(connection: Connection, run_id: str, path: str) -> int | None:
 def output_of(connection: Connection, row: AnyRow) -> Any:
     """The output in a row of cards; a fan-out's is assembled from its children's."""
     if not (row.result and row.result["gather"]):
-        return row.output and json.loads(row.output)
+        return json.loads(row.output) if row.output else None
     children = select(*cards.c["id", "run_id", "result", "output"]).where(
         cards.c.run_id == row.run_id, cards.c.parent_id == row.id
     )
@@ -107,11 +110,9 @@ def _rows_at(connection: Connection, run_id: str, path: str) -> list[Any]:
     ]
 
 
-def replacement_of(
-    connection: Connection, row: AnyRow, seen_by: Mapping[str, Any] | None = None
-) -> str | None:
+def replacement_of(connection: Connection, row: AnyRow, seen_by: Spec | None = None) -> str | None:
     """The path of the try that stands for a card. A try of an outer loop may be replaced by one of an inner."""
-    reader = seen_by or {}
+    reader = seen_by or Spec()
     loops = reader.get("loops", ())
     standing = None
     later = tries_seen_by(reader).get(row.path) or accepted_try(row.result, loops)
@@ -122,9 +123,7 @@ def replacement_of(
     return standing
 
 
-def _standing_result(
-    connection: Connection, row: AnyRow, key: str, seen_by: Mapping[str, Any] | None
-) -> Result:
+def _standing_result(connection: Connection, row: AnyRow, key: str, seen_by: Spec | None) -> Result:
     if (path := replacement_of(connection, row, seen_by)) is None:
         return _result(connection, row, key)
     (standing,) = _rows_at(connection, row.run_id, path)
@@ -149,7 +148,7 @@ def _result(connection: Connection, row: AnyRow, key: str) -> Result:
     )
 
 
-def is_without_news(connection: Connection, parent_id: int) -> bool:
+def has_nothing_to_wait_for(connection: Connection, parent_id: int) -> bool:
     """Whether no child of a running parent is unfinished, or has settled since the parent was claimed."""
     open_children, has_news = connection.execute(
         select(cards.c.open_children, cards.c.has_news).where(cards.c.id == parent_id)

@@ -29,6 +29,7 @@ def retry(ledger: Ledger, run_id: str, card: CardRow | None, *, errors: bool) ->
         # A run that this transaction finishes again must get its status anew.
         ledger.run(run_id).finished_at = None
         _requeue(ledger, run_id)
+        _recount_children(ledger, run_id)
     return reopened
 
 
@@ -48,9 +49,9 @@ def release_budget_waits(ledger: Ledger, run_id: str) -> int:
 
 def _reopen_below(ledger: Ledger, run_id: str, parent_id: int, errors: bool) -> int:
     below = and_(cards.c.run_id == run_id, cards.c.parent_id == parent_id)
-    wanted = (
-        or_(cards.c.kept_as.is_(None), cards.c.kept_as == "result") if errors else cards.c.kept_as.is_(None)
-    )
+    wanted: ColumnElement[bool] = cards.c.kept_as.is_(None)
+    if errors:
+        wanted = or_(wanted, cards.c.kept_as == "result")
     reopened = 0
     for parent in ledger.find(SELECT_CARDS.where(below, wanted, cards.c.children > 0)):
         if inner := _reopen_below(ledger, run_id, parent.id, errors):
@@ -86,7 +87,8 @@ def _requeue(ledger: Ledger, run_id: str) -> None:
             .where(edges.c.card_id == cards.c.id, _other.c.state.in_(states))
         )
 
-    doomed, unmet = depends_on_one_that_is(UNSUCCESSFUL), depends_on_one_that_is(UNFINISHED + UNSUCCESSFUL)
+    doomed = depends_on_one_that_is(UNSUCCESSFUL)
+    unmet = depends_on_one_that_is(UNFINISHED + UNSUCCESSFUL)
     # Each pass reaches one step further down the graph.
     while ledger.move_all(and_(in_run, cards.c.state == "blocked", ~doomed), "todo", finished_at=None):
         pass
@@ -110,10 +112,13 @@ def _requeue(ledger: Ledger, run_id: str) -> None:
     for card in ledger.find(SELECT_CARDS.where(free)):
         lifecycle.make_ready(ledger, card)
 
+
+def _recount_children(ledger: Ledger, run_id: str) -> None:
+    """Bring each parent's count of open children up to date, and with it whether the parent waits."""
     open_children = select(func.count()).where(
         _other.c.run_id == run_id, _other.c.parent_id == cards.c.id, _other.c.state.in_(UNFINISHED)
     )
-    parents = and_(in_run, cards.c.children > 0)
+    parents = and_(cards.c.run_id == run_id, cards.c.children > 0)
     ledger.change_all(parents, open_children=open_children.scalar_subquery())
     # Those that were woken because all their children had settled must wait again.
     woken = and_(cards.c.claim_as == "to_poll", cards.c.wait.is_(None), ~cards.c.wake_on_any)

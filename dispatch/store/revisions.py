@@ -9,12 +9,13 @@ from typing import Any
 
 from sqlalchemy import select
 
+from dispatch.model.plan import Spec
 from dispatch.store.ledger import Ledger
 from dispatch.store.rows import CardRow
 from dispatch.store.tables import cards
 
 
-def accept_tries(ledger: Ledger, reviser: CardRow, spec: Mapping[str, Any]) -> None:
+def accept_tries(ledger: Ledger, reviser: CardRow, spec: Spec) -> None:
     """Let the latest tries of a parent that completes stand for the cards that they replace."""
     name = spec.get("replaces", reviser.path)
     for stage, path in spec.get("own_tries", {}).items():
@@ -30,7 +31,7 @@ def accept_tries(ledger: Ledger, reviser: CardRow, spec: Mapping[str, Any]) -> N
         ledger.change(ledger.card(card_id), result=result | {"accepted": accepted})
 
 
-def verdicts_on(ledger: Ledger, card: CardRow, spec: Mapping[str, Any]) -> dict[str, Any]:
+def earlier_verdicts(ledger: Ledger, card: CardRow, spec: Spec) -> dict[str, Any]:
     """What a card's new result takes over from its last. `retry --errors` can reopen a try that was replaced."""
     if card.attempt < 2 or "loops" not in spec:
         return {}

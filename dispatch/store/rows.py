@@ -1,16 +1,17 @@
-"""The parts of runs, lines and cards that moves work on. tables.py explains the fields."""
+"""The parts of runs, card groups and cards that moves work on. tables.py explains the fields."""
 
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 from sqlalchemy import Column, Row, Select, Table
 
+from dispatch.model.plan import Spec
 from dispatch.model.states import Mode, RunStatus, State, Step, WaitReason
 
 AnyRow = Row[*tuple[Any, ...]]
 AnySelect = Select[*tuple[Any, ...]]
 ClaimAs = Literal["to_admit", "to_resume", "to_poll"]
-LINE_COUNTERS = ("to_admit", "to_resume", "to_poll", "running", "to_stop")
+GROUP_COUNTERS = ("to_admit", "to_resume", "to_poll", "running", "to_stop")
 
 
 @dataclass(slots=True, eq=False)
@@ -26,7 +27,9 @@ class RunRow:
 
 
 @dataclass(slots=True, eq=False)
-class LineRow:
+class CardGroup:
+    """The cards of one run, role and priority: a row of the table `lines`."""
+
     id: int
     run_id: str
     role: str
@@ -50,8 +53,12 @@ class LineRow:
     next_start_at: float | None
     held_until: float | None
 
+    @property
+    def waiting_for_slots(self) -> int:
+        return 0 if self.paused else self.to_admit + self.to_resume
+
     def counters(self) -> dict[str, int]:
-        return {name: getattr(self, name) for name in LINE_COUNTERS}
+        return {name: getattr(self, name) for name in GROUP_COUNTERS}
 
 
 @dataclass(slots=True, eq=False)
@@ -105,8 +112,8 @@ class Lease:
     path: str
     attempt: int
     mode: Mode
-    line: LineRow
-    spec: dict[str, Any]
+    group: CardGroup
+    spec: Spec
     handle: Any
     checkpoint: Any
     signal: dict[str, Any] | None

@@ -27,7 +27,7 @@ def database_for(settings: Settings) -> Database:
 
 def _make_private(file: str) -> None:
     """SQLite gives its side files the mode of the main one. What goes wrong here, connecting reports better."""
-    # Not touch(): closing any descriptor of an open database drops this process's locks on it.
+    # Path.touch would open an existing file, and closing a database's file drops this process's locks on it.
     with suppress(OSError):
         os.close(os.open(file, os.O_CREAT | os.O_EXCL, 0o600))
     for path in (Path(file + suffix) for suffix in ("", "-wal", "-shm")):

@@ -13,9 +13,9 @@ _EXPIRED = cards.c.lease_until <= _NOW
 # A new attempt waits until the last one's call has ended and its outside work is stopped.
 _DUE = and_(cards.c.due_at <= _NOW, cards.c.lease.is_(None), cards.c.stop_at.is_(None))
 _ANYTHING_TO_SWEEP = select(or_(*(exists().where(each) for each in (_OVERDUE, _EXPIRED, _DUE))))
-_FIND_OVERDUE, _FIND_EXPIRED, _FIND_DUE = (
-    SELECT_CARDS.where(each).limit(_BATCH) for each in (_OVERDUE, _EXPIRED, _DUE)
-)
+_FIND_OVERDUE = SELECT_CARDS.where(_OVERDUE).limit(_BATCH)
+_FIND_EXPIRED = SELECT_CARDS.where(_EXPIRED).limit(_BATCH)
+_FIND_DUE = SELECT_CARDS.where(_DUE).limit(_BATCH)
 
 
 def is_needed(connection: Connection, now: float) -> bool:

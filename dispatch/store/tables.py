@@ -81,8 +81,8 @@ class RunRecord(_Record, table=True):
     finished_at: float | None = _column(Double, optional=True)
 
 
-class LineRecord(_Record, table=True):
-    """The cards of one run, role and priority. Nodes choose among lines, so a claim never scans cards."""
+class CardGroupRecord(_Record, table=True):
+    """The cards of one run, role and priority. Nodes choose among groups, so a claim never scans cards."""
 
     __tablename__ = "lines"
     __table_args__ = (
@@ -131,6 +131,7 @@ class CardRecord(_Record, table=True):
 
     id: int = _assigned_key()
     run_id: str
+    # The id of its card group.
     line_id: int = _column(BigInteger)
     # 0 for a stage.
     parent_id: int = _column(BigInteger)
@@ -154,6 +155,7 @@ class CardRecord(_Record, table=True):
     attempt: int
     retries: int
     retries_used: int
+    # How often in a row the attempt's node was lost.
     losses: int
     backoff_seconds: float = _column(Double)
     deadline_seconds: float | None = _column(Double, optional=True)
@@ -163,8 +165,10 @@ class CardRecord(_Record, table=True):
     lease: str | None
     lease_until: float | None = _column(Double, optional=True)
     ready_at: float | None = _column(Double, optional=True)
+    # When a waiting card is next polled or retried.
     due_at: float | None = _column(Double, optional=True)
     deadline_at: float | None = _column(Double, optional=True)
+    # When the worker's `cancel` is next due, while outside work is still to be stopped.
     stop_at: float | None = _column(Double, optional=True)
     stop_tries: int
     started_at: float | None = _column(Double, optional=True)
@@ -176,6 +180,7 @@ class CardRecord(_Record, table=True):
     cost_usd: float | None = _column(Double, optional=True)
     attempt_cost_usd: float | None = _column(Double, optional=True)
     attempt_has_unknown_cost: bool
+    # The receipt of the latest charge, so that one which is sent again is not counted twice.
     last_charge: str | None
     # Set once the card has completed live.
     cache_key: str | None

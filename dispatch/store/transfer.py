@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, Table, insert, select
 
 from dispatch.model.errors import Refused
 from dispatch.store import creation, queries
@@ -20,6 +20,7 @@ def dump(connection: Connection, name: str, run_id: str) -> Iterator[dict[str, A
     if table is runs:
         yield dict(connection.execute(select(runs).where(runs.c.id == run_id)).mappings().one())
         return
+    # Edges have no id or run of their own, so they are read by pages of their cards.
     paged = cards if table is edges else table
     ours = paged.c["scope" if name == "records" else "run_id"] == run_id
     after = 0
@@ -37,12 +38,11 @@ def load(ledger: Ledger, run: dict[str, Any], rows_of: Callable[[str], Iterable[
         raise Refused(f"{run['id']} is already in this store")
     if run["key"] and (other := queries.run_with_key(ledger.connection, run["key"])):
         raise Refused(f"{other} in this store has the same key as {run['id']}")
-    line, card = (
-        creation.next_id(ledger, table) - next(iter(rows_of(table.name)))["id"] for table in (lines, cards)
-    )
+    group = _id_shift(ledger, lines, rows_of("lines"))
+    card = _id_shift(ledger, cards, rows_of("cards"))
     shifts = {
-        "lines": {"id": line},
-        "cards": {"id": card, "parent_id": card, "line_id": line},
+        "lines": {"id": group},
+        "cards": {"id": card, "parent_id": card, "line_id": group},
         "edges": {"card_id": card, "dependency_id": card},
         "events": {"card_id": card},
         "logs": {"card_id": card},
@@ -52,6 +52,12 @@ def load(ledger: Ledger, run: dict[str, Any], rows_of: Callable[[str], Iterable[
         while page := list(islice(rows, _PAGE)):
             ledger.connection.execute(insert(metadata.tables[name]), page)
     ledger.run_event(run["id"], "run_imported")
+
+
+def _id_shift(ledger: Ledger, table: Table, rows: Iterable[dict[str, Any]]) -> int:
+    """What to add to the ids of these rows, whose first is the lowest, to make them free here."""
+    first_id: int = next(iter(rows))["id"]
+    return creation.next_id(ledger, table) - first_id
 
 
 def _moved(row: dict[str, Any], table: str, shifts: dict[str, int]) -> dict[str, Any]:

@@ -3,12 +3,12 @@
 Without it, live work would follow a made-up result, and a rejected try would reach later stages.
 """
 
-from typing import Any
+from typing import Any, Unpack
 
 from sqlalchemy import select, update
 
 from dispatch.model.graph import StageGraph
-from dispatch.model.plan import SPEC_VERSION, synthesized_origin
+from dispatch.model.plan import SPEC_VERSION, Spec, synthesized_origin
 from dispatch.model.states import SUCCEEDED
 from dispatch.store import lifecycle, queries, revisions
 from dispatch.store.ledger import SELECT_CARDS, Ledger
@@ -25,7 +25,8 @@ def upgrade_run(store: Store, run_id: str) -> None:
             return
     with store.write() as ledger:
         # Another node may have been first.
-        if not _is_outdated(origin := ledger.connection.scalar(origin_of_run)):
+        origin = ledger.connection.scalar(origin_of_run)
+        if not _is_outdated(origin):
             return
         _link_loops(ledger, run_id)
         if any(role.mode == "mock" for role in queries.roles_of(ledger.connection, run_id).values()):
@@ -108,7 +109,7 @@ def _mark_synthesized(ledger: Ledger, run_id: str) -> None:
             _add_to_spec(ledger, child, synthesized_from=origin)
 
 
-def _add_to_spec(ledger: Ledger, card: CardRow, **more: Any) -> None:
+def _add_to_spec(ledger: Ledger, card: CardRow, **more: Unpack[Spec]) -> None:
     ledger.change(card, spec=ledger.spec(card) | more)
 
 

@@ -134,7 +134,7 @@ Path("steps.py").write_text("raise SystemExit('ruined')")
 def test_past_a_nodes_disk_limit_an_idle_copy_of_a_snapshot_goes_until_its_next_card(
     project, board, work, monkeypatch
 ):
-    monkeypatch.setattr("dispatch.fleet.roster._DISK_BYTES", 0)
+    monkeypatch.setattr("dispatch.fleet.role_cache._DISK_BYTES", 0)
     data = project.write("../data/value", "mounted").parent.resolve()
     read = "output = [os.getcwd(), Path('data/value').read_text()]"
     run = work.submit(

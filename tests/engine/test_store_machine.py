@@ -75,7 +75,7 @@ class Moves(RuleBasedStateMachine):
         self.store, self.now, self.run_ids = store, 1000.0, []
         # Leases stay here after they have run out, as they do in a frozen node.
         self.calls = []
-        self.claimant = claims.Claimant(LEASE, lambda line: True)
+        self.claimant = claims.Claimant(LEASE, lambda group: True)
         with self.write() as ledger:
             for table in metadata.tables.values():
                 ledger.connection.execute(delete(table))
@@ -214,16 +214,16 @@ class Moves(RuleBasedStateMachine):
             if run.status == "waiting":
                 assert any(card.waiting_for in NEEDS_PERSON for card in own)
         limited = set()
-        for line in self.rows(lines):
-            own = [card for card in every if card.line_id == line.id]
+        for group in self.rows(lines):
+            own = [card for card in every if card.line_id == group.id]
             queued = Counter("running" if card.state == "running" else card.claim_as for card in own)
             names = ("to_admit", "to_resume", "to_poll", "running")
-            assert [getattr(line, name) for name in names] == [queued[name] for name in names]
-            assert line.to_stop == sum(card.stop_at is not None for card in own)
+            assert [getattr(group, name) for name in names] == [queued[name] for name in names]
+            assert group.to_stop == sum(card.stop_at is not None for card in own)
             limited |= {
                 card.id
                 for card in own
-                if line.concurrency and card.state == "running" and card.step == "submit"
+                if group.concurrency and card.state == "running" and card.step == "submit"
             }
         assert len(limited) <= sum(card.permit == "shared" for card in every) <= 2
         for card in every:

@@ -2,7 +2,6 @@
 
 import json
 import time
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +13,17 @@ from dispatch.model.errors import BadInput, Problem
 from dispatch.model.evidence import make_evidence, shape_problems
 from dispatch.model.fixtures import FIXTURE_SCHEMA, RUN_ID_MARK, fixture_names
 from dispatch.model.outcomes import Completed, Failed, Outcome, Waiting
-from dispatch.model.plan import synthesized_refusal, works_after_synthesized
+from dispatch.model.plan import Spec, synthesized_refusal, works_after_synthesized
 from dispatch.model.role import Role
-from dispatch.model.worker import Worker
+from dispatch.model.worker import Config, Worker
+
+_LOGGED_PLAN_CHARS = 20_000
 
 # An outcome, and where it came from.
 Sourced = tuple[Outcome, str]
 
 
-def refuse_synthesized(role: Role, card: Context, spec: Mapping[str, Any]) -> Failed | None:
+def refuse_synthesized(role: Role, card: Context, spec: Spec) -> Failed | None:
     """Live work does not begin on or after a result that a mock made up."""
     origin = spec.get("synthesized_from")
     if origin is None or card.mode != "live" or works_after_synthesized(role):
@@ -38,19 +39,26 @@ def mock(worker: Worker[Any], card: Context) -> Sourced:
     config = worker.config
     if card.handle is None:
         # A template or a payload that would fail live should fail in rehearsal.
-        card.log(
-            f"mock; live would do this: {json.dumps(worker.plan(card), ensure_ascii=False, default=str):.20000}"
-        )
+        plan = json.dumps(worker.plan(card), ensure_ascii=False, default=str)
+        card.log(f"mock; live would do this: {plan[:_LOGGED_PLAN_CHARS]}")
     if config.complete_when_file and not config.complete_when_file.exists():
         since = card.handle or time.time()
         poll_after = min(max((time.time() - since) / 10, 0.2), 30)
         return Waiting("external", since, poll_after, f"until {config.complete_when_file} exists"), "run"
-    names = fixture_names(card.path)
-    by_path = [config.mock_evidence_dir / name for name in names] if config.mock_evidence_dir else []
-    if file := next((each for each in by_path if each.is_file()), config.mock_evidence_file):
-        outcome = _from_file(file, card)
-        return outcome, "synthesized" if isinstance(outcome, Completed) and outcome.synthesized else "fixture"
-    return worker.synthesize(card) or _synthesize(card), "synthesized"
+    file = _fixture_file(config, card.path)
+    if file is None:
+        return worker.synthesize(card) or _synthesize(card), "synthesized"
+    outcome = _from_file(file, card)
+    is_synthesized = isinstance(outcome, Completed) and outcome.synthesized
+    return outcome, "synthesized" if is_synthesized else "fixture"
+
+
+def _fixture_file(config: Config, path: str) -> Path | None:
+    if config.mock_evidence_dir:
+        for name in fixture_names(path):
+            if (config.mock_evidence_dir / name).is_file():
+                return config.mock_evidence_dir / name
+    return config.mock_evidence_file
 
 
 def _from_file(file: Path, card: Context) -> Completed | Failed:

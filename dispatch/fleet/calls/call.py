@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar
 
 from sqlalchemy import Connection
 
-from dispatch.fleet.card_log import CardLog
+from dispatch.fleet.calls.card_log import CardLog
 from dispatch.fleet.prepared_roles import PreparedRole
 from dispatch.model.errors import Interrupted, StoreUnavailable
 from dispatch.model.services import Port
@@ -24,11 +24,12 @@ from dispatch.store.rows import Lease
 from dispatch.store.store import Store
 
 T = TypeVar("T")
+# Why a call is interrupted: the card is no longer this node's, or the node is shutting down or shrinking.
 Why = Literal["lost", "drained"]
 
 
 @dataclass(frozen=True)
-class Equipment:
+class NodeResources:
     """What every call of a node works with."""
 
     node_id: str
@@ -41,16 +42,17 @@ class Equipment:
 
 
 class Call:
-    def __init__(self, lease: Lease, site: PreparedRole, equipment: Equipment, valid_until: float) -> None:
+    def __init__(self, lease: Lease, prepared: PreparedRole, node: NodeResources, valid_until: float) -> None:
         self.lease = lease
-        self.site = site
-        self.equipment = equipment
-        # By the monotonic clock, and safely before the lease runs out.
+        self.prepared = prepared
+        self.node = node
+        # The call must end by this reading of the monotonic clock, which is safely before the lease runs out.
         self.valid_until = valid_until
-        self.scrubber = site.scrubber.fresh()
-        self.log = CardLog(site.scrubber)
+        self.scrubber = prepared.scrubber.fresh()
+        self.log = CardLog(prepared.scrubber)
         # For a result that later runs may reuse: the paths of what its runners imported or started.
         self.used_code: set[str] = set()
+        # The cache key under which an earlier result answered for this card.
         self.reused_key: str | None = None
         self.artifacts: dict[str, str] = {}
         self.interrupted: Why | None = None
@@ -65,9 +67,9 @@ class Call:
         return {"run": self.lease.run_id, "card": self.lease.path, "attempt": self.lease.attempt}
 
     def begin(self) -> None:
-        """Keep the site's files in place until `clean_up`."""
+        """Keep the role's files in place until `clean_up`."""
         if not self._has_begun:
-            self.through_outages(self.site.begin_call)
+            self.retry_while_store_is_down(self.prepared.begin_call)
             self._has_begun = True
 
     def interrupt(self, why: Why) -> None:
@@ -92,7 +94,7 @@ class Call:
     def run(self, request: wire.Call, port: Port, timeout: float | None) -> Any:
         self.raise_if_interrupted()
         request["track_code"] = "cache_key" in self.lease.spec
-        with self.site.pool.runner(self.site.workplace) as runner:
+        with self.prepared.pool.runner(self.prepared.workplace) as runner:
             with self._lock:
                 self._runners.add(runner)
                 if self.interrupted:
@@ -106,21 +108,21 @@ class Call:
 
     def read(self, query: Callable[[Connection], T]) -> T:
         def attempt() -> T:
-            with self.equipment.store.read() as connection:
+            with self.node.store.read() as connection:
                 return query(connection)
 
-        return self.through_outages(attempt)
+        return self.retry_while_store_is_down(attempt)
 
     def write(self, move: Callable[[Ledger], T]) -> T:
         def attempt() -> T:
-            with self.equipment.store.write(self.equipment.node_id) as ledger:
+            with self.node.store.write(self.node.node_id) as ledger:
                 result = move(ledger)
-            self.equipment.wake(ledger.woken_queues)
+            self.node.wake(ledger.woken_queues)
             return result
 
-        return self.through_outages(attempt)
+        return self.retry_while_store_is_down(attempt)
 
-    def through_outages(self, attempt: Callable[[], T]) -> T:
+    def retry_while_store_is_down(self, attempt: Callable[[], T]) -> T:
         """Try until the store answers, for as long as the lease can still be ours."""
         while True:
             try:
@@ -131,11 +133,11 @@ class Call:
     def folder(self, name: str) -> Path:
         with self._lock:
             if self._folder is None:
-                self._folder = Path(tempfile.mkdtemp(prefix="call-", dir=self.site.pool.scratch))
+                self._folder = Path(tempfile.mkdtemp(prefix="call-", dir=self.prepared.pool.scratch))
         return self._folder / name
 
     def clean_up(self) -> None:
         if self._has_begun:
-            self.site.end_call()
+            self.prepared.end_call()
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)

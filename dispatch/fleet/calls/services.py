@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from dispatch import folders
-from dispatch.fleet.calls import Call
+from dispatch.fleet.calls.call import Call
 from dispatch.model import bounds
 from dispatch.model.card import is_safe_relative_path
 from dispatch.model.context import Context, card_to_json
 from dispatch.model.errors import BadInput, BudgetExhausted, unknown_name
+from dispatch.model.plan import Spec
+from dispatch.model.services import ResultJson, Services
 from dispatch.model.values import amount, storable
 from dispatch.store import leases, lifecycle, pacing, queries, records, results
 from dispatch.store.admission import ROUNDING_USD
@@ -21,16 +23,17 @@ from dispatch.store.blobs import BlobWriter, read_blob
 from dispatch.store.ledger import Ledger
 
 _LONGEST_HOLD_SECONDS = 3600
+_CANCELS_PER_TRANSACTION = 500
 
 
-class Services:
+class NodeServices(Services):
     context: Context
 
     def __init__(self, call: Call) -> None:
         self._call = call
         self._lease = call.lease
         self._scrubber = call.scrubber
-        self._store = call.equipment.store
+        self._store = call.node.store
         self._fetched: dict[str, str] = {}
 
     def __call__(self, service: str, *arguments: Any) -> Any:
@@ -45,10 +48,10 @@ class Services:
         return self._call.read(lambda connection: queries.run_summary(connection, self._lease.run_id)).goal
 
     def environment(self) -> dict[str, str]:
-        return self._call.site.pool.runners_environment
+        return self._call.prepared.pool.runners_environment
 
     def named_variables(self) -> list[str]:
-        return self._call.site.role.env
+        return self._call.prepared.role.env
 
     def log(self, text: str) -> None:
         self._call.log.write(text)
@@ -64,7 +67,8 @@ class Services:
     # Money and limits
 
     def charge(self, usd: float | None) -> None:
-        cost, receipt = None if usd is None else amount(usd, "a charge"), secrets.token_hex(8)
+        cost = None if usd is None else amount(usd, "a charge")
+        receipt = secrets.token_hex(8)
         self._call.write(lambda ledger: leases.charge(ledger, self._lease, cost, receipt))
 
     def budget(self) -> tuple[float | None, float]:
@@ -72,30 +76,32 @@ class Services:
         return run.budget_usd, run.cost_usd or 0.0
 
     def throttle(self, name: str | None, per_minute: float | None) -> None:
-        line = self._lease.line
-        if name in (None, line.limit_name):
-            per_minute = per_minute or line.per_minute
-        limit = name or line.limit_name
+        group = self._lease.group
+        if name in (None, group.limit_name):
+            per_minute = per_minute or group.per_minute
+        limit = name or group.limit_name
         self._call.raise_if_interrupted()
-        while True:
-            if per_minute:
-                self._call.sleep(
-                    self._call.write(partial(pacing.book_request, name=limit, per_minute=per_minute))
-                )
-            held = self._call.read(
-                lambda connection: pacing.held_until(connection, limit) - self._store.now(connection)
-            )
-            if held <= 0:
-                break
-            # Jitter keeps the fleet from returning all at once.
-            self._call.sleep(held * random.uniform(1, 1.1))
+        self._wait_for_turn(limit, per_minute)
         limit_usd, spent_usd = self.budget()
         if limit_usd is not None and spent_usd >= limit_usd - ROUNDING_USD and self._lease.call != "stop":
             raise BudgetExhausted
 
+    def _wait_for_turn(self, limit: str, per_minute: float | None) -> None:
+        while True:
+            if per_minute:
+                seconds = self._call.write(partial(pacing.book_request, name=limit, per_minute=per_minute))
+                self._call.sleep(seconds)
+            held = self._call.read(
+                lambda connection: pacing.held_until(connection, limit) - self._store.now(connection)
+            )
+            if held <= 0:
+                return
+            # Jitter keeps the fleet from returning all at once.
+            self._call.sleep(held * random.uniform(1, 1.1))
+
     def back_off(self, seconds: float, name: str | None) -> None:
         seconds = min(amount(seconds, "a back-off"), _LONGEST_HOLD_SECONDS)
-        self._call.write(lambda ledger: pacing.hold(ledger, name or self._lease.line.limit_name, seconds))
+        self._call.write(lambda ledger: pacing.hold(ledger, name or self._lease.group.limit_name, seconds))
 
     # Files
 
@@ -105,7 +111,7 @@ class Services:
         return str(folder)
 
     def run_folder(self) -> str:
-        folder = self._call.equipment.settings.private_folder("runs") / self._lease.run_id
+        folder = self._call.node.settings.private_folder("runs") / self._lease.run_id
         folder.mkdir(parents=True, exist_ok=True)
         return str(folder)
 
@@ -129,7 +135,7 @@ class Services:
         if reference not in self._fetched:
             target = self._call.folder(f"fetched-{secrets.token_hex(4)}")
             if folders.REFERENCE_WITH_MODE.fullmatch(reference):
-                self._call.through_outages(
+                self._call.retry_while_store_is_down(
                     lambda: folders.unpack(reference, partial(read_blob, self._store), target)
                 )
             elif reference.startswith("<"):
@@ -147,13 +153,13 @@ class Services:
             writer.flush()
             return reference
 
-        return self._call.through_outages(attempt)
+        return self._call.retry_while_store_is_down(attempt)
 
     # Other cards
 
     def results(
         self, run_id: str | None, parent: str | None, prefix: str, state: str | None, after: int
-    ) -> list[Any]:
+    ) -> list[tuple[int, ResultJson]]:
         page = self._call.read(
             lambda connection: results.results_below(
                 connection, run_id or self._lease.run_id, parent, prefix, state, after, self._seen_by(run_id)
@@ -161,7 +167,7 @@ class Services:
         )
         return [(cursor, vars(result)) for cursor, result in page]
 
-    def result(self, run_id: str | None, path: str) -> dict[str, Any] | None:
+    def result(self, run_id: str | None, path: str) -> ResultJson | None:
         found = self._call.read(
             lambda connection: results.results_at(
                 connection, run_id or self._lease.run_id, [path], self._seen_by(run_id)
@@ -169,7 +175,7 @@ class Services:
         )
         return vars(found[path]) if found else None
 
-    def _seen_by(self, run_id: str | None) -> dict[str, Any] | None:
+    def _seen_by(self, run_id: str | None) -> Spec | None:
         """Within its own run, a card sees the tries of revised stages that it is part of."""
         return self._lease.spec if run_id in (None, self._lease.run_id) else None
 
@@ -189,8 +195,8 @@ class Services:
             for card_id in sorted(filter(None, ids), reverse=True):
                 lifecycle.cancel(ledger, ledger.card(card_id), error, "dropped")
 
-        for start in range(0, len(keys), 500):
-            self._call.write(partial(cancel, chunk=keys[start : start + 500]))
+        for start in range(0, len(keys), _CANCELS_PER_TRANSACTION):
+            self._call.write(partial(cancel, chunk=keys[start : start + _CANCELS_PER_TRANSACTION]))
 
     def fingerprint(self, role: str) -> str:
         roles = self._call.read(lambda connection: queries.roles_of(connection, self._lease.run_id))
@@ -220,7 +226,9 @@ class Services:
 
         return self._call.write(put)
 
-    def scan_records(self, namespace: str, shared: bool, prefix: str, after: int) -> list[list[Any]]:
+    def scan_records(
+        self, namespace: str, shared: bool, prefix: str, after: int
+    ) -> list[tuple[int, str, Any]]:
         return self._call.read(
             lambda connection: records.scan_records(connection, self._scope(shared), namespace, prefix, after)
         )

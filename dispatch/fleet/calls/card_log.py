@@ -19,12 +19,13 @@ class CardLog:
         self._tail: list[str] = []
         self._tail_chars = 0
         self._dropped = 0
-        self.has_news = False
+        self.has_new_lines = False
 
     def write(self, text: str) -> None:
         with self._lock:
-            self.has_news = self.has_news or (self._head_room > 0 and ("\n" in text or "\r" in text))
             if self._head_room > 0:
+                if "\n" in text or "\r" in text:
+                    self.has_new_lines = True
                 # The cut falls between lines where it can, so that it splits no secret.
                 cut = text.find("\n", self._head_room) + 1 or len(text)
                 cut = min(cut, self._head_room + _LONGEST_HELD_LINE)
@@ -40,15 +41,23 @@ class CardLog:
     def take(self, *, final: bool = False) -> str:
         """What is new, scrubbed. Until the end that is whole lines, since a secret may arrive in two pieces."""
         with self._lock:
-            text, self.has_news = "".join(self._unsent), False
+            self.has_new_lines = False
+            text = "".join(self._unsent)
             if final:
-                self._shorten_tail()
-                gap = f"\n[... {self._dropped:,} characters left out ...]\n" if self._dropped else ""
-                text, self._unsent, self._tail = text + gap + "".join(self._tail), [], []
+                self._unsent = []
+                text += self._take_tail()
             else:
                 end = max(text.rfind("\n"), text.rfind("\r")) + 1
-                text, self._unsent = text[:end], [text[end:]]
-        return text and self._scrubber.prose(text)
+                self._unsent = [text[end:]]
+                text = text[:end]
+        return self._scrubber.prose(text) if text else ""
+
+    def _take_tail(self) -> str:
+        self._shorten_tail()
+        tail = "".join(self._tail)
+        self._tail = []
+        gap = f"\n[... {self._dropped:,} characters left out ...]\n" if self._dropped else ""
+        return gap + tail
 
     def _shorten_tail(self) -> None:
         if self._tail_chars > bounds.LOG_TAIL_CHARS:

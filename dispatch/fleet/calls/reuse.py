@@ -1,0 +1,79 @@
+"""The keys under which a result may answer for a card of a later run. Only what is known to be the same is reused.
+
+A prepared role's fingerprint covers its config, snapshot, variables and mounts. Which code outside
+the snapshot it uses is known only once it has run, so each result's key also covers a list of that code with
+its hashes. The lists are kept as records, and a later card tries the keys of those that still match the disk.
+"""
+
+from functools import partial
+
+from dispatch.fleet.calls.call import Call
+from dispatch.model.card import Card, Result, digest
+from dispatch.plugins import worker_packages
+from dispatch.store import records, results
+
+_NAMESPACE = "dispatch.used-code"
+_WHOLE_STORE = ""
+
+
+def find_result(call: Call, card: Card) -> Result | None:
+    """An earlier result that may answer for this card."""
+    if not _may_be_reused(call, card):
+        return None
+    for code_digest in (*_matching_code_lists(call), card.run_id):
+        key = _key(call, card, code_digest)
+        if result := call.read(partial(results.cached_result, cache_key=key)):
+            call.reused_key = key
+            return result
+    return None
+
+
+def key_for_result(call: Call, card: Card) -> str | None:
+    """The key to store this call's result under, or None if no other card may reuse it."""
+    if call.reused_key:
+        return call.reused_key
+    if not _may_be_reused(call, card):
+        return None
+    if call.lease.call == "poll" and not call.prepared.role.traits.coordinates:
+        # The work was done elsewhere, by code that we cannot see, so only this run may reuse it.
+        return _key(call, card, card.run_id)
+    return _key(call, card, _record_code_list(call))
+
+
+def _may_be_reused(call: Call, card: Card) -> bool:
+    return card.mode == "live" and bool(call.lease.spec.get("cache_key"))
+
+
+def _key(call: Call, card: Card, code_digest: str) -> str:
+    asked = [card.instruction, card.params, card.inputs, card.folders, card.item]
+    return digest([call.lease.spec["cache_key"], call.prepared.fingerprint, code_digest, asked])
+
+
+def _matching_code_lists(call: Call) -> list[str]:
+    """The digests of the role's recorded lists of code that still match the disk."""
+    hashes = call.prepared.code_hashes
+    with hashes.lock:
+        scan = partial(
+            records.scan_records, scope=_WHOLE_STORE, namespace=_NAMESPACE, prefix=call.prepared.fingerprint
+        )
+        while page := call.read(partial(scan, after=hashes.read_up_to)):
+            hashes.read_up_to = page[-1][0]
+            hashes.matching_lists |= {digest(code) for _, _, code in page if code == hashes.of(code)}
+        return list(hashes.matching_lists)
+
+
+def _record_code_list(call: Call) -> str:
+    """Record which code outside the snapshot this call used, and return the digest of that list."""
+    scratch = f"{call.prepared.pool.scratch}/"
+    outside = {path for path in call.used_code if not path.startswith(scratch)}
+    hashes = call.prepared.code_hashes
+    with hashes.lock:
+        code = hashes.of({*outside, *map(str, worker_packages())})
+        code_digest = digest(code)
+        if code_digest not in hashes.matching_lists:
+            name = f"{call.prepared.fingerprint}/{code_digest}"
+            call.write(
+                lambda ledger: records.put_record(ledger.connection, _WHOLE_STORE, _NAMESPACE, name, code)
+            )
+            hashes.matching_lists.add(code_digest)
+    return code_digest

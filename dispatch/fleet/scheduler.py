@@ -1,0 +1,217 @@
+"""Fills a node's slots with cards, and records how their calls end.
+
+Each busy slot is a thread that runs ready cards until none is left. The threads share their transactions: one commit
+records every ending that is waiting, and claims a next card for each of those slots.
+"""
+
+import logging
+import math
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from dispatch.fleet.calls.call import Call, NodeResources
+from dispatch.fleet.calls.execution import execute
+from dispatch.fleet.group_commit import GroupCommit
+from dispatch.fleet.role_cache import RoleCache
+from dispatch.model.errors import StoreUnavailable
+from dispatch.model.views import NodeView
+from dispatch.store import claims, endings, sweep
+from dispatch.store.endings import Ending
+from dispatch.store.rows import CardGroup, Lease
+
+log = logging.getLogger(__name__)
+
+# Polls and stops have threads of their own, so that they never wait for a slot or for each other.
+_SIDE_THREADS = 8
+_POLLS_PER_CALL = 250
+
+# Who asks for a transaction: a wake-up, the node's timer, or the thread of a slot, a poll or a stop that has ended.
+Kind = Literal["wake", "tick", "slot", "poll", "stop"]
+
+
+@dataclass(eq=False)
+class _Request:
+    kind: Kind
+    endings: Sequence[Ending] = ()
+    # The commit sets this for a slot, if it has claimed another card for it.
+    next_call: Call | None = None
+
+
+class Scheduler:
+    def __init__(
+        self,
+        node: NodeResources,
+        roles: RoleCache,
+        serves: Callable[[str], bool],
+        safe_seconds: float,
+    ) -> None:
+        self.slots = 0
+        # The fleet's other nodes, as last seen.
+        self.peers: Sequence[NodeView] = ()
+        # Every call whose lease this node holds, by the lease's token, oldest first.
+        self.held: dict[str, Call] = {}
+        self._node = node
+        self._roles = roles
+        self._serves = serves
+        self._safe_seconds = safe_seconds
+        self._claimant = claims.Claimant(node.settings.lease_seconds, self.can_run, self._polls_per_call)
+        self._group_commit = GroupCommit(self._commit)
+        self._side_calls: Counter[Kind] = Counter()
+        self._in_slots: dict[str, Call] = {}
+
+    @property
+    def calls_in_slots(self) -> list[Call]:
+        return list(self._in_slots.values())
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._group_commit.is_committing and not self.held
+
+    def can_run(self, group: CardGroup) -> bool:
+        # Between an outage and the next renewal no runner may start, so each card would be lost again and again.
+        if self._node.pools.has_lapsed:
+            return False
+        return self._serves(group.queue) and self._roles.is_ready(group)
+
+    def answer_wake_up(self) -> None:
+        """A full node stays in here, and so leaves further wake-ups to the others."""
+        while 0 < self.slots <= len(self._in_slots):
+            time.sleep(0.02)
+        self._group_commit.submit(_Request("wake"))
+
+    def tick(self) -> None:
+        """Sweep, start the polls and stops that are due, and ask for wake-ups for what nobody woke."""
+        self._group_commit.submit(_Request("tick"))
+
+    def _work(self, kind: Kind, calls: list[Call]) -> None:
+        while calls:
+            request = _Request(kind, execute(calls))
+            self._group_commit.submit(request)
+            calls = [request.next_call] if request.next_call else []
+
+    def _commit(self, requests: list[_Request]) -> None:
+        """Only one thread is in here at a time, so what it changes needs no lock."""
+        ended = [ending for request in requests for ending in request.endings]
+        for ending in ended:
+            self._in_slots.pop(ending.lease.token, None)
+        self._side_calls.subtract(request.kind for request in requests if request.kind in ("poll", "stop"))
+        try:
+            self._record_and_claim(requests, ended)
+        except Exception:
+            log.exception("turn_failed")
+            # Whatever is wrong with one ending, the others' results must be kept.
+            for ending in ended:
+                self._record_alone(ending)
+        for ending in ended:
+            self.held.pop(ending.lease.token, None)
+
+    def _record_and_claim(self, requests: list[_Request], ended: list[Ending]) -> None:
+        while True:
+            valid_until = time.monotonic() + self._safe_seconds
+            try:
+                claimed, woken_queues = self._write(requests, ended)
+                break
+            except StoreUnavailable as error:
+                # Results are worth waiting for as long as their leases may hold.
+                if not any(self.held[ending.lease.token].valid_until > time.monotonic() for ending in ended):
+                    log.warning("store_unavailable", extra={"error": str(error)})
+                    return
+                time.sleep(0.1)
+        self._start_calls(claimed, requests, valid_until)
+        self._wake_other_nodes(woken_queues, claimed.left_over)
+        self._log_endings(ended)
+
+    def _write(self, requests: list[_Request], ended: list[Ending]) -> tuple[claims.Claims, set[str]]:
+        """The transaction. Returns what it claimed, and the queues on which cards became ready."""
+        kinds = [request.kind for request in requests]
+        side_threads = 0 if self._node.draining.is_set() else _SIDE_THREADS
+        with self._node.store.write(self._node.node_id) as ledger:
+            # Reading the groups in one query now saves the endings a query for each.
+            ledger.active_groups()
+            endings.record(ledger, ended)
+            if "tick" in kinds:
+                sweep.sweep(ledger)
+            wanted = 0
+            if "slot" in kinds or "wake" in kinds:
+                wanted = max(kinds.count("slot"), self._fair_share(ledger.active_groups()))
+            claimed = claims.claim(
+                ledger,
+                self._claimant,
+                slots=min(wanted, self.slots - len(self._in_slots)),
+                poll_calls=side_threads - self._side_calls["poll"],
+                stop_calls=side_threads - self._side_calls["stop"],
+            )
+        return claimed, ledger.woken_queues
+
+    def _start_calls(self, claimed: claims.Claims, requests: list[_Request], valid_until: float) -> None:
+        waiting_slots = [request for request in requests if request.kind == "slot"]
+        for lease in claimed.cards:
+            call = self._hold(lease, valid_until)
+            self._in_slots[lease.token] = call
+            if waiting_slots:
+                waiting_slots.pop().next_call = call
+            else:
+                self._start_thread("slot", [call])
+        for leases in claimed.polls:
+            self._start_thread("poll", [self._hold(lease, valid_until) for lease in leases])
+        for lease in claimed.stops:
+            self._start_thread("stop", [self._hold(lease, valid_until)])
+
+    def _wake_other_nodes(self, woken_queues: set[str], left_over: set[str]) -> None:
+        queues = {queue for queue in woken_queues if not (self.slots and self._serves(queue))}
+        # A full node's own slots will get to what is left over, so only another node needs telling.
+        is_alone_and_full = not self.peers and len(self._in_slots) >= self.slots
+        if not is_alone_and_full:
+            queues |= left_over
+        self._node.wake(queues)
+
+    def _log_endings(self, ended: list[Ending]) -> None:
+        if not log.isEnabledFor(logging.INFO):
+            return
+        for ending in ended:
+            outcome = type(ending.outcome).__name__.lower()
+            log.info("call_ended", extra=self.held[ending.lease.token].labels | {"outcome": outcome})
+
+    def _record_alone(self, ending: Ending) -> None:
+        try:
+            with self._node.store.write(self._node.node_id) as ledger:
+                endings.record(ledger, [ending])
+        except Exception:
+            log.exception(
+                "ending_not_recorded", extra={"run": ending.lease.run_id, "card": ending.lease.path}
+            )
+
+    def _hold(self, lease: Lease, valid_until: float) -> Call:
+        call = Call(lease, self._roles.get(lease.group), self._node, valid_until)
+        self.held[lease.token] = call
+        return call
+
+    def _start_thread(self, kind: Kind, calls: list[Call]) -> None:
+        try:
+            threading.Thread(target=self._work, args=[kind, calls], name=kind, daemon=True).start()
+        except RuntimeError:
+            # Leases that are not renewed run out, and the cards go on elsewhere.
+            log.exception("thread_not_started")
+            for call in calls:
+                del self.held[call.lease.token]
+                self._in_slots.pop(call.lease.token, None)
+        else:
+            if kind != "slot":
+                self._side_calls[kind] += 1
+
+    def _fair_share(self, groups: list[CardGroup]) -> int:
+        """How many cards to take at once, so that a few heavy ones spread over the nodes."""
+        share = 0
+        for group in groups:
+            if self._serves(group.queue):
+                nodes = 1 + sum(peer.serves(group.queue) for peer in self.peers)
+                share += math.ceil((group.to_admit + group.to_resume) / nodes)
+        return share
+
+    def _polls_per_call(self, group: CardGroup) -> int:
+        role = self._roles.get(group).role
+        return _POLLS_PER_CALL if role.traits.polls_many or not role.really_runs else 1
