@@ -42,7 +42,7 @@ LOAD_TIME = "performance.getEntriesByType('navigation')[0].loadEventEnd"
 
 
 @dataclass
-class PreparedRole:
+class ServedRun:
     cards: int
     run: Run
     link: str
@@ -50,7 +50,7 @@ class PreparedRole:
 
 
 @contextmanager
-def half_done_site(cards):
+def half_done_run(cards):
     role = {"adapter": "function", "mode": "mock", "config": {"function": FUNCTION}}
     limited = role | {"limits": {"name": "shared", "concurrency": SLEEPERS}}
     roles = {"sleep": limited | {"mode": "live"}, "first": role, "second": limited}
@@ -78,27 +78,27 @@ def half_done_site(cards):
                 url, _, token = link.partition("/?token=")
                 headers = {"Authorization": f"Bearer {token}"}
                 with httpx.Client(base_url=url, headers=headers, timeout=120, trust_env=False) as client:
-                    yield PreparedRole(cards, run, link, client)
+                    yield ServedRun(cards, run, link, client)
             finally:
                 server.terminate()
 
 
-def in_browser(page, site):
-    page.goto(str(site.client.base_url.join(f"/runs/{site.run.id}")))
-    assert f"/ {site.cards:,}" in page.locator(".vitals").text_content()
+def in_browser(page, served):
+    page.goto(str(served.client.base_url.join(f"/runs/{served.run.id}")))
+    assert f"/ {served.cards:,}" in page.locator(".vitals").text_content()
     milliseconds = until(lambda: page.evaluate(LOAD_TIME))
     page.goto("about:blank")
     return milliseconds
 
 
-def on_server(path, site):
+def on_server(path, served):
     started = time.perf_counter()
-    site.client.get(path).raise_for_status()
+    served.client.get(path).raise_for_status()
     return 1000 * (time.perf_counter() - started)
 
 
-def compare(label, measure, sites, repeats):
-    rounds = [[measure(site) for site in sites] for _ in range(repeats + 1)]
+def compare(label, measure, runs, repeats):
+    rounds = [[measure(served) for served in runs] for _ in range(repeats + 1)]
     small, large = map(median, zip(*rounds[1:], strict=True))
     return [label, f"{small:.1f}", f"{large:.1f}", round(large / small, 2)]
 
@@ -108,24 +108,24 @@ def main():
     parser.add_argument("--quick", action="store_true", help="2,000 cards, and fewer visits")
     large, repeats = (2000, 3) if parser.parse_args().quick else (100_000, 15)
     with ExitStack() as stack:
-        sites = [stack.enter_context(half_done_site(cards)) for cards in (SMALL, large)]
+        runs = [stack.enter_context(half_done_run(cards)) for cards in (SMALL, large)]
         page = stack.enter_context(chromium()).new_page()
-        for site in sites:
-            page.goto(site.link)
+        for served in runs:
+            page.goto(served.link)
 
         def opening(state):
             return [
-                compare(f"run, {state}, in Chromium", partial(in_browser, page), sites, repeats),
-                compare(f"run, {state}", partial(on_server, "/runs/last"), sites, repeats),
+                compare(f"run, {state}, in Chromium", partial(in_browser, page), runs, repeats),
+                compare(f"run, {state}", partial(on_server, "/runs/last"), runs, repeats),
             ]
 
         opened = opening("half done")
-        for site in sites:
-            site.run.cancel("sleep")
-            assert site.run.wait(PATIENCE_SECONDS).counts["completed"] == site.cards - SLEEPERS - 1
+        for served in runs:
+            served.run.cancel("sleep")
+            assert served.run.wait(PATIENCE_SECONDS).counts["completed"] == served.cards - SLEEPERS - 1
         opened += opening("finished")
         others = [
-            compare(name, partial(on_server, path), sites, repeats) for name, path in OTHER_PAGES.items()
+            compare(name, partial(on_server, path), runs, repeats) for name, path in OTHER_PAGES.items()
         ]
     table(["page", f"{SMALL} cards, ms", f"{large:,} cards, ms", "ratio"], opened + others)
     return int(any(ratio > MOST_RATIO for *_, ratio in opened))

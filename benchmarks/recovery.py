@@ -28,7 +28,10 @@ def lose_node(board, node, home, work, fault):
         # Any moment between two renewals.
         time.sleep(random.uniform(0, 2))
         began = time.time()
-        node.kill() if fault == "kill" else freeze(board, node.pid)
+        if fault == "kill":
+            node.kill()
+        else:
+            freeze(board, node.pid)
         until(lambda: not is_alive(runner))
         times = [time.time() - began, work.started(2)["at"] - began]
         node.kill()
@@ -56,7 +59,9 @@ def main():
     rows = []
     for title, case in CASES.items():
         rounds = [measure(*case) for _ in range(parser.parse_args().rounds)]
-        rows.append([title, *(f"{max(times):.2f} s" for times in zip(*rounds, strict=True)), "-"][:3])
+        worst = [f"{max(times):.2f} s" for times in zip(*rounds, strict=True)]
+        moved = worst[1] if len(worst) > 1 else "-"
+        rows.append([title, worst[0], moved])
     fleet.table(["", "Its processes are gone", "It runs on another node"], rows)
 
 

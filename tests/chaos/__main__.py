@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from tests.chaos.storm import storm
+from tests.chaos.simulation import simulate
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--seed", type=int, default=1)
@@ -12,11 +12,11 @@ parser.add_argument("--faults", type=int, default=120)
 parser.add_argument(
     "--unfenced", dest="fenced", action="store_false", help="take the fence out; this must fail"
 )
-after = storm(**vars(parser.parse_args()))
+report = simulate(**vars(parser.parse_args()))
 print(
-    f"{after.cards:,} cards, {after.executions:,} executions, {after.faults.total()} faults, {after.seconds:.0f} s"
+    f"{report.cards:,} cards, {report.executions:,} executions, {report.faults.total()} faults, {report.seconds:.0f} s"
 )
-for fault, count in sorted(after.faults.items()):
+for fault, count in sorted(report.faults.items()):
     print(f"  {count:3} {fault}")
-print(*after.violations[:20], f"{len(after.violations)} violations", sep="\n")
-sys.exit(bool(after.violations))
+print(*report.violations[:20], f"{len(report.violations)} violations", sep="\n")
+sys.exit(bool(report.violations))

@@ -53,7 +53,8 @@ def violations(run, expected_cards, executions, limit):
 
 
 def _recorded_once(path, events):
-    if (count := [event.kind for event in events].count("completed")) != 1 or events[-1].kind != "completed":
+    count = sum(event.kind == "completed" for event in events)
+    if count != 1 or events[-1].kind != "completed":
         yield f"recorded twice: {path} has {count} results, and its last event is {events[-1].kind}"
         return
     holder = next(event.node for event in reversed(events) if event.kind in _CLAIMS)
@@ -62,7 +63,7 @@ def _recorded_once(path, events):
 
 
 def _ran_in_turn(card, executions, dependencies):
-    if not executions or (card.output, True) != (executions[-1].id, executions[-1].done):
+    if not executions or card.output != executions[-1].id or not executions[-1].done:
         yield f"recorded twice: the result of {card.stage} is not from its last execution"
     if _most_at_once(executions) > 1:
         yield f"overlap: {card.stage} ran twice at once"
@@ -74,9 +75,9 @@ def _ran_in_turn(card, executions, dependencies):
 def _most_at_once(executions):
     running = most = 0
     # At equal times a start comes first, so that an execution seen only once still counts.
-    for _, is_end in sorted(
-        moment for each in executions for moment in ((each.start, False), (each.last_seen, True))
-    ):
+    starts = [(each.start, False) for each in executions]
+    ends = [(each.last_seen, True) for each in executions]
+    for _, is_end in sorted(starts + ends):
         running += -1 if is_end else 1
         most = max(most, running)
     return most

@@ -13,9 +13,12 @@ from dispatch import StoreUnavailable
 LEASE_SECONDS = 3
 
 
-class Victims:
-    def __init__(self, project, postgres, redis, chance, fenced):
-        self._project, self._postgres, self._redis, self._chance = project, postgres, redis, chance
+class Cluster:
+    def __init__(self, project, postgres, redis, rng, fenced):
+        self._project = project
+        self._postgres = postgres
+        self._redis = redis
+        self._rng = rng
         self._module = "dispatch" if fenced else "tests.chaos.unfenced"
         self._nodes = [self._start_node() for _ in range(3)]
         # Pairs of a condition and what to do when it holds.
@@ -38,18 +41,20 @@ class Victims:
         }
 
     @property
-    def is_mended(self):
+    def is_repaired(self):
         return not self._repairs
 
-    def mend(self):
-        for repair in [repair for repair in self._repairs if repair[0]()]:
-            self._repairs.remove(repair)
-            repair[1]()
+    def repair(self):
+        """Undo the faults whose time is up, and replace dead nodes."""
+        for is_due, undo in list(self._repairs):
+            if is_due():
+                self._repairs.remove((is_due, undo))
+                undo()
         self._nodes = [node if node.poll() is None else self._start_node() for node in self._nodes]
 
     def stop(self):
-        for _, repair in self._repairs:
-            repair()
+        for _, undo in self._repairs:
+            undo()
         for node in self._nodes:
             node.terminate()
         for node in self._nodes:
@@ -61,7 +66,7 @@ class Victims:
             command = [sys.executable, "-m", self._module, "worker", "--concurrency=8", "--grace-seconds=0.1"]
             return subprocess.Popen(command, env=self._project.env, cwd=self._project.folder, stderr=log)
 
-    def _at_work(self):
+    def _busy_nodes(self):
         """Nodes that have runners, with those. A runner is a child of the node's fork server."""
         found = {}
         for node in self._nodes:
@@ -72,15 +77,15 @@ class Victims:
         return {node: runners for node, runners in found.items() if runners}
 
     def _node(self):
-        return self._chance.choice(list(self._at_work()) or [None])
+        return self._rng.choice(list(self._busy_nodes()) or [None])
 
     def _runner(self):
-        return self._chance.choice(
-            [each for runners in self._at_work().values() for each in runners] or [None]
+        return self._rng.choice(
+            [each for runners in self._busy_nodes().values() for each in runners] or [None]
         )
 
     def _after(self, least, most):
-        moment = time.monotonic() + self._chance.uniform(least, most)
+        moment = time.monotonic() + self._rng.uniform(least, most)
         return lambda: time.monotonic() > moment
 
     def _signal(self, process, number):
@@ -102,7 +107,8 @@ class Victims:
         return True
 
     def _freeze_until_replaced(self, run):
-        node, long_enough = self._node(), self._after(3 * LEASE_SECONDS, 3 * LEASE_SECONDS)
+        node = self._node()
+        long_enough = self._after(3 * LEASE_SECONDS, 3 * LEASE_SECONDS)
         theirs = []
 
         def one_has_moved():
@@ -134,7 +140,7 @@ class Victims:
         return True
 
     def _restart_postgres(self):
-        self._postgres.stop(self._chance.choice(["immediate", "fast"]))
-        time.sleep(self._chance.choice([0, 0, 0, LEASE_SECONDS]))
+        self._postgres.stop(self._rng.choice(["immediate", "fast"]))
+        time.sleep(self._rng.choice([0, 0, 0, LEASE_SECONDS]))
         self._postgres.start()
         return True

@@ -10,7 +10,8 @@ from tests.support.waiting import until
 
 @pytest.mark.parametrize("fault", ["kill", "flush"])
 def test_a_run_completes_although_redis_is_lost_in_the_middle(served, redis, work, fault):
-    served.node("--queues", "first"), served.node("--queues", "second")
+    served.node("--queues", "first")
+    served.node("--queues", "second")
     stages = [
         {"id": "a", "role": "held"},
         {"role": "quick", "for_each": list(range(50)), "depends_on": ["a"]},

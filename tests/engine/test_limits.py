@@ -8,7 +8,8 @@ BRIEF = "mark(card, 'start'); time.sleep(0.05); mark(card, 'end')"
 
 
 def test_runs_roles_and_nodes_share_a_named_limit(served, work):
-    served.node(), served.node()
+    served.node()
+    served.node()
     board, limited = served.board(), {"function": "held", "limits": {"name": "quota", "concurrency": 3}}
     runs = [
         work.submit(board, {"role": role, "for_each": list(range(10))}, **{role: limited}) for role in "ab"
@@ -38,7 +39,8 @@ def test_throttle_spaces_single_requests_across_cards(any_board, work):
 
 
 def test_a_back_off_holds_the_requests_and_new_cards_of_other_nodes(served, work):
-    served.node("--queues", "one"), served.node("--queues", "two")
+    served.node("--queues", "one")
+    served.node("--queues", "two")
     board, shared = served.board(), {"function": "evaluate", "limits": {"name": "provider"}}
     asks = "mark(card, 'start'); wait_for(card, 'release'); card.throttle(); mark(card, 'request')"
     asking = work.submit(board, {"role": "a", "code": asks}, a=shared | {"queue": "one"})

@@ -57,7 +57,8 @@ def test_a_frozen_nodes_runner_is_stopped_first_and_it_records_nothing_later(fle
 
 
 def test_a_card_that_outlasts_many_leases_runs_once(fleet, work):
-    fleet.node(), fleet.node()
+    fleet.node()
+    fleet.node()
     run = work.submit(fleet.board(), {"role": "held"})
     work.started()
     time.sleep(3 * LEASE)

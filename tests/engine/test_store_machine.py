@@ -145,7 +145,8 @@ class Moves(RuleBasedStateMachine):
     @precondition(lambda self: self.calls)
     @rule(number=picks, children=graphs(), wake=st.sampled_from(["all", "any", None]))
     def spawn(self, number, children, wake):
-        if (lease := self.pick(self.calls, number)).call == "stop" or lease.path.count("/") > 1:
+        lease = self.pick(self.calls, number)
+        if lease.call == "stop" or lease.path.count("/") > 1:
             return
         try:
             with self.write() as ledger:
@@ -243,14 +244,10 @@ class Moves(RuleBasedStateMachine):
             self.claim(50)
             parents = {card.id for card in self.rows(cards) if card.open_children}
             for lease in list(self.calls):
-                self.record(
-                    lease,
-                    Stopped("")
-                    if lease.call == "stop"
-                    else Spawned()
-                    if lease.card_id in parents
-                    else Completed(),
-                )
+                if lease.call == "stop":
+                    self.record(lease, Stopped(""))
+                else:
+                    self.record(lease, Spawned() if lease.card_id in parents else Completed())
             self.pass_time(7, renews=False, sweeps=True)
         raise AssertionError([(card.path, card.state, card.waiting_for) for card in self.rows(cards)])
 

@@ -106,8 +106,10 @@ class ModelServer:
 
     def __init__(self, script=("ok",), *, refuse_share=0.0, retry_after=0.01, seed=0, tls=None):
         self.script, self.refuse_share, self.retry_after = script, refuse_share, retry_after
-        self.requests, self.refused = [], 0
-        self._random, self._lock = random.Random(seed), threading.Lock()
+        self.requests = []
+        self.refused = 0
+        self._random = random.Random(seed)
+        self._lock = threading.Lock()
         self._http = _Http(("127.0.0.1", 0), _Handler)
         self._http.reply_to = self._reply_to
         self.port = self._http.server_port
@@ -146,7 +148,8 @@ class _Http(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        api = {"completions": "chat"}.get(last := self.path.partition("?")[0].rpartition("/")[2], last)
+        route = self.path.partition("?")[0].rpartition("/")[2]
+        api = "chat" if route == "completions" else route
         if api not in _FORMATS:
             return self._send(404, {"error": {"message": "no such route"}})
         request = Request(api, {name.lower(): value for name, value in self.headers.items()}, body)
@@ -158,7 +161,9 @@ class _Handler(BaseHTTPRequestHandler):
             }
             if reply.code == 200:
                 error = f"event: error\ndata: {json.dumps(error)}\n\n"
-            return reply.code and self._send(reply.code, error, reply.headers)
+            if reply.code:
+                self._send(reply.code, error, reply.headers)
+            return None
         if isinstance(reply, dict):
             return self._send(200, reply)
         whole, events = _FORMATS[api](request, reply if isinstance(reply, list) else [reply])
@@ -183,11 +188,9 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _text(content):
-    return (
-        content
-        if isinstance(content, str)
-        else "\n".join(part["text"] for part in content or [] if "text" in part)
-    )
+    if isinstance(content, str):
+        return content
+    return "\n".join(part["text"] for part in content or [] if "text" in part)
 
 
 def _split(request, parts):
@@ -226,7 +229,8 @@ def _chat(request, parts):
 def _responses(request, parts):
     text, calls = _split(request, parts)
     said = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
-    items = [said] * bool(text) + [
+    items = [said] if text else []
+    items += [
         {"type": "function_call", "call_id": id, "namespace": call.namespace, **_function(call)}
         for id, call in calls
     ]
@@ -248,7 +252,8 @@ def _responses(request, parts):
 
 def _messages(request, parts):
     text, calls = _split(request, parts)
-    blocks = [{"type": "text", "text": text}] * bool(text) + [
+    blocks = [{"type": "text", "text": text}] if text else []
+    blocks += [
         {"type": "tool_use", "id": id, "name": call.name, "input": call.arguments} for id, call in calls
     ]
     usage = {
@@ -269,12 +274,11 @@ def _messages(request, parts):
     ]
     for index, block in enumerate(blocks):
         if block["type"] == "text":
-            empty, delta = {"text": ""}, {"type": "text_delta", "text": text}
+            empty = {"text": ""}
+            delta = {"type": "text_delta", "text": text}
         else:
-            empty, delta = (
-                {"input": {}},
-                {"type": "input_json_delta", "partial_json": json.dumps(block["input"])},
-            )
+            empty = {"input": {}}
+            delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
         events += [
             {"type": "content_block_start", "index": index, "content_block": block | empty},
             {"type": "content_block_delta", "index": index, "delta": delta},

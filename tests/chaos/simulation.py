@@ -12,7 +12,7 @@ import psutil
 
 from dispatch import StoreUnavailable
 from tests.chaos import checker
-from tests.chaos.faults import LEASE_SECONDS, Victims
+from tests.chaos.faults import LEASE_SECONDS, Cluster
 from tests.support.project import Project
 from tests.support.servers import Postgres, Redis
 
@@ -23,7 +23,7 @@ _ROLES = {"free": _WORK, "limited": _WORK | {"limits": {"name": "scarce", "concu
 
 
 @dataclass
-class Aftermath:
+class Report:
     faults: Counter
     cards: int
     executions: int
@@ -31,11 +31,12 @@ class Aftermath:
     violations: list
 
 
-def storm(*, seed, cards, faults, fenced=True, only="", patience=120):
+def simulate(*, seed, cards, faults, fenced=True, only="", stall_seconds=120):
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dispatch-chaos-")))
-        postgres, redis = Postgres(durable=True).start(), Redis().start()
+        postgres = Postgres(durable=True).start()
         stack.callback(postgres.remove)
+        redis = Redis().start()
         stack.callback(redis.kill)
         project = stack.enter_context(closing(Project(folder)))
         project.env |= {
@@ -44,59 +45,64 @@ def storm(*, seed, cards, faults, fenced=True, only="", patience=120):
             "DISPATCH_LEASE_SECONDS": str(LEASE_SECONDS),
             "PYTHONPATH": str(Path(__file__).parents[2]),
         }
-        chance, started = random.Random(seed), time.monotonic()
-        workflow, total = _workflow(chance, cards, folder / "trail.jsonl")
+        rng = random.Random(seed)
+        started = time.monotonic()
+        workflow, total = _workflow(rng, cards, folder / "trail.jsonl")
         run = project.board().submit(workflow, {"roles": _ROLES})
-        victims = Victims(project, postgres, redis, chance, fenced)
+        cluster = Cluster(project, postgres, redis, rng, fenced)
         try:
-            dealt = _deal_faults(run, total, victims, chance, faults, only, patience)
+            injected = _inject_faults(run, total, cluster, rng, faults, only, stall_seconds)
         finally:
-            victims.stop()
+            cluster.stop()
             left_over = _kill_left_overs(project)
         executions = checker.read_trail(folder / "trail.jsonl")
         found = [*checker.violations(run, total, executions, LIMIT), *left_over]
-        return Aftermath(dealt, total, len(executions), time.monotonic() - started, found)
+        return Report(injected, total, len(executions), time.monotonic() - started, found)
 
 
-def _workflow(chance, cards, trail):
+def _workflow(rng, cards, trail):
     """Of every ten stages, one fans out. Each depends on up to two earlier ones."""
     stages = []
     for index in range(cards // (10 + _FAN_OUT) * 10):
         stage = {
             "id": f"s{index}",
             "role": "limited" if index % 7 == 3 else "free",
-            "depends_on": [
-                f"s{each}" for each in chance.sample(range(index), min(index, chance.randint(0, 2)))
-            ],
+            "depends_on": [f"s{each}" for each in rng.sample(range(index), min(index, rng.randint(0, 2)))],
             "params": {"trail": str(trail)},
             # A runner that is killed costs its card an attempt.
             "retry": {"max": 20, "backoff_ms": 50},
         }
-        stages.append(stage | ({"for_each": list(range(_FAN_OUT))} if index % 10 == 0 else {}))
+        if index % 10 == 0:
+            stage["for_each"] = list(range(_FAN_OUT))
+        stages.append(stage)
     return {"stages": stages}, len(stages) + sum(len(stage.get("for_each", ())) for stage in stages)
 
 
-def _deal_faults(run, total, victims, chance, wanted, only, patience):
-    """Until the run ends, or no card has completed for `patience` seconds."""
-    faults = {name: fault for name, fault in victims.faults(run).items() if only in name}
-    dealt, deck = Counter(), []
-    completed, progressed_at = 0, time.monotonic()
-    while time.monotonic() < progressed_at + patience:
+def _inject_faults(run, total, cluster, rng, wanted, only, stall_seconds):
+    """Until the run ends, or no card has completed for `stall_seconds` seconds."""
+    faults = {name: fault for name, fault in cluster.faults(run).items() if only in name}
+    injected = Counter()
+    # The faults come in shuffled rounds, so that every kind is tried.
+    upcoming = []
+    completed = 0
+    progressed_at = time.monotonic()
+    while time.monotonic() < progressed_at + stall_seconds:
         time.sleep(0.05)
-        victims.mend()
+        cluster.repair()
         with suppress(StoreUnavailable):
             summary = run.summary()
-            if summary.status != "running" and victims.is_mended:
+            if summary.status != "running" and cluster.is_repaired:
                 break
             if summary.counts.get("completed", 0) > completed:
-                completed, progressed_at = summary.counts["completed"], time.monotonic()
+                completed = summary.counts["completed"]
+                progressed_at = time.monotonic()
             # All fall within the first four fifths of the run, so that none comes too late to matter.
             due = min(completed / total * 1.25, 1) * wanted
-            if summary.status == "running" and dealt.total() + 1 <= due:
-                deck = deck or chance.sample(list(faults), len(faults))
-                if faults[deck[-1]]():
-                    dealt[deck.pop()] += 1
-    return dealt
+            if summary.status == "running" and injected.total() + 1 <= due:
+                upcoming = upcoming or rng.sample(list(faults), len(faults))
+                if faults[upcoming[-1]]():
+                    injected[upcoming.pop()] += 1
+    return injected
 
 
 def _kill_left_overs(project):
