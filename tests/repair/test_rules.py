@@ -11,7 +11,7 @@ from workers.repair.governance import Ruling, govern
 from workers.repair.logic import evaluate_logic, holds
 from workers.repair.operations import apply_operation
 from workers.repair.plans import orchestrate
-from workers.repair.scoring import Entry, require_reward, score
+from workers.repair.scoring import RunInWorld, require_reward, score
 
 WORLD, RUN, PROPOSAL = sample("world-v1"), sample("run-low"), sample("proposal")
 FINDING = {
@@ -191,6 +191,6 @@ def test_whatever_is_let_in_can_be_evaluated_and_is_never_changed(data):
     except BadInput:
         return
     before = deepcopy(taken)
-    assert "no_clear_change" in as_markdown(compare({}, Entry(world, run), Entry(world, run)))
+    assert "no_clear_change" in as_markdown(compare({}, RunInWorld(world, run), RunInWorld(world, run)))
     assert orchestrate({}, [world], plan)["status"] in ("complete", "needs_orchestration", "invalid_plan")
     assert taken == before

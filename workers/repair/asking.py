@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from typing import TypedDict
 
 from dispatch import BadInput, Context, Retryable, scrub_credentials
 from workers.base.answers import objects_in
@@ -20,6 +21,13 @@ _ANSWER_PATHS = {
     "operation": "operation_plan",
 }
 _CORRECTIONS = 2
+
+
+class ModelQuestion(TypedDict):
+    stage: Stage
+    request: Document
+    # Each is an Endpoint as JSON.
+    endpoints: list[Document]
 
 
 def ask_in_turn(stage: Stage, request: Document, endpoints: Sequence[Endpoint], slot: str = "") -> Document:
@@ -45,12 +53,12 @@ def errors_in(run: Document) -> list[str]:
     return [f"{each['endpoint']['name']}: {each['error']}" for each in run["results"] if "error" in each]
 
 
-def ask_in_runner(card: Context, payload: Document) -> Document:
+def ask_in_runner(card: Context, question: ModelQuestion) -> Document:
     """The card's way to ask: a request in flight can be cancelled only in a runner."""
-    endpoints = [Endpoint.model_validate(each) for each in payload["endpoints"]]
+    endpoints = [Endpoint.model_validate(each) for each in question["endpoints"]]
     with bound_to(card):
-        run = ask_in_turn(payload["stage"], payload["request"], endpoints)
-    if answer_in(run, payload["stage"]) is None and any(each.get("retryable") for each in run["results"]):
+        run = ask_in_turn(question["stage"], question["request"], endpoints)
+    if answer_in(run, question["stage"]) is None and any(each.get("retryable") for each in run["results"]):
         raise Retryable("; ".join(errors_in(run)))
     return run
 

@@ -4,19 +4,19 @@ from difflib import unified_diff
 
 from dispatch import digest
 from workers.repair import requests
-from workers.repair.account import Process
-from workers.repair.desk import Wait
 from workers.repair.documents import Document, as_json, section
-from workers.repair.limits import LimitReached, Limits
+from workers.repair.limits import AutonomyLimits, LimitReached
 from workers.repair.passes import Pass
-from workers.repair.scoring import Entry, gain, merit, score
+from workers.repair.process import RepairProcess
+from workers.repair.scoring import RunInWorld, gain, merit, score
+from workers.repair.sources import Wait
 
 
-class Supervisor:
+class AutonomousLoop:
     """After `run`, `last` is the pass at which it stopped."""
 
     def __init__(
-        self, process: Process, limits: Limits, brief: Document | None, world: Document | None
+        self, process: RepairProcess, limits: AutonomyLimits, brief: Document | None, world: Document | None
     ) -> None:
         self.last = Pass(process)
         self._process = process
@@ -26,7 +26,7 @@ class Supervisor:
         self._records: list[Document] = []
         # Scores are reported with their penalties, but compared without.
         self._merits: list[float] = []
-        self._best: tuple[Entry, Document] | None = None
+        self._best: tuple[RunInWorld, Document] | None = None
         self._regenerations = 0
 
     def run(self) -> Document:
@@ -68,10 +68,8 @@ class Supervisor:
         }
         is_best = False
         if "task_run" in result:
-            entry, decision = (
-                Entry(result["world"], result["task_run"]),
-                section(result, "governance.decision"),
-            )
+            entry = RunInWorld(result["world"], result["task_run"])
+            decision = section(result, "governance.decision")
             record["score"] = score(entry.world, entry.run, status=result["status"], decision=decision)
             self._merits.append(merit(entry.world, entry.run))
             is_best = self._best is None or gain(self._best[0], entry) > self._margin
@@ -113,7 +111,7 @@ class Supervisor:
         elif self._regenerations >= self._limits.max_world_regenerations:
             return "max_world_regenerations"
         # A card must not wait or pay for a world that would never be run.
-        elif not (process.desk.is_on_board and self._reason_not_to_begin()):
+        elif not (process.sources.is_on_board and self._reason_not_to_begin()):
             if (world := self._next_world(outcome["world_generation_request"]["request"])) is None:
                 return self.last.wait.state if self.last.wait else None
             self._world = world
@@ -126,15 +124,15 @@ class Supervisor:
         return "max_cost" if self._process.spent_usd and not self._process.can_afford() else None
 
     def _next_world(self, request: Document) -> Document | None:
-        current, desk = self.last, self._process.desk
+        current, sources = self.last, self._process.sources
         # A model's world is more than the proposal that was approved, so a person must see it too.
         # Only the board has one to ask.
-        if desk.is_on_board and (draft := current.ask("world", request, "next_world")):
+        if sources.is_on_board and (draft := current.ask("world", request, "next_world")):
             if (ruling := current.ruling_on(self._referral_of(draft))) is None:
                 return None
             if ruling.kind == "approve":
                 return draft
-        for world in (desk.queued("world"), desk.handed_in.get(current.slot("next_world"))):
+        for world in (sources.queued("world"), sources.handed_in.get(current.slot("next_world"))):
             if world is not None:
                 return world
         current.wait = Wait(

@@ -7,7 +7,7 @@ from workers.repair.documents import Document, as_json, evidence_of
 from workers.repair.evaluations import refuse_unlike
 from workers.repair.logic import evaluate_logic
 from workers.repair.names import LEAST_GAIN
-from workers.repair.scoring import Entry, gain, require_reward, reward_of, score
+from workers.repair.scoring import RunInWorld, gain, require_reward, reward_of, score
 
 _CAVEAT = (
     "This is one run on each side, so it says nothing about noise. "
@@ -15,7 +15,9 @@ _CAVEAT = (
 )
 
 
-def compare(brief: Document, baseline: Entry, candidate: Entry, least_gain: float = LEAST_GAIN) -> Document:
+def compare(
+    brief: Document, baseline: RunInWorld, candidate: RunInWorld, least_gain: float = LEAST_GAIN
+) -> Document:
     require_reward(baseline.run, "the baseline's run")
     require_reward(candidate.run, "the candidate's run")
     refuse_unlike(baseline.run, candidate.run)
@@ -72,7 +74,7 @@ def as_markdown(comparison: Document) -> str:
 
 
 def _recommendation(
-    baseline: Entry, candidate: Entry, deltas: Document, least_gain: float
+    baseline: RunInWorld, candidate: RunInWorld, deltas: Document, least_gain: float
 ) -> tuple[str, str]:
     # A candidate must not be rid of an event just because its world no longer looks for it.
     hides_events = _events(baseline.world, candidate.run) > _events(baseline.world, baseline.run)
@@ -89,7 +91,7 @@ def _recommendation(
     return "no_clear_change", f"The scores are within {least_gain:g} of each other."
 
 
-def _side(label: str, entry: Entry) -> Document:
+def _side(label: str, entry: RunInWorld) -> Document:
     logic = evaluate_logic(entry.world, entry.run)
     artifacts = evidence_of(entry.run).get("artifacts")
     return {

@@ -6,7 +6,7 @@ from workers.stats import Scale
 
 # What a person may add to a copy of the summary.
 _EVIDENCE = ("agentic_review", "artifacts")
-_YARDSTICKS = {
+_MUST_MATCH = {
     "tasks_digest": "different tasks",
     "judge_digest": "different judges",
     "score_range": "different scales",
@@ -47,13 +47,13 @@ def as_task_run(summary: Document) -> Document:
 def measured_by(run: Document) -> Document:
     """What identifies its tasks, its judge and its scale, if it is an evaluation."""
     summary = section(evidence_of(run), "evaluation")
-    return {key: summary[key] for key in _YARDSTICKS if summary.get(key)}
+    return {key: summary[key] for key in _MUST_MATCH if summary.get(key)}
 
 
 def differences(earlier: Document, run: Document) -> list[str]:
     """Why a task run cannot be compared with evaluations that were measured by `earlier`."""
     return [
-        f"the two evaluations had {_YARDSTICKS[key]}, so their scores cannot be compared"
+        f"the two evaluations had {_MUST_MATCH[key]}, so their scores cannot be compared"
         for key, value in measured_by(run).items()
         if earlier.get(key, value) != value
     ]

@@ -10,7 +10,7 @@ Scope = Literal["run_only", "world_schema", "world_generator"]
 Count = Annotated[int, Field(ge=1)]
 
 
-class Limits(BaseModel):
+class AutonomyLimits(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     max_iterations: Count = 10

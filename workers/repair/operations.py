@@ -50,15 +50,16 @@ def _issues(world: Document, operation: Document, allowed: Collection[str]) -> l
     if name == "subset" and not (selectors and all(isinstance(each, list) for each in selectors)):
         return [_issue("subset_selector_missing", "a subset needs a list to include or to exclude")]
     values = {path: at(world, path) for path in _paths(world, operation["axis"])}
-    return [
-        _issue("handle_path_missing", f"the world has nothing at {path}", path=path)
-        for path, value in values.items()
-        if value is MISSING
-    ] or [
-        _issue("subset_path_not_restrictable", f"{path} is neither a list nor an object", path=path)
-        for path, value in values.items()
-        if name == "subset" and not isinstance(value, list | dict)
-    ][:1]
+    if missing := [path for path, value in values.items() if value is MISSING]:
+        return [
+            _issue("handle_path_missing", f"the world has nothing at {path}", path=path) for path in missing
+        ]
+    for path, value in values.items():
+        if name == "subset" and not isinstance(value, list | dict):
+            return [
+                _issue("subset_path_not_restrictable", f"{path} is neither a list nor an object", path=path)
+            ]
+    return []
 
 
 def _axis_issues(world: Document, operation: Document) -> Iterator[Document]:

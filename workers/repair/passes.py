@@ -4,16 +4,16 @@ from itertools import count
 
 from dispatch import digest
 from workers.repair import governance, harbor, requests
-from workers.repair.account import Process
 from workers.repair.asking import answer_in, errors_in
-from workers.repair.desk import Wait
 from workers.repair.documents import Document, cost_of, evidence_of, with_review
 from workers.repair.evaluations import measured_by
 from workers.repair.limits import LimitReached
 from workers.repair.logic import evaluate_logic
 from workers.repair.names import OPERATIONS, Stage
 from workers.repair.plans import orchestrate
+from workers.repair.process import RepairProcess
 from workers.repair.scoring import merit
+from workers.repair.sources import Wait
 
 _MODEL_RUN_KEYS = {
     "intake": "intake_model_run",
@@ -26,24 +26,26 @@ _MODEL_RUN_KEYS = {
 class Pass:
     """After `run`, `result` is as far as it got, and `wait` says what it lacks."""
 
-    def __init__(self, process: Process, number: int = 1) -> None:
+    def __init__(self, process: RepairProcess, number: int = 1) -> None:
         self.process = process
         self.number = number
         self.result: Document = {"process_id": process.process_id}
         self.wait: Wait | None = None
         # The waits that were answered.
         self.resolved: list[Document] = []
-        self._desk = process.desk
+        self._sources = process.sources
         self._note = process.note
         self._model_errors: list[str] = []
 
     def run(self, brief: Document | None = None, world: Document | None = None) -> "Pass":
-        if (
-            (brief := self._brief(brief)) is not None
-            and (world := self._world(brief, world)) is not None
-            and self._task_run(world)
-            and (review := self._plan(brief, world)) is not None
-        ):
+        brief = self._brief(brief)
+        if brief is None:
+            return self
+        world = self._world(brief, world)
+        if world is None or not self._task_run(world):
+            return self
+        review = self._plan(brief, world)
+        if review is not None:
             self._decide(brief, world, review)
         return self
 
@@ -156,7 +158,7 @@ class Pass:
             if is_hopeless or not governance.needs_person(proposal, decision, manual_scopes):
                 return proposal, decision, None
             referral = self._referral(proposal, decision, attempt)
-            if self._desk.is_on_board:
+            if self._sources.is_on_board:
                 ruling = self.ruling_on(referral)
                 if ruling and ruling.kind == "needs_changes":
                     feedback = ruling.note or "asked for changes"
@@ -212,7 +214,7 @@ class Pass:
 
     def ruling_on(self, referral: Wait) -> governance.Ruling | None:
         """What a person said on the board. Until one has, the pass waits."""
-        ruling = (self._desk.rulings or {}).get(str(referral.subject))
+        ruling = (self._sources.rulings or {}).get(str(referral.subject))
         if ruling is None:
             self.wait = referral
         else:
@@ -227,24 +229,24 @@ class Pass:
     def _obtain(
         self, kind: str, stage: Stage | None = None, request: Document | None = None, attempt: int = 1
     ) -> Document | None:
-        found = self._desk.queued(kind)
+        found = self._sources.queued(kind)
         if found is None and stage and request:
             found = self.ask(stage, request, kind, attempt)
         if found is None:
-            found = self._desk.handed_in.get(self.slot(kind, attempt))
+            found = self._sources.handed_in.get(self.slot(kind, attempt))
         if found is not None:
             self.resolved.append({"status": self.result["status"], "resolution": kind})
         return found
 
     def ask(self, stage: Stage, request: Document, kind: str, attempt: int = 1) -> Document | None:
         """The answer of the stage's models, if it has any and one gave a valid answer."""
-        if not (endpoints := self._desk.models.get(stage)):
+        if not (endpoints := self._sources.models.get(stage)):
             return None
         process, slot = self.process, self.slot(kind, attempt)
         is_paid = not all(endpoint.config.is_free for endpoint in endpoints)
         if is_paid and not process.can_afford(process.dearest_model_run_usd):
             raise LimitReached("max_cost")
-        model_run = self.result[_MODEL_RUN_KEYS[stage]] = self._desk.ask(stage, request, endpoints, slot)
+        model_run = self.result[_MODEL_RUN_KEYS[stage]] = self._sources.ask(stage, request, endpoints, slot)
         process.spend(cost_of(model_run))
         process.dearest_model_run_usd = max(process.dearest_model_run_usd, cost_of(model_run))
         answer = answer_in(model_run, stage)

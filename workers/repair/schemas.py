@@ -183,9 +183,11 @@ REVIEW_RESPONSE = _object({"status": _TEXT, "reviewed_modes": _TEXTS, "findings"
 
 def problems(schema: Document, document: Any, within: str = "") -> list[str]:
     """All that is wrong with the document, each as "place: what"."""
-    found = Draft202012Validator(schema).iter_errors(document)
-    worded = (filter(None, [_place([within, *error.absolute_path]), _wording(error)]) for error in found)
-    return list(dict.fromkeys(map(": ".join, worded)))
+    found = []
+    for error in Draft202012Validator(schema).iter_errors(document):
+        place = _place([within, *error.absolute_path])
+        found.append(f"{place}: {_wording(error)}" if place else _wording(error))
+    return list(dict.fromkeys(found))
 
 
 def _place(path: Sequence[str | int]) -> str:

@@ -21,7 +21,7 @@ _EVIDENCE_PARTS = ("score", "artifacts", "agentic_review")
 
 
 @dataclass(frozen=True)
-class Entry:
+class RunInWorld:
     """A run, and the world that it was made in."""
 
     world: Document
@@ -76,7 +76,7 @@ def merit(world: Document, run: Document) -> float:
     return float(score(world, run)["value"])
 
 
-def gain(old: Entry, new: Entry) -> float:
+def gain(old: RunInWorld, new: RunInWorld) -> float:
     """How much better the new run is, leaving out what a more lenient world would give the old one too."""
     to_beat = max(merit(old.world, old.run), merit(new.world, old.run))
     return round(merit(new.world, new.run) - to_beat, 6)

@@ -1,6 +1,6 @@
 """The process as a card, which waits on the board for whatever it lacks.
 
-Each call replays the rules over the card's journal, so a lost node, a cancel or a retry loses nothing.
+Each call replays the rules over the card's records, so a lost node, a cancel or a retry loses nothing.
 """
 
 from collections import deque
@@ -25,16 +25,16 @@ from dispatch import (
 )
 from workers.llm import model_problems, set_up_model
 from workers.repair import artefacts, asking, writing
-from workers.repair.account import Process
-from workers.repair.autonomy import Supervisor
-from workers.repair.desk import Desk, Wait
+from workers.repair.autonomy import AutonomousLoop
 from workers.repair.documents import Document, as_json, process_id_for
 from workers.repair.endpoints import Endpoint, check_prices, endpoint_of
 from workers.repair.governance import Ruling
-from workers.repair.journal import Journal
-from workers.repair.limits import Limits
+from workers.repair.limits import AutonomyLimits
 from workers.repair.names import ARTEFACTS, Stage
 from workers.repair.passes import Pass
+from workers.repair.process import RepairProcess
+from workers.repair.records import RepairRecords
+from workers.repair.sources import ArtefactSources, Wait
 
 
 class RepairConfig(Config):
@@ -50,7 +50,7 @@ class RepairConfig(Config):
     models: dict[Stage, Any] = {}
     backends: dict[str, Any] = {}
     # Without it, the card makes one pass.
-    autonomous: Limits | None = None
+    autonomous: AutonomyLimits | None = None
 
     @field_validator("autonomous", mode="before")
     @classmethod
@@ -100,14 +100,16 @@ class RepairWorker(Worker[RepairConfig]):
         real = card.params | {
             name: each for name, each in card.inputs.items() if not artefacts.is_made_up(each)
         }
-        process, result, _ = self._replay(card, real, Desk(asking.ask_in_turn, rulings={}))
+        process, result, _ = self._replay(card, real, ArtefactSources(asking.ask_in_turn, rulings={}))
         return _completed(card, process, result, map(writing.stamped, process.ledger))
 
     def submit(self, card: Context) -> Outcome:
-        journal = Journal(card)
-        desk = Desk(journal.ask_once, {}, self._models(), journal.handed_in(), journal.rulings())
-        process, result, wait = self._replay(card, card.params | card.inputs, desk)
-        ledger = journal.extend_ledger(process.ledger, is_waiting=wait is not None)
+        records = RepairRecords(card)
+        sources = ArtefactSources(
+            records.ask_once, {}, self._models(), records.handed_in(), records.rulings()
+        )
+        process, result, wait = self._replay(card, card.params | card.inputs, sources)
+        ledger = records.extend_ledger(process.ledger, is_waiting=wait is not None)
         if wait is None:
             return _completed(card, process, result, ledger)
         return Waiting(
@@ -122,11 +124,11 @@ class RepairWorker(Worker[RepairConfig]):
         signal = card.signal
         if signal and signal.kind == "complete":
             for kind, document in _artefacts_in(card, signal).items():
-                Journal(card).hand_in(card.handle["slots"][kind], document)
+                RepairRecords(card).hand_in(card.handle["slots"][kind], document)
                 card.log(f"{signal.by} handed in the {artefacts.spoken(kind)}")
         elif signal and signal.kind != "complete":
             ruling = Ruling(signal.kind, signal.by, verified=True, note=signal.note, subject=signal.subject)
-            Journal(card).rule(ruling)
+            RepairRecords(card).rule(ruling)
         return self.submit(card)
 
     @classmethod
@@ -138,18 +140,18 @@ class RepairWorker(Worker[RepairConfig]):
             yield from map(str, error.problems)
 
     def _replay(
-        self, card: Context, supplied: Mapping[str, Any], desk: Desk
-    ) -> tuple[Process, Document, Wait | None]:
+        self, card: Context, supplied: Mapping[str, Any], sources: ArtefactSources
+    ) -> tuple[RepairProcess, Document, Wait | None]:
         given = self._given(supplied)
         brief, world = given.pop("brief", None), given.pop("world", None)
-        desk.queues = {kind: deque([document]) for kind, document in given.items()}
+        sources.queues = {kind: deque([document]) for kind, document in given.items()}
         task, limits = _task_of(card), self.config.autonomous
         process_id = self.config.process_id or process_id_for(task)[:100]
-        process = Process(task, process_id, desk, limits, makes_packages=True)
+        process = RepairProcess(task, process_id, sources, limits, makes_packages=True)
         if limits:
-            supervisor = Supervisor(process, limits, brief, world)
-            result = supervisor.run()
-            return process, result | {"world": result["selected_world"]}, supervisor.last.wait
+            loop = AutonomousLoop(process, limits, brief, world)
+            result = loop.run()
+            return process, result | {"world": result["selected_world"]}, loop.last.wait
         only = Pass(process).run(brief, world)
         status = only.wait.state if only.wait else only.result["status"]
         return process, {"world": world, **only.result, "status": status}, only.wait
@@ -183,7 +185,9 @@ def _artefacts_in(card: Card, signal: Signal) -> dict[str, Document]:
     return artefacts.handed_in(signal.evidence, card.handle["slots"], card.handle["context"])
 
 
-def _completed(card: Context, process: Process, result: Document, ledger: Iterable[Document]) -> Completed:
+def _completed(
+    card: Context, process: RepairProcess, result: Document, ledger: Iterable[Document]
+) -> Completed:
     folder, world = card.workdir / "repair", result["world"]
     writing.write_files(folder, writing.files_of(process) | ({"world.json": as_json(world)} if world else {}))
     writing.append_to_ledger(folder / writing.LEDGER, ledger)

@@ -8,8 +8,8 @@ from uuid import uuid4
 
 from dispatch import output_folder
 from dispatch.files import read_jsonl, read_text
-from workers.repair.account import Process
 from workers.repair.documents import Document, as_json, at
+from workers.repair.process import RepairProcess
 
 LEDGER = "process_ledger.jsonl"
 _MODEL_WRITTEN = "model-written"
@@ -21,7 +21,7 @@ def replace_folder(folder: Path, files: Mapping[str, str]) -> None:
         write_files(folder, files)
 
 
-def save_process(process: Process, folder: Path, ledger: Path) -> None:
+def save_process(process: RepairProcess, folder: Path, ledger: Path) -> None:
     """A process goes on from one command to the next, so its ledger and its models' answers outlast the folder."""
     earlier = ledger.read_bytes() if ledger.is_file() else b""
     paid_for = {}
@@ -49,7 +49,7 @@ def write_files(folder: Path, files: Mapping[str, str]) -> None:
             path.chmod(path.stat().st_mode | 0o111)
 
 
-def files_of(process: Process) -> dict[str, str]:
+def files_of(process: RepairProcess) -> dict[str, str]:
     """Its packages, and what its models wrote, which was paid for and can be passed in next time."""
     packaged = {
         f"{folder}/{name}": text

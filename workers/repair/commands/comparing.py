@@ -62,10 +62,10 @@ def compare(
         --candidate-world candidate-world.json --candidate-run candidate-run.json
     """
     from workers.repair import comparison
-    from workers.repair.scoring import Entry
+    from workers.repair.scoring import RunInWorld
     from workers.repair.writing import replace_folder
 
-    baseline, candidate = Entry(baseline_world, baseline_run), Entry(candidate_world, candidate_run)
+    baseline, candidate = RunInWorld(baseline_world, baseline_run), RunInWorld(candidate_world, candidate_run)
     result = comparison.compare(brief, baseline, candidate, improvement_threshold)
     replace_folder(output, comparison.report_files(result))
     return Answer(result, comparison.as_markdown(result))
@@ -119,13 +119,14 @@ def example(output: Path, prefix: list[str]) -> Answer:
     from workers.repair import comparison
     from workers.repair.documents import as_json
     from workers.repair.recipe import example_inputs, make_recipe
-    from workers.repair.scoring import Entry
+    from workers.repair.scoring import RunInWorld
     from workers.repair.writing import replace_folder, write_files
 
     inputs = example_inputs()
     brief = inputs["brief.json"]
     sides = (
-        Entry(inputs[f"{side}-world.json"], inputs[f"{side}-run.json"]) for side in ("baseline", "candidate")
+        RunInWorld(inputs[f"{side}-world.json"], inputs[f"{side}-run.json"])
+        for side in ("baseline", "candidate")
     )
     compared = comparison.compare(brief, next(sides), next(sides))
     result, files = make_recipe(output, brief["objective"], "example.meta-harness", {}, prefix)

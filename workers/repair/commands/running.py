@@ -13,8 +13,8 @@ from workers.repair.commands.kit import Answer, Document
 from workers.repair.names import SCOPES, STAGES
 
 if TYPE_CHECKING:
-    from workers.repair.account import Process
-    from workers.repair.desk import Desk, Wait
+    from workers.repair.process import RepairProcess
+    from workers.repair.sources import ArtefactSources, Wait
 
 _QUEUED = {
     "task_run": "One run's evidence.",
@@ -25,11 +25,12 @@ _QUEUED = {
 
 
 def _artefact_options(*, repeatable: bool) -> kit.Decorator:
+    note = " Repeatable." if repeatable else ""
     return kit.together(
         kit.artefact_option("--brief", "brief", "What is to be found out."),
         kit.artefact_option("--world", "world", "The model of the problem."),
         *(
-            kit.artefact_option(_flag(kind), kind, meaning + " Repeatable." * repeatable, multiple=repeatable)
+            kit.artefact_option(_flag(kind), kind, meaning + note, multiple=repeatable)
             for kind, meaning in _QUEUED.items()
         ),
         kit.output_option("Where the ledger and the packages go.", "--output-dir", required=False),
@@ -69,13 +70,13 @@ def process(
     Example:
       dispatch meta-harness process "Why do refunds go wrong?" --brief brief.json --output out
     """
-    from workers.repair.account import Process
     from workers.repair.documents import process_id_for
     from workers.repair.passes import Pass
+    from workers.repair.process import RepairProcess
 
     task = kit.task_from(task_text, None)
-    desk = _desk({kind: [options[kind]] for kind in _QUEUED if options[kind] is not None}, options)
-    state = Process(task, process_id or process_id_for(task), desk, makes_packages=bool(output))
+    sources = _sources({kind: [options[kind]] for kind in _QUEUED if options[kind] is not None}, options)
+    state = RepairProcess(task, process_id or process_id_for(task), sources, makes_packages=bool(output))
     ledger = _opened(output, ledger)
     try:
         only = Pass(state).run(options["brief"], options["world"])
@@ -122,11 +123,11 @@ def autonomous(
         --task-run run.json --operation-plan plan.json --max-cost-usd 5
     """
     from dispatch import parse
-    from workers.repair.account import Process
-    from workers.repair.autonomy import Supervisor
+    from workers.repair.autonomy import AutonomousLoop
     from workers.repair.endpoints import check_prices
     from workers.repair.evaluations import refuse_unlike
-    from workers.repair.limits import Limits
+    from workers.repair.limits import AutonomyLimits
+    from workers.repair.process import RepairProcess
     from workers.repair.scoring import require_reward
 
     task = kit.task_from(task_text, task_file)
@@ -136,27 +137,34 @@ def autonomous(
         require_reward(run, f"--task-run number {number}")
     refuse_unlike(*options["task_run"])
     options["auto_accept_scopes"] = options["auto_accept_scope"] or None
-    limits = parse(Limits, {name: options[name] for name in Limits.model_fields if options[name] is not None})
-    desk = _desk({kind: options[kind] for kind in _QUEUED} | {"world": options["world_candidate"]}, options)
+    limits = parse(
+        AutonomyLimits,
+        {name: options[name] for name in AutonomyLimits.model_fields if options[name] is not None},
+    )
+    sources = _sources(
+        {kind: options[kind] for kind in _QUEUED} | {"world": options["world_candidate"]}, options
+    )
     if limits.max_cost_usd is not None:
-        check_prices(desk.models)
-    state = Process(task, process_id or "process.autonomous", desk, limits, makes_packages=bool(output))
-    supervisor = Supervisor(state, limits, options["brief"], options["world"])
+        check_prices(sources.models)
+    state = RepairProcess(
+        task, process_id or "process.autonomous", sources, limits, makes_packages=bool(output)
+    )
+    loop = AutonomousLoop(state, limits, options["brief"], options["world"])
     ledger = _opened(output, ledger)
     try:
-        result = supervisor.run()
+        result = loop.run()
     finally:
         _save(state, output, ledger)
     last = _located(result["last_result"], state, output, ledger)
     result |= {"last_result": last, "ledger_path": last["ledger_path"]}
-    return Answer(result, _in_words(result, last, supervisor.last.wait))
+    return Answer(result, _in_words(result, last, loop.last.wait))
 
 
-def _desk(queued: dict[str, list[Document]], options: Document) -> "Desk":
+def _sources(queued: dict[str, list[Document]], options: Document) -> "ArtefactSources":
     from workers.repair.asking import ask_in_turn
-    from workers.repair.desk import Desk
+    from workers.repair.sources import ArtefactSources
 
-    return Desk(
+    return ArtefactSources(
         ask_in_turn,
         {kind: deque(documents) for kind, documents in queued.items()},
         {
@@ -177,7 +185,7 @@ def _opened(output: Path | None, ledger: Path | None) -> Path | None:
     return ledger or (output and output / LEDGER)
 
 
-def _save(state: "Process", output: Path | None, ledger: Path | None) -> None:
+def _save(state: "RepairProcess", output: Path | None, ledger: Path | None) -> None:
     from workers.repair.writing import append_to_ledger, save_process, stamped
 
     if output and ledger:
@@ -189,7 +197,7 @@ def _save(state: "Process", output: Path | None, ledger: Path | None) -> None:
     kit.warn_of_claim(next((summary for summary in summaries if summary.get("approval")), {}))
 
 
-def _located(result: Document, state: "Process", output: Path | None, ledger: Path | None) -> Document:
+def _located(result: Document, state: "RepairProcess", output: Path | None, ledger: Path | None) -> Document:
     """A pass's result, with the places where its files went."""
     places: Document = {"ledger_path": ledger and str(ledger)}
     if output and "world" in result:

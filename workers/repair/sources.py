@@ -18,7 +18,7 @@ Ask = Callable[[Stage, Document, Sequence[Endpoint], str], Document]
 
 
 @dataclass
-class Desk:
+class ArtefactSources:
     """An artefact comes from its queue, else from its stage's models, else from what was handed in."""
 
     ask: Ask

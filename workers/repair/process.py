@@ -4,19 +4,19 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from workers.repair import harbor
-from workers.repair.desk import Desk
 from workers.repair.documents import Document
-from workers.repair.limits import Limits
+from workers.repair.limits import AutonomyLimits
+from workers.repair.sources import ArtefactSources
 
 
 @dataclass
-class Process:
-    """Without `limits` there is one pass, and nobody supervises it."""
+class RepairProcess:
+    """Without `limits` there is only one pass."""
 
     task_text: str
     process_id: str
-    desk: Desk
-    limits: Limits | None = None
+    sources: ArtefactSources
+    limits: AutonomyLimits | None = None
     # Whether to make a Harbor-shaped package for each pass.
     makes_packages: bool = False
 

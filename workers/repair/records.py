@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from dispatch import Context, digest
+from dispatch import Context, RunnerFunction, digest
 from workers.repair import asking
 from workers.repair.documents import Document
 from workers.repair.endpoints import Endpoint
@@ -11,8 +11,10 @@ from workers.repair.governance import Ruling
 from workers.repair.names import Stage
 from workers.repair.writing import stamped
 
+_ask_in_runner = RunnerFunction[asking.ModelQuestion, Document]("workers.repair.asking:ask_in_runner")
 
-class Journal:
+
+class RepairRecords:
     def __init__(self, card: Context) -> None:
         self._card = card
         self._artefacts, self._rulings, self._answers, self._ledger = (
@@ -36,7 +38,8 @@ class Journal:
         """Models are asked again only by a new attempt, and only if the card still lacks what they failed to write."""
         # Not keyed by the prompt: a new release's wording must not change an answer that people acted on.
         question = f"{slot}/{digest(request['payload'])}/"
-        key, runs = f"{question}{self._card.attempt}", dict(self._answers.scan(question))
+        key = f"{question}{self._card.attempt}"
+        runs = dict(self._answers.scan(question))
         is_settled = runs and (
             key in runs
             or stage == "review"
@@ -45,8 +48,8 @@ class Journal:
         )
         if not is_settled:
             models = [endpoint.model_dump(mode="json") for endpoint in endpoints]
-            asked = {"stage": stage, "request": request, "endpoints": models}
-            runs[key] = self._answers.put(key, self._card.run(f"{asking.__name__}:ask_in_runner", asked))
+            asked = asking.ModelQuestion(stage=stage, request=request, endpoints=models)
+            runs[key] = self._answers.put(key, _ask_in_runner(self._card, asked))
         return asking.model_run([result for run in runs.values() for result in run["results"]])
 
     def extend_ledger(self, entries: Sequence[Document], *, is_waiting: bool) -> list[Document]:
@@ -54,8 +57,9 @@ class Journal:
         known: dict[str, Document] = dict(self._ledger.scan())
         iteration = 0
         for entry in entries:
-            iteration += entry["stage"] == "problem_space_intake"
-            # To the supervisor a wait is the end, but a card goes on from there.
+            if entry["stage"] == "problem_space_intake":
+                iteration += 1
+            # To the autonomous loop a wait is the end, but a card goes on from there.
             is_false_end = (
                 is_waiting and entry["stage"].startswith("autonomy_") and entry["status"] != "complete"
             )
