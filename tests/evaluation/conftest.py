@@ -38,7 +38,7 @@ JUDGE = """
 """
 
 
-class Lab:
+class EvalProject:
     """A folder with an eval config, and the commands run in this process on the in-process node."""
 
     def __init__(self, project, board):
@@ -91,7 +91,7 @@ class Lab:
 def lab(project, board, monkeypatch):
     for module in (commands, eval_command):
         monkeypatch.setattr(module, "open_board", lambda: board)
-    return Lab(project, board)
+    return EvalProject(project, board)
 
 
 @pytest.fixture

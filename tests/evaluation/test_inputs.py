@@ -7,7 +7,7 @@ from hypothesis import given, strategies as st
 
 from dispatch import BadInput
 from dispatch.model.card import is_safe_relative_path
-from workers.evaluation.config import config_from
+from workers.evaluation.config.loading import config_from
 from workers.evaluation.tasks.reading import load_tasks, task_key
 
 LEAST = {"data": {"tasks": "tasks.jsonl"}, "judge": "exact"}
@@ -62,7 +62,7 @@ def test_files_are_read_as_people_save_them(tmp_path):
         test="\ufeff 7 \r\n  # note\r\n\r\n任务\r\n7\r\n8",
     )
     assert loaded.split() == [{"id": 7, "q": "a\u2028b"}, {"id": "任务"}, {"task_id": 8, "id": "8"}]
-    assert loaded.flaws == ["test repeats ids, which count once: 7"]
+    assert loaded.warnings == ["test repeats ids, which count once: 7"]
     for name, content in {
         "tasks.csv": "\ufeffid;q\r\n1;x\r\n;\r\n",
         "tasks.json": '[{"id": "1", "q": "x"},]',

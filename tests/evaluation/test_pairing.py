@@ -9,7 +9,7 @@ import pytest
 
 from dispatch import BadInput
 from tests.product.make_store import STORES
-from workers.evaluation.judge_identity import JudgeIdentity
+from workers.evaluation.preflight.judge_identity import JudgeIdentity
 from workers.evaluation.results.comparison import compare
 from workers.evaluation.results.printing import summary_text
 from workers.evaluation.results.stored import Evaluation

@@ -3,7 +3,7 @@
 import pytest
 
 from dispatch import BadInput
-from workers.evaluation.config import config_from
+from workers.evaluation.config.loading import config_from
 
 VARIANTS = {"variants": [{"prompt": "apples"}]}
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from workers.meta_harness.refine.vetting import problems_of
+from workers.meta_harness.refine.candidates.checks import problems_of
 from workers.meta_harness.refine.view import latest
 
 # Writes down all that a proposer can see: its card, its folders, and the folder around its own code.

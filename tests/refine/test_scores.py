@@ -6,8 +6,8 @@ import pytest
 
 from dispatch import BadInput, Refused
 from tests.support.model_server import ModelServer
-from workers.evaluation.config import config_from
-from workers.evaluation.tasks.checks import unread_fields
+from workers.evaluation.config.loading import config_from
+from workers.evaluation.tasks.fields import unread_fields
 from workers.meta_harness import FleetEvaluator, HarnessCandidate, ProposalRequest
 from workers.meta_harness.refine.promotion import confirm
 from workers.meta_harness.refine.view import latest

@@ -9,7 +9,7 @@ from scipy import stats
 
 from benchmarks.refinement import CASES, simulate
 from workers.meta_harness.refine.promotion import confirm, detectable_gain
-from workers.meta_harness.refine.racing import looks, race
+from workers.meta_harness.refine.racing import comparison_points, race
 
 rates_of = cache(simulate)
 
@@ -74,7 +74,7 @@ def test_out_of_budget_the_leader_so_far_is_nominated():
 def test_only_a_higher_total_on_every_task_unseats_the_incumbent(rows):
     table = {str(number): row for number, row in enumerate(rows)}
     result, used = run_race(table)
-    assert looks(len(rows[0]))[-1] == len(rows[0])
+    assert comparison_points(len(rows[0]))[-1] == len(rows[0])
     if result.winner != "0":
         assert sum(table[result.winner]) > sum(table["0"]) and used[result.winner] == len(rows[0])
 

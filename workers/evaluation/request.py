@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from workers.base.starting import RunRequest
-from workers.evaluation.schedules import Design
+from workers.evaluation.design import Design
 
-STAGE, BASELINE_STAGE = "eval", "baseline"
+STAGE = "eval"
+BASELINE_STAGE = "baseline"
 
 
 def evaluation_request(config: str | Path, **settings: Any) -> RunRequest:

@@ -1,16 +1,20 @@
 """A trial is one task and repeat: an acting card and a judging card. This reads how it went."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from dispatch import UNFINISHED, Result
 from workers.base.answers import bare_answer, verdict_in
+from workers.evaluation.tasks.reading import task_key
 from workers.llm.errors import ACCESS_REFUSED
 from workers.pipelines.outputs import LOG_ARTIFACT, RESULT_CODES, as_run_record
 
 Status = Literal["ok", "error", "judge_error", "unscored", "synthesized", "planned", "pending"]
+
+_ERROR_CHARS = 500
 
 
 @dataclass
@@ -19,7 +23,7 @@ class Trial:
     key: str
     status: Status
     # The acting card's output: the fields of a RunOutput.
-    run: dict[str, Any]
+    run: Mapping[str, Any]
     # The reference of the agent's log, for `Context.fetch`.
     log: str | None
     # For the agent's error, the lowest declared score or 0. None if the trial says nothing about the agent.
@@ -40,6 +44,18 @@ class Trial:
     def has_failed(self) -> bool:
         return self.status in ("error", "judge_error", "unscored")
 
+    @property
+    def failure_kind(self) -> tuple[str, str]:
+        """Equal for failures that differ only in ids and numbers, such as a provider's request id."""
+        words = re.split(r"([\w.-]+)", (self.error or "")[:_ERROR_CHARS])
+        task = self.key.partition("/")[0]
+        masked = ("#" if word == task or any(map(str.isdigit, word)) else word for word in words)
+        return self.status, "".join(masked)
+
+
+def trial_key(task_id: object, repeat: int) -> str:
+    return f"{task_key(task_id)}/{repeat}"
+
 
 def read_trials(children: Iterable[Result], score_range: Sequence[float] | None) -> Iterator[Trial]:
     """The trials among a parent's children, in the order spawned. Other children are passed over."""
@@ -53,55 +69,78 @@ def read_trials(children: Iterable[Result], score_range: Sequence[float] | None)
 
 
 def read_trial(act: Result, judge: Result | None, score_range: Sequence[float] | None) -> Trial:
+    trial = _unjudged_trial(act)
+    if act.state != "completed":
+        _note_unfinished(trial, act, "error")
+        if trial.status == "error":
+            trial.score = score_range[0] if score_range else 0.0
+    elif act.source == "synthesized" or (judge and judge.source == "synthesized"):
+        trial.status = "synthesized"
+    elif judge is None:
+        trial.status = "unscored"
+        trial.error = "it has not been judged"
+    else:
+        trial.was_judged = True
+        trial.judge_cost_usd = _judge_cost(judge)
+        if judge.state == "completed":
+            _note_verdict(trial, judge, score_range)
+        else:
+            _note_unfinished(trial, judge, "judge_error")
+    return trial
+
+
+def _unjudged_trial(act: Result) -> Trial:
     run = as_run_record(act.output, act.summary)
-    is_ours = isinstance(act.output, dict) and act.output.get("schema_version") == run["schema_version"]
-    cost = run["cost_usd"] if is_ours else act.cost_usd
-    trial = Trial(
+    # A reused card costs nothing, but a run record still says what the agent's run cost.
+    is_run_record = isinstance(act.output, dict) and act.output.get("schema_version") == run["schema_version"]
+    cost = run["cost_usd"] if is_run_record else act.cost_usd
+    known_cost = act.cost_usd if cost is None else cost
+    if act.state != "completed":
+        run["output"] = None
+    return Trial(
         key=act.key.removesuffix("/act"),
         status="pending",
         run=run,
         log=act.artifacts.get(LOG_ARTIFACT),
         cost_usd=cost,
-        known_cost_usd=(act.cost_usd or 0.0) if cost is None else cost,
+        known_cost_usd=known_cost or 0.0,
     )
-    if act.state != "completed":
-        run["output"] = None
-        _note_unfinished(trial, act, "error", "pipeline")
-        if trial.status == "error":
-            trial.score = score_range[0] if score_range else 0.0
-    elif "synthesized" in (act.source, judge and judge.source):
-        trial.status = "synthesized"
-    elif judge is None:
-        trial.status, trial.error = "unscored", "it has not been judged"
-    else:
-        reported = judge.output.get("cost_usd") if isinstance(judge.output, dict) else None
-        trial.was_judged = True
-        trial.judge_cost_usd = reported if isinstance(reported, float) else judge.cost_usd or 0.0
-        if judge.state == "completed":
-            _note_verdict(trial, judge, score_range)
-        else:
-            _note_unfinished(trial, judge, "judge_error", "judge")
-    return trial
 
 
-def _note_unfinished(trial: Trial, card: Result, own_fault: Status, culprit: str) -> None:
+def _judge_cost(judge: Result) -> float:
+    reported = judge.output.get("cost_usd") if isinstance(judge.output, dict) else None
+    if isinstance(reported, float):
+        return reported
+    return judge.cost_usd or 0.0
+
+
+def _note_unfinished(trial: Trial, card: Result, own_failure: Literal["error", "judge_error"]) -> None:
+    """`own_failure` is the trial's status if the card's code is to blame, and not the infrastructure."""
     if card.state == "planned":
         trial.status = "planned"
-    elif card.state not in UNFINISHED:
-        error = card.error or {"code": card.state.upper(), "message": card.state}
-        trial.traceback = card.output.get("traceback") if isinstance(card.output, dict) else None
-        if error["code"] in RESULT_CODES:
-            trial.status, trial.error = own_fault, error["message"]
-            trial.feedback = f"the {culprit} failed: {trial.error}"
-        else:
-            trial.status, trial.error = "unscored", f"{error['code']}: {error['message']}"
+        return
+    if card.state in UNFINISHED:
+        return
+    error = card.error or {"code": card.state.upper(), "message": card.state}
+    trial.traceback = card.output.get("traceback") if isinstance(card.output, dict) else None
+    if error["code"] in RESULT_CODES:
+        _note_failure(trial, own_failure, error["message"])
+    else:
+        trial.status = "unscored"
+        trial.error = f"{error['code']}: {error['message']}"
+
+
+def _note_failure(trial: Trial, status: Literal["error", "judge_error"], message: str) -> None:
+    culprit = "pipeline" if status == "error" else "judge"
+    trial.status = status
+    trial.error = message
+    trial.feedback = f"the {culprit} failed: {message}"
 
 
 def _note_verdict(trial: Trial, judge: Result, score_range: Sequence[float] | None) -> None:
     """The judge may be any role: a `score`, a `passed` or a bare number counts."""
     lowest, highest = score_range or (-math.inf, math.inf)
-    top = highest if score_range else 1
-    verdict = verdict_in(judge.output, judged=trial.run["output"], max_score=top)
+    verdict = verdict_in(judge.output, judged=trial.run["output"], max_score=highest if score_range else 1)
     written: Any = verdict.get("score", verdict.get("passed", bare_answer(judge.output)))
     if isinstance(written, bool) and score_range:
         written = highest if written else lowest
@@ -110,15 +149,16 @@ def _note_verdict(trial: Trial, judge: Result, score_range: Sequence[float] | No
     except (TypeError, ValueError, OverflowError):
         score = math.nan
     if not math.isfinite(score):
-        trial.error = f"the verdict has no numeric score: {judge.output!r:.200}"
+        _note_failure(trial, "judge_error", f"the verdict has no numeric score: {judge.output!r:.200}")
     elif not lowest <= score <= highest:
-        trial.error = f"the score {score:g} is outside judge.score_range, {lowest:g} to {highest:g}"
-    if trial.error:
-        trial.status, trial.feedback = "judge_error", f"the judge failed: {trial.error}"
-        return
-    extra = verdict.get("extra")
-    trial.status, trial.score, trial.feedback = "ok", score, str(verdict.get("feedback") or "")
-    trial.judge_extra = extra if isinstance(extra, dict) else {}
+        message = f"the score {score:g} is outside judge.score_range, {lowest:g} to {highest:g}"
+        _note_failure(trial, "judge_error", message)
+    else:
+        trial.status = "ok"
+        trial.score = score
+        trial.feedback = str(verdict.get("feedback") or "")
+        extra = verdict.get("extra")
+        trial.judge_extra = extra if isinstance(extra, dict) else {}
 
 
 def first_refusal(children: Iterable[Result]) -> str | None:

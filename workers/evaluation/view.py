@@ -2,14 +2,14 @@
 
 import heapq
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from dispatch import DispatchError
 from dispatch.views import Block, Cell, Choice, Facts, Link, Note, SideBySide, Table, Tone, ViewRequest
+from workers.evaluation.design import RECORDS
 from workers.evaluation.results import printing
-from workers.evaluation.results.comparison import compare, verdict_sentence
+from workers.evaluation.results.comparison import compare
+from workers.evaluation.results.formats import ResultRow, TaskPair
 from workers.evaluation.results.stored import Evaluation
-from workers.evaluation.schedules import RECORDS
 from workers.pipelines.outputs import as_text
 
 _ROWS_SHOWN = 100
@@ -34,7 +34,7 @@ def view(request: ViewRequest) -> Sequence[Block]:
     return [
         Facts("Evaluation", printing.summary_facts(summary)),
         *(Note(remark, "warning") for remark in printing.remarks(summary)),
-        *_comparison(request, evaluation),
+        *_choice_and_comparison(request, evaluation),
         _lowest_runs(evaluation),
     ]
 
@@ -54,37 +54,47 @@ def _lowest_runs(evaluation: Evaluation) -> Table:
         ]
         for row in rows
     ]
-    title = (
-        "Runs, lowest first"
-        if evaluation.summary["runs"] <= _ROWS_SHOWN
-        else f"The {_ROWS_SHOWN} lowest runs"
-    )
+    shows_all = evaluation.summary["runs"] <= _ROWS_SHOWN
+    title = "Runs, lowest first" if shows_all else f"The {_ROWS_SHOWN} lowest runs"
     return Table(title, ["Task", "Repeat", "Status", "Score", "Output", "Feedback"], cells)
 
 
-def _comparison(request: ViewRequest, evaluation: Evaluation) -> Iterator[Block]:
+def _choice_and_comparison(request: ViewRequest, evaluation: Evaluation) -> Iterator[Block]:
     run = request.run
-    siblings = [
-        card.stage for card in run.poll().cards if card.worker == "eval" and card.stage != evaluation.stage
-    ]
-    options = {f"{run.id}:{stage}": f"{stage} (this run)" for stage in siblings}
-    chosen = request.query.get("against", next(iter(options), ""))
+    siblings = {
+        f"{run.id}:{card.stage}": f"{card.stage} (this run)"
+        for card in run.poll().cards
+        if card.worker == "eval" and card.stage != evaluation.stage
+    }
+    others = _other_runs(request, most=_RUNS_OFFERED - len(siblings))
+    # The first option is the default: another evaluation of this run, if there is one.
+    nothing = {"": "nothing"}
+    options = siblings | others | nothing if siblings else nothing | others
+    if siblings or others:
+        yield Choice("Compare with", "against", options)
+    if chosen := request.query.get("against", next(iter(options))):
+        yield from _comparison(request, chosen, evaluation)
+
+
+def _other_runs(request: ViewRequest, most: int) -> dict[str, str]:
+    """The labels of recent runs that have an evaluation, by their ids."""
+    labels: dict[str, str] = {}
     for other in request.board.runs(limit=200):
-        if other.run_id != run.id and len(options) < _RUNS_OFFERED and _has_evaluation(request, other.run_id):
-            options[other.run_id] = f"{other.run_id} ({other.workflow_id})"
-    if options:
-        yield Choice(
-            "Compare with", "against", options | {"": "nothing"} if siblings else {"": "nothing"} | options
-        )
-    if not chosen:
-        return
+        if len(labels) >= most:
+            break
+        if other.run_id != request.run.id and any(request.board.run(other.run_id).records(RECORDS)):
+            labels[other.run_id] = f"{other.run_id} ({other.workflow_id})"
+    return labels
+
+
+def _comparison(request: ViewRequest, chosen: str, evaluation: Evaluation) -> Iterator[Block]:
     try:
         baseline = Evaluation.find(request.board, chosen)
         compared = compare(baseline, evaluation)
     except DispatchError as error:
         yield Note(str(error), "warning")
         return
-    yield Note(verdict_sentence(compared), _TONES.get(compared["verdict"], "plain"))
+    yield Note(printing.verdict_sentence(compared), _TONES.get(compared["verdict"], "plain"))
     yield from (Note(warning, "warning") for warning in compared["warnings"])
     columns = {f"A: {baseline.name}": compared["a"], "B: this evaluation": compared["b"]}
     yield SideBySide(
@@ -94,28 +104,19 @@ def _comparison(request: ViewRequest, evaluation: Evaluation) -> Iterator[Block]
         yield _flipped(baseline, evaluation, compared["flipped"])
 
 
-def _has_evaluation(request: ViewRequest, run_id: str) -> bool:
-    return any(request.board.run(run_id).records(RECORDS))
-
-
-def _flipped(a: Evaluation, b: Evaluation, flipped: list[dict[str, Any]]) -> Table:
-    shown = {task["id"]: task for task in flipped[:_ROWS_SHOWN]}
-    answers: dict[tuple[str, str], Link] = {}
-    for side, evaluation in (("a", a), ("b", b)):
-        for row in evaluation.rows():
-            if (task := str(row["id"])) in shown and (side, task) not in answers:
-                answers[side, task] = _link(
-                    evaluation, row, _cut(as_text(row["output"])) or f"({row['status']})"
-                )
+def _flipped(a: Evaluation, b: Evaluation, flipped: list[TaskPair]) -> Table:
+    shown = flipped[:_ROWS_SHOWN]
+    task_ids = {task["id"] for task in shown}
+    answers_of_a, answers_of_b = _first_answers(a, task_ids), _first_answers(b, task_ids)
     rows: list[list[Cell]] = [
         [
-            name,
+            task["id"],
             round(task["a"], 3),
             Note(f"{task['b']:.3g}", "good" if task["b"] > task["a"] else "bad"),
-            answers["a", name],
-            answers["b", name],
+            answers_of_a[task["id"]],
+            answers_of_b[task["id"]],
         ]
-        for name, task in shown.items()
+        for task in shown
     ]
     return Table(
         f"Tasks that flipped: {len(flipped):,}",
@@ -124,7 +125,17 @@ def _flipped(a: Evaluation, b: Evaluation, flipped: list[dict[str, Any]]) -> Tab
     )
 
 
-def _link(evaluation: Evaluation, row: dict[str, Any], text: str) -> Link:
+def _first_answers(evaluation: Evaluation, task_ids: set[str]) -> dict[str, Link]:
+    answers = {}
+    for row in evaluation.rows():
+        task_id = str(row["id"])
+        if task_id in task_ids and task_id not in answers:
+            text = _cut(as_text(row["output"])) or f"({row['status']})"
+            answers[task_id] = _link(evaluation, row, text)
+    return answers
+
+
+def _link(evaluation: Evaluation, row: ResultRow, text: str) -> Link:
     return Link(text, evaluation.acting_card(row), evaluation.design.acted_in.run_id)
 
 

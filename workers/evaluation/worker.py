@@ -4,68 +4,29 @@ import json
 import time
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice
-from typing import Any
+from typing import TypedDict
 
-from pydantic import BaseModel, ConfigDict, Field
-
-from dispatch import (
-    Completed,
-    Config,
-    Context,
-    Failed,
-    NodePath,
-    Outcome,
-    Preflight,
-    Spawned,
-    Worker,
-    digest,
-)
+from dispatch import Completed, Context, Failed, Outcome, Preflight, Spawned, Worker, digest
 from workers.base.children import has_unfinished_children
-from workers.evaluation.arms import Arm, find_arm, no_such_arm, refuse_other_params
-from workers.evaluation.config import EvalConfig, load_config
-from workers.evaluation.results.comparison import another_judge
-from workers.evaluation.results.summary import RowWriter, Tally, json_line, likeness, result_row
-from workers.evaluation.schedules import RECORDS, Design, Place, Rejudging, Schedule
-from workers.evaluation.suite import Suite, acting_settings, define_suite
-from workers.evaluation.tasks.checks import check_tasks, question_fields, refuse_overlap
-from workers.evaluation.tasks.identity import originals_of, tasks_digest
+from workers.evaluation.design import RECORDS, Design, StageAddress
+from workers.evaluation.preflight.evaluation import EvalSettings, PreparedEvaluation, prepare_evaluation
+from workers.evaluation.results.formats import json_line
+from workers.evaluation.results.printing import headline
+from workers.evaluation.results.summary import summarize
+from workers.evaluation.schedules import RejudgeSchedule, Schedule
+from workers.evaluation.suite import Suite
 from workers.evaluation.tasks.reading import Task
 from workers.evaluation.trials import Trial, first_refusal
 from workers.llm.errors import ACCESS_REFUSED
 
-# An evaluation stops if this many of its first runs all fail, unless the agent fails in different ways.
-_PROBE = 5
-# A run holds two million cards.
-_MOST_TRIALS = 990_000
+# An evaluation stops if this many of its first trials all fail, unless the agent fails in different ways.
+_PROBE_TRIALS = 5
 
 
-class EarlierRun(BaseModel):
-    name: str
-    judge_digest: str | None
-
-
-class EvalSettings(Config):
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
-
-    config: NodePath
-    overrides: list[str] = []
-    adapter: str = "none"
-    # The adapter of stages whose params say `arm: baseline`.
-    baseline: str | None = None
-    split: str | None = None
-    repeats: int | None = Field(None, ge=1)
-    limit: int | None = Field(None, ge=1)
-    reuse: bool = False
-    # Files and folders that the agent's and the judge's snapshots leave out.
-    leave_out: list[NodePath] = []
-    rejudge: Place | None = None
-    # An evaluation that this one must be comparable with.
-    compared_with: EarlierRun | None = None
-
-
-class PreparedEvaluation(BaseModel):
-    suite: Suite
-    arms: dict[str, Arm] = {}
+class _EvalHandle(TypedDict):
+    started: float
+    # Whether only the first batch has been spawned, to see that anything works before the rest is paid for.
+    probing: bool
 
 
 class EvalWorker(Worker[EvalSettings]):
@@ -77,59 +38,26 @@ class EvalWorker(Worker[EvalSettings]):
     spawns_in_dry_run = True
 
     def preflight(self, check: Preflight) -> None:
-        settings = self.config
-        config = load_config(settings.config, settings.overrides)
-        suite, tasks = define_suite(
-            check, str(self.role.name), config, self.environment, acts=not settings.rejudge
-        )
-        suite.question_fields = question_fields(config, list(tasks.tasks.values()))
-        self.prepared = prepared = PreparedEvaluation(suite=suite)
-        for path in settings.leave_out:
-            for role in (suite.acting_role, suite.judging_role):
-                check.exclude(path, role=role)
-        earlier = settings.compared_with
-        if earlier and earlier.judge_digest not in (None, suite.judge_digest):
-            raise another_judge(earlier.name, "this evaluation")
-        if settings.rejudge:
-            # The stored rows are the first of their split, unless that has changed since.
-            answered = tasks.splits.get(settings.split or "all", tasks.tasks)
-            rows = [tasks.tasks[task_id] for task_id in islice(answered, settings.limit)]
-            check_tasks(check, suite, config, rows, acts=False)
-            return
-        split = settings.split or tasks.default_split
-        chosen = tasks.split(split)[: settings.limit]
-        refuse_overlap(config, tasks, split)
-        check_tasks(check, suite, config, chosen)
-        for flaw in tasks.flaws:
-            check.warn(flaw)
-        written = {"adapter": settings.adapter, "baseline": settings.baseline}
-        prepared.arms = {
-            name: self._arm(check, name, text, config) for name, text in written.items() if text is not None
-        }
-        for card in check.cards:
-            if (arm := card.params.get("arm", "adapter")) not in list(prepared.arms):
-                check.problem(
-                    f'the stage "{card.path}" asks for the arm "{arm}", which this role does not have'
-                )
-        trials = len(chosen) * (settings.repeats or config.eval.repeats)
-        if trials * len(prepared.arms) > _MOST_TRIALS:
-            check.problem(f"{trials * len(prepared.arms):,} runs are more than the limit of {_MOST_TRIALS:,}")
+        self.prepared = prepare_evaluation(self, check)
 
     def submit(self, card: Context) -> Outcome:
-        first = islice(self._schedule(card).work(), self._first_batch)
-        return Spawned(chain.from_iterable(first), {"started": time.time(), "probing": True}, wake="any")
+        first = islice(self._schedule(card).cards(), self._first_batch)
+        return Spawned(chain.from_iterable(first), _EvalHandle(started=time.time(), probing=True), wake="any")
 
     def poll(self, card: Context) -> Outcome:
-        schedule, records = self._schedule(card), card.records(RECORDS)
-        if not card.handle["probing"]:
+        handle: _EvalHandle = card.handle
+        schedule = self._schedule(card)
+        if not handle["probing"]:
             return self._report(card, schedule)
+        # A record outlasts the attempt, so a retry does not probe again once the rest has been spawned.
+        records = card.records(RECORDS)
         released = f"{card.path}//released"
         if records.get(released) is None:
-            if held_back := self._probe(card, schedule):
-                return held_back
+            if outcome := self._wait_or_stop(card, schedule):
+                return outcome
             records.put(released, True)
-        rest = islice(schedule.work(), self._first_batch, None)
-        return Spawned(chain.from_iterable(rest), card.handle | {"probing": False})
+        rest = islice(schedule.cards(), self._first_batch, None)
+        return Spawned(chain.from_iterable(rest), _EvalHandle(started=handle["started"], probing=False))
 
     @property
     def _suite(self) -> Suite:
@@ -138,29 +66,36 @@ class EvalWorker(Worker[EvalSettings]):
     @property
     def _first_batch(self) -> int:
         """Enough trials to keep the slots busy until the first few have shown that anything works."""
-        return max(_PROBE, 2 * self._suite.concurrency)
+        return max(_PROBE_TRIALS, 2 * self._suite.concurrency)
 
-    def _probe(self, card: Context, schedule: Schedule) -> Outcome | None:
+    def _wait_or_stop(self, card: Context, schedule: Schedule) -> Outcome | None:
         """None once the first trials show that it is worth running the rest."""
         is_busy = has_unfinished_children(card)
         is_refused = first_refusal(card.children(state="failed")) is not None
-        first = schedule.first_trials(_PROBE)
-        if not is_refused and any(not trial.has_failed and trial.status != "pending" for trial in first):
+        first = schedule.first_trials(_PROBE_TRIALS)
+        has_succeeded = any(not trial.has_failed and trial.status != "pending" for trial in first)
+        if has_succeeded and not is_refused:
             return None
         # Even when it is clear that we stop, those under way are left to finish: they may be paid for.
         if is_busy:
             return Spawned(handle=card.handle, wake="any")
         if is_refused:
             return self._report(card, schedule)
-        cause = _common_cause(first) if len(first) == _PROBE else None
-        if cause is None or self._is_overruled(card):
+        cause = _common_cause(first) if len(first) == _PROBE_TRIALS else None
+        if cause is None or _was_retried_unchanged(card):
             return None
-        has_more = any(islice(schedule.work(), self._first_batch, None))
+        has_more = any(islice(schedule.cards(), self._first_batch, None))
         return self._report(card, schedule, stopped_by=cause if has_more else None)
 
     def _report(self, card: Context, schedule: Schedule, stopped_by: str | None = None) -> Outcome:
         refusal = first_refusal(card.children(state="failed"))
-        summary, artifacts = _summarize(card, schedule, self._suite, bool(refusal or stopped_by))
+        summary, artifacts = summarize(
+            card,
+            schedule,
+            self._suite,
+            started_at=card.handle["started"],
+            stopped_early=bool(refusal or stopped_by),
+        )
         if refusal:
             code, message = ACCESS_REFUSED, f"stopped, because access was refused. {refusal}"
         elif stopped_by:
@@ -174,68 +109,59 @@ class EvalWorker(Worker[EvalSettings]):
             return Completed(headline(summary), summary, artifacts)
         return Failed(code, message, output=summary, artifacts=artifacts)
 
-    def _is_overruled(self, card: Context) -> bool:
-        """A retry that leaves the same failures standing means "go on regardless"."""
-        attempts = digest([child.attempt for child in islice(card.children(), 2 * _PROBE)])
-        return bool(
-            card.records(RECORDS).put(f"{card.path}//stopped/{attempts}", card.attempt) != card.attempt
-        )
-
-    def _arm(self, check: Preflight, name: str, written: str, config: EvalConfig) -> Arm:
-        # A replay's map holds the arm that was found, and lies in another folder than the map that named it.
-        recorded = (check.recorded("arms") or {}).get(name, {})
-        if recorded.get("label") == written and recorded.get("path"):
-            arm: Arm | None = Arm(
-                label=written, path=self.path(recorded["path"]), commit=recorded.get("commit")
-            )
-        else:
-            arm = find_arm(written, config, self.path("."))
-        if arm is None:
-            raise no_such_arm(written, config)
-        if arm.path:
-            params = acting_settings(check, self._suite.acting_role, config).get("params")
-            refuse_other_params(arm.path, params if isinstance(params, dict) else {})
-            check.ship(arm.path)
-        return arm
-
     def _schedule(self, card: Context) -> Schedule:
         records = card.records(RECORDS)
-        design = Design(**(records.get(card.path) or records.put(card.path, self._design(card).model_dump())))
-        kind = Rejudging if self.config.rejudge else Schedule
-        return kind(card, self._suite, design, reuse=self.config.reuse)
+        recorded = records.get(card.path)
+        if recorded is None:
+            design = self._rejudge_design(card) if self.config.rejudge else self._new_design(card)
+            recorded = records.put(card.path, design.model_dump())
+        kind = RejudgeSchedule if self.config.rejudge else Schedule
+        return kind(card, self._suite, Design(**recorded), reuse=self.config.reuse)
 
-    def _design(self, card: Context) -> Design:
-        settings, today = self.config, self._suite.load_tasks()
-        source: dict[str, Any] = {
-            "config": str(settings.config),
-            "overrides": settings.overrides,
-            "judge_digest": self._suite.judge_digest,
-            "judge_version": self._suite.judge_version(),
-            "score_range": self._suite.score_range,
-            "question_fields": self._suite.question_fields,
-        }
-        if settings.rejudge:
-            earlier = Design(**card.inputs["design"])
-            # A corrected reference answer is part of today's judge.
-            with card.fetch(earlier.tasks).open() as lines:
-                rows = (today.tasks.get(str(row["id"]), row) for row in map(json.loads, lines))
-                return earlier.model_copy(update=source | {"tasks": _save_tasks(card, rows)})
-        chosen, arm = (
-            today.split(settings.split)[: settings.limit],
-            self.prepared.arms[card.params.get("arm", "adapter")],
-        )
-        handed = card.folders.get("adapter")
-        return Design(
-            **source,
-            split=settings.split or today.default_split,
+    def _new_design(self, card: Context) -> Design:
+        settings = self.config
+        tasks = self._suite.load_tasks()
+        chosen = tasks.split(settings.split)[: settings.limit]
+        # A folder that an earlier stage hands on takes the place of the role's own adapter.
+        if reference := card.folders.get("adapter"):
+            label, commit = "folders.adapter", None
+        else:
+            arm = self.prepared.arms[card.params.get("arm", "adapter")]
+            label, commit = arm.label, arm.commit
+            reference = card.save(arm.path) if arm.path else None
+        design = Design(
+            config=str(settings.config),
+            overrides=settings.overrides,
+            split=settings.split or tasks.default_split,
             tasks=_save_tasks(card, chosen),
             task_count=len(chosen),
             repeats=settings.repeats or self._suite.repeats,
-            adapter="folders.adapter" if handed else arm.label,
-            adapter_reference=handed or (card.save(arm.path) if arm.path else None),
-            commit=None if handed else arm.commit,
-            acted_in=Place(run_id=card.run_id, stage=card.path),
+            adapter=label,
+            adapter_reference=reference,
+            commit=commit,
+            acted_in=StageAddress(run_id=card.run_id, stage=card.path),
         )
+        self._record_judge(design)
+        return design
+
+    def _rejudge_design(self, card: Context) -> Design:
+        """The earlier evaluation's design, with today's config and judge."""
+        design = Design(**card.inputs["design"])
+        design.config = str(self.config.config)
+        design.overrides = self.config.overrides
+        # A corrected reference answer is part of today's judge.
+        today = self._suite.load_tasks().tasks
+        with card.fetch(design.tasks).open() as lines:
+            answered = map(json.loads, lines)
+            design.tasks = _save_tasks(card, (today.get(str(task["id"]), task) for task in answered))
+        self._record_judge(design)
+        return design
+
+    def _record_judge(self, design: Design) -> None:
+        design.judge_digest = self._suite.judge_digest
+        design.judge_version = self._suite.judge_version()
+        design.score_range = self._suite.score_range
+        design.question_fields = self._suite.question_fields
 
 
 def _save_tasks(card: Context, tasks: Iterable[Task]) -> str:
@@ -247,57 +173,16 @@ def _save_tasks(card: Context, tasks: Iterable[Task]) -> str:
 
 def _common_cause(failed: Sequence[Trial]) -> str | None:
     """Why the rest would fail too. An agent that fails in several ways may merely have met hard tasks."""
-    if len(set(map(likeness, failed))) == 1:
+    if len({trial.failure_kind for trial in failed}) == 1:
         return f"the first five runs all failed alike. {failed[0].error}"
     if lost := [trial for trial in failed if trial.status != "error"]:
         return f"none of the first five runs could be judged. {lost[0].error}"
     return None
 
 
-def _summarize(
-    card: Context, schedule: Schedule, suite: Suite, has_stopped: bool
-) -> tuple[dict[str, Any], dict[str, str]]:
-    """The summary and the artifacts."""
-    design, tasks = schedule.design, schedule.tasks()
-    tally, rows = Tally(design.score_range), RowWriter(card)
-    for (task, repeat), trial in zip(schedule.slots(), schedule.trials(), strict=False):
-        cards = f"{design.acted_in.stage}/{trial.key}/act", f"{card.path}/{trial.key}/judge"
-        rows.add(row := result_row(task["id"], repeat, trial, *cards))
-        tally.add(row, trial)
-    statuses, planned = tally.scores.statuses, design.task_count * design.repeats
-    is_rehearsal = statuses["planned"] > 0 or (card.mode == "mock" and statuses["synthesized"] == planned)
-    judge_digest = design.judge_digest
-    if design.judge_version not in (None, suite.judge_version()):
-        # Some scores are from the judge before it was mended, so they compare with neither version's.
-        judge_digest = digest([design.judge_version, suite.judge_version()])[:16]
-    originals = originals_of(tasks, design.question_fields)
-    summary: dict[str, Any] = {
-        "run_id": card.run_id,
-        "stage": card.path,
-        **design.model_dump(include={"adapter", "commit", "split"}),
-        "tasks": design.task_count,
-        "repeats": design.repeats,
-        "runs": statuses.total(),
-        **tally.scores.figures(planned, originals=originals, pass_score=suite.pass_score),
-        **tally.figures(),
-        "stopped_early": has_stopped,
-        "rehearsal": is_rehearsal,
-        "rejudged_from": None if design.acted_in.run_id == card.run_id else design.acted_in.run_id,
-        "judge_digest": judge_digest,
-        "tasks_digest": tasks_digest(tasks),
-        "wall_s": round(time.time() - card.handle["started"], 1),
-    }
-    artifacts = rows.artifacts() | {
-        "summary.json": card.save(json.dumps(summary, indent=2).encode() + b"\n"),
-        "tasks.jsonl": design.tasks,
-    }
-    return summary, artifacts
-
-
-def headline(summary: dict[str, Any]) -> str:
-    size = f"{summary['tasks']:,} x {summary['repeats']:,} runs"
-    if summary["rehearsal"]:
-        return f"a rehearsal of {size}, which has no score"
-    error = "" if summary["standard_error"] is None else f" ± {summary['standard_error']:.3f}"
-    failed = f", {summary['errors']:,} failed" if summary["errors"] else ""
-    return f"mean score {summary['mean_score']:.3f}{error} over {size}{failed}"
+def _was_retried_unchanged(card: Context) -> bool:
+    """Whether an earlier attempt stopped at these same failures. Retrying it then means "go on regardless"."""
+    attempts = [child.attempt for child in islice(card.children(), 2 * _PROBE_TRIALS)]
+    # A record keeps the first value that was put.
+    stopped_in: int = card.records(RECORDS).put(f"{card.path}//stopped/{digest(attempts)}", card.attempt)
+    return stopped_in != card.attempt

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from dispatch.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from workers.meta_harness.refine.evaluator import FleetEvaluator as FleetEvaluator
     from workers.meta_harness.refine.proposers.request import ProposalRequest as ProposalRequest
-    from workers.meta_harness.study.evaluating import evaluate_harness_candidate as evaluate_harness_candidate
+    from workers.meta_harness.study.evaluator import evaluate_harness_candidate as evaluate_harness_candidate
+    from workers.meta_harness.study.fleet_evaluator import FleetEvaluator as FleetEvaluator
     from workers.meta_harness.study.loop import (
         run_harness_study as run_harness_study,
         run_meta_harness as run_meta_harness,

@@ -12,7 +12,7 @@ ROUNDING = 1e-12
 
 @dataclass(frozen=True)
 class Mean:
-    # None without a score, and the error also with only one task.
+    # The value needs one task with a score, and the standard error needs two.
     value: float | None
     standard_error: float | None
 
@@ -29,10 +29,18 @@ class Difference:
     confidence: float
 
     @property
+    def interval(self) -> tuple[float, float] | None:
+        if self.low is None or self.high is None:
+            return None
+        return self.low, self.high
+
+    @property
     def verdict(self) -> Literal["better", "worse", "inconclusive"]:
         if self.low is not None and self.low > 0:
             return "better"
-        return "worse" if self.high is not None and self.high < 0 else "inconclusive"
+        if self.high is not None and self.high < 0:
+            return "worse"
+        return "inconclusive"
 
 
 def clustered_mean(scores_by_task: Iterable[Sequence[float]]) -> Mean:
@@ -59,13 +67,14 @@ def paired_difference(
 
     `largest` is the largest difference that the scale allows, if that is known. No interval goes past it.
     """
-    pairs = [(fmean(old), fmean(new)) for task, old in before.items() if old and (new := after.get(task))]
+    pairs = [(fmean(before[task]), fmean(after[task])) for task in before if before[task] and after.get(task)]
     seen = [score for pair in pairs for score in pair]
     score_range = largest or max(1.0, max(seen, default=0) - min(seen, default=0))
     found = mean_difference([new - old for old, new in pairs], confidence, score_range=score_range)
-    if largest is None or found.low is None or found.high is None:
+    if largest is None or found.interval is None:
         return found
-    return replace(found, low=max(found.low, -largest), high=min(found.high, largest))
+    low, high = found.interval
+    return replace(found, low=max(low, -largest), high=min(high, largest))
 
 
 def mean_difference(
@@ -85,8 +94,8 @@ def mean_difference(
 
         margin = float(stdtrit(tasks - 1, (1 + confidence) / 2)) * error
     else:
-        # Tasks that all agree show no spread, which is no proof that there is none. This share of
-        # all tasks could differ and still have been missed. For a gain, that is the sign test.
+        # Tasks that all agree show no spread, which is no proof that there is none. `unseen` is the share of
+        # all tasks that could differ and still have been missed. For a gain, this equals the sign test.
         unseen = 1 - ((1 - confidence) / 2) ** (1 / tasks)
         margin = unseen * (2 * abs(mean) if abs(mean) > ROUNDING else score_range)
     return Difference(tasks, mean, error, mean - margin, mean + margin, confidence)

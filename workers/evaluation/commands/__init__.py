@@ -1,7 +1,7 @@
-"""`dispatch eval`, `rejudge` and `compare`. The work is in `eval_command`, which is slow to import."""
+"""`dispatch eval`, `rejudge` and `compare`. What does their work is slow to import, so it is imported on use."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Unpack
 
 import click
 
@@ -18,7 +18,7 @@ _output_option = click.option(
     metavar="DIR",
     help="For results.jsonl, summary.json and logs. Default: under runs/.",
 )
-_detach_option = click.option("--detach", is_flag=True, help="Print the run's id and leave it running.")
+detach_option = click.option("--detach", is_flag=True, help="Print the run's id and leave it running.")
 
 
 @command("eval")
@@ -39,7 +39,7 @@ _detach_option = click.option("--detach", is_flag=True, help="Print the run's id
 @click.option(
     "--material", type=_FOLDER, metavar="DIR", help="Also write learning material in hermit's layout."
 )
-@_detach_option
+@detach_option
 @click.option(
     "--collect", metavar="RUN", help="Start nothing: wait for this evaluation and write its results."
 )
@@ -48,12 +48,17 @@ _detach_option = click.option("--detach", is_flag=True, help="Print the run's id
 def evaluate(
     config: Path | None,
     overrides: tuple[str, ...],
+    adapter: str | None,
+    baseline: str | None,
+    split: str | None,
+    repeats: int | None,
+    limit: int | None,
     output: Path | None,
     material: Path | None,
     detach: bool,
     collect: str | None,
     check: bool,
-    **options: Any,
+    **options: "Unpack[RunOptions]",
 ) -> None:
     """Evaluate an agent: act on and judge each task, with error bars.
 
@@ -64,25 +69,21 @@ def evaluate(
       dispatch eval run.yaml --adapter adapter --baseline none --repeats 3
       dispatch eval run.yaml --limit 5 agent.params.temperature=0
     """
-    if collect and (config or detach or check or any(value not in (None, ()) for value in options.values())):
+    for_new_run = [config, adapter, baseline, split, repeats, limit, *options.values()]
+    if collect and (detach or check or any(value not in (None, ()) for value in for_new_run)):
         raise click.UsageError("--collect goes only with --output and --material.")
     if not (collect or config):
         raise click.UsageError("Missing argument 'CONFIG'.")
     from workers.evaluation.commands import eval_command
+    from workers.evaluation.commands.output import OutputOptions
 
-    delivery = eval_command.Delivery(output, material, detach)
+    output_options = OutputOptions(output, material, detach)
     if config is None:
-        eval_command.collect(str(collect), delivery)
+        eval_command.collect(str(collect), output_options)
         return
-    settings = {name: options.pop(name) for name in ("adapter", "baseline", "split", "repeats", "limit")}
-    if check:
-        eval_command.check(
-            config.absolute(), list(overrides), settings, cast("RunOptions", options), delivery
-        )
-    else:
-        eval_command.evaluate(
-            config.absolute(), list(overrides), settings, cast("RunOptions", options), delivery
-        )
+    flags = eval_command.EvalFlags(adapter, baseline, split, repeats, limit)
+    action = eval_command.check if check else eval_command.evaluate
+    action(config.absolute(), list(overrides), flags, options, output_options)
 
 
 @command()
@@ -92,7 +93,7 @@ def evaluate(
     "--config", type=click.Path(path_type=Path), help="Take the judge from here. Default: the run's config."
 )
 @_output_option
-@_detach_option
+@detach_option
 @run_options
 def rejudge(
     run: str,
@@ -100,7 +101,7 @@ def rejudge(
     config: Path | None,
     output: Path | None,
     detach: bool,
-    **options: Any,
+    **options: "Unpack[RunOptions]",
 ) -> None:
     """Score an evaluation's stored answers with today's judge.
 
@@ -111,10 +112,9 @@ def rejudge(
       dispatch rejudge last judge.path=stricter.py
     """
     from workers.evaluation.commands import eval_command
+    from workers.evaluation.commands.output import OutputOptions
 
-    eval_command.rejudge(
-        run, config, list(overrides), cast("RunOptions", options), eval_command.Delivery(output, None, detach)
-    )
+    eval_command.rejudge(run, config, list(overrides), options, OutputOptions(output, None, detach))
 
 
 @command()

@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from statistics import fmean
-from typing import Any
 
 from dispatch import BadInput, digest
+from workers.evaluation.results.formats import ComparedSide, Comparison, Summary, TaskPair
 from workers.evaluation.results.scoring import NoVerdict, Scores, are_too_many_missing, with_copies_merged
 from workers.evaluation.results.stored import Evaluation
 from workers.evaluation.tasks.identity import difference_between, originals_of
@@ -13,60 +13,44 @@ from workers.evaluation.tasks.reading import Task
 from workers.stats import Scale, paired_difference
 from workers.stats.estimates import ROUNDING
 
-_OF_EACH = ("run_id", "stage", "adapter", "runs", "errors", "unscored", "cost_usd", "known_cost_usd")
 
-
-def compare(a: Evaluation, b: Evaluation) -> dict[str, Any]:
+def compare(a: Evaluation, b: Evaluation) -> Comparison:
     """B minus A, over the tasks that both scored.
 
     Raises BadInput for evaluations that measure different things, and NoVerdict if scores are lacking.
     """
-    for each in (a, b):
-        require_verdict(each)
+    require_verdict(a)
+    require_verdict(b)
     tasks_of_a, tasks_of_b = a.tasks(), b.tasks()
     shared = shared_tasks(a.name, tasks_of_a, b.name, tasks_of_b)
-    if _have_other_judges(a, b):
-        raise another_judge(a.name, b.name)
-    declared = a.design.score_range or b.design.score_range
-    scores = [Scores(declared, each.rows()) for each in (a, b)]
-    scale = Scale.of(declared, [*scores[0].answers, *scores[1].answers])
-    before, after = (each.by_task(scale) for each in scores)
+    if _have_different_judges(a, b):
+        raise different_judges(a.name, b.name)
 
-    means = {
-        task: (fmean(before[task]), fmean(after[task])) for task in shared if task in before and task in after
-    }
-    if are_too_many_missing(missing := len(shared) - len(means), len(shared)):
-        raise NoVerdict(
-            f"{missing:,} of the {len(shared):,} shared tasks lack a score on one side, over a tenth"
-        )
-    flipped = [
-        {"id": task, "a": old, "b": new} for task, (old, new) in means.items() if abs(new - old) > ROUNDING
-    ]
+    declared_range = a.design.score_range or b.design.score_range
+    scores_of_a, scores_of_b = Scores(declared_range, a.rows()), Scores(declared_range, b.rows())
+    scale = Scale.of(declared_range, [*scores_of_a.judged, *scores_of_b.judged])
+    pairs = _paired_means(shared, scores_of_a.by_task(scale), scores_of_b.by_task(scale))
+    flipped = [pair for pair in pairs if abs(pair["b"] - pair["a"]) > ROUNDING]
     if flipped and a.design.acted_in == b.design.acted_in:
         raise BadInput(f"{a.name} and {b.name} hold the same answers, so only their judging differs")
 
-    originals = originals_of([tasks_of_a[task] for task in means], _question_fields(a, b))
-    paired = [with_copies_merged({task: [means[task][side]] for task in means}, originals) for side in (0, 1)]
-    difference = paired_difference(paired[0], paired[1], largest=scale.width)
-    summaries = a.summary, b.summary
-    sides = [
-        {name: summary[name] for name in _OF_EACH} | {"mean_score": fmean(map(fmean, by_task.values()))}
-        for summary, by_task in zip(summaries, paired, strict=True)
-    ]
-    costs = [summary["cost_usd"] for summary in summaries]
-    left_out = len(tasks_of_a.keys() | tasks_of_b.keys()) - len(means)
+    originals = originals_of([tasks_of_a[pair["id"]] for pair in pairs], _question_fields(a, b))
+    before = with_copies_merged({pair["id"]: [pair["a"]] for pair in pairs}, originals)
+    after = with_copies_merged({pair["id"]: [pair["b"]] for pair in pairs}, originals)
+    difference = paired_difference(before, after, largest=scale.width)
+    left_out = len(tasks_of_a.keys() | tasks_of_b.keys()) - len(pairs)
     return {
         "verdict": difference.verdict,
         "difference": difference.mean,
-        "interval": None if difference.low is None else [difference.low, difference.high],
+        "interval": list(difference.interval) if difference.interval else None,
         "confidence": difference.confidence,
         "standard_error": difference.standard_error,
         "tasks": difference.tasks,
-        "a": sides[0],
-        "b": sides[1],
-        "cost_difference_usd": None if None in costs else round(costs[1] - costs[0], 10),
-        "flipped": sorted(flipped, key=lambda task: -abs(task["b"] - task["a"])),
-        "warnings": _warnings((a, b), left_out, copies=len(means) - difference.tasks),
+        "a": _side(a.summary, before),
+        "b": _side(b.summary, after),
+        "cost_difference_usd": _cost_difference(a.summary, b.summary),
+        "flipped": sorted(flipped, key=lambda pair: -abs(pair["b"] - pair["a"])),
+        "warnings": _warnings((a, b), left_out, copies=len(pairs) - difference.tasks),
     }
 
 
@@ -82,11 +66,13 @@ def shared_tasks(
     shared = [task for task in tasks if task in others]
     if not shared:
         raise BadInput(f"{name} and {other_name} have no task in common")
-    differences = {
-        task: fields for task in shared if (fields := difference_between(tasks[task], others[task]))
-    }
+    differences = {}
+    for task in shared:
+        if fields := difference_between(tasks[task], others[task]):
+            differences[task] = fields
     if differences:
-        ((field, _),) = Counter(each for fields in differences.values() for each in fields).most_common(1)
+        counts = Counter(field for fields in differences.values() for field in fields)
+        [(field, _)] = counts.most_common(1)
         example = next(task for task, fields in differences.items() if field in fields)
         raise BadInput(
             f"{name} and {other_name} have different tasks under the same ids, so they cannot be paired:"
@@ -96,19 +82,47 @@ def shared_tasks(
     return shared
 
 
-def another_judge(name: str, other_name: str) -> BadInput:
+def different_judges(name: str, other_name: str) -> BadInput:
     return BadInput(
         f"{name} and {other_name} have different judges, so their scores cannot be compared."
         f" Score the stored answers with one judge first, as in: dispatch rejudge {name} --config CONFIG"
     )
 
 
-def verdict_sentence(comparison: dict[str, Any]) -> str:
-    opening = {"better": "B is better than A", "worse": "B is worse than A", "inconclusive": "Inconclusive"}
-    interval = comparison["interval"]
-    bounds = "95% interval {:+.3f} to {:+.3f}".format(*interval) if interval else "one task gives no interval"
-    verdict, difference = opening[comparison["verdict"]], comparison["difference"]
-    return f"{verdict}: {difference:+.3f} ({bounds}; tasks paired: {comparison['tasks']:,})."
+def _paired_means(
+    shared: list[str], scores_of_a: Mapping[str, list[float]], scores_of_b: Mapping[str, list[float]]
+) -> list[TaskPair]:
+    pairs = [
+        TaskPair(id=task, a=fmean(scores_of_a[task]), b=fmean(scores_of_b[task]))
+        for task in shared
+        if task in scores_of_a and task in scores_of_b
+    ]
+    missing = len(shared) - len(pairs)
+    if are_too_many_missing(missing, len(shared)):
+        raise NoVerdict(
+            f"{missing:,} of the {len(shared):,} shared tasks lack a score on one side, over a tenth"
+        )
+    return pairs
+
+
+def _side(summary: Summary, scores_by_task: Mapping[str, list[float]]) -> ComparedSide:
+    return {
+        "run_id": summary["run_id"],
+        "stage": summary["stage"],
+        "adapter": summary["adapter"],
+        "runs": summary["runs"],
+        "errors": summary["errors"],
+        "unscored": summary["unscored"],
+        "cost_usd": summary["cost_usd"],
+        "known_cost_usd": summary["known_cost_usd"],
+        "mean_score": fmean(fmean(scores) for scores in scores_by_task.values()),
+    }
+
+
+def _cost_difference(a: Summary, b: Summary) -> float | None:
+    if a["cost_usd"] is None or b["cost_usd"] is None:
+        return None
+    return round(b["cost_usd"] - a["cost_usd"], 10)
 
 
 def _question_fields(a: Evaluation, b: Evaluation) -> set[str] | None:
@@ -117,16 +131,16 @@ def _question_fields(a: Evaluation, b: Evaluation) -> set[str] | None:
     return {*of_a, *of_b} if of_a and of_b else None
 
 
-def _have_other_judges(a: Evaluation, b: Evaluation) -> bool:
+def _have_different_judges(a: Evaluation, b: Evaluation) -> bool:
     judges = {each.summary["judge_digest"] for each in (a, b)}
     if None not in judges:
         return len(judges) > 1
-    # An earlier version did not record the judge. One answer with two scores still gives it away.
+    # An earlier version did not record the judge. But if one answer got two scores, the judges differ.
     before, after = _scores_by_answer(a), _scores_by_answer(b)
     return any(scores.isdisjoint(after[answer]) for answer, scores in before.items() if answer in after)
 
 
-def _scores_by_answer(evaluation: Evaluation) -> dict[str, set[float]]:
+def _scores_by_answer(evaluation: Evaluation) -> dict[str, set[float | None]]:
     scores = defaultdict(set)
     for row in evaluation.rows():
         if row["status"] == "ok":

@@ -1,7 +1,6 @@
 """A stored evaluation, read through the Python API."""
 
 import json
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -10,16 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from dispatch import BadInput, Board, CardDetail, NotFound, Problem, Refused, Run, unknown_name
-from dispatch.files import read_document
+from workers.evaluation.design import RECORDS, Design
 from workers.evaluation.request import STAGE
+from workers.evaluation.results.files import saved_summary
+from workers.evaluation.results.formats import ResultRow, Summary, json_line
 from workers.evaluation.results.scoring import Scores
-from workers.evaluation.results.summary import json_line
-from workers.evaluation.schedules import RECORDS, Design
-from workers.evaluation.suite import trial_key
-from workers.pipelines.adapters.manifest import CONTEXT_FILE
+from workers.evaluation.tasks.reading import Task
+from workers.evaluation.trials import trial_key
 from workers.pipelines.outputs import LOG_ARTIFACT
-
-_RESULT_FILES = ("summary.json", "results.jsonl", "comparison.json", "refinement.json", "index.jsonl")
 
 
 class Evaluation:
@@ -66,24 +63,33 @@ class Evaluation:
         return card.state in ("completed", "planned", "failed") and "summary.json" in card.artifacts
 
     @cached_property
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Summary:
         if not self.has_results:
-            move = "retry" if self.card.state in ("failed", "blocked", "cancelled") else "poll"
+            command = "retry" if self.card.state in ("failed", "blocked", "cancelled") else "poll"
             raise Refused(
-                f"{self.name} has no results yet: it is {self.card.state}. Run: dispatch {move} {self.run.id} --wait"
+                f"{self.name} has no results yet: it is {self.card.state}. Run: dispatch {command} {self.run.id} --wait"
             )
-        stored = dict(self.card.output)
-        return stored if "no_verdict" in stored else stored | self._lacking_in(stored)
+        stored: Summary = self.card.output
+        return stored if "no_verdict" in stored else self._upgraded(stored)
 
-    def _lacking_in(self, stored: dict[str, Any]) -> dict[str, Any]:
+    def _upgraded(self, stored: Summary) -> Summary:
         """Summaries from before `no_verdict` count a judge's error as 0, so their scores are worked out again."""
-        rows = self._stored_rows()
-        if stored["synthesized"]:
-            # Their rows do not say which were made up.
-            rows = (row | {"status": "synthesized"} for row in rows)
-        figures = Scores(None, rows).figures(stored["tasks"] * stored["repeats"], originals={})
-        unknown = dict.fromkeys(["cut_off", "refused", "tool_results_cut", "judge_digest", "tasks_digest"])
-        return figures | unknown | {"rehearsal": stored["synthesized"] == stored["runs"]}
+        scores = Scores(None)
+        for row in self._stored_rows():
+            if stored["synthesized"]:
+                # Their rows do not say which were made up.
+                row["status"] = "synthesized"
+            scores.add(row)
+        return {
+            **stored,
+            **scores.figures(stored["tasks"] * stored["repeats"], originals={}),
+            "cut_off": None,
+            "refused": None,
+            "tool_results_cut": None,
+            "judge_digest": None,
+            "tasks_digest": None,
+            "rehearsal": stored["synthesized"] == stored["runs"],
+        }
 
     @cached_property
     def design(self) -> Design:
@@ -92,7 +98,7 @@ class Evaluation:
                 return Design(**value)
         raise Refused(f"{self.name} has not begun")
 
-    def rows(self) -> Iterator[dict[str, Any]]:
+    def rows(self) -> Iterator[ResultRow]:
         """The lines of results.jsonl. What a crash counts as is known only once all are in."""
         lowest = self.summary["score_range"][0]
         for row in self._stored_rows():
@@ -100,11 +106,11 @@ class Evaluation:
                 row["judge"]["score"] = lowest if row["status"] == "error" else None
             yield row
 
-    def _stored_rows(self) -> Iterator[dict[str, Any]]:
+    def _stored_rows(self) -> Iterator[ResultRow]:
         for name in sorted(name for name in self.card.artifacts if name.startswith("results")):
             yield from map(json.loads, BytesIO(self.run.artifact(self.stage, name)))
 
-    def tasks(self) -> dict[str, dict[str, Any]]:
+    def tasks(self) -> dict[str, Task]:
         """By id. An evaluation that was cancelled wrote no list, but its judging cards hold the rows."""
         if self.has_results:
             rows = [json.loads(line) for line in self.run.artifact(self.stage, "tasks.jsonl").splitlines()]
@@ -113,14 +119,13 @@ class Evaluation:
             rows = [self.run.card(path).item for path in paths if path.endswith("/1/judge")]
         return {str(row["id"]): row for row in rows}
 
-    def acting_card(self, row: dict[str, Any]) -> str:
+    def acting_card(self, row: ResultRow) -> str:
         """Its path in the run `design.acted_in`."""
         return f"{self.design.acted_in.stage}/{trial_key(row['id'], row['repeat'])}/act"
 
-    def save_log(self, board: Board, row: dict[str, Any], target: Path) -> Path:
-        return board.run(self.design.acted_in.run_id).save_artifact(
-            self.acting_card(row), LOG_ARTIFACT, target
-        )
+    def save_log(self, board: Board, row: ResultRow, target: Path) -> Path:
+        acting_run = board.run(self.design.acted_in.run_id)
+        return acting_run.save_artifact(self.acting_card(row), LOG_ARTIFACT, target)
 
     def write(self, board: Board, folder: Path) -> None:
         """results.jsonl, summary.json, and the agents' logs under logs/."""
@@ -133,26 +138,3 @@ class Evaluation:
                     row["log"] = str(self.save_log(board, row, target))
                 lines.write(json_line(row))
         (folder / "summary.json").write_text(json.dumps(summary, indent=2) + "\n")
-
-
-def saved_summary(path: Path) -> dict[str, Any] | None:
-    """The evaluation's summary in this file, in this folder, or beside these results."""
-    if not os.path.exists(path):  # noqa: PTH110 - pathlib raises for a name that is too long
-        return None
-    if path.is_dir() or path.name == "results.jsonl":
-        path = (path if path.is_dir() else path.parent) / "summary.json"
-    if path.suffix == ".json" and path.is_file():
-        with suppress(BadInput):
-            document = read_document(path)
-            if isinstance(document, dict) and "mean_score" in document:
-                return document
-    return None
-
-
-def is_results(path: Path) -> bool:
-    """Whether an evaluation or a refinement, ours or hermit's, wrote this file or folder."""
-    if path.is_dir():
-        return any((path / name).is_file() for name in ("results.jsonl", "index.jsonl")) and not any(
-            (path / name).exists() for name in (CONTEXT_FILE, "adapter.yaml", ".hermit")
-        )
-    return path.name in _RESULT_FILES or saved_summary(path) is not None

@@ -2,38 +2,113 @@
 
 import json
 import math
-import re
+import time
 from array import array
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dispatch import Context
+from dispatch import Context, digest
+from workers.evaluation.design import Design
+from workers.evaluation.results.formats import CountFigures, FailureGroup, ResultRow, Summary, json_line
 from workers.evaluation.results.scoring import Scores
+from workers.evaluation.schedules import Schedule
+from workers.evaluation.suite import Suite
+from workers.evaluation.tasks.identity import originals_of, tasks_digest
+from workers.evaluation.tasks.reading import Task
 from workers.evaluation.trials import Trial
 from workers.pipelines.outputs import log_name
 
 # The store holds an artifact in memory, so a big evaluation's rows are kept in parts.
 _PART_BYTES = 2 * 1024 * 1024
-_KINDS_OF_FAILURE = 5
-_ERROR_CHARS = 500
+_MOST_FAILURE_GROUPS = 5
 
 
-def likeness(trial: Trial) -> tuple[str, str]:
-    """Equal for failures that differ only in ids and numbers, such as a provider's request id."""
-    words = re.split(r"([\w.-]+)", (trial.error or "")[:_ERROR_CHARS])
-    task = trial.key.partition("/")[0]
-    masked = ("#" if word == task or any(map(str.isdigit, word)) else word for word in words)
-    return trial.status, "".join(masked)
+def summarize(
+    card: Context, schedule: Schedule, suite: Suite, *, started_at: float, stopped_early: bool
+) -> tuple[Summary, dict[str, str]]:
+    """The summary, and the artifacts of the evaluation's card."""
+    design = schedule.design
+    totals = _Totals(design.score_range)
+    rows = _RowWriter(card)
+    for (task, repeat), trial in zip(schedule.tasks_and_repeats(), schedule.trials(), strict=False):
+        if trial.was_judged and trial.has_failed:
+            card_path = f"{card.path}/{trial.key}/judge"
+        else:
+            card_path = f"{design.acted_in.stage}/{trial.key}/act"
+        row = _result_row(task, repeat, trial, card_path)
+        rows.add(row)
+        totals.add(row, trial)
+
+    tasks = schedule.tasks()
+    statuses = totals.scores.statuses
+    planned = design.task_count * design.repeats
+    is_all_made_up = card.mode == "mock" and statuses["synthesized"] == planned
+    originals = originals_of(tasks, design.question_fields)
+    summary: Summary = {
+        "run_id": card.run_id,
+        "stage": card.path,
+        "split": design.split,
+        "adapter": design.adapter,
+        "commit": design.commit,
+        "tasks": design.task_count,
+        "repeats": design.repeats,
+        "runs": statuses.total(),
+        **totals.scores.figures(planned, originals=originals, pass_score=suite.pass_score),
+        **totals.figures(),
+        "stopped_early": stopped_early,
+        "rehearsal": statuses["planned"] > 0 or is_all_made_up,
+        "rejudged_from": None if design.acted_in.run_id == card.run_id else design.acted_in.run_id,
+        "judge_digest": _judge_digest(design, suite),
+        "tasks_digest": tasks_digest(tasks),
+        "wall_s": round(time.time() - started_at, 1),
+    }
+    artifacts = rows.artifacts()
+    artifacts["summary.json"] = card.save(json.dumps(summary, indent=2).encode() + b"\n")
+    artifacts["tasks.jsonl"] = design.tasks
+    return summary, artifacts
 
 
-class Tally:
+def _judge_digest(design: Design, suite: Suite) -> str | None:
+    if design.judge_version in (None, suite.judge_version()):
+        return design.judge_digest
+    # The judge was edited in mid-run. Its scores are a mix, which compares with those of neither version.
+    return digest([design.judge_version, suite.judge_version()])[:16]
+
+
+def _result_row(task: Task, repeat: int, trial: Trial, card_path: str) -> ResultRow:
+    run = trial.run
+    return {
+        "repeat": repeat,
+        "id": task["id"],
+        "status": trial.status,
+        "error": trial.error,
+        "output": run["output"],
+        "stopped_by": _extra_of(trial).get("stopped_by"),
+        "judge": {"score": trial.score, "feedback": trial.feedback, "extra": trial.judge_extra},
+        "cost_usd": trial.cost_usd,
+        "wall_s": run["wall_s"],
+        "api_speed": run["api_speed"],
+        "tokens": run["tokens"],
+        "log": log_name(run) if trial.log else None,
+        "traceback": trial.traceback,
+        "card": card_path,
+    }
+
+
+class _Totals:
+    """Adds up trials one at a time, so that they need not all be in memory."""
+
     def __init__(self, score_range: Sequence[float] | None) -> None:
         self.scores = Scores(score_range)
-        self._costs, self._judge_costs = array("d"), array("d")
-        self._unknown_costs = self._cut_off = self._refused = self._tool_results_cut = 0
-        self._failures: dict[tuple[str, str], dict[str, Any]] = {}
+        self._costs = array("d")
+        self._judge_costs = array("d")
+        self._unknown_costs = 0
+        self._cut_off = 0
+        self._refused = 0
+        self._tool_results_cut = 0
+        self._failures: dict[tuple[str, str], FailureGroup] = {}
 
-    def add(self, row: dict[str, Any], trial: Trial) -> None:
+    def add(self, row: ResultRow, trial: Trial) -> None:
         self.scores.add(row)
         self._costs.append(trial.known_cost_usd)
         self._judge_costs.append(trial.judge_cost_usd)
@@ -41,15 +116,20 @@ class Tally:
         self._cut_off += row["stopped_by"] == "max_tokens"
         self._refused += row["stopped_by"] == "refusal"
         self._tool_results_cut += bool(_extra_of(trial).get("tool_results_cut"))
-        if trial.has_failed and (
-            (kind := likeness(trial)) in self._failures or len(self._failures) < _KINDS_OF_FAILURE
-        ):
-            first = {"status": trial.status, "error": trial.error, "card": row["card"], "runs": 0}
-            self._failures.setdefault(kind, first)["runs"] += 1
+        if trial.has_failed:
+            self._add_failure(row, trial.failure_kind)
 
-    def figures(self) -> dict[str, Any]:
-        """The counts and the costs. `scores` has the rest."""
-        statuses, known_cost = self.scores.statuses, _usd(self._costs)
+    def _add_failure(self, row: ResultRow, kind: tuple[str, str]) -> None:
+        if kind in self._failures:
+            self._failures[kind]["runs"] += 1
+        elif len(self._failures) < _MOST_FAILURE_GROUPS:
+            self._failures[kind] = FailureGroup(
+                status=row["status"], error=row["error"], card=row["card"], runs=1
+            )
+
+    def figures(self) -> CountFigures:
+        statuses = self.scores.statuses
+        known_cost = _usd(self._costs)
         return {
             "cost_usd": None if self._unknown_costs else known_cost,
             "known_cost_usd": known_cost,
@@ -67,29 +147,7 @@ class Tally:
         }
 
 
-def result_row(
-    task_id: Any, repeat: int, trial: Trial, acting_card: str, judging_card: str
-) -> dict[str, Any]:
-    """A line of results.jsonl. `log` is the log's name until the logs are downloaded."""
-    run = trial.run
-    verdict = {"score": trial.score, "feedback": trial.feedback, "extra": trial.judge_extra}
-    return {
-        "repeat": repeat,
-        "id": task_id,
-        "status": trial.status,
-        "error": trial.error,
-        "output": run["output"],
-        "stopped_by": _extra_of(trial).get("stopped_by"),
-        "judge": verdict,
-        "cost_usd": trial.cost_usd,
-        **{name: run[name] for name in ("wall_s", "api_speed", "tokens")},
-        "log": trial.log and log_name(run),
-        "traceback": trial.traceback,
-        "card": judging_card if trial.was_judged and trial.has_failed else acting_card,
-    }
-
-
-class RowWriter:
+class _RowWriter:
     """Attaches the rows as results.jsonl or, past one part, as results-0001.jsonl and so on."""
 
     def __init__(self, card: Context) -> None:
@@ -97,7 +155,7 @@ class RowWriter:
         self._part = bytearray()
         self._saved: list[str] = []
 
-    def add(self, row: dict[str, Any]) -> None:
+    def add(self, row: ResultRow) -> None:
         if len(self._part) > _PART_BYTES:
             self._save()
         self._part += json_line(row)
@@ -109,19 +167,14 @@ class RowWriter:
         return {f"results-{number:04}.jsonl": part for number, part in enumerate(self._saved, start=1)}
 
     def _save(self) -> None:
-        # Through a file, because bytes are copied several times more on their way to the store.
+        # It is saved from a file, because bytes are copied several times more on their way to the store.
         file = self._card.workdir / "part.jsonl"
         file.write_bytes(self._part)
         self._part.clear()
         self._saved.append(self._card.save(file))
 
 
-def json_line(value: Any) -> bytes:
-    # All ASCII, so that no reader can mistake U+2028 for the end of a line.
-    return json.dumps(value).encode() + b"\n"
-
-
-def _extra_of(trial: Trial) -> dict[str, Any]:
+def _extra_of(trial: Trial) -> Mapping[str, Any]:
     extra = trial.run["extra"]
     return extra if isinstance(extra, dict) else {}
 

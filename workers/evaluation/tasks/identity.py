@@ -9,6 +9,7 @@ from dispatch import digest
 from workers.evaluation.tasks.reading import Task
 from workers.pipelines.stage_tasks import question_of
 
+# Columns that say which row it is, and nothing about the task.
 _LABELS = ("id", "task_id", "task id", "split")
 # The last word of a column's name, as in question_id or rowIndex.
 _ID_WORDS = {"id", "idx", "index", "uid", "uuid", "guid", "qid", "key", "row", "line", "no", "nr", "#"}
@@ -31,8 +32,11 @@ def difference_between(one: Task, other: Task) -> list[str]:
 
 def tasks_digest(tasks: Iterable[Task]) -> str:
     """The same for the same rows, whatever their order and their ids."""
-    contents = ({name: task[name] for name in task if name.lower() not in _LABELS} or task for task in tasks)
-    return digest(sorted(map(digest, contents)))[:16]
+    digests = []
+    for task in tasks:
+        content = {name: task[name] for name in task if name.lower() not in _LABELS}
+        digests.append(digest(content or task))
+    return digest(sorted(digests))[:16]
 
 
 class Identities:
@@ -59,13 +63,17 @@ class Identities:
 def originals_of(tasks: Sequence[Task], question_fields: Collection[str] | None) -> dict[str, str]:
     """For each row that asks an earlier row's question again, that row's id.
 
-    Without `question_fields`, rows that have no question, or all the same one, may be looked up by their ids.
+    Without `question_fields`, the agent may look a task up by its id. So rows that have no question, or that all
+    have the same one, are not taken for copies.
     """
-    asking = [task for task in tasks if question_fields or question_of(task)]
-    identities = Identities([asking], question_fields)
-    first: dict[str, str] = {}
-    originals = {str(task["id"]): first.setdefault(identities.of(task), str(task["id"])) for task in asking}
-    return originals if question_fields or len(first) > 1 else {}
+    questions = [task for task in tasks if question_fields or question_of(task)]
+    identities = Identities([questions], question_fields)
+    first_ids: dict[str, str] = {}
+    originals = {}
+    for task in questions:
+        task_id = str(task["id"])
+        originals[task_id] = first_ids.setdefault(identities.of(task), task_id)
+    return originals if question_fields or len(first_ids) > 1 else {}
 
 
 def _labelling_columns(splits: Sequence[Sequence[Task]]) -> set[str]:
@@ -73,7 +81,7 @@ def _labelling_columns(splits: Sequence[Sequence[Task]]) -> set[str]:
     tables = [[dict(_columns(task)) for task in split] for split in splits]
     names = {name for table in tables for row in table for name in row}
     certain = {name for name in names if name.lower() in _LABELS or _SPLIT_WORDS & set(_words(name))}
-    likely, varying = set(), set()
+    likely = set()
     for name in names - certain:
         values = [{row.get(name) for row in table} for table in tables]
         is_unique = all(len(seen) == len(table) for seen, table in zip(values, tables, strict=True))
@@ -81,10 +89,9 @@ def _labelling_columns(splits: Sequence[Sequence[Task]]) -> set[str]:
         names_the_split = all(len(seen) <= 1 for seen in values)
         if is_id or names_the_split:
             likely.add(name)
-        else:
-            varying.add(name)
     # If nothing else tells the rows apart, a column such as order_id is what the task is about.
-    return certain | likely if varying else certain
+    has_other_columns = bool(names - certain - likely)
+    return certain | likely if has_other_columns else certain
 
 
 def _columns(value: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from dispatch import BadInput, Problem, digest, files, unknown_name
-from workers.evaluation.config import shown_path
+from workers.evaluation.config.sections import EvalConfig, shown_path
 from workers.pipelines.stage_tasks import field_of
 
 Task = dict[str, Any]
@@ -24,8 +24,8 @@ class TaskSet:
     # By id as text. A row's own `id` keeps its type.
     tasks: dict[str, Task]
     splits: dict[str, list[str]]
-    # What does not stop an evaluation but may flatter it: overlapping splits and repeated ids.
-    flaws: list[str] = field(default_factory=list)
+    # Overlapping splits and repeated ids do not stop an evaluation, but may inflate its score.
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def default_split(self) -> str:
@@ -42,6 +42,10 @@ class TaskSet:
         return rows
 
 
+def tasks_of(config: EvalConfig) -> TaskSet:
+    return load_tasks(config.path(config.data.tasks), config.split_files)
+
+
 def load_tasks(tasks_file: Path, split_files: Mapping[str, Path]) -> TaskSet:
     """Raises BadInput with the problems of every file."""
     problems: list[Problem] = []
@@ -51,13 +55,14 @@ def load_tasks(tasks_file: Path, split_files: Mapping[str, Path]) -> TaskSet:
             loaded.splits[name] = _read_split(file, loaded, problems)
         except BadInput as error:
             problems += error.problems
-    if (more := len(problems) - _MOST_PROBLEMS) > 0:
+    more = len(problems) - _MOST_PROBLEMS
+    if more > 0:
         raise BadInput(*problems[:_MOST_PROBLEMS], f"and {more:,} more problems")
     if problems:
         raise BadInput(*problems)
     for (one, its_ids), (other, other_ids) in combinations(loaded.splits.items(), 2):
         if shared := sorted(set(its_ids) & set(other_ids)):
-            loaded.flaws.append(
+            loaded.warnings.append(
                 f"the {one} and {other} splits overlap in {len(shared):,} of their tasks: {', '.join(shared[:5])}"
             )
     return loaded
@@ -84,8 +89,8 @@ def _read_tasks(file: Path, problems: list[Problem]) -> dict[str, Task]:
             problems.append(Problem("a task should be an object of fields", shown_path(file), place))
             continue
         task_id = _id_of(row) if has_ids else position
-        if fault := _fault_of(task_id, tasks):
-            problems.append(Problem(fault, shown_path(file), place))
+        if message := _id_problem(task_id, tasks):
+            problems.append(Problem(message, shown_path(file), place))
         else:
             tasks[str(task_id)] = row | {"id": task_id}
     return tasks
@@ -98,12 +103,12 @@ def _id_of(row: Task) -> Any:
         if task_id is None or not str(task_id).strip():
             continue
         # A number that was typed as 1.10 would be stored as 1.1.
-        is_respelt = isinstance(task_id, int | float) and str(task_id) != repr(task_id)
-        return str(task_id) if is_respelt or name == "task_id" else task_id
+        would_change = isinstance(task_id, int | float) and str(task_id) != repr(task_id)
+        return str(task_id) if would_change or name == "task_id" else task_id
     return None
 
 
-def _fault_of(task_id: Any, earlier: Mapping[str, Task]) -> str | None:
+def _id_problem(task_id: Any, earlier: Mapping[str, Task]) -> str | None:
     if task_id is None:
         return 'the task has no "id" or "task_id", though others have. Give every task one, or none.'
     if not isinstance(task_id, str | int | float):
@@ -113,11 +118,11 @@ def _fault_of(task_id: Any, earlier: Mapping[str, Task]) -> str | None:
 
 def _read_split(file: Path, loaded: TaskSet, problems: list[Problem]) -> list[str]:
     # macOS and Windows write the same accented letter differently.
-    composed = {unicodedata.normalize("NFC", task_id): task_id for task_id in loaded.tasks}
+    by_nfc = {unicodedata.normalize("NFC", task_id): task_id for task_id in loaded.tasks}
     ids: dict[str, None] = {}
     repeated = []
     for place, written in _split_entries(file, loaded.tasks):
-        task_id = written if written in loaded.tasks else composed.get(unicodedata.normalize("NFC", written))
+        task_id = written if written in loaded.tasks else by_nfc.get(unicodedata.normalize("NFC", written))
         if task_id is None:
             problems.append(Problem(f'no task has the id "{written:.100}"', shown_path(file), place))
         elif task_id in ids:
@@ -125,7 +130,7 @@ def _read_split(file: Path, loaded: TaskSet, problems: list[Problem]) -> list[st
         else:
             ids[task_id] = None
     if repeated:
-        loaded.flaws.append(f"{file.name} repeats ids, which count once: {', '.join(repeated[:5])}")
+        loaded.warnings.append(f"{file.name} repeats ids, which count once: {', '.join(repeated[:5])}")
     return list(ids)
 
 
@@ -136,7 +141,8 @@ def _split_entries(file: Path, tasks: Mapping[str, Task]) -> list[tuple[str, str
         for number, line in enumerate(map(str.strip, files.read_text(file).split("\n")), start=1)
         if line in tasks or (line and not line.startswith("#"))
     ]
-    if not lines or lines[0][1] in tasks or files.format_of(file) not in _ROW_FORMATS:
+    starts_with_id = bool(lines) and lines[0][1] in tasks
+    if not lines or starts_with_id or files.format_of(file) not in _ROW_FORMATS:
         return lines
     entries = []
     for place, row in files.read_rows(file):

@@ -1,4 +1,4 @@
-"""What lets the loop be written as straight code although it stops at every wait and may resume on any node.
+"""A record of the steps taken, so that the loop can stop at every wait and resume on any node.
 
 Each call of the worker runs the loop from its start. A step that has been taken returns what it returned then,
 so the loop takes the same path, and arrives at the first step that has not.
@@ -7,10 +7,13 @@ so the loop takes the same path, and arrives at the first step that has not.
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
+from pydantic import BaseModel
+
 from dispatch import Context
 from workers.meta_harness.refine.state import JOURNAL, Refinement
 
 T = TypeVar("T")
+ModelT = TypeVar("ModelT", bound=BaseModel)
 
 
 class Journal:
@@ -31,6 +34,10 @@ class Journal:
             self._taken[step] = self._records.put(self._prefix + step, take())
         return cast(T, self._taken[step])
 
+    def once_as(self, model: type[ModelT], step: str, take: Callable[[], ModelT]) -> ModelT:
+        """`once`, for a value that is a pydantic model."""
+        return model.model_validate(self.once(step, lambda: take().model_dump()))
+
     def say(self, step: str, text: str) -> None:
         """A line of the card's log, which `dispatch refine` shows as it comes."""
 
@@ -45,9 +52,9 @@ class Journal:
         self.say(step, f"warning: {warning}")
 
     def publish(self, step: str, state: Refinement) -> None:
-        """The newest of these is what the board and the command show."""
+        """Records the state. The board and the command show the newest."""
         self.once(f"standing/{step}", state.model_dump)
 
-    def shared(self, namespace: str, prefix: str) -> Iterator[tuple[str, Any]]:
-        """What every run has left in the store."""
+    def scan_shared(self, namespace: str, prefix: str) -> Iterator[tuple[str, Any]]:
+        """The records that all runs of the store share."""
         return self._card.records(namespace, shared=True).scan(prefix)

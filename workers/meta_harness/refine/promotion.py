@@ -8,19 +8,19 @@ import numpy as np
 from pydantic import BaseModel
 
 from workers.stats import paired_difference
+from workers.stats.estimates import ROUNDING
 
 Verdict = Literal["improved", "inconclusive", "no_gain"]
 
 ERROR_RATE = 0.05
 CONFIRM_REPEATS = 3
 _POWER = 0.8
-_ROUNDING = 1e-12
 # The variance of one task's paired difference, for pass/fail scores near 50%: the part that is the task's
 # own, and the part that repeats average away.
 _TASK_VARIANCE, _TRIAL_VARIANCE = 0.02, 0.30
 
 
-class Evidence(BaseModel):
+class HeldOutEvidence(BaseModel):
     verdict: Verdict
     baseline: float
     finalist: float
@@ -44,7 +44,7 @@ def confirm(
     min_gain: float = 0.0,
     earlier_uses: int = 0,
     largest: float | None = None,
-) -> Evidence:
+) -> HeldOutEvidence:
     """Judge mean scores, paired by task or family. A pair with a NaN, which is a lost trial, is left out.
 
     `largest` is the largest difference that the scale allows, if that is known.
@@ -52,17 +52,18 @@ def confirm(
     pairs = np.array([baseline, finalist], dtype=float)
     pairs = pairs[:, ~np.isnan(pairs).any(axis=0)]
     differences = pairs[1] - pairs[0]
-    gain, error_rate = float(differences.mean()), _error_rate(earlier_uses)
-    better, worse = int((differences > _ROUNDING).sum()), int((differences < -_ROUNDING).sum())
+    gain = float(differences.mean())
+    better = int((differences > ROUNDING).sum())
+    worse = int((differences < -ROUNDING).sum())
+    error_rate = _error_rate(earlier_uses)
     before, after = ({str(task): [score] for task, score in enumerate(arm)} for arm in pairs.tolist())
-    estimate = paired_difference(before, after, 1 - error_rate, largest=largest)
-    interval = None if estimate.low is None or estimate.high is None else (estimate.low, estimate.high)
+    interval = paired_difference(before, after, 1 - error_rate, largest=largest).interval
     verdict: Verdict = "inconclusive"
-    if gain <= _ROUNDING or (interval and interval[1] <= min_gain):
+    if gain <= ROUNDING or (interval and interval[1] <= min_gain):
         verdict = "no_gain"
     elif interval and interval[0] > min_gain and better >= _fewest_wins(error_rate):
         verdict = "improved"
-    return Evidence(
+    return HeldOutEvidence(
         verdict=verdict,
         baseline=float(pairs[0].mean()),
         finalist=float(pairs[1].mean()),
@@ -83,7 +84,7 @@ def detectable_gain(
     error_rate = _error_rate(earlier_uses)
     if tasks < _fewest_wins(error_rate):
         return None
-    # Here, because SciPy takes half a second to import, and the board's view needs only this module's types.
+    # SciPy takes half a second to import, and the board's view needs only this module's types.
     from scipy.special import ndtri, stdtrit
 
     error = math.sqrt((_TASK_VARIANCE + _TRIAL_VARIANCE / repeats) / tasks)

@@ -5,12 +5,13 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from dispatch import digest
-from workers.meta_harness.refine.promotion import Evidence, Verdict
+from workers.meta_harness.refine.promotion import HeldOutEvidence, Verdict
 
 BASELINE = "baseline"
 # The artifact with the finalist's folder, and the child that has it while the promotion waits.
 FINALIST = "finalist"
-# The run's records. Keys start with the card's path, so that a workflow may refine more than once.
+# The namespace of the journal among the run's records. Keys start with the card's path, so that a workflow may
+# refine more than once.
 JOURNAL = "refine"
 
 StopReason = Literal["max_rounds", "no_proposals", "perfect_score", "budget", "proposer_failed"]
@@ -57,8 +58,13 @@ class Candidate(BaseModel):
     missing: int = 0
     cost_usd: float | None = None
 
-    def hashed(self) -> "Candidate":
-        return self.model_copy(update={"hash": digest([self.adapter, self.params])})
+    def set_hash(self) -> None:
+        self.hash = digest([self.adapter, self.params])
+
+    def set_aside(self, status: Literal["rejected", "unscored"], problem: str) -> None:
+        """Takes it out of the search. It has neither won nor lost."""
+        self.status = status
+        self.problem = problem
 
 
 class Round(BaseModel):
@@ -97,7 +103,7 @@ class Refinement(BaseModel):
     finalist: str = BASELINE
     # From the baseline to the finalist.
     diff: str = ""
-    evidence: Evidence | None = None
+    evidence: HeldOutEvidence | None = None
     verdict: Verdict | None = None
     decision: Decision | None = None
     promoted: bool = False
@@ -108,6 +114,14 @@ class Refinement(BaseModel):
 
     def candidate(self, name: str) -> Candidate:
         return next(each for each in self.candidates if each.id == name)
+
+    @property
+    def best(self) -> Candidate:
+        """The best candidate so far, which at the end is the finalist."""
+        return self.candidate(self.finalist)
+
+    def with_status(self, *statuses: str) -> list[Candidate]:
+        return [each for each in self.candidates if each.status in statuses]
 
     def spend(self, purpose: str, more: Spending) -> None:
         self.spending[purpose] = self.spending.get(purpose, Spending()) + more

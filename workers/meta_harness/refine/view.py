@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from dispatch import Run, format_usd
 from dispatch.views import Block, Diff, Facts, Figure, Graph, Note, Table, Tone, Vertex, ViewRequest
-from workers.meta_harness.refine import wording
+from workers.meta_harness.refine import messages
 from workers.meta_harness.refine.state import JOURNAL, Candidate, Refinement, Spending
 
 _VERDICT_TONES: dict[str | None, Tone] = {"improved": "good", "inconclusive": "warning"}
@@ -25,7 +25,7 @@ def latest(run: Run, stage: str) -> Refinement | None:
 
 
 def blocks(refinement: Refinement) -> Iterator[Block]:
-    yield Note(wording.headline(refinement), _VERDICT_TONES.get(refinement.verdict, "plain"))
+    yield Note(messages.headline(refinement), _VERDICT_TONES.get(refinement.verdict, "plain"))
     yield from (Note(f"Warning: {warning}", "warning") for warning in refinement.warnings)
     yield Facts("Summary", _facts(refinement))
     if refinement.diff:
@@ -36,7 +36,16 @@ def blocks(refinement: Refinement) -> Iterator[Block]:
 
         yield Figure("Score by round", score_by_round(refinement))
         yield Graph("Lineage", [_vertex(each) for each in refinement.candidates])
-        columns = ["Candidate", "Parent", "Outcome", "Tasks", "Score", "Lead over parent", "Cost", "Note"]
+        columns = [
+            "Candidate",
+            "Parent",
+            "Outcome",
+            "RefinementTasks",
+            "Score",
+            "Lead over parent",
+            "Cost",
+            "Note",
+        ]
         yield Table("Candidates", columns, [_row(each) for each in refinement.candidates])
     spending = refinement.spending | {"total": sum(refinement.spending.values(), Spending())}
     rows = [(purpose, each.cards, format_usd(each.usd)) for purpose, each in spending.items()]
@@ -44,22 +53,25 @@ def blocks(refinement: Refinement) -> Iterator[Block]:
 
 
 def _facts(refinement: Refinement) -> dict[str, str]:
-    finalist = next((each for each in refinement.candidates if each.id == refinement.finalist), None)
     facts = {
         "Verdict": refinement.verdict,
         "Finalist": refinement.finalist,
-        "Hash": finalist and finalist.hash[:16],
-        "Search stopped because": refinement.stop_reason and wording.STOP_REASONS[refinement.stop_reason],
-        "Smallest detectable gain": wording.score(refinement.forecast.detectable_gain),
+        "Hash": refinement.best.hash[:16],
+        "Search stopped because": messages.STOP_REASONS.get(refinement.stop_reason or ""),
+        "Smallest detectable gain": messages.format_score(refinement.forecast.detectable_gain),
     }
     return {label: value for label, value in facts.items() if value}
 
 
 def _vertex(candidate: Candidate) -> Vertex:
-    facts = [candidate.score is not None and f"{candidate.score:.3f}", candidate.parent and candidate.status]
-    detail = ", ".join(fact for fact in facts if fact)
-    after = [candidate.parent] if candidate.parent else []
-    return Vertex(candidate.id, after, detail, _STATUS_TONES.get(candidate.status, "plain"))
+    facts = []
+    after = []
+    if candidate.score is not None:
+        facts.append(messages.format_score(candidate.score))
+    if candidate.parent:
+        facts.append(candidate.status)
+        after.append(candidate.parent)
+    return Vertex(candidate.id, after, ", ".join(facts), _STATUS_TONES.get(candidate.status, "plain"))
 
 
 def _row(candidate: Candidate) -> list[str | int | Note | None]:
@@ -68,16 +80,14 @@ def _row(candidate: Candidate) -> list[str | int | Note | None]:
         candidate.parent,
         Note(candidate.status, _STATUS_TONES.get(candidate.status, "plain")),
         candidate.tasks,
-        wording.score(candidate.score),
-        wording.score(candidate.lead, "+"),
+        messages.format_score(candidate.score),
+        messages.format_score(candidate.lead, "+"),
         format_usd(candidate.cost_usd) if candidate.tasks else None,
-        " ".join(
-            filter(
-                None,
-                [
-                    candidate.note,
-                    candidate.problem and f"{candidate.status.capitalize()}: {candidate.problem}",
-                ],
-            )
-        ),
+        _remarks(candidate),
     ]
+
+
+def _remarks(candidate: Candidate) -> str:
+    if not candidate.problem:
+        return candidate.note
+    return f"{candidate.note} {candidate.status.capitalize()}: {candidate.problem}".lstrip()

@@ -2,33 +2,24 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, Field
 
-from dispatch import (
-    Card,
-    CodeRef,
-    Config,
-    Context,
-    DispatchError,
-    NodeCheck,
-    NodePath,
-    Outcome,
-    Preflight,
-    Signal,
-    Worker,
-)
-from workers.evaluation.config import load_config
-from workers.evaluation.suite import Suite, define_suite
-from workers.evaluation.tasks.checks import check_tasks
-from workers.meta_harness.refine import forecast, roles
-from workers.meta_harness.refine.exports import export, is_export
+from dispatch import Card, CodeRef, Config, Context, NodeCheck, NodePath, Outcome, Preflight, Signal, Worker
+from workers.evaluation.config.loading import load_config
+from workers.evaluation.preflight.setup import define_suite
+from workers.evaluation.preflight.task_checks import check_tasks
+from workers.evaluation.suite import Suite
+from workers.meta_harness.refine.candidates.exports import export, is_export
 from workers.meta_harness.refine.journal import Journal
-from workers.meta_harness.refine.loop import Loop
-from workers.meta_harness.refine.plan import Plan, Tasks, make_plan
-from workers.meta_harness.refine.settings import MOST_CANDIDATES, read_section
+from workers.meta_harness.refine.phases.loop import RefinementLoop
+from workers.meta_harness.refine.planning import roles
+from workers.meta_harness.refine.planning.checks import check_plan
+from workers.meta_harness.refine.planning.forecast import forecast
+from workers.meta_harness.refine.planning.plan import RefinementPlan, RefinementTasks, make_plan
+from workers.meta_harness.refine.planning.settings import MOST_CANDIDATES, limit_overrides, read_section
+from workers.meta_harness.refine.proposers.calls import check_function
 
 
 class RefineConfig(Config):
@@ -41,7 +32,8 @@ class RefineConfig(Config):
 
 class PreparedRefinement(BaseModel):
     suite: Suite
-    plan: Plan
+    plan: RefinementPlan
+    # The user's own check of a proposal.
     check: CodeRef | None = None
 
 
@@ -53,18 +45,16 @@ class RefineWorker(Worker[RefineConfig]):
     coordinates = True
 
     def preflight(self, check: Preflight) -> None:
-        own = self.config
-        limits = [
-            f"refine.{key}={value}" for key in ("max_rounds", "candidates") if (value := getattr(own, key))
-        ]
-        config = load_config(own.config, [*own.overrides, *limits])
-        # As the agent's role will have them, for the variants' models and the proposer's.
+        limits = limit_overrides(self.config.max_rounds, self.config.candidates)
+        config = load_config(self.config.config, [*self.config.overrides, *limits])
+        # The variants' models and the proposer's get the same backends as the agent's role will have.
         config.backends = {**check.map_section("backends"), **config.backends}
         section = read_section(config)
         suite, tasks = define_suite(check, str(self.role.name), config, self.environment)
         plan = make_plan(config, section, tasks, str(self.role.name))
+        check_plan(config, section, tasks, plan)
         self.prepared = PreparedRefinement(suite=suite, plan=plan)
-        chosen = Tasks.of(plan, tasks)
+        chosen = RefinementTasks.of(plan, tasks)
         rows = [*chosen.search, *chosen.held_out]
         check_tasks(check, suite, config, rows)
         for path in filter(None, [plan.adapter, plan.task_info, *(each.adapter for each in plan.variants)]):
@@ -79,19 +69,16 @@ class RefineWorker(Worker[RefineConfig]):
 
     def preflight_node(self, check: NodeCheck) -> None:
         if self.prepared.check:
-            try:
-                check.run("workers.meta_harness.refine.proposers.request:check_function", self.prepared.check)
-            except DispatchError as error:
-                check.problem(f"{Path(self.prepared.check).name} cannot be used: {error}")
+            check_function(check, self.prepared.check)
 
     def plan(self, card: Context) -> Any:
-        plan, _, tasks = self._plan_suite_and_tasks
-        return {"forecast": forecast.forecast(plan, tasks, Journal(card).shared).model_dump()}
+        return {"forecast": forecast(self.prepared.plan, self._tasks, Journal(card).scan_shared).model_dump()}
 
     def submit(self, card: Context) -> Outcome:
         if is_export(card):
             return export(card)
-        return Loop(card, *self._plan_suite_and_tasks, self.prepared.check).advance()
+        prepared = self.prepared
+        return RefinementLoop(card, prepared.plan, prepared.suite, self._tasks, prepared.check).advance()
 
     def poll(self, card: Context) -> Outcome:
         return self.submit(card)
@@ -102,6 +89,5 @@ class RefineWorker(Worker[RefineConfig]):
             yield "a finalist is approved or rejected as it is: a changed one would need fresh held-out tasks"
 
     @cached_property
-    def _plan_suite_and_tasks(self) -> tuple[Plan, Suite, Tasks]:
-        plan, suite = self.prepared.plan, self.prepared.suite
-        return plan, suite, Tasks.of(plan, suite.load_tasks())
+    def _tasks(self) -> RefinementTasks:
+        return RefinementTasks.of(self.prepared.plan, self.prepared.suite.load_tasks())

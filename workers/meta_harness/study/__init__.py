@@ -1,1 +1,1 @@
-"""Studies and refinement loops as plain Python calls, with no fleet of their own."""
+"""Studies and refinement loops as plain Python calls, and a callback that evaluates their candidates on the fleet."""

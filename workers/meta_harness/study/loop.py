@@ -2,12 +2,12 @@
 
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Sequence
 
-from workers.meta_harness.study.evaluating import (
+from workers.meta_harness.study.evaluator import (
     DEFAULT_CONCURRENCY,
+    ConcurrentEvaluator,
     Evaluate,
-    Evaluator,
-    checked,
     collected,
+    require_candidate,
     resolved,
 )
 from workers.meta_harness.study.results import (
@@ -41,13 +41,14 @@ async def run_harness_study(
 
     An exception from here carries `finished_trials`: every evaluation that had finished.
     """
-    evaluator = Evaluator(evaluate, concurrency)
+    evaluator = ConcurrentEvaluator(evaluate, concurrency)
     try:
-        taken: list[str] = []
-        _admit([baseline], taken, "the baseline")
-        entrants = _admit(tuple(candidates), taken, "a candidate")
-        first, *others = await evaluator.all([baseline, *entrants])
-        return HarnessStudyResult(first, tuple(others), await resolved(assess(first, tuple(others))))
+        used_ids: list[str] = []
+        _admit([baseline], used_ids, "the baseline")
+        entrants = _admit(tuple(candidates), used_ids, "a candidate")
+        first, *others = await evaluator.evaluate_all([baseline, *entrants])
+        assessment: Assessment = await resolved(assess(first, tuple(others)))
+        return HarnessStudyResult(first, tuple(others), assessment)
     except BaseException as error:
         vars(error).update(finished_trials=tuple(evaluator.finished))
         raise
@@ -76,18 +77,19 @@ async def run_meta_harness(
     """
     if max_rounds < 1:
         raise ValueError(f"max_rounds must be positive, not {max_rounds}")
-    evaluator = Evaluator(evaluate, concurrency)
-    taken: list[str] = []
+    evaluator = ConcurrentEvaluator(evaluate, concurrency)
+    used_ids: list[str] = []
     rounds: list[MetaHarnessRound[Value, Assessment]] = []
     try:
-        [first] = await evaluator.all(_admit([initial], taken, "the initial candidate"))
+        [first] = await evaluator.evaluate_all(_admit([initial], used_ids, "the initial candidate"))
         current = first
         while True:
             previous = rounds[-1].study.assessment if rounds else None
             proposals: Proposals[Value] = await resolved(propose(current.candidate, previous))
-            trials = await evaluator.all(_admit(await collected(proposals), taken, "a proposal"))
+            trials = await evaluator.evaluate_all(_admit(await collected(proposals), used_ids, "a proposal"))
             assessment: Assessment = await resolved(assess(current, trials))
-            selected = _trials_of(await resolved(select(current, trials, assessment)), [current, *trials])
+            choice: HarnessCandidate[Value] = await resolved(select(current, trials, assessment))
+            selected = _trials_of(choice, [current, *trials])
             study = HarnessStudyResult(current, trials, assessment)
             rounds.append(MetaHarnessRound(len(rounds) + 1, study, selected))
             if await resolved(stop(rounds[-1])):
@@ -95,7 +97,7 @@ async def run_meta_harness(
             if len(rounds) >= max_rounds:
                 return MetaHarnessResult(first, tuple(rounds), selected, "max_rounds")
             refined: HarnessCandidate[Value] = await resolved(refine(selected.candidate, assessment))
-            [current] = await evaluator.all(_admit([refined], taken, "the refinement"))
+            [current] = await evaluator.evaluate_all(_admit([refined], used_ids, "the refinement"))
     except BaseException as error:
         finished = tuple(evaluator.finished)
         partial = None
@@ -107,13 +109,13 @@ async def run_meta_harness(
 
 
 def _admit(
-    candidates: Sequence[HarnessCandidate[Value]], taken: list[str], what: str
+    candidates: Sequence[HarnessCandidate[Value]], used_ids: list[str], what: str
 ) -> Sequence[HarnessCandidate[Value]]:
-    """Check the candidates before anything is spent on them, and add their ids to `taken`."""
+    """Check the candidates before anything is spent on them, and add their ids to `used_ids`."""
     if not candidates:
         raise ValueError("a study needs at least one candidate besides its baseline")
-    taken += [checked(candidate, what).candidate_id for candidate in candidates]
-    if twice := repeated(taken):
+    used_ids += [require_candidate(candidate, what).candidate_id for candidate in candidates]
+    if twice := repeated(used_ids):
         raise ValueError(f"candidate ids must be unique, but {what} repeats {twice}")
     return candidates
 
@@ -122,6 +124,6 @@ def _trials_of(
     choice: HarnessCandidate[Value], offered: Sequence[HarnessCandidateTrials[Value]]
 ) -> HarnessCandidateTrials[Value]:
     by_id = {trials.candidate.candidate_id: trials for trials in offered}
-    if checked(choice, "the selection").candidate_id not in by_id:
+    if require_candidate(choice, "the selection").candidate_id not in by_id:
         raise ValueError(f'select chose "{choice.candidate_id}", but this round has only {", ".join(by_id)}')
     return by_id[choice.candidate_id]

@@ -18,18 +18,18 @@ from pydantic import (
 Text = Annotated[str, Field(pattern=r"\S")]
 
 
-class Part(BaseModel):
+class RecordPart(BaseModel):
     """Runtimes add details of their own to a record's parts, and these are kept."""
 
     model_config = ConfigDict(frozen=True, extra="allow", allow_inf_nan=False)
 
 
-class TrialInput(Part):
+class TrialInput(RecordPart):
     instruction: str
     task_revision: str
 
 
-class TrialOutput(Part):
+class TrialOutput(RecordPart):
     agent_result: Any = None
     artifacts: Any = None
     trajectory: Any = None
@@ -38,18 +38,21 @@ class TrialOutput(Part):
     final_reason: str | None = None
 
 
-class Timing(Part):
+class Timing(RecordPart):
     total_seconds: NonNegativeFloat
 
 
-class Validity(Part):
+class Validity(RecordPart):
     output_parseable: bool
     schema_valid: bool
     verifier_completed: bool
     errors: tuple[str, ...] = ()
 
 
-class Evaluation(Part):
+VALID = Validity(output_parseable=True, schema_valid=True, verifier_completed=True)
+
+
+class TrialEvaluation(RecordPart):
     reward: float = Field(ge=0, le=1)
     validity: Validity
     breakdown: dict[str, Any] | None = None
@@ -61,7 +64,7 @@ class Evaluation(Part):
         return self
 
 
-class Cost(Part):
+class Cost(RecordPart):
     model_calls: NonNegativeInt | None = None
     tokens_in: NonNegativeInt | None = None
     tokens_out: NonNegativeInt | None = None
@@ -86,7 +89,7 @@ class TrialRecord(BaseModel):
     timing: Timing
     input: TrialInput
     output: TrialOutput | None = None
-    evaluation: Evaluation | None = None
+    evaluation: TrialEvaluation | None = None
     cost: Cost | None = None
 
     @model_validator(mode="after")
@@ -97,7 +100,8 @@ class TrialRecord(BaseModel):
             raise ValueError("evaluation_status completed needs an evaluation")
         if self.evaluation_status in ("not_requested", "pending") and self.evaluation is not None:
             raise ValueError(f"evaluation_status {self.evaluation_status} allows no evaluation")
-        if (self.execution_status in ("planned", "running")) != (self.completed_at is None):
+        has_ended = self.execution_status not in ("planned", "running")
+        if has_ended != (self.completed_at is not None):
             raise ValueError("completed_at must be set exactly when the trial has ended")
         if self.completed_at is not None:
             elapsed = (self.completed_at - self.started_at).total_seconds()
@@ -143,7 +147,6 @@ class TrialRecord(BaseModel):
         if (reward is None) == (error is None):
             raise ValueError("give either a reward or an error")
         started = fields.get("started_at") or datetime.now(UTC) - timedelta(seconds=seconds)
-        valid = Validity(output_parseable=True, schema_valid=True, verifier_completed=True)
         filled = {
             "trial_id": f"{task_id}/{attempt}",
             "run_id": run_id,
@@ -157,7 +160,7 @@ class TrialRecord(BaseModel):
             "timing": {"total_seconds": seconds},
             "input": {"instruction": "", "task_revision": ""},
             "output": {"final_reason": error},
-            "evaluation": None if reward is None else {"reward": reward, "validity": valid},
+            "evaluation": None if reward is None else {"reward": reward, "validity": VALID},
             "cost": None if cost_usd is None else {"estimated_cost_usd": cost_usd},
         }
         return cls.model_validate(filled | fields)

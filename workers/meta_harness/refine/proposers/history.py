@@ -4,17 +4,17 @@ import json
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from dispatch import Context
 from workers.evaluation.tasks.reading import task_key
 from workers.evaluation.trials import Trial, read_trials
-from workers.meta_harness.refine import folders
-from workers.meta_harness.refine.bench import Bench
+from workers.meta_harness.refine.candidates import folders
+from workers.meta_harness.refine.candidates.scorer import CandidateScorer
 from workers.meta_harness.refine.state import Candidate
 
-# Well inside what the store takes as one folder.
-_TRACE_FILES, _TRACE_BYTES = 20_000, 200 * 1024 * 1024
+# These limits are well inside what the store takes as one folder.
+_TRACE_FILES = 20_000
+_TRACE_BYTES = 200 * 1024 * 1024
 
 _README = """\
 # The search so far
@@ -33,37 +33,48 @@ Everything here is plain text, made for grep. The finalist will be judged on oth
 
 
 def write_history(
-    card: Context, bench: Bench, candidates: Sequence[Candidate], parent: Candidate, task_info: Path | None
+    card: Context,
+    scorer: CandidateScorer,
+    candidates: Sequence[Candidate],
+    parent: Candidate,
+    task_info: Path | None,
 ) -> Path:
     root = folders.new_folder(card)
     (root / "README.md").write_text(_README)
-    _write_lines(
-        root / "candidates.jsonl", (each.model_dump(exclude={"adapter", "missing"}) for each in candidates)
-    )
+    listed = [each.model_dump(exclude={"adapter", "missing"}) for each in candidates]
+    _write_lines(root / "candidates.jsonl", listed)
     if task_info:
         _copy(task_info, root / "task-info" if task_info.is_dir() else root / "task-info" / task_info.name)
     for candidate in candidates:
         folder = root / "candidates" / candidate.id
-        if candidate.hash:
-            _copy(folders.exported(card, candidate), folder / "adapter")
-        if candidate.hash and candidate.parent:
+        # A proposal that could not even be applied has no files, and so no hash.
+        if not candidate.hash:
+            continue
+        _copy(folders.with_params(card, candidate), folder / "adapter")
+        if candidate.parent:
             change = folders.diff(folder.parent / candidate.parent / "adapter", folder / "adapter")
             (folder / "change.diff").write_text(change, "utf-8")
-    traces = _Traces(card, root)
+    # There may not be room for all traces, so the parent's come first, and then the newest.
+    traces = _TraceWriter(card, root)
     for candidate in [parent, *(each for each in reversed(candidates) if each.id != parent.id)]:
-        _write_lines(root / "candidates" / candidate.id / "trials.jsonl", _rows(bench, candidate, traces))
+        _write_lines(root / "candidates" / candidate.id / "trials.jsonl", _rows(scorer, candidate, traces))
     return root
 
 
-class _Traces:
+class _TraceWriter:
     def __init__(self, card: Context, root: Path) -> None:
-        self._card, self._root = card, root
-        self._files = self._bytes = 0
+        self._card = card
+        self._root = root
+        self._files = 0
+        self._bytes = 0
 
     def write(self, trial: Trial, place: str) -> str | None:
-        messages, folder = trial.run["messages"], self._root / place
-        if not (messages or trial.log) or self._files > _TRACE_FILES or self._bytes > _TRACE_BYTES:
+        """Returns `place`, or None if the trial has no trace or there is no room for it."""
+        messages = trial.run["messages"]
+        is_full = self._files > _TRACE_FILES or self._bytes > _TRACE_BYTES
+        if is_full or not (messages or trial.log):
             return None
+        folder = self._root / place
         folder.mkdir(parents=True)
         if messages:
             text = json.dumps(messages, indent=1, ensure_ascii=False)
@@ -71,14 +82,16 @@ class _Traces:
         if trial.log:
             _copy(self._card.fetch(trial.log), folder / "log")
         sizes = [file.stat().st_size for file in folders.files_in(folder).values()]
-        self._files, self._bytes = self._files + len(sizes), self._bytes + sum(sizes)
+        self._files += len(sizes)
+        self._bytes += sum(sizes)
         return place
 
 
-def _rows(bench: Bench, candidate: Candidate, traces: _Traces) -> Iterator[dict[str, Any]]:
-    tasks, prefix = {task_key(task["id"]): task for task in bench.tasks}, bench.prefix(candidate)
-    crash_score = bench.crash_score
-    for trial in read_trials(bench.card.children(prefix=prefix), bench.score_range):
+def _rows(scorer: CandidateScorer, candidate: Candidate, traces: _TraceWriter) -> Iterator[dict[str, object]]:
+    tasks = {task_key(task["id"]): task for task in scorer.tasks}
+    prefix = scorer.key_prefix(candidate)
+    crash_score = scorer.crash_score
+    for trial in read_trials(scorer.card.children(prefix=prefix), scorer.score_range):
         task, repeat = trial.key.removeprefix(prefix).split("/")
         yield {
             "task": tasks[task],
@@ -95,7 +108,7 @@ def _rows(bench: Bench, candidate: Candidate, traces: _Traces) -> Iterator[dict[
         }
 
 
-def _write_lines(file: Path, rows: Iterable[Any]) -> None:
+def _write_lines(file: Path, rows: Iterable[object]) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     with file.open("w", encoding="utf-8", errors="replace") as lines:
         lines.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)

@@ -1,14 +1,14 @@
 """What a proposer answered, made into a folder."""
 
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
 from dispatch import BadInput, Context, Result, parse
 from workers.base.answers import objects_in
-from workers.meta_harness.refine import folders
-from workers.meta_harness.refine.plan import Variant
+from workers.meta_harness.refine.candidates import folders
+from workers.meta_harness.refine.planning.plan import Variant
 from workers.pipelines.adapters.manifest import read_adapter
 
 # The folder that a proposer is handed to edit, and the artifact as which it hands it back.
@@ -27,27 +27,33 @@ class Proposal(BaseModel):
     note: str = ""
 
 
-# A folder to start from in place of the parent's, if any, and a Proposal as it was written.
-Answer = tuple[Path | str | None, Any]
+class ProposerAnswer(NamedTuple):
+    # A folder to start from in place of the parent's: a variant's path, or the reference of what a role edited.
+    folder: Path | str | None
+    # A Proposal as it was written, which has not been checked.
+    written: Any
 
 
-def answer_of(variant: Variant) -> Answer:
+def answer_of(variant: Variant) -> ProposerAnswer:
     note = variant.note or (variant.adapter.name if variant.adapter else "")
-    return variant.adapter, variant.model_dump(exclude={"adapter"}) | {"note": note}
+    return ProposerAnswer(variant.adapter, {"prompt": variant.prompt, "params": variant.params, "note": note})
 
 
-def answers_in(result: Result) -> list[Answer]:
+def answers_in(result: Result) -> list[ProposerAnswer]:
     """Any role's result: a list of proposals, one proposal, or the folder that it edited."""
     if result.source == "synthesized":
-        return [(None, {"prompt": f"A synthesized proposal of {result.path}.\n", "note": result.summary})]
+        made_up = {"prompt": f"A synthesized proposal of {result.path}.\n", "note": result.summary}
+        return [ProposerAnswer(None, made_up)]
     edited = result.artifacts.get(CANDIDATE)
     for said in objects_in(result.output):
         if isinstance(said.get("proposals"), list):
-            return [(edited, each) for each in said["proposals"]]
-        # An agent that lists the `files` it has edited is not proposing that list.
-        if changes := {key: said[key] for key, kind in _CHANGES.items() if isinstance(said.get(key), kind)}:
-            return [(edited, changes | {"note": str(said.get("note") or said.get("summary") or "")})]
-    return [(edited, {"note": result.summary})]
+            return [ProposerAnswer(edited, each) for each in said["proposals"]]
+        # The types matter: an agent that lists the `files` it has edited is not proposing that list.
+        changes = {key: said[key] for key, kind in _CHANGES.items() if isinstance(said.get(key), kind)}
+        if changes:
+            note = str(said.get("note") or said.get("summary") or "")
+            return [ProposerAnswer(edited, changes | {"note": note})]
+    return [ProposerAnswer(edited, {"note": result.summary})]
 
 
 def read_proposal(written: Any) -> Proposal:
@@ -55,7 +61,7 @@ def read_proposal(written: Any) -> Proposal:
     return parse(Proposal, {"prompt": written} if isinstance(written, str) else written)
 
 
-def applied(card: Context, proposal: Proposal, adapter: Path | str | None) -> Path:
+def apply_proposal(card: Context, proposal: Proposal, adapter: Path | str | None) -> Path:
     """A copy of the adapter with the proposal's changes. Raises BadInput."""
     folder = folders.copy_of(card, adapter)
     files = dict(proposal.files)

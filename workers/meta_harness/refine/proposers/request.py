@@ -1,19 +1,26 @@
-"""What a proposing function is given, and how it is called in a runner. Standard library only."""
+"""What a proposing function is given. Runners import this: standard library only."""
 
-import inspect
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
-from dispatch import BadInput, Context, load_code
-from workers.base.awaiting import awaited
-from workers.llm import AccessRefused, as_retryable, bound_to
-from workers.llm.errors import refuses_access
+from dispatch import Context
 from workers.stats import Scale
+
+
+class ProposerInputs(TypedDict):
+    """The inputs of a proposer's card."""
+
+    parent: str
+    params: dict[str, Any]
+    prompt_file: str
+    score_range: NotRequired[tuple[float, float]]
+    round: int
+    # This card makes the proposal `number` of the round's `count`.
+    number: int
+    count: int
 
 
 @dataclass(frozen=True)
@@ -65,49 +72,12 @@ class ProposalRequest:
     @property
     def failures(self) -> list[dict[str, Any]]:
         """The parent's trials below the highest score, worst first. All of them, where that is not known."""
-        scored = sorted(
-            (each for each in self.trials if each["score"] is not None), key=lambda each: each["score"]
-        )
+        scored = [trial for trial in self.trials if trial["score"] is not None]
+        scored.sort(key=lambda trial: trial["score"])
         highest = Scale.of(self.score_range, [trial["score"] for trial in scored]).highest
         below = [trial for trial in scored if highest is None or trial["score"] < highest]
-        # A search goes on with every score at 1 only if the scale may go higher.
+        # If every score is 1 and no range is declared, the scale may go higher, so all of them could be better.
         return below if below or self.score_range else scored
-
-
-def check_function(_: None, reference: str) -> None:
-    try:
-        inspect.signature(load_code(reference)).bind("request")
-    except (TypeError, ValueError):
-        raise BadInput("it must be a function of one argument") from None
-
-
-def call_proposer(card: Context, reference: str) -> list[Any]:
-    request = ProposalRequest.of(card)
-    with bound_to(card):
-        try:
-            return _listed(awaited(load_code(reference)(request)), request.count)
-        except Exception as error:
-            if refuses_access(error):
-                raise AccessRefused(f"{type(error).__name__}: {error}") from error
-            if fault := as_retryable(error):
-                raise fault from fault.__cause__
-            raise
-
-
-def call_check(card: Context, payload: list[str]) -> str | None:
-    """What the user's own check has against an adapter's folder."""
-    reference, adapter = payload
-    answer = awaited(load_code(reference)(card.fetch(adapter)))
-    if answer is False:
-        return "it did not pass refine.check"
-    return (
-        None if answer is True or not answer else "; ".join([answer] if isinstance(answer, str) else answer)
-    )
-
-
-def _listed(answer: Any, count: int) -> list[Any]:
-    """At most `count` proposals, so that a generator need not end."""
-    return [answer] if isinstance(answer, str | Mapping) else list(islice(answer or (), count))
 
 
 def _rows(file: Path) -> list[dict[str, Any]]:

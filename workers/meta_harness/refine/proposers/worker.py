@@ -1,6 +1,5 @@
 """The `proposer` worker: a function or a model, in a role whose snapshot holds no tasks."""
 
-from pathlib import Path
 from typing import Any
 
 from dispatch import (
@@ -8,7 +7,6 @@ from dispatch import (
     Completed,
     Config,
     Context,
-    DispatchError,
     Failed,
     NodeCheck,
     NodePath,
@@ -17,8 +15,8 @@ from dispatch import (
     Worker,
 )
 from workers.llm import ModelConfig, model_problems, set_up_model
+from workers.meta_harness.refine.proposers import calls
 
-_PACKAGE = "workers.meta_harness.refine.proposers"
 _UNFINISHED = {
     "max_tokens": "the model's reply was cut off, so its files may be incomplete. Raise its max_tokens.",
     "refusal": "the model refused to answer",
@@ -41,7 +39,9 @@ class ProposerWorker(Worker[ProposerConfig]):
         model = self.config.model
         if (model is None) == (self.config.function is None):
             check.problem("needs either a function or a model")
-        module, base = (self.config.function or "").rpartition(":")[0], self.config.base
+        module = (self.config.function or "").rpartition(":")[0]
+        base = self.config.base
+        # A module of the user's own must travel with the role. An installed one is on the nodes already.
         if base and module and not module.endswith(".py"):
             package = base / module.partition(".")[0]
             if package.is_dir() or package.with_suffix(".py").is_file():
@@ -56,20 +56,17 @@ class ProposerWorker(Worker[ProposerConfig]):
             for problem in model_problems(ModelConfig.model_validate(self.config.model), self.environment):
                 check.problem(problem)
             return
-        try:
-            check.run(f"{_PACKAGE}.request:check_function", self.config.function)
-        except DispatchError as error:
-            check.problem(f"{Path(str(self.config.function)).name} cannot be used: {error}")
+        calls.check_function(check, str(self.config.function))
 
     def submit(self, card: Context) -> Outcome:
         proposals: list[Any]
         if self.config.model:
-            answer = card.run(f"{_PACKAGE}.reflecting:reflect", self.config.model)
-            if answer["stopped_by"]:
-                return Failed("REPLY_UNFINISHED", _UNFINISHED[answer["stopped_by"]])
-            proposals = [answer["proposal"]]
+            reflection = calls.reflect(card, self.config.model)
+            if reflection["stopped_by"]:
+                return Failed("REPLY_UNFINISHED", _UNFINISHED[reflection["stopped_by"]])
+            proposals = [reflection["proposal"]]
         else:
             # Its model calls are charged as they are made. Without this, a budget would wait for a price.
             card.charge(0)
-            proposals = card.run(f"{_PACKAGE}.request:call_proposer", self.config.function)
+            proposals = calls.call_proposer(card, str(self.config.function))
         return Completed(f"{len(proposals)} proposed", {"proposals": proposals})

@@ -1,0 +1,35 @@
+"""What `dispatch eval` and `dispatch refine` do alike: submit a run, and write its results to folders."""
+
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dispatch import BadInput, Board, Run, output_folder
+from dispatch.commands import warn
+from workers.base.starting import RunOptions, RunRequest
+
+
+def submit(board: Board, request: RunRequest, options: RunOptions) -> Run:
+    run = request.submit(board, **options)
+    warn(run.warnings)
+    return run
+
+
+def with_folders(command: str, **folders: Path | None) -> str:
+    """The command line with a flag for each folder that is given, for the user to copy."""
+    flags = [f"--{name} {shlex.quote(str(folder))}" for name, folder in folders.items() if folder]
+    return " ".join([command, *flags])
+
+
+@contextmanager
+def results_folder(folder: Path, collect_command: str) -> Iterator[None]:
+    """Empties the folder for the block. If writing fails, the error says how to get the results all the same."""
+    advice = f"Nothing is lost: {collect_command} --output DIR"
+    try:
+        with output_folder(folder):
+            yield
+    except BadInput as error:
+        raise BadInput(*error.problems, advice) from None
+    except OSError as error:
+        raise BadInput(str(error), advice) from None

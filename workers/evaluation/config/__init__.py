@@ -1,0 +1,1 @@
+"""The eval config: its sections, how it is loaded, and the overrides of a command line."""

@@ -1,0 +1,213 @@
+"""The eval config: hermit's run.yaml, in which the keys that only training needs are optional."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, PrivateAttr
+
+from dispatch import Problem, parse
+from workers.pipelines.settings import Minutes, Retries, Section, expanded_path
+
+
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("cannot hold a NUL character")
+    return text
+
+
+PathText = Annotated[str, AfterValidator(_without_nul)]
+
+
+class DataSection(Section):
+    tasks: PathText = Field(min_length=1)
+    train: PathText | None = None
+    val: PathText | None = None
+    test: PathText | None = None
+    # For an agent that gets the whole row: the fields that make two rows the same task.
+    question_fields: list[str] | None = Field(None, min_length=1)
+    step_size: int = 8
+    shuffle: bool = True
+    shuffle_seed: int = 0
+
+
+class AgentSection(Section):
+    # A built-in agent, "file.py:name" or "module:name".
+    name: PathText | None = None
+    concurrency: int = Field(4, ge=1, le=1_000_000)
+    timeout_min: Minutes | None = None
+    params: dict[str, Any] = {}
+    # Instead of `name`: a role of the runtime map, and the fields of a task that it may see.
+    role: str | None = None
+    fields: list[str] | Literal["all"] = []
+
+
+class PipelineSection(AgentSection):
+    """The older spelling of `agent`."""
+
+    run: PathText | None = None
+
+
+class EvalSection(Retries):
+    repeats: int = Field(1, ge=1, le=1_000_000)
+
+
+class SandboxSection(Section):
+    enabled: bool = True
+    profiles: dict[str, dict[str, Any] | None] = {}
+    enforce: Any = None
+    network: Any = None
+    allow: Any = None
+    read: Any = None
+    packages: Any = None
+    env: Any = None
+    audit: Any = None
+
+    @property
+    def agent_profile(self) -> dict[str, Any]:
+        """As in hermit, an evaluation takes the rollouts' profile unless it has its own."""
+        own = self.profiles.get("eval")
+        if own is not None:
+            return own
+        return self.profiles.get("rollout") or {}
+
+
+class TrainerSection(Section):
+    run_name: str | None = Field(None, pattern=r"^[A-Za-z0-9][\w.-]{0,80}$")
+    output_dir: PathText = "runs"
+    tree_dir: PathText | None = None
+    epochs: Any = None
+    allow_early_stop: Any = None
+    resume_mode: Any = None
+    save_freq: Any = None
+    budget: Any = None
+    call_timeout_min: Any = None
+
+
+class EvalConfig(Section):
+    data: DataSection
+    agent: AgentSection = AgentSection()
+    pipeline: PipelineSection | None = None
+    # {path, name}, {role}, or a built-in judge's name and settings. The judge worker checks all but score_range.
+    judge: dict[str, Any]
+    eval: EvalSection = EvalSection()
+    task_info: PathText | None = None
+    model: Any = None
+    backends: dict[str, Any] = {}
+    sandbox: SandboxSection = SandboxSection()
+    refine: dict[str, Any] | None = None
+
+    # The keys of hermit's training. Of these we read only the starting adapter, and where the results go.
+    template: PathText | None = None
+    start_from: PathText | None = None
+    llm: Any = None
+    evolver: dict[str, Any] = {}
+    evolver_access: Any = None
+    trainer: TrainerSection = TrainerSection()
+
+    _file: Path = PrivateAttr()
+
+    @classmethod
+    def in_file(cls, written: dict[str, Any], file: Path) -> Self:
+        """The config that `file` holds, where its relative paths start. Raises BadInput."""
+        config = parse(cls, written, shown_path(file.absolute()))
+        config._file = Path(os.path.normpath(file.absolute()))
+        return config
+
+    @property
+    def file(self) -> Path:
+        return self._file
+
+    @property
+    def base(self) -> Path:
+        return self._file.parent
+
+    def path(self, written: str, start: Path | None = None) -> Path:
+        """With $VARIABLES and ~ expanded, and relative to `start` or the config's folder."""
+        return expanded_path(written, start or self.base)
+
+    @property
+    def split_files(self) -> dict[str, Path]:
+        written = {"train": self.data.train, "val": self.data.val, "test": self.data.test}
+        return {name: self.path(file) for name, file in written.items() if file}
+
+    @property
+    def judge_file(self) -> Path | None:
+        """The source of the user's own judge, however it is named."""
+        path = self.judge.get("path")
+        reference = path or self.judge.get("name") or ""
+        source = reference.rpartition(":")[0]
+        return self.code_file(source or path or "")
+
+    @property
+    def has_built_in_judge(self) -> bool:
+        return not (self.judge.get("path") or self.judge.get("role") or ":" in self.judge["name"])
+
+    @property
+    def judge_takes_default_model(self) -> bool:
+        return self.judge.get("name") == "rubric" and not self.judge.get("model")
+
+    @property
+    def score_range(self) -> tuple[float, float] | None:
+        """The judge's lowest and highest score, if they are declared."""
+        if written := self.judge.get("score_range"):
+            return float(written[0]), float(written[1])
+        return (0.0, 1.0) if self.has_built_in_judge else None
+
+    @property
+    def data_files(self) -> list[Path]:
+        """The tasks and the splits, which hold the answers. For one that is a link, also the file that it leads to."""
+        files = [self.path(self.data.tasks), *self.split_files.values()]
+        links = [file for file in files if file.is_symlink()]
+        return files + [self.path(os.path.relpath(link.resolve(), self.base.resolve())) for link in links]
+
+    @property
+    def record_folders(self) -> list[Path]:
+        """Where earlier runs left their records, which can be huge and hold the answers."""
+        folders = [self.path(".logs"), self.path(self.trainer.output_dir)]
+        return [folder for folder in folders if not self.base.is_relative_to(folder)]
+
+    def code_reference(self, written: str) -> str:
+        """A "file.py:name" with the file's path made absolute. Any other text stays as it is."""
+        source, _, name = written.rpartition(":")
+        return f"{self.path(source)}:{name}" if Path(source).suffix == ".py" else written
+
+    def code_file(self, source: str) -> Path | None:
+        """The file of "file.py", or of a module that lies beside the config."""
+        if source.endswith(".py"):
+            return self.path(source)
+        if not source:
+            return None
+        module = self.path(source.replace(".", "/"))
+        return next((file for file in (module / "__init__.py", Path(f"{module}.py")) if file.is_file()), None)
+
+    @property
+    def run_name(self) -> str:
+        """As hermit names the run, so that our results lie beside its own."""
+        if self.trainer.run_name:
+            return self.trainer.run_name
+        if self.evolver.get("name") and self.template:
+            template = Path(self.template).name.partition("@")[0]
+            return f"{self.evolver['name']}-{template}".replace("/", "-")
+        return self._file.stem
+
+    @property
+    def asks_for_sandbox(self) -> bool:
+        """hermit sandboxes by default, so a config written for it asks without saying so."""
+        is_on = self.sandbox.enabled and self.sandbox.agent_profile.get("enabled") is not False
+        return is_on and bool("sandbox" in self.model_fields_set or self.evolver)
+
+    @property
+    def demands_sandbox(self) -> bool:
+        """Whether it says itself that the agent must be confined. `best_effort` allows running without."""
+        sandbox = self.sandbox
+        is_written = bool(sandbox.model_fields_set - {"profiles"} or sandbox.agent_profile)
+        return self.asks_for_sandbox and is_written and sandbox.enforce != "best_effort"
+
+    def problem(self, message: str, key: str) -> Problem:
+        return Problem(message, shown_path(self._file), key)
+
+
+def shown_path(path: Path) -> str:
+    """Relative to the working folder, if it lies there."""
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -1,0 +1,1 @@
+"""What is done at submit, before anything is paid for: roles are defined, files shipped and problems found."""

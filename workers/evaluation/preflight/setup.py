@@ -1,0 +1,99 @@
+"""Makes a Suite of an eval config: adds its two roles, and says which files travel with each."""
+
+import os
+from collections.abc import Mapping
+
+from dispatch import BadInput, Preflight
+from workers.evaluation.config.sections import EvalConfig
+from workers.evaluation.preflight import roles
+from workers.evaluation.preflight.judge_identity import JudgeIdentity
+from workers.evaluation.suite import RolePrompt, Suite
+from workers.evaluation.tasks.reading import TaskSet, tasks_of
+from workers.pipelines.agents.prompts import text_or_file
+from workers.pipelines.settings import files_named
+
+_NO_SANDBOX = (
+    "The agent gets its own working folder, but runs as the node's user, with its files and network."
+    " Set sandbox.enabled: false to accept that."
+)
+_JUDGING_INSTRUCTION = (
+    "Judge the input `result`, which is an answer to the task in `item`."
+    " Return the fields `score`, a number from {:g} to {:g}, and `feedback`."
+)
+# Workers whose results depend only on what a card's cache key covers. A Hermes profile or a person can change unseen.
+_REUSABLE_WORKERS = ("command", "function", "judge", "pipeline")
+
+
+def define_suite(
+    check: Preflight, name: str, config: EvalConfig, environment: Mapping[str, str], *, acts: bool = True
+) -> tuple[Suite, TaskSet]:
+    """Adds the roles NAME.judge and, if the agent `acts`, NAME.act, and ships the tasks. Raises BadInput."""
+    tasks = tasks_of(config)
+    suite = Suite(
+        acting_role=f"{name}.act",
+        judging_role=config.judge.get("role") or f"{name}.judge",
+        tasks_file=check.ship(config.path(config.data.tasks)),
+        split_files={split: check.ship(file) for split, file in config.split_files.items()},
+        concurrency=config.agent.concurrency,
+        **config.eval.model_dump(),
+        briefing=_role_prompt(config) if config.agent.role and acts else None,
+        score_range=config.score_range,
+    )
+    _set_up_judge(check, suite, config)
+    _identify_judge(check, suite, config, environment)
+    if acts:
+        _set_up_agent(check, suite.acting_role, config)
+    for role, like in ((suite.acting_role, config.agent.role), (suite.judging_role, None)):
+        if roles.mapped_worker(check, role, like) not in (None, *_REUSABLE_WORKERS):
+            suite.unrepeatable_roles.append(role)
+    return suite, tasks
+
+
+def _role_prompt(config: EvalConfig) -> RolePrompt:
+    params = dict(config.agent.params)
+    template = params.pop("prompt", None)
+    if params or not isinstance(template, str | None):
+        message = "a role takes only a text `prompt` here. Its other settings belong in the runtime map."
+        raise BadInput(config.problem(message, "agent.params"))
+    if template:
+        template = text_or_file(template, config.base)
+    return RolePrompt(template=template, fields=config.agent.fields)
+
+
+def _set_up_judge(check: Preflight, suite: Suite, config: EvalConfig) -> None:
+    if config.judge.get("role"):
+        check.use_role(suite.judging_role)
+        lowest, highest = suite.score_range or (0, 1)
+        suite.judging_instruction = _JUDGING_INSTRUCTION.format(lowest, highest)
+        return
+    roles.add_judging_role(check, suite.judging_role, config)
+    for folder in config.record_folders:
+        check.exclude(folder, role=suite.judging_role)
+
+
+def _identify_judge(
+    check: Preflight, suite: Suite, config: EvalConfig, environment: Mapping[str, str]
+) -> None:
+    settings = roles.judging_settings(check, suite.judging_role, config)
+    module = roles.mapped_role(check, suite.judging_role).get("module")
+    # The instruction counts because it tells a role the scale, on which its "passed" or "4/5" is read.
+    judge = {"settings": settings, "module": module, "instruction": suite.judging_instruction}
+    identity = JudgeIdentity(judge, config.base, environment)
+    suite.judge_digest = identity.digest
+    suite.judge_sources = [check.ship(file) for file in sorted(identity.sources)]
+    if isinstance(settings.get("pass_score"), int | float):
+        suite.pass_score = settings["pass_score"]
+
+
+def _set_up_agent(check: Preflight, role: str, config: EvalConfig) -> None:
+    if config.demands_sandbox:
+        raise BadInput(config.problem(f"cannot be honoured: there is none. {_NO_SANDBOX}", "sandbox"))
+    if config.asks_for_sandbox:
+        check.warn(f"hermit would use a sandbox, and none is in force here. {_NO_SANDBOX}")
+    roles.add_acting_role(check, role, config)
+    # The tasks' files hold the answers, so the agent gets only those that its own settings name.
+    named = files_named(roles.acting_settings(check, role, config), config.base)
+    wanted = {file.resolve() for file in named if os.path.isfile(file)}  # noqa: PTH113 - a setting may be any text
+    unwanted = [file for file in config.data_files if file.resolve() not in wanted]
+    for path in [*unwanted, *config.record_folders]:
+        check.exclude(path, role=role)

@@ -1,0 +1,136 @@
+"""The JSON of an evaluation's results. docs/workers/evaluation.md says what the fields mean to a user."""
+
+import json
+from typing import Any, Literal, TypedDict
+
+from workers.evaluation.trials import Status
+
+
+class JudgeVerdict(TypedDict):
+    score: float | None
+    feedback: str
+    extra: dict[str, Any]
+
+
+class ResultRow(TypedDict):
+    """A line of results.jsonl: one trial."""
+
+    repeat: int
+    id: str | int | float
+    status: Status
+    error: str | None
+    output: Any
+    stopped_by: str | None
+    judge: JudgeVerdict
+    cost_usd: float | None
+    wall_s: float | None
+    api_speed: Any
+    tokens: Any
+    # The name of the agent's log or, once the logs have been downloaded, its path.
+    log: str | None
+    traceback: str | None
+    # The path of the judging card if that failed, and otherwise of the acting card.
+    card: str
+
+
+class FailureGroup(TypedDict):
+    """Trials that failed alike, with the error and the card of the first."""
+
+    status: Status
+    error: str | None
+    card: str
+    runs: int
+
+
+class ScoreFigures(TypedDict):
+    mean_score: float | None
+    standard_error: float | None
+    mean_score_without_failures: float | None
+    solved_once: float | None
+    # The lowest and the highest score, where they are known.
+    score_range: list[float | None]
+    # How many of the planned trials have no score.
+    missing: int
+    # Why there is no mean score.
+    no_verdict: str | None
+
+
+class CountFigures(TypedDict):
+    # None if any trial's cost is unknown.
+    cost_usd: float | None
+    known_cost_usd: float
+    judge_cost_usd: float
+    unknown_cost_tasks: int
+    errors: int
+    agent_errors: int
+    judge_errors: int
+    unscored: int
+    synthesized: int
+    # These three are None in a summary that an earlier version stored.
+    cut_off: int | None
+    refused: int | None
+    tool_results_cut: int | None
+    failures: list[FailureGroup]
+
+
+class Summary(ScoreFigures, CountFigures):
+    """summary.json, which is also the output of the evaluation's card."""
+
+    run_id: str
+    stage: str
+    adapter: str
+    commit: str | None
+    split: str
+    tasks: int
+    repeats: int
+    runs: int
+    stopped_early: bool
+    rehearsal: bool
+    rejudged_from: str | None
+    judge_digest: str | None
+    tasks_digest: str | None
+    wall_s: float
+
+
+class ComparedSide(TypedDict):
+    run_id: str
+    stage: str
+    adapter: str
+    runs: int
+    errors: int
+    unscored: int
+    cost_usd: float | None
+    known_cost_usd: float
+    # Over the tasks that both sides scored.
+    mean_score: float
+
+
+class TaskPair(TypedDict):
+    """A task's mean score on each side of a comparison."""
+
+    id: str
+    a: float
+    b: float
+
+
+class Comparison(TypedDict):
+    """comparison.json: B minus A."""
+
+    verdict: Literal["better", "worse", "inconclusive"]
+    difference: float | None
+    # None with fewer than two tasks.
+    interval: list[float] | None
+    confidence: float
+    standard_error: float | None
+    tasks: int
+    a: ComparedSide
+    b: ComparedSide
+    cost_difference_usd: float | None
+    # The tasks whose scores differ, the largest change first.
+    flipped: list[TaskPair]
+    warnings: list[str]
+
+
+def json_line(value: Any) -> bytes:
+    # The line is all ASCII, so that no reader can mistake U+2028 for its end.
+    return json.dumps(value).encode() + b"\n"

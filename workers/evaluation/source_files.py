@@ -1,0 +1,68 @@
+"""Reads the user's Python files without running them: what they import, and the text that they hold."""
+
+import ast
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+
+def parse_with_imports(file: Path | None) -> dict[Path, ast.Module]:
+    """A Python file, and the modules beside it that it imports, directly or not."""
+    trees: dict[Path, ast.Module] = {}
+    if file is None:
+        return trees
+    roots = _import_roots(file.parent)
+    pending = [file]
+    while pending:
+        path = pending.pop()
+        if path in trees:
+            continue
+        # The agent's or the judge's own check reports a file that cannot be imported.
+        with suppress(OSError, SyntaxError, ValueError):
+            trees[path] = ast.parse(path.read_bytes())
+            for folder, name in _imported_names(trees[path], path, roots):
+                if module := module_file(folder, name):
+                    pending.append(module)
+    return trees
+
+
+def string_literals(tree: ast.Module) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            yield node.value
+
+
+def module_file(folder: Path, dotted_name: str) -> Path | None:
+    relative = dotted_name.strip(".").replace(".", "/")
+    if not relative:
+        return None
+    return readable_file(folder, f"{relative}.py") or readable_file(folder, f"{relative}/__init__.py")
+
+
+def readable_file(folder: Path, text: str) -> Path | None:
+    """The file that the text names, if it names one."""
+    path = folder / text
+    # Unlike pathlib, os.path takes any text, such as one that is too long for a name.
+    return path if os.path.isfile(path) and os.access(path, os.R_OK) else None  # noqa: PTH113
+
+
+def _import_roots(folder: Path) -> list[Path]:
+    """Where an absolute import may start: in the folder or, if that is a package, above it."""
+    roots = [folder]
+    while (folder / "__init__.py").is_file() and folder != folder.parent:
+        folder = folder.parent
+        roots.append(folder)
+    return roots
+
+
+def _imported_names(tree: ast.Module, path: Path, roots: list[Path]) -> Iterator[tuple[Path, str]]:
+    """Each name that may be a module, with each folder in which it may lie."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from ((root, alias.name) for root in roots for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            package = node.module or ""
+            names = [package, *(f"{package}.{alias.name}" for alias in node.names)]
+            folders = path.parents[node.level - 1 : node.level] if node.level else roots
+            yield from ((folder, name) for folder in folders for name in names)

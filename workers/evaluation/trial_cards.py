@@ -1,0 +1,89 @@
+"""The two cards of a trial: one acts on the task, and one judges the answer."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from dispatch import Child, Context, Take, digest
+from workers.evaluation.suite import Suite
+from workers.evaluation.tasks.reading import Task
+from workers.evaluation.trials import trial_key
+from workers.llm.errors import ACCESS_REFUSED
+from workers.pipelines.outputs import RESULT_CODES
+
+
+class TrialCards:
+    """With `reuse`, a trial that has completed anywhere in the store is not run again."""
+
+    def __init__(self, card: Context, suite: Suite, *, reuse: bool = False) -> None:
+        self._suite = suite
+        # Of the roles whose results may be reused.
+        self._fingerprints: dict[str, str] = {}
+        if reuse:
+            roles = {suite.acting_role, suite.judging_role} - set(suite.unrepeatable_roles)
+            self._fingerprints = {role: card.fingerprint(role) for role in roles}
+        # What every card of a trial does when it fails, as arguments of Child.
+        self._on_failure: dict[str, Any] = {
+            "retries": suite.retries,
+            "backoff_ms": suite.backoff_ms,
+            "result_codes": RESULT_CODES,
+            "stop_codes": [ACCESS_REFUSED],
+        }
+
+    def pair(
+        self,
+        task: Task,
+        repeat: int,
+        adapter: str | None,
+        *,
+        prefix: str = "",
+        params: Mapping[str, Any] | None = None,
+    ) -> tuple[Child, Child]:
+        """The cards PREFIX + TASK/REPEAT/act and .../judge.
+
+        `adapter` is a folder's reference, and `params` are laid over the agent's own.
+        """
+        key = prefix + trial_key(task["id"], repeat)
+        prompt = self._suite.briefing
+        acting_cache_key, judging_cache_key = self._cache_keys(task, repeat, adapter, params or {})
+        acting = Child(
+            f"{key}/act",
+            self._suite.acting_role,
+            instruction=prompt.instruction(task) if prompt else "",
+            params={"agent_params": params} if params else {},
+            folders={"adapter": adapter} if adapter else {},
+            item=prompt.item(task) if prompt else task,
+            cache_key=acting_cache_key,
+            **self._on_failure,
+        )
+        answer = {
+            "result": Take(acting.key, "output"),
+            "summary": Take(acting.key, "summary"),
+            "artifacts": Take(acting.key, "artifacts"),
+        }
+        return acting, self.judging(key, task, answer, judging_cache_key)
+
+    def judging(self, key: str, task: Task, inputs: Mapping[str, Any], cache_key: str | None = None) -> Child:
+        return Child(
+            f"{key}/judge",
+            self._suite.judging_role,
+            instruction=self._suite.judging_instruction,
+            # A low score is this card's finding, not its failure.
+            params={"on_fail": "continue"},
+            inputs=inputs,
+            item=task,
+            cache_key=cache_key,
+            **self._on_failure,
+        )
+
+    def _cache_keys(
+        self, task: Task, repeat: int, adapter: str | None, params: Mapping[str, Any]
+    ) -> tuple[str | None, str | None]:
+        """Of the acting and the judging card. A verdict can be reused only together with the answer."""
+        agent = self._fingerprints.get(self._suite.acting_role)
+        judge = self._fingerprints.get(self._suite.judging_role)
+        if not agent:
+            return None, None
+        prompt = self._suite.briefing.model_dump() if self._suite.briefing else None
+        acting_key = digest(["act", agent, prompt, adapter, params, task, repeat])
+        judging_key = digest(["judge", judge, acting_key]) if judge else None
+        return acting_key, judging_key

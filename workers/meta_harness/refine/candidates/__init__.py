@@ -1,0 +1,1 @@
+"""What is done with a candidate: its folder is laid out, checked, scored and exported."""

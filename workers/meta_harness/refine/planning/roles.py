@@ -1,0 +1,115 @@
+"""At submit: the roles and files that a refinement needs, and what is kept from its proposer."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from dispatch import BadInput, Preflight
+from workers.evaluation.config.sections import EvalConfig
+from workers.evaluation.preflight.roles import agent_origin, origin_in, pipeline_role
+from workers.evaluation.preflight.task_checks import agent_problems
+from workers.evaluation.tasks.reading import Task
+from workers.meta_harness.refine.planning.plan import RefinementPlan, hidden_paths
+from workers.meta_harness.refine.planning.settings import RefineSection, problems_at
+from workers.pipelines.agents.preflight import PreparedAgent, preflight_agent
+
+
+def code_reference(config: EvalConfig, written: str, key: str) -> str:
+    """With a file's path made absolute. Raises BadInput if it names no function."""
+    source, _, name = written.rpartition(":")
+    if not source or not name.isidentifier():
+        raise BadInput(config.problem(f'"{written}" should look like "file.py:name" or "module:name"', key))
+    return config.code_reference(written)
+
+
+def price_agent(check: Preflight, role: str, config: EvalConfig, plan: RefinementPlan) -> None:
+    """With a stated price, a budget can be kept for an agent that reports no cost. A user's role states its own."""
+    if plan.cost_per_trial_usd is not None and not config.agent.role:
+        priced = pipeline_role(config) | {"cost_per_card_usd": plan.cost_per_trial_usd}
+        check.add_role(role, priced, origin=agent_origin(config))
+
+
+def add_proposer(check: Preflight, role: str, config: EvalConfig, section: RefineSection) -> None:
+    proposer = section.proposer
+    source = None
+    if proposer.role:
+        check.use_role(role)
+    elif proposer.function:
+        reference = code_reference(config, proposer.function, "refine.proposer.function")
+        source = config.code_file(reference.rpartition(":")[0])
+        _add_proposer_role(check, role, config, function=reference, base=config.base)
+    elif proposer.model:
+        _add_proposer_role(
+            check, role, config, model=_model(config, proposer.model), backends=config.backends
+        )
+    else:
+        # Listed variants need no role.
+        return
+    hidden = hidden_paths(config, section)
+    # A judge's source may hold answers, and a proposer that reads it learns to please it.
+    if source and source == config.judge_file:
+        check.warn(f"the proposer can read the judge, because both are in {source.name}")
+    elif config.judge_file:
+        hidden.append(config.judge_file)
+    for path in hidden:
+        check.exclude(path, role=role)
+
+
+def _add_proposer_role(check: Preflight, role: str, config: EvalConfig, **settings: object) -> None:
+    origin = origin_in(config, "refine.proposer")
+    check.add_role(role, {"adapter": "proposer", "config": settings}, origin=origin)
+
+
+def _model(config: EvalConfig, written: object) -> object:
+    if written != "default":
+        return written
+    model = config.model or config.agent.params.get("model")
+    if not model:
+        raise BadInput(config.problem("model is default, but the config names none", "refine.proposer"))
+    return model
+
+
+def check_variants(
+    check: Preflight,
+    config: EvalConfig,
+    plan: RefinementPlan,
+    tasks: Sequence[Task],
+    environment: Mapping[str, str],
+) -> None:
+    """Params that vary are checked as the agent's own are, before the baseline is paid for."""
+
+    def prepared(params: dict[str, Any]) -> PreparedAgent:
+        return preflight_agent(
+            config.agent.name or "",
+            config.agent.params | params,
+            config.base,
+            default_model=config.model,
+            backends=config.backends,
+            environment=environment,
+        )
+
+    changes = [variant.params for variant in plan.variants if variant.params]
+    if not changes:
+        return
+    if config.agent.role:
+        message = (
+            "can vary only the adapter, because the agent is a role, whose settings are in the runtime map"
+        )
+        raise BadInput(config.problem(message, "refine.proposer"))
+    usual = prepared({})
+    for params in changes:
+        try:
+            varied = prepared(params)
+        except BadInput as error:
+            raise BadInput(*problems_at(error, config, "refine.proposer")) from None
+        if new := {*varied.files, *varied.code} - {*usual.files, *usual.code}:
+            message = (
+                f"params cannot bring in another file, such as {min(new).name}. Vary the adapter instead."
+            )
+            raise BadInput(config.problem(message, "refine.proposer"))
+        # Most grids vary numbers, and the rows have been tried with the agent's own prompts.
+        varies_text = any(isinstance(value, str) for value in params.values())
+        rows = tasks if varies_text else []
+        if problems := agent_problems(config, config.agent.name, config.agent.params | params, rows):
+            raise BadInput(*(config.problem(each.message, "refine.proposer") for each in problems))
+        for variable in varied.secrets:
+            check.secret(variable)

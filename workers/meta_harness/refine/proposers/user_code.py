@@ -1,0 +1,50 @@
+"""Calls the user's proposing and checking functions. This runs in a runner."""
+
+import inspect
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any
+
+from dispatch import BadInput, Context, load_code
+from workers.base.awaiting import awaited
+from workers.llm import AccessRefused, as_retryable, bound_to
+from workers.llm.errors import refuses_access
+from workers.meta_harness.refine.proposers.calls import AdapterCheck
+from workers.meta_harness.refine.proposers.request import ProposalRequest
+
+
+def check_signature(_: None, reference: str) -> None:
+    try:
+        inspect.signature(load_code(reference)).bind("request")
+    except (TypeError, ValueError):
+        raise BadInput("it must be a function of one argument") from None
+
+
+def call_proposer(card: Context, reference: str) -> list[Any]:
+    request = ProposalRequest.of(card)
+    with bound_to(card):
+        try:
+            return _as_list(awaited(load_code(reference)(request)), request.count)
+        except Exception as error:
+            if refuses_access(error):
+                raise AccessRefused(f"{type(error).__name__}: {error}") from error
+            if retryable := as_retryable(error):
+                raise retryable from retryable.__cause__
+            raise
+
+
+def call_check(card: Context, request: AdapterCheck) -> str | None:
+    """What the user's own check has against an adapter's folder."""
+    answer = awaited(load_code(request["function"])(card.fetch(request["adapter"])))
+    if answer is False:
+        return "it did not pass refine.check"
+    if answer is True or not answer:
+        return None
+    return answer if isinstance(answer, str) else "; ".join(answer)
+
+
+def _as_list(answer: Any, count: int) -> list[Any]:
+    """At most `count` proposals, so that a generator need not end."""
+    if isinstance(answer, str | Mapping):
+        return [answer]
+    return list(islice(answer or (), count))
