@@ -1,5 +1,7 @@
 """`export --fixtures`: a run's results as fixtures, and the mock map that replays them."""
 
+from typing import NotRequired, TypedDict
+from dispatch.fixture_layouts import Layout
 import json
 import os
 from functools import partial
@@ -18,6 +20,20 @@ from dispatch.store.rows import AnyRow
 from dispatch.store.store import Store
 
 _MOCK_KEYS = ("mock_evidence_dir", "mock_evidence_file", "complete_when_file")
+
+
+class _Fixture(TypedDict):
+    schema_version: str
+    input_hash: str
+    summary: str
+    output: Any
+    # By name, the artifact's path from the fixture's folder.
+    artifacts: dict[str, str]
+    layouts: NotRequired[dict[str, Layout]]
+    synthesized: NotRequired[bool]
+    # Only the fixture of a failed card has these.
+    error: NotRequired[dict[str, str]]
+    is_result: NotRequired[bool]
 
 
 def export_fixtures(store: Store, run_id: str, folder: Path) -> Path:
@@ -53,7 +69,7 @@ def _write_fixture(store: Store, connection: queries.Connection, row: AnyRow, fi
         folders.unpack(result["artifacts"][name], get, file.parent / relative)
         if layout := layout_of(result["artifacts"][name], get):
             layouts[name] = layout
-    fixture = {
+    fixture: _Fixture = {
         "schema_version": FIXTURE_SCHEMA,
         "input_hash": input_hash(card),
         "summary": result.get("summary", ""),
@@ -66,7 +82,8 @@ def _write_fixture(store: Store, connection: queries.Connection, row: AnyRow, fi
     if result.get("source") == "synthesized":
         fixture["synthesized"] = True
     if row.state == "failed":
-        fixture |= {"error": row.error, "is_result": row.kept_as == "result"}
+        fixture["error"] = row.error
+        fixture["is_result"] = row.kept_as == "result"
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(json.dumps(fixture, indent=2).replace(row.run_id, RUN_ID_MARK) + "\n")
 

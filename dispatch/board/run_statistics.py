@@ -131,6 +131,12 @@ class RunStatistics:
         problems = list(worker.check_signal(asked, Signal("needs_changes", by="", note="...")))
         return not problems
 
+    def waits_for_known_cost(self, card: CardView) -> bool:
+        """Whether the budget holds the card back because its cost is unknown, which only edited files can mend."""
+        with self._store.read() as connection:
+            row = queries.card_at(connection, self._run_id, card.stage)
+        return bool(row.wait and row.wait.get("cost_unknown"))
+
     def log_tail(self, stage: str | None, characters: int) -> int:
         """The `after` with which `Run.logs` gives at least the last `characters`; 0 if that is the whole log."""
         with self._store.read() as connection:

@@ -148,6 +148,7 @@ class WrittenText(str):
         return value
 
     def with_text(self, text: str) -> Any:
+        """Other text from the same file. `CodeRef` calls this for the path within `file.py:name`."""
         return self.within(str(text), self.base)
 
 

@@ -77,7 +77,7 @@ def card(request: Request, board: TheBoard, run: TheRun, stage: str) -> Response
         ancestors=run.statistics.ancestors(stage),
         log=log_tail(request, run, stage),
         view=rendered_view(request, board, run, found),
-        can_revise=run.statistics.can_revise,
+        statistics=run.statistics,
     )
 
 

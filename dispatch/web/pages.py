@@ -1,5 +1,8 @@
 """The pages about the whole store: runs, the inbox, the fleet and the API's reference."""
 
+from dataclasses import dataclass
+from dispatch.board.run_statistics import RunStatistics
+from dispatch.model.views import CardDetail, RunSummary
 from typing import Any, Literal, get_args
 
 from fastapi import APIRouter, Request, Response
@@ -15,6 +18,15 @@ _RUNS_PER_PAGE = 50
 _INBOX_PER_RUN = 10
 # Runs past this many are listed without their questions.
 _INBOX_OPEN_RUNS = 30
+
+
+@dataclass(frozen=True)
+class _InboxGroup:
+    run: RunSummary
+    cards: list[CardDetail]
+    # How many more of the run's questions there are.
+    more: int
+    statistics: RunStatistics
 
 
 @router.get("/")
@@ -54,9 +66,7 @@ def inbox(request: Request, board: TheBoard) -> Response:
         waiting = run.statistics.awaiting_people(_INBOX_PER_RUN if position < _INBOX_OPEN_RUNS else 0)
         cards = [run.card(card.stage, whole=False) for card in waiting.cards]
         more = waiting.total - len(cards)
-        groups.append(
-            {"run": run.summary(), "cards": cards, "more": more, "can_revise": run.statistics.can_revise}
-        )
+        groups.append(_InboxGroup(run.summary(), cards, more, run.statistics))
     return page(request, "inbox.html", revision=revision, groups=groups)
 
 

@@ -63,7 +63,10 @@ export async function refresh({ atOnce = false } = {}) {
       await fetchAndMorph();
       // A page that is costly to make rests longer, so that watching never takes the store from the fleet.
       const rest = isUrgent ? 0 : Math.max(LEAST_REST_MS, 4 * (performance.now() - started));
-      await new Promise((resolve) => setTimeout((endRest = resolve), rest));
+      await new Promise((resolve) => {
+        endRest = resolve;
+        setTimeout(resolve, rest);
+      });
     }
   } finally {
     isRefreshing = false;

@@ -10,12 +10,13 @@ function idOf(node) {
 }
 
 function morphAttributes(present, wanted) {
-  const isTheReaders = (name) => name === "open" || name === "aria-busy";
+  // The reader opens details and sends forms, and the server's copy knows of neither.
+  const isSetInBrowser = (name) => name === "open" || name === "aria-busy";
   for (const { name } of [...present.attributes]) {
-    if (!wanted.hasAttribute(name) && !isTheReaders(name)) present.removeAttribute(name);
+    if (!wanted.hasAttribute(name) && !isSetInBrowser(name)) present.removeAttribute(name);
   }
   for (const { name, value } of wanted.attributes) {
-    if (present.getAttribute(name) !== value && !isTheReaders(name)) present.setAttribute(name, value);
+    if (present.getAttribute(name) !== value && !isSetInBrowser(name)) present.setAttribute(name, value);
   }
 }
 
