@@ -10,6 +10,7 @@ from dispatch import plugins
 from dispatch.board.backend import Backend
 from dispatch.fleet.webhooks import signing_key
 from dispatch.model.errors import DispatchError
+from dispatch.model.worker import NodeCheck
 from dispatch.runner.pool import RunnerPool, Workplace
 from dispatch.store import fleet_state
 from dispatch.store.schema import REVISIONS
@@ -57,13 +58,10 @@ def _tried(name: str, check: Callable[[], str]) -> Diagnosis:
 
 def _runners(backend: Backend) -> str:
     with RunnerPool(backend.settings.environment()) as pool:
-        run = pool.port_without_card(Workplace(pool.scratch))
-        run(
-            "run",
-            "dispatch.runner.entries:run_command",
-            {"argv": ["true"], "env": {}, "cwd": None, "stdin": ""},
-            30,
-        )
+        port = pool.port_without_card(Workplace(pool.scratch))
+        # Only a worker's own check reports through `problem` and `warn`. A runner that fails raises.
+        check = NodeCheck(port, problem=lambda _: None, warn=lambda _: None)
+        check.run_command(["true"], timeout=30)
     return "one started and ran a program"
 
 

@@ -1,15 +1,13 @@
 """`export --fixtures`: a run's results as fixtures, and the mock map that replays them."""
 
-from typing import NotRequired, TypedDict
-from dispatch.fixture_layouts import Layout
 import json
 import os
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 from dispatch import folders
-from dispatch.fixture_layouts import layout_of
+from dispatch.fixture_layouts import Layout, layout_of
 from dispatch.model.card import Card, input_hash
 from dispatch.model.fixtures import FIXTURE_SCHEMA, REPLAY_ENVIRONMENT, RUN_ID_MARK, fixture_name
 from dispatch.model.role import Role

@@ -1,14 +1,14 @@
 """The pages about the whole store: runs, the inbox, the fleet and the API's reference."""
 
 from dataclasses import dataclass
-from dispatch.board.run_statistics import RunStatistics
-from dispatch.model.views import CardDetail, RunSummary
 from typing import Any, Literal, get_args
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
+from dispatch.board.run_statistics import RunStatistics
 from dispatch.model.states import RunStatus
+from dispatch.model.views import CardDetail, RunSummary
 from dispatch.web.parameters import Moment, TheBoard, Words
 from dispatch.web.templating import page
 

@@ -153,3 +153,11 @@ def test_the_reference_describes_every_route_and_its_token(web):
     reference = web.client.get("/api").text
     assert all(path in reference for path in described["paths"])
     assert "stage, note, subject, by, needs_changes" in reference
+
+
+def test_last_is_refused_for_an_answer_while_several_runs_wait(empty_web):
+    runs = [empty_web.finish(stage("draft"), gate("review", "draft")) for _ in range(2)]
+    refused = empty_web.client.post("/api/runs/last/approve", json={"stage": "review"})
+    assert problem(refused) == (409, "REFUSED") and all(run.id in refused.text for run in runs)
+    runs[0].cancel()
+    assert empty_web.board.run_to_answer("last").id == runs[1].id

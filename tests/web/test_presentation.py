@@ -192,3 +192,17 @@ def test_a_person_is_told_that_what_they_judge_was_made_up(web):
     for page in ("/inbox", f"/runs/{run.id}/cards/review"):
         assert "made up by mock mode" in web.client.get(page).text
     run.cancel()
+
+
+def test_the_inbox_offers_todays_files_only_where_a_cost_is_unknown(web):
+    def offers_refresh(run):
+        page = web.client.get(f"/runs/{run.id}/cards/second").text
+        assert "Set the budget" in page
+        return 'name="refresh" checked' in page
+
+    def two_stages(role, **params):
+        return stage("first", role, **params), stage("second", role, more={"depends_on": ["first"]})
+
+    assert not offers_refresh(web.finish(*two_stages("priced", usd=1), budget_usd=1))
+    # This role charges nothing, and has no estimate.
+    assert offers_refresh(web.finish(*two_stages("failing", times=0), budget_usd=1))
