@@ -4,7 +4,6 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from dispatch.compiler.bundle import Bundle
 from dispatch.compiler.documents import Loaded, Source, StageDocument, load
@@ -15,7 +14,7 @@ from dispatch.compiler.roles import CompiledRole, RoleCompiler, coordinator_role
 from dispatch.compiler.stages import StageReader
 from dispatch.model.card import Card, digest
 from dispatch.model.errors import Problem, unknown_name
-from dispatch.model.plan import Origin, Plan, Stage, role_key
+from dispatch.model.plan import Origin, Plan, Spec, Stage, role_key
 from dispatch.model.role import Role
 from dispatch.model.states import Mode
 from dispatch.settings import Settings
@@ -181,7 +180,7 @@ def _role_key(stage: StageDocument, roles: dict[str, Role], mode: Mode | None) -
     return key
 
 
-def _spec(draft: StageDraft, file: str, goal: str, bundle: Bundle) -> Any:
+def _spec(draft: StageDraft, file: str, goal: str, bundle: Bundle) -> Spec:
     document = draft.document
     params = dict(document.params)
     if params.get("instruction"):
@@ -196,7 +195,7 @@ def _spec(draft: StageDraft, file: str, goal: str, bundle: Bundle) -> Any:
     if rows is not None:
         stage["rows"] = bundle.pack_rows(rows, file, (*draft.place, "for_each"))
     bundle.vet_data(stage, file, draft.place)
-    spec = {
+    whole: Spec = {
         "instruction": bundle.instruction(draft.instruction(goal), file, draft.place),
         "params": params,
         "inputs": draft.inputs,
@@ -207,10 +206,11 @@ def _spec(draft: StageDraft, file: str, goal: str, bundle: Bundle) -> Any:
         "takes_stage": draft.takes_stage,
         "loops": draft.loops,
         "retries": document.retry.max,
-        "deadline_ms": document.deadline_ms,
+        "deadline_ms": document.deadline_ms or 0,
     }
-    spec = {name: value for name, value in spec.items() if value}
+    spec = {name: value for name, value in whole.items() if value}
     if document.retry.max:
         spec["backoff_ms"] = document.retry.backoff_ms
     # The round trip leaves plain JSON values, without what they remember of their files.
-    return json.loads(json.dumps(spec))
+    plain: Spec = json.loads(json.dumps(spec))
+    return plain

@@ -6,6 +6,7 @@ from typing import Any
 
 from dispatch.compiler.documents import StageDocument
 from dispatch.model.card import Card
+from dispatch.model.plan import Takes
 from dispatch.model.takes import placeholder
 from dispatch.validation import Place
 
@@ -18,9 +19,9 @@ class StageDraft:
     # The inputs that are literal values.
     inputs: dict[str, Any] = field(default_factory=dict)
     # What is taken from other stages' results, by name, as [stage, part]: as inputs, as folders, and into `stage`.
-    takes: dict[str, list[str]] = field(default_factory=dict)
-    takes_folders: dict[str, list[str]] = field(default_factory=dict)
-    takes_stage: dict[str, list[str]] = field(default_factory=dict)
+    takes: Takes = field(default_factory=dict)
+    takes_folders: Takes = field(default_factory=dict)
+    takes_stage: Takes = field(default_factory=dict)
     folders: dict[str, Path] = field(default_factory=dict)
     # The settings of a gate, a report, a fan-out or a revise loop, which the card gets as `Card.stage`.
     stage: dict[str, Any] = field(default_factory=dict)

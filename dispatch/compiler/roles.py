@@ -12,15 +12,20 @@ from dispatch.compiler.maps import Definition, RuntimeMap
 from dispatch.compiler.preflight import RolePreflight
 from dispatch.files.spelling import spellings_of
 from dispatch.model.card import Card
-from dispatch.model.context import card_to_json
+from dispatch.model.context import RunnerFunction, card_to_json
 from dispatch.model.errors import BadInput, DispatchError
 from dispatch.model.role import Role, Traits
 from dispatch.model.states import Mode
-from dispatch.model.worker import CodeRef, Worker, stored_config, traits_of, written_part
+from dispatch.model.worker import CodeRef, NodeCheck, Worker, stored_config, traits_of, written_part
 from dispatch.plugins import load_extension
+from dispatch.runner.own_workers import PreflightReply, PreflightRequest
 from dispatch.runner.pool import RunnerPool, Workplace
 from dispatch.settings import Settings
 from dispatch.validation import Findings
+
+# The first takes the worker's `module:Class`, and returns its Traits as JSON.
+_DESCRIBE = RunnerFunction[str, dict[str, Any]]("dispatch.runner.own_workers:describe")
+_PREFLIGHT = RunnerFunction[PreflightRequest, PreflightReply | None]("dispatch.runner.own_workers:preflight")
 
 
 @dataclass
@@ -127,20 +132,23 @@ class RoleCompiler:
             raise BadInput(f"module: {error.errors()[0]['ctx']['error']}") from None
         workplace = Workplace(check.definition.base, tuple(check.code_folders), _interpreter(check))
         with RunnerPool(self.settings.environment()) as pool:
-            run = pool.port_without_card(
-                workplace, lambda service, *arguments: getattr(check, service)(*arguments)
+            # The worker's `preflight` calls the methods of `check` by name, from its runner.
+            port = pool.port_without_card(
+                workplace, lambda method, *arguments: getattr(check, method)(*arguments)
             )
-            traits = Traits.model_validate(run("run", "dispatch.runner.own_workers:describe", module, None))
-            role = self._role(document, check, traits).model_copy(
-                update={"module": module, "config": document.config}
+            runner = NodeCheck(port, check.problem, check.warn)
+            traits = Traits.model_validate(_DESCRIBE(runner, module))
+            role = self._role(document, check, traits)
+            role.module = module
+            role.config = document.config
+            request = PreflightRequest(
+                role=role.model_dump(mode="json"),
+                spellings=spellings_of(check.definition.content.get("config", {})),
+                cards=[card_to_json(card) for card in check.cards],
             )
-            request = {
-                "role": role.model_dump(mode="json"),
-                "spellings": spellings_of(check.definition.content.get("config", {})),
-                "cards": [card_to_json(card) for card in check.cards],
-            }
-            if (checked := run("run", "dispatch.runner.own_workers:preflight", request, None)) is None:
-                return None
+            checked = _PREFLIGHT(runner, request)
+        if checked is None:
+            return None
         role.config = checked["config"]
         role.traits.paid = checked["paid"]
         return role

@@ -19,7 +19,7 @@ from sqlalchemy import (
 
 from dispatch.model.card import card_id, idempotency_key
 from dispatch.model.errors import BadInput, NotFound, unknown_name
-from dispatch.model.plan import Origin, role_name, synthesized_origin
+from dispatch.model.plan import Origin, Spec, role_name, synthesized_origin
 from dispatch.model.role import Role
 from dispatch.model.states import LEGAL_MOVES, NEEDS_PERSON
 from dispatch.model.views import CardView, Event, LogChunk, RunSummary
@@ -225,7 +225,7 @@ def paths_above(connection: Connection, run_id: str, path: str) -> list[str]:
     return sorted(connection.scalars(above), key=len)
 
 
-def spec_and_handle(connection: Connection, card: int) -> tuple[Any, Any]:
+def spec_and_handle(connection: Connection, card: int) -> tuple[Spec, Any]:
     spec, handle = connection.execute(select(cards.c.spec, cards.c.handle).where(cards.c.id == card)).one()
     return spec, handle
 
