@@ -64,8 +64,8 @@ def verdict_of(entry: Entry) -> Verdict:
     stress = evidence.stress if evidence else []
     detail = entry.error or (failure.detail if failure else "")
     # mypy cannot see that the unpacked figures hold none of the optional keys.
-    return {  # type: ignore[typeddict-item]
-        **entry.figures(),
+    return {
+        **entry.figures(),  # type: ignore[typeddict-item]
         "detail": detail,
         "jitter": evaluation.get("jitter"),
         "condition_number": evaluation.get("condition_number"),
