@@ -93,7 +93,8 @@ def in_inspect(tasks):
 
 
 def speed(tasks, rounds):
-    ideal, times = tasks * REPEATS * SECONDS / SLOTS, defaultdict(list)
+    ideal = tasks * REPEATS * SECONDS / SLOTS
+    times = defaultdict(list)
     with (
         tempfile.TemporaryDirectory() as folder,
         fleet.fleet(2 * SLOTS) as (roomy, _, _),
@@ -109,8 +110,8 @@ def speed(tasks, rounds):
         contenders = {
             "Dispatch, judges on other slots": lambda: warmed(roomy),
             "Dispatch, judges on the same slots": lambda: warmed(tight),
-            "hermit": find_spec("hermit") and (lambda: in_hermit(config)),
-            "Inspect": (TOOLS / "inspect/bin/inspect").exists() and (lambda: in_inspect(tasks)),
+            "hermit": (lambda: in_hermit(config)) if find_spec("hermit") else None,
+            "Inspect": (lambda: in_inspect(tasks)) if (TOOLS / "inspect/bin/inspect").exists() else None,
         }
         for _ in range(rounds):
             for name, measure in contenders.items():
@@ -118,27 +119,26 @@ def speed(tasks, rounds):
                     seconds, mean = measure()
                     assert mean == 0.5, (name, mean)
                     times[name].append(seconds)
-    rows = [
-        [name, f"{(mean := statistics.fmean(times[name])):.2f}", f"{mean / ideal:.2f}x"]
-        if times[name]
-        else [name, "not installed", ""]
-        for name in contenders
-    ]
+    rows = []
+    for name in contenders:
+        if times[name]:
+            seconds = statistics.fmean(times[name])
+            rows.append([name, f"{seconds:.2f}", f"{seconds / ideal:.2f}x"])
+        else:
+            rows.append([name, "not installed", ""])
     fleet.table([f"{tasks * REPEATS} runs of {SECONDS} s on {SLOTS} slots", "Seconds", "Of the ideal"], rows)
 
 
 @contextmanager
 def peaks_of(node):
-    peaks, done = defaultdict(int), threading.Event()
+    peaks = defaultdict(int)
+    done = threading.Event()
 
     def sample():
         while not done.wait(0.1):
             runners = [each for server in node.children() for each in server.children()]
-            for name, processes in {
-                "node": [node],
-                "runner": runners,
-                "submitter": [psutil.Process()],
-            }.items():
+            watched = {"node": [node], "runner": runners, "submitter": [psutil.Process()]}
+            for name, processes in watched.items():
                 with suppress(psutil.NoSuchProcess):
                     peaks[name] = max([peaks[name], *(each.memory_info().rss for each in processes)])
 

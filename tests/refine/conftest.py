@@ -30,7 +30,7 @@ JUDGE = """
 """
 
 
-class Study:
+class RefineProject:
     """Eight search tasks and eight held-out ones: half on apples, a quarter each on pears and plums."""
 
     def __init__(self, project, board):
@@ -96,4 +96,4 @@ class Study:
 
 @pytest.fixture
 def study(project, board):
-    return Study(project, board)
+    return RefineProject(project, board)

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypedDict
 from workers.evaluation.trials import Status
 
 
-class JudgeVerdict(TypedDict):
+class RowVerdict(TypedDict):
     score: float | None
     feedback: str
     extra: dict[str, Any]
@@ -21,11 +21,11 @@ class ResultRow(TypedDict):
     error: str | None
     output: Any
     stopped_by: str | None
-    judge: JudgeVerdict
+    judge: RowVerdict
     cost_usd: float | None
     wall_s: float | None
-    api_speed: Any
-    tokens: Any
+    api_speed: dict[str, Any] | None
+    tokens: int | None
     # The name of the agent's log or, once the logs have been downloaded, its path.
     log: str | None
     traceback: str | None

@@ -7,7 +7,7 @@ import click
 
 from dispatch import BadInput, output_folder
 from workers.repair.commands import kit
-from workers.repair.commands.kit import Answer, Document
+from workers.repair.commands.kit import CommandAnswer, Document
 from workers.repair.names import LEAST_GAIN
 
 
@@ -52,7 +52,7 @@ def compare(
     candidate_run: Document,
     output: Path,
     improvement_threshold: float,
-) -> Answer:
+) -> CommandAnswer:
     """Score a candidate's run against a baseline's.
 
     \b
@@ -68,7 +68,7 @@ def compare(
     baseline, candidate = RunInWorld(baseline_world, baseline_run), RunInWorld(candidate_world, candidate_run)
     result = comparison.compare(brief, baseline, candidate, improvement_threshold)
     replace_folder(output, comparison.report_files(result))
-    return Answer(result, comparison.as_markdown(result))
+    return CommandAnswer(result, comparison.as_markdown(result))
 
 
 @kit.subcommand("recipe")
@@ -91,7 +91,7 @@ def recipe(
     output: Path,
     prefix: list[str],
     **given: Path | None,
-) -> Answer:
+) -> CommandAnswer:
     """Write the steps and scripts of a comparison.
 
     \b
@@ -103,13 +103,13 @@ def recipe(
 
     result, files = make_recipe(output, kit.task_from(task_text, task_file), process_id, given, prefix)
     replace_folder(output, files)
-    return Answer(result, f"Wrote the recipe. Its steps are in {output / 'README.md'}")
+    return CommandAnswer(result, f"Wrote the recipe. Its steps are in {output / 'README.md'}")
 
 
 @kit.subcommand("example")
 @kit.output_option("The example's folder.")
 @_prefix_option
-def example(output: Path, prefix: list[str]) -> Answer:
+def example(output: Path, prefix: list[str]) -> CommandAnswer:
     """Write a whole recipe, and run its comparison.
 
     \b
@@ -136,4 +136,4 @@ def example(output: Path, prefix: list[str]) -> Answer:
         # A folder of ours in its own right, which run_recipe.sh replaces.
         replace_folder(output / "comparison", comparison.report_files(compared))
     text = f"{comparison.as_markdown(compared)}\nChange the files in {output}, and run {output / 'run_recipe.sh'}"
-    return Answer(result | {"status": "complete", "comparison": compared}, text)
+    return CommandAnswer(result | {"status": "complete", "comparison": compared}, text)

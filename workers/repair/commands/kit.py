@@ -26,7 +26,7 @@ _PARTIAL = 2
 
 
 @dataclass(frozen=True)
-class Answer:
+class CommandAnswer:
     """`text` is for a terminal, which otherwise gets the data. With `errors` the command exits 2."""
 
     data: Document
@@ -34,8 +34,8 @@ class Answer:
     errors: Sequence[str] = ()
 
 
-def subcommand(name: str) -> Callable[[Callable[..., Answer]], click.Command]:
-    def decorate(function: Callable[..., Answer]) -> click.Command:
+def subcommand(name: str) -> Callable[[Callable[..., CommandAnswer]], click.Command]:
+    def decorate(function: Callable[..., CommandAnswer]) -> click.Command:
         @wraps(function)
         def enveloped(as_text: bool, **options: Any) -> None:
             started = time.monotonic()
@@ -57,7 +57,7 @@ def subcommand(name: str) -> Callable[[Callable[..., Answer]], click.Command]:
     return decorate
 
 
-def _envelope(name: str, answer: Answer, started: float) -> Document:
+def _envelope(name: str, answer: CommandAnswer, started: float) -> Document:
     from importlib.metadata import version
 
     return {

@@ -9,7 +9,7 @@ import click
 from dispatch import BadInput, check_output_folder, format_usd
 from dispatch.commands import warn
 from workers.repair.commands import kit
-from workers.repair.commands.kit import Answer, Document
+from workers.repair.commands.kit import CommandAnswer, Document
 from workers.repair.names import SCOPES, STAGES
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ _model_options = kit.together(
 @_model_options
 def process(
     task_text: str, process_id: str | None, output: Path | None, ledger: Path | None, **options: Any
-) -> Answer:
+) -> CommandAnswer:
     """Take a task as far as its files allow.
 
     \b
@@ -83,7 +83,7 @@ def process(
     finally:
         _save(state, output, ledger)
     result = _located(only.result, state, output, ledger)
-    return Answer(result, _in_words(result, result, only.wait))
+    return CommandAnswer(result, _in_words(result, result, only.wait))
 
 
 @kit.subcommand("autonomous")
@@ -112,7 +112,7 @@ def autonomous(
     output: Path | None,
     ledger: Path | None,
     **options: Any,
-) -> Answer:
+) -> CommandAnswer:
     """Repeat the process within limits.
 
     Each repeated option is a queue, taken in order. When one runs dry, the status names what is missing.
@@ -157,7 +157,7 @@ def autonomous(
         _save(state, output, ledger)
     last = _located(result["last_result"], state, output, ledger)
     result |= {"last_result": last, "ledger_path": last["ledger_path"]}
-    return Answer(result, _in_words(result, last, loop.last.wait))
+    return CommandAnswer(result, _in_words(result, last, loop.last.wait))
 
 
 def _sources(queued: dict[str, list[Document]], options: Document) -> "ArtefactSources":

@@ -6,7 +6,7 @@ import click
 
 from dispatch import BadInput, Problem
 from workers.repair.commands import kit
-from workers.repair.commands.kit import Answer, Document
+from workers.repair.commands.kit import CommandAnswer, Document
 
 _plan_option = kit.artefact_option("--plan", "operation_plan", "The operations to run.")
 
@@ -26,7 +26,7 @@ def harbor_task(
     task_id: str | None,
     model: tuple[str, ...],
     models_config: Path | None,
-) -> Answer:
+) -> CommandAnswer:
     """Package a planning task as Harbor-shaped files.
 
     \b
@@ -39,12 +39,12 @@ def harbor_task(
     models = [endpoint.described() for endpoint in kit.endpoints_from(model, models_config)]
     made = package(brief, kit.distinct(world), plan, task_id=task_id, allowed=allowed, models=models)
     replace_folder(output, made.files)
-    return Answer(made.summary(output), f"{made.task_id}  {made.status}\n  files: {output}")
+    return CommandAnswer(made.summary(output), f"{made.task_id}  {made.status}\n  files: {output}")
 
 
 @kit.subcommand("intake")
 @kit.task_options
-def intake(task_text: str | None, task_file: Path | None, process_id: str | None) -> Answer:
+def intake(task_text: str | None, task_file: Path | None, process_id: str | None) -> CommandAnswer:
     """Print the request for a brief.
 
     \b
@@ -53,7 +53,7 @@ def intake(task_text: str | None, task_file: Path | None, process_id: str | None
     """
     from workers.repair import requests
 
-    return Answer(requests.for_brief(kit.task_from(task_text, task_file), process_id))
+    return CommandAnswer(requests.for_brief(kit.task_from(task_text, task_file), process_id))
 
 
 @kit.subcommand("world-request")
@@ -63,7 +63,7 @@ def world_request(
     source_world: Document | None,
     governance_directive: Document | None,
     process_id: str | None,
-) -> Answer:
+) -> CommandAnswer:
     """Print the request for a world.
 
     \b
@@ -72,13 +72,13 @@ def world_request(
     """
     from workers.repair import requests
 
-    return Answer(requests.for_world(brief, source_world, governance_directive, process_id))
+    return CommandAnswer(requests.for_world(brief, source_world, governance_directive, process_id))
 
 
 @kit.subcommand("logic-evaluate")
 @kit.world_option
 @kit.run_option
-def logic_evaluate(world: Document, run: Document) -> Answer:
+def logic_evaluate(world: Document, run: Document) -> CommandAnswer:
     """Hold a run against a world's logic profile.
 
     \b
@@ -87,14 +87,14 @@ def logic_evaluate(world: Document, run: Document) -> Answer:
     """
     from workers.repair.logic import evaluate_logic
 
-    return Answer(evaluate_logic(world, run))
+    return CommandAnswer(evaluate_logic(world, run))
 
 
 @kit.subcommand("review")
 @kit.world_option
 @kit.run_option
 @kit.path_option("--review-response", help="A reviewer's answer: JSON, or text with a fenced block of it.")
-def review(world: Document, run: Document, review_response: Path | None) -> Answer:
+def review(world: Document, run: Document, review_response: Path | None) -> CommandAnswer:
     """Ask for a review, or add one to a run.
 
     \b
@@ -109,20 +109,20 @@ def review(world: Document, run: Document, review_response: Path | None) -> Answ
 
     request = requests.for_review(world, run)
     if review_response is None:
-        return Answer(request)
+        return CommandAnswer(request)
     text = read_text(review_response)
     try:
         reviewed = with_review(run, read_answer("review", request, text)["review"])
     except BadInput as error:
         raise BadInput(*(Problem(str(each), str(review_response)) for each in error.problems)) from None
-    return Answer({"updated_run": reviewed, "evaluation": evaluate_logic(world, reviewed)})
+    return CommandAnswer({"updated_run": reviewed, "evaluation": evaluate_logic(world, reviewed)})
 
 
 @kit.subcommand("operation-apply")
 @kit.world_option
 @kit.artefact_option("--operation", "operation", "The operation and its axis.", required=True)
 @kit.artefact_option("--other-world", "world", "The right-hand side of a product.")
-def operation_apply(world: Document, operation: Document, other_world: Document | None) -> Answer:
+def operation_apply(world: Document, operation: Document, other_world: Document | None) -> CommandAnswer:
     """Apply one operation to a copy of a world.
 
     \b
@@ -131,7 +131,7 @@ def operation_apply(world: Document, operation: Document, other_world: Document 
     """
     from workers.repair.operations import apply_operation
 
-    return Answer(
+    return CommandAnswer(
         apply_operation(world, operation | ({} if other_world is None else {"other_world": other_world}))
     )
 
@@ -146,7 +146,7 @@ def operation_orchestrate(
     allowed: tuple[str, ...],
     plan: Document | None,
     emit_request: bool,
-) -> Answer:
+) -> CommandAnswer:
     """Run a plan, or print the request for one.
 
     \b
@@ -155,7 +155,7 @@ def operation_orchestrate(
     """
     from workers.repair.plans import orchestrate
 
-    return Answer(orchestrate(brief, kit.distinct(world), None if emit_request else plan, allowed))
+    return CommandAnswer(orchestrate(brief, kit.distinct(world), None if emit_request else plan, allowed))
 
 
 @kit.subcommand("govern")
@@ -166,7 +166,7 @@ def operation_orchestrate(
 @kit.process_id_option
 def govern(
     brief: Document, source_world: Document, proposal: Document, decision: Document, process_id: str | None
-) -> Answer:
+) -> CommandAnswer:
     """Apply a decision to a proposal.
 
     \b
@@ -181,4 +181,4 @@ def govern(
         brief, source_world, proposal, decision, approval=claim, process_id=process_id
     )
     kit.warn_of_claim(outcome)
-    return Answer(outcome)
+    return CommandAnswer(outcome)

@@ -8,7 +8,7 @@ import click
 
 from dispatch import BadInput
 from workers.repair.commands import kit
-from workers.repair.commands.kit import Answer, Document
+from workers.repair.commands.kit import CommandAnswer, Document
 from workers.repair.names import Stage
 
 _asking_options = kit.together(
@@ -23,7 +23,7 @@ _asking_options = kit.together(
 @_asking_options
 def intake_models(
     task_text: str | None, task_file: Path | None, process_id: str | None, **how: Any
-) -> Answer:
+) -> CommandAnswer:
     """Have models write a brief.
 
     \b
@@ -47,7 +47,7 @@ def world_models(
     governance_directive: Document | None,
     process_id: str | None,
     **how: Any,
-) -> Answer:
+) -> CommandAnswer:
     """Have models write a world.
 
     \b
@@ -70,7 +70,7 @@ def world_models(
 @kit.world_option
 @kit.run_option
 @_asking_options
-def review_models(world: Document, run: Document, **how: Any) -> Answer:
+def review_models(world: Document, run: Document, **how: Any) -> CommandAnswer:
     """Have models review a run.
 
     \b
@@ -97,7 +97,9 @@ def review_models(world: Document, run: Document, **how: Any) -> Answer:
 @kit.subcommand("operation-models")
 @kit.planning_options
 @_asking_options
-def operation_models(brief: Document, world: list[Document], allowed: tuple[str, ...], **how: Any) -> Answer:
+def operation_models(
+    brief: Document, world: list[Document], allowed: tuple[str, ...], **how: Any
+) -> CommandAnswer:
     """Have models write a plan of operations, and run it.
 
     \b
@@ -131,7 +133,7 @@ def _ask_all(
     models_config: Path | None,
     emit_run_plan: bool,
     allow_provider_errors: bool,
-) -> Answer:
+) -> CommandAnswer:
     """`follow_up` gives what the rules make of one model's answer."""
     from workers.repair.asking import ask_one, errors_in, model_run
 
@@ -140,7 +142,9 @@ def _ask_all(
     models = [endpoint.described() for endpoint in endpoints]
     run_plan = about | {"models": models, "response_schema": request["response_schema"]}
     if emit_run_plan:
-        return Answer(run_plan)
+        return CommandAnswer(run_plan)
     results = [ask_one(stage, request, endpoint) for endpoint in endpoints]
     run = model_run([result if "error" in result else result | follow_up(result) for result in results])
-    return Answer({"run_plan": run_plan, **run}, errors=() if allow_provider_errors else errors_in(run))
+    return CommandAnswer(
+        {"run_plan": run_plan, **run}, errors=() if allow_provider_errors else errors_in(run)
+    )

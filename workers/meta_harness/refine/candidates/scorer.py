@@ -149,12 +149,12 @@ class CandidateScorer:
 
 
 def no_verdict(card: Context, reason: str) -> Pause:
-    advice = f"If the judge is at fault, mend it. Then run: dispatch retry {card.run_id} --errors --refresh"
+    advice = f"If the judge is at fault, fix it. Then run: dispatch retry {card.run_id} --errors --refresh"
     return Pause(Failed("NO_VERDICT", f"{reason}\n{advice}"))
 
 
 def access_refused(card: Context, refusal: str) -> Pause:
     message = (
-        f"stopped, because access was refused. {refusal}\nMend that, then run: dispatch retry {card.run_id}"
+        f"stopped, because access was refused. {refusal}\nFix that, then run: dispatch retry {card.run_id}"
     )
     return Pause(Failed(ACCESS_REFUSED, message))

@@ -58,7 +58,7 @@ class CandidateSearch:
         if is_broken and not self._was_retried_unchanged():
             message = (
                 f"the baseline's first trials all failed: {pilot.first_error}\n"
-                f"Mend that, then run: dispatch retry {self.card.run_id} --errors --refresh"
+                f"Fix that, then run: dispatch retry {self.card.run_id} --errors --refresh"
                 " (without the two flags, it goes on regardless)"
             )
             raise Pause(Failed("BASELINE_FAILS", message))
@@ -117,7 +117,7 @@ class CandidateSearch:
         offer = self.proposer.offer(number, self.state.best, self.state.candidates)
         # If an earlier round has found a gain, the search ends and that is confirmed instead.
         if offer.errors and not offer.candidates and self.state.finalist == BASELINE:
-            advice = f"Mend that, then run: dispatch retry {self.card.run_id} --refresh"
+            advice = f"Fix that, then run: dispatch retry {self.card.run_id} --refresh"
             raise Pause(Failed("PROPOSER_FAILED", f"{offer.errors[0]}\n{advice}"))
         return offer
 

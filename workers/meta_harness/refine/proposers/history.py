@@ -10,6 +10,7 @@ from workers.evaluation.tasks.reading import task_key
 from workers.evaluation.trials import Trial, read_trials
 from workers.meta_harness.refine.candidates import folders
 from workers.meta_harness.refine.candidates.scorer import CandidateScorer
+from workers.meta_harness.refine.proposers.request import HistoryTrial
 from workers.meta_harness.refine.state import Candidate
 
 # These limits are well inside what the store takes as one folder.
@@ -87,7 +88,7 @@ class _TraceWriter:
         return place
 
 
-def _rows(scorer: CandidateScorer, candidate: Candidate, traces: _TraceWriter) -> Iterator[dict[str, object]]:
+def _rows(scorer: CandidateScorer, candidate: Candidate, traces: _TraceWriter) -> Iterator[HistoryTrial]:
     tasks = {task_key(task["id"]): task for task in scorer.tasks}
     prefix = scorer.key_prefix(candidate)
     crash_score = scorer.crash_score

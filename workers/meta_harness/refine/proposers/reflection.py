@@ -4,6 +4,7 @@ import heapq
 import json
 import re
 from collections.abc import Iterator
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from dispatch import Context
 from workers.base.answers import without_thinking
 from workers.llm import ModelConfig, bound_to, make_model
 from workers.meta_harness.refine.proposers.calls import Reflection, RewrittenFiles
-from workers.meta_harness.refine.proposers.request import ProposalRequest
+from workers.meta_harness.refine.proposers.request import HistoryTrial, ProposalRequest
 
 # How much the model is shown: of trials, of earlier candidates, and of text.
 _FAILURES = 8
@@ -78,16 +79,16 @@ def _question(request: ProposalRequest, number: int) -> str:
     return "\n\n".join(f"# {title}\n\n{text}" for title, text in sections.items() if text)
 
 
-def _sample(request: ProposalRequest, number: int) -> list[dict[str, Any]]:
+def _sample(request: ProposalRequest, number: int) -> list[HistoryTrial]:
     """Each proposal of a round sees other failures, so that they do not all make the same change."""
     failures = request.failures
     start = (number - 1) * _FAILURES % len(failures) if failures else 0
     shown = (failures[start:] + failures[:start])[:_FAILURES]
     others = [trial for trial in request.trials if trial["score"] is not None and trial not in shown]
-    return shown + heapq.nlargest(_SUCCESSES, others, key=lambda trial: trial["score"])
+    return shown + heapq.nlargest(_SUCCESSES, others, key=itemgetter("score"))
 
 
-def _shown(trial: dict[str, Any], history: Path) -> dict[str, Any]:
+def _shown(trial: HistoryTrial, history: Path) -> dict[str, Any]:
     shown = {key: _cut(trial[key], _FIELD_CHARS) for key in ("task", "output", "score", "feedback", "error")}
     if trial["trace"]:
         traces = [file for file in sorted((history / trial["trace"]).rglob("*")) if file.is_file()]

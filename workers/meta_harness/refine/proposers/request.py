@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from functools import cached_property
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
@@ -21,6 +22,23 @@ class ProposerInputs(TypedDict):
     # This card makes the proposal `number` of the round's `count`.
     number: int
     count: int
+
+
+class HistoryTrial(TypedDict):
+    """A line of a candidate's trials.jsonl in the history."""
+
+    task: dict[str, Any]
+    repeat: int
+    status: str
+    score: float | None
+    feedback: str
+    judge_extra: dict[str, Any]
+    output: Any
+    error: str | None
+    traceback: str | None
+    cost_usd: float | None
+    # The folder of its trace, relative to the history.
+    trace: str | None
 
 
 @dataclass(frozen=True)
@@ -65,21 +83,23 @@ class ProposalRequest:
         return _rows(self.history / "candidates.jsonl")
 
     @cached_property
-    def trials(self) -> list[dict[str, Any]]:
-        """The parent's, each with its `task`, `output`, `score`, `feedback`, `error` and `trace`."""
+    def trials(self) -> list[HistoryTrial]:
+        """The parent's trials."""
         return _rows(self.history / "candidates" / self.parent / "trials.jsonl")
 
     @property
-    def failures(self) -> list[dict[str, Any]]:
+    def failures(self) -> list[HistoryTrial]:
         """The parent's trials below the highest score, worst first. All of them, where that is not known."""
-        scored = [trial for trial in self.trials if trial["score"] is not None]
-        scored.sort(key=lambda trial: trial["score"])
-        highest = Scale.of(self.score_range, [trial["score"] for trial in scored]).highest
-        below = [trial for trial in scored if highest is None or trial["score"] < highest]
-        # If every score is 1 and no range is declared, the scale may go higher, so all of them could be better.
-        return below if below or self.score_range else scored
+        scored = [(trial["score"], trial) for trial in self.trials if trial["score"] is not None]
+        scored.sort(key=itemgetter(0))
+        highest = Scale.of(self.score_range, [score for score, _ in scored]).highest
+        below = [trial for score, trial in scored if highest is None or score < highest]
+        if below or self.score_range:
+            return below
+        # Every score is 1 and no range is declared. The scale may go higher, so all of them could be better.
+        return [trial for _, trial in scored]
 
 
-def _rows(file: Path) -> list[dict[str, Any]]:
+def _rows(file: Path) -> list[Any]:
     with file.open(encoding="utf-8") as lines:
         return [json.loads(line) for line in lines]
