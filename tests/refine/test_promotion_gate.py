@@ -51,6 +51,7 @@ def test_a_promotion_waits_for_an_approval_of_that_candidate_and_later_stages_ge
 
     report = run.artifact("refine", "report.md").decode()
     assert "  - r1-2: 1.000, won" in report and r"names \<b\>all\</b\> \| \[x\](y)" in report
+    assert "| Candidate | Parent | Outcome | Tasks | Score | Lead over parent | Cost | Note |" in report
     assert xml.fromstring(run.artifact("refine", "score-by-round.svg")).tag.endswith("svg")
     shown = view(ViewRequest(study.board, run, run.card("refine")))
     assert {Diff, Figure, Graph} <= set(map(type, shown)) and "Promoted by ann" in shown[0].text

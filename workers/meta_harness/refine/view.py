@@ -36,16 +36,7 @@ def blocks(refinement: Refinement) -> Iterator[Block]:
 
         yield Figure("Score by round", score_by_round(refinement))
         yield Graph("Lineage", [_vertex(each) for each in refinement.candidates])
-        columns = [
-            "Candidate",
-            "Parent",
-            "Outcome",
-            "RefinementTasks",
-            "Score",
-            "Lead over parent",
-            "Cost",
-            "Note",
-        ]
+        columns = ["Candidate", "Parent", "Outcome", "Tasks", "Score", "Lead over parent", "Cost", "Note"]
         yield Table("Candidates", columns, [_row(each) for each in refinement.candidates])
     spending = refinement.spending | {"total": sum(refinement.spending.values(), Spending())}
     rows = [(purpose, each.cards, format_usd(each.usd)) for purpose, each in spending.items()]
