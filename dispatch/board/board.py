@@ -21,7 +21,8 @@ from dispatch.model.states import Mode, RunStatus
 from dispatch.model.values import amount
 from dispatch.model.views import CardView, LimitView, NodeView, QueueView, RunSummary
 from dispatch.settings import Settings
-from dispatch.store import creation, fleet_state, pruning, queries, records
+from dispatch.store import fleet_state, pruning, queries, records
+from dispatch.store.moves import creation
 from dispatch.store.store import Store
 
 if TYPE_CHECKING:
@@ -149,13 +150,13 @@ class Board:
         self._waker.replace_stale_fleet()
         run_id = new_run_id()
         self._backend.environments.keep(run_id)
-        with self._store.write() as ledger:
-            run = Run(self._backend, creation.create_run(ledger, run_id, compiled.plan, key, budget_usd))
+        with self._store.write() as transaction:
+            run = Run(self._backend, creation.create_run(transaction, run_id, compiled.plan, key, budget_usd))
         if key is not None and run.id != run_id:
             # Another submit took the key meanwhile.
             self._backend.environments.forget(run_id)
             self._refuse_other_request(key, run.id, compiled)
-        run.warnings = warnings + self._waker.wake(ledger.woken_queues)
+        run.warnings = warnings + self._waker.wake(transaction.woken_queues)
         return run
 
     def run(self, name: str) -> Run:
@@ -258,12 +259,12 @@ class Board:
 
     def pause(self, queue: str) -> None:
         """Start no more cards on a queue. Running cards, polls and stops go on."""
-        with self._store.write() as ledger:
-            fleet_state.set_paused(ledger, queue_name(queue), True)
+        with self._store.write() as transaction:
+            fleet_state.set_paused(transaction, queue_name(queue), True)
 
     def resume(self, queue: str) -> None:
-        with self._store.write() as ledger:
-            fleet_state.set_paused(ledger, queue_name(queue), False)
+        with self._store.write() as transaction:
+            fleet_state.set_paused(transaction, queue_name(queue), False)
         self._waker.wake([queue])
 
     # This machine's nodes

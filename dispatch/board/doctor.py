@@ -11,7 +11,7 @@ from dispatch.board.backend import Backend
 from dispatch.fleet.webhooks import signing_key
 from dispatch.model.errors import DispatchError
 from dispatch.model.worker import NodeCheck
-from dispatch.runner.pool import RunnerPool, Workplace
+from dispatch.runner.pool import RunnerPool, RunnerSpec
 from dispatch.store import fleet_state
 from dispatch.store.schema import REVISIONS
 
@@ -58,7 +58,7 @@ def _tried(name: str, check: Callable[[], str]) -> Diagnosis:
 
 def _runners(backend: Backend) -> str:
     with RunnerPool(backend.settings.environment()) as pool:
-        port = pool.port_without_card(Workplace(pool.scratch))
+        port = pool.port_without_card(RunnerSpec(pool.scratch))
         # Only a worker's own check reports through `problem` and `warn`. A runner that fails raises.
         check = NodeCheck(port, problem=lambda _: None, warn=lambda _: None)
         check.run_command(["true"], timeout=30)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from dispatch.model.role import site_key
+from dispatch.model.role import run_role_key
 from dispatch.model.states import SUCCEEDED
 from dispatch.model.views import CardView, LimitView, NodeView
 from dispatch.store import fleet_state, queries
@@ -138,7 +138,7 @@ class Explainer:
             return Explanation("a local node is starting")
         if not serving:
             return Explanation(f'no node on queue "{row.queue}"', start_a_node)
-        key = site_key(row.run_id, row.role_digest)
+        key = run_role_key(row.run_id, row.role_digest)
         if all(key in node.unfit for node in serving):
             # The local fleet gets a run's variables from its submit or its latest retry.
             command = _command("retry", row.run_id) if self._is_starting(row.queue) else start_a_node

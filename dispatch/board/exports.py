@@ -7,10 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypedDict
 
-from dispatch import files, folders
+from dispatch import files
 from dispatch.board.run_reader import RunReader
 from dispatch.model.errors import BadInput, Problem, Refused
 from dispatch.outputs import OUTPUT_MARKER, output_folder
+from dispatch.snapshots import folders
 from dispatch.store import schema, transfer
 from dispatch.store.blobs import BlobWriter, read_blob, with_contents
 from dispatch.store.store import Store
@@ -50,8 +51,8 @@ def import_run(store: Store, folder: Path) -> str:
         if _blob_file_name(reference) != name:
             raise BadInput(Problem("has changed since it was exported", str(file)))
     writer.flush()
-    with store.write() as ledger:
-        transfer.load(ledger, run, lambda table: _read_lines(raw / f"{table}.jsonl"))
+    with store.write() as transaction:
+        transfer.load(transaction, run, lambda table: _read_lines(raw / f"{table}.jsonl"))
     return str(run["id"])
 
 

@@ -6,12 +6,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
-from dispatch import folders
-from dispatch.fixture_layouts import Layout, layout_of
 from dispatch.model.card import Card, input_hash
 from dispatch.model.fixtures import FIXTURE_SCHEMA, REPLAY_ENVIRONMENT, RUN_ID_MARK, fixture_name
 from dispatch.model.role import Role
 from dispatch.outputs import output_folder
+from dispatch.snapshots import folders
+from dispatch.snapshots.fixture_layouts import Layout, layout_of
 from dispatch.store import inputs, queries, results
 from dispatch.store.blobs import read_blob
 from dispatch.store.rows import AnyRow

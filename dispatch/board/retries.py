@@ -8,8 +8,9 @@ from dispatch.compiler.compilation import Compiled, compile_run, retake_snapshot
 from dispatch.model.errors import BadInput, Refused
 from dispatch.model.states import SUCCEEDED
 from dispatch.model.values import amount
-from dispatch.store import queries, refresh, retries, upgrades
-from dispatch.store.ledger import Ledger
+from dispatch.store import queries
+from dispatch.store.moves import refresh, retries, upgrades
+from dispatch.store.transaction import Transaction
 
 _FILES_HAVE_CHANGED = (
     "the run's files have changed since it was submitted. It keeps the old ones; --refresh takes the new."
@@ -39,27 +40,31 @@ def retry(
     variables = _named_variables(backend, run_id)
     backend.settings.check_env_files()
     backend.waker.replace_stale_fleet()
-    with backend.store.write() as ledger:
-        card = None if stage is None else ledger.card(queries.find_card(ledger.connection, run_id, stage))
-        reopened = retries.retry(ledger, run_id, card, errors=errors)
-        edits = _refresh(ledger, run_id, today) if today else refresh.Edits()
+    with backend.store.write() as transaction:
+        card = (
+            None
+            if stage is None
+            else transaction.card(queries.find_card(transaction.connection, run_id, stage))
+        )
+        reopened = retries.retry(transaction, run_id, card, errors=errors)
+        edits = _refresh(transaction, run_id, today) if today else refresh.Edits()
         # The variables are renewed before the commit, so that no reopened card starts with the old values.
-        has_work = reopened or ledger.run(run_id).finished_at is None
+        has_work = reopened or transaction.run(run_id).finished_at is None
         if has_work and backend.environments.renew(run_id, variables, is_reopened=reopened > 0):
             edits.applied.append("today's variables")
         if budget_usd is not None:
-            retries.set_budget(ledger, run_id, budget_usd)
+            retries.set_budget(transaction, run_id, budget_usd)
         if budget_usd is not None or edits.applied:
-            reopened += retries.release_budget_waits(ledger, run_id)
+            reopened += retries.release_budget_waits(transaction, run_id)
         elif not reopened:
-            run = ledger.run(run_id)
+            run = transaction.run(run_id)
             cause = f'"{stage}" is {card.state}' if card else f"the run is {run.status}"
             if today:
                 cause += ", and there is no edit that it can take"
             hint = "" if errors else _hint(run.counts)
             raise Refused("\n".join([f"nothing to retry: {cause}{hint}", *_not_applied(edits)]))
     warnings += _not_applied(edits)
-    warnings += backend.waker.wake(ledger.woken_queues)
+    warnings += backend.waker.wake(transaction.woken_queues)
     return RetryReport(reopened, edits.applied, warnings)
 
 
@@ -79,8 +84,8 @@ def _named_variables(backend: Backend, run_id: str) -> set[str]:
     return {name for role in roles.values() for name in (*role.env, *role.secrets)}
 
 
-def _refresh(ledger: Ledger, run_id: str, today: Compiled) -> refresh.Edits:
-    edits = refresh.refresh(ledger, run_id, today.plan, today.bundle.blobs)
+def _refresh(transaction: Transaction, run_id: str, today: Compiled) -> refresh.Edits:
+    edits = refresh.refresh(transaction, run_id, today.plan, today.bundle.blobs)
     if not today.plan.stages:
         edits.not_applied.append(
             "any edit to the run's settings (they did not come from a workflow file and map files,"

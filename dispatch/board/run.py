@@ -14,7 +14,8 @@ from dispatch.model.errors import Refused
 from dispatch.model.scrub import Scrubber
 from dispatch.model.states import UNFINISHED
 from dispatch.model.views import RunView
-from dispatch.store import lifecycle, queries
+from dispatch.store import queries
+from dispatch.store.moves import lifecycle
 
 
 class Run(RunReader):
@@ -36,14 +37,14 @@ class Run(RunReader):
         if reason:
             message += f": {reason}"
         error = {"code": "CANCELLED", "message": self._scrubber().prose(message)}
-        with self._store.write() as ledger:
+        with self._store.write() as transaction:
             if stage is None:
-                lifecycle.cancel_children(ledger, self.id, 0, error)
+                lifecycle.cancel_children(transaction, self.id, 0, error)
             else:
-                card = ledger.card(queries.find_card(ledger.connection, self.id, stage))
+                card = transaction.card(queries.find_card(transaction.connection, self.id, stage))
                 if card.state not in (*UNFINISHED, "cancelled"):
                     raise Refused(f'"{stage}" is already {card.state}')
-                lifecycle.cancel(ledger, card, error)
+                lifecycle.cancel(transaction, card, error)
         self.warnings = self._backend.waker.wake(())
         return self.poll()
 
@@ -114,8 +115,8 @@ class Run(RunReader):
         self._backend.waker.replace_stale_fleet()
         # An imported run has no variables yet.
         self._backend.environments.keep(self.id)
-        with self._store.write() as ledger:
-            warnings = signals.send_signal(ledger, self.id, stage, signal, scrubber, source)
+        with self._store.write() as transaction:
+            warnings = signals.send_signal(transaction, self.id, stage, signal, scrubber, source)
         self.warnings = warnings + self._backend.waker.wake(())
 
     def _scrubber(self) -> Scrubber:

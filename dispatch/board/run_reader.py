@@ -7,13 +7,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from dispatch import folders
 from dispatch.board.backend import Backend
 from dispatch.board.run_statistics import RunStatistics, replaced_secret_warnings
 from dispatch.model.card import Result
 from dispatch.model.errors import NotFound, Refused, StoreUnavailable, unknown_name
 from dispatch.model.states import SUCCEEDED, State
 from dispatch.model.views import CardDetail, CardView, Event, LogChunk, RunSummary, RunView
+from dispatch.snapshots import folders
 from dispatch.store import inputs, queries, records, results
 from dispatch.store.blobs import read_blob
 

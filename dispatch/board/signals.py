@@ -11,9 +11,10 @@ from dispatch.model.plan import role_name
 from dispatch.model.scrub import REDACTED, Scrubber
 from dispatch.model.values import storable
 from dispatch.plugins import load_extension
-from dispatch.store import inputs, lifecycle, queries
-from dispatch.store.ledger import Ledger
+from dispatch.store import inputs, queries
+from dispatch.store.moves import lifecycle
 from dispatch.store.rows import AnyRow
+from dispatch.store.transaction import Transaction
 
 
 def current_user() -> str:
@@ -23,44 +24,44 @@ def current_user() -> str:
 
 
 def send_signal(
-    ledger: Ledger, run_id: str, path: str, signal: Signal, scrubber: Scrubber, source: str = ""
+    transaction: Transaction, run_id: str, path: str, signal: Signal, scrubber: Scrubber, source: str = ""
 ) -> list[str]:
     """`source` is the file that the evidence came from, for messages. Returns warnings."""
-    row = queries.card_at(ledger.connection, run_id, path)
-    _refuse_unless_awaited(ledger, row, signal)
+    row = queries.card_at(transaction.connection, run_id, path)
+    _refuse_unless_awaited(transaction, row, signal)
     stored = replace(
         signal,
-        at=ledger.now,
+        at=transaction.now,
         subject=row.wait["subject"],
         note=scrubber.instruction(signal.note),
         evidence=scrubber.data(signal.evidence),
     )
-    if problems := _workers_objections(ledger, row, stored):
+    if problems := _workers_objections(transaction, row, stored):
         raise BadInput(*(Problem(problem, source) for problem in problems))
     detail = {"signal": stored.kind, "by": stored.by, "note": stored.note, "subject": stored.subject}
     as_json = storable(asdict(stored), "the evidence")
-    lifecycle.wake(ledger, ledger.card(row.id), "signalled", detail, signal=as_json)
+    lifecycle.wake(transaction, transaction.card(row.id), "signalled", detail, signal=as_json)
     if scrubber.replaced or stored.note != signal.note:
         return [f"a credential in the note or the evidence is replaced by {REDACTED}."]
     return []
 
 
-def _refuse_unless_awaited(ledger: Ledger, row: AnyRow, signal: Signal) -> None:
+def _refuse_unless_awaited(transaction: Transaction, row: AnyRow, signal: Signal) -> None:
     needed = "evidence" if signal.kind == "complete" else "approval"
     if row.waiting_for != needed:
         state = f"waiting for {row.waiting_for}" if row.waiting_for else row.state
-        others = queries.paths_needing_a_person(ledger.connection, row.run_id)
+        others = queries.paths_needing_a_person(transaction.connection, row.run_id)
         hint = f" Waiting for a person: {', '.join(others[:10])}." if others else ""
         raise Refused(f'"{row.path}" is {state}, not waiting for {needed}.{hint}')
     if signal.subject is not None and signal.subject != row.wait["subject"]:
         raise Refused(f'"{row.path}" now asks about something other than what you saw. Look again.')
 
 
-def _workers_objections(ledger: Ledger, row: AnyRow, signal: Signal) -> list[str]:
+def _workers_objections(transaction: Transaction, row: AnyRow, signal: Signal) -> list[str]:
     # A user's own worker class is loaded only in runners, so it cannot be asked here.
-    if queries.roles_of(ledger.connection, row.run_id)[row.role].module:
+    if queries.roles_of(transaction.connection, row.run_id)[row.role].module:
         return []
-    _, handle = queries.spec_and_handle(ledger.connection, row.id)
+    _, handle = queries.spec_and_handle(transaction.connection, row.id)
     fields = inputs.card_fields(None, row.run_id, row.spec, strict=False)
     card = Card(
         run_id=row.run_id,

@@ -12,7 +12,8 @@ import psutil
 from dispatch.fleet.local import LocalFleet
 from dispatch.model.views import NodeView
 from dispatch.settings import Settings
-from dispatch.store import fleet_state, notices, sweep
+from dispatch.store import fleet_state, notices
+from dispatch.store.moves import sweep
 from dispatch.store.store import Store
 
 if TYPE_CHECKING:

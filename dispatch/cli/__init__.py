@@ -10,7 +10,7 @@ import click
 
 from dispatch.cli import output
 from dispatch.cli.options import common_options
-from dispatch.model.errors import BadInput, DispatchError, Problem, StoreUnavailable
+from dispatch.model.errors import BadInput, DispatchError, Problem, StoreUnavailable, closest_name
 from dispatch.plugins import extension_names, load_extension
 
 # The commands of each module under dispatch.cli.
@@ -57,8 +57,8 @@ class _Dispatch(click.Group):
         known = self.list_commands(ctx)
         if name not in known and not name.startswith("-") and not ctx.resilient_parsing:
             message = f'unknown command "{name}".'
-            if nearest := get_close_matches(name, known, n=1, cutoff=0.5):
-                message += f' Did you mean "{nearest[0]}"?'
+            if nearest := closest_name(name, known):
+                message += f' Did you mean "{nearest}"?'
             ctx.fail(message)
         return super().resolve_command(ctx, args)
 

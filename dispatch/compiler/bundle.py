@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from dispatch import folders
 from dispatch.model.errors import BadInput, Problem
 from dispatch.model.role import Role
 from dispatch.model.scrub import holds_secret, is_written_credential
-from dispatch.project_files import ProjectFiles
 from dispatch.settings import Settings
-from dispatch.snapshots import take_snapshot
+from dispatch.snapshots import folders
+from dispatch.snapshots.project_files import ProjectFiles
+from dispatch.snapshots.snapshot import take_snapshot
 from dispatch.validation import Place, spell_place
 
 _SHOWN_PATHS = 5

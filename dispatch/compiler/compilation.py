@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from dispatch.compiler.bundle import Bundle
-from dispatch.compiler.documents import Loaded, Source, StageDocument, load
+from dispatch.compiler.documents import LoadedDocument, Source, StageDocument, load
 from dispatch.compiler.drafts import StageDraft
 from dispatch.compiler.maps import Definition, RuntimeMap, read_maps
 from dispatch.compiler.rehearsals import refuse_live_after_synthesized
@@ -86,7 +86,7 @@ def retake_snapshots(roles: dict[str, Role], origin: Origin, settings: Settings)
     return Compiled(Plan(workflow_id="", goal="", roles=fresh, stages=[], origin=origin), bundle, [])
 
 
-def _workflow_id(workflow: Loaded) -> str:
+def _workflow_id(workflow: LoadedDocument) -> str:
     default = workflow.file.stem if workflow.file else "workflow"
     return str(workflow.content.get("workflow_id") or default)
 
@@ -129,7 +129,7 @@ def _digest_as_written(compiled: CompiledRole) -> str:
 
 
 def _check_roles(
-    workflow: Loaded, drafts: dict[str, StageDraft], runtime_map: RuntimeMap, findings: Findings
+    workflow: LoadedDocument, drafts: dict[str, StageDraft], runtime_map: RuntimeMap, findings: Findings
 ) -> None:
     for draft in drafts.values():
         name = draft.document.role

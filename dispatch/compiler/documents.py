@@ -13,7 +13,7 @@ from dispatch import files
 from dispatch.model import bounds
 from dispatch.model.card import is_safe_relative_path
 from dispatch.model.errors import BadInput
-from dispatch.model.role import QUEUE_NAME, Limits
+from dispatch.model.role import QUEUE_NAME, RoleLimits
 from dispatch.model.states import Mode
 from dispatch.validation import Findings, as_declared
 
@@ -108,7 +108,7 @@ class RoleDocument(_Document):
     """Whether it may work live on or after a result that a mock made up."""
     queue: str | None = Field(None, pattern=QUEUE_NAME)
     config: dict[str, Any] = {}
-    limits: Limits = Limits()
+    limits: RoleLimits = RoleLimits()
     cost_per_card_usd: float | None = Field(None, ge=0, allow_inf_nan=False)
     env: list[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]] = []
     """Names of variables that must be set on the node."""
@@ -153,7 +153,7 @@ class WrittenText(str):
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedDocument:
     """A workflow, a runtime map or a role definition, from a file or from a dict."""
 
     content: dict[str, Any]
@@ -164,7 +164,7 @@ class Loaded:
     file: Path | None
 
 
-def load(source: Source, kind: str, findings: Findings) -> Loaded | None:
+def load(source: Source, kind: str, findings: Findings) -> LoadedDocument | None:
     file = None if isinstance(source, Mapping) else Path(source)
     label = str(file or kind)
     try:
@@ -178,7 +178,9 @@ def load(source: Source, kind: str, findings: Findings) -> Loaded | None:
         )
         return None
     base = file.absolute().parent if file else Path.cwd()
-    return Loaded(WrittenText.within(_without_nulls(content), base), label, base, file and file.absolute())
+    return LoadedDocument(
+        WrittenText.within(_without_nulls(content), base), label, base, file and file.absolute()
+    )
 
 
 def salvage(model: type[ModelT], document: Any) -> ModelT | None:

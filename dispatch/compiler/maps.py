@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from dispatch.compiler.documents import Loaded, MapDocument, RoleDocument, Source, load
+from dispatch.compiler.documents import LoadedDocument, MapDocument, RoleDocument, Source, load
 from dispatch.files import data_folder
 from dispatch.model.errors import unknown_name
 from dispatch.model.fixtures import REPLAY_ENVIRONMENT
 from dispatch.model.keys import only_describes, unknown_key
 from dispatch.model.worker import Config, RoleOrigin
-from dispatch.snapshots import absolute
+from dispatch.snapshots.snapshot import absolute
 from dispatch.validation import Findings, Place
 
 _SUFFIXES = (".yaml", ".yml", ".json", ".jsonc")
@@ -114,7 +114,7 @@ def read_maps(sources: Sequence[Source], project: Path, findings: Findings) -> R
 
 
 def _merge_roles(
-    merged: RuntimeMap, loaded: Loaded, is_generated: bool, project: Path, findings: Findings
+    merged: RuntimeMap, loaded: LoadedDocument, is_generated: bool, project: Path, findings: Findings
 ) -> None:
     roles = loaded.content.get("roles")
     if not isinstance(roles, dict):

@@ -13,7 +13,7 @@ from dispatch.model.card import Card
 from dispatch.model.errors import BadInput, Problem, unknown_name
 from dispatch.model.worker import RoleOrigin
 from dispatch.settings import Settings
-from dispatch.snapshots import absolute
+from dispatch.snapshots.snapshot import absolute
 from dispatch.validation import Findings, Place
 
 # What a role that a worker adds takes over from the role that added it.

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from graphlib import TopologicalSorter
 from pathlib import Path
 
-from dispatch.compiler.documents import Loaded
+from dispatch.compiler.documents import LoadedDocument
 from dispatch.compiler.drafts import StageDraft
 from dispatch.compiler.roles import CompiledRole
 from dispatch.model.fixtures import fixture_names
@@ -14,7 +14,7 @@ from dispatch.validation import Findings
 
 
 def refuse_live_after_synthesized(
-    workflow: Loaded,
+    workflow: LoadedDocument,
     drafts: Mapping[str, StageDraft],
     compiled: Mapping[str, CompiledRole],
     findings: Findings,

@@ -19,7 +19,7 @@ from dispatch.model.states import Mode
 from dispatch.model.worker import CodeRef, NodeCheck, Worker, stored_config, traits_of, written_part
 from dispatch.plugins import load_extension
 from dispatch.runner.own_workers import PreflightReply, PreflightRequest
-from dispatch.runner.pool import RunnerPool, Workplace
+from dispatch.runner.pool import RunnerPool, RunnerSpec
 from dispatch.settings import Settings
 from dispatch.validation import Findings
 
@@ -130,11 +130,11 @@ class RoleCompiler:
             )
         except ValidationError as error:
             raise BadInput(f"module: {error.errors()[0]['ctx']['error']}") from None
-        workplace = Workplace(check.definition.base, tuple(check.code_folders), _interpreter(check))
+        runner_spec = RunnerSpec(check.definition.base, tuple(check.code_folders), _interpreter(check))
         with RunnerPool(self.settings.environment()) as pool:
             # The worker's `preflight` calls the methods of `check` by name, from its runner.
             port = pool.port_without_card(
-                workplace, lambda method, *arguments: getattr(check, method)(*arguments)
+                runner_spec, lambda method, *arguments: getattr(check, method)(*arguments)
             )
             runner = NodeCheck(port, check.problem, check.warn)
             traits = Traits.model_validate(_DESCRIBE(runner, module))

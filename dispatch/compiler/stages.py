@@ -9,7 +9,7 @@ from typing import Any
 from dispatch import files
 from dispatch.compiler.documents import (
     EvidenceContract,
-    Loaded,
+    LoadedDocument,
     Revise,
     RowsFile,
     StageDocument,
@@ -23,7 +23,7 @@ from dispatch.model.card import is_safe_relative_path
 from dispatch.model.errors import BadInput, unknown_name
 from dispatch.model.keys import advice_on, misspelling_of
 from dispatch.model.takes import PARTS
-from dispatch.snapshots import absolute
+from dispatch.snapshots.snapshot import absolute
 from dispatch.validation import Findings, Place, spell_place
 
 _KEYS_BY_TYPE = {
@@ -37,7 +37,7 @@ _MOST_WORDS_IN_ID = 101
 
 
 class StageReader:
-    def __init__(self, workflow: Loaded, findings: Findings) -> None:
+    def __init__(self, workflow: LoadedDocument, findings: Findings) -> None:
         self._workflow = workflow
         self._findings = findings
         self._drafts: dict[str, StageDraft] = {}

@@ -20,7 +20,8 @@ from dispatch.model.views import NodeView
 from dispatch.runner.handle import STOP_GRACE_SECONDS
 from dispatch.runner.pools import RunnerPools
 from dispatch.settings import Settings
-from dispatch.store import fleet_state, leases, sweep
+from dispatch.store import fleet_state
+from dispatch.store.moves import leases, sweep
 from dispatch.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -140,8 +141,8 @@ class Node:
         self._stopped = True
         self._pools.close()
         try:
-            with self._store.write() as ledger:
-                fleet_state.remove_node(ledger, self.view.id)
+            with self._store.write() as transaction:
+                fleet_state.remove_node(transaction, self.view.id)
         except StoreUnavailable as error:
             log.warning("store_unavailable", extra={"error": str(error)})
         log.info("node_stopped")
@@ -175,11 +176,11 @@ class Node:
         calls = list(self._scheduler.held.values())
         self.view.busy = len(self._scheduler.calls_in_slots)
         self.view.unfit = self._roles.unfit()
-        with self._store.write() as ledger:
-            renewed = leases.renew(ledger, [call.lease for call in calls], self._settings.lease_seconds)
+        with self._store.write() as transaction:
+            renewed = leases.renew(transaction, [call.lease for call in calls], self._settings.lease_seconds)
             if not self._stopped:
-                fleet_state.report_node(ledger, self.view, self._settings.lease_seconds)
-            nodes = fleet_state.live_nodes(ledger.connection, ledger.now)
+                fleet_state.report_node(transaction, self.view, self._settings.lease_seconds)
+            nodes = fleet_state.live_nodes(transaction.connection, transaction.now)
             self._scheduler.peers = [node for node in nodes if node.id != self.view.id]
         for call in calls:
             if call.lease.token in renewed:
@@ -210,9 +211,9 @@ class Node:
         if not any(call.log.has_new_lines for call in list(self._scheduler.held.values())):
             return
         # The text is taken under the write lock, so that a call's last groups cannot overtake these.
-        with self._store.write() as ledger:
+        with self._store.write() as transaction:
             texts = [(call.lease, call.log.take()) for call in list(self._scheduler.held.values())]
-            leases.append_logs(ledger, [(lease, text) for lease, text in texts if text])
+            leases.append_logs(transaction, [(lease, text) for lease, text in texts if text])
 
     def _check_for_work(self) -> None:
         with self._store.read() as connection:

@@ -14,7 +14,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from dispatch import folders
 from dispatch.fleet.environments import Environment
 from dispatch.fleet.fingerprints import CodeHashes, deciding_variables, role_fingerprint
 from dispatch.model.errors import DispatchError, StoreUnavailable
@@ -22,9 +21,10 @@ from dispatch.model.role import Role
 from dispatch.model.worker import Config, NodeCheck, Worker, worker_from_stored
 from dispatch.plugins import load_extension
 from dispatch.runner.own_workers import WorkerProxy
-from dispatch.runner.pool import Workplace
+from dispatch.runner.pool import RunnerSpec
 from dispatch.runner.pools import RunnerPools
-from dispatch.snapshots import SnapshotPaths
+from dispatch.snapshots import folders
+from dispatch.snapshots.snapshot import SnapshotPaths
 
 
 class PreparedRole:
@@ -61,9 +61,11 @@ class PreparedRole:
         self.paths = SnapshotPaths(role, self._folder / (root.name or "root"))
         code_folders = tuple(map(self.paths, role.snapshot.code_folders if role.snapshot else ()))
         preload = (*role.traits.preload, *environment.preload)
-        self._own_workplace = Workplace(self.paths(role.home_folder), code_folders, self._python(), preload)
+        self._own_runner_spec = RunnerSpec(
+            self.paths(role.home_folder), code_folders, self._python(), preload
+        )
         # A worker that shares its runners among runs gets another in `_prepare`.
-        self.workplace = self._own_workplace
+        self.runner_spec = self._own_runner_spec
         try:
             self._prepare()
         except BaseException:
@@ -81,7 +83,7 @@ class PreparedRole:
         return role_fingerprint(self.role, variables, {name: self.mounted(name) for name in self.role.mounts})
 
     def remove(self) -> None:
-        self.pool.forget(self._own_workplace)
+        self.pool.forget(self._own_runner_spec)
         shutil.rmtree(self._folder, ignore_errors=True)
         self._pools.release(self.pool)
 
@@ -102,7 +104,7 @@ class PreparedRole:
         """Delete its copy of the snapshot, unless a call needs it. The next call lays it out again."""
         with self._files_lock:
             if not self._calls:
-                self.pool.forget(self._own_workplace)
+                self.pool.forget(self._own_runner_spec)
                 shutil.rmtree(self.paths.folder, ignore_errors=True)
                 self._is_unpacked = False
                 self.disk_bytes = 0
@@ -123,7 +125,7 @@ class PreparedRole:
             self.worker = self._build_worker()
             self.worker.environment = self.pool.environment
             if self.worker.shares_runners:
-                self.workplace = replace(self._own_workplace, folder=self.pool.scratch, import_path=())
+                self.runner_spec = replace(self._own_runner_spec, folder=self.pool.scratch, import_path=())
             if self.role.really_runs:
                 self._check()
         except StoreUnavailable:
@@ -144,10 +146,10 @@ class PreparedRole:
             # A folder that the role names is there even if all its files were left out.
             for folder in map(self.paths, snapshot.folders):
                 folder.mkdir(parents=True, exist_ok=True)
-        self._own_workplace.folder.mkdir(parents=True, exist_ok=True)
+        self._own_runner_spec.folder.mkdir(parents=True, exist_ok=True)
         if self.role.really_runs:
             for name in self.role.mounts:
-                for folder in {self._own_workplace.folder, *self._own_workplace.import_path}:
+                for folder in {self._own_runner_spec.folder, *self._own_runner_spec.import_path}:
                     (folder / name).symlink_to(self.mounted(name))
         self._is_unpacked = True
         self.disk_bytes = sum(sizes)
@@ -174,7 +176,7 @@ class PreparedRole:
                     f'the mount "{name}" is not at {data}. A node can say where it is: --mount {name}=PATH'
                 )
         if not self.problems:
-            port = self.pool.port_without_card(self.workplace)
+            port = self.pool.port_without_card(self.runner_spec)
             self.worker.preflight_node(NodeCheck(port, self.problems.append, self.warnings.append))
 
     def _readable(self, message: str) -> str:

@@ -12,10 +12,11 @@ from dispatch.fleet.environments import FALLBACK, Environment, KeptEnvironments
 from dispatch.fleet.prepared_roles import PreparedRole
 from dispatch.model import bounds
 from dispatch.model.errors import DispatchError, Interrupted, StoreUnavailable
-from dispatch.model.role import site_key
+from dispatch.model.role import run_role_key
 from dispatch.runner.pools import RunnerPools
-from dispatch.store import fleet_state, queries, upgrades
+from dispatch.store import fleet_state, queries
 from dispatch.store.blobs import read_blob
+from dispatch.store.moves import upgrades
 from dispatch.store.rows import CardGroup
 from dispatch.store.store import Store
 
@@ -66,7 +67,7 @@ class RoleCache:
 
     def is_ready(self, group: CardGroup) -> bool:
         """Whether the group's role is known to work here. If not, it is prepared in the background."""
-        key = site_key(group.run_id, group.role_digest)
+        key = run_role_key(group.run_id, group.role_digest)
         version = self._version(group.run_id)
         with self._lock:
             known = self._entries.get(key)
@@ -85,7 +86,7 @@ class RoleCache:
     def get(self, group: CardGroup) -> PreparedRole:
         """For a group that `is_ready` has just passed."""
         with self._lock:
-            return self._last_ready[site_key(group.run_id, group.role_digest)]
+            return self._last_ready[run_role_key(group.run_id, group.role_digest)]
 
     def unfit(self) -> dict[str, str]:
         with self._lock:

@@ -19,8 +19,8 @@ from dispatch.fleet.group_commit import GroupCommit
 from dispatch.fleet.role_cache import RoleCache
 from dispatch.model.errors import StoreUnavailable
 from dispatch.model.views import NodeView
-from dispatch.store import claims, endings, sweep
-from dispatch.store.endings import Ending
+from dispatch.store.moves import claims, endings, sweep
+from dispatch.store.moves.endings import Ending
 from dispatch.store.rows import CardGroup, Lease
 
 log = logging.getLogger(__name__)
@@ -129,23 +129,23 @@ class Scheduler:
         """The transaction. Returns what it claimed, and the queues on which cards became ready."""
         kinds = [request.kind for request in requests]
         side_threads = 0 if self._node.draining.is_set() else _SIDE_THREADS
-        with self._node.store.write(self._node.node_id) as ledger:
+        with self._node.store.write(self._node.node_id) as transaction:
             # Reading the groups in one query now saves the endings a query for each.
-            ledger.active_groups()
-            endings.record(ledger, ended)
+            transaction.active_groups()
+            endings.record(transaction, ended)
             if "tick" in kinds:
-                sweep.sweep(ledger)
+                sweep.sweep(transaction)
             wanted = 0
             if "slot" in kinds or "wake" in kinds:
-                wanted = max(kinds.count("slot"), self._fair_share(ledger.active_groups()))
+                wanted = max(kinds.count("slot"), self._fair_share(transaction.active_groups()))
             claimed = claims.claim(
-                ledger,
+                transaction,
                 self._claimant,
                 slots=min(wanted, self.slots - len(self._in_slots)),
                 poll_calls=side_threads - self._side_calls["poll"],
                 stop_calls=side_threads - self._side_calls["stop"],
             )
-        return claimed, ledger.woken_queues
+        return claimed, transaction.woken_queues
 
     def _start_calls(self, claimed: claims.Claims, requests: list[_Request], valid_until: float) -> None:
         waiting_slots = [request for request in requests if request.kind == "slot"]
@@ -178,8 +178,8 @@ class Scheduler:
 
     def _record_alone(self, ending: Ending) -> None:
         try:
-            with self._node.store.write(self._node.node_id) as ledger:
-                endings.record(ledger, [ending])
+            with self._node.store.write(self._node.node_id) as transaction:
+                endings.record(transaction, [ending])
         except Exception:
             log.exception(
                 "ending_not_recorded", extra={"run": ending.lease.run_id, "card": ending.lease.path}

@@ -97,7 +97,8 @@ class Supervisor:
 
     def _measure_demand(self) -> bool:
         """Note how many slots each queue could use, and return whether there is any work."""
-        from dispatch.store import fleet_state, notices, sweep
+        from dispatch.store import fleet_state, notices
+        from dispatch.store.moves import sweep
 
         with self._store.read() as connection:
             demand = Counter(dict.fromkeys(sweep.queues_with_work(connection), 1))

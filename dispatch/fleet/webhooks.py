@@ -48,19 +48,21 @@ class WebhookSender:
     def deliver(self) -> None:
         while notice := self._take():
             failure = self._post(notice)
-            with self._store.write() as ledger:
+            with self._store.write() as transaction:
                 if failure is None:
-                    notices.remove(ledger, notice)
+                    notices.remove(transaction, notice)
                 else:
                     log.warning("webhook_failed", extra={"run": notice.run_id, "error": failure})
-                    notices.postpone(ledger, notice, min(max(ledger.now - notice.raised_at, 1), 300))
+                    notices.postpone(
+                        transaction, notice, min(max(transaction.now - notice.raised_at, 1), 300)
+                    )
 
     def _take(self) -> Notice | None:
         with self._store.read() as connection:
             if not notices.any_due(connection, self._store.now(connection)):
                 return None
-        with self._store.write() as ledger:
-            return notices.take(ledger, 3 * _TIMEOUT_SECONDS)
+        with self._store.write() as transaction:
+            return notices.take(transaction, 3 * _TIMEOUT_SECONDS)
 
     def _post(self, notice: Notice) -> str | None:
         """Returns what went wrong, or None if the notice is dealt with."""

@@ -71,12 +71,17 @@ class BudgetExhausted(BaseException):
     """The run's budget is spent. The card waits, and the same call is made again once it is raised."""
 
 
+def closest_name(name: str, known: Iterable[str]) -> str | None:
+    matches = get_close_matches(name, known, n=1, cutoff=0.5)
+    return matches[0] if matches else None
+
+
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> str:
     """Word a failed look-up, with the nearest valid name."""
     names = sorted(known)
     message = f'unknown {kind} "{name}".'
-    if nearest := get_close_matches(str(name), names, n=1, cutoff=0.5):
-        message += f' Did you mean "{nearest[0]}"?'
+    if nearest := closest_name(str(name), names):
+        message += f' Did you mean "{nearest}"?'
     if names:
         message += f" Known: {', '.join(names[:20])}{', ...' if len(names) > 20 else '.'}"
     return message

@@ -14,7 +14,7 @@ from dispatch.model.states import Mode
 QUEUE_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
 
 
-class Limits(BaseModel):
+class RoleLimits(BaseModel):
     """Fleet-wide. Roles and runs that use one name share the count; without one, it is per run and role."""
 
     name: str | None = Field(None, min_length=1, max_length=200)
@@ -60,7 +60,7 @@ class Role(BaseModel):
     # The folder of the file that defined the role.
     base: str = "/"
     snapshot: Snapshot | None = None
-    limits: Limits = Limits()
+    limits: RoleLimits = RoleLimits()
     cost_per_card_usd: float | None = None
     env: list[str] = []
     # Variables that its worker declared to hold keys. The role may read them, as it may those in `env`.
@@ -100,7 +100,7 @@ class Role(BaseModel):
         return digest([self.worker, self.module, self.mode, self.config, code, self.python, self.mounts])
 
 
-def site_key(run_id: str, role_digest: str) -> str:
+def run_role_key(run_id: str, role_digest: str) -> str:
     """Names one run's role in a node's report of what it cannot serve."""
     return f"{run_id}:{role_digest}"
 

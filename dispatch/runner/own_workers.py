@@ -23,7 +23,7 @@ from dispatch.model.worker import (
 )
 from dispatch.runner import process
 from dispatch.runner.loading import load_code
-from dispatch.snapshots import SnapshotPaths
+from dispatch.snapshots.snapshot import SnapshotPaths
 from dispatch.validation import Findings
 
 _RESULT_CLASSES: Mapping[str, type] = {

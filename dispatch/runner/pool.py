@@ -33,7 +33,7 @@ _WITHHELD = ("DISPATCH_STORE_URL", "DISPATCH_BROKER_URL", "DISPATCH_WEBHOOK_SECR
 
 
 @dataclass(frozen=True)
-class Workplace:
+class RunnerSpec:
     """What a runner is started with. It is reused only for calls that ask for the same."""
 
     folder: Path
@@ -50,7 +50,7 @@ class RunnerPool:
         self._grace = grace
         self._deadline = deadline
         self._lock = threading.RLock()
-        self._idle: dict[Workplace, list[Runner]] = defaultdict(list)
+        self._idle: dict[RunnerSpec, list[Runner]] = defaultdict(list)
         # The fork server removes this when the node is gone, however it went.
         self.scratch = Path(tempfile.mkdtemp(prefix="dispatch-")).resolve()
         _allow_many_descriptors()
@@ -67,8 +67,8 @@ class RunnerPool:
         return {name: value for name, value in self.environment.items() if name not in _WITHHELD}
 
     @contextmanager
-    def runner(self, workplace: Workplace) -> Iterator[Runner]:
-        runner = self._take_idle(workplace) or self._fork(workplace)
+    def runner(self, runner_spec: RunnerSpec) -> Iterator[Runner]:
+        runner = self._take_idle(runner_spec) or self._fork(runner_spec)
         try:
             yield runner
         except KeyboardInterrupt:
@@ -80,16 +80,16 @@ class RunnerPool:
             else:
                 runner.idle_since = time.monotonic()
                 with self._lock:
-                    self._idle[workplace].append(runner)
+                    self._idle[runner_spec].append(runner)
 
-    def port_without_card(self, workplace: Workplace, services: Port | None = None) -> Callable[..., Any]:
+    def port_without_card(self, runner_spec: RunnerSpec, services: Port | None = None) -> Callable[..., Any]:
         """A port that can only `run`, for checks. What the code prints is kept for when it crashes."""
 
         def port(_: str, target: str, payload: Any, timeout: float | None) -> Any:
             printed: deque[str] = deque(maxlen=100)
             request = wire.Call(target=target, payload=payload, card=None)
             try:
-                with self.runner(workplace) as runner:
+                with self.runner(runner_spec) as runner:
                     return runner.call(
                         request, services or port, printed.append, timeout or _CHECK_TIMEOUT_SECONDS
                     )
@@ -106,10 +106,10 @@ class RunnerPool:
         self._deadline = deadline
         self._tell_server({"deadline": deadline})
 
-    def forget(self, workplace: Workplace) -> None:
+    def forget(self, runner_spec: RunnerSpec) -> None:
         """End its idle runners."""
         with self._lock:
-            for runner in self._idle.pop(workplace, ()):
+            for runner in self._idle.pop(runner_spec, ()):
                 runner.close()
 
     def trim(self, keep: int) -> None:
@@ -128,24 +128,26 @@ class RunnerPool:
         self._socket.close()
         self._server.wait()
 
-    def _take_idle(self, workplace: Workplace) -> Runner | None:
+    def _take_idle(self, runner_spec: RunnerSpec) -> Runner | None:
         while True:
             with self._lock:
-                if not self._idle[workplace]:
+                if not self._idle[runner_spec]:
                     return None
-                runner = self._idle[workplace].pop()
+                runner = self._idle[runner_spec].pop()
             if runner.is_fit():
                 return runner
             runner.close()
 
-    def _fork(self, workplace: Workplace) -> Runner:
+    def _fork(self, runner_spec: RunnerSpec) -> Runner:
         ours, theirs = socket.socketpair()
         log_fd, their_log_fd = os.pipe()
-        setup = wire.Setup(folder=str(workplace.folder), import_path=list(map(str, workplace.import_path)))
-        launch = plan_launch(setup, workplace.python, self.scratch)
+        setup = wire.Setup(
+            folder=str(runner_spec.folder), import_path=list(map(str, runner_spec.import_path))
+        )
+        launch = plan_launch(setup, runner_spec.python, self.scratch)
         ours.sendall(wire.encode(launch))
         # A runner that replaces itself with a command gains nothing from what the fork server has imported.
-        preload = () if launch["command"] else workplace.preload
+        preload = () if launch["command"] else runner_spec.preload
         self._tell_server({"preload": preload}, [theirs.fileno(), their_log_fd])
         theirs.close()
         os.close(their_log_fd)

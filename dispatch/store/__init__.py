@@ -1,4 +1,4 @@
 """The one source of truth: tables, the moves as SQL, queries, blobs and migrations.
 
-A move is a function of a Ledger, which is one write transaction. A query is a function of a Connection.
+A move is a function of a Transaction. A query is a function of a Connection.
 """

@@ -11,7 +11,7 @@ from typing import Any
 from sqlalchemy import Connection, Table, bindparam, update
 
 from dispatch.store.database import cursor_of
-from dispatch.store.prepared import Prepared
+from dispatch.store.statements import PreparedStatement
 from dispatch.store.tables import Json, to_json
 
 Rows = Sequence[Mapping[str, Any]]
@@ -75,5 +75,5 @@ def _json_columns(table: Table) -> set[str]:
 
 
 @cache
-def _update_by_id(table: Table, columns: tuple[str, ...]) -> Prepared:
-    return Prepared(update(table).where(table.c.id == bindparam("row_id")), columns)
+def _update_by_id(table: Table, columns: tuple[str, ...]) -> PreparedStatement:
+    return PreparedStatement(update(table).where(table.c.id == bindparam("row_id")), columns)

@@ -5,9 +5,9 @@ from itertools import islice
 
 from sqlalchemy import select, update
 
-from dispatch import folders
 from dispatch.model import bounds
 from dispatch.model.errors import NotFound
+from dispatch.snapshots import folders
 from dispatch.store.database import upsert
 from dispatch.store.store import Store
 from dispatch.store.tables import blobs
@@ -56,17 +56,19 @@ class BlobWriter:
             return set(connection.scalars(recent))
 
     def _write(self, contents: dict[str, bytes], part: int) -> None:
-        with self._store.write() as ledger:
-            ledger.connection.execute(
+        with self._store.write() as transaction:
+            transaction.connection.execute(
                 update(blobs)
                 .where(blobs.c.reference.in_(contents), blobs.c.part == part)
-                .values(used_at=ledger.now)
+                .values(used_at=transaction.now)
             )
             rows = [
-                {"reference": reference, "part": part, "used_at": ledger.now, "content": content}
+                {"reference": reference, "part": part, "used_at": transaction.now, "content": content}
                 for reference, content in contents.items()
             ]
-            ledger.connection.execute(upsert(ledger.connection, blobs).on_conflict_do_nothing(), rows)
+            transaction.connection.execute(
+                upsert(transaction.connection, blobs).on_conflict_do_nothing(), rows
+            )
 
 
 def read_blob(store: Store, reference: str) -> bytes:

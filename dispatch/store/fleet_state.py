@@ -7,22 +7,22 @@ from sqlalchemy import Connection, delete, func, select
 
 from dispatch.model.views import LimitView, NodeView, QueueView
 from dispatch.store.database import upsert
-from dispatch.store.ledger import ACTIVE_GROUPS, Ledger
 from dispatch.store.rows import CardGroup
 from dispatch.store.tables import cards, events, lines, nodes, pauses, runs
+from dispatch.store.transaction import ACTIVE_GROUPS, Transaction
 
 _FINISHING = ("completed", "planned", "failed")
 
 
-def report_node(ledger: Ledger, node: NodeView, seconds: float) -> None:
-    values: dict[str, Any] = {"alive_until": ledger.now + seconds, "report": node.model_dump()}
-    ledger.connection.execute(delete(nodes).where(nodes.c.alive_until < ledger.now))
-    row = upsert(ledger.connection, nodes).values(id=node.id, **values)
-    ledger.connection.execute(row.on_conflict_do_update(index_elements=["id"], set_=values))
+def report_node(transaction: Transaction, node: NodeView, seconds: float) -> None:
+    values: dict[str, Any] = {"alive_until": transaction.now + seconds, "report": node.model_dump()}
+    transaction.connection.execute(delete(nodes).where(nodes.c.alive_until < transaction.now))
+    row = upsert(transaction.connection, nodes).values(id=node.id, **values)
+    transaction.connection.execute(row.on_conflict_do_update(index_elements=["id"], set_=values))
 
 
-def remove_node(ledger: Ledger, node_id: str) -> None:
-    ledger.connection.execute(delete(nodes).where(nodes.c.id == node_id))
+def remove_node(transaction: Transaction, node_id: str) -> None:
+    transaction.connection.execute(delete(nodes).where(nodes.c.id == node_id))
 
 
 def live_nodes(connection: Connection, now: float) -> list[NodeView]:
@@ -30,13 +30,13 @@ def live_nodes(connection: Connection, now: float) -> list[NodeView]:
     return [NodeView.model_validate(report) for report in reports]
 
 
-def set_paused(ledger: Ledger, queue: str, paused: bool) -> None:
+def set_paused(transaction: Transaction, queue: str, paused: bool) -> None:
     if paused:
-        ledger.connection.execute(
-            upsert(ledger.connection, pauses).values(queue=queue).on_conflict_do_nothing()
+        transaction.connection.execute(
+            upsert(transaction.connection, pauses).values(queue=queue).on_conflict_do_nothing()
         )
     else:
-        ledger.connection.execute(delete(pauses).where(pauses.c.queue == queue))
+        transaction.connection.execute(delete(pauses).where(pauses.c.queue == queue))
 
 
 def paused_queues(connection: Connection) -> set[str]:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Connection, and_, delete, exists, select, update
 
-from dispatch.store.ledger import Ledger
 from dispatch.store.tables import notices
+from dispatch.store.transaction import Transaction
 
 # Older notices are not sent: they would be a flood on the day that a webhook is first set.
 KEEP_SECONDS = 3600
@@ -26,24 +26,28 @@ def any_recent(connection: Connection, since: float) -> bool:
     return bool(connection.scalar(select(exists().where(notices.c.raised_at > since))))
 
 
-def take(ledger: Ledger, seconds: float) -> Notice | None:
+def take(transaction: Transaction, seconds: float) -> Notice | None:
     """The next notice, which no other node gets for this long."""
-    ledger.connection.execute(delete(notices).where(notices.c.raised_at < ledger.now - KEEP_SECONDS))
-    due = select(*notices.c["run_id", "kind", "raised_at"]).where(notices.c.due_at <= ledger.now)
-    row = ledger.connection.execute(due.order_by(notices.c.due_at).limit(1)).first()
+    transaction.connection.execute(
+        delete(notices).where(notices.c.raised_at < transaction.now - KEEP_SECONDS)
+    )
+    due = select(*notices.c["run_id", "kind", "raised_at"]).where(notices.c.due_at <= transaction.now)
+    row = transaction.connection.execute(due.order_by(notices.c.due_at).limit(1)).first()
     if row is None:
         return None
     notice = Notice(*row)
-    postpone(ledger, notice, seconds)
+    postpone(transaction, notice, seconds)
     return notice
 
 
-def postpone(ledger: Ledger, notice: Notice, seconds: float) -> None:
-    ledger.connection.execute(update(notices).where(_row_of(notice)).values(due_at=ledger.now + seconds))
+def postpone(transaction: Transaction, notice: Notice, seconds: float) -> None:
+    transaction.connection.execute(
+        update(notices).where(_row_of(notice)).values(due_at=transaction.now + seconds)
+    )
 
 
-def remove(ledger: Ledger, notice: Notice) -> None:
-    ledger.connection.execute(delete(notices).where(_row_of(notice)))
+def remove(transaction: Transaction, notice: Notice) -> None:
+    transaction.connection.execute(delete(notices).where(_row_of(notice)))
 
 
 def _row_of(notice: Notice) -> ColumnElement[bool]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sqlalchemy import Connection, Table, Text, delete, exists, or_, select, type_coerce
 
-from dispatch.folders import REFERENCE
+from dispatch.snapshots.folders import REFERENCE
 from dispatch.store.blobs import GRACE_SECONDS, with_contents
 from dispatch.store.store import Store
 from dispatch.store.tables import blobs, cards, edges, events, lines, logs, notices, paces, records, runs
@@ -28,11 +28,11 @@ def prunable_runs(connection: Connection, ended_before: float) -> list[str]:
 
 def delete_run(store: Store, run_id: str) -> bool:
     """False if it has been retried meanwhile."""
-    with store.write() as ledger:
+    with store.write() as transaction:
         finished = delete(runs).where(runs.c.id == run_id, runs.c.finished_at.is_not(None))
-        if not ledger.connection.execute(finished).rowcount:
+        if not transaction.connection.execute(finished).rowcount:
             return False
-        ledger.connection.execute(delete(notices).where(notices.c.run_id == run_id))
+        transaction.connection.execute(delete(notices).where(notices.c.run_id == run_id))
     delete_leftovers(store)
     return True
 
@@ -49,11 +49,11 @@ def delete_leftovers(store: Store) -> None:
 
 def _delete_batch(store: Store, table: Table, run_id: str) -> int:
     owner = table.c["scope" if table is records else "run_id"]
-    with store.write() as ledger:
-        ids = ledger.connection.scalars(select(table.c.id).where(owner == run_id).limit(_BATCH)).all()
+    with store.write() as transaction:
+        ids = transaction.connection.scalars(select(table.c.id).where(owner == run_id).limit(_BATCH)).all()
         if table is cards:
-            ledger.connection.execute(delete(edges).where(edges.c.card_id.in_(ids)))
-        ledger.connection.execute(delete(table).where(table.c.id.in_(ids)))
+            transaction.connection.execute(delete(edges).where(edges.c.card_id.in_(ids)))
+        transaction.connection.execute(delete(table).where(table.c.id.in_(ids)))
     return len(ids)
 
 
@@ -71,21 +71,21 @@ def delete_unused_blobs(store: Store) -> int:
         )
     unused = sorted(old - with_contents(store, found))
     for reference in unused:
-        with store.write() as ledger:
+        with store.write() as transaction:
             # Someone may have put it again since we looked.
             is_fresh = select(blobs.c.part).where(
                 blobs.c.reference == reference, blobs.c.used_at >= now - GRACE_SECONDS
             )
-            if ledger.connection.scalar(is_fresh.limit(1)) is None:
-                ledger.connection.execute(delete(blobs).where(blobs.c.reference == reference))
+            if transaction.connection.scalar(is_fresh.limit(1)) is None:
+                transaction.connection.execute(delete(blobs).where(blobs.c.reference == reference))
     _delete_past_paces(store)
     return len(unused)
 
 
 def _delete_past_paces(store: Store) -> None:
     times = (paces.c.next_start_at, paces.c.next_request_at, paces.c.held_until)
-    with store.write() as ledger:
-        ledger.connection.execute(delete(paces).where(*(time < ledger.now for time in times)))
+    with store.write() as transaction:
+        transaction.connection.execute(delete(paces).where(*(time < transaction.now for time in times)))
 
 
 def _texts_with_references(connection: Connection) -> Iterator[str]:

@@ -23,10 +23,10 @@ from dispatch.model.plan import Origin, Spec, role_name, synthesized_origin
 from dispatch.model.role import Role
 from dispatch.model.states import LEGAL_MOVES, NEEDS_PERSON
 from dispatch.model.views import CardView, Event, LogChunk, RunSummary
-from dispatch.store.prepared import Prepared
 from dispatch.store.records import starts_with
 from dispatch.store.results import card_id_at, output_of, replacement_of
 from dispatch.store.rows import AnyRow
+from dispatch.store.statements import PreparedStatement
 from dispatch.store.tables import cards, edges, events, lines, logs, runs
 
 _SMALL_OUTPUT_BYTES = 16 * 1024
@@ -37,7 +37,7 @@ _IDS_PER_QUERY = 1000
 _POLL_EVENTS = ("poll_due", "polled", "still_waiting")
 
 _RUNS = select(*(column for column in runs.c if column.name not in ("roles", "origin")))
-_STATUS = Prepared(select(runs.c.status).where(runs.c.id == bindparam("id")))
+_STATUS = PreparedStatement(select(runs.c.status).where(runs.c.id == bindparam("id")))
 # A card, with the settings of its card group: the cards of one run, role and priority, in the table `lines`.
 _CARDS = select(
     *(column for column in cards.c if column.name not in ("output", "handle", "checkpoint")),

@@ -11,10 +11,10 @@ from sqlalchemy import Connection, bindparam, func, select
 from dispatch.model import bounds
 from dispatch.model.card import Result
 from dispatch.model.plan import Spec, role_name, tries_seen_by
-from dispatch.store.prepared import Prepared
+from dispatch.store.moves.revisions import accepted_try
 from dispatch.store.records import starts_with
-from dispatch.store.revisions import accepted_try
 from dispatch.store.rows import AnyRow
+from dispatch.store.statements import PreparedStatement
 from dispatch.store.tables import cards, lines
 
 _PAGE = 500
@@ -22,7 +22,7 @@ _RESULTS = select(
     *cards.c["id", "run_id", "path", "state", "attempt", "result", "output", "error", "cost_usd"],
     lines.c.role,
 ).join_from(cards, lines, lines.c.id == cards.c.line_id)
-_RESULT_AT = Prepared(
+_RESULT_AT = PreparedStatement(
     _RESULTS.where(cards.c.run_id == bindparam("run_id"), cards.c.path == bindparam("path"))
 )
 _RESULT_COLUMNS = _RESULTS.selected_columns.keys()

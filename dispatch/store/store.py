@@ -11,7 +11,7 @@ from dispatch.model.errors import StoreUnavailable
 from dispatch.settings import Settings
 from dispatch.store import schema
 from dispatch.store.database import Database
-from dispatch.store.ledger import Ledger
+from dispatch.store.transaction import Transaction
 
 
 def database_for(settings: Settings) -> Database:
@@ -45,12 +45,12 @@ class Store:
         return self.database.read()
 
     @contextmanager
-    def write(self, node: str | None = None) -> Iterator[Ledger]:
+    def write(self, node: str | None = None) -> Iterator[Transaction]:
         """One transaction. `node` signs its events."""
         with self.database.write() as (connection, now):
-            ledger = Ledger(connection, now, node)
-            yield ledger
-            ledger.close()
+            transaction = Transaction(connection, now, node)
+            yield transaction
+            transaction.close()
 
     def now(self, connection: Connection) -> float:
         return self.database.now(connection)

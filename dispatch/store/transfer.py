@@ -7,9 +7,10 @@ from typing import Any
 from sqlalchemy import Connection, Table, insert, select
 
 from dispatch.model.errors import Refused
-from dispatch.store import creation, queries
-from dispatch.store.ledger import Ledger
+from dispatch.store import queries
+from dispatch.store.moves import creation
 from dispatch.store.tables import cards, edges, lines, metadata, runs
+from dispatch.store.transaction import Transaction
 
 TABLES = ("runs", "lines", "cards", "edges", "events", "logs", "records")
 _PAGE = 200
@@ -32,14 +33,16 @@ def dump(connection: Connection, name: str, run_id: str) -> Iterator[dict[str, A
         after = ids[-1]
 
 
-def load(ledger: Ledger, run: dict[str, Any], rows_of: Callable[[str], Iterable[dict[str, Any]]]) -> None:
+def load(
+    transaction: Transaction, run: dict[str, Any], rows_of: Callable[[str], Iterable[dict[str, Any]]]
+) -> None:
     """Insert a dumped run, with ids that are free here."""
-    if ledger.connection.scalar(select(runs.c.id).where(runs.c.id == run["id"])):
+    if transaction.connection.scalar(select(runs.c.id).where(runs.c.id == run["id"])):
         raise Refused(f"{run['id']} is already in this store")
-    if run["key"] and (other := queries.run_with_key(ledger.connection, run["key"])):
+    if run["key"] and (other := queries.run_with_key(transaction.connection, run["key"])):
         raise Refused(f"{other} in this store has the same key as {run['id']}")
-    group = _id_shift(ledger, lines, rows_of("lines"))
-    card = _id_shift(ledger, cards, rows_of("cards"))
+    group = _id_shift(transaction, lines, rows_of("lines"))
+    card = _id_shift(transaction, cards, rows_of("cards"))
     shifts = {
         "lines": {"id": group},
         "cards": {"id": card, "parent_id": card, "line_id": group},
@@ -50,14 +53,14 @@ def load(ledger: Ledger, run: dict[str, Any], rows_of: Callable[[str], Iterable[
     for name in TABLES:
         rows = (_moved(row, name, shifts.get(name, {})) for row in rows_of(name))
         while page := list(islice(rows, _PAGE)):
-            ledger.connection.execute(insert(metadata.tables[name]), page)
-    ledger.run_event(run["id"], "run_imported")
+            transaction.connection.execute(insert(metadata.tables[name]), page)
+    transaction.run_event(run["id"], "run_imported")
 
 
-def _id_shift(ledger: Ledger, table: Table, rows: Iterable[dict[str, Any]]) -> int:
+def _id_shift(transaction: Transaction, table: Table, rows: Iterable[dict[str, Any]]) -> int:
     """What to add to the ids of these rows, whose first is the lowest, to make them free here."""
     first_id: int = next(iter(rows))["id"]
-    return creation.next_id(ledger, table) - first_id
+    return creation.next_id(transaction, table) - first_id
 
 
 def _moved(row: dict[str, Any], table: str, shifts: dict[str, int]) -> dict[str, Any]:

@@ -122,8 +122,8 @@ def test_prune_takes_ended_runs_and_only_the_blobs_that_nothing_else_needs(any_b
     ended = work.finish(any_board, {"code": "card.attach('own', b'only mine'); card.attach('shared', b'xx')"})
     waiting = work.finish(any_board, *STAGES)
     assert any_board.prune(1) == {"runs": [], "blobs": 0}
-    with any_board._store.write() as ledger:
-        ledger.connection.execute(update(blobs).values(used_at=0))
+    with any_board._store.write() as transaction:
+        transaction.connection.execute(update(blobs).values(used_at=0))
     assert any_board.prune(0, dry_run=True)["runs"] == [ended.id]
     assert any_board.prune(0) == {"runs": [ended.id], "blobs": 1}
     waiting.approve("gate")
@@ -153,8 +153,8 @@ def test_the_migrations_make_the_tables_that_the_code_expects(store_url, tmp_pat
 
 def test_a_newer_store_is_refused(project):
     assert project.json("migrate")["to"] == schema.REVISIONS[-1]
-    with project.board()._store.write() as ledger:
-        ledger.connection.execute(update(schema.version_table).values(version_num="9999"))
+    with project.board()._store.write() as transaction:
+        transaction.connection.execute(update(schema.version_table).values(version_num="9999"))
     for command in ("worker", "migrate"):
         assert "newer than this Dispatch knows" in project.run(command, code=4).stderr
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 from hypothesis import given, strategies as st
 
-from dispatch import BadInput, folders, output_folder
+from dispatch import BadInput, output_folder
+from dispatch.snapshots import folders
 
 DESCRIBE = """
 def describe(path):

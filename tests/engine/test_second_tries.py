@@ -5,7 +5,8 @@ import json
 import pytest
 
 from dispatch import BadInput, Refused
-from dispatch.store import lifecycle, queries
+from dispatch.store import queries
+from dispatch.store.moves import lifecycle
 from tests.engine.work import states
 from tests.support.waiting import until
 
@@ -68,9 +69,11 @@ def test_a_request_for_changes_that_is_delivered_again_makes_no_second_try(board
     run.reject("gate", needs_changes=True)
     run.wait(60)
     # As after a lease that was lost between the spawn and its record.
-    with board._store.write() as ledger:
+    with board._store.write() as transaction:
         lifecycle.wake(
-            ledger, ledger.card(queries.find_card(ledger.connection, run.id, "gate")), signal=signal
+            transaction,
+            transaction.card(queries.find_card(transaction.connection, run.id, "gate")),
+            signal=signal,
         )
     until(lambda: run.summary().status != "running")
     assert states(run) == {"s0": "completed", "gate": "waiting", "gate/try-2": "completed"}

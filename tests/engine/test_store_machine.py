@@ -19,12 +19,12 @@ from dispatch import BadInput, Completed, Failed, Interrupted, Spawned, Stopped,
 from dispatch.model.plan import Origin, Plan, Stage
 from dispatch.model.role import Limits, Role, Traits
 from dispatch.model.states import NEEDS_PERSON, SUCCEEDED, UNFINISHED
-from dispatch.store import claims, creation, endings, leases, lifecycle, retries, sweep
 from dispatch.store.database import Database
-from dispatch.store.endings import Ending, GivenBack
-from dispatch.store.ledger import Ledger
+from dispatch.store.moves import claims, creation, endings, leases, lifecycle, retries, sweep
+from dispatch.store.moves.endings import Ending, GivenBack
 from dispatch.store.store import Store
 from dispatch.store.tables import cards, edges, events, lines, metadata, runs
+from dispatch.store.transaction import Transaction
 
 LEASE = 10
 ROLES = {
@@ -76,16 +76,16 @@ class Moves(RuleBasedStateMachine):
         # Leases stay here after they have run out, as they do in a frozen node.
         self.calls = []
         self.claimant = claims.Claimant(LEASE, lambda group: True)
-        with self.write() as ledger:
+        with self.write() as transaction:
             for table in metadata.tables.values():
-                ledger.connection.execute(delete(table))
+                transaction.connection.execute(delete(table))
 
     @contextmanager
     def write(self):
         with self.store.database.write() as (connection, _):
-            ledger = Ledger(connection, self.now, "node")
-            yield ledger
-            ledger.close()
+            transaction = Transaction(connection, self.now, "node")
+            yield transaction
+            transaction.close()
 
     def rows(self, table):
         with self.store.read() as connection:
@@ -104,14 +104,16 @@ class Moves(RuleBasedStateMachine):
     def submit(self, stages, budget):
         self.run_ids.append(f"run_{len(self.run_ids)}")
         origin = Origin(workflow_file=None, map_files=None, mode=None)
-        with self.write() as ledger:
+        with self.write() as transaction:
             plan = Plan(workflow_id="", goal="", roles=ROLES, stages=stages, origin=origin)
-            creation.create_run(ledger, self.run_ids[-1], plan, None, budget)
+            creation.create_run(transaction, self.run_ids[-1], plan, None, budget)
 
     @rule(slots=st.integers(1, 4))
     def claim(self, slots):
-        with self.write() as ledger:
-            claimed = claims.claim(ledger, self.claimant, slots=slots, poll_calls=slots, stop_calls=slots)
+        with self.write() as transaction:
+            claimed = claims.claim(
+                transaction, self.claimant, slots=slots, poll_calls=slots, stop_calls=slots
+            )
         new = [*claimed.cards, *claimed.stops, *(lease for call in claimed.polls for lease in call)]
         state = {card.id: card.state for card in self.rows(cards)}
         started = {lease.card_id for lease in new if lease.call != "stop"}
@@ -137,8 +139,8 @@ class Moves(RuleBasedStateMachine):
     def record(self, lease, outcome):
         before = self.rows(cards)
         self.calls.remove(lease)
-        with self.write() as ledger:
-            endings.record(ledger, [Ending(lease, outcome)])
+        with self.write() as transaction:
+            endings.record(transaction, [Ending(lease, outcome)])
         if not any(card.lease == lease.token and card.lease_until > self.now for card in before):
             assert self.rows(cards) == before
 
@@ -149,8 +151,8 @@ class Moves(RuleBasedStateMachine):
         if lease.call == "stop" or lease.path.count("/") > 1:
             return
         try:
-            with self.write() as ledger:
-                creation.spawn(ledger, leases.running_card(ledger, lease), children)
+            with self.write() as transaction:
+                creation.spawn(transaction, leases.running_card(transaction, lease), children)
         except (Interrupted, BadInput):
             return
         if wake:
@@ -160,37 +162,39 @@ class Moves(RuleBasedStateMachine):
     @rule(seconds=st.sampled_from([2, 6, 11]), renews=st.booleans(), sweeps=st.booleans())
     def pass_time(self, seconds, renews, sweeps):
         self.now += seconds
-        with self.write() as ledger:
-            leases.renew(ledger, self.calls if renews else [], LEASE)
+        with self.write() as transaction:
+            leases.renew(transaction, self.calls if renews else [], LEASE)
             if sweeps:
-                sweep.sweep(ledger)
+                sweep.sweep(transaction)
 
     @rule(number=picks, whole_run=st.booleans())
     def cancel(self, number, whole_run):
         card = self.pick(self.rows(cards), number)
-        with self.write() as ledger:
+        with self.write() as transaction:
             if whole_run:
-                lifecycle.cancel_children(ledger, card.run_id, 0, ERROR)
+                lifecycle.cancel_children(transaction, card.run_id, 0, ERROR)
             else:
-                lifecycle.cancel(ledger, ledger.card(card.id), ERROR)
+                lifecycle.cancel(transaction, transaction.card(card.id), ERROR)
 
     @rule(number=picks, whole_run=st.booleans(), errors=st.booleans())
     def retry(self, number, whole_run, errors):
         card = self.pick(self.rows(cards), number)
-        with self.write() as ledger:
-            retries.retry(ledger, card.run_id, None if whole_run else ledger.card(card.id), errors=errors)
+        with self.write() as transaction:
+            retries.retry(
+                transaction, card.run_id, None if whole_run else transaction.card(card.id), errors=errors
+            )
         self.claim(2)
 
     @rule()
     def let_people_act(self):
         waiting = [card.id for card in self.rows(cards) if card.waiting_for == "approval"]
-        with self.write() as ledger:
+        with self.write() as transaction:
             for card_id in waiting:
-                lifecycle.wake(ledger, ledger.card(card_id))
+                lifecycle.wake(transaction, transaction.card(card_id))
             for run_id in self.run_ids:
-                if ledger.run(run_id).counts.get("budget"):
-                    retries.set_budget(ledger, run_id, 1000)
-                    retries.release_budget_waits(ledger, run_id)
+                if transaction.run(run_id).counts.get("budget"):
+                    retries.set_budget(transaction, run_id, 1000)
+                    retries.release_budget_waits(transaction, run_id)
 
     @invariant()
     def an_attempt_has_one_result_and_a_completed_card_never_runs_again(self):

@@ -19,9 +19,9 @@ from dispatch.runner import wire
 from dispatch.runner.handle import Runner
 from dispatch.runner.pools import RunnerPools
 from dispatch.settings import Settings
-from dispatch.store.ledger import Ledger
 from dispatch.store.rows import Lease
 from dispatch.store.store import Store
+from dispatch.store.transaction import Transaction
 
 T = TypeVar("T")
 # Why a call is interrupted: the card is no longer this node's, or the node is shutting down or shrinking.
@@ -94,7 +94,7 @@ class Call:
     def run(self, request: wire.Call, port: Port, timeout: float | None) -> Any:
         self.raise_if_interrupted()
         request["track_code"] = "cache_key" in self.lease.spec
-        with self.prepared.pool.runner(self.prepared.workplace) as runner:
+        with self.prepared.pool.runner(self.prepared.runner_spec) as runner:
             with self._lock:
                 self._runners.add(runner)
                 if self.interrupted:
@@ -113,11 +113,11 @@ class Call:
 
         return self.retry_while_store_is_down(attempt)
 
-    def write(self, move: Callable[[Ledger], T]) -> T:
+    def write(self, move: Callable[[Transaction], T]) -> T:
         def attempt() -> T:
-            with self.node.store.write(self.node.node_id) as ledger:
-                result = move(ledger)
-            self.node.wake(ledger.woken_queues)
+            with self.node.store.write(self.node.node_id) as transaction:
+                result = move(transaction)
+            self.node.wake(transaction.woken_queues)
             return result
 
         return self.retry_while_store_is_down(attempt)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from dispatch import folders
 from dispatch.fleet.calls import modes, reuse
 from dispatch.fleet.calls.call import Call
 from dispatch.fleet.calls.services import NodeServices
@@ -19,8 +18,9 @@ from dispatch.model.outcomes import Completed, Failed, Outcome, Spawned, Stopped
 from dispatch.model.scrub import REPLACED, replaced_in_result
 from dispatch.model.takes import InputMissing
 from dispatch.model.values import amount, storable, to_json
+from dispatch.snapshots import folders
 from dispatch.store import inputs, records, results
-from dispatch.store.endings import Ending, GivenBack
+from dispatch.store.moves.endings import Ending, GivenBack
 
 _MESSAGE_CHARS = 10_000
 _LONGEST_RETRY_AFTER_SECONDS = 1e6
@@ -144,7 +144,9 @@ def _note_replaced_secrets(call: Call) -> None:
         return
     call.log.write(f"warning: {replaced_in_result(call.lease.path, variables)}\n")
     run_id, path = call.lease.run_id, call.lease.path
-    call.write(lambda ledger: records.put_record(ledger.connection, run_id, REPLACED, path, variables))
+    call.write(
+        lambda transaction: records.put_record(transaction.connection, run_id, REPLACED, path, variables)
+    )
 
 
 def _failure(call: Call, error: BaseException) -> Failed:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from dispatch.files import read_document
-from dispatch.fixture_layouts import laid_out
 from dispatch.model.card import input_hash, is_safe_relative_path
 from dispatch.model.context import Context
 from dispatch.model.errors import BadInput, Problem
@@ -16,6 +15,7 @@ from dispatch.model.outcomes import Completed, Failed, Outcome, Waiting
 from dispatch.model.plan import Spec, synthesized_refusal, works_after_synthesized
 from dispatch.model.role import Role
 from dispatch.model.worker import Config, Worker
+from dispatch.snapshots.fixture_layouts import laid_out
 
 _LOGGED_PLAN_CHARS = 20_000
 

@@ -73,7 +73,9 @@ def _record_code_list(call: Call) -> str:
         if code_digest not in hashes.matching_lists:
             name = f"{call.prepared.fingerprint}/{code_digest}"
             call.write(
-                lambda ledger: records.put_record(ledger.connection, _WHOLE_STORE, _NAMESPACE, name, code)
+                lambda transaction: records.put_record(
+                    transaction.connection, _WHOLE_STORE, _NAMESPACE, name, code
+                )
             )
             hashes.matching_lists.add(code_digest)
     return code_digest

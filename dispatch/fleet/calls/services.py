@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dispatch import folders
 from dispatch.fleet.calls.call import Call
 from dispatch.model import bounds
 from dispatch.model.card import is_safe_relative_path
@@ -17,10 +16,12 @@ from dispatch.model.errors import BadInput, BudgetExhausted, unknown_name
 from dispatch.model.plan import Spec
 from dispatch.model.services import ResultJson, Services
 from dispatch.model.values import amount, storable
-from dispatch.store import leases, lifecycle, pacing, queries, records, results
-from dispatch.store.admission import ROUNDING_USD
+from dispatch.snapshots import folders
+from dispatch.store import queries, records, results
 from dispatch.store.blobs import BlobWriter, read_blob
-from dispatch.store.ledger import Ledger
+from dispatch.store.moves import leases, lifecycle, pacing
+from dispatch.store.moves.admission import ROUNDING_USD
+from dispatch.store.transaction import Transaction
 
 _LONGEST_HOLD_SECONDS = 3600
 _CANCELS_PER_TRANSACTION = 500
@@ -61,7 +62,7 @@ class NodeServices(Services):
 
     def checkpoint(self, state: Any) -> None:
         state = storable(self._scrubber.data(state), "the checkpoint")
-        self._call.write(lambda ledger: leases.checkpoint(ledger, self._lease, state))
+        self._call.write(lambda transaction: leases.checkpoint(transaction, self._lease, state))
         self.context.checkpointed = state
 
     # Money and limits
@@ -69,7 +70,7 @@ class NodeServices(Services):
     def charge(self, usd: float | None) -> None:
         cost = None if usd is None else amount(usd, "a charge")
         receipt = secrets.token_hex(8)
-        self._call.write(lambda ledger: leases.charge(ledger, self._lease, cost, receipt))
+        self._call.write(lambda transaction: leases.charge(transaction, self._lease, cost, receipt))
 
     def budget(self) -> tuple[float | None, float]:
         run = self._call.read(lambda connection: queries.run_summary(connection, self._lease.run_id))
@@ -101,7 +102,9 @@ class NodeServices(Services):
 
     def back_off(self, seconds: float, name: str | None) -> None:
         seconds = min(amount(seconds, "a back-off"), _LONGEST_HOLD_SECONDS)
-        self._call.write(lambda ledger: pacing.hold(ledger, name or self._lease.group.limit_name, seconds))
+        self._call.write(
+            lambda transaction: pacing.hold(transaction, name or self._lease.group.limit_name, seconds)
+        )
 
     # Files
 
@@ -185,15 +188,16 @@ class NodeServices(Services):
         )
 
     def cancel_children(self, keys: list[str]) -> None:
-        def cancel(ledger: Ledger, chunk: list[str]) -> None:
-            parent = leases.running_card(ledger, self._lease)
+        def cancel(transaction: Transaction, chunk: list[str]) -> None:
+            parent = leases.running_card(transaction, self._lease)
             error = {"code": "CANCELLED", "message": f"{parent.path} no longer needs it"}
             # Dependents come later and go first, so that they are dropped rather than blocked.
             ids = (
-                results.card_id_at(ledger.connection, parent.run_id, f"{parent.path}/{key}") for key in chunk
+                results.card_id_at(transaction.connection, parent.run_id, f"{parent.path}/{key}")
+                for key in chunk
             )
             for card_id in sorted(filter(None, ids), reverse=True):
-                lifecycle.cancel(ledger, ledger.card(card_id), error, "dropped")
+                lifecycle.cancel(transaction, transaction.card(card_id), error, "dropped")
 
         for start in range(0, len(keys), _CANCELS_PER_TRANSACTION):
             self._call.write(partial(cancel, chunk=keys[start : start + _CANCELS_PER_TRANSACTION]))
@@ -218,10 +222,10 @@ class NodeServices(Services):
             )
         value = storable(self._scrubber.data(value), "the record")
 
-        def put(ledger: Ledger) -> Any:
-            leases.running_card(ledger, self._lease)
+        def put(transaction: Transaction) -> Any:
+            leases.running_card(transaction, self._lease)
             return records.put_record(
-                ledger.connection, self._scope(shared), namespace, self._scrubber.text(key), value
+                transaction.connection, self._scope(shared), namespace, self._scrubber.text(key), value
             )
 
         return self._call.write(put)

@@ -13,8 +13,9 @@ from dispatch.model.plan import INHERITED, Spec, Stage, Takes, part_of, spec_for
 from dispatch.model.scrub import holds_secret
 from dispatch.model.takes import PARTS
 from dispatch.model.values import to_json
-from dispatch.store import creation, leases, queries
-from dispatch.store.ledger import Ledger
+from dispatch.store import queries
+from dispatch.store.moves import creation, leases
+from dispatch.store.transaction import Transaction
 
 _FIRST_CHUNK_CARDS = 250
 _CHUNK_CARDS = 1000
@@ -24,8 +25,8 @@ _CHUNK_BYTES = 4 * bounds.MB
 def spawn(call: Call, children: Iterable[Child]) -> int:
     """Store the children that are new, and return how many that was."""
 
-    def add(ledger: Ledger, chunk: list[Stage]) -> int:
-        return creation.spawn(ledger, leases.running_card(ledger, call.lease), chunk)
+    def add(transaction: Transaction, chunk: list[Stage]) -> int:
+        return creation.spawn(transaction, leases.running_card(transaction, call.lease), chunk)
 
     return sum(call.write(partial(add, chunk=chunk)) for chunk in _chunks(_StageBuilder(call), children))
 

@@ -10,33 +10,33 @@ from typing import Any
 from sqlalchemy import select
 
 from dispatch.model.plan import Spec
-from dispatch.store.ledger import Ledger
 from dispatch.store.rows import CardRow
 from dispatch.store.tables import cards
+from dispatch.store.transaction import Transaction
 
 
-def accept_tries(ledger: Ledger, reviser: CardRow, spec: Spec) -> None:
+def accept_tries(transaction: Transaction, reviser: CardRow, spec: Spec) -> None:
     """Let the latest tries of a parent that completes stand for the cards that they replace."""
     name = spec.get("replaces", reviser.path)
     for stage, path in spec.get("own_tries", {}).items():
         # The reviser may itself be part of an outer loop's try.
         replaced = spec.get("tries", {}).get(stage, stage)
-        ledger.flush()
-        card_id, result = ledger.connection.execute(
+        transaction.flush()
+        card_id, result = transaction.connection.execute(
             select(cards.c.id, cards.c.result).where(
                 cards.c.run_id == reviser.run_id, cards.c.path == replaced
             )
         ).one()
         accepted = [*result.get("accepted", []), [name, path]]
-        ledger.change(ledger.card(card_id), result=result | {"accepted": accepted})
+        transaction.change(transaction.card(card_id), result=result | {"accepted": accepted})
 
 
-def earlier_verdicts(ledger: Ledger, card: CardRow, spec: Spec) -> dict[str, Any]:
+def earlier_verdicts(transaction: Transaction, card: CardRow, spec: Spec) -> dict[str, Any]:
     """What a card's new result takes over from its last. `retry --errors` can reopen a try that was replaced."""
     if card.attempt < 2 or "loops" not in spec:
         return {}
-    ledger.flush()
-    last = ledger.connection.scalar(select(cards.c.result).where(cards.c.id == card.id)) or {}
+    transaction.flush()
+    last = transaction.connection.scalar(select(cards.c.result).where(cards.c.id == card.id)) or {}
     return {"accepted": last["accepted"]} if "accepted" in last else {}
 
 

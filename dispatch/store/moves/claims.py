@@ -10,21 +10,21 @@ from typing import Any, Literal, NamedTuple
 from sqlalchemy import bindparam
 
 from dispatch.model.plan import Spec
-from dispatch.store.admission import Admission, Holds
-from dispatch.store.ledger import SELECT_CARDS, Ledger
-from dispatch.store.prepared import Prepared
+from dispatch.store.moves.admission import Admission, Holds
 from dispatch.store.rows import CardGroup, CardRow, ClaimAs, Lease
+from dispatch.store.statements import PreparedStatement
 from dispatch.store.tables import cards
+from dispatch.store.transaction import SELECT_CARDS, Transaction
 
 _WITH_CALL_DATA = SELECT_CARDS.add_columns(
     cards.c.spec, cards.c.handle, cards.c.checkpoint, cards.c.signal
 ).where(cards.c.line_id == bindparam("line_id"))
-_READY = Prepared(
+_READY = PreparedStatement(
     _WITH_CALL_DATA.where(cards.c.claim_as == bindparam("claim_as"))
     .order_by(cards.c.ready_at, cards.c.id)
     .limit(bindparam("number"))
 )
-_TO_STOP = Prepared(
+_TO_STOP = PreparedStatement(
     _WITH_CALL_DATA.where(cards.c.stop_at <= bindparam("now"), cards.c.lease.is_(None)).limit(
         bindparam("number")
     )
@@ -64,28 +64,30 @@ class _CallData(NamedTuple):
 
 
 def claim(
-    ledger: Ledger, claimant: Claimant, *, slots: int, poll_calls: int = 0, stop_calls: int = 0
+    transaction: Transaction, claimant: Claimant, *, slots: int, poll_calls: int = 0, stop_calls: int = 0
 ) -> Claims:
-    groups = [group for group in ledger.active_groups() if _has_work(group) and claimant.can_run(group)]
+    groups = [group for group in transaction.active_groups() if _has_work(group) and claimant.can_run(group)]
     groups.sort(key=lambda group: (-group.priority, group.id))
-    stops = _claim_stops(ledger, claimant, groups, stop_calls)
-    polls = _claim_polls(ledger, claimant, groups, poll_calls)
+    stops = _claim_stops(transaction, claimant, groups, stop_calls)
+    polls = _claim_polls(transaction, claimant, groups, poll_calls)
     unpaused = [group for group in groups if not group.paused]
-    leases, left_over = _fill_slots(ledger, claimant, unpaused, slots)
+    leases, left_over = _fill_slots(transaction, claimant, unpaused, slots)
     return Claims(stops, polls, leases, left_over)
 
 
-def _claim_stops(ledger: Ledger, claimant: Claimant, groups: list[CardGroup], calls: int) -> list[Lease]:
+def _claim_stops(
+    transaction: Transaction, claimant: Claimant, groups: list[CardGroup], calls: int
+) -> list[Lease]:
     stops: list[Lease] = []
     for group in groups:
         if group.to_stop and len(stops) < calls:
-            found = _read(ledger, _TO_STOP, group, now=ledger.now, number=calls - len(stops))
-            stops += [_lease(ledger, claimant, card, "stop", data) for card, data in found]
+            found = _read(transaction, _TO_STOP, group, now=transaction.now, number=calls - len(stops))
+            stops += [_lease(transaction, claimant, card, "stop", data) for card, data in found]
     return stops
 
 
 def _claim_polls(
-    ledger: Ledger, claimant: Claimant, groups: list[CardGroup], calls: int
+    transaction: Transaction, claimant: Claimant, groups: list[CardGroup], calls: int
 ) -> list[list[Lease]]:
     """The leases for each call. The calls are shared among the groups that have polls due."""
     polls: list[list[Lease]] = []
@@ -97,7 +99,7 @@ def _claim_polls(
         per_call = claimant.polls_per_call(group)
         share = max(1, (calls - len(polls)) // len(due))
         count = min(group.to_poll, per_call * share)
-        leases = _start(ledger, claimant, group, "to_poll", [Holds()] * count)
+        leases = _start(transaction, claimant, group, "to_poll", [Holds()] * count)
         polls += [leases[start : start + per_call] for start in range(0, len(leases), per_call)]
     return polls
 
@@ -107,12 +109,12 @@ def _has_work(group: CardGroup) -> bool:
 
 
 def _fill_slots(
-    ledger: Ledger, claimant: Claimant, groups: list[CardGroup], slots: int
+    transaction: Transaction, claimant: Claimant, groups: list[CardGroup], slots: int
 ) -> tuple[list[Lease], set[str]]:
     """Choose a card for each slot in turn. Returns their leases, and the queues that had more to give."""
-    admission = Admission(ledger)
+    admission = Admission(transaction)
     running: Counter[str] = Counter()
-    for group in ledger.active_groups():
+    for group in transaction.active_groups():
         running[group.run_id] += group.running
     chosen: dict[CardGroup, dict[ClaimAs, list[Holds]]] = {group: defaultdict(list) for group in groups}
 
@@ -148,7 +150,7 @@ def _fill_slots(
     for group in groups:
         for claim_as, holds in chosen[group].items():
             if holds:
-                leases += _start(ledger, claimant, group, claim_as, holds)
+                leases += _start(transaction, claimant, group, claim_as, holds)
     admission.close(groups)
     for run_id in claimant.last_served.keys() - running.keys():
         del claimant.last_served[run_id]
@@ -156,48 +158,48 @@ def _fill_slots(
 
 
 def _start(
-    ledger: Ledger, claimant: Claimant, group: CardGroup, claim_as: ClaimAs, holds: list[Holds]
+    transaction: Transaction, claimant: Claimant, group: CardGroup, claim_as: ClaimAs, holds: list[Holds]
 ) -> list[Lease]:
     """Lease the group's oldest ready cards, one for each entry of `holds`."""
     leases = []
-    found = _read(ledger, _READY, group, claim_as=claim_as, number=len(holds))
+    found = _read(transaction, _READY, group, claim_as=claim_as, number=len(holds))
     for (card, data), held in zip(found, holds, strict=True):
         kind = "polled" if claim_as == "to_poll" else "resumed"
         if card.step == "begin":
             kind = "started"
-            _begin_attempt(ledger, card)
+            _begin_attempt(transaction, card)
             data = _CallData(data.spec)
         if claim_as == "to_admit" and card.deadline_seconds:
-            ledger.change(card, deadline_at=ledger.now + card.deadline_seconds)
-        ledger.move(card, "running", kind, has_news=False, **held)
-        leases.append(_lease(ledger, claimant, card, "poll" if card.step == "poll" else "submit", data))
+            transaction.change(card, deadline_at=transaction.now + card.deadline_seconds)
+        transaction.move(card, "running", kind, has_news=False, **held)
+        leases.append(_lease(transaction, claimant, card, "poll" if card.step == "poll" else "submit", data))
     return leases
 
 
-def _begin_attempt(ledger: Ledger, card: CardRow) -> None:
+def _begin_attempt(transaction: Transaction, card: CardRow) -> None:
     if card.attempt:
         leftovers = ["handle", "checkpoint", "signal", "wait", "error", "external_id", "attempt_cost_usd"]
-        ledger.change(card, attempt_has_unknown_cost=False, **dict.fromkeys(leftovers))
-    ledger.change(card, attempt=card.attempt + 1, step="submit", started_at=ledger.now)
+        transaction.change(card, attempt_has_unknown_cost=False, **dict.fromkeys(leftovers))
+    transaction.change(card, attempt=card.attempt + 1, step="submit", started_at=transaction.now)
 
 
 def _read(
-    ledger: Ledger, statement: Prepared, group: CardGroup, **parameters: Any
+    transaction: Transaction, statement: PreparedStatement, group: CardGroup, **parameters: Any
 ) -> list[tuple[CardRow, _CallData]]:
-    ledger.flush()
-    rows = statement.rows(ledger.connection, line_id=group.id, **parameters)
-    return [(ledger.adopt(row), _CallData(*row[-4:])) for row in rows]
+    transaction.flush()
+    rows = statement.rows(transaction.connection, line_id=group.id, **parameters)
+    return [(transaction.adopt(row), _CallData(*row[-4:])) for row in rows]
 
 
 def _lease(
-    ledger: Ledger,
+    transaction: Transaction,
     claimant: Claimant,
     card: CardRow,
     call: Literal["submit", "poll", "stop"],
     data: _CallData,
 ) -> Lease:
     token = secrets.token_hex(8)
-    ledger.change(card, lease=token, lease_until=ledger.now + claimant.lease_seconds)
-    group = ledger.group(card.line_id)
+    transaction.change(card, lease=token, lease_until=transaction.now + claimant.lease_seconds)
+    group = transaction.group(card.line_id)
     mode = "dry-run" if card.dry else group.mode
     return Lease(token, call, card.id, card.run_id, card.path, card.attempt, mode, group, *data)

@@ -10,11 +10,12 @@ from sqlalchemy import select, update
 from dispatch.model.graph import StageGraph
 from dispatch.model.plan import SPEC_VERSION, Spec, synthesized_origin
 from dispatch.model.states import SUCCEEDED
-from dispatch.store import lifecycle, queries, revisions
-from dispatch.store.ledger import SELECT_CARDS, Ledger
+from dispatch.store import queries
+from dispatch.store.moves import lifecycle, revisions
 from dispatch.store.rows import CardRow
 from dispatch.store.store import Store
 from dispatch.store.tables import cards, edges, runs
+from dispatch.store.transaction import SELECT_CARDS, Transaction
 
 
 def upgrade_run(store: Store, run_id: str) -> None:
@@ -23,95 +24,95 @@ def upgrade_run(store: Store, run_id: str) -> None:
     with store.read() as connection:
         if not _is_outdated(connection.scalar(origin_of_run)):
             return
-    with store.write() as ledger:
+    with store.write() as transaction:
         # Another node may have been first.
-        origin = ledger.connection.scalar(origin_of_run)
+        origin = transaction.connection.scalar(origin_of_run)
         if not _is_outdated(origin):
             return
-        _link_loops(ledger, run_id)
-        if any(role.mode == "mock" for role in queries.roles_of(ledger.connection, run_id).values()):
-            _mark_synthesized(ledger, run_id)
+        _link_loops(transaction, run_id)
+        if any(role.mode == "mock" for role in queries.roles_of(transaction.connection, run_id).values()):
+            _mark_synthesized(transaction, run_id)
         upgraded = origin | {"spec_version": SPEC_VERSION}
-        ledger.connection.execute(update(runs).where(runs.c.id == run_id).values(origin=upgraded))
+        transaction.connection.execute(update(runs).where(runs.c.id == run_id).values(origin=upgraded))
 
 
 def _is_outdated(origin: dict[str, Any] | None) -> bool:
     return origin is not None and "spec_version" not in origin
 
 
-def _link_loops(ledger: Ledger, run_id: str) -> None:
-    found = ledger.find(
+def _link_loops(transaction: Transaction, run_id: str) -> None:
+    found = transaction.find(
         SELECT_CARDS.where(cards.c.run_id == run_id, cards.c.parent_id == 0).order_by(cards.c.id)
     )
     stages = {card.path: card for card in found}
-    graph = _graph(ledger, run_id, found)
-    revisers = [card for card in found if "revise" in ledger.spec(card).get("stage", {})]
+    graph = _graph(transaction, run_id, found)
+    revisers = [card for card in found if "revise" in transaction.spec(card).get("stage", {})]
     for reviser in revisers:
-        spec = ledger.spec(reviser)
+        spec = transaction.spec(reviser)
         revise = spec["stage"]["revise"]
         if between := graph.between(revise["stage"], reviser.path):
-            _add_to_stage(ledger, reviser, revise=revise | {"between": between})
+            _add_to_stage(transaction, reviser, revise=revise | {"between": between})
         for name in graph.loop(revise["stage"], reviser.path):
-            loops = ledger.spec(stages[name]).get("loops", [])
-            _add_to_spec(ledger, stages[name], loops=[*loops, reviser.path])
+            loops = transaction.spec(stages[name]).get("loops", [])
+            _add_to_spec(transaction, stages[name], loops=[*loops, reviser.path])
     # Of two that revise one stage, the later has the last word.
     for reviser in sorted(revisers, key=lambda card: graph.order.index(card.path)):
-        _link_tries(ledger, reviser)
+        _link_tries(transaction, reviser)
 
 
-def _graph(ledger: Ledger, run_id: str, stages: list[CardRow]) -> StageGraph:
+def _graph(transaction: Transaction, run_id: str, stages: list[CardRow]) -> StageGraph:
     paths = {card.id: card.path for card in stages}
     dependencies: dict[str, list[str]] = {card.path: [] for card in stages}
     links = select(edges).join(cards, cards.c.id == edges.c.card_id)
-    for card_id, dependency_id in ledger.connection.execute(
+    for card_id, dependency_id in transaction.connection.execute(
         links.where(cards.c.run_id == run_id, cards.c.parent_id == 0).order_by(edges.c.dependency_id)
     ):
         dependencies[paths[card_id]].append(paths[dependency_id])
     return StageGraph(dependencies)
 
 
-def _link_tries(ledger: Ledger, reviser: CardRow) -> None:
+def _link_tries(transaction: Transaction, reviser: CardRow) -> None:
     """Its children are check-1, try-2, check-2 and so on. A gate has only the tries."""
-    spec = ledger.spec(reviser)
+    spec = transaction.spec(reviser)
     revised = latest = spec["stage"]["revise"]["stage"]
     below = SELECT_CARDS.where(cards.c.run_id == reviser.run_id, cards.c.parent_id == reviser.id)
-    for child in ledger.find(below.order_by(cards.c.id)):
+    for child in transaction.find(below.order_by(cards.c.id)):
         if child.path.startswith(f"{reviser.path}/try-"):
-            _add_to_stage(ledger, child, revises=latest)
-            _add_to_spec(ledger, child, replaces=revised)
+            _add_to_stage(transaction, child, revises=latest)
+            _add_to_spec(transaction, child, replaces=revised)
             latest = child.path
         else:
-            _add_to_stage(ledger, child, checks=latest)
-            _add_to_spec(ledger, child, loops=spec["loops"], tries={revised: latest})
+            _add_to_stage(transaction, child, checks=latest)
+            _add_to_spec(transaction, child, loops=spec["loops"], tries={revised: latest})
     if latest != revised:
-        _add_to_spec(ledger, reviser, own_tries={revised: latest})
+        _add_to_spec(transaction, reviser, own_tries={revised: latest})
         if reviser.state == "completed":
-            revisions.accept_tries(ledger, reviser, ledger.spec(reviser))
+            revisions.accept_tries(transaction, reviser, transaction.spec(reviser))
 
 
-def _mark_synthesized(ledger: Ledger, run_id: str) -> None:
+def _mark_synthesized(transaction: Transaction, run_id: str) -> None:
     """Pass the marks on as they would have been, in the order in which the cards ended."""
-    ledger.flush()
+    transaction.flush()
     ours = SELECT_CARDS.add_columns(cards.c.result).where(cards.c.run_id == run_id)
     ended = ours.where(cards.c.state == "completed").order_by(cards.c.finished_at)
-    for row in ledger.connection.execute(ended).all():
-        card = ledger.adopt(row)
+    for row in transaction.connection.execute(ended).all():
+        card = transaction.adopt(row)
         own_origin = card.path if row.result.get("source") == "synthesized" else None
-        if origin := synthesized_origin(ledger.spec(card)) or own_origin:
-            ledger.change(card, result=row.result | {"synthesized_from": origin})
-            lifecycle.mark_synthesized(ledger, card, origin)
+        if origin := synthesized_origin(transaction.spec(card)) or own_origin:
+            transaction.change(card, result=row.result | {"synthesized_from": origin})
+            lifecycle.mark_synthesized(transaction, card, origin)
     # A parent's id is lower than its children's, so a mark reaches every depth.
     children = SELECT_CARDS.where(
         cards.c.run_id == run_id, cards.c.parent_id != 0, cards.c.state.not_in(SUCCEEDED)
     )
-    for child in ledger.find(children.order_by(cards.c.id)):
-        if origin := ledger.spec(ledger.card(child.parent_id)).get("synthesized_from"):
-            _add_to_spec(ledger, child, synthesized_from=origin)
+    for child in transaction.find(children.order_by(cards.c.id)):
+        if origin := transaction.spec(transaction.card(child.parent_id)).get("synthesized_from"):
+            _add_to_spec(transaction, child, synthesized_from=origin)
 
 
-def _add_to_spec(ledger: Ledger, card: CardRow, **more: Unpack[Spec]) -> None:
-    ledger.change(card, spec=ledger.spec(card) | more)
+def _add_to_spec(transaction: Transaction, card: CardRow, **more: Unpack[Spec]) -> None:
+    transaction.change(card, spec=transaction.spec(card) | more)
 
 
-def _add_to_stage(ledger: Ledger, card: CardRow, **more: Any) -> None:
-    _add_to_spec(ledger, card, stage=ledger.spec(card).get("stage", {}) | more)
+def _add_to_stage(transaction: Transaction, card: CardRow, **more: Any) -> None:
+    _add_to_spec(transaction, card, stage=transaction.spec(card).get("stage", {}) | more)

@@ -2,9 +2,9 @@
 
 from sqlalchemy import Connection, and_, bindparam, exists, or_, select, text
 
-from dispatch.store import endings, lifecycle
-from dispatch.store.ledger import SELECT_CARDS, Ledger
+from dispatch.store.moves import endings, lifecycle
 from dispatch.store.tables import cards, lines, pauses
+from dispatch.store.transaction import SELECT_CARDS, Transaction
 
 _BATCH = 1000
 _NOW = bindparam("now", type_=cards.c.due_at.type)
@@ -22,19 +22,21 @@ def is_needed(connection: Connection, now: float) -> bool:
     return bool(connection.scalar(_ANYTHING_TO_SWEEP, {"now": now}))
 
 
-def sweep(ledger: Ledger) -> None:
-    for card in ledger.find(_FIND_OVERDUE, now=ledger.now):
+def sweep(transaction: Transaction) -> None:
+    for card in transaction.find(_FIND_OVERDUE, now=transaction.now):
         # An overdue parent earlier in this batch may have cancelled it.
         if card.deadline_at is not None:
             message = f"it did not finish within its deadline of {card.deadline_seconds:g} s"
-            lifecycle.fail(ledger, card, {"code": "DEADLINE_EXCEEDED", "message": message}, retryable=True)
-    for card in ledger.find(_FIND_EXPIRED, now=ledger.now):
-        endings.give_back(ledger, card, "lost")
-    for card in ledger.find(_FIND_DUE, now=ledger.now):
+            lifecycle.fail(
+                transaction, card, {"code": "DEADLINE_EXCEEDED", "message": message}, retryable=True
+            )
+    for card in transaction.find(_FIND_EXPIRED, now=transaction.now):
+        endings.give_back(transaction, card, "lost")
+    for card in transaction.find(_FIND_DUE, now=transaction.now):
         if card.step == "begin":
-            lifecycle.make_ready(ledger, card)
+            lifecycle.make_ready(transaction, card)
         else:
-            lifecycle.wake(ledger, card, "poll_due")
+            lifecycle.wake(transaction, card, "poll_due")
 
 
 def queues_with_work(connection: Connection) -> set[str]:

@@ -9,9 +9,9 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from dispatch import folders
 from dispatch.model.card import is_safe_relative_path
 from dispatch.model.errors import BadInput
+from dispatch.snapshots import folders
 
 Layout = Mapping[str, str | None]
 

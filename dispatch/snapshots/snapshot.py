@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dispatch import folders
 from dispatch.model.role import Role, Snapshot
+from dispatch.snapshots import folders
 
 if TYPE_CHECKING:
-    from dispatch.project_files import ProjectFiles
+    from dispatch.snapshots.project_files import ProjectFiles
 
 
 def absolute(path: str | Path, base: str | Path) -> Path:

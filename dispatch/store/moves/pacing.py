@@ -3,8 +3,8 @@
 from sqlalchemy import Connection, select
 
 from dispatch.store.database import upsert
-from dispatch.store.ledger import Ledger
 from dispatch.store.tables import paces
+from dispatch.store.transaction import Transaction
 
 # Nodes look for work a few times a second, so a start may come this much early.
 BURST_SECONDS = 0.25
@@ -14,24 +14,26 @@ def interval(per_minute: float) -> float:
     return (60 + BURST_SECONDS) / per_minute
 
 
-def set_pace(ledger: Ledger, name: str, **times: float) -> None:
+def set_pace(transaction: Transaction, name: str, **times: float) -> None:
     blank = {"next_start_at": 0.0, "next_request_at": 0.0, "held_until": 0.0}
-    row = upsert(ledger.connection, paces).values(name=name, **(blank | times))
-    ledger.connection.execute(row.on_conflict_do_update(index_elements=["name"], set_=times))
+    row = upsert(transaction.connection, paces).values(name=name, **(blank | times))
+    transaction.connection.execute(row.on_conflict_do_update(index_elements=["name"], set_=times))
 
 
-def book_request(ledger: Ledger, name: str, per_minute: float) -> float:
+def book_request(transaction: Transaction, name: str, per_minute: float) -> float:
     """Take the next free moment for a request, and return the seconds until it."""
-    booked = ledger.connection.execute(
+    booked = transaction.connection.execute(
         select(paces.c.next_request_at, paces.c.held_until).where(paces.c.name == name)
     )
-    moment = max([ledger.now, *(booked.first() or ())])
-    set_pace(ledger, name, next_request_at=moment + interval(per_minute))
-    return float(moment - ledger.now)
+    moment = max([transaction.now, *(booked.first() or ())])
+    set_pace(transaction, name, next_request_at=moment + interval(per_minute))
+    return float(moment - transaction.now)
 
 
-def hold(ledger: Ledger, name: str, seconds: float) -> None:
-    set_pace(ledger, name, held_until=max(held_until(ledger.connection, name), ledger.now + seconds))
+def hold(transaction: Transaction, name: str, seconds: float) -> None:
+    set_pace(
+        transaction, name, held_until=max(held_until(transaction.connection, name), transaction.now + seconds)
+    )
 
 
 def held_until(connection: Connection, name: str) -> float:

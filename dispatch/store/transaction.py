@@ -1,4 +1,4 @@
-"""One write transaction. Moves change rows in memory, and the ledger writes them in a few batches.
+"""One write transaction. Moves change rows in memory, and they are written in a few batches.
 
 It is the only writer of a card's state, so it alone checks that a move is legal, writes its event,
 and keeps the counts on card groups and runs.
@@ -25,8 +25,8 @@ from dispatch.model.plan import Spec
 from dispatch.model.states import LEGAL_MOVES, NEEDS_PERSON, State, final_status, open_status
 from dispatch.store.batches import insert_rows, update_rows
 from dispatch.store.database import upsert
-from dispatch.store.prepared import Prepared
 from dispatch.store.rows import AnySelect, CardGroup, CardRow, RunRow, columns_of
+from dispatch.store.statements import PreparedStatement
 from dispatch.store.tables import Json, cards, events, lines, notices, paces, pauses, runs
 
 CARD_COLUMNS = columns_of(CardRow, cards)
@@ -41,15 +41,15 @@ SELECT_GROUPS: AnySelect = select(
 ACTIVE_GROUPS = SELECT_GROUPS.where(text("active"))
 
 _CARD_FIELDS = frozenset(column.name for column in CARD_COLUMNS)
-_ACTIVE_GROUPS = Prepared(ACTIVE_GROUPS)
-_GROUP_BY_ID = Prepared(SELECT_GROUPS.where(lines.c.id == bindparam("id")))
-_RUN_BY_ID = Prepared(select(*columns_of(RunRow, runs)).where(runs.c.id == bindparam("id")))
+_ACTIVE_GROUPS = PreparedStatement(ACTIVE_GROUPS)
+_GROUP_BY_ID = PreparedStatement(SELECT_GROUPS.where(lines.c.id == bindparam("id")))
+_RUN_BY_ID = PreparedStatement(select(*columns_of(RunRow, runs)).where(runs.c.id == bindparam("id")))
 _STAGE_STATES = select(cards.c.state).where(cards.c.run_id == bindparam("id"), cards.c.parent_id == 0)
 _SPEC = select(cards.c.spec).where(cards.c.id == bindparam("id"))
 _MOST_IDS = 64
 
 
-class Ledger:
+class Transaction:
     def __init__(self, connection: Connection, now: float, node: str | None) -> None:
         self.connection = connection
         self.now = now
@@ -257,7 +257,7 @@ class Ledger:
                 self.connection, **{f"id{index}": each for index, each in enumerate(some)}
             )
 
-    def _adopt_groups(self, statement: Prepared, **parameters: Any) -> None:
+    def _adopt_groups(self, statement: PreparedStatement, **parameters: Any) -> None:
         for row in statement.rows(self.connection, **parameters):
             if row[0] not in self._groups:
                 group = self._groups[row[0]] = CardGroup(*row)
@@ -298,5 +298,7 @@ def _run_values(run: RunRow) -> dict[str, Any]:
 
 
 @cache
-def _cards_by_id(count: int) -> Prepared:
-    return Prepared(SELECT_CARDS.where(cards.c.id.in_([bindparam(f"id{index}") for index in range(count)])))
+def _cards_by_id(count: int) -> PreparedStatement:
+    return PreparedStatement(
+        SELECT_CARDS.where(cards.c.id.in_([bindparam(f"id{index}") for index in range(count)]))
+    )

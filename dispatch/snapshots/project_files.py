@@ -8,12 +8,12 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from dispatch import folders
-from dispatch.folders import Entry
-from dispatch.gitignore import IgnoreRules, repository_of
 from dispatch.model.errors import BadInput, Problem
 from dispatch.model.scrub import Scrubber
 from dispatch.outputs import OUTPUT_MARKER, written_files
+from dispatch.snapshots import folders
+from dispatch.snapshots.folders import Entry
+from dispatch.snapshots.gitignore import IgnoreRules, repository_of
 
 _GENERATED = GitIgnoreSpec.from_lines(
     [".git", ".dispatch/", "__pycache__/", "node_modules/", ".*_cache/", ".hypothesis/", ".direnv/"]

@@ -21,11 +21,11 @@ from dispatch.model.plan import (
 )
 from dispatch.model.role import Role
 from dispatch.model.states import SUCCEEDED
-from dispatch.store import creation
-from dispatch.store.ledger import SELECT_CARDS, Ledger
+from dispatch.store.moves import creation
 from dispatch.store.records import starts_with
 from dispatch.store.rows import CardRow
 from dispatch.store.tables import cards, edges, lines, runs
+from dispatch.store.transaction import SELECT_CARDS, Transaction
 
 # What a user calls the parts of a spec.
 _WRITTEN_AS = {
@@ -49,9 +49,9 @@ class Edits:
     not_applied: list[str] = field(default_factory=list)
 
 
-def refresh(ledger: Ledger, run_id: str, plan: Plan, blobs: Mapping[str, bytes]) -> Edits:
+def refresh(transaction: Transaction, run_id: str, plan: Plan, blobs: Mapping[str, bytes]) -> Edits:
     """Take a new plan's roles, and its settings for cards that have no result and no attempt under way."""
-    return _Refresh(ledger, run_id, plan, blobs).apply()
+    return _Refresh(transaction, run_id, plan, blobs).apply()
 
 
 def stage_edits(old: Spec, new: Spec) -> list[str]:
@@ -76,49 +76,49 @@ def role_edits(old: Role, new: Role) -> list[str]:
 
 
 class _Refresh:
-    def __init__(self, ledger: Ledger, run_id: str, plan: Plan, blobs: Mapping[str, bytes]) -> None:
-        self._ledger = ledger
+    def __init__(self, transaction: Transaction, run_id: str, plan: Plan, blobs: Mapping[str, bytes]) -> None:
+        self._transaction = transaction
         self._run_id = run_id
         self._plan = plan
         self._blobs = blobs
         self._edits = Edits()
-        stages = ledger.find(SELECT_CARDS.where(cards.c.run_id == run_id, cards.c.parent_id == 0))
+        stages = transaction.find(SELECT_CARDS.where(cards.c.run_id == run_id, cards.c.parent_id == 0))
         self._stages = {card.path: card for card in stages}
 
     def apply(self) -> Edits:
         if self._plan.stages:
-            _refuse_other_graph(self._ledger, self._run_id, self._stages, self._plan)
+            _refuse_other_graph(self._transaction, self._run_id, self._stages, self._plan)
         self._update_roles()
         for stage in self._plan.stages:
             self._update_stage(stage)
         if not self._edits.not_applied:
             # The run is what today's files ask for, so they may be submitted with its key.
             ours = update(runs).where(runs.c.id == self._run_id)
-            self._ledger.connection.execute(ours.values(origin=self._plan.origin.model_dump()))
-        self._ledger.run_event(self._run_id, "refreshed", vars(self._edits))
+            self._transaction.connection.execute(ours.values(origin=self._plan.origin.model_dump()))
+        self._transaction.run_event(self._run_id, "refreshed", vars(self._edits))
         return self._edits
 
     def _update_roles(self) -> None:
         ours = runs.c.id == self._run_id
-        roles = self._ledger.connection.scalar(select(runs.c.roles).where(ours))
+        roles = self._transaction.connection.scalar(select(runs.c.roles).where(ours))
         finished = self._roles_without_work()
         for key, role in self._plan.roles.items():
             if key in roles:
-                _replace_role(self._ledger, self._run_id, key, roles[key], role)
+                _replace_role(self._transaction, self._run_id, key, roles[key], role)
                 # A wrapper's role repeats the edits of the role that it wraps, so only that one's are noted.
                 if key == role.name and (changed := role_edits(Role.model_validate(roles[key]), role)):
                     why_not = "its cards have completed" if key in finished else None
                     self._note(f'role "{key}"', changed, why_not)
             roles[key] = role.model_dump(mode="json")
-        self._ledger.connection.execute(update(runs).where(ours).values(roles=roles))
+        self._transaction.connection.execute(update(runs).where(ours).values(roles=roles))
 
     def _roles_without_work(self) -> set[str | None]:
         """The roles of stages, if no card of theirs is left or can still be spawned."""
         done: set[str | None] = set()
         open_roles: set[str | None] = set()
         for card in self._stages.values():
-            name = role_name(self._ledger.group(card.line_id).role)
-            if card.state not in SUCCEEDED or self._open_revisers(self._ledger.spec(card)):
+            name = role_name(self._transaction.group(card.line_id).role)
+            if card.state not in SUCCEEDED or self._open_revisers(self._transaction.spec(card)):
                 open_roles.add(name)
             else:
                 done.add(name)
@@ -127,14 +127,14 @@ class _Refresh:
                 select(cards.c.line_id).where(cards.c.run_id == self._run_id, cards.c.state.not_in(SUCCEEDED))
             )
         )
-        return done - open_roles - set(self._ledger.connection.scalars(with_open_cards))
+        return done - open_roles - set(self._transaction.connection.scalars(with_open_cards))
 
     def _update_stage(self, stage: Stage) -> None:
         card = self._stages[stage.id]
         what = f'stage "{stage.id}"'
-        if stage.priority != self._ledger.group(card.line_id).priority:
+        if stage.priority != self._transaction.group(card.line_id).priority:
             self._note(what, ["priority"], "it is fixed at submit")
-        old = self._ledger.spec(card)
+        old = self._transaction.spec(card)
         if not (changed := stage_edits(old, stage.spec)):
             return
         if old.get("loops", []) not in ([], stage.spec.get("loops")):
@@ -147,7 +147,7 @@ class _Refresh:
         elif "for_each" in changed and self._open_revisers(old):
             self._note(what, changed, "its further tries must have the items of the first")
         elif revisers := self._open_revisers(old):
-            self._ledger.change(card, spec=old | {"for_later_tries": stage.spec})
+            self._transaction.change(card, spec=old | {"for_later_tries": stage.spec})
             self._update_tries(stage, spec_for_tries(old), revisers)
             self._note(f"{what}, for its further tries", changed)
         else:
@@ -165,10 +165,10 @@ class _Refresh:
                 )
 
     def _set_spec(self, card: CardRow, old: Spec, new: Spec) -> None:
-        role = self._plan.roles[self._ledger.group(card.line_id).role]
+        role = self._plan.roles[self._transaction.group(card.line_id).role]
         if card.children and role.worker in WRAPPER_WORKERS:
             self._update_children(card, old, new)
-        self._ledger.change(card, **creation.card_settings(new, role))
+        self._transaction.change(card, **creation.card_settings(new, role))
 
     def _update_children(self, parent: CardRow, old: Spec, new: Spec) -> None:
         """Apply a wrapper's edits to the children that took their settings from it: its items or its checks."""
@@ -193,10 +193,10 @@ class _Refresh:
                 raise items_changed
 
     def _cards_with_specs(self, *where: Any) -> list[tuple[CardRow, Spec]]:
-        self._ledger.flush()
+        self._transaction.flush()
         chosen = SELECT_CARDS.add_columns(cards.c.spec).where(cards.c.run_id == self._run_id, *where)
-        rows = self._ledger.connection.execute(chosen.order_by(cards.c.id)).all()
-        return [(self._ledger.adopt(row), row.spec) for row in rows]
+        rows = self._transaction.connection.execute(chosen.order_by(cards.c.id)).all()
+        return [(self._transaction.adopt(row), row.spec) for row in rows]
 
     def _note(self, what: str, changed: list[str], why_not: str | None = None) -> None:
         edit = f"{what}: {', '.join(changed)}"
@@ -238,31 +238,35 @@ def _merge_changes(
     return fresh
 
 
-def _replace_role(ledger: Ledger, run_id: str, key: str, old: dict[str, Any], role: Role) -> None:
+def _replace_role(transaction: Transaction, run_id: str, key: str, old: dict[str, Any], role: Role) -> None:
     if (old["worker"], old["mode"]) != (role.worker, role.mode):
         raise Refused(f'role "{role.name}" now has another worker or mode. Submit a new run.')
     ours = and_(lines.c.run_id == run_id, lines.c.role == key)
-    ledger.connection.execute(update(lines).where(ours).values(creation.group_settings(run_id, key, role)))
+    transaction.connection.execute(
+        update(lines).where(ours).values(creation.group_settings(run_id, key, role))
+    )
     if old["config"].get("deadline_ms") != role.config.get("deadline_ms"):
         idle = and_(
             cards.c.run_id == run_id,
             cards.c.line_id.in_(select(lines.c.id).where(ours)),
             cards.c.step == "begin",
         )
-        ledger.change_all(idle, deadline_seconds=creation.card_settings({}, role)["deadline_seconds"])
+        transaction.change_all(idle, deadline_seconds=creation.card_settings({}, role)["deadline_seconds"])
 
 
-def _refuse_other_graph(ledger: Ledger, run_id: str, stages: dict[str, CardRow], plan: Plan) -> None:
+def _refuse_other_graph(
+    transaction: Transaction, run_id: str, stages: dict[str, CardRow], plan: Plan
+) -> None:
     paths = {card.id: path for path, card in stages.items()}
     role_of = dict(
-        ledger.connection.execute(select(lines.c.id, lines.c.role).where(lines.c.run_id == run_id)).all()
+        transaction.connection.execute(select(lines.c.id, lines.c.role).where(lines.c.run_id == run_id)).all()
     )
     of_stages = edges.c.card_id.in_(
         select(cards.c.id).where(cards.c.run_id == run_id, cards.c.parent_id == 0)
     )
     links = {
         (paths[card], paths[dependency])
-        for card, dependency in ledger.connection.execute(select(edges).where(of_stages))
+        for card, dependency in transaction.connection.execute(select(edges).where(of_stages))
     }
     stored_roles = {path: role_of[card.line_id] for path, card in stages.items()}
     new_roles = {stage.id: stage.role for stage in plan.stages}

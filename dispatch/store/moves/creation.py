@@ -12,9 +12,9 @@ from dispatch.model.plan import WRAPPER_WORKERS, Plan, Spec, Stage, part_of
 from dispatch.model.role import Role
 from dispatch.model.states import SUCCEEDED, UNSUCCESSFUL, State
 from dispatch.store.batches import insert_rows
-from dispatch.store.ledger import SELECT_CARDS, Ledger
 from dispatch.store.rows import GROUP_COUNTERS, CardRow
 from dispatch.store.tables import cards, edges, lines, runs
+from dispatch.store.transaction import SELECT_CARDS, Transaction
 
 _FRESH_CARD = {
     "step": "begin",
@@ -30,9 +30,13 @@ _FRESH_CARD = {
 }
 
 
-def create_run(ledger: Ledger, run_id: str, plan: Plan, key: str | None, budget_usd: float | None) -> str:
+def create_run(
+    transaction: Transaction, run_id: str, plan: Plan, key: str | None, budget_usd: float | None
+) -> str:
     """Store the run and return its id, or the id of the run that already has this key."""
-    existing = None if key is None else ledger.connection.scalar(select(runs.c.id).where(runs.c.key == key))
+    existing = (
+        None if key is None else transaction.connection.scalar(select(runs.c.id).where(runs.c.key == key))
+    )
     if existing:
         return str(existing)
     run = {
@@ -48,29 +52,29 @@ def create_run(ledger: Ledger, run_id: str, plan: Plan, key: str | None, budget_
         "cost_usd": 0,
         "unknown_cost_attempts": 0,
         "highest_costs": {},
-        "created_at": ledger.now,
+        "created_at": transaction.now,
     }
-    ledger.connection.execute(insert(runs), run)
-    ledger.run_event(run_id, "run_submitted")
-    _add_cards(ledger, run_id, None, plan.stages, plan.roles, {})
+    transaction.connection.execute(insert(runs), run)
+    transaction.run_event(run_id, "run_submitted")
+    _add_cards(transaction, run_id, None, plan.stages, plan.roles, {})
     return run_id
 
 
-def spawn(ledger: Ledger, parent: CardRow, children: Sequence[Stage]) -> int:
+def spawn(transaction: Transaction, parent: CardRow, children: Sequence[Stage]) -> int:
     """Add those children whose keys are new, and return how many that was."""
-    existing = _existing_siblings(ledger, parent, children)
+    existing = _existing_siblings(transaction, parent, children)
     new = _new_children(children, existing)
-    _inherit_from_parent(ledger, parent, children)
+    _inherit_from_parent(transaction, parent, children)
     if not new:
         return 0
-    _mark_after_synthesized(ledger, new.values(), existing)
-    if sum(ledger.run(parent.run_id).counts.values()) + len(new) > bounds.CARDS_PER_RUN:
+    _mark_after_synthesized(transaction, new.values(), existing)
+    if sum(transaction.run(parent.run_id).counts.values()) + len(new) > bounds.CARDS_PER_RUN:
         raise BadInput(f"the run would pass the limit of {bounds.CARDS_PER_RUN:,} cards")
-    roles = _roles_for(ledger, parent.run_id, new.values())
-    ledger.event(parent, "spawned", {"children": len(new)})
-    opened = _add_cards(ledger, parent.run_id, parent, list(new.values()), roles, existing)
+    roles = _roles_for(transaction, parent.run_id, new.values())
+    transaction.event(parent, "spawned", {"children": len(new)})
+    opened = _add_cards(transaction, parent.run_id, parent, list(new.values()), roles, existing)
     has_news = parent.has_news or opened < len(new)
-    ledger.change(
+    transaction.change(
         parent,
         children=parent.children + len(new),
         open_children=parent.open_children + opened,
@@ -117,14 +121,16 @@ def card_settings(spec: Spec, role: Role) -> dict[str, Any]:
     }
 
 
-def next_id(ledger: Ledger, table: Table) -> int:
-    return int(ledger.connection.scalar(select(func.max(table.c.id))) or 0) + 1
+def next_id(transaction: Transaction, table: Table) -> int:
+    return int(transaction.connection.scalar(select(func.max(table.c.id))) or 0) + 1
 
 
-def _existing_siblings(ledger: Ledger, parent: CardRow, children: Sequence[Stage]) -> dict[str, CardRow]:
+def _existing_siblings(
+    transaction: Transaction, parent: CardRow, children: Sequence[Stage]
+) -> dict[str, CardRow]:
     """By key, the stored cards that are among these children or that they come after."""
     paths = {f"{parent.path}/{key}" for child in children for key in (child.id, *child.depends_on)}
-    found = ledger.find(SELECT_CARDS.where(cards.c.run_id == parent.run_id, cards.c.path.in_(paths)))
+    found = transaction.find(SELECT_CARDS.where(cards.c.run_id == parent.run_id, cards.c.path.in_(paths)))
     if taken := [card.path for card in found if card.parent_id != parent.id]:
         raise BadInput(f'the path "{taken[0]}" already belongs to another parent\'s child')
     return {card.path.removeprefix(f"{parent.path}/"): card for card in found}
@@ -141,9 +147,9 @@ def _new_children(children: Sequence[Stage], existing: Collection[str]) -> dict[
     return new
 
 
-def _roles_for(ledger: Ledger, run_id: str, children: Collection[Stage]) -> dict[str, Role]:
+def _roles_for(transaction: Transaction, run_id: str, children: Collection[Stage]) -> dict[str, Role]:
     """The run's roles, which must include each child's."""
-    stored = ledger.connection.scalar(select(runs.c.roles).where(runs.c.id == run_id))
+    stored = transaction.connection.scalar(select(runs.c.roles).where(runs.c.id == run_id))
     for child in children:
         if child.role not in stored:
             known = [name for name in stored if ":" not in name]
@@ -153,9 +159,9 @@ def _roles_for(ledger: Ledger, run_id: str, children: Collection[Stage]) -> dict
     return {name: Role.model_validate(role) for name, role in stored.items()}
 
 
-def _inherit_from_parent(ledger: Ledger, parent: CardRow, children: Sequence[Stage]) -> None:
+def _inherit_from_parent(transaction: Transaction, parent: CardRow, children: Sequence[Stage]) -> None:
     """Add to the children's specs what they take over from their parent, and note which are new tries."""
-    spec = ledger.spec(parent)
+    spec = transaction.spec(parent)
     own_tries = dict(spec.get("own_tries", {}))
     for child in children:
         if tries := spec.get("tries", {}) | own_tries:
@@ -165,16 +171,18 @@ def _inherit_from_parent(ledger: Ledger, parent: CardRow, children: Sequence[Sta
         else:
             child.spec.update(part_of(spec, ("loops", "synthesized_from")))
     if own_tries != spec.get("own_tries", {}):
-        ledger.change(parent, spec=spec | {"own_tries": own_tries})
+        transaction.change(parent, spec=spec | {"own_tries": own_tries})
 
 
-def _mark_after_synthesized(ledger: Ledger, new: Collection[Stage], existing: Mapping[str, CardRow]) -> None:
+def _mark_after_synthesized(
+    transaction: Transaction, new: Collection[Stage], existing: Mapping[str, CardRow]
+) -> None:
     """A sibling that has already completed could not tell the children that come after it."""
     depended_on = {key for child in new for key in child.depends_on} & existing.keys()
     done = {existing[key].id: key for key in depended_on if existing[key].state in SUCCEEDED}
     if not done:
         return
-    found = ledger.connection.execute(select(cards.c.id, cards.c.result).where(cards.c.id.in_(done)))
+    found = transaction.connection.execute(select(cards.c.id, cards.c.result).where(cards.c.id.in_(done)))
     origins = {done[card_id]: result.get("synthesized_from") for card_id, result in found}
     for child in new:
         for key in child.depends_on:
@@ -183,7 +191,7 @@ def _mark_after_synthesized(ledger: Ledger, new: Collection[Stage], existing: Ma
 
 
 def _add_cards(
-    ledger: Ledger,
+    transaction: Transaction,
     run_id: str,
     parent: CardRow | None,
     stages: Sequence[Stage],
@@ -191,12 +199,12 @@ def _add_cards(
     existing: Mapping[str, CardRow],
 ) -> int:
     """Insert cards and their edges; returns how many are unfinished."""
-    group_ids = _group_ids(ledger, run_id, {(stage.role, stage.priority) for stage in stages}, roles)
-    ids = {stage.id: number for number, stage in enumerate(stages, start=next_id(ledger, cards))}
+    group_ids = _group_ids(transaction, run_id, {(stage.role, stage.priority) for stage in stages}, roles)
+    ids = {stage.id: number for number, stage in enumerate(stages, start=next_id(transaction, cards))}
     ids |= {key: card.id for key, card in existing.items()}
     states: dict[str, State] = {key: card.state for key, card in existing.items()}
     depended_on = {key for stage in stages for key in stage.depends_on}
-    inherits_dry = parent is not None and (parent.dry or ledger.group(parent.line_id).mode == "dry-run")
+    inherits_dry = parent is not None and (parent.dry or transaction.group(parent.line_id).mode == "dry-run")
     rows = []
     for stage in stages:
         before = [states.get(key, "todo") for key in stage.depends_on]
@@ -214,22 +222,22 @@ def _add_cards(
                 "path": f"{parent.path}/{stage.id}" if parent else stage.id,
                 "state": state,
                 "claim_as": "to_admit" if state == "ready" else None,
-                "ready_at": ledger.now if state == "ready" else None,
+                "ready_at": transaction.now if state == "ready" else None,
                 "dry": inherits_dry or "planned" in before,
                 "unmet_dependencies": unmet,
                 "has_dependents": stage.id in depended_on,
             }
         )
-    insert_rows(ledger.connection, cards, rows)
+    insert_rows(transaction.connection, cards, rows)
     links = [
         {"card_id": ids[stage.id], "dependency_id": ids[key]} for stage in stages for key in stage.depends_on
     ]
-    insert_rows(ledger.connection, edges, links)
+    insert_rows(transaction.connection, edges, links)
     for key in depended_on & existing.keys():
-        ledger.change(existing[key], has_dependents=True)
+        transaction.change(existing[key], has_dependents=True)
     tallies = Counter((row["line_id"], row["state"], row["claim_as"]) for row in rows)
     for (group_id, state, claim_as), number in tallies.items():
-        ledger.count(group_id, state, None, claim_as, number)
+        transaction.count(group_id, state, None, claim_as, number)
     return sum(row["state"] != "blocked" for row in rows)
 
 
@@ -240,15 +248,15 @@ def _first_state(dependencies: Collection[State]) -> State:
 
 
 def _group_ids(
-    ledger: Ledger, run_id: str, wanted: set[tuple[str, int]], roles: Mapping[str, Role]
+    transaction: Transaction, run_id: str, wanted: set[tuple[str, int]], roles: Mapping[str, Role]
 ) -> dict[tuple[str, int], int]:
     """By role and priority, the ids of the run's card groups. Those that are wanted and missing are added."""
-    present = ledger.connection.execute(
+    present = transaction.connection.execute(
         select(lines.c.role, lines.c.priority, lines.c.id).where(lines.c.run_id == run_id)
     )
     ids = {(role, priority): group_id for role, priority, group_id in present}
     for key, priority in sorted(wanted - ids.keys()):
-        ids[key, priority] = next_id(ledger, lines)
+        ids[key, priority] = next_id(transaction, lines)
         group = {
             "id": ids[key, priority],
             "run_id": run_id,
@@ -256,7 +264,7 @@ def _group_ids(
             "priority": priority,
             "active": False,
         }
-        ledger.connection.execute(
+        transaction.connection.execute(
             insert(lines), group | dict.fromkeys(GROUP_COUNTERS, 0) | group_settings(run_id, key, roles[key])
         )
     return ids

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from dispatch.store.ledger import Ledger
 from dispatch.store.rows import CardRow
+from dispatch.store.transaction import Transaction
 
 # "refused" is a temporary error that the work itself named as one, such as a 429.
 Ended = Literal["completed", "failed", "refused", "cancelled"]
@@ -12,36 +12,38 @@ Ended = Literal["completed", "failed", "refused", "cancelled"]
 _MOST_UNKNOWN_FAILURES = 3
 
 
-def charge(ledger: Ledger, card: CardRow, usd: float | None, *, estimated: bool = False) -> None:
+def charge(transaction: Transaction, card: CardRow, usd: float | None, *, estimated: bool = False) -> None:
     if usd is None:
-        ledger.change(card, attempt_has_unknown_cost=True)
+        transaction.change(card, attempt_has_unknown_cost=True)
         return
-    ledger.run(card.run_id).cost_usd += usd
+    transaction.run(card.run_id).cost_usd += usd
     still_reserved = (card.reserved_usd or 0) - usd
-    ledger.change(
+    transaction.change(
         card,
         cost_usd=(card.cost_usd or 0) + usd,
         attempt_cost_usd=(card.attempt_cost_usd or 0) + usd,
         reserved_usd=still_reserved if still_reserved > 0 else None,
     )
     if usd:
-        ledger.event(card, "charged", {"usd": usd, "estimated": estimated})
+        transaction.event(card, "charged", {"usd": usd, "estimated": estimated})
 
 
-def close_attempt(ledger: Ledger, card: CardRow, ended: Ended) -> None:
+def close_attempt(transaction: Transaction, card: CardRow, ended: Ended) -> None:
     """Account for an attempt that has ended, and learn from it what the role's cards cost."""
-    group = ledger.group(card.line_id)
+    group = transaction.group(card.line_id)
     # A parent's cost is its children's.
     if not group.paid or card.dry or card.children:
         return
-    run = ledger.run(card.run_id)
+    run = transaction.run(card.run_id)
     known = card.attempt_cost_usd is not None and not card.attempt_has_unknown_cost
     if not known and group.cost_per_card_usd is not None:
-        charge(ledger, card, max(group.cost_per_card_usd - (card.attempt_cost_usd or 0), 0), estimated=True)
+        charge(
+            transaction, card, max(group.cost_per_card_usd - (card.attempt_cost_usd or 0), 0), estimated=True
+        )
     elif not known:
         run.unknown_cost_attempts += 1
         if ended != "cancelled":
-            _count_unknown(ledger, card, group.role, ended)
+            _count_unknown(transaction, card, group.role, ended)
     else:
         highest = run.highest_costs.get(group.role)
         has_estimate = group.cost_per_card_usd is not None or highest is not None
@@ -50,9 +52,9 @@ def close_attempt(ledger: Ledger, card: CardRow, ended: Ended) -> None:
             run.highest_costs[group.role] = max(highest or 0, card.attempt_cost_usd or 0)
 
 
-def _count_unknown(ledger: Ledger, card: CardRow, role: str, ended: Ended) -> None:
+def _count_unknown(transaction: Transaction, card: CardRow, role: str, ended: Ended) -> None:
     """Under a budget, an attempt of unknown cost is charged the role's highest cost, or else stops the role."""
-    run = ledger.run(card.run_id)
+    run = transaction.run(card.run_id)
     if run.budget_usd is None:
         if ended == "completed":
             run.highest_costs.setdefault(role, None)
@@ -61,7 +63,7 @@ def _count_unknown(ledger: Ledger, card: CardRow, role: str, ended: Ended) -> No
     if highest:
         # The role reports its costs, so it would have reported one before a refusal.
         if ended != "refused" or card.attempt_has_unknown_cost:
-            charge(ledger, card, max(highest - (card.attempt_cost_usd or 0), 0), estimated=True)
+            charge(transaction, card, max(highest - (card.attempt_cost_usd or 0), 0), estimated=True)
         return
     stays_unknown = ended == "completed" or run.unknown_cost_attempts >= _MOST_UNKNOWN_FAILURES
     if card.attempt_has_unknown_cost or (highest is None and stays_unknown):

@@ -9,10 +9,10 @@ from sqlalchemy import exists, select
 from dispatch.model.money import format_usd
 from dispatch.model.outcomes import Completed, Failed, Spawned, Stopped, Waiting
 from dispatch.model.plan import synthesized_origin
-from dispatch.store import costs, leases, lifecycle, revisions
-from dispatch.store.ledger import Ledger
+from dispatch.store.moves import costs, leases, lifecycle, revisions
 from dispatch.store.rows import CardRow, Lease
 from dispatch.store.tables import cards
+from dispatch.store.transaction import Transaction
 
 MOST_LOSSES = 10
 MOST_STOP_TRIES = 300
@@ -36,71 +36,75 @@ class Ending:
     log: str = ""
 
 
-def record(ledger: Ledger, endings: Sequence[Ending]) -> None:
+def record(transaction: Transaction, endings: Sequence[Ending]) -> None:
     """Record each ending whose lease still holds, and release that lease. The others change nothing."""
-    leases.append_logs(ledger, [(ending.lease, ending.log) for ending in endings if ending.log])
-    found = ledger.cards(ending.lease.card_id for ending in endings)
+    leases.append_logs(transaction, [(ending.lease, ending.log) for ending in endings if ending.log])
+    found = transaction.cards(ending.lease.card_id for ending in endings)
     for ending in endings:
         card = found.get(ending.lease.card_id)
-        if card is not None and leases.is_held(ledger, card, ending.lease):
-            _record(ledger, card, ending)
+        if card is not None and leases.is_held(transaction, card, ending.lease):
+            _record(transaction, card, ending)
 
 
-def give_back(ledger: Ledger, card: CardRow, why: str) -> None:
+def give_back(transaction: Transaction, card: CardRow, why: str) -> None:
     """Release the lease of a call that did not finish."""
-    ledger.change(card, lease=None, lease_until=None)
+    transaction.change(card, lease=None, lease_until=None)
     if card.state != "running":
-        lifecycle.release_permit(ledger, card)
+        lifecycle.release_permit(transaction, card)
     elif why == "budget":
-        wait = {"message": f"the budget of {format_usd(ledger.run(card.run_id).budget_usd or 0)} is spent"}
+        wait = {
+            "message": f"the budget of {format_usd(transaction.run(card.run_id).budget_usd or 0)} is spent"
+        }
         released = dict.fromkeys(["permit", "reserved_usd", "deadline_at"])
-        ledger.move(card, "waiting", detail={"for": "budget"}, waiting_for="budget", wait=wait, **released)
+        transaction.move(
+            card, "waiting", detail={"for": "budget"}, waiting_for="budget", wait=wait, **released
+        )
     elif why == "drained":
-        lifecycle.wake(ledger, card, "handed_back")
+        lifecycle.wake(transaction, card, "handed_back")
     elif card.losses + 1 < MOST_LOSSES:
-        lifecycle.wake(ledger, card, "lease_lost", losses=card.losses + 1)
+        lifecycle.wake(transaction, card, "lease_lost", losses=card.losses + 1)
     else:
         error = {"code": "NODE_LOST", "message": f"its node was lost {MOST_LOSSES} times in a row"}
-        lifecycle.fail(ledger, card, error, retryable=False)
+        lifecycle.fail(transaction, card, error, retryable=False)
 
 
-def _record(ledger: Ledger, card: CardRow, ending: Ending) -> None:
+def _record(transaction: Transaction, card: CardRow, ending: Ending) -> None:
     outcome = ending.outcome
     if isinstance(outcome, GivenBack):
-        give_back(ledger, card, outcome.why)
+        give_back(transaction, card, outcome.why)
         return
-    ledger.change(card, lease=None, lease_until=None)
+    transaction.change(card, lease=None, lease_until=None)
     if isinstance(outcome, Stopped):
-        _record_stop(ledger, card, outcome)
+        _record_stop(transaction, card, outcome)
         return
     # Even after a cancel, money was spent, and the stop needs to know what to stop.
     if isinstance(outcome, Completed | Failed) and outcome.cost_usd is not None:
-        costs.charge(ledger, card, outcome.cost_usd)
+        costs.charge(transaction, card, outcome.cost_usd)
     if isinstance(outcome, Waiting | Spawned):
-        ledger.change(card, handle=outcome.handle)
+        transaction.change(card, handle=outcome.handle)
     if not isinstance(outcome, Spawned) and outcome.external_id is not None:
-        ledger.change(card, external_id=outcome.external_id)
+        transaction.change(card, external_id=outcome.external_id)
     if card.state != "running":
-        lifecycle.release_permit(ledger, card)
+        lifecycle.release_permit(transaction, card)
         return
     if ending.lease.signal:
-        ledger.change(card, signal=None)
+        transaction.change(card, signal=None)
     match outcome:
         case Completed():
-            _complete(ledger, card, outcome, ending)
+            _complete(transaction, card, outcome, ending)
         case Failed():
-            _fail(ledger, card, outcome, ending)
+            _fail(transaction, card, outcome, ending)
         case Waiting():
-            _wait(ledger, card, outcome)
+            _wait(transaction, card, outcome)
         case Spawned():
-            _wait_for_children(ledger, card, outcome)
+            _wait_for_children(transaction, card, outcome)
 
 
-def _complete(ledger: Ledger, card: CardRow, outcome: Completed, ending: Ending) -> None:
-    planned = ending.lease.mode == "dry-run" or (card.children > 0 and _has_planned_child(ledger, card))
+def _complete(transaction: Transaction, card: CardRow, outcome: Completed, ending: Ending) -> None:
+    planned = ending.lease.mode == "dry-run" or (card.children > 0 and _has_planned_child(transaction, card))
     if ending.source == "run":
-        costs.close_attempt(ledger, card, "completed")
-    lifecycle.end_attempt(ledger, card)
+        costs.close_attempt(transaction, card, "completed")
+    lifecycle.end_attempt(transaction, card)
     result = {
         "summary": outcome.summary,
         "artifacts": outcome.artifacts,
@@ -108,26 +112,26 @@ def _complete(ledger: Ledger, card: CardRow, outcome: Completed, ending: Ending)
         "gather": outcome.gather,
     }
     # Children may have added to a parent's spec since its lease began.
-    spec = ledger.spec(card) if card.children else ending.lease.spec
-    result |= revisions.earlier_verdicts(ledger, card, spec)
-    revisions.accept_tries(ledger, card, spec)
+    spec = transaction.spec(card) if card.children else ending.lease.spec
+    result |= revisions.earlier_verdicts(transaction, card, spec)
+    revisions.accept_tries(transaction, card, spec)
     own_origin = card.path if result["source"] == "synthesized" else None
     if origin := synthesized_origin(spec) or own_origin:
         result["synthesized_from"] = origin
-        lifecycle.mark_synthesized(ledger, card, origin)
+        lifecycle.mark_synthesized(transaction, card, origin)
     changes: dict[str, Any] = {"result": result, "output": ending.output}
     if ending.cache_key and not planned:
         changes["cache_key"] = ending.cache_key
-    lifecycle.settle(ledger, card, "planned" if planned else "completed", **changes)
+    lifecycle.settle(transaction, card, "planned" if planned else "completed", **changes)
 
 
-def _fail(ledger: Ledger, card: CardRow, outcome: Failed, ending: Ending) -> None:
+def _fail(transaction: Transaction, card: CardRow, outcome: Failed, ending: Ending) -> None:
     if ending.output is not None or outcome.artifacts:
         result = {"summary": "", "artifacts": outcome.artifacts, "source": ending.source, "gather": False}
-        result |= revisions.earlier_verdicts(ledger, card, ending.lease.spec)
-        ledger.change(card, result=result, output=ending.output)
+        result |= revisions.earlier_verdicts(transaction, card, ending.lease.spec)
+        transaction.change(card, result=result, output=ending.output)
     lifecycle.fail(
-        ledger,
+        transaction,
         card,
         {"code": outcome.code, "message": outcome.message},
         retryable=outcome.retryable,
@@ -136,19 +140,19 @@ def _fail(ledger: Ledger, card: CardRow, outcome: Failed, ending: Ending) -> Non
     )
 
 
-def _wait(ledger: Ledger, card: CardRow, outcome: Waiting) -> None:
+def _wait(transaction: Transaction, card: CardRow, outcome: Waiting) -> None:
     wait = {"message": outcome.message, "details": outcome.details, "subject": outcome.subject}
     changes: dict[str, Any] = {"waiting_for": outcome.reason, "step": "poll", "losses": 0, "wait": wait}
     kind = "still_waiting" if outcome.reason == "external" and card.step == "poll" else None
     if outcome.reason == "external":
-        changes["due_at"] = ledger.now + outcome.poll_after
+        changes["due_at"] = transaction.now + outcome.poll_after
     else:
         changes |= {"permit": None, "reserved_usd": None}
-    ledger.move(card, "waiting", kind, {"for": outcome.reason}, **changes)
+    transaction.move(card, "waiting", kind, {"for": outcome.reason}, **changes)
 
 
-def _wait_for_children(ledger: Ledger, card: CardRow, outcome: Spawned) -> None:
-    ledger.change(
+def _wait_for_children(transaction: Transaction, card: CardRow, outcome: Spawned) -> None:
+    transaction.change(
         card,
         step="poll",
         losses=0,
@@ -159,27 +163,27 @@ def _wait_for_children(ledger: Ledger, card: CardRow, outcome: Spawned) -> None:
     )
     # Children may have settled while the parent was still running.
     if lifecycle.children_are_due(card):
-        lifecycle.wake(ledger, card)
+        lifecycle.wake(transaction, card)
     else:
-        ledger.move(card, "waiting", detail={"for": "children"}, waiting_for="children")
+        transaction.move(card, "waiting", detail={"for": "children"}, waiting_for="children")
 
 
-def _record_stop(ledger: Ledger, card: CardRow, outcome: Stopped) -> None:
+def _record_stop(transaction: Transaction, card: CardRow, outcome: Stopped) -> None:
     tries = card.stop_tries + 1
     again = outcome.try_again and tries < MOST_STOP_TRIES
     gave_up = outcome.try_again and not again
     report = f"gave up after {tries} tries: {outcome.message}" if gave_up else outcome.message
-    stop_at = ledger.now + min(2 ** (tries - 1), lifecycle.LONGEST_BACKOFF_SECONDS) if again else None
-    ledger.change(card, stop_at=stop_at, stop_tries=tries, stop_report=report)
-    ledger.event(card, "stop_failed" if outcome.try_again else "stopped", {"report": report})
-    lifecycle.release_permit(ledger, card)
+    stop_at = transaction.now + min(2 ** (tries - 1), lifecycle.LONGEST_BACKOFF_SECONDS) if again else None
+    transaction.change(card, stop_at=stop_at, stop_tries=tries, stop_report=report)
+    transaction.event(card, "stop_failed" if outcome.try_again else "stopped", {"report": report})
+    lifecycle.release_permit(transaction, card)
 
 
-def _has_planned_child(ledger: Ledger, card: CardRow) -> bool:
-    if not ledger.run(card.run_id).counts.get("planned"):
+def _has_planned_child(transaction: Transaction, card: CardRow) -> bool:
+    if not transaction.run(card.run_id).counts.get("planned"):
         return False
-    ledger.flush()
+    transaction.flush()
     planned = exists().where(
         cards.c.run_id == card.run_id, cards.c.parent_id == card.id, cards.c.state == "planned"
     )
-    return bool(ledger.connection.scalar(select(planned)))
+    return bool(transaction.connection.scalar(select(planned)))

@@ -1,0 +1,1 @@
+"""The user's files and folders, as they travel with a run."""

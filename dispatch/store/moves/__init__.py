@@ -1,0 +1,1 @@
+"""What changes runs and cards. Each move is a function of a Transaction."""
