@@ -17,7 +17,7 @@ from sqlalchemy import delete, select
 
 from dispatch import BadInput, Completed, Failed, Interrupted, Spawned, Stopped, Waiting
 from dispatch.model.plan import Origin, Plan, Stage
-from dispatch.model.role import Limits, Role, Traits
+from dispatch.model.role import RoleLimits, Role, Traits
 from dispatch.model.states import NEEDS_PERSON, SUCCEEDED, UNFINISHED
 from dispatch.store.database import Database
 from dispatch.store.moves import claims, creation, endings, leases, lifecycle, retries, sweep
@@ -31,9 +31,9 @@ ROLES = {
     name: Role(name=name, worker="test", queue="default", mode=more.pop("mode", "live"), **more)
     for name, more in {
         "plain": {"cost_per_card_usd": 1},
-        "limited": {"limits": Limits(name="shared", concurrency=2), "cost_per_card_usd": 0},
+        "limited": {"limits": RoleLimits(name="shared", concurrency=2), "cost_per_card_usd": 0},
         "outside": {
-            "limits": Limits(name="shared", concurrency=2),
+            "limits": RoleLimits(name="shared", concurrency=2),
             "traits": Traits(cancels=True, paid=False),
         },
         "dry": {"mode": "dry-run"},

@@ -1,4 +1,4 @@
-"""RoleLimits and budgets. They decide whether an attempt may begin, and never hold back a poll or a stop."""
+"""Limits and budgets. They decide whether an attempt may begin, and never hold back a poll or a stop."""
 
 import math
 import sys
