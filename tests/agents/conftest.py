@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from dispatch import load_code
-from workers.pipelines.agents import BUILT_IN, preflight_agent
+from workers.pipelines.agents import preflight_agent
+from workers.pipelines.agents.registry import registered_agent
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def make_agent(project):
     """A built-in agent, made as a runner makes it, whose config is in `project`."""
 
     def make(name, **params):
-        return load_code(BUILT_IN[name])(preflight_agent(name, params, project.folder).params, project.folder)
+        return registered_agent(name)(preflight_agent(name, params, project.folder).params, project.folder)
 
     return make
 

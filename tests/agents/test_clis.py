@@ -19,8 +19,8 @@ from tests.support.servers import TOOLS, require
 from tests.support.waiting import is_alive, until
 from workers.llm import AccessRefused, ModelError, RequestedTool, bound_to, make_model, resolve_model
 from workers.pipelines.agents.base import AgentFailed
-from workers.pipelines.agents.codex import toml
-from workers.pipelines.agents.workspace import nested
+from workers.pipelines.agents.clis.codex import toml
+from workers.pipelines.agents.clis.workspace import nested
 
 PROGRAMS = TOOLS / "agent-clis" / "node_modules" / ".bin"
 TASK = {"id": "sea/1", "question": "--How long is a fathom? 水深 $(id)"}
@@ -268,7 +268,7 @@ def test_a_named_endpoint_switches_the_other_clouds_off(cli, make_agent, tmp_pat
     agent = make_agent(cli.name, model={"base_url": "http://127.0.0.1:1", "model": "tiny"})
 
     assert "CLAUDE_CODE_USE_BEDROCK" not in agent.inherited_variables()
-    assert agent.launch(tmp_path, None).env["CLAUDE_CODE_USE_BEDROCK"] == ""
+    assert agent.prepare(tmp_path, None).env["CLAUDE_CODE_USE_BEDROCK"] == ""
 
 
 @pytest.mark.parametrize("cli", [Codex()], indirect=True, ids=["codex"])

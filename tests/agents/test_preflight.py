@@ -1,7 +1,8 @@
 import pytest
 
 from dispatch import BadInput
-from workers.pipelines.agents import BUILT_IN, preflight_agent, preloads_of
+from workers.pipelines.agents import preflight_agent
+from workers.pipelines.agents.registry import registered_agent
 from workers.pipelines.in_runner import agent_problems
 
 OFFLINE = {"provider": "scripted", "replies": ["ok"]}
@@ -25,7 +26,7 @@ def test_files_are_listed_and_params_work_on_any_node(project, prepare):
     assert (prepared.files, prepared.code, prepared.secrets) == ([prompt], [tools], ["OPENAI_API_KEY"])
     assert (prepared.params["prompt"], prepared.params["tools"]) == ("env/prompt.md", "env/tools.py")
     assert prepare("react", **prepared.params) == prepared
-    assert "workers.llm.providers.responses" in preloads_of("react", prepared.params)
+    assert "workers.llm.providers.responses" in registered_agent("react").preloads(prepared.params)
     assert prepared.paid and not prepare("react", OFFLINE).paid
 
 
@@ -68,7 +69,7 @@ def test_a_clis_keys_are_named_for_scrubbing(prepare):
         ),
         ("react", {"model": {"provider": "codex"}, "temperature": 0}, ["temperature: cannot be passed"]),
         ("codex", {"model": {"model": "openai/m", "top_p": 0.5}}, ["model.top_p: cannot be passed"]),
-        ("claude-code", {"codex_sandbox": "read-only"}, ["codex_sandbox: is not a setting of claude-code"]),
+        ("claude-code", {"codex_sandbox": "read-only"}, ['unknown key "codex_sandbox"']),
         ("react", {"model": OFFLINE, "user": {"question": None}}, ["put it in quotes"]),
         ("codex", {"model": "anthropic/m"}, ["needs the responses API"]),
         ("cli", {"model": "openai/m", "backend": "claude"}, ["needs the messages API"]),
@@ -108,7 +109,12 @@ def test_all_problems_are_reported_at_once(project, prepare, name, params, messa
 def test_a_node_says_what_it_lacks(project, prepare, name, params, message):
     project.write("broken.py", "import no_such_module")
     project.write("unmarked.py", "def search(): pass")
-    request = {"code": BUILT_IN[name], "is_registered": True, "base": str(project.folder)}
+    agent = registered_agent(name)
+    request = {
+        "code": f"{agent.__module__}:{agent.__name__}",
+        "is_registered": True,
+        "base": str(project.folder),
+    }
 
     [problem] = agent_problems(None, request | {"params": prepare(name, **params).params})
 

@@ -14,7 +14,7 @@ from tests.support.servers import require
 from workers.llm import AccessRefused
 from workers.pipelines import Session
 from workers.pipelines.adapters import check_adapter
-from workers.pipelines.agents.workspace import tool_server
+from workers.pipelines.agents.clis.workspace import tool_server
 
 FATHOM = {"unit": "fathom"}
 

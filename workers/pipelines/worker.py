@@ -27,9 +27,11 @@ from dispatch import (
     Worker,
     base_environment,
 )
-from workers.pipelines import agents
 from workers.pipelines.adapters import check_adapter
+from workers.pipelines.agents.agent_check import PreparedAgent
+from workers.pipelines.agents.preflight import preflight_agent
 from workers.pipelines.agents.prompt_checks import AgentPrompts
+from workers.pipelines.agents.registry import BUILT_IN, RegisteredAgent, registered_agent
 from workers.pipelines.faults import failure, fault_of_runner
 from workers.pipelines.in_runner import ActReply, ActRequest, AgentRequest
 from workers.pipelines.outputs import LOG_ARTIFACT, LOGS_FOLDER, RunRecord, as_text, run_record
@@ -51,7 +53,7 @@ _STOPPED_BY_ADVICE = {
 class PipelineConfig(Config):
     model_config = ConfigDict(extra="forbid")
 
-    agent: Annotated[CodeRef, built_in_or_code("agent", agents.BUILT_IN)]
+    agent: Annotated[CodeRef, built_in_or_code("agent", BUILT_IN)]
     params: dict[str, Any] = {}
     # Where paths in `params` start. By default, the folder of the role's file.
     base: NodePath | None = None
@@ -84,7 +86,8 @@ class PipelineWorker(Worker[PipelineConfig]):
             check.problem(problem, "adapter")
         for card in check.cards:
             self._check_prompts(check, card)
-        self.role.traits.preload += agents.preloads_of(config.agent, config.params)
+        if agent := self._registered_agent:
+            self.role.traits.preload += agent.preloads(config.params)
         self._declare_variables(check, prepared)
         self._ship_files(check, prepared)
 
@@ -140,13 +143,13 @@ class PipelineWorker(Worker[PipelineConfig]):
         for problem in prompts.name_problems(agent_task(card, card.folders, prompts.template)):
             check.problem(f'for the stage "{card.path}": {problem.message}', f"params.{problem.place}")
 
-    def _declare_variables(self, check: Preflight, prepared: agents.PreparedAgent) -> None:
+    def _declare_variables(self, check: Preflight, prepared: PreparedAgent) -> None:
         already_given = {*self.role.env, *base_environment(self.environment)}
         self.role.env += sorted(set(prepared.variables) - already_given)
         for variable in prepared.secrets:
             check.secret(variable)
 
-    def _ship_files(self, check: Preflight, prepared: agents.PreparedAgent) -> None:
+    def _ship_files(self, check: Preflight, prepared: PreparedAgent) -> None:
         for path in [*prepared.files, *prepared.files_beside]:
             check.ship(path)
         for path in prepared.code:
@@ -158,7 +161,7 @@ class PipelineWorker(Worker[PipelineConfig]):
         folders = {path.parent for path in [*prepared.files, *prepared.code]}
         may_lack_base = bool(folders) and self._base not in folders
         # A user's agent may read anything beside its config.
-        if may_lack_base or not self._is_registered:
+        if may_lack_base or self._registered_agent is None:
             check.ship(self._base, code=True)
 
     # For each card
@@ -194,9 +197,10 @@ class PipelineWorker(Worker[PipelineConfig]):
     def _run_agent(
         self, card: Context, params: dict[str, Any], task: dict[str, Any], adapter: Path | None
     ) -> ActReply:
+        agent = self._registered_agent
         request: ActRequest = {
             **self._agent_request(params),
-            "is_fully_metered": self._is_registered,
+            "is_fully_metered": agent is not None and agent.is_fully_metered,
             "task": task,
             "adapter": str(adapter) if adapter else None,
             "workdir": str(card.workdir),
@@ -222,12 +226,12 @@ class PipelineWorker(Worker[PipelineConfig]):
         return self.path(self.config.base or ".")
 
     @property
-    def _is_registered(self) -> bool:
-        return self.config.agent in agents.BUILT_IN
+    def _registered_agent(self) -> type[RegisteredAgent[Any]] | None:
+        return registered_agent(self.config.agent)
 
-    def _prepare(self, params: dict[str, Any]) -> agents.PreparedAgent:
+    def _prepare(self, params: dict[str, Any]) -> PreparedAgent:
         config = self.config
-        return agents.preflight_agent(
+        return preflight_agent(
             config.agent,
             params,
             self._base,
@@ -252,12 +256,15 @@ class PipelineWorker(Worker[PipelineConfig]):
 
     def _prompts(self, params: dict[str, Any]) -> AgentPrompts | None:
         """None for an agent of the user's own."""
-        return AgentPrompts.of(self.config.agent, params, self._base) if self._is_registered else None
+        agent = self._registered_agent
+        return AgentPrompts.of(agent, params, self._base) if agent else None
 
     def _agent_request(self, params: dict[str, Any]) -> AgentRequest:
+        agent = self._registered_agent
         return {
-            "code": agents.BUILT_IN.get(self.config.agent, self.config.agent),
-            "is_registered": self._is_registered,
+            # The runner may use another Python, which does not see the node's entry points.
+            "code": f"{agent.__module__}:{agent.__name__}" if agent else self.config.agent,
+            "is_registered": agent is not None,
             "params": params,
             "base": str(self._base),
         }

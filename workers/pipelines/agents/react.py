@@ -9,17 +9,22 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from dispatch import BadInput, digest, unknown_name
 from workers.base.awaiting import awaited
 from workers.llm import ModelConfig, RequestedTool, current_meter, make_model, model_problems
+from workers.llm.models import preloads_of
 from workers.llm.replies import ToolSpec
+from workers.llm.resolving import CLI_LOGINS
 from workers.llm.tool_loop import LoopLimits, ToolLoop
 from workers.pipelines.adapters.calls import result_or_error
 from workers.pipelines.adapters.code import call_with
 from workers.pipelines.adapters.session import Session
 from workers.pipelines.agents import prompts
-from workers.pipelines.agents.base import Agent, file_prefix
-from workers.pipelines.agents.settings import ReactSettings
+from workers.pipelines.agents.agent_check import AgentCheck
+from workers.pipelines.agents.base import file_prefix
+from workers.pipelines.agents.registry import AgentSettings, Prompt, RegisteredAgent
 from workers.pipelines.agents.step_log import CardStepLog
 from workers.pipelines.agents.tools import MARK, load_tools
 from workers.pipelines.types import RunOutput
@@ -27,14 +32,33 @@ from workers.pipelines.types import RunOutput
 _MAX_TOKENS = 16_384
 
 
-class ReactAgent(Agent):
-    """`params` are those that `preflight_agent` has prepared."""
+class ReactSettings(AgentSettings):
+    """docs/workers/agents.md explains each."""
+
+    user: Prompt = None
+    tools: str | None = None
+    max_turns: int = Field(24, gt=0)
+    # By default the model's own setting, or else _MAX_TOKENS.
+    max_tokens: int | None = Field(None, gt=0)
+    temperature: float | None = Field(None, ge=0)
+    top_p: float | None = Field(None, ge=0, le=1)
+    max_output_tokens: int | None = Field(None, ge=0)
+    tool_result_chars: int = Field(24_000, gt=0)
+    answer_tag: str | None = None
+
+
+class ReactAgent(RegisteredAgent[ReactSettings]):
+    settings_type = ReactSettings
+    message_setting = "user"
+    system_setting = "prompt"
+    needs_endpoint = True
+    is_fully_metered = True
 
     def __init__(
         self, params: Mapping[str, Any] | None = None, base: str | os.PathLike[str] | None = None
     ) -> None:
         super().__init__(params, base)
-        self.settings = settings = ReactSettings.model_validate(self.params)
+        settings = self.settings
         model = ModelConfig.model_validate(settings.model)
         sampling = settings.model_dump(include={"temperature", "top_p"}, exclude_none=True)
         max_tokens = settings.max_tokens or model.max_tokens or _MAX_TOKENS
@@ -43,8 +67,27 @@ class ReactAgent(Agent):
         self.user = prompts.text_or_file(settings.user or "", self.base)
         self.task_tools = _task_tools(settings.tools, self.base) if settings.tools else {}
 
+    @classmethod
+    def preflight(cls, settings: ReactSettings, check: AgentCheck) -> None:
+        model = check.model
+        if not settings.model:
+            check.problem('is required, as in "openai/gpt-5-mini"', "model")
+        check.prepared.paid = not (model and model.is_free)
+        if model and model.provider in CLI_LOGINS:
+            for key in settings.model_dump(include={"max_tokens", "temperature", "top_p"}, exclude_none=True):
+                check.problem(f"cannot be passed to {model.provider}. Remove it.", key)
+        if settings.tools:
+            _ship_tools(settings.tools, check)
+
+    @classmethod
+    def preloads(cls, params: Mapping[str, Any]) -> list[str]:
+        return [*super().preloads(params), *preloads_of(ModelConfig.model_validate(params["model"]))]
+
+    @classmethod
+    def has_task_tools(cls, params: Mapping[str, Any]) -> bool:
+        return bool(params.get("tools"))
+
     def problems(self) -> list[str]:
-        """What keeps this machine from running it."""
         return model_problems(self.model)
 
     def run(self, task: dict[str, Any], adapter: Path | None) -> RunOutput:
@@ -128,6 +171,16 @@ class _ReactTools:
         if self._session and self._session.has_tool(call.name):
             return self._session.text(self._session.call(call.name, call.arguments))
         raise ValueError(unknown_name("tool", call.name, self._specs))
+
+
+def _ship_tools(source: str, check: AgentCheck) -> None:
+    if source.endswith(".py"):
+        check.prepared.params["tools"] = check.ship(source, "tools", code=True)
+        return
+    # A module that is not beside the config is one that the nodes have installed.
+    package = check.base / source.partition(".")[0]
+    if package.is_dir() or package.with_suffix(".py").is_file():
+        check.prepared.code.append(check.base)
 
 
 def _task_tools(source: str, base: Path) -> dict[str, Callable[..., Any]]:

@@ -19,20 +19,11 @@ from workers.llm import (
 )
 from workers.llm.replies import Message, ToolSpec
 from workers.llm.schemas import schema_instruction
-from workers.pipelines.agents.any_cli import AnyCliAgent
 from workers.pipelines.agents.base import AgentFailed
-from workers.pipelines.agents.codex import NO_SHELL
+from workers.pipelines.agents.clis.base import CliAgent
+from workers.pipelines.agents.registry import registered_agent
+from workers.pipelines.types import RunOutput
 
-# The caller's tools are to be the model's only way to the machine, and so to held-out data.
-_WITHOUT_TOOLS = {
-    "claude-code": ["--tools", "", "--strict-mcp-config"],
-    "codex": [
-        NO_SHELL,
-        "--disable=view_image",
-        "--disable=multi_agent",
-        '--config=web_search="disabled"',
-    ],
-}
 _TASK = "Write the assistant's next message in the conversation below, following its system prompt."
 _HOW_TO_CALL = """Reply with one JSON object and nothing else:
 {"content": "your text", "tool_calls": [{"name": "one of the tools below", "arguments": {}}]}
@@ -41,48 +32,60 @@ _FINISH_REASONS = {"max_tokens": "length", "refusal": "refusal"}
 
 
 class CliModel:
+    """Runs the CLI agent that has the provider's name, once for each request."""
+
     def __init__(self, config: ModelConfig) -> None:
+        agent_class = registered_agent(config.provider)
+        assert agent_class and issubclass(agent_class, CliAgent), f"{config.provider} is no CLI agent"
+        self._agent_class = agent_class
         self._config = config
 
     def complete(
         self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), system_prompt: str = ""
     ) -> AssistantReply:
+        result = self._run(self._prompt(messages, tools, system_prompt))
+        content, calls = _parsed(result.output) if tools else (result.output, [])
+        usage = Usage(**result.extra["usage"]) if result.extra["usage"] else None
+        if stopped_by := result.extra.get("stopped_by"):
+            finish_reason = _FINISH_REASONS[stopped_by]
+        else:
+            finish_reason = "tool_calls" if calls else "stop"
+        return AssistantReply(content, calls, usage, result.cost_usd, finish_reason)
+
+    def _prompt(self, messages: Sequence[Message], tools: Sequence[ToolSpec], system_prompt: str) -> str:
         conversation = {"system_prompt": system_prompt, "messages": messages}
         parts = [_TASK, json.dumps(conversation, ensure_ascii=False)]
         if tools:
             parts += [_HOW_TO_CALL, json.dumps(tools, ensure_ascii=False)]
         elif self._config.output_schema:
             parts.append(schema_instruction(self._config.output_schema))
+        return "\n\n".join(parts)
+
+    def _run(self, prompt: str) -> RunOutput:
         params = self._params()
-        # Unbound, because `make_model` throttles and charges for this call.
+        # The agent gets no card, because `make_model` already throttles and charges for this call.
         with tempfile.TemporaryDirectory() as folder, bound_to(None):
-            agent = AnyCliAgent(params, folder)
+            agent = self._agent_class(params, folder)
             if problems := agent.problems():
                 raise AccessRefused(problems[0])
             try:
-                result = agent.run({"prompt": "\n\n".join(parts)}, None)
+                return agent.run({"prompt": prompt}, None)
             except AgentFailed as error:
                 raise ModelError(str(error), provider_text=error.program_text) from None
-        content, calls = _parsed(result.output) if tools else (result.output, [])
-        usage = result.extra["usage"] and Usage(**result.extra["usage"])
-        ending = _FINISH_REASONS.get(result.extra.get("stopped_by", ""), "tool_calls" if calls else "stop")
-        return AssistantReply(content, calls, usage, result.cost_usd, ending)
 
     def _params(self) -> dict[str, Any]:
-        config, card = self._config, bound_card()
-        # With an endpoint, the agent leaves the node's settings out by itself.
-        own_settings = ["--ignore-user-config"] * (config.provider == "codex" and not config.base_url)
+        config = self._config
+        model = config.as_params() if config.base_url else config.model
+        card = bound_card()
+        role_variables = card.named_variables if card else []
         return {
-            "backend": config.provider,
-            "model": config.as_params() if config.base_url else config.model or None,
+            "model": model or None,
             "price": config.price,
-            "env": {
-                name: f"${{{name}}}" for name in (card.named_variables if card else ()) if name in os.environ
-            },
+            # An agent without a card cannot look the role's variables up, so each is passed on as "${NAME}".
+            "env": {name: f"${{{name}}}" for name in role_variables if name in os.environ},
             "timeout_s": config.timeout_seconds,
-            "codex_sandbox": "read-only",
-            "claude_permission_mode": "dontAsk",
-            "args": [*_WITHOUT_TOOLS[config.provider], *own_settings],
+            # With the CLI's own tools, the model could read any file on this machine, including held-out data.
+            **self._agent_class.params_as_chat_model(has_endpoint=bool(config.base_url)),
         }
 
 

@@ -3,19 +3,20 @@
 import json
 import os
 import re
-import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from dispatch import base_environment
+from dispatch.programs import run_program
 from workers.llm import ModelConfig, Usage
 from workers.llm.errors import is_filtered, is_temporary
 from workers.llm.resolving import CLI_LOGINS
 from workers.pipelines.adapters.session import Session
-from workers.pipelines.agents import workspace as layout
-from workers.pipelines.agents.cli import CliAgent, Launch, Report
+from workers.pipelines.agents.clis import workspace as layout
+from workers.pipelines.agents.clis.base import CliAgent, CliReport, Invocation
+from workers.pipelines.agents.clis.settings import CliSettings
 
 _TOOL_START_SECONDS = 120
 # Codex reports a failure only in words.
@@ -33,43 +34,70 @@ _NO_ACCESS = re.compile(
 _INCOMPLETE = re.compile(r"Incomplete response returned, reason: max_")
 _BROKEN_SANDBOX = re.compile(r"bwrap|bubblewrap|namespace|landlock|seccomp", re.IGNORECASE)
 _SANDBOX_CHECK_SECONDS = 60
-NO_SHELL = "--disable=shell_tool"
+_NO_SHELL = "--disable=shell_tool"
+# Codex's names for the fields of Usage, in their order.
+_USAGE_KEYS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens")
 
 
-class CodexAgent(CliAgent):
-    backend = "codex"
+class CodexSettings(CliSettings):
+    codex_sandbox: Literal["read-only", "workspace-write", "danger-full-access"] = "workspace-write"
+
+
+class CodexAgent(CliAgent[CodexSettings]):
+    settings_type = CodexSettings
+    program_name = "codex"
     package = "@openai/codex"
+    api = "responses"
     home_variable = "CODEX_HOME"
-    login_variables = (*CLI_LOGINS["codex"], "OPENAI_BASE_URL")
+    login_keys = CLI_LOGINS["codex"]
+    provider_variables = ("OPENAI_BASE_URL",)
+
+    @classmethod
+    def params_as_chat_model(cls, has_endpoint: bool) -> dict[str, Any]:
+        args = [_NO_SHELL, "--disable=view_image", "--disable=multi_agent", '--config=web_search="disabled"']
+        if not has_endpoint:
+            # With an endpoint, `prepare` adds this flag.
+            args.append("--ignore-user-config")
+        return {"codex_sandbox": "read-only", "args": args}
 
     def problems(self) -> list[str]:
         return super().problems() or self._sandbox_problems()
 
     def _sandbox_problems(self) -> list[str]:
         """Where its sandbox cannot start, every command fails, and Codex still answers and exits with 0."""
-        if self.settings.codex_sandbox == "danger-full-access" or NO_SHELL in self.settings.args:
+        if self.settings.codex_sandbox == "danger-full-access" or _NO_SHELL in self.settings.args:
             return []
-        with tempfile.TemporaryDirectory() as folder:
-            tried = subprocess.run(
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            tempfile.TemporaryFile() as stdin,
+            tempfile.TemporaryFile() as output,
+        ):
+            exit_code = run_program(
                 [self.program, "sandbox", "--", "true"],
                 cwd=folder,
                 env=base_environment(os.environ) | {self.home_variable: folder},
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
+                stdin=stdin,
+                stdout=output,
+                stderr=output,
                 timeout=_SANDBOX_CHECK_SECONDS,
             )
-        causes = [line for line in tried.stderr.splitlines() if _BROKEN_SANDBOX.search(line)]
-        if tried.returncode == 0 or not causes:
+            output.seek(0)
+            lines = output.read().decode(errors="replace").splitlines()
+        if exit_code is None:
+            return [f"its sandbox did not start within {_SANDBOX_CHECK_SECONDS} s"]
+        causes = [line for line in lines if _BROKEN_SANDBOX.search(line)]
+        if exit_code == 0 or not causes:
             return []
         return [
             f"no command can run in its sandbox on this machine ({causes[-1]:.300}). Allow user namespaces,"
             " or on a node that is itself confined, set codex_sandbox: danger-full-access."
         ]
 
-    def launch(self, workspace: Path, session: Session | None) -> Launch:
+    def prepare(self, workspace: Path, session: Session | None) -> Invocation:
         args = ["exec", "--json", "--ephemeral", "--skip-git-repo-check", "-C", str(workspace)]
-        args += ["-s", self.settings.codex_sandbox, *(["-m", self.model_id] if self.model_id else [])]
+        args += ["-s", self.settings.codex_sandbox]
+        if self.model_id:
+            args += ["-m", self.model_id]
         # The workspace is the whole project: instructions in the folders above it are no part of the task.
         config: dict[str, Any] = {"project_root_markers": [], "check_for_update_on_startup": False}
         if self.model:
@@ -77,11 +105,13 @@ class CodexAgent(CliAgent):
             config |= _provider(self.model)
         if session:
             config |= self._deploy(session, workspace)
-        # As arguments, because Codex ignores the config.toml of a workspace that nobody has marked as trusted.
-        overrides = [word for key, value in config.items() for word in ("-c", f"{key}={toml(value)}")]
-        return Launch([*args, *overrides, *self.settings.args, "-"])
+        # The config is passed as arguments, because Codex ignores the config.toml of a workspace that is not trusted.
+        for key, value in config.items():
+            args += ["-c", f"{key}={toml(value)}"]
+        return Invocation([*args, *self.settings.args, "-"])
 
     def _deploy(self, session: Session, workspace: Path) -> dict[str, Any]:
+        """Put the adapter's files in the workspace, and return the config that makes Codex use them."""
         config: dict[str, Any] = {}
         subagents = layout.subagents(session, "_")
         layout.add_context(workspace / "AGENTS.md", session, layout.renaming_note(subagents))
@@ -112,43 +142,46 @@ class CodexAgent(CliAgent):
             }
         return config
 
-    def report(self, events: Iterator[dict[str, Any]]) -> Report:
-        report, last_message, has_subagents = Report(), "", False
+    def report(self, events: Iterator[dict[str, Any]]) -> CliReport:
+        report = CliReport()
+        last_message = ""
+        has_subagents = False
         for event in events:
             match event:
                 case {"type": "item.started" | "item.completed", "item": item} if item.get("type") != "error":
+                    report.error = ""
                     # Codex counts tokens only at the end of a run that succeeds.
-                    report.error, report.used_more = "", True
+                    report.has_unreported_usage = True
                     has_subagents |= item.get("type") == "collab_tool_call"
                     if item.get("type") == "agent_message":
                         last_message = item.get("text") or ""
                 case {"type": "turn.completed", "usage": usage}:
-                    # It counts the tokens of its main thread only.
-                    report.answer, report.error, report.used_more = last_message, "", has_subagents
-                    counts = (
-                        "input_tokens",
-                        "output_tokens",
-                        "cached_input_tokens",
-                        "cache_write_input_tokens",
-                    )
-                    report.usage = Usage(*(usage.get(name) or 0 for name in counts))
+                    report.answer = last_message
+                    report.error = ""
+                    report.usage = Usage(*(usage.get(key) or 0 for key in _USAGE_KEYS))
+                    # Codex counts the tokens of its main thread only.
+                    report.has_unreported_usage = has_subagents
                 case {"type": "turn.failed", "error": {"message": message}} | {
                     "type": "error",
                     "message": message,
                 }:
-                    report.answer, report.error = None, message
+                    report.answer = None
+                    report.error = message
         _classify_error(report)
         return report
 
 
-def _classify_error(report: Report) -> None:
+def _classify_error(report: CliReport) -> None:
     error = report.error
     if status := _STATUS.search(error):
         report.http_status = int(status[1])
-    # For a 400 it prints the provider's answer, without the status.
-    report.is_the_providers = bool(status) or error.lstrip().startswith("{")
-    report.is_temporary = is_temporary(report.http_status) if status else bool(_TEMPORARY.search(error))
-    report.refuses_access = not status and bool(_NO_ACCESS.search(error))
+        report.is_provider_error = True
+        report.is_temporary = is_temporary(report.http_status)
+    else:
+        # For a 400, Codex prints the provider's JSON without the status.
+        report.is_provider_error = error.lstrip().startswith("{")
+        report.is_temporary = bool(_TEMPORARY.search(error))
+        report.refuses_access = bool(_NO_ACCESS.search(error))
     if is_filtered(error):
         report.stopped_by = "refusal"
     elif _INCOMPLETE.search(error):
@@ -167,7 +200,7 @@ def _provider(model: ModelConfig) -> dict[str, Any]:
     if model.context_window:
         config["model_context_window"] = model.context_window
     if model.provider != "openai" or model.backend not in (None, "openai"):
-        # Only OpenAI hosts that tool.
+        # Only OpenAI hosts the tool for web search.
         config |= {"web_search": "disabled", "analytics.enabled": False}
     return config
 

@@ -1,0 +1,288 @@
+"""What the Codex and Claude Code agents share: one run of a program in a fresh workspace."""
+
+import json
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+from dispatch import Retryable, base_environment
+from dispatch.programs import run_program
+from workers.base.addresses import proxy_bypass
+from workers.llm import AccessRefused, ModelConfig, ModelError, Usage, current_meter, model_problems
+from workers.llm.config import Api
+from workers.llm.errors import ACCESS_REFUSED, RETRYABLE, is_access_refusal
+from workers.pipelines.adapters.session import Session
+from workers.pipelines.agents import prompts
+from workers.pipelines.agents.agent_check import AgentCheck
+from workers.pipelines.agents.base import AgentFailed, file_prefix, output_folder
+from workers.pipelines.agents.clis.settings import CliSettings, check_env, check_files, check_model
+from workers.pipelines.agents.clis.workspace import TOOL_CALLS, copy_in
+from workers.pipelines.agents.registry import RegisteredAgent
+from workers.pipelines.types import RunOutput
+
+_STDERR_CHARS = 2000
+# How long the fleet holds back after a CLI has given up on a 429. Neither passes Retry-After on.
+_HOLD_SECONDS = 5.0
+
+SettingsT = TypeVar("SettingsT", bound=CliSettings)
+
+
+@dataclass
+class Invocation:
+    """The arguments and the added variables with which a CLI is started."""
+
+    args: list[str] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class CliReport:
+    """What a CLI's events say of its run."""
+
+    # None unless the run came to a proper end.
+    answer: str | None = None
+    error: str = ""
+    # Whether the error is a temporary one, of the provider or the network.
+    is_temporary: bool = False
+    # Whether every run would end alike, as without a login.
+    refuses_access: bool = False
+    # Whether the error is the provider's answer to a request.
+    is_provider_error: bool = False
+    http_status: int | None = None
+    # "max_tokens" or "refusal", if the model's last reply ended so.
+    stopped_by: str | None = None
+    usage: Usage | None = None
+    # Whether it used more tokens than `usage` says, as a run that is cut short does.
+    has_unreported_usage: bool = False
+    cost_usd: float | None = None
+    model_calls: int | None = None
+
+
+class CliAgent(RegisteredAgent[SettingsT]):
+    is_fully_metered = True
+
+    # The program's usual name, and the npm package that provides it.
+    program_name: ClassVar[str]
+    package: ClassVar[str]
+    # The API through which it calls its model.
+    api: ClassVar[Api]
+    # The variable that says where it keeps its settings.
+    home_variable: ClassVar[str]
+    # When no endpoint is named: the variables that may hold its login, and those that choose its provider and model.
+    login_keys: ClassVar[Sequence[str]]
+    provider_variables: ClassVar[Sequence[str]]
+
+    def __init__(
+        self, params: Mapping[str, Any] | None = None, base: str | os.PathLike[str] | None = None
+    ) -> None:
+        super().__init__(params, base)
+        settings = self.settings
+        self.program = os.path.expanduser(settings.command or self.program_name)  # noqa: PTH111
+        # This is None if no endpoint is named. The CLI then uses its own provider and login.
+        self.model = (
+            ModelConfig.model_validate(settings.model) if isinstance(settings.model, Mapping) else None
+        )
+        self.model_id: str | None = self.model.model if self.model else settings.model
+        self.prompt = prompts.text_or_file(settings.prompt or "", self.base)
+
+    # What each CLI defines
+
+    def prepare(self, workspace: Path, session: Session | None) -> Invocation:
+        """Put the adapter in the workspace, and say how to start the program with its prompt on stdin."""
+        raise NotImplementedError
+
+    def report(self, events: Iterator[dict[str, Any]]) -> CliReport:
+        raise NotImplementedError
+
+    @classmethod
+    def params_as_chat_model(cls, has_endpoint: bool) -> dict[str, Any]:
+        """The params that switch its own tools off, so that it can stand in for a chat model."""
+        raise NotImplementedError
+
+    # Before it runs
+
+    @classmethod
+    def preflight(cls, settings: SettingsT, check: AgentCheck) -> None:
+        check_files(settings, check)
+        check_model(settings, check, cls.api, cls.login_keys)
+        check_env(settings, check)
+
+    def problems(self) -> list[str]:
+        problems = model_problems(self.model) if self.model else []
+        if not shutil.which(self.program):
+            problems.append(f"{self.program} is not installed. Run: npm install --global {self.package}")
+        return problems
+
+    # One run
+
+    def run(self, task: dict[str, Any], adapter: Path | None) -> RunOutput:
+        started = time.monotonic()
+        meter = current_meter()
+        prompt = prompts.question(task, self.prompt, self.message_setting)
+        workspace = self._new_workspace(task)
+        with self.session(adapter) or nullcontext() as session:
+            invocation = self.prepare(workspace, session)
+        meter.throttle()
+        try:
+            exit_code = self._execute(invocation, prompt, workspace)
+        finally:
+            # The tokens have to be paid for even if the card was told to stop.
+            report = self._charged_report(workspace)
+        _raise_fault_of_tools(workspace / TOOL_CALLS)
+        has_answer = exit_code == 0 and report.answer is not None
+        if not has_answer and not report.stopped_by:
+            if report.http_status == 429 and not report.refuses_access:
+                meter.back_off(_HOLD_SECONDS)
+            raise self._failure(exit_code, report, workspace)
+        return self._run_output(exit_code, report, workspace, time.monotonic() - started)
+
+    def inherited_variables(self) -> dict[str, str]:
+        """The model's commands can read these, so they are only what the CLI needs and what the role names."""
+        card = current_meter().card
+        names = card.named_variables if card else []
+        if self.model is None:
+            names += [self.home_variable, *self.login_keys, *self.provider_variables]
+        elif self.model.api_key_env:
+            names.append(self.model.api_key_env)
+        return base_environment(os.environ) | {name: os.environ[name] for name in names if name in os.environ}
+
+    def _new_workspace(self, task: dict[str, Any]) -> Path:
+        workspaces = output_folder(self.path(self.settings.workspaces), "workspaces")
+        workspace = Path(tempfile.mkdtemp(prefix=file_prefix(task), dir=workspaces)).resolve()
+        copy_in((self.base / each for each in self.settings.files), workspace)
+        return workspace
+
+    def _execute(self, invocation: Invocation, prompt: str, workspace: Path) -> int | None:
+        """The exit code, or None if time ran out."""
+        # The output is put in the workspace only at the end, so that it is not in the agent's way.
+        with (
+            tempfile.TemporaryFile() as stdin,
+            tempfile.TemporaryFile() as stdout,
+            tempfile.TemporaryFile() as stderr,
+            tempfile.TemporaryDirectory(dir=workspace.parent, ignore_cleanup_errors=True) as empty_home,
+        ):
+            stdin.write(prompt.encode(errors="replace"))
+            stdin.seek(0)
+            try:
+                return run_program(
+                    [self.program, *invocation.args],
+                    timeout=self.settings.timeout_s,
+                    cwd=workspace,
+                    env=self._environment(invocation, workspace, empty_home),
+                    stdin=stdin,
+                    stdout=stdout,
+                    stderr=stderr,
+                )
+            finally:
+                # The agent may have deleted its workspace.
+                workspace.mkdir(exist_ok=True)
+                for stream, suffix in [(stdout, "jsonl"), (stderr, "stderr")]:
+                    stream.seek(0)
+                    with self._output_file(workspace, suffix).open("wb") as kept:
+                        shutil.copyfileobj(stream, kept)
+
+    def _environment(self, invocation: Invocation, workspace: Path, empty_home: str) -> dict[str, str]:
+        variables = {}
+        if self.model:
+            # With an endpoint it needs no login, and the instructions in the node's home are no part of the task.
+            variables[self.home_variable] = empty_home
+        variables |= self.inherited_variables()
+        variables["PWD"] = str(workspace)
+        variables |= invocation.env
+        for name, value in self.settings.env.items():
+            variables[name] = os.path.expandvars(value) if isinstance(value, str) else json.dumps(value)
+        endpoint = self.model.base_url if self.model else None
+        return variables | proxy_bypass(variables, endpoint)
+
+    def _output_file(self, workspace: Path, suffix: str) -> Path:
+        return workspace / f"agent-{self.program_name}.{suffix}"
+
+    def _charged_report(self, workspace: Path) -> CliReport:
+        with self._output_file(workspace, "jsonl").open("rb") as lines:
+            report = self.report(_events(lines))
+        report.cost_usd = self._cost_of(report)
+        meter = current_meter()
+        if report.usage or report.answer is not None:
+            meter.charge(report.cost_usd, report.usage.total_tokens if report.usage else 0)
+        if report.has_unreported_usage:
+            meter.charge(None)
+        return report
+
+    def _cost_of(self, report: CliReport) -> float | None:
+        """A price that the user stated wins over the cost that the CLI reports, and that wins over a list price."""
+        price = self.settings.price
+        is_list_price = False
+        if price is None and self.model:
+            price = self.model.price
+            is_list_price = self.model.is_list_price
+        if price is None or report.usage is None or (is_list_price and report.cost_usd is not None):
+            return report.cost_usd
+        # The usage is that of all requests together, so the higher price of a long request cannot be applied.
+        return price.model_copy(update={"above": None}).cost_of(report.usage)
+
+    def _run_output(
+        self, exit_code: int | None, report: CliReport, workspace: Path, wall_s: float
+    ) -> RunOutput:
+        extra = {
+            "backend": self.program_name,
+            "exit_code": exit_code,
+            "timed_out": False,
+            "usage": vars(report.usage) if report.usage else None,
+            "workspace": str(workspace),
+        }
+        if report.stopped_by:
+            extra["stopped_by"] = report.stopped_by
+        return RunOutput(
+            output=report.answer or "",
+            log=workspace,
+            cost_usd=None if report.has_unreported_usage else report.cost_usd,
+            wall_s=wall_s,
+            api_speed=None if report.model_calls is None else {"model_calls": report.model_calls},
+            tokens=report.usage.total_tokens if report.usage else None,
+            extra=extra,
+        )
+
+    def _failure(self, exit_code: int | None, report: CliReport, workspace: Path) -> Exception:
+        name = self.program_name
+        status = report.http_status
+        error = report.error
+        is_provider_error = report.is_provider_error or status is not None
+        if report.refuses_access or (is_provider_error and is_access_refusal(status, error)):
+            return AccessRefused(f"{name} cannot use its model: {error}", status, provider_text=error)
+        if report.is_temporary:
+            return Retryable(f"{name} could not reach its model: {error}")
+        if is_provider_error:
+            return ModelError(f"the model refused {name}: {error}", status, provider_text=error)
+        if exit_code is None:
+            return AgentFailed(f"{name} was stopped after {self.settings.timeout_s:g} s (timeout_s)")
+        stderr = self._output_file(workspace, "stderr").read_text(encoding="utf-8", errors="replace")
+        program_text = error or stderr.strip()[-_STDERR_CHARS:]
+        reason = program_text or "it gave no answer"
+        return AgentFailed(f"{name} ended with exit code {exit_code}: {reason}", program_text=program_text)
+
+
+def _raise_fault_of_tools(audit_log: Path) -> None:
+    """A CLI shows the model a tool's outage as an ordinary error, and goes on. That run must not be scored."""
+    if not audit_log.is_file():
+        return
+    with audit_log.open("rb") as lines:
+        for call in _events(lines):
+            if call.get("code") == RETRYABLE:
+                raise Retryable(f"the tool {call['tool']}: {call['error']}")
+            if call.get("code") == ACCESS_REFUSED:
+                raise AccessRefused(f"the tool {call['tool']}: {call['error']}")
+
+
+def _events(lines: Iterator[bytes]) -> Iterator[dict[str, Any]]:
+    for line in lines:
+        # A program that is killed may leave half a line.
+        with suppress(ValueError):
+            event = json.loads(line)
+            if isinstance(event, dict):
+                yield event
