@@ -195,7 +195,7 @@ class JudgeWorker(Worker[JudgeConfig]):
 
     def _score(self, card: Context, result: dict[str, Any]) -> JudgeReply:
         config = self.config
-        run = cast(RunRecord, as_run_record(result["output"], result.get("summary") or ""))
+        run = as_run_record(result["output"], result.get("summary") or "")
         request = JudgeRequest(settings=self._settings, task=task_of(card, without=_RESULT_INPUTS), run=run)
         if config.judge in _IN_THE_NODE:
             return judge(card, request)

@@ -59,7 +59,7 @@ def run(task: dict[str, Any], adapter: Path | None, params: dict[str, Any], base
         destination = _logs(params, base) / submitted.id / log_name(record)
         log = submitted.save_artifact(_STAGE, LOG_ARTIFACT, destination)
     kept = ("output", "cost_usd", "wall_s", "api_speed", "messages", "tokens", "extra")
-    return RunOutput(log=log, **{name: record[name] for name in kept})
+    return RunOutput(log=log, **{name: value for name, value in record.items() if name in kept})
 
 
 def _stop(reason: str) -> SystemExit:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 import dispatch
 from workers.base.answers import EVIDENCE_SCHEMA, RUN_SCHEMA
@@ -66,14 +66,14 @@ def run_record(
     )
 
 
-def as_run_record(output: Any, summary: str = "") -> dict[str, Any]:
-    """Any role's result, with all the keys of a RunRecord. An evidence document's answer is its summary."""
+def as_run_record(output: Any, summary: str = "") -> RunRecord:
+    """Any role's result as a run's. An evidence document's answer is its summary."""
     schema = output.get("schema_version") if isinstance(output, dict) else None
     if schema == RUN_SCHEMA:
-        return {**run_record(), **output}
+        return cast(RunRecord, {**run_record(), **output})
     if schema == EVIDENCE_SCHEMA:
-        return dict(run_record(output=output.get("summary") or summary, extra=output.get("fields") or {}))
-    return dict(run_record(output=summary if output is None else output))
+        return run_record(output=output.get("summary") or summary, extra=output.get("fields") or {})
+    return run_record(output=summary if output is None else output)
 
 
 def log_name(run: Mapping[str, Any]) -> str:
