@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from dispatch import built_in_workers
 from dispatch.model.errors import BadInput, NotFound, unknown_name
 
 _OUR_DISTRIBUTION = "dispatch-fleet"
@@ -52,11 +53,19 @@ def load_extension(group: str, name: str) -> Any:
         owners = " and ".join(sorted(map(_distribution, chosen)))
         raise BadInput(f'the {kind} "{name}" is registered twice, by {owners}. Uninstall one.')
     try:
-        return chosen[0].load()
+        return _load(chosen[0])
     except Exception as error:
         raise BadInput(
             f'the {kind} "{name}" of {_distribution(chosen[0])} cannot be loaded: {error!r}'
         ) from error
+
+
+def _load(entry: EntryPoint) -> Any:
+    """Like `entry.load()`, but also where the user has a module of their own called `workers`."""
+    found = built_in_workers.import_module(entry.module)
+    for attribute in filter(None, (entry.attr or "").split(".")):
+        found = getattr(found, attribute)
+    return found
 
 
 @cache
@@ -99,5 +108,6 @@ def worker_packages() -> set[Path]:
         "dispatch",
         *(entry.module.partition(".")[0] for entry in _installed().select(group="dispatch.workers")),
     }
-    specs = filter(None, map(find_spec, names))
-    return {Path(next(iter(spec.submodule_search_locations or [spec.origin or ""]))) for spec in specs}
+    specs = filter(None, map(find_spec, names - {built_in_workers.NAME}))
+    folders = {Path(next(iter(spec.submodule_search_locations or [spec.origin or ""]))) for spec in specs}
+    return folders | {built_in_workers.FOLDER}

@@ -19,7 +19,7 @@ from dispatch.store.store import Store
 _OUR_NAMES = {"run.json", "cards.jsonl", "events.jsonl", "store", "artifacts", OUTPUT_MARKER}
 
 
-class _Manifest(TypedDict):
+class _ExportManifest(TypedDict):
     schema: str
     # The size in bytes of each table's file.
     sizes: dict[str, int]
@@ -64,7 +64,7 @@ def _write_rows_and_blobs(store: Store, run_id: str, raw: Path) -> None:
             references |= _write_lines(raw / f"{table}.jsonl", transfer.dump(connection, table, run_id))
     for reference in with_contents(store, references):
         (raw / "blobs" / _blob_file_name(reference)).write_bytes(read_blob(store, reference))
-    manifest = _Manifest(
+    manifest = _ExportManifest(
         schema=schema.REVISIONS[-1],
         sizes={table: (raw / f"{table}.jsonl").stat().st_size for table in transfer.TABLES},
         blobs=sorted(file.name for file in (raw / "blobs").iterdir()),
@@ -73,13 +73,13 @@ def _write_rows_and_blobs(store: Store, run_id: str, raw: Path) -> None:
     (raw / "manifest.json").write_text(json.dumps(manifest))
 
 
-def _checked_manifest(folder: Path) -> _Manifest:
+def _checked_manifest(folder: Path) -> _ExportManifest:
     raw = folder / "store"
     if not (raw / "manifest.json").is_file():
         raise BadInput(
             Problem("is not a whole export: make one with dispatch export RUN --output DIR", str(folder))
         )
-    manifest: _Manifest = files.read_document(raw / "manifest.json")
+    manifest: _ExportManifest = files.read_document(raw / "manifest.json")
     if manifest["schema"] not in schema.REVISIONS:
         raise BadInput(Problem("was exported by a newer Dispatch. Upgrade this one.", str(folder)))
     for table in transfer.TABLES:

@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from dispatch.built_in_workers import is_dispatch_checkout
 from dispatch.model.card import digest
 from dispatch.model.role import Role
-from dispatch.runner.built_in_workers import is_dispatch_checkout
 
 _SOURCE_SUFFIXES = (".py", ".sh", ".js", ".ts", ".yaml", ".yml", ".toml")
 _WORD = re.compile(rb"[A-Za-z_]\w*")

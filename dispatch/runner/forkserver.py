@@ -23,7 +23,8 @@ from typing import NoReturn
 
 import psutil
 
-from dispatch.runner import built_in_workers, process, wire
+from dispatch import built_in_workers
+from dispatch.runner import process, wire
 
 _LIFELINE_FD = 4
 _ENDING_POLL_SECONDS = 0.02

@@ -44,7 +44,9 @@ class Runner:
         # The paths of what the process has imported or started so far, in calls that ask to `track_code`.
         self.used_code: list[str] = []
 
-    def call(self, request: wire.Call, port: Port, log: Callable[[str], None], timeout: float | None) -> Any:
+    def call(
+        self, request: wire.CallRequest, port: Port, log: Callable[[str], None], timeout: float | None
+    ) -> Any:
         """Run one call. Unless it ends with the runner fit for another, all its processes are gone on return."""
         self.calls += 1
         line = wire.encode(request)

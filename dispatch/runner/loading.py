@@ -10,14 +10,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from dispatch import built_in_workers
 from dispatch.model.errors import BadInput, unknown_name
 from dispatch.model.packages import imports_its_own_name, top_package_of
-from dispatch.runner import built_in_workers
 from dispatch.runner.own_modules import own_name
 
 
 def load_code(reference: str) -> Any:
-    """The object that "file.py:name" or "package.module:name" names. Call this only in a runner."""
+    """The object that "file.py:name" or "package.module:name" names. CallRequest this only in a runner."""
     source, _, name = reference.rpartition(":")
     with built_in_workers.explaining_name_clash():
         module = _load_file(Path(source).absolute()) if source.endswith(".py") else _load_module(source)

@@ -87,7 +87,7 @@ class RunnerPool:
 
         def port(_: str, target: str, payload: Any, timeout: float | None) -> Any:
             printed: deque[str] = deque(maxlen=100)
-            request = wire.Call(target=target, payload=payload, card=None)
+            request = wire.CallRequest(target=target, payload=payload, card=None)
             try:
                 with self.runner(runner_spec) as runner:
                     return runner.call(

@@ -81,7 +81,7 @@ def serve(setup: wire.Setup) -> NoReturn:
     sys.dont_write_bytecode = True
     node.send(wire.encode(wire.Ready(pid=os.getpid())))
     while True:
-        call: wire.Call = node.receive()
+        call: wire.CallRequest = node.receive()
         os.chdir(setup["folder"])
         answer = _answer(call)
         _tidy_up()
@@ -91,7 +91,7 @@ def serve(setup: wire.Setup) -> NoReturn:
         node.send(_encode_answer(answer))
 
 
-def _answer(call: wire.Call) -> wire.Answer:
+def _answer(call: wire.CallRequest) -> wire.Answer:
     signal.signal(signal.SIGTERM, _interrupt)
     if call.get("track_code"):
         used_code.begin_call()

@@ -4,9 +4,9 @@ A runner's channel carries one JSON object per line, and each kind of message is
 
     node -> runner   Launch, once
     runner -> node   Ready, once
-    node -> runner   Call
+    node -> runner   CallRequest
     runner -> node   any number of ServiceRequests, each of which gets a ServiceReply
-    runner -> node   Answer; then the next Call may follow
+    runner -> node   Answer; then the next CallRequest may follow
     fork server -> node   Exit, once the runner and all that it started are gone
 """
 
@@ -55,7 +55,7 @@ class Launch(TypedDict):
     command: list[str] | None
 
 
-class Call(TypedDict):
+class CallRequest(TypedDict):
     # The function to call, as `module:function`.
     target: str
     payload: Any
@@ -134,7 +134,7 @@ class ForkRequest(TypedDict):
 ServerRequest = ExtendRequest | StopRequest | ForkRequest
 
 
-def encode(message: Launch | Call | ServiceReply | RunnerMessage) -> bytes:
+def encode(message: Launch | CallRequest | ServiceReply | RunnerMessage) -> bytes:
     return json.dumps(message, separators=(",", ":"), default=json_form).encode() + b"\n"
 
 

@@ -1,7 +1,7 @@
 """Reading cards' results, for the cards that take them as input and for their parents."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -11,7 +11,6 @@ from sqlalchemy import Connection, bindparam, func, select
 from dispatch.model import bounds
 from dispatch.model.card import Result
 from dispatch.model.plan import Spec, role_name, tries_seen_by
-from dispatch.store.moves.revisions import accepted_try
 from dispatch.store.records import starts_with
 from dispatch.store.rows import AnyRow
 from dispatch.store.statements import PreparedStatement
@@ -154,3 +153,11 @@ def has_nothing_to_wait_for(connection: Connection, parent_id: int) -> bool:
         select(cards.c.open_children, cards.c.has_news).where(cards.c.id == parent_id)
     ).one()
     return not open_children and not has_news
+
+
+def accepted_try(result: Mapping[str, Any] | None, within_loops: Collection[str] = ()) -> str | None:
+    """The path of the try that replaced a result. A card within a loop came before that loop's verdict."""
+    for reviser, path in reversed((result or {}).get("accepted", [])):
+        if reviser not in within_loops:
+            return str(path)
+    return None

@@ -45,7 +45,7 @@ class _CardPage(TypedDict):
 
 
 @dataclass(frozen=True)
-class _Column:
+class _BoardColumn:
     total: int
     cards: list[SampledCard]
     # The total of each state whose cards are not all shown.
@@ -128,7 +128,7 @@ def view(request: Request, board: TheBoard, run: TheRun, heading: Heading, stage
     return page(request, "run/view.html", **heading, card=card, view=rendered_view(request, board, run, card))
 
 
-def _in_columns(samples: Mapping[str, Sample], size: int) -> dict[str, _Column]:
+def _in_columns(samples: Mapping[str, Sample], size: int) -> dict[str, _BoardColumn]:
     """The Kanban columns, by title. In each, the cards that need a person come first."""
     columns = {}
     for title, states in COLUMNS.items():
@@ -140,7 +140,7 @@ def _in_columns(samples: Mapping[str, Sample], size: int) -> dict[str, _Column]:
             for state, each in present.items()
             if each.total > sum(card.state == state for card in shown)
         }
-        columns[title] = _Column(sum(each.total for each in present.values()), shown, cut)
+        columns[title] = _BoardColumn(sum(each.total for each in present.values()), shown, cut)
     return columns
 
 

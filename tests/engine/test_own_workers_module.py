@@ -1,10 +1,12 @@
 """A project with a `workers` module of its own, as Celery projects often have."""
 
+import subprocess
 import sys
 
 import pytest
 
 from dispatch import BadInput
+from tests.support.model_server import ModelServer
 
 TASKS = "def add(card):\n    return add.__module__\n"
 # By layout: its files, and the module that holds `add`.
@@ -76,3 +78,47 @@ def test_a_folder_without_an_init_file_shares_the_name(project, board):
     run = board.submit({"stages": [{"id": "a", "role": "a"}]}, {"roles": {"a": function("steps.py:step")}})
     run.wait(60)
     assert outputs(run) == {"a": "workers.tasks"}
+
+
+SUBMIT = ["-m", "dispatch", "submit", "workflow.json", "--map", "map.json", "--wait"]
+SCRIPTS = {
+    "board": "import workers\nfrom dispatch import Board\nBoard.open().submit('workflow.json', 'map.json').wait(60)",
+    "testing": """
+        from dispatch.testing import inline_board
+        with inline_board('.dispatch') as board:
+            board.submit('workflow.json', 'map.json').wait(60)
+        import workers
+        assert workers.add(None) == 'workers'
+    """,
+}
+
+
+def python(project, *arguments, **variables):
+    done = subprocess.run(
+        [sys.executable, *arguments], env=project.env | variables, capture_output=True, text=True, timeout=120
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("is_on_python_path", [False, True])
+def test_python_m_dispatch_works_in_such_a_project(project, is_on_python_path):
+    expected = write_project(project, "package")
+    python(project, *SUBMIT, PYTHONPATH=str(project.folder) if is_on_python_path else "")
+    assert outputs(project.board().run("last")) == expected
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_a_script_can_use_dispatch_and_its_own_module(project, script):
+    expected = write_project(project, "module")
+    python(project, project.write("script.py", SCRIPTS[script]))
+    assert outputs(project.board().run("last")) == expected
+
+
+def test_a_built_in_agent_works_beside_the_users_module(project):
+    project.write("workers.py", TASKS)
+    project.write("workflow.json", {"stages": [{"id": "a", "role": "a"}]})
+    with ModelServer(["said"]) as server:
+        config = {"agent": "react", "params": {"model": server.model()}}
+        project.write("map.json", {"roles": {"a": {"adapter": "pipeline", "config": config}}})
+        python(project, *SUBMIT, "--goal", "Say it.", PYTHONPATH=str(project.folder))
+    assert len(server.requests) == 1

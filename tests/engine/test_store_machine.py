@@ -17,7 +17,7 @@ from sqlalchemy import delete, select
 
 from dispatch import BadInput, Completed, Failed, Interrupted, Spawned, Stopped, Waiting
 from dispatch.model.plan import Origin, Plan, Stage
-from dispatch.model.role import RoleLimits, Role, Traits
+from dispatch.model.role import Role, RoleLimits, Traits
 from dispatch.model.states import NEEDS_PERSON, SUCCEEDED, UNFINISHED
 from dispatch.store.database import Database
 from dispatch.store.moves import claims, creation, endings, leases, lifecycle, retries, sweep

@@ -21,3 +21,11 @@ TARGETS = [call.args[0].value for call in CALLS if ast.unparse(call.func).starts
 def test_each_target_imports(target):
     module, _, name = target.partition(":")
     assert callable(getattr(import_module(module), name))
+
+
+def test_no_target_is_named_anywhere_else():
+    assert len(TARGETS) > 20
+    calls_of_run = [call for call in CALLS if getattr(call.func, "attr", None) == "run" and call.args]
+    assert [
+        ast.unparse(call) for call in calls_of_run if isinstance(call.args[0], ast.Constant | ast.JoinedStr)
+    ] == []

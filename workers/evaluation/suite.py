@@ -6,8 +6,8 @@ from pydantic import BaseModel
 
 from dispatch import ShippedPath, digest
 from workers.evaluation.tasks.reading import Task, TaskSet, load_tasks
-from workers.pipelines.agents.prompts import filled
 from workers.pipelines.stage_tasks import question_of
+from workers.pipelines.templates import filled
 
 
 class RolePrompt(BaseModel):

@@ -1,3 +1,1 @@
 """The `hermes-live` worker: cards on a Hermes Kanban board. Runtime maps are its whole public surface."""
-
-__all__: list[str] = []

@@ -13,14 +13,14 @@ from workers.judges.matching import MATCHERS, judge_by_reference
 from workers.judges.settings import JudgeSettings
 from workers.llm.meter import bound_to
 from workers.pipelines.faults import Fault, fault_of
-from workers.pipelines.outputs import RunRecord, as_json
+from workers.pipelines.outputs import AgentRunRecord, as_json
 from workers.pipelines.types import RunOutput
 
 
 class JudgeRequest(TypedDict):
     settings: JudgeSettings
     task: dict[str, Any]
-    run: RunRecord
+    run: AgentRunRecord
     # Only a user's own judge gets a folder to work in, and this machine's copy of the run's log.
     workdir: NotRequired[str]
     log: NotRequired[str | None]
@@ -74,7 +74,7 @@ def _call_judge(request: JudgeRequest) -> Any:
     return awaited(function(request["task"], _run_output(request["run"], request["log"])))
 
 
-def _run_output(run: RunRecord, log_copy: str | None) -> RunOutput:
+def _run_output(run: AgentRunRecord, log_copy: str | None) -> RunOutput:
     original_log = run["log"]
 
     def relocated(value: Any) -> Any:

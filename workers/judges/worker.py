@@ -30,7 +30,7 @@ from workers.judges.settings import BUILT_IN, JudgeSettings
 from workers.llm import ModelConfig, model_problems, set_up_model
 from workers.pipelines.agents.prompts import text_or_file
 from workers.pipelines.faults import failure, fault_of_runner
-from workers.pipelines.outputs import LOG_ARTIFACT, RunRecord, as_run_record, log_name
+from workers.pipelines.outputs import LOG_ARTIFACT, AgentRunRecord, as_run_record, log_name
 from workers.pipelines.settings import Minutes, built_in_or_code
 from workers.pipelines.stage_tasks import task_of
 
@@ -208,7 +208,7 @@ class JudgeWorker(Worker[JudgeConfig]):
             return {"fault": fault_of_runner(card, error), "cost_usd": None}
 
 
-def _copy_of_log(card: Context, result: dict[str, Any], run: RunRecord) -> str | None:
+def _copy_of_log(card: Context, result: dict[str, Any], run: AgentRunRecord) -> str | None:
     """The copy has the log's own name, because a judge may go by its suffix."""
     artifacts = result.get("artifacts")
     if not (isinstance(artifacts, dict) and LOG_ARTIFACT in artifacts):

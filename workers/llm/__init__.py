@@ -56,6 +56,6 @@ if TYPE_CHECKING:
         RequestedTool as RequestedTool,
         Usage as Usage,
     )
-    from workers.llm.resolving import resolve_model as resolve_model, set_up_model as set_up_model
+    from workers.llm.resolution import resolve_model as resolve_model, set_up_model as set_up_model
 else:
     __getattr__ = lazy_exports(__name__)

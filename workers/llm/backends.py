@@ -37,7 +37,7 @@ _BUILT_IN: dict[str, dict[str, Any]] = {
 }
 
 
-class Backend(BaseModel):
+class BackendSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
     base_url: Url
@@ -96,7 +96,7 @@ def _on_backend(
     settings = known[name]
     if moved_to := environment.get(_variable(name, "BASE_URL")):
         settings = _merged(settings, {"base_url": moved_to})
-    backend = parse(Backend, settings, f"backends.{name}")
+    backend = parse(BackendSettings, settings, f"backends.{name}")
     model = backend.models.get(model, model)
     has_only_messages = set(backend.apis) == {"messages"}
     extra_body = written.get("extra_body") or {}

@@ -5,9 +5,8 @@ import os
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from importlib import import_module
 
-from dispatch import DispatchError, Retryable, extension_names, load_extension
+from dispatch import DispatchError, Retryable, extension_names, load_code, load_extension
 from workers.base.extensions import unknown_extension
 from workers.llm import schemas
 from workers.llm.config import ModelConfig
@@ -77,7 +76,7 @@ def _provider_for(config: ModelConfig) -> LanguageModel:
     _refuse_unknown(config.provider)
     if config.provider in BUILT_IN:
         module, name = _module_and_class(config)
-        factory = getattr(import_module(module), name)
+        factory = load_code(f"{module}:{name}")
     else:
         factory = load_extension(_GROUP, config.provider)
     provider: LanguageModel = factory(config)

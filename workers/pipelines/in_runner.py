@@ -16,7 +16,7 @@ from workers.base.addresses import proxy_bypass
 from workers.base.awaiting import awaited
 from workers.llm.meter import Meter, bound_to
 from workers.pipelines.faults import Fault, fault_of
-from workers.pipelines.outputs import LOG_ARTIFACT, LOGS_FOLDER, RunRecord, as_json, run_record
+from workers.pipelines.outputs import LOG_ARTIFACT, LOGS_FOLDER, AgentRunRecord, as_json, run_record
 
 
 class AgentRequest(TypedDict):
@@ -39,7 +39,7 @@ class ActRequest(AgentRequest):
 
 class ActReply(TypedDict):
     # After a fault, it has only the time and the cost.
-    run: RunRecord
+    run: AgentRunRecord
     fault: NotRequired[Fault]
     # A cost that the agent reported, and that the card has not been charged yet.
     uncharged_usd: NotRequired[float | None]
@@ -167,7 +167,7 @@ def _accepts(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> 
     return True
 
 
-def _record(card: Context, returned: Any, meter: Meter) -> RunRecord:
+def _record(card: Context, returned: Any, meter: Meter) -> AgentRunRecord:
     """`returned` is a RunOutput, or any object of its shape. The meter fills in what it does not say."""
     if not hasattr(returned, "output"):
         raise TypeError(f"the pipeline returned {type(returned).__name__}, not RunOutput")

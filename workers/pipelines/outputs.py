@@ -26,7 +26,7 @@ RESULT_CODES = (
 )
 
 
-class RunRecord(TypedDict):
+class AgentRunRecord(TypedDict):
     """The fields of a RunOutput, as the pipeline worker stores them."""
 
     schema_version: str
@@ -52,8 +52,8 @@ def run_record(
     messages: list[dict[str, Any]] | None = None,
     tokens: int | None = None,
     extra: Any = None,
-) -> RunRecord:
-    return RunRecord(
+) -> AgentRunRecord:
+    return AgentRunRecord(
         schema_version=RUN_SCHEMA,
         output=output,
         log=log,
@@ -66,11 +66,11 @@ def run_record(
     )
 
 
-def as_run_record(output: Any, summary: str = "") -> RunRecord:
+def as_run_record(output: Any, summary: str = "") -> AgentRunRecord:
     """Any role's result as a run's. An evidence document's answer is its summary."""
     schema = output.get("schema_version") if isinstance(output, dict) else None
     if schema == RUN_SCHEMA:
-        return cast(RunRecord, {**run_record(), **output})
+        return cast(AgentRunRecord, {**run_record(), **output})
     if schema == EVIDENCE_SCHEMA:
         return run_record(output=output.get("summary") or summary, extra=output.get("fields") or {})
     return run_record(output=summary if output is None else output)

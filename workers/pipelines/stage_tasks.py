@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from dispatch import Card
-from workers.pipelines.agents.templates import fields_used
 from workers.pipelines.outputs import as_run_record
+from workers.pipelines.templates import fields_used
 
 PROMPT_FIELDS = ("prompt", "question", "instruction", "input")
 # The field that holds, as text, what a card was handed and its role's template does not mention.

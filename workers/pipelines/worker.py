@@ -31,10 +31,10 @@ from workers.pipelines.adapters import check_adapter
 from workers.pipelines.agents.agent_check import PreparedAgent
 from workers.pipelines.agents.preflight import preflight_agent
 from workers.pipelines.agents.prompt_checks import AgentPrompts
-from workers.pipelines.agents.registry import BUILT_IN, RegisteredAgent, registered_agent
+from workers.pipelines.agents.registry import REGISTERED, RegisteredAgent, registered_agent
 from workers.pipelines.faults import failure, fault_of_runner
 from workers.pipelines.in_runner import ActReply, ActRequest, AgentRequest
-from workers.pipelines.outputs import LOG_ARTIFACT, LOGS_FOLDER, RunRecord, as_text, run_record
+from workers.pipelines.outputs import LOG_ARTIFACT, LOGS_FOLDER, AgentRunRecord, as_text, run_record
 from workers.pipelines.settings import PARAMS_REFUSED, Minutes, built_in_or_code, unapplied_params
 from workers.pipelines.stage_tasks import agent_task
 
@@ -53,7 +53,7 @@ _STOPPED_BY_ADVICE = {
 class PipelineConfig(Config):
     model_config = ConfigDict(extra="forbid")
 
-    agent: Annotated[CodeRef, built_in_or_code("agent", BUILT_IN)]
+    agent: Annotated[CodeRef, built_in_or_code("agent", REGISTERED)]
     params: dict[str, Any] = {}
     # Where paths in `params` start. By default, the folder of the role's file.
     base: NodePath | None = None
@@ -277,7 +277,7 @@ def _keep_traces(card: Context) -> None:
             card.attach(LOG_ARTIFACT, logs)
 
 
-def _why_unfinished(run: RunRecord) -> str | None:
+def _why_unfinished(run: AgentRunRecord) -> str | None:
     """An unfinished run fails its card, or else the next stage would take half an answer for a whole one."""
     stopped_by = run["extra"].get("stopped_by") if isinstance(run["extra"], dict) else None
     advice = _STOPPED_BY_ADVICE.get(str(stopped_by))

@@ -91,7 +91,7 @@ class Call:
         self._stopped.wait(seconds)
         self.raise_if_interrupted()
 
-    def run(self, request: wire.Call, port: Port, timeout: float | None) -> Any:
+    def run(self, request: wire.CallRequest, port: Port, timeout: float | None) -> Any:
         self.raise_if_interrupted()
         request["track_code"] = "cache_key" in self.lease.spec
         with self.prepared.pool.runner(self.prepared.runner_spec) as runner:

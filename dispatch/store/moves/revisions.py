@@ -4,7 +4,6 @@ A card's own result is never rewritten. When the card that revises it completes,
 `accepted`: the reviser's stage id, and the path of the try that it accepted.
 """
 
-from collections.abc import Collection, Mapping
 from typing import Any
 
 from sqlalchemy import select
@@ -38,11 +37,3 @@ def earlier_verdicts(transaction: Transaction, card: CardRow, spec: Spec) -> dic
     transaction.flush()
     last = transaction.connection.scalar(select(cards.c.result).where(cards.c.id == card.id)) or {}
     return {"accepted": last["accepted"]} if "accepted" in last else {}
-
-
-def accepted_try(result: Mapping[str, Any] | None, within_loops: Collection[str] = ()) -> str | None:
-    """The path of the try that replaced a result. A card within a loop came before that loop's verdict."""
-    for reviser, path in reversed((result or {}).get("accepted", [])):
-        if reviser not in within_loops:
-            return str(path)
-    return None

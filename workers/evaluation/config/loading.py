@@ -10,6 +10,7 @@ from dispatch import BadInput, Problem
 from dispatch.files import read_document
 from workers.evaluation.config.overrides import apply_override
 from workers.evaluation.config.sections import AgentSection, EvalConfig, PipelineSection, shown_path
+from workers.pipelines.agents.registry import REGISTERED
 
 # The keys of `judge` that say which judge it is.
 _JUDGE_KEYS = ("path", "name", "role")
@@ -62,7 +63,7 @@ def _agent_problems(config: EvalConfig) -> Iterator[Problem]:
     if agent.name and agent.role:
         yield config.problem("has both a name and a role. Keep one.", "agent")
     elif not (agent.name or agent.role):
-        message = "is required: react, codex, claude-code or file.py:function. Or give agent.role."
+        message = f"is required: {', '.join(REGISTERED)} or file.py:function. Or give agent.role."
         yield config.problem(message, "agent.name")
     if agent.name and agent.fields:
         yield config.problem("is only for agent.role. A named agent gets the whole row.", "agent.fields")

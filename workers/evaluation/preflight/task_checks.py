@@ -11,9 +11,9 @@ from workers.evaluation.tasks.fields import question_fields, reference_fields
 from workers.evaluation.tasks.identity import changed_fields
 from workers.evaluation.tasks.reading import Task, TaskSet
 from workers.judges import checks as judge_checks
-from workers.pipelines import agents
-from workers.pipelines.agents.templates import fields_used
+from workers.pipelines.agents.prompt_checks import task_problems
 from workers.pipelines.stage_tasks import PROMPT_FIELDS
+from workers.pipelines.templates import fields_used
 
 # For each split, those that an adapter has been trained or chosen on before it is scored there.
 _EARLIER_SPLITS = {"val": ["train"], "test": ["train", "val"]}
@@ -40,7 +40,7 @@ def agent_problems(config: EvalConfig, name: Any, params: Any, tasks: Sequence[T
     if not (isinstance(name, str) and isinstance(params, Mapping)):
         # The role's own check reports these.
         return []
-    return [config.problem(each, "") for each in agents.task_problems(name, params, config.base, tasks)]
+    return [config.problem(each, "") for each in task_problems(name, params, config.base, tasks)]
 
 
 def refuse_overlap(config: EvalConfig, tasks: TaskSet, split: str) -> None:

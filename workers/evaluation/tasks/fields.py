@@ -10,11 +10,11 @@ from workers.evaluation.source_files import parse_with_imports, string_literals
 from workers.evaluation.tasks.identity import Identities
 from workers.evaluation.tasks.reading import Task
 from workers.judges.matching import REFERENCE_FIELDS
-from workers.pipelines import agents
 from workers.pipelines.agents.preflight import message_setting
 from workers.pipelines.agents.prompts import text_or_file
-from workers.pipelines.agents.templates import fields_used
+from workers.pipelines.agents.registry import REGISTERED, registered_agent
 from workers.pipelines.stage_tasks import PROMPT_FIELDS, question_of
+from workers.pipelines.templates import fields_used
 
 
 def question_fields(config: EvalConfig, tasks: Sequence[Task]) -> list[str] | None:
@@ -22,10 +22,11 @@ def question_fields(config: EvalConfig, tasks: Sequence[Task]) -> list[str] | No
     if config.data.question_fields:
         return config.data.question_fields
     agent = config.agent
+    registered = registered_agent(agent.name or "")
     if agent.role and agent.fields != "all":
         shown = {*agent.fields, *_fields_in_message(config, "prompt", tasks)}
-    elif agent.name in agents.BUILT_IN and not agent.params.get("tools"):
-        shown = _fields_in_message(config, message_setting(agent.name), tasks)
+    elif registered and not registered.has_task_tools(agent.params):
+        shown = _fields_in_message(config, registered.message_setting, tasks)
     else:
         return None
     return sorted(shown - {"id"}) or None
@@ -61,7 +62,7 @@ def _named_by_agent(config: EvalConfig, names: set[str], tasks: Sequence[Task]) 
     agent = config.agent
     named = set()
     reference = agent.name or ""
-    if agent.name in agents.BUILT_IN:
+    if agent.name in REGISTERED:
         named = _fields_in_message(config, message_setting(agent.name), tasks)
         reference = str(agent.params.get("tools") or "")
     source = config.code_file(reference.rpartition(":")[0] or reference)

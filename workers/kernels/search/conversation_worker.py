@@ -8,7 +8,7 @@ from workers.kernels.config import TaskConfig, TaskFiles, report_problems
 from workers.kernels.search.settings import Campaign, label_of
 from workers.kernels.tasks.options import BUILT_IN
 from workers.llm import ModelConfig, model_problems
-from workers.llm.resolving import key_variables
+from workers.llm.resolution import key_variables
 
 
 class ConversationConfig(TaskConfig):

@@ -10,12 +10,10 @@ from dispatch import BadInput
 from dispatch.files import missing_file, read_text
 from workers.llm import ModelConfig, resolve_model
 from workers.llm.backends import names_an_endpoint
-from workers.llm.resolving import key_variables
+from workers.llm.resolution import key_variables
 from workers.pipelines.agents import prompts
 from workers.pipelines.agents.agent_check import AgentCheck, PreparedAgent
 from workers.pipelines.agents.registry import RegisteredAgent, registered_agent
-
-__all__ = ["PreparedAgent", "message_setting", "preflight_agent"]
 
 # Params of a user's agent that never name a file for it to read.
 _NOT_INPUTS = ("model", "logs", "workspaces")

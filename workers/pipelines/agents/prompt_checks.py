@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from dispatch import BadInput, Problem
-from workers.pipelines.agents import prompts, templates
+from workers.pipelines import templates
+from workers.pipelines.agents import prompts
 from workers.pipelines.agents.registry import RegisteredAgent, registered_agent
 from workers.pipelines.stage_tasks import question_of
 

@@ -9,10 +9,8 @@ from typing import Any
 
 from dispatch import BadInput
 from dispatch.files import missing_file, read_text
-from workers.pipelines.agents.templates import FieldReference, filled, parts_of
 from workers.pipelines.stage_tasks import LEFT_OUT, PROMPT_FIELDS, question_of
-
-__all__ = ["file_named", "filled", "question", "system_prompt", "text_or_file"]
+from workers.pipelines.templates import FieldReference, filled, parts_of
 
 # The wording is hermit's, so that scores can be compared.
 _CONTEXT_HEADING = "# Instructions from the harness adapter"

@@ -16,7 +16,7 @@ from workers.base.awaiting import awaited
 from workers.llm import ModelConfig, RequestedTool, current_meter, make_model, model_problems
 from workers.llm.models import preloads_of
 from workers.llm.replies import ToolSpec
-from workers.llm.resolving import CLI_LOGINS
+from workers.llm.resolution import CLI_LOGINS
 from workers.llm.tool_loop import LoopLimits, ToolLoop
 from workers.pipelines.adapters.calls import result_or_error
 from workers.pipelines.adapters.code import call_with

@@ -12,7 +12,7 @@ from workers.pipelines.agents.base import Agent
 
 _GROUP = "dispatch.agents"
 # The names of all registered agents: ours, and those of any other installed package.
-BUILT_IN = tuple(extension_names(_GROUP))
+REGISTERED = tuple(extension_names(_GROUP))
 
 
 def _not_an_object(value: Any) -> Any:
@@ -87,7 +87,7 @@ class RegisteredAgent(Agent, Generic[SettingsT]):
 
 def registered_agent(name: str) -> type[RegisteredAgent[Any]] | None:
     """None for an agent of the user's own, which a config names by its code. Raises BadInput."""
-    if name not in BUILT_IN:
+    if name not in REGISTERED:
         return None
     agent = load_extension(_GROUP, name)
     if not (isinstance(agent, type) and issubclass(agent, RegisteredAgent)):

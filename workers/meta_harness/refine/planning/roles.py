@@ -10,7 +10,8 @@ from workers.evaluation.preflight.task_checks import agent_problems
 from workers.evaluation.tasks.reading import Task
 from workers.meta_harness.refine.planning.plan import RefinementPlan, hidden_paths
 from workers.meta_harness.refine.planning.settings import RefineSection, problems_at
-from workers.pipelines.agents.preflight import PreparedAgent, preflight_agent
+from workers.pipelines.agents.agent_check import PreparedAgent
+from workers.pipelines.agents.preflight import preflight_agent
 
 
 def code_reference(config: EvalConfig, written: str, key: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from workers.llm import ModelConfig, Usage
 from workers.llm.errors import is_temporary
 from workers.llm.providers import NO_KEY
-from workers.llm.resolving import CLI_LOGINS
+from workers.llm.resolution import CLI_LOGINS
 from workers.pipelines.adapters.session import Session
 from workers.pipelines.agents.clis import workspace as layout
 from workers.pipelines.agents.clis.base import CliAgent, CliReport, Invocation

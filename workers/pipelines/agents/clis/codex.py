@@ -12,7 +12,7 @@ from dispatch import base_environment
 from dispatch.programs import run_program
 from workers.llm import ModelConfig, Usage
 from workers.llm.errors import is_filtered, is_temporary
-from workers.llm.resolving import CLI_LOGINS
+from workers.llm.resolution import CLI_LOGINS
 from workers.pipelines.adapters.session import Session
 from workers.pipelines.agents.clis import workspace as layout
 from workers.pipelines.agents.clis.base import CliAgent, CliReport, Invocation

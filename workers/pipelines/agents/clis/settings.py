@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field
 from dispatch import looks_secret
 from dispatch.files import as_typed
 from workers.llm.config import Api, ModelConfig, Price
-from workers.llm.resolving import settings_no_cli_takes
+from workers.llm.resolution import settings_no_cli_takes
 from workers.pipelines.agents.agent_check import AgentCheck
 from workers.pipelines.agents.registry import AgentSettings
 

@@ -18,7 +18,7 @@ from typing import Any
 from dispatch.model.errors import BadInput
 
 NAME = "workers"
-FOLDER = Path(__file__).resolve().parents[2] / NAME
+FOLDER = Path(__file__).resolve().parents[1] / NAME
 _ALIAS = "_dispatch_workers"
 
 
