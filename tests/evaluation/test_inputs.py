@@ -148,3 +148,18 @@ def test_check_reports_all_problems_at_once_and_runs_nothing(lab):
         assert words in problem
     assert "not_installed" in lab.run("eval", "run.yaml", "--check", code=2).stderr
     assert (lab.calls(), lab.board.runs()) == ([], [])
+
+
+def test_a_map_adds_to_the_commands_role_and_the_commands_options_win(lab, project):
+    lab.write([{}, {}, {}])
+    project.write("map.yaml", {"roles": {"eval": {"config": {"repeats": 2, "limit": 3}}}})
+    summary = lab.evaluate("--map", "map.yaml", "--limit", 1)
+    assert (summary["tasks"], summary["repeats"]) == (1, 2)
+
+
+def test_a_problem_is_reported_in_the_file_where_the_user_wrote_it(lab, project):
+    lab.write([{}])
+    project.write("map.yaml", {"roles": {"eval.act": {"config": {"timeout_min": -1}}}})
+    refusal = lab.run("eval", "run.yaml", "--map", "map.yaml", "judge.tolerance=1", code=2).stderr
+    assert "map.yaml: roles.eval.act.config.timeout_min: " in refusal
+    assert "run.yaml: judge: tolerance: " in refusal
