@@ -20,8 +20,6 @@ from dispatch.model.views import NodeView
 from dispatch.runner.handle import STOP_GRACE_SECONDS
 from dispatch.runner.pools import RunnerPools
 from dispatch.settings import Settings
-from dispatch.store import fleet_state
-from dispatch.store.moves import leases, sweep
 from dispatch.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -65,7 +63,6 @@ class Node:
             unfit={},
         )
         self._settings = settings
-        self._store = store
         # Runners get TERM this long before a lease that was not renewed ends, and KILL halfway there.
         margin = min(settings.lease_seconds / 3, 3)
         self._safe_seconds = settings.lease_seconds - margin
@@ -75,13 +72,13 @@ class Node:
         self._wake_ups = make_wake_ups(lambda: self._scheduler.answer_wake_up())
         resources = NodeResources(self.view.id, settings, store, self._pools, self._wake_ups.send)
         self._draining = resources.draining
-        self._scheduler: Scheduler = Scheduler(resources, self._roles, self.view.serves, self._safe_seconds)
+        self._scheduler: Scheduler = Scheduler(resources, self._roles, self.view, self._safe_seconds)
         self._scheduler.slots = settings.slots
         self._webhooks = WebhookSender(settings, store)
-        self._seen_queues = {"default", *queues}
+        self._store = self._scheduler.store
         self._hand_back_at = math.inf
         self._stopped = False
-        self._look_now = threading.Event()
+        self._look_now = self._scheduler.look_now
         self._report_now = threading.Event()
 
     def run(self) -> bool:
@@ -141,8 +138,7 @@ class Node:
         self._stopped = True
         self._pools.close()
         try:
-            with self._store.write() as transaction:
-                fleet_state.remove_node(transaction, self.view.id)
+            self._store.leave()
         except StoreUnavailable as error:
             log.warning("store_unavailable", extra={"error": str(error)})
         log.info("node_stopped")
@@ -172,18 +168,13 @@ class Node:
         ).start()
 
     def _renew(self) -> None:
-        valid_until = time.monotonic() + self._safe_seconds
         calls = list(self._scheduler.held.values())
         self.view.busy = len(self._scheduler.calls_in_slots)
         self.view.unfit = self._roles.unfit()
-        with self._store.write() as transaction:
-            renewed = leases.renew(transaction, [call.lease for call in calls], self._settings.lease_seconds)
-            if not self._stopped:
-                fleet_state.report_node(transaction, self.view, self._settings.lease_seconds)
-            nodes = fleet_state.live_nodes(transaction.connection, transaction.now)
-            self._scheduler.peers = [node for node in nodes if node.id != self.view.id]
+        renewed = self._store.renew(calls, reports=not self._stopped)
+        valid_until = renewed.leased_at + self._safe_seconds
         for call in calls:
-            if call.lease.token in renewed:
+            if call.lease.token in renewed.tokens:
                 call.valid_until = valid_until
             else:
                 call.interrupt("lost")
@@ -201,31 +192,22 @@ class Node:
         for call in calls:
             if call.valid_until < time.monotonic():
                 call.interrupt("lost")
-        with self._store.read() as connection:
-            wanted = leases.still_wanted(connection)
+        wanted = self._store.still_wanted(calls)
         for call in calls:
             if call.lease.call != "stop" and call.lease.token not in wanted:
                 call.interrupt("lost")
 
     def _send_logs(self) -> None:
-        if not any(call.log.has_new_lines for call in list(self._scheduler.held.values())):
-            return
-        # The text is taken under the write lock, so that a call's last groups cannot overtake these.
-        with self._store.write() as transaction:
-            texts = [(call.lease, call.log.take()) for call in list(self._scheduler.held.values())]
-            leases.append_logs(transaction, [(lease, text) for lease, text in texts if text])
+        calls = [call for call in list(self._scheduler.held.values()) if call.log.has_new_lines]
+        if calls:
+            self._store.send_logs(calls)
 
     def _check_for_work(self) -> None:
-        with self._store.read() as connection:
-            must_sweep = sweep.is_needed(connection, self._store.now(connection))
-            groups = fleet_state.active_groups(connection)
-        self._seen_queues |= {group.queue for group in groups}
+        has_work = self._store.look_for_work()
         self._wake_ups.listen(
-            [queue for queue in self._seen_queues if self.view.slots and self.view.serves(queue)]
+            [queue for queue in self._store.seen_queues if self.view.slots and self.view.serves(queue)]
         )
-        waiting = [group for group in groups if group.to_poll or group.to_stop or group.waiting_for_slots]
-        # Every group is asked about, because asking starts to prepare its role.
-        if must_sweep or [group for group in waiting if self._scheduler.can_run(group)]:
+        if has_work:
             self._scheduler.tick()
 
     def _on_role_prepared(self, has_problems: bool) -> None:

@@ -5,21 +5,21 @@ records every ending that is waiting, and claims a next card for each of those s
 """
 
 import logging
-import math
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from dispatch.fleet.calls.call import Call, NodeResources
 from dispatch.fleet.calls.execution import execute
 from dispatch.fleet.group_commit import GroupCommit
+from dispatch.fleet.node_store import NodeStore, Wanted
 from dispatch.fleet.role_cache import RoleCache
 from dispatch.model.errors import StoreUnavailable
 from dispatch.model.views import NodeView
-from dispatch.store.moves import claims, endings, sweep
+from dispatch.store.moves import claims
 from dispatch.store.moves.endings import Ending
 from dispatch.store.rows import CardGroup, Lease
 
@@ -46,19 +46,21 @@ class Scheduler:
         self,
         node: NodeResources,
         roles: RoleCache,
-        serves: Callable[[str], bool],
+        view: NodeView,
         safe_seconds: float,
     ) -> None:
         self.slots = 0
-        # The fleet's other nodes, as last seen.
-        self.peers: Sequence[NodeView] = ()
         # Every call whose lease this node holds, by the lease's token, oldest first.
         self.held: dict[str, Call] = {}
+        # Set to have the node look for work at once.
+        self.look_now = threading.Event()
         self._node = node
         self._roles = roles
-        self._serves = serves
+        self._serves = view.serves
         self._safe_seconds = safe_seconds
-        self._claimant = claims.Claimant(node.settings.lease_seconds, self.can_run, self._polls_per_call)
+        self.store = NodeStore(
+            node.store, view, node.settings.lease_seconds, self.can_run, self._polls_per_call
+        )
         self._group_commit = GroupCommit(self._commit)
         self._side_calls: Counter[Kind] = Counter()
         self._in_slots: dict[str, Call] = {}
@@ -111,9 +113,8 @@ class Scheduler:
 
     def _record_and_claim(self, requests: list[_Request], ended: list[Ending]) -> None:
         while True:
-            valid_until = time.monotonic() + self._safe_seconds
             try:
-                claimed, woken_queues = self._write(requests, ended)
+                committed = self.store.commit(ended, self._wanted(requests))
                 break
             except StoreUnavailable as error:
                 # Results are worth waiting for as long as their leases may hold.
@@ -121,31 +122,23 @@ class Scheduler:
                     log.warning("store_unavailable", extra={"error": str(error)})
                     return
                 time.sleep(0.1)
-        self._start_calls(claimed, requests, valid_until)
-        self._wake_other_nodes(woken_queues, claimed.left_over)
+        self._start_calls(committed.claims, requests, committed.leased_at + self._safe_seconds)
+        self._wake_other_nodes(committed.woken_queues, committed.claims.left_over)
+        if committed.needs_tick:
+            self.look_now.set()
         self._log_endings(ended)
 
-    def _write(self, requests: list[_Request], ended: list[Ending]) -> tuple[claims.Claims, set[str]]:
-        """The transaction. Returns what it claimed, and the queues on which cards became ready."""
+    def _wanted(self, requests: list[_Request]) -> Wanted:
         kinds = [request.kind for request in requests]
         side_threads = 0 if self._node.draining.is_set() else _SIDE_THREADS
-        with self._node.store.write(self._node.node_id) as transaction:
-            # Reading the groups in one query now saves the endings a query for each.
-            transaction.active_groups()
-            endings.record(transaction, ended)
-            if "tick" in kinds:
-                sweep.sweep(transaction)
-            wanted = 0
-            if "slot" in kinds or "wake" in kinds:
-                wanted = max(kinds.count("slot"), self._fair_share(transaction.active_groups()))
-            claimed = claims.claim(
-                transaction,
-                self._claimant,
-                slots=min(wanted, self.slots - len(self._in_slots)),
-                poll_calls=side_threads - self._side_calls["poll"],
-                stop_calls=side_threads - self._side_calls["stop"],
-            )
-        return claimed, transaction.woken_queues
+        fills_slots = "slot" in kinds or "wake" in kinds
+        return Wanted(
+            waiting_slots=kinds.count("slot"),
+            free_slots=self.slots - len(self._in_slots) if fills_slots else 0,
+            poll_calls=side_threads - self._side_calls["poll"],
+            stop_calls=side_threads - self._side_calls["stop"],
+            sweeps="tick" in kinds,
+        )
 
     def _start_calls(self, claimed: claims.Claims, requests: list[_Request], valid_until: float) -> None:
         waiting_slots = [request for request in requests if request.kind == "slot"]
@@ -164,7 +157,7 @@ class Scheduler:
     def _wake_other_nodes(self, woken_queues: set[str], left_over: set[str]) -> None:
         queues = {queue for queue in woken_queues if not (self.slots and self._serves(queue))}
         # A full node's own slots will get to what is left over, so only another node needs telling.
-        is_alone_and_full = not self.peers and len(self._in_slots) >= self.slots
+        is_alone_and_full = not self.store.peers and len(self._in_slots) >= self.slots
         if not is_alone_and_full:
             queues |= left_over
         self._node.wake(queues)
@@ -178,8 +171,7 @@ class Scheduler:
 
     def _record_alone(self, ending: Ending) -> None:
         try:
-            with self._node.store.write(self._node.node_id) as transaction:
-                endings.record(transaction, [ending])
+            self.store.record(ending)
         except Exception:
             log.exception(
                 "ending_not_recorded", extra={"run": ending.lease.run_id, "card": ending.lease.path}
@@ -202,15 +194,6 @@ class Scheduler:
         else:
             if kind != "slot":
                 self._side_calls[kind] += 1
-
-    def _fair_share(self, groups: list[CardGroup]) -> int:
-        """How many cards to take at once, so that a few heavy ones spread over the nodes."""
-        share = 0
-        for group in groups:
-            if self._serves(group.queue):
-                nodes = 1 + sum(peer.serves(group.queue) for peer in self.peers)
-                share += math.ceil((group.to_admit + group.to_resume) / nodes)
-        return share
 
     def _polls_per_call(self, group: CardGroup) -> int:
         role = self._roles.get(group).role

@@ -49,9 +49,7 @@ def fail(
     *,
     retryable: bool,
     retry_after: float | None = None,
-    kept_as:
-    # Why a plain `retry` passes a card by: its failure is a finding, or its parent no longer needs it.
-    KeptAs = None,
+    kept_as: KeptAs = None,
 ) -> None:
     """End the attempt as failed; the card fails too unless it has a retry left."""
     _abandon_attempt(transaction, card, "refused" if error["code"] == "RETRYABLE" else "failed")
@@ -75,9 +73,7 @@ def cancel(
     transaction: Transaction,
     card: CardRow,
     error: dict[str, Any],
-    kept_as:
-    # Why a plain `retry` passes a card by: its failure is a finding, or its parent no longer needs it.
-    KeptAs = None,
+    kept_as: KeptAs = None,
 ) -> None:
     """Final at once. A call in progress keeps its lease until it has ended, but cannot record a result."""
     if card.state in UNFINISHED:
@@ -90,9 +86,7 @@ def cancel_children(
     run_id: str,
     parent_id: int,
     error: dict[str, Any],
-    kept_as:
-    # Why a plain `retry` passes a card by: its failure is a finding, or its parent no longer needs it.
-    KeptAs = None,
+    kept_as: KeptAs = None,
 ) -> None:
     """Cancel all that is unfinished below a card or, for parent 0, in a run."""
     unfinished = and_(cards.c.run_id == run_id, cards.c.parent_id == parent_id, cards.c.state.in_(UNFINISHED))

@@ -1,0 +1,130 @@
+"""A node's own transactions: recording and claiming, renewing its leases, and looking for work."""
+
+import math
+import time
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+from dispatch.fleet.calls.call import Call
+from dispatch.model.views import NodeView
+from dispatch.store import fleet_state
+from dispatch.store.moves import claims, endings, leases, sweep
+from dispatch.store.moves.endings import Ending
+from dispatch.store.rows import CardGroup
+from dispatch.store.store import Store
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What a node has room for."""
+
+    # The slots that wait for this commit. More are filled only up to the node's share of the ready cards.
+    waiting_slots: int
+    free_slots: int
+    poll_calls: int
+    stop_calls: int
+    sweeps: bool
+
+
+@dataclass(frozen=True)
+class Committed:
+    claims: claims.Claims
+    # Queues on which cards became ready.
+    woken_queues: set[str]
+    # By the monotonic clock, the new leases began no earlier than this.
+    leased_at: float
+    # Whether polls or stops may be due that this commit did not claim.
+    needs_tick: bool = False
+
+
+@dataclass(frozen=True)
+class Renewed:
+    tokens: set[str]
+    leased_at: float
+
+
+class NodeStore:
+    def __init__(
+        self,
+        store: Store,
+        view: NodeView,
+        lease_seconds: float,
+        can_run: Callable[[CardGroup], bool],
+        polls_per_call: Callable[[CardGroup], int],
+    ) -> None:
+        # The fleet's other nodes, and every queue that has had work, as last seen.
+        self.peers: Sequence[NodeView] = ()
+        self.seen_queues = {"default", *view.queues}
+        self._store = store
+        self._view = view
+        self._claimant = claims.Claimant(lease_seconds, can_run, polls_per_call)
+
+    def commit(self, ended: Sequence[Ending], wanted: Wanted) -> Committed:
+        """Record how these calls ended, and claim the next."""
+        leased_at = time.monotonic()
+        with self._store.write(self._view.id) as transaction:
+            # Reading the groups in one query now saves the endings a query for each.
+            transaction.active_groups()
+            endings.record(transaction, ended)
+            if wanted.sweeps:
+                sweep.sweep(transaction)
+            slots = max(wanted.waiting_slots, self._fair_share(transaction.active_groups()))
+            claimed = claims.claim(
+                transaction,
+                self._claimant,
+                slots=min(slots, wanted.free_slots),
+                poll_calls=wanted.poll_calls,
+                stop_calls=wanted.stop_calls,
+            )
+        return Committed(claimed, transaction.woken_queues, leased_at)
+
+    def record(self, ending: Ending) -> None:
+        with self._store.write(self._view.id) as transaction:
+            endings.record(transaction, [ending])
+
+    def renew(self, calls: Collection[Call], *, reports: bool) -> Renewed:
+        """Extend the calls' leases and, if `reports`, the node's entry in the list of nodes."""
+        leased_at = time.monotonic()
+        seconds = self._claimant.lease_seconds
+        with self._store.write() as transaction:
+            tokens = leases.renew(transaction, [call.lease for call in calls], seconds)
+            if reports:
+                fleet_state.report_node(transaction, self._view, seconds)
+            nodes = fleet_state.live_nodes(transaction.connection, transaction.now)
+            self.peers = [node for node in nodes if node.id != self._view.id]
+        return Renewed(tokens, leased_at)
+
+    def still_wanted(self, calls: Collection[Call]) -> set[str]:
+        """The tokens of those calls that should go on."""
+        with self._store.read() as connection:
+            return leases.still_wanted(connection)
+
+    def send_logs(self, calls: Collection[Call]) -> None:
+        # The text is taken under the write lock, so that a call's last lines cannot overtake these.
+        with self._store.write() as transaction:
+            texts = [(call.lease, call.log.take()) for call in calls]
+            leases.append_logs(transaction, [(lease, text) for lease, text in texts if text])
+
+    def look_for_work(self) -> bool:
+        """Whether a tick would find something to do. This also brings `seen_queues` up to date."""
+        with self._store.read() as connection:
+            must_sweep = sweep.is_needed(connection, self._store.now(connection))
+            groups = fleet_state.active_groups(connection)
+        self.seen_queues = self.seen_queues | {group.queue for group in groups}
+        waiting = [group for group in groups if group.to_poll or group.to_stop or group.waiting_for_slots]
+        # Every group is asked about, because asking starts to prepare its role.
+        runnable = [group for group in waiting if self._claimant.can_run(group)]
+        return must_sweep or bool(runnable)
+
+    def leave(self) -> None:
+        with self._store.write() as transaction:
+            fleet_state.remove_node(transaction, self._view.id)
+
+    def _fair_share(self, groups: list[CardGroup]) -> int:
+        """How many cards to take at once, so that a few heavy ones spread over the nodes."""
+        share = 0
+        for group in groups:
+            if self._view.serves(group.queue):
+                nodes = 1 + sum(peer.serves(group.queue) for peer in self.peers)
+                share += math.ceil((group.to_admit + group.to_resume) / nodes)
+        return share
