@@ -12,6 +12,16 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# Tests with these fixtures start nodes or servers.
+SLOW_FIXTURES = {"project", "postgres", "redis", "store_url"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
 
 @pytest.fixture(autouse=True, scope="session")
 def _own_state_folder(tmp_path_factory):
