@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from dispatch.fleet.calls.call import Call
 from dispatch.model.views import NodeView
 from dispatch.store import fleet_state
-from dispatch.store.moves import claims, endings, leases, sweep
+from dispatch.store.moves import claims, endings, leases, lifecycle, sweep
 from dispatch.store.moves.endings import Ending
-from dispatch.store.rows import CardGroup
+from dispatch.store.rows import CardGroup, Lease
 from dispatch.store.store import Store
 
 
@@ -81,6 +81,13 @@ class NodeStore:
     def record(self, ending: Ending) -> None:
         with self._store.write(self._view.id) as transaction:
             endings.record(transaction, [ending])
+
+    def cancel(self, lease: Lease, message: str) -> None:
+        """Cancel the card, unless the lease is no longer held."""
+        with self._store.write(self._view.id) as transaction:
+            card = transaction.cards([lease.card_id]).get(lease.card_id)
+            if card is not None and leases.is_held(transaction, card, lease):
+                lifecycle.cancel(transaction, card, {"code": "CANCELLED", "message": message})
 
     def renew(self, calls: Collection[Call], *, reports: bool) -> Renewed:
         """Extend the calls' leases and, if `reports`, the node's entry in the list of nodes."""
