@@ -30,25 +30,25 @@ class GateWorker(Worker[Config]):
     @may_pause
     def submit(self, card: Context) -> Outcome:
         if "revise" not in card.stage:
-            before = {
-                path: result.summary for path in card.stage.get("after", []) if (result := card.result(path))
-            }
-            return _ask(card, card.inputs or before)
+            return _ask(card, card.inputs or _earlier_summaries(card))
         latest = tries.await_latest_try(card)
         if card.stage.get("inputs_pending"):
             # The try ended after this call's inputs were read. The next call has them.
             return Spawned(handle=f"inputs of {latest.path}")
-        details = {"try": latest.number, "of": latest.path, **tries.shown(latest.result)}
-        if between := {stage: result.summary for stage, result in latest.between.items() if result}:
+        details = {"try": latest.number, "of": latest.path, **tries.with_artifacts(latest.result)}
+        between = {stage: result.summary for stage, result in latest.between.items() if result}
+        if between:
             details["between"] = between
         # What the gate takes from the revised stage is in the try already.
-        repeated = card.stage["revise"]["inputs"]
-        if others := {name: value for name, value in card.inputs.items() if name not in repeated}:
-            details["inputs"] = others
+        repeated = tries.revise_settings(card)["inputs"]
+        other_inputs = {name: value for name, value in card.inputs.items() if name not in repeated}
+        if other_inputs:
+            details["inputs"] = other_inputs
         return _ask(card, details)
 
     def poll(self, card: Context) -> Outcome:
-        if (signal := card.signal) is None:
+        signal = card.signal
+        if signal is None:
             return self.submit(card)
         said = f"by {signal.by}: {signal.note}".removesuffix(": ")
         if signal.kind == "reject":
@@ -57,9 +57,10 @@ class GateWorker(Worker[Config]):
             return Completed(
                 f"Approved {said}", {"approved": True, "by": signal.by, "at": signal.at, "note": signal.note}
             )
-        # After a lost lease, the signal may already have made the next try.
-        if getattr(question := self.submit(card), "subject", None) != signal.subject:
-            return question
+        # After a lost lease, the signal may already have made the next try, which it is not about.
+        current = self.submit(card)
+        if getattr(current, "subject", None) != signal.subject:
+            return current
         latest = tries.latest_try(card)
         if signal.kind == "approve":
             return tries.accept(latest)
@@ -73,3 +74,9 @@ class GateWorker(Worker[Config]):
 
 def _ask(card: Context, details: dict[str, Any]) -> Waiting:
     return Waiting("approval", message=card.instruction, details=details, subject=digest(details))
+
+
+def _earlier_summaries(card: Context) -> dict[str, str]:
+    """By path, those of the stages that the gate comes after."""
+    results = {path: card.result(path) for path in card.stage.get("after", [])}
+    return {path: result.summary for path, result in results.items() if result}

@@ -15,15 +15,16 @@ class ReviseWorker(Worker[Config]):
     coordinates = True
 
     def plan(self, card: Context) -> Any:
-        return {"checked_by": card.role, "instruction": card.instruction, **card.stage["revise"]}
+        return {"checked_by": card.role, "instruction": card.instruction, **tries.revise_settings(card)}
 
     @may_pause
     def submit(self, card: Context) -> Outcome:
         latest = tries.await_latest_try(card)
         key = f"check-{latest.number}"
-        check = _check(card, latest, key)
+        check = _check_card(card, latest, key)
         await_children(card, [check])
-        *_, verdict = result_of(card, check), *card.children(prefix=f"{key}-attempt-")
+        repeats = list(card.children(prefix=f"{key}-attempt-"))
+        verdict = repeats[-1] if repeats else result_of(card, check)
         require_success([verdict])
         answer = verdict_in(verdict.output, judged=latest.result.output)
         if verdict.source in ("synthesized", "plan") or answer.get("passed") is True:
@@ -31,10 +32,11 @@ class ReviseWorker(Worker[Config]):
         if answer.get("passed") is False:
             feedback = str(answer.get("feedback") or verdict.summary)
             return tries.next_try(card, latest, feedback, after=[verdict.key])
-        # The check has completed, so a retry does not reopen it. Each further attempt asks once more.
+        # The check gave no verdict. It has completed, so a retry does not reopen it, and each further attempt of
+        # this card spawns a new check instead.
         again = f"{key}-attempt-{card.attempt}"
         if card.attempt > 1 and verdict.key != again:
-            return Spawned([_check(card, latest, again)])
+            return Spawned([_check_card(card, latest, again)])
         message = f'{verdict.path} should return {{"passed": true or false, "feedback": "..."}}'
         return Failed("NO_VERDICT", message, retryable=True)
 
@@ -42,12 +44,12 @@ class ReviseWorker(Worker[Config]):
         return self.submit(card)
 
 
-def _check(card: Context, latest: tries.Try, key: str) -> Child:
+def _check_card(card: Context, latest: tries.Try, key: str) -> Child:
     checked = tries.cards_of(card, latest.number)
     return Child(
         key,
         card.role,
-        inputs={"result": tries.shown(latest.result)},
+        inputs={"result": tries.with_artifacts(latest.result)},
         after=[child.key for child in checked],
         like=card.path,
         stage={"checks": latest.path},

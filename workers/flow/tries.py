@@ -5,12 +5,25 @@ stage, and `try-2-NAME` for each stage in between.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 from dispatch import Child, Completed, Context, Failed, Result, Spawned
 from workers.base.children import Pause, require_success
 
 _PREFIX = "try-"
+
+
+class ReviseSettings(TypedDict):
+    """A stage's `revise`, as the compiler stores it."""
+
+    # The id of the stage that is revised.
+    stage: str
+    # How many tries may follow the first.
+    max: int
+    # The reviser's inputs that come from the revised stage: for each name, which part of the result it takes.
+    inputs: dict[str, Any]
+    # The stages between the revised one and the reviser, in order, each with its dependencies within the loop.
+    between: NotRequired[list[tuple[str, list[str]]]]
 
 
 @dataclass(frozen=True)
@@ -26,9 +39,14 @@ class Try:
         return self.result.replaced_by or self.result.path
 
 
+def revise_settings(card: Context) -> ReviseSettings:
+    settings: ReviseSettings = card.stage["revise"]
+    return settings
+
+
 def latest_try(card: Context) -> Try:
-    """Read from the children, so that a new attempt goes on where the last was."""
-    revise = card.stage["revise"]
+    """It is read from the children, so that a new attempt goes on where the last one was."""
+    revise = revise_settings(card)
     between = [stage for stage, _ in revise.get("between", [])]
     children = {child.key: child for child in card.children(prefix=_PREFIX)}
     number = 1
@@ -43,10 +61,13 @@ def latest_try(card: Context) -> Try:
 
 
 def cards_of(card: Context, number: int, **revised: Any) -> list[Child]:
-    """The cards of a try, in the workflow's order. `revised` is more for the Child of the revised stage."""
+    """The children that make up a try, in the workflow's order. The first try has none.
+
+    `revised` has further fields for the Child that replaces the revised stage.
+    """
     if number == 1:
         return []
-    revise = card.stage["revise"]
+    revise = revise_settings(card)
     children = [Child(_key(number), replaces=revise["stage"], **revised)]
     for stage, dependencies in revise.get("between", []):
         after = [_key(number) if each == revise["stage"] else _key(number, each) for each in dependencies]
@@ -66,7 +87,7 @@ def await_latest_try(card: Context) -> Try:
 
 
 def next_try(card: Context, last: Try, feedback: str, after: list[str]) -> Spawned | Failed:
-    revise = card.stage["revise"]
+    revise = revise_settings(card)
     if last.number > revise["max"]:
         return Failed(
             "REVISIONS_EXHAUSTED",
@@ -80,7 +101,7 @@ def as_previous(result: Result) -> dict[str, Any]:
     return {"summary": result.summary, "output": result.output}
 
 
-def shown(result: Result) -> dict[str, Any]:
+def with_artifacts(result: Result) -> dict[str, Any]:
     return {"summary": result.summary, "output": result.output, "artifacts": result.artifacts}
 
 
