@@ -20,8 +20,8 @@ from workers.kernels import (
 )
 from workers.kernels.cache import MemoryRecords
 from workers.kernels.data.datasets import parse_dataset
-from workers.kernels.results.findings import findings_of
 from workers.kernels.results.report import write_report
+from workers.kernels.results.stage import stage_results
 from workers.kernels.results.view import view
 from workers.kernels.scorer import Scorer
 from workers.kernels.worker import KernelConfig, KernelWorker
@@ -129,7 +129,7 @@ def test_a_tuned_candidate_is_handed_on_to_other_data(fleet):
     assert (again["candidate_id"], again["evaluation"]["metadata"]["n"]) == (tuned["candidate_id"], 3)
     assert "These parameters have no effect: idle." in str(view(ViewRequest(fleet, run, run.card("tune"))))
     with pytest.raises(BadInput, match="--stage: tune, again"):
-        findings_of(run)
+        stage_results(run)
 
 
 def test_a_rejection_is_the_feedback_of_a_revise_loop(fleet, tmp_path):
@@ -170,7 +170,7 @@ def test_a_report_keeps_a_candidates_text_as_text(fleet, tmp_path):
         features("return x").as_file(),
     ]
     run = one_stage(fleet, "kernel", {"data": str(data), "stress": False}, {"for_each": items})
-    write_report(run, findings_of(run), tmp_path / "report.html")
+    write_report(run, stage_results(run), tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert "<script>" not in page
     assert "&lt;script&gt;alert(1)" in page

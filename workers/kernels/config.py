@@ -20,7 +20,7 @@ HELD_OUT = "held_out"
 
 class TaskConfig(Config):
     task: str = "dataset"
-    # Short for the option of that name.
+    # A shorter way to write `options.data`.
     data: NodePath | list[NodePath] | None = None
     options_file: NodePath | None = None
     options: dict[str, Any] = {}
@@ -30,17 +30,19 @@ class TaskConfig(Config):
 
     def gather_options(self, locate: Callable[[str], Path]) -> None:
         """Bring all options into `options`, with absolute paths for the files that they name. Raises BadInput."""
-        merged = _with_files_found(self.options, locate)
+        merged = _with_absolute_paths(self.options, locate)
         if (file := self.options_file) is not None:
             written = read_toml(file) if file.suffix.lower() == ".toml" else read_document(file)
             if not isinstance(written, dict):
                 raise BadInput(Problem("should be an object of options and their values", str(file)))
-            merged = _with_files_found(written, file.parent.joinpath) | merged
+            merged = _with_absolute_paths(written, file.parent.joinpath) | merged
         if self.data:
             merged["data"] = list(map(str, self.data)) if isinstance(self.data, list) else str(self.data)
         if not isinstance(merged.get(HELD_OUT, {}), dict):
             raise BadInput(f'the option "{HELD_OUT}" should be an object of the options that differ there')
-        self.options, self.options_file, self.data = merged, None, None
+        self.options = merged
+        self.options_file = None
+        self.data = None
 
     @property
     def training_options(self) -> dict[str, Any]:
@@ -48,9 +50,9 @@ class TaskConfig(Config):
 
     def check_task(self, check: Preflight) -> None:
         """Raises BadInput."""
-        for kind, name in (("task", self.task), *(("baseline", each) for each in self.baselines)):
-            if name not in (known := extension_names(f"dispatch.{kind}s")):
-                raise BadInput(unknown_extension(kind, name, known, f"{kind}s"))
+        _require_extension("task", self.task)
+        for name in self.baselines:
+            _require_extension("baseline", name)
         check_built_in(self.task, self.training_options)
 
 
@@ -69,7 +71,7 @@ class TaskFiles(BaseModel):
                 files.append(str(check.ship(text)))
             return text
 
-        config.options = _each_text(config.training_options, ship)
+        config.options = _map_strings(config.training_options, ship)
         return cls(option_files=files)
 
     def request(self, config: TaskConfig, locate: Callable[[str], Path]) -> TaskRequest:
@@ -80,7 +82,7 @@ class TaskFiles(BaseModel):
 
         return {
             "task": config.task,
-            "options": _each_text(config.options, on_this_node),
+            "options": _map_strings(config.options, on_this_node),
             "execution": config.execution.model_dump(),
             "cache": config.cache,
         }
@@ -91,15 +93,21 @@ def report_problems(check: Preflight, error: BadInput) -> None:
         check.problem(str(problem))
 
 
-def _with_files_found(options: dict[str, Any], locate: Callable[[str], Path]) -> dict[str, Any]:
-    def found(text: str) -> str:
+def _require_extension(kind: str, name: str) -> None:
+    known = extension_names(f"dispatch.{kind}s")
+    if name not in known:
+        raise BadInput(unknown_extension(kind, name, known, f"{kind}s"))
+
+
+def _with_absolute_paths(options: dict[str, Any], locate: Callable[[str], Path]) -> dict[str, Any]:
+    def absolute_if_file(text: str) -> str:
         # Without a suffix it is a word such as "train", even if a file has that name.
         if "." not in text or "\0" in text:
             return text
         path = locate(text)
         return str(path) if _is_file(path) else text
 
-    located: dict[str, Any] = _each_text(options, found)
+    located: dict[str, Any] = _map_strings(options, absolute_if_file)
     return located
 
 
@@ -109,9 +117,9 @@ def _is_file(path: Path) -> bool:
     return False
 
 
-def _each_text(value: Any, change: Callable[[str], str]) -> Any:
+def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
-        return {key: _each_text(inner, change) for key, inner in value.items()}
+        return {key: _map_strings(inner, change) for key, inner in value.items()}
     if isinstance(value, list):
-        return [_each_text(inner, change) for inner in value]
+        return [_map_strings(inner, change) for inner in value]
     return change(value) if isinstance(value, str) else value

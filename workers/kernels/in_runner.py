@@ -1,7 +1,8 @@
-"""The part of the kernel workers that runs in a runner, with the task's code. Candidates run further in."""
+"""The part of the kernel workers that runs in a runner, with the task's code. Candidates run in a sandbox below it."""
 
 import json
 from functools import cache, partial
+from typing import cast
 
 from threadpoolctl import threadpool_limits
 
@@ -23,6 +24,7 @@ from workers.kernels.requests import (
 )
 from workers.kernels.results.archive import Archive, Entry, namespace_of
 from workers.kernels.results.conclusion import conclusion
+from workers.kernels.results.search_output import ConversationOutput
 from workers.kernels.results.verdicts import Verdict, verdict_of
 from workers.kernels.sandbox.executor import KernelExecutor
 from workers.kernels.scorer import Scorer, policy_for
@@ -50,7 +52,7 @@ def verify(card: Context, request: ScoringRequest) -> Verdict:
     scorer = _scorer(card, request["task"], request["seed"], request["dimension"])
     candidate = CandidateBundle.model_validate(request["candidate"])
     verdict = verdict_of(Entry(candidate, scorer.verify(candidate, stressed=request["stress"])))
-    verdict["cached"] = not scorer.misses
+    verdict["cached"] = not scorer.cache_misses
     return verdict
 
 
@@ -103,7 +105,7 @@ def baselines(card: Context, request: BaselinesRequest) -> BaselinesReply:
     return {"baselines": verdicts, "conclusion": conclusion(entries)}
 
 
-def converse(card: Context, request: ConversationRequest) -> Document:
+def converse(card: Context, request: ConversationRequest) -> ConversationOutput:
     campaign = Campaign(**request["campaign"])
     scorer = _scorer(card, request["task"], campaign.seed)
     model = ModelConfig.model_validate(request["model"])
@@ -115,7 +117,8 @@ def converse(card: Context, request: ConversationRequest) -> Document:
     with bound_to(card):
         outcome = conversation.hold(make_model(model), label_of(model), request["context"])
     card.attach("transcript.json", json.dumps(conversation.messages).encode())
-    return {**outcome, "entries": [entry.as_json() for entry in conversation.entries()]}
+    entries = [entry.as_json() for entry in conversation.entries()]
+    return cast(ConversationOutput, {**outcome, "entries": entries})
 
 
 def _evaluate(card: Context, scorer: Scorer, candidate: CandidateBundle, request: ScoringRequest) -> Verdict:
@@ -126,16 +129,16 @@ def _evaluate(card: Context, scorer: Scorer, candidate: CandidateBundle, request
         verdict = _scored_verdict(scorer, entry, _held_out_rows(request["task"]))
     else:
         verdict = verdict_of(entry)
-    verdict["cached"] = not scorer.misses
+    verdict["cached"] = not scorer.cache_misses
     if entry.evaluation is None:
         return verdict
     _attach_training_data(card, scorer.needed_task)
     fingerprint = scorer.fingerprint(candidate)
     if fingerprint is not None:
         distance, nearest = novelty.nearest(fingerprint)
-        verdict.update(
-            {"novelty": distance, "novelty_band": novelty.band(distance), "nearest_kernel": nearest}
-        )
+        verdict["novelty"] = distance
+        verdict["novelty_band"] = novelty.band(distance)
+        verdict["nearest_kernel"] = nearest
     plot = scorer.plot(candidate, entry.evaluation) if request["plot"] else None
     if plot:
         card.attach(plots.ARTIFACT, json.dumps(plot).encode())
@@ -148,7 +151,7 @@ def _scored_verdict(scorer: Scorer, entry: Entry, held_out: HeldOutRows | None) 
     if held_out is None or entry.evaluation is None:
         return verdict
     try:
-        verdict["held_out"] = scorer.test(entry, held_out)
+        verdict["held_out"] = scorer.held_out_accuracy(entry, held_out)
     except KernelFailure as failure:
         detail = f"it cannot predict the held-out rows: {failure}"
         verdict.update({"detail": detail, "feedback": detail, "passed": False})
@@ -165,12 +168,12 @@ def _held_out_rows(request: TaskRequest) -> HeldOutRows | None:
 
 def _attach_training_data(card: Context, task: Task) -> None:
     if isinstance(task.evaluator, GaussianProcessEvaluator):
-        kept = TrainingData(dataset=task.dataset, fixed_noises=list(task.evaluator.fixed_noises))
+        training = TrainingData(dataset=task.dataset, fixed_noises=list(task.evaluator.fixed_noises))
     elif task.training_data:
-        kept = TrainingData(dataset=task.training_data)
+        training = TrainingData(dataset=task.training_data)
     else:
         return
-    card.attach(TRAINING_DATA_ARTIFACT, kept.model_dump_json().encode())
+    card.attach(TRAINING_DATA_ARTIFACT, training.model_dump_json().encode())
 
 
 def _scorer(card: Context, request: TaskRequest, seed: int, dimension: int = 2) -> Scorer:

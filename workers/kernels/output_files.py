@@ -8,20 +8,23 @@ from dispatch import BadInput, Problem
 
 _LABEL = b"dispatch-sha256:"
 _BLANK_HASH = b"0" * 64
-# Put this in a comment near the text's end. It is written with the hash of the whole file.
+# Callers put this in a comment near the end of their text. On writing, its zeros become the hash of the file.
 CHECKSUM = (_LABEL + _BLANK_HASH).decode()
 NOT_OURS = "exists, and Dispatch did not write it or it has been changed. Name another file, or delete it."
 _LARGEST_FILE = 256 * 1024 * 1024
 
 
 def check_writable(file: Path) -> None:
-    nearest = next(path for path in (file.absolute(), *file.absolute().parents) if path.exists())
-    if not os.access(nearest, os.W_OK) or (nearest != file.absolute() and not nearest.is_dir()):
+    """Raises BadInput unless the file can be written, or created along with its folders."""
+    target = file.absolute()
+    nearest_existing = next(path for path in (target, *target.parents) if path.exists())
+    is_below_a_file = nearest_existing != target and not nearest_existing.is_dir()
+    if is_below_a_file or not os.access(nearest_existing, os.W_OK):
         raise BadInput(Problem("cannot be written", str(file)))
 
 
 def check_output_files(*files: Path | None) -> None:
-    """Call it before the work, and not after it."""
+    """Raises BadInput for a file that may not be written. Commands call it first, so that no work is wasted."""
     named = [file for file in files if file]
     for file in named:
         check_writable(file)

@@ -2,18 +2,49 @@
 
 import io
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Literal, NotRequired, TypedDict
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from workers.kernels.arrays import Array
 
-Plot = dict[str, Any]
+ARTIFACT = "plot.json"
+_INK = "#333333"
+_MODEL = "#0072b2"
+_HELD_OUT = "#d55e00"
+_DEVIATIONS_FOR_95 = 1.96
+
 Point = tuple[float, float]
 
-ARTIFACT = "plot.json"
-_INK, _MODEL, _HELD_OUT = "#333333", "#0072b2", "#d55e00"
+
+class _Predictions(TypedDict):
+    title: str
+    # The labels of the two axes.
+    labels: Sequence[str]
+    x: list[float]
+    mean: list[float]
+    deviation: list[float]
+
+
+class CurvePlot(_Predictions):
+    """Predictions along a single input."""
+
+    kind: Literal["curve"]
+    # The inputs of the training points, and their targets.
+    seen: list[list[float]]
+    # The true values at `x`.
+    held_out: list[float] | None
+    x_is_date: NotRequired[bool]
+
+
+class ScatterPlot(_Predictions):
+    """Predictions against the observed values, which are in `x`."""
+
+    kind: Literal["scatter"]
+
+
+Plot = CurvePlot | ScatterPlot
 
 
 def curve_plot(
@@ -24,50 +55,37 @@ def curve_plot(
     mean: "Array",
     deviation: "Array",
     held_out: "Array | None" = None,
-) -> Plot:
-    """Predictions at `x`. `held_out` has the true values there."""
+) -> CurvePlot:
     return {
         "kind": "curve",
         "title": title,
         "labels": labels,
-        "seen": [_brief(values) for values in seen],
-        "x": _brief(x),
-        "mean": _brief(mean),
-        "deviation": _brief(deviation),
-        "held_out": None if held_out is None else _brief(held_out),
+        "seen": [_rounded(values) for values in seen],
+        "x": _rounded(x),
+        "mean": _rounded(mean),
+        "deviation": _rounded(deviation),
+        "held_out": None if held_out is None else _rounded(held_out),
     }
 
 
-def scatter_plot(title: str, label: str, observed: "Array", mean: "Array", deviation: "Array") -> Plot:
+def scatter_plot(title: str, label: str, observed: "Array", mean: "Array", deviation: "Array") -> ScatterPlot:
     return {
         "kind": "scatter",
         "title": title,
         "labels": [f"observed {label}", f"predicted {label}"],
-        "x": _brief(observed),
-        "mean": _brief(mean),
-        "deviation": _brief(deviation),
+        "x": _rounded(observed),
+        "mean": _rounded(mean),
+        "deviation": _rounded(deviation),
     }
 
 
 def draw(plot: Plot) -> str:
     """As SVG."""
     axes = _new_axes(*plot["labels"])
-    x, mean, spread = plot["x"], plot["mean"], [1.96 * each for each in plot["deviation"]]
     if plot["kind"] == "scatter":
-        axes.errorbar(
-            x, mean, spread, fmt="o", color=_MODEL, markersize=3, elinewidth=0.6, label="mean, 95% interval"
-        )
-        axes.axline((x[0], x[0]), slope=1, color=_INK, linewidth=0.8, label="exact")
-        return _as_svg(axes)
-    if plot.get("x_is_date"):
-        _show_dates(axes)
-    low = [middle - half for middle, half in zip(mean, spread, strict=True)]
-    high = [middle + half for middle, half in zip(mean, spread, strict=True)]
-    axes.fill_between(x, low, high, color=_MODEL, alpha=0.2, linewidth=0, label="95% interval")
-    axes.plot(x, mean, color=_MODEL, linewidth=1, label="mean")
-    axes.plot(*plot["seen"], ".", color=_INK, markersize=2 if len(plot["seen"][0]) > 100 else 6, label="data")
-    if plot["held_out"]:
-        axes.plot(x, plot["held_out"], ".", color=_HELD_OUT, markersize=3, label="held out")
+        _draw_scatter(axes, plot)
+    else:
+        _draw_curve(axes, plot)
     return _as_svg(axes)
 
 
@@ -80,12 +98,44 @@ def draw_frontier(baselines: Sequence[Point], discovered: Sequence[Point], front
     return _as_svg(axes)
 
 
+def _draw_scatter(axes: "Axes", plot: ScatterPlot) -> None:
+    x = plot["x"]
+    margins = [_DEVIATIONS_FOR_95 * deviation for deviation in plot["deviation"]]
+    axes.errorbar(
+        x,
+        plot["mean"],
+        margins,
+        fmt="o",
+        color=_MODEL,
+        markersize=3,
+        elinewidth=0.6,
+        label="mean, 95% interval",
+    )
+    axes.axline((x[0], x[0]), slope=1, color=_INK, linewidth=0.8, label="exact")
+
+
+def _draw_curve(axes: "Axes", plot: CurvePlot) -> None:
+    if plot.get("x_is_date"):
+        _show_dates(axes)
+    x = plot["x"]
+    predictions = list(zip(plot["mean"], plot["deviation"], strict=True))
+    low = [mean - _DEVIATIONS_FOR_95 * deviation for mean, deviation in predictions]
+    high = [mean + _DEVIATIONS_FOR_95 * deviation for mean, deviation in predictions]
+    axes.fill_between(x, low, high, color=_MODEL, alpha=0.2, linewidth=0, label="95% interval")
+    axes.plot(x, plot["mean"], color=_MODEL, linewidth=1, label="mean")
+    seen_x, seen_y = plot["seen"]
+    marker_size = 2 if len(seen_x) > 100 else 6
+    axes.plot(seen_x, seen_y, ".", color=_INK, markersize=marker_size, label="data")
+    if plot["held_out"]:
+        axes.plot(x, plot["held_out"], ".", color=_HELD_OUT, markersize=3, label="held out")
+
+
 def _columns(points: Sequence[Point]) -> tuple[list[float], list[float]]:
     ordered = sorted(points)
     return [x for x, _ in ordered], [y for _, y in ordered]
 
 
-def _brief(values: "Array") -> list[float]:
+def _rounded(values: "Array") -> list[float]:
     return [float(f"{value:.12g}") for value in values.tolist()]
 
 
@@ -114,5 +164,6 @@ def _as_svg(axes: "Axes") -> str:
 
     axes.legend(frameon=False)
     assert isinstance(axes.figure, Figure)
-    axes.figure.savefig(drawn := io.StringIO(), format="svg", metadata={"Date": None})
-    return drawn.getvalue()
+    svg = io.StringIO()
+    axes.figure.savefig(svg, format="svg", metadata={"Date": None})
+    return svg.getvalue()

@@ -158,7 +158,10 @@ class EvidenceRecord(Record):
 
     @property
     def can_be_scored(self) -> bool:
-        """Not a program that fails conformance: it is no function of its inputs, so its score would mean nothing."""
+        """True if it passed, or failed only for being a free-form matrix.
+
+        A program that fails conformance is no function of its inputs, so its score would mean nothing.
+        """
         return self.failure is None or self.failure.name == "contract_wrapper"
 
 
@@ -181,11 +184,11 @@ class EvaluationRecord(Record):
 
     @property
     def objective(self) -> str | None:
-        # Kernaut's likelihoods, and those in stores of format 0001, do not name theirs.
-        is_unnamed_likelihood = self.metadata.keys() >= {"noise", "n", "dimension"}
-        objective: str | None = self.metadata.get(
-            "objective", GRID_LIKELIHOOD if is_unnamed_likelihood else None
-        )
+        """What the score measures, such as FITTED_LIKELIHOOD. None for a task's own measure."""
+        objective: str | None = self.metadata.get("objective")
+        # Kernaut's files and stores of format 0001 name no objective, but their likelihoods have these keys.
+        if "objective" not in self.metadata and self.metadata.keys() >= {"noise", "n", "dimension"}:
+            return GRID_LIKELIHOOD
         return objective
 
     @property
@@ -193,7 +196,7 @@ class EvaluationRecord(Record):
         return self.score if self.objective == GRID_LIKELIHOOD else self.grid_score
 
     def as_fitted(self) -> Self | None:
-        """A likelihood on the grid as the fitted one that was recorded beside it, or None if none was."""
+        """This record, with the fitted likelihood in place of one on the grid. None if it has no fitted one."""
         if self.objective != GRID_LIKELIHOOD:
             return self
         if not self.fitted:
@@ -209,20 +212,21 @@ class EvaluationRecord(Record):
 
     @property
     def ran_out_of_time(self) -> bool:
-        parts = [self.metadata, self.metadata.get("bo")]
-        failures = [part.get("failures") for part in parts if isinstance(part, dict)]
-        return any(
-            isinstance(each, dict) and each.get("out_of_time")
-            for listed in failures
-            if isinstance(listed, list)
-            for each in listed
-        )
+        """Whether an episode, or a run of Bayesian optimisation, was stopped at a time limit."""
+        return _lists_a_timeout(self.metadata) or _lists_a_timeout(self.metadata.get("bo"))
 
     @property
     def selection_score(self) -> float:
         """What a search ranks by."""
         selection = self.metadata.get("selection_score")
         return self.score if selection is None else float(selection)
+
+
+def _lists_a_timeout(metadata: Any) -> bool:
+    # A task's own evaluator may put anything in its metadata.
+    if not isinstance(metadata, dict) or not isinstance(metadata.get("failures"), list):
+        return False
+    return any(isinstance(failure, dict) and failure.get("out_of_time") for failure in metadata["failures"])
 
 
 def _plain(value: Any) -> Any:

@@ -3,11 +3,14 @@
 from typing import Any, NotRequired, TypedDict
 
 from dispatch import RunnerFunction
+from workers.kernels.results.search_output import ConversationOutput
 from workers.kernels.results.verdicts import Verdict
 
 Document = dict[str, Any]
 
 RUNNER_MODULE = "workers.kernels.in_runner"
+# The error code of a card whose baselines cannot be used.
+BASELINE_REJECTED = "BASELINE_REJECTED"
 
 
 class TaskRequest(TypedDict):
@@ -66,4 +69,4 @@ verify = RunnerFunction[ScoringRequest, Verdict]("workers.kernels.in_runner:veri
 evaluate = RunnerFunction[ScoringRequest, Verdict]("workers.kernels.in_runner:evaluate")
 tune = RunnerFunction[TuningRequest, Verdict]("workers.kernels.in_runner:tune")
 baselines = RunnerFunction[BaselinesRequest, BaselinesReply]("workers.kernels.in_runner:baselines")
-converse = RunnerFunction[ConversationRequest, Document]("workers.kernels.in_runner:converse")
+converse = RunnerFunction[ConversationRequest, ConversationOutput]("workers.kernels.in_runner:converse")

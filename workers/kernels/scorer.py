@@ -1,10 +1,10 @@
-"""Verifying and scoring for one task, without doing anything twice."""
+"""Verifies and scores candidates for one task, and caches every result."""
 
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,13 +28,20 @@ from workers.kernels.verification.stress import stress
 
 # Raise this with any change to a verdict or a figure, so that older results are not reused.
 _RULES_VERSION = 2
-# With fewer, a setting of a grid is scored about as quickly as its score is stored.
+# With fewer points, storing the score of a baseline's trial takes about as long as computing it again.
 _POINTS_WORTH_STORING = 400
+
+
+class _Computed(NamedTuple):
+    # A JSON value.
+    value: Any
+    # False if a time limit shaped the value, since another try may give another. It is then not cached.
+    is_repeatable: bool = True
 
 
 @dataclass
 class Scorer:
-    """Results are kept by a candidate's content, the dataset, the evaluator, the limits and the isolation.
+    """Results are cached by a candidate's content, the dataset, the evaluator, the limits and the isolation.
 
     They go in `across_runs`. An evaluator with no `cache_key` may have changed since an earlier run, so its results go
     in `within_run`.
@@ -45,28 +52,30 @@ class Scorer:
     task: Task | None = None
     across_runs: RecordStore = field(default_factory=MemoryRecords)
     within_run: RecordStore = field(default_factory=MemoryRecords)
-    misses: int = 0
+    cache_misses: int = 0
 
     def verify(self, candidate: CandidateBundle, *, stressed: bool = False) -> EvidenceRecord:
-        def check() -> tuple[Any, bool]:
+        def check() -> _Computed:
             evidence = verify(candidate, self.executor, self.policy)
-            # One that fails on the standard inputs may still be sound on the data's, which is worth knowing.
-            if stressed and evidence.checks[0].passed and not evidence.ran_out_of_time:
+            follows_source_rules = evidence.checks[0].passed
+            # A candidate that fails on the standard inputs may still be sound on the data's, so it is stressed too.
+            if stressed and follows_source_rules and not evidence.ran_out_of_time:
                 x = self.task.dataset.arrays()[0] if self.task else None
                 cases = stress(candidate, self.executor, self.policy.dimensions[0], x)
                 evidence = evidence.model_copy(update={"stress": cases})
-            return evidence.as_json(), not evidence.ran_out_of_time
+            return _Computed(evidence.as_json(), is_repeatable=not evidence.ran_out_of_time)
 
-        asked = ["evidence", self.policy.model_dump(), stressed and [self._data_digest]]
-        found = self._once(self.across_runs, candidate, asked, check)
+        stress_key = [self._data_digest] if stressed else False
+        query = ["evidence", self.policy.model_dump(), stress_key]
+        found = self._cached(self.across_runs, candidate, query, check)
         return EvidenceRecord.model_validate(found | {"candidate_id": candidate.candidate_id})
 
     def evaluate(self, candidate: CandidateBundle, *, as_trial: bool = False) -> EvaluationRecord:
         """Raises KernelFailure."""
         task = self.needed_task
-        evaluator = (as_trial and task.parameter_evaluator) or task.evaluator
+        evaluator = task.trial_evaluator if as_trial else task.evaluator
 
-        def score() -> tuple[Any, bool]:
+        def score() -> _Computed:
             started = time.monotonic()
             record = evaluator.evaluate(candidate, task.dataset)
             if not isinstance(record, EvaluationRecord) or record.candidate_id != candidate.candidate_id:
@@ -74,10 +83,11 @@ class Scorer:
             if record.failed_episodes:
                 message = f"it fails {record.failed_episodes} episodes"
                 raise KernelFailure(message, out_of_time=record.ran_out_of_time)
-            timed = {"runtime_seconds": record.runtime_seconds or time.monotonic() - started}
-            return record.as_json() | timed, not record.ran_out_of_time
+            document = record.as_json()
+            document["runtime_seconds"] = record.runtime_seconds or time.monotonic() - started
+            return _Computed(document, is_repeatable=not record.ran_out_of_time)
 
-        found = self._once_for(evaluator, candidate, "evaluation", score)
+        found = self._cached_for(evaluator, candidate, "evaluation", score)
         return EvaluationRecord.model_validate(found | {"candidate_id": candidate.candidate_id})
 
     def scored(self, entry: Entry) -> Entry:
@@ -87,28 +97,35 @@ class Scorer:
         except KernelFailure as failure:
             return replace(entry, error=f"it cannot be scored: {failure}")
 
-    def test(self, entry: Entry, rows: HeldOutRows) -> Accuracy:
+    def held_out_accuracy(self, entry: Entry, rows: HeldOutRows) -> Accuracy:
         """How well a scored entry predicts these rows. Raises KernelFailure."""
-        task, candidate, evaluation = self.needed_task, entry.candidate, entry.evaluation
+        task = self.needed_task
         evaluator = task.evaluator
+        evaluation = entry.evaluation
         assert evaluation is not None and isinstance(evaluator, GaussianProcessEvaluator)
 
-        def measure() -> tuple[Any, bool]:
-            fitted = evaluator.restore(candidate, task.dataset, evaluation)
-            return accuracy(np.array(rows.y), *fitted.predict(np.array(rows.x))), True
+        def measure() -> _Computed:
+            fitted = evaluator.restore(entry.candidate, task.dataset, evaluation)
+            mean, deviation = fitted.predict(np.array(rows.x))
+            return _Computed(accuracy(np.array(rows.y), mean, deviation))
 
-        figures: Accuracy = self._once_for(evaluator, candidate, ["test", digest([rows.x, rows.y])], measure)
+        query = ["test", digest([rows.x, rows.y])]
+        figures: Accuracy = self._cached_for(evaluator, entry.candidate, query, measure)
         return figures
 
     def plot(self, candidate: CandidateBundle, evaluation: EvaluationRecord) -> Plot | None:
+        """None if the evaluator makes no plots, or the candidate fails on the plot's points."""
         task = self.needed_task
-        if (make := getattr(task.evaluator, "plot", None)) is None:
+        make_plot = getattr(task.evaluator, "plot", None)
+        if make_plot is None:
             return None
-        asked = ["plot", [column.model_dump() for column in task.dataset.columns], task.dataset.y_name]
+
+        def compute() -> _Computed:
+            return _Computed(make_plot(candidate, task.dataset, evaluation))
+
+        query = ["plot", [column.model_dump() for column in task.dataset.columns], task.dataset.y_name]
         try:
-            plot: Plot | None = self._once_for(
-                task.evaluator, candidate, asked, lambda: (make(candidate, task.dataset, evaluation), True)
-            )
+            plot: Plot | None = self._cached_for(task.evaluator, candidate, query, compute)
         except KernelFailure:
             return None
         return plot
@@ -116,17 +133,15 @@ class Scorer:
     def fingerprint(self, candidate: CandidateBundle) -> Array | None:
         """None if the candidate does not run in the probes' dimensions."""
 
-        def take() -> tuple[Any, bool]:
+        def compute() -> _Computed:
             try:
-                return novelty.fingerprint(candidate, self.executor).tolist(), True
+                return _Computed(novelty.fingerprint(candidate, self.executor).tolist())
             except KernelFailure as failure:
-                return [], not failure.out_of_time
+                # The cache cannot hold None, so an empty list stands for a failure.
+                return _Computed([], is_repeatable=not failure.out_of_time)
 
-        return (
-            np.array(found)
-            if (found := self._once(self.across_runs, candidate, "fingerprint", take))
-            else None
-        )
+        found = self._cached(self.across_runs, candidate, "fingerprint", compute)
+        return np.array(found) if found else None
 
     @property
     def needed_task(self) -> Task:
@@ -136,12 +151,11 @@ class Scorer:
 
     @property
     def fits_amplitude(self) -> bool:
-        task = self.needed_task
-        return isinstance(task.parameter_evaluator or task.evaluator, GaussianProcessEvaluator)
+        return isinstance(self.needed_task.trial_evaluator, GaussianProcessEvaluator)
 
     @property
     def task_for_baselines(self) -> Task:
-        """The task, with a `parameter_evaluator` that remembers, so that a long grid survives a restart."""
+        """The task, with a `parameter_evaluator` that caches, so that a long fit of baselines survives a restart."""
         task = self.needed_task
         if type(task.evaluator) is GaussianProcessEvaluator and len(task.dataset.y) < _POINTS_WORTH_STORING:
             return task
@@ -151,35 +165,32 @@ class Scorer:
     def _data_digest(self) -> str | None:
         return self.task.dataset.content_digest if self.task else None
 
-    def _once_for(
-        self,
-        evaluator: Evaluator,
-        candidate: CandidateBundle,
-        asked: Any,
-        work: Callable[[], tuple[Any, bool]],
+    def _cached_for(
+        self, evaluator: Evaluator, candidate: CandidateBundle, query: Any, compute: Callable[[], _Computed]
     ) -> Any:
+        """For a result that depends on the evaluator."""
         kind = type(evaluator)
         # An inherited key says nothing of what the subclass does.
-        if "cache_key" in {*vars(kind), *getattr(evaluator, "__dict__", ())}:
+        has_own_key = "cache_key" in vars(kind) or "cache_key" in getattr(evaluator, "__dict__", ())
+        if has_own_key:
             settings = [kind.__module__, kind.__qualname__, getattr(evaluator, "cache_key")]  # noqa: B009
-            return self._once(self.across_runs, candidate, [asked, self._data_digest, settings], work)
-        return self._once(self.within_run, candidate, [asked, evaluator is self.needed_task.evaluator], work)
+            return self._cached(self.across_runs, candidate, [query, self._data_digest, settings], compute)
+        is_main_evaluator = evaluator is self.needed_task.evaluator
+        return self._cached(self.within_run, candidate, [query, is_main_evaluator], compute)
 
-    def _once(
-        self,
-        records: RecordStore,
-        candidate: CandidateBundle,
-        asked: Any,
-        work: Callable[[], tuple[Any, bool]],
+    def _cached(
+        self, cache: RecordStore, candidate: CandidateBundle, query: Any, compute: Callable[[], _Computed]
     ) -> Any:
-        """`work` returns a JSON value, and whether it would come out the same another time."""
+        """`query` is a JSON value that says what is computed, and is part of the cache's key."""
         conditions = [_RULES_VERSION, self.executor.limits.model_dump(), self.executor.isolation.name]
-        key = digest([candidate.content_digest, asked, conditions])
-        if (found := records.get(key)) is not None:
+        key = digest([candidate.content_digest, query, conditions])
+        if (found := cache.get(key)) is not None:
             return found
-        self.misses += 1
-        value, is_repeatable = work()
-        return records.put(key, value) if is_repeatable and value is not None else value
+        self.cache_misses += 1
+        value, is_repeatable = compute()
+        if is_repeatable and value is not None:
+            return cache.put(key, value)
+        return value
 
 
 @dataclass(frozen=True)
@@ -190,7 +201,7 @@ class _CachedTrialEvaluator:
         task = self.scorer.needed_task
         if dataset is task.dataset:
             return self.scorer.evaluate(candidate, as_trial=True)
-        return (task.parameter_evaluator or task.evaluator).evaluate(candidate, dataset)
+        return task.trial_evaluator.evaluate(candidate, dataset)
 
 
 def policy_for(task: Task, seed: int) -> VerificationPolicy:

@@ -66,7 +66,8 @@ class KernelWorker(Worker[KernelConfig]):
 
     @property
     def shares_runners(self) -> bool:
-        # Candidates run further in, and a runner takes a third of a second to start their sandboxes.
+        # With a built-in task no user's code runs in the runner itself, only in its sandboxes. Sharing it saves
+        # the third of a second that those take to start.
         return self.config.task in BUILT_IN and set(self.config.baselines) <= {"standard", "references"}
 
     def preflight(self, check: Preflight) -> None:
@@ -74,7 +75,8 @@ class KernelWorker(Worker[KernelConfig]):
         brings_data = bool(check.cards) and all("data" in card.inputs for card in check.cards)
         try:
             config.gather_options(self.path)
-            config.action = config.action or ("evaluate" if config.names_a_task or brings_data else "verify")
+            if config.action is None:
+                config.action = "evaluate" if config.names_a_task or brings_data else "verify"
             if not brings_data and (config.names_a_task or config.action != "verify"):
                 config.check_task(check)
             self.prepared = TaskFiles.shipped(config, check)
@@ -136,7 +138,7 @@ class KernelWorker(Worker[KernelConfig]):
         )
         reply = requests.baselines(card, request)
         if "rejected" in reply:
-            return Failed("BASELINE_REJECTED", reply["rejected"])
+            return Failed(requests.BASELINE_REJECTED, reply["rejected"])
         return Completed(reply["conclusion"], reply)
 
     def _task(self, card: Context) -> requests.TaskRequest:
@@ -173,7 +175,8 @@ class KernelWorker(Worker[KernelConfig]):
         return parse_candidate(given, "the candidate")
 
     def _from_folder(self, name: str) -> CandidateBundle:
-        if (folder := self.config.candidates) is None:
+        folder = self.config.candidates
+        if folder is None:
             raise BadInput(
                 f'"{name:.100}" is not a candidate. To name files, set candidates in the config to their folder.'
             )
@@ -192,4 +195,5 @@ def _unwrapped(given: Any) -> Any:
 
     output = within(given, "output")
     answer = object_with(output, "source", "best", "candidate") or bare_answer(output)
-    return within(within(answer, "best"), "candidate")
+    best = within(answer, "best")
+    return within(best, "candidate")

@@ -7,8 +7,14 @@ from workers.kernels.commands import predict, reading, scoring, searching
 
 @click.group(
     commands=[
-        *(scoring.verify, scoring.evaluate, scoring.tune, scoring.baselines),
-        *(searching.task_run, predict.predict, reading.archive, reading.report),
+        scoring.verify,
+        scoring.evaluate,
+        scoring.tune,
+        scoring.baselines,
+        searching.task_run,
+        predict.predict,
+        reading.archive,
+        reading.report,
     ]
 )
 def kernels() -> None:

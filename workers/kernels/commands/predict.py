@@ -1,4 +1,4 @@
-"""predict."""
+"""The command `predict`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -6,8 +6,18 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dispatch.commands import command, emit, open_board, say
-from workers.kernels.commands import shared
-from workers.kernels.commands.shared import FILE, Flags
+from workers.kernels.commands.options import (
+    COLUMN_FLAGS,
+    FILE,
+    Flags,
+    column_options,
+    execution_from,
+    execution_options,
+    given_flags,
+    names_a_file,
+    stage_option,
+)
+from workers.kernels.commands.text import accuracy_sentence
 
 if TYPE_CHECKING:
     from workers.kernels.data.datasets import TrainingData
@@ -17,8 +27,6 @@ if TYPE_CHECKING:
     from workers.kernels.records import CandidateBundle
     from workers.kernels.results.verdicts import Accuracy
 
-_TRAINING_FLAGS = ("x", "y", "ignore", "categorical")
-
 
 @command()
 @click.argument("source", metavar="[RUN|CANDIDATE]", default="last")
@@ -27,13 +35,13 @@ _TRAINING_FLAGS = ("x", "y", "ignore", "categorical")
 )
 @click.option("--output", type=FILE, help="FILE.csv or FILE.tsv. Default: print the table.")
 @click.option("--train", type=FILE, help="The rows to fit to. Default: those that the run scored on.")
-@shared.column_options
-@shared.stage_option
+@column_options
+@stage_option
 @click.option("--candidate", metavar="NAME|ID", help="Use this kernel of the run instead of the best.")
 @click.option(
     "--allow-unsandboxed", is_flag=True, help="Run sandboxed code even where there is no bubblewrap."
 )
-@shared.execution_options
+@execution_options
 def predict(
     source: str,
     data: Path,
@@ -63,19 +71,21 @@ def predict(
 
     if output:
         check_prediction_file(output, open_board().home)
-    executor = KernelExecutor(parse(Limits, shared.execution_from(flags), "the limits"))
+    executor = KernelExecutor(parse(Limits, execution_from(flags), "the limits"))
     kernel, winner = _kernel_of(source, stage, candidate)
     if winner and not allow_unsandboxed:
         winner.require_its_sandbox(executor)
     training = _training_data(winner, train, flags)
     rows = read_new_rows(data, training.dataset, drop_missing=flags["drop_missing"])
-    for note in [*(training.dataset.notes if train else ()), *rows.notes]:
+    notes = training.dataset.notes if train else []
+    for note in [*notes, *rows.notes]:
         say(note)
 
     model = KernelRegressor(kernel, noise=training.fixed_noises or None, executor=executor)
     model.fit_dataset(training.dataset)
     mean, deviation = model.predict_points(np.array(list(rows.points.values())))
-    predictions = dict(zip(rows.points, zip(mean.tolist(), deviation.tolist(), strict=True), strict=True))
+    pairs = zip(mean.tolist(), deviation.tolist(), strict=True)
+    predictions = dict(zip(rows.points, pairs, strict=True))
     text = as_csv(rows.table, predictions, output)
     held_out = _accuracy(rows, predictions)
     document = {
@@ -95,7 +105,7 @@ def predict(
         f"Predicted {len(predictions):,} rows with {kernel.name}, fitted to {model.training_rows_:,} rows."
     )
     if held_out:
-        summary += f"\n{shared.accuracy_sentence(held_out)}"
+        summary += f"\n{accuracy_sentence(held_out)}"
     if output:
         write_prediction_file(output, text, open_board().home)
         say(f"Wrote {output}")
@@ -111,9 +121,10 @@ def _kernel_of(
     from workers.kernels.candidates.files import read_candidate
     from workers.kernels.prediction.winner import winner_of
 
-    if not shared.names_a_file(source):
+    if not names_a_file(source):
         winner = winner_of(open_board().run(source), stage, wanted)
-        if (status := winner.run.summary().status) in ("failed", "cancelled"):
+        status = winner.run.summary().status
+        if status in ("failed", "cancelled"):
             say(f"The run is {status}, so this is the best of the kernels that it did score.")
         return winner.candidate, winner
     if stage or wanted:
@@ -132,15 +143,16 @@ def _training_data(winner: "Winner | None", train: Path | None, flags: Flags) ->
     from workers.kernels.data.new_rows import read_more_training_rows
     from workers.kernels.tasks.options import DatasetOptions
 
-    options = shared.given(flags, *_TRAINING_FLAGS, "noise")
+    options = given_flags(flags, *COLUMN_FLAGS, "noise")
     stored = winner.training_data() if winner else None
     noises = options.get("noise") or (stored.fixed_noises if stored else [])
-    if train and not (stored and stored.dataset.columns):
-        chosen = parse(
-            DatasetOptions, options | {"data": str(train), "drop_missing": flags["drop_missing"]}, ""
-        )
+    has_stored_columns = stored is not None and bool(stored.dataset.columns)
+    if train and not has_stored_columns:
+        options |= {"data": str(train), "drop_missing": flags["drop_missing"]}
+        chosen = parse(DatasetOptions, options, "")
         chosen.check_data()
-        return TrainingData(dataset=chosen.read()[0], fixed_noises=noises)
+        dataset, _ = chosen.read()
+        return TrainingData(dataset=dataset, fixed_noises=noises)
     if stored is None:
         cause = (
             f"the run {winner.run.id} keeps no rows to fit to" if winner else "a candidate file has no data"
@@ -149,13 +161,13 @@ def _training_data(winner: "Winner | None", train: Path | None, flags: Flags) ->
     # Repeating the run's own --y does no harm.
     if options.get("y") == stored.dataset.y_name:
         del options["y"]
-    if given := [f"--{name}" for name in _TRAINING_FLAGS if name in options]:
+    if given := [f"--{name}" for name in COLUMN_FLAGS if name in options]:
         raise click.UsageError(
             f"{', '.join(given)}: the run has chosen its columns, and its kernel is made for those"
         )
-    dataset = (
-        read_more_training_rows(train, stored.dataset, flags["drop_missing"]) if train else stored.dataset
-    )
+    dataset = stored.dataset
+    if train:
+        dataset = read_more_training_rows(train, dataset, flags["drop_missing"])
     return TrainingData(dataset=dataset, fixed_noises=noises)
 
 
@@ -164,15 +176,19 @@ def _accuracy(rows: "NewRows", predictions: "Predictions") -> "Accuracy | None":
 
     from workers.kernels.evaluators.fitted import accuracy
 
+    if not rows.targets:
+        return None
     known = [(target, *predictions[number]) for number, target in rows.targets.items()]
-    return accuracy(*np.array(known).T) if known else None
+    truth, mean, deviation = np.array(known).T
+    return accuracy(truth, mean, deviation)
 
 
 def _as_objects(rows: "NewRows", predictions: "Predictions") -> list[dict[str, Any]]:
     from workers.kernels.prediction.table_file import added_columns
 
-    names = added_columns(rows.table)
-    return [
-        {**row, **dict(zip(names, predictions.get(number, (None, None)), strict=True))}
-        for number, row in rows.table.rows.items()
-    ]
+    mean_column, deviation_column = added_columns(rows.table)
+    objects = []
+    for number, row in rows.table.rows.items():
+        mean, deviation = predictions.get(number, (None, None))
+        objects.append({**row, mean_column: mean, deviation_column: deviation})
+    return objects

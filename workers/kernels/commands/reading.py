@@ -1,4 +1,4 @@
-"""archive and report."""
+"""The commands that read what a run has found: `archive` and `report`."""
 
 import json
 from pathlib import Path
@@ -6,14 +6,15 @@ from pathlib import Path
 import click
 
 from dispatch.commands import command, emit, open_board, say
-from workers.kernels.commands import shared
-from workers.kernels.commands.shared import FILE
+from workers.kernels.commands.options import FILE, names_a_file, stage_option
+from workers.kernels.commands.runs import save_report
+from workers.kernels.commands.text import paragraphs, ranking_table
 
 
 @command()
 @click.argument("source", metavar="[RUN|FILE]", default="last")
 @click.option("--archive", "file", type=FILE, hidden=True, help="The same as FILE, and as task-run calls it.")
-@shared.stage_option
+@stage_option
 @click.option("--frontier", is_flag=True, help="Only those that no other beats on both score and runtime.")
 @click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Only the best N.")
 @click.option("--candidate", metavar="ID", help="Print this candidate's file instead. A prefix will do.")
@@ -38,34 +39,41 @@ def archive(
     from workers.kernels.results.archive import ranking
     from workers.kernels.results.archive_file import read_file, write_file
     from workers.kernels.results.conclusion import conclusion
-    from workers.kernels.results.findings import findings_of
+    from workers.kernels.results.stage import stage_results
 
-    if file or shared.names_a_file(source):
-        if not (file := file or Path(source)).exists():
+    if file or names_a_file(source):
+        file = file or Path(source)
+        if not file.exists():
+            # This raises the usual error for a missing file, which is clearer than SQLite's.
             read_bytes(file)
-        found, origin = read_file(file), file.name
+        found = read_file(file)
+        origin = file.name
     else:
         run = open_board().run(source)
-        found, origin = findings_of(run, stage).archive, run.id
+        found = stage_results(run, stage).archive
+        origin = run.id
     if output:
         write_file(found, output, origin)
         say(f"Wrote {output}")
     if candidate:
-        if len(matches := found.entries(candidate)) != 1:
+        matches = found.entries(candidate)
+        if len(matches) != 1:
             raise NotFound(f'{len(matches)} candidates have an id that starts with "{candidate}"')
-        emit(document := matches[0].candidate.as_file(), json.dumps(document, indent=2))
+        document = matches[0].candidate.as_file()
+        emit(document, json.dumps(document, indent=2))
         return
-    rows = ranking(found.entries())
-    best = [row for row in rows if row["on_frontier"]]
-    shown = (best if frontier else rows)[:limit]
-    words = conclusion(found.entries())
-    text = "\n\n".join(filter(None, [shared.ranking_table(shown) or "No candidates.", words]))
-    emit({"ranking": shown, "frontier": best[:limit], "conclusion": words}, text)
+    entries = found.entries()
+    rows = ranking(entries)
+    frontier_rows = [row for row in rows if row["on_frontier"]]
+    shown = frontier_rows[:limit] if frontier else rows[:limit]
+    words = conclusion(entries)
+    text = paragraphs(ranking_table(shown) or "No candidates.", words)
+    emit({"ranking": shown, "frontier": frontier_rows[:limit], "conclusion": words}, text)
 
 
 @command()
 @click.argument("run", default="last")
-@shared.stage_option
+@stage_option
 @click.option(
     "--output", type=FILE, default="kernels.html", help="FILE.html, or FILE.svg for the best one's plot."
 )
@@ -76,5 +84,5 @@ def report(run: str, stage: str | None, output: Path) -> None:
     Example:
       dispatch kernels report last --output report.html
     """
-    shared.save_report(open_board().run(run), output, stage)
+    save_report(open_board().run(run), output, stage)
     emit({"file": str(output)})

@@ -1,4 +1,4 @@
-"""verify, evaluate, tune and baselines."""
+"""The commands that score given kernels: `verify`, `evaluate`, `tune` and `baselines`."""
 
 import json
 from collections.abc import Sequence
@@ -8,8 +8,17 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dispatch.commands import command, emit, run_options, say
-from workers.kernels.commands import shared
-from workers.kernels.commands.shared import FILE, Flags
+from workers.kernels.commands.options import (
+    FILE,
+    Flags,
+    config_from,
+    given_flags,
+    held_out_options,
+    limit_options,
+    report_option,
+    task_options,
+)
+from workers.kernels.commands.runs import await_output, save_report, start_run
 from workers.kernels.commands.text import tuning_text, verdicts_text
 from workers.kernels.output_files import CHECKSUM, check_output_files, write_output_file
 
@@ -29,7 +38,7 @@ _SEED = click.IntRange(min=0)
 )
 @click.option("--seed", type=_SEED, metavar="N", help="Of the random inputs. Default: 0.")
 @_no_stress
-@shared.limit_options
+@limit_options
 @run_options
 def verify(candidates: Sequence[str], no_stress: bool, **flags: Any) -> None:
     """Check that each candidate is a valid kernel. A rejection is a result, and exits with 0.
@@ -38,20 +47,21 @@ def verify(candidates: Sequence[str], no_stress: bool, **flags: Any) -> None:
     Example:
       dispatch kernels verify candidates/*.json
     """
-    config = {"action": "verify", **_stress(no_stress), **shared.given(flags, "dimension", "seed")}
-    _show(_verdicts(candidates, config, flags)[1])
+    config = {"action": "verify", **_stress_config(no_stress), **given_flags(flags, "dimension", "seed")}
+    _, rows = _run_candidates(candidates, config, flags)
+    _show(rows)
 
 
 @command()
 @_candidates
-@shared.task_options
-@shared.held_out_options
+@task_options
+@held_out_options
 @click.option("--split", type=click.Choice(["train", "validation", "test"]), help="Of forecast or black-box.")
 @click.option("--episodes", type=int, metavar="N", help="For each family of forecast or black-box.")
 @click.option("--ahead", type=float, metavar="X", help="Plot this far past the data, in the input's units.")
-@shared.report_option
+@report_option
 @_no_stress
-@shared.limit_options
+@limit_options
 @run_options
 def evaluate(candidates: Sequence[str], report: Path | None, no_stress: bool, **flags: Any) -> None:
     """Verify and score each candidate. Higher scores are better.
@@ -61,15 +71,15 @@ def evaluate(candidates: Sequence[str], report: Path | None, no_stress: bool, **
       dispatch kernels evaluate candidates/*.json --data data.csv --report report.html
     """
     check_output_files(report)
-    run, rows = _verdicts(candidates, {"action": "evaluate", **_stress(no_stress)}, flags)
-    shared.save_report(run, report)
+    run, rows = _run_candidates(candidates, {"action": "evaluate", **_stress_config(no_stress)}, flags)
+    save_report(run, report)
     _show(rows)
 
 
 @command()
 @click.argument("candidate", type=click.Path())
-@shared.task_options
-@shared.held_out_options
+@task_options
+@held_out_options
 @click.option("--space", type=FILE, help="Ranges by dotted path. Default: around each fractional parameter.")
 @click.option("--budget", type=click.IntRange(1, 64), metavar="N", help="Evenly spread trials. Default: 16.")
 @click.option(
@@ -77,8 +87,8 @@ def evaluate(candidates: Sequence[str], report: Path | None, no_stress: bool, **
 )
 @click.option("--seed", type=_SEED, metavar="N", help="Default: 0.")
 @click.option("--output", type=FILE, help="Write the tuned candidate here.")
-@shared.report_option
-@shared.limit_options
+@report_option
+@limit_options
 @run_options
 def tune(candidate: str, space: Path | None, output: Path | None, report: Path | None, **flags: Any) -> None:
     """Tune a candidate's parameters, and name the unused ones.
@@ -94,12 +104,12 @@ def tune(candidate: str, space: Path | None, output: Path | None, report: Path |
     if output and output.suffix.lower() == ".py":
         raise click.UsageError("a tuned candidate is written as JSON, so name the output .json")
     check_output_files(output, report)
-    config = {"action": "tune", **shared.given(flags, "budget", "adaptive", "seed")}
+    config = {"action": "tune", **given_flags(flags, "budget", "adaptive", "seed")}
     if space:
         config["space"] = read_document(space)
         check_space(config["space"], read_candidate(Path(candidate)).parameters, space)
-    run, (row,) = _verdicts([candidate], config, flags)
-    shared.save_report(run, report)
+    run, (row,) = _run_candidates([candidate], config, flags)
+    save_report(run, report)
     tuning = row.get("tuning")
     if not tuning or row["score"] is None:
         emit(row, verdicts_text([row]))
@@ -112,10 +122,10 @@ def tune(candidate: str, space: Path | None, output: Path | None, report: Path |
 
 
 @command()
-@shared.task_options
-@shared.held_out_options
+@task_options
+@held_out_options
 @click.option("--baseline", "baselines", metavar="NAME", multiple=True, help="Default: standard.")
-@shared.limit_options
+@limit_options
 @run_options
 def baselines(**flags: Any) -> None:
     """Score the known kernels that a candidate should beat.
@@ -126,16 +136,20 @@ def baselines(**flags: Any) -> None:
     """
     from workers.kernels.results.archive import rank_key
 
-    config = shared.config_from(flags) | shared.given(flags, "baselines") | {"action": "baselines"}
-    rows = shared.output_of(shared.start("kernel", config, {}, flags))["baselines"]
+    config = config_from(flags) | given_flags(flags, "baselines") | {"action": "baselines"}
+    run = start_run("kernel", config, {}, flags)
+    rows = await_output(run)["baselines"]
     _show(sorted(rows, key=rank_key))
 
 
-def _verdicts(files: Sequence[str], config: dict[str, Any], flags: Flags) -> tuple["Run", list["Verdict"]]:
-    from dispatch import BadInput
+def _run_candidates(
+    files: Sequence[str], config: dict[str, Any], flags: Flags
+) -> tuple["Run", list["Verdict"]]:
+    from dispatch import BadInput, Problem
     from workers.kernels.candidates.files import read_candidate
 
-    items, problems = [], []
+    items = []
+    problems: list[Problem] = []
     for file in files:
         try:
             items.append(read_candidate(Path(file)).as_file())
@@ -143,10 +157,9 @@ def _verdicts(files: Sequence[str], config: dict[str, Any], flags: Flags) -> tup
             problems += error.problems
     if problems:
         raise BadInput(*problems)
-    run = shared.start(
-        "kernel", shared.config_from(flags) | config, {"for_each": items, "retry": {"max": 1}}, flags
-    )
-    verdicts = shared.output_of(run)
+    stage = {"for_each": items, "retry": {"max": 1}}
+    run = start_run("kernel", config_from(flags) | config, stage, flags)
+    verdicts = await_output(run)
     if [verdict.get("name") for verdict in verdicts] != [item["name"] for item in items]:
         raise BadInput(f"the run {run.id} is about other candidates. Give this one a --key of its own.")
     for file, verdict in zip(files, verdicts, strict=True):
@@ -154,7 +167,7 @@ def _verdicts(files: Sequence[str], config: dict[str, Any], flags: Flags) -> tup
     return run, verdicts
 
 
-def _stress(no_stress: bool) -> dict[str, bool]:
+def _stress_config(no_stress: bool) -> dict[str, bool]:
     return {"stress": False} if no_stress else {}
 
 

@@ -1,4 +1,4 @@
-"""task-run."""
+"""The command `task-run`, which starts a search."""
 
 from pathlib import Path
 from typing import Any
@@ -6,15 +6,23 @@ from typing import Any
 import click
 
 from dispatch.commands import command, emit, follow, run_options, say
-from workers.kernels.commands import shared
-from workers.kernels.commands.shared import FILE, STAGE
+from workers.kernels.commands.options import (
+    FILE,
+    config_from,
+    given_flags,
+    limit_options,
+    report_option,
+    task_options,
+)
+from workers.kernels.commands.runs import STAGE, exit_unless_completed, save_report, start_run
+from workers.kernels.commands.text import paragraphs, ranking_table
 from workers.kernels.output_files import check_output_files, check_writable
 
 _SHOWN_ROWS = 15
 
 
 @command("task-run")
-@shared.task_options
+@task_options
 @click.option(
     "--config", "config_file", type=FILE, required=True, help="TOML: the models, budgets and limits."
 )
@@ -29,8 +37,8 @@ _SHOWN_ROWS = 15
 )
 @click.option("--parallel", type=click.IntRange(min=1), metavar="N", help="Implies --evolve. Default: 4.")
 @click.option("--allow-unsandboxed", is_flag=True, help="Run a live model's code even without bubblewrap.")
-@shared.report_option
-@shared.limit_options
+@report_option
+@limit_options
 @run_options
 def task_run(
     archive: Path | None,
@@ -46,20 +54,21 @@ def task_run(
     """
     from workers.kernels.results.archive_file import prepare_file, write_file
     from workers.kernels.results.conclusion import conclusion
-    from workers.kernels.results.findings import search_archive
+    from workers.kernels.results.search_output import SearchOutput
+    from workers.kernels.results.stage import search_archive
     from workers.kernels.results.verdicts import figure
 
-    config = shared.config_from(flags) | shared.given(
-        flags, "config_file", "context_file", "baselines", "allow_unsandboxed"
-    )
-    if (evolution := shared.given(flags, "conversations", "parallel")) or evolve:
+    config = config_from(flags)
+    config |= given_flags(flags, "config_file", "context_file", "baselines", "allow_unsandboxed")
+    evolution = given_flags(flags, "conversations", "parallel")
+    if evolve or evolution:
         config["evolution"] = evolution
     check_output_files(report)
     if archive:
         check_writable(archive)
-    if archive and archive.exists():
-        prepare_file(archive)
-    run = shared.start("kernel-search", config, {}, flags)
+        if archive.exists():
+            prepare_file(archive)
+    run = start_run("kernel-search", config, {}, flags)
     try:
         view = follow(run)
     finally:
@@ -67,16 +76,16 @@ def task_run(
         if archive:
             write_file(search_archive(run, STAGE), archive, run.id)
             say(f"Wrote {archive}")
-    shared.exit_unless_completed(view)
-    shared.save_report(run, report)
-    output = run.output(STAGE)
+    exit_unless_completed(view)
+    save_report(run, report)
+    output: SearchOutput = run.output(STAGE)
     held_out = [
         f"Held out: {each['name']} scores {figure(each['score']) or 'nothing'}"
         for each in output["held_out"].values()
     ]
-    parts = [
-        shared.ranking_table(output["ranking"][:_SHOWN_ROWS]),
+    text = paragraphs(
+        ranking_table(output["ranking"][:_SHOWN_ROWS]),
         "\n".join([view.cards[0].summary or "", *held_out]),
         conclusion(search_archive(run, STAGE).entries()),
-    ]
-    emit({"run_id": run.id, "cost_usd": view.cost_usd, **output}, "\n\n".join(filter(None, parts)))
+    )
+    emit({"run_id": run.id, "cost_usd": view.cost_usd, **output}, text)

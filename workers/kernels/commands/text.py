@@ -1,19 +1,20 @@
-"""Verdicts as the commands print them."""
+"""Verdicts and rankings as the commands print them."""
 
 import json
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
-
-from workers.kernels.commands import shared
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
-    from workers.kernels.results.verdicts import TuningReport, Verdict
+    from workers.kernels.results.archive import RankingRow
+    from workers.kernels.results.verdicts import Accuracy, TuningReport, Verdict
+
+Row = TypeVar("Row")
 
 
 def verdicts_text(rows: Sequence["Verdict"]) -> str:
     from workers.kernels.results.verdicts import figure, held_out_cells, noise_of, status_of
 
-    table = shared.table(
+    table = _table(
         rows,
         {
             "CANDIDATE": lambda row: row.get("file", row["name"]),
@@ -29,7 +30,7 @@ def verdicts_text(rows: Sequence["Verdict"]) -> str:
     )
     notes = [f"{row['name']}: {note}" for row in rows for note in _notes(row)]
     isolations = [f"Isolation: {each}" for each in dict.fromkeys(row["isolation"] for row in rows) if each]
-    return _paragraphs(table, "\n".join(notes), _data_notes(rows), _conclusion(rows), *isolations)
+    return paragraphs(table, "\n".join(notes), _data_notes(rows), _conclusion(rows), *isolations)
 
 
 def tuning_text(row: "Verdict", tuning: "TuningReport") -> str:
@@ -46,8 +47,36 @@ def tuning_text(row: "Verdict", tuning: "TuningReport") -> str:
     }
     lines = [f"{label:<19}{value}" for label, value in facts.items() if value]
     accuracy = row.get("held_out")
-    held_out = shared.accuracy_sentence(accuracy) if accuracy else row["detail"]
-    return _paragraphs("\n".join(lines), edge_note(tuning), _data_notes([row]), _conclusion([row]), held_out)
+    held_out = accuracy_sentence(accuracy) if accuracy else row["detail"]
+    return paragraphs("\n".join(lines), edge_note(tuning), _data_notes([row]), _conclusion([row]), held_out)
+
+
+def ranking_table(rows: Sequence["RankingRow"]) -> str:
+    from workers.kernels.results.verdicts import figure, status_of
+
+    return _table(
+        rows,
+        {
+            "NAME": lambda row: row["name"],
+            "ID": lambda row: row["candidate_id"],
+            "ORIGIN": lambda row: row["origin"],
+            "VERDICT": status_of,
+            "SCORE": lambda row: figure(row["score"]),
+            "FAILED EPISODES": lambda row: row.get("failed_episodes") or "",
+            "SELECTION": lambda row: (
+                "" if row["selection_score"] == row["score"] else figure(row["selection_score"])
+            ),
+            "SECONDS": lambda row: figure(row["runtime_seconds"], 2),
+            "FRONTIER": lambda row: "yes" if row["on_frontier"] else "",
+        },
+    )
+
+
+def accuracy_sentence(held_out: "Accuracy") -> str:
+    return (
+        f"On {held_out['rows']:,} rows whose target is known, the RMSE is {held_out['rmse']:.4g}, "
+        f"and {held_out['coverage']:.0%} lie within their 95% interval."
+    )
 
 
 def _conclusion(rows: Sequence["Verdict"]) -> str:
@@ -63,10 +92,11 @@ def _data_notes(rows: Sequence["Verdict"]) -> str:
 
 def _notes(row: "Verdict") -> list[str]:
     notes = [row["detail"]] if row["detail"] else []
-    stress = {check["name"]: check["passed"] for check in (row["evidence"] or {}).get("stress", ())}
+    evidence = row["evidence"] or {}
+    passes_stress = {check["name"]: check["passed"] for check in evidence.get("stress", ())}
     if row["tier"] and row["stress_failures"]:
         notes.append(f"under stress it fails at {', '.join(row['stress_failures'])}")
-    elif row["failed_check"] == "execution" and stress.get("data range"):
+    elif row["failed_check"] == "execution" and passes_stress.get("data range"):
         notes.append(
             "it does run within the data's own range, but the checks draw inputs from all real numbers"
         )
@@ -75,5 +105,17 @@ def _notes(row: "Verdict") -> list[str]:
     return notes
 
 
-def _paragraphs(*texts: str) -> str:
+def paragraphs(*texts: str) -> str:
     return "\n\n".join(filter(None, texts))
+
+
+def _table(rows: Sequence[Row], columns: Mapping[str, Callable[[Row], object]]) -> str:
+    """Columns with nothing in them are left out."""
+    padded_columns = []
+    for heading, read in columns.items():
+        values = [read(row) for row in rows]
+        cells = ["" if value is None else str(value) for value in values]
+        if any(cells):
+            width = max(map(len, [heading, *cells]))
+            padded_columns.append([cell.ljust(width) for cell in [heading, *cells]])
+    return "\n".join("  ".join(line).rstrip() for line in zip(*padded_columns, strict=True))

@@ -7,14 +7,14 @@ from dispatch import BadInput, NotFound, Refused, Run, unknown_name
 from workers.kernels.data.datasets import TRAINING_DATA_ARTIFACT, TrainingData
 from workers.kernels.records import CandidateBundle
 from workers.kernels.results.archive import Entry
-from workers.kernels.results.findings import Findings, findings_of
+from workers.kernels.results.stage import StageResults, stage_results
 from workers.kernels.sandbox.executor import KernelExecutor
 
 
 @dataclass(frozen=True)
 class Winner:
     run: Run
-    findings: Findings
+    results: StageResults
     entry: Entry
 
     @property
@@ -34,10 +34,10 @@ class Winner:
 
     def training_data(self) -> TrainingData | None:
         """None for a task that has no one set of rows, and for a run of format 0001."""
-        search = self.findings.search
+        search = self.results.search
         cards = [
             card
-            for card in self.findings.cards
+            for card in self.results.cards
             if TRAINING_DATA_ARTIFACT in card.artifacts
             and not (search and card.role == f"{search.role}.held-out")
         ]
@@ -51,15 +51,15 @@ def winner_of(run: Run, stage: str | None, wanted: str | None) -> Winner:
         raise Refused(
             f"the run {run.id} is still running, so its best kernel may change. Wait for it, or cancel it."
         )
-    findings = findings_of(run, stage)
-    entries = findings.archive.entries()
+    results = stage_results(run, stage)
+    entries = results.archive.entries()
     if wanted:
-        return Winner(run, findings, _named(entries, wanted))
+        return Winner(run, results, _named(entries, wanted))
     if not (ranked := [entry for entry in entries if entry.is_ranked]):
         raise BadInput(
             f"no kernel of the run {run.id} was both accepted and scored. To use another, name it with --candidate."
         )
-    return Winner(run, findings, max(ranked, key=_score))
+    return Winner(run, results, max(ranked, key=_score))
 
 
 def _score(entry: Entry) -> float:

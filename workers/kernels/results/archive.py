@@ -145,9 +145,9 @@ class Archive:
         return next(iter(self.entries(candidate_id)), None)
 
     def entries(self, prefix: str = "") -> list[Entry]:
-        evidence, evaluations = (
-            {result["candidate_id"]: result for _, result in self.scan(kind, prefix)} for kind in _RESULTS
-        )
+        """Those whose id starts with `prefix`, oldest first."""
+        evidence = self._newest_results("evidence", prefix)
+        evaluations = self._newest_results("evaluation", prefix)
         entries = [
             entry_from_json(
                 {"candidate": candidate, "evidence": evidence.get(key), "evaluation": evaluations.get(key)}
@@ -156,8 +156,9 @@ class Archive:
         ]
         return on_one_scale(entries)
 
-
-_RESULTS: tuple[Kind, ...] = ("evidence", "evaluation")
+    def _newest_results(self, kind: Kind, prefix: str) -> dict[str, dict[str, Any]]:
+        """By candidate id."""
+        return {result["candidate_id"]: result for _, result in self.scan(kind, prefix)}
 
 
 def entry_from_json(document: EntryDocument) -> Entry:
@@ -183,15 +184,19 @@ def rank_key(document: EntryDocument) -> tuple[bool, int, float, float]:
 def ranking(entries: Iterable[Entry]) -> list[RankingRow]:
     """Best score first. The frontier is the accepted ones that no other beats on both score and runtime."""
     rows = []
-    last_on_frontier = (math.nan, math.inf)
+    frontier_score = math.nan
+    frontier_runtime = math.inf
     for entry in sorted(entries, key=lambda entry: entry.rank):
         row: RankingRow = {**entry.row(), "on_frontier": False}
         if entry.is_ranked and entry.evaluation:
-            own = (entry.evaluation.score, entry.evaluation.runtime_seconds)
-            # Those before it score at least as well, so it has to be faster than they are, or tie with the last.
-            if own[1] < last_on_frontier[1] or own == last_on_frontier:
+            score = entry.evaluation.score
+            runtime = entry.evaluation.runtime_seconds
+            # Those before it score at least as well, so it must be faster than the last on the frontier, or tie.
+            is_tie = score == frontier_score and runtime == frontier_runtime
+            if runtime < frontier_runtime or is_tie:
                 row["on_frontier"] = True
-                last_on_frontier = own
+                frontier_score = score
+                frontier_runtime = runtime
         rows.append(row)
     return rows
 
@@ -199,18 +204,3 @@ def ranking(entries: Iterable[Entry]) -> list[RankingRow]:
 def best_of(entries: Iterable[Entry], origin: str) -> Entry | None:
     ranked = (entry for entry in entries if entry.is_ranked and entry.candidate.origin == origin)
     return max(ranked, key=lambda entry: entry.selection_score, default=None)
-
-
-def standing(entries: list[Entry], shown: int = 50) -> dict[str, Any]:
-    """Where a search stands: its best discovery and baseline, and the top of its ranking."""
-
-    def winner(origin: str) -> dict[str, Any] | None:
-        entry = best_of(entries, origin)
-        return {**entry.row(), "candidate": entry.candidate.as_file()} if entry else None
-
-    return {
-        "best": winner("discovered"),
-        "best_baseline": winner("baseline"),
-        "candidates": len(entries),
-        "ranking": ranking(entries)[:shown],
-    }

@@ -38,18 +38,8 @@ def write_file(archive: Archive, path: Path, run_id: str) -> None:
         tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
         if tables and not tables >= {"candidates", "evidence", "evaluations"}:
             raise BadInput(Problem("is a database of something else. Name another file.", os.fspath(path)))
-        for kind, (table, columns) in _TABLES.items():
-            database.execute(
-                f"CREATE TABLE IF NOT EXISTS {table} ({', '.join(columns)}, payload TEXT, created_at TEXT)"
-            )
-            names = [column.split()[0] for column in columns if column != _ROW_ID]
-            fields = ", ".join([*names, "payload", "created_at"])
-            held = set(database.execute(f"SELECT {fields} FROM {table}"))
-            rows = (_row(kind, key, value, names, run_id) for key, value in archive.scan(kind))
-            database.executemany(
-                f"INSERT OR IGNORE INTO {table} ({fields}) VALUES ({', '.join('?' * (len(names) + 2))})",
-                [row for row in rows if row not in held],
-            )
+        for kind in _TABLES:
+            _write_table(database, archive, kind, run_id)
 
 
 def read_file(path: Path) -> Archive:
@@ -69,16 +59,35 @@ def read_file(path: Path) -> Archive:
     return archive
 
 
+def _write_table(database: sqlite3.Connection, archive: Archive, kind: Kind, run_id: str) -> None:
+    table, columns = _TABLES[kind]
+    database.execute(
+        f"CREATE TABLE IF NOT EXISTS {table} ({', '.join(columns)}, payload TEXT, created_at TEXT)"
+    )
+    names = [column.split()[0] for column in columns if column != _ROW_ID]
+    fields = [*names, "payload", "created_at"]
+    field_list = ", ".join(fields)
+    placeholders = ", ".join("?" for _ in fields)
+    existing = set(database.execute(f"SELECT {field_list} FROM {table}"))
+    rows = (_row(kind, key, value, names, run_id) for key, value in archive.scan(kind))
+    database.executemany(
+        f"INSERT OR IGNORE INTO {table} ({field_list}) VALUES ({placeholders})",
+        [row for row in rows if row not in existing],
+    )
+
+
 def _row(kind: Kind, key: str, value: dict[str, Any], names: list[str], run_id: str) -> tuple[Any, ...]:
-    cells, payload = {f"{kind}_id": key, **value}, value
+    cells = {f"{kind}_id": key, **value}
+    payload = value
+    # What Kernaut calls a run is one conversation of ours.
     if kind == "conversation":
-        cells = payload = value | {"run_id": f"{run_id}/{key}"}
+        cells["run_id"] = f"{run_id}/{key}"
+        payload = value | {"run_id": cells["run_id"]}
     elif kind == "event":
         conversation, _, sequence = key.rpartition("/")
-        cells, payload = (
-            cells | {"run_id": f"{run_id}/{conversation}", "sequence": int(sequence)},
-            value["message"],
-        )
+        cells["run_id"] = f"{run_id}/{conversation}"
+        cells["sequence"] = int(sequence)
+        payload = value["message"]
     elif kind == "trial" and value["score"] is None:
         cells["score"] = float("-inf")
     return (*(cells[name] for name in names), json.dumps(payload), value["created_at"])
@@ -89,9 +98,8 @@ def _opened(path: Path, mode: str) -> Iterator[sqlite3.Connection]:
     try:
         if mode == "rwc":
             path.parent.mkdir(parents=True, exist_ok=True)
-        with closing(
-            sqlite3.connect(f"{path.absolute().as_uri()}?mode={mode}", uri=True, timeout=30)
-        ) as database:
+        uri = f"{path.absolute().as_uri()}?mode={mode}"
+        with closing(sqlite3.connect(uri, uri=True, timeout=30)) as database:
             yield database
     except (sqlite3.Error, OSError, ValueError, KeyError, TypeError) as error:
         reason = str(error).partition("\n")[0]

@@ -8,22 +8,23 @@ from dispatch.rendering import html_report
 from dispatch.views import Block
 from workers.kernels import plots
 from workers.kernels.output_files import CHECKSUM, write_output_file
-from workers.kernels.results.findings import Findings, best_first, plot_of, verdicts_in
+from workers.kernels.results.stage import StageResults, best_first, plot_of, verdicts_in
 from workers.kernels.results.view import archive_blocks, held_out_blocks, search_blocks, verdict_blocks
 
 _SHOWN_CANDIDATES = 20
 
 
-def write_report(run: Run, findings: Findings, file: Path) -> None:
+def write_report(run: Run, results: StageResults, file: Path) -> None:
     """To a file named .svg, only the plot of the best candidate."""
-    cards = findings.verdicts
-    if findings.search:
-        cards = [card for card in cards if card.role == f"{findings.search.role}.best"][-1:]
+    cards = results.verdicts
+    if results.search:
+        # A retry may have found a new best, so the last of these cards counts.
+        cards = [card for card in cards if card.role == f"{results.search.role}.best"][-1:]
     cards = best_first(cards)
     if file.suffix.lower() == ".svg":
         content = _first_plot(run, cards, file)
     else:
-        content = html_report(f"Kernels of {run.id}", _blocks(run, findings, cards))
+        content = html_report(f"Kernels of {run.id}", _blocks(run, results, cards))
     write_output_file(file, f"{content}\n<!-- {CHECKSUM} -->\n")
 
 
@@ -34,10 +35,10 @@ def _first_plot(run: Run, cards: Sequence[CardView], file: Path) -> str:
     raise BadInput(f"{file}: there is nothing to plot, as no candidate was scored with a plot")
 
 
-def _blocks(run: Run, findings: Findings, cards: Sequence[CardView]) -> Iterator[Block]:
-    if findings.search:
-        yield from search_blocks(findings.search)
-    yield from archive_blocks(findings.archive.entries())
-    yield from held_out_blocks([verdict for card in findings.cards for verdict in verdicts_in(card)])
+def _blocks(run: Run, results: StageResults, cards: Sequence[CardView]) -> Iterator[Block]:
+    if results.search:
+        yield from search_blocks(results.search)
+    yield from archive_blocks(results.archive.entries())
+    yield from held_out_blocks([verdict for card in results.cards for verdict in verdicts_in(card)])
     for card in cards[:_SHOWN_CANDIDATES]:
         yield from verdict_blocks(run, card)

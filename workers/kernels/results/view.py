@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 from dispatch import CardView, Run
 from dispatch.views import Block, Facts, Figure, Graph, Note, Table, Text, Vertex, ViewRequest
@@ -17,8 +17,17 @@ from workers.kernels.results.archive import (
     ranking,
 )
 from workers.kernels.results.conclusion import conclusion
-from workers.kernels.results.findings import best_first, has_verdict, plot_of, search_archive, verdicts_in
-from workers.kernels.results.verdicts import Verdict, edge_note, figure, held_out_cells, noise_of, status_of
+from workers.kernels.results.search_output import ConversationRow, SearchOutput, winners_of
+from workers.kernels.results.stage import best_first, has_verdict, plot_of, search_archive, verdicts_in
+from workers.kernels.results.verdicts import (
+    TuningReport,
+    Verdict,
+    edge_note,
+    figure,
+    held_out_cells,
+    noise_of,
+    status_of,
+)
 
 _SHOWN_ROWS = 100
 
@@ -26,19 +35,29 @@ _SHOWN_ROWS = 100
 def view(request: ViewRequest) -> Sequence[Block]:
     run, card = request.run, request.card
     if card.worker == "kernel-search":
-        entries = search_archive(run, card.stage).entries()
-        best = [
-            child for child in run.cards(parent=card.stage, role=f"{card.role}.best") if has_verdict(child)
-        ]
-        plotted = [block for child in best[-1:] for block in _plot_blocks(run, child)]
-        return [*search_blocks(card), *plotted, *archive_blocks(entries), *_lineage(entries)]
+        return list(_search_view(run, card))
     if card.worker == "for-each":
-        done = [child for child in run.iter_cards(parent=card.stage, state="completed") if has_verdict(child)]
-        plotted = [block for child in best_first(done)[:1] for block in _plot_blocks(run, child)]
-        return [*_ranking_blocks([child.output for child in done]), *plotted]
+        return list(_for_each_view(run, card))
     if has_verdict(card):
         return list(verdict_blocks(run, card))
     return list(_ranking_blocks(verdicts_in(card)))
+
+
+def _search_view(run: Run, card: CardView) -> Iterator[Block]:
+    yield from search_blocks(card)
+    best = [child for child in run.cards(parent=card.stage, role=f"{card.role}.best") if has_verdict(child)]
+    if best:
+        yield from _plot_blocks(run, best[-1])
+    entries = search_archive(run, card.stage).entries()
+    yield from archive_blocks(entries)
+    yield from _lineage(entries)
+
+
+def _for_each_view(run: Run, card: CardView) -> Iterator[Block]:
+    done = [child for child in run.iter_cards(parent=card.stage, state="completed") if has_verdict(child)]
+    yield from _ranking_blocks([child.output for child in done])
+    if done:
+        yield from _plot_blocks(run, best_first(done)[0])
 
 
 def _ranking_blocks(verdicts: Sequence[Verdict]) -> Iterator[Block]:
@@ -56,48 +75,19 @@ def held_out_blocks(verdicts: Sequence[Verdict]) -> Iterator[Block]:
 
 
 def verdict_blocks(run: Run, card: CardView) -> Iterator[Block]:
-    verdict = card.output
-    fitted, evidence = verdict["fitted"] or {}, verdict["evidence"] or {}
-    rmse, coverage = held_out_cells(verdict)
-    shown = verdict["score"], noise_of(verdict)
-    figures = {
-        "Verdict": _status(verdict),
-        "Id": verdict["candidate_id"],
-        "Tier": verdict["tier"],
-        "Score": figure(verdict["score"]),
-        "Score on Kernaut's grid": figure(verdict.get("grid_score")),
-        "Noise": figure(noise_of(verdict)),
-        **{f"Fitted {name}": figure(value) for name, value in fitted.items() if value not in shown},
-        "Test RMSE": rmse,
-        "Test rows in the 95% interval": coverage,
-        "Novelty": figure(verdict["novelty"]),
-    }
-    yield Facts(
-        verdict["name"], {label: value for label, value in figures.items() if value not in (None, "")}
-    )
+    verdict: Verdict = card.output
+    yield _verdict_facts(verdict)
     if verdict["detail"]:
         yield Note(verdict["detail"], "warning")
     yield from map(Note, verdict.get("data_notes", ()))
     yield from _plot_blocks(run, card)
     if tuning := verdict.get("tuning"):
-        if note := edge_note(tuning):
-            yield Note(note, "warning")
-        if tuning["unused_parameters"]:
-            yield Note(
-                f"These parameters have no effect: {', '.join(tuning['unused_parameters'])}.", "warning"
-            )
-        rows = [
-            [each["method"], figure(each["score"]), each["error"] or json.dumps(each["parameters"])]
-            for each in tuning["trials"]
-        ]
-        yield Table("Trials", ["Method", "Score", "Parameters"], rows)
-    for title, checks in (("Checks", evidence.get("checks")), ("Stress checks", evidence.get("stress"))):
-        if checks:
-            yield Table(
-                title,
-                ["Check", "Result", "Detail"],
-                [[each["name"], _result(each), each["detail"]] for each in checks],
-            )
+        yield from _tuning_blocks(tuning)
+    evidence = verdict["evidence"] or {}
+    for title, key in (("Checks", "checks"), ("Stress checks", "stress")):
+        rows = [[check["name"], _result(check), check["detail"]] for check in evidence.get(key) or ()]
+        if rows:
+            yield Table(title, ["Check", "Result", "Detail"], rows)
     if verdict["isolation"]:
         yield Note(f"Isolation: {verdict['isolation']}.")
     yield Text(f"Source ({verdict['contract']})", verdict["candidate"]["source"])
@@ -105,31 +95,70 @@ def verdict_blocks(run: Run, card: CardView) -> Iterator[Block]:
         yield Text("Parameters", json.dumps(parameters, indent=2, ensure_ascii=False))
 
 
+def _verdict_facts(verdict: Verdict) -> Facts:
+    noise = noise_of(verdict)
+    facts: dict[str, str | int | Note | None] = {
+        "Verdict": _status(verdict),
+        "Id": verdict["candidate_id"],
+        "Tier": verdict["tier"],
+        "Score": figure(verdict["score"]),
+        "Score on Kernaut's grid": figure(verdict.get("grid_score")),
+        "Noise": figure(noise),
+    }
+    for name, value in (verdict["fitted"] or {}).items():
+        is_shown_above = value in (verdict["score"], noise)
+        if not is_shown_above:
+            facts[f"Fitted {name}"] = figure(value)
+    rmse, coverage = held_out_cells(verdict)
+    facts["Test RMSE"] = rmse
+    facts["Test rows in the 95% interval"] = coverage
+    facts["Novelty"] = figure(verdict["novelty"])
+    return Facts(verdict["name"], {label: value for label, value in facts.items() if value not in (None, "")})
+
+
+def _tuning_blocks(tuning: TuningReport) -> Iterator[Block]:
+    if note := edge_note(tuning):
+        yield Note(note, "warning")
+    if unused := tuning["unused_parameters"]:
+        yield Note(f"These parameters have no effect: {', '.join(unused)}.", "warning")
+    rows = [
+        [trial["method"], figure(trial["score"]), trial["error"] or json.dumps(trial["parameters"])]
+        for trial in tuning["trials"]
+    ]
+    yield Table("Trials", ["Method", "Score", "Parameters"], rows)
+
+
 def search_blocks(card: CardView) -> Iterator[Block]:
-    output = card.output if card.state == "completed" and isinstance(card.output, dict) else {}
+    if card.state != "completed" or not isinstance(card.output, dict):
+        return
+    # The keys are read with `get`, because a mock's fixture may have left them out.
+    output = cast(SearchOutput, card.output)
     if held_out := output.get("held_out"):
+        winners = winners_of(output)
         rows = [
-            [each["name"], figure(output[name]["score"]), figure(each["score"])]
-            for name, each in held_out.items()
+            [tested["name"], figure(winners[key]["score"]), figure(tested["score"])]
+            for key, tested in held_out.items()
         ]
         yield Table("On held-out data", ["Kernel", "Score in the search", "Held-out score"], rows)
     if conversations := output.get("conversations"):
-        yield Table(
-            "Conversations",
-            ["Card", "Model", "Rounds", "Tool calls", "Best", "Ending"],
-            [
-                [
-                    *(each.get(key) for key in ("stage", "model", "rounds", "tool_calls")),
-                    figure(each.get("best_score")),
-                    each.get("ended_by", each["state"]),
-                ]
-                for each in conversations
-            ],
-        )
+        headings = ["Card", "Model", "Rounds", "Tool calls", "Best", "Ending"]
+        yield Table("Conversations", headings, [_conversation_cells(row) for row in conversations])
+
+
+def _conversation_cells(row: ConversationRow) -> list[str | int | None]:
+    return [
+        row.get("stage"),
+        row.get("model"),
+        row.get("rounds"),
+        row.get("tool_calls"),
+        figure(row.get("best_score")),
+        row.get("ended_by", row["state"]),
+    ]
 
 
 def archive_blocks(entries: Sequence[Entry]) -> Iterator[Block]:
-    if not (rows := ranking(entries)):
+    rows = ranking(entries)
+    if not rows:
         return
     yield Table(
         "Ranking" if len(rows) <= _SHOWN_ROWS else f"Ranking (the first {_SHOWN_ROWS} of {len(rows):,})",
@@ -174,21 +203,21 @@ def _plot_blocks(run: Run, card: CardView) -> Iterator[Block]:
 
 
 def _lineage(entries: Sequence[Entry]) -> Iterator[Block]:
-    named = {
-        each.candidate.candidate_id: f"{each.candidate.name} {each.candidate.candidate_id[:6]}"
-        for each in entries
-    }
-    parents = {parent for each in entries for parent in each.candidate.parents if parent in named}
-    vertices = [
-        Vertex(
-            named[each.candidate.candidate_id],
-            [named[parent] for parent in each.candidate.parents if parent in named],
-            figure(each.row()["score"]),
-            "good" if each.is_ranked else "plain",
-        )
-        for each in entries
-        if parents & {each.candidate.candidate_id, *each.candidate.parents}
-    ]
+    """A graph of the candidates that revise another, or that another revises."""
+    labels = {}
+    for entry in entries:
+        candidate_id = entry.candidate.candidate_id
+        labels[candidate_id] = f"{entry.candidate.name} {candidate_id[:6]}"
+    revised = {parent for entry in entries for parent in entry.candidate.parents}
+    vertices = []
+    for entry in entries:
+        candidate_id = entry.candidate.candidate_id
+        parents = [labels[parent] for parent in entry.candidate.parents if parent in labels]
+        if parents or candidate_id in revised:
+            score = figure(entry.row()["score"])
+            vertices.append(
+                Vertex(labels[candidate_id], parents, score, "good" if entry.is_ranked else "plain")
+            )
     if 0 < len(vertices) <= _SHOWN_ROWS:
         yield Graph("Revisions", vertices)
 

@@ -13,7 +13,8 @@ def score_baselines(scorer: Scorer, given: Iterable[CandidateBundle]) -> list[En
     Raises KernelFailure if one is rejected, or if none can be scored.
     """
     verified = []
-    for candidate in (each.model_copy(update={"origin": "baseline"}) for each in given):
+    for original in given:
+        candidate = original.model_copy(update={"origin": "baseline"})
         evidence = scorer.verify(candidate)
         if failure := evidence.failure:
             raise KernelFailure(

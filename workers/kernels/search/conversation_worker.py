@@ -5,6 +5,7 @@ from typing import Any
 from dispatch import BadInput, Completed, Context, DispatchError, NodeCheck, Outcome, Preflight, Worker
 from workers.kernels import requests
 from workers.kernels.config import TaskConfig, TaskFiles, report_problems
+from workers.kernels.results.search_output import ConversationOutput
 from workers.kernels.search.settings import Campaign, label_of
 from workers.kernels.tasks.options import BUILT_IN
 from workers.llm import ModelConfig, model_problems
@@ -54,8 +55,15 @@ class ConversationWorker(Worker[ConversationConfig]):
         return {"model": self._label(card), "assignment": card.inputs, **self.config.campaign.model_dump()}
 
     def synthesize(self, card: Context) -> Completed:
-        nothing = {"ended_by": "synthesized", "rounds": 0, "tool_calls": 0, "scored": [], "best_score": None}
-        return Completed("Synthesized: no model was called.", {"model": self._label(card), **nothing})
+        output = ConversationOutput(
+            model=self._label(card),
+            ended_by="synthesized",
+            rounds=0,
+            tool_calls=0,
+            scored=[],
+            best_score=None,
+        )
+        return Completed("Synthesized: no model was called.", output)
 
     def submit(self, card: Context) -> Outcome:
         config = self.config
@@ -66,12 +74,11 @@ class ConversationWorker(Worker[ConversationConfig]):
             context=[config.context, card.instruction, card.inputs.get("assignment", "")],
             allow_unsandboxed=config.allow_unsandboxed,
         )
-        outcome = requests.converse(card, request)
-        best = "" if outcome["best_score"] is None else f", best {outcome['best_score']:.6g}"
-        return Completed(
-            f"{outcome['model']}: {len(outcome['scored'])} scored in {outcome['rounds']} rounds{best}",
-            outcome,
-        )
+        output = requests.converse(card, request)
+        summary = f"{output['model']}: {len(output['scored'])} scored in {output['rounds']} rounds"
+        if output["best_score"] is not None:
+            summary += f", best {output['best_score']:.6g}"
+        return Completed(summary, output)
 
     def _models(self) -> list[ModelConfig]:
         return [ModelConfig.model_validate(model) for model in self.config.models]

@@ -1,18 +1,29 @@
-"""What the next conversation of a search is to do, and which model holds it."""
+"""What the next conversation of a search is to do, and with which model."""
 
 import random
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from workers.kernels.policies import NICHES
 from workers.kernels.results.archive import Entry
 from workers.kernels.search.settings import Bandit
 
-_FRESH_START = 0.35
-_ANY_ELITE = 0.35
+# The chance that a conversation starts from an idea of its own, with no parent.
+_FRESH_START_CHANCE = 0.35
+# The chance that a parent is drawn from all the elites, and not only from the top ones.
+_ANY_ELITE_CHANCE = 0.35
 _TOP_ELITES = 3
 _INSPIRATIONS = 3
+
+
+class _Cell(NamedTuple):
+    """A place in the grid of MAP-Elites, which keeps only the best candidate of each."""
+
+    niche: str
+    feature_growth: str
+    novelty_band: str
 
 
 @dataclass(frozen=True)
@@ -25,7 +36,7 @@ class Assignment:
 def elites(entries: Iterable[Entry]) -> list[Entry]:
     """The best discovery of each niche, feature growth and novelty band. Best first."""
     found = [entry for entry in entries if entry.is_ranked and entry.candidate.origin == "discovered"]
-    by_cell: dict[tuple[str, ...], Entry] = {}
+    by_cell: dict[_Cell, Entry] = {}
     for entry in sorted(found, key=lambda entry: -entry.selection_score):
         by_cell.setdefault(_cell(entry), entry)
     return list(by_cell.values())
@@ -33,12 +44,15 @@ def elites(entries: Iterable[Entry]) -> list[Entry]:
 
 def plan_next(entries: Iterable[Entry], targeted: Iterable[str], rng: random.Random) -> Assignment:
     """`targeted` has the niches of earlier conversations, so that those which run together spread out."""
-    best, tries = elites(entries), Counter(targeted)
-    filled = {_cell(entry)[0] for entry in best}
-    niche = min(NICHES, key=lambda each: (each in filled, tries[each], rng.random()))
+    best = elites(entries)
+    times_targeted = Counter(targeted)
+    filled = {_cell(entry).niche for entry in best}
+    # Empty niches come first, and then those that were tried least. Chance breaks a tie.
+    niche = min(NICHES, key=lambda each: (each in filled, times_targeted[each], rng.random()))
     parent = None
-    if best and rng.random() >= _FRESH_START:
-        parent = rng.choice(best if rng.random() < _ANY_ELITE else best[:_TOP_ELITES])
+    if best and rng.random() >= _FRESH_START_CHANCE:
+        eligible = best if rng.random() < _ANY_ELITE_CHANCE else best[:_TOP_ELITES]
+        parent = rng.choice(eligible)
     others = [entry for entry in best if entry is not parent]
     return Assignment(niche, parent, rng.sample(others, min(len(others), _INSPIRATIONS)))
 
@@ -54,8 +68,10 @@ def choose_model(
 
     `assigned` has the model of every conversation so far; `results` that of each that has ended, and its best score.
     """
-    counts, models = Counter(assigned), range(len(weights))
-    if (fewest := min(counts[model] for model in models)) < bandit.min_samples:
+    counts = Counter(assigned)
+    models = range(len(weights))
+    fewest = min(counts[model] for model in models)
+    if fewest < bandit.min_samples:
         due = [model for model in models if counts[model] == fewest]
         return rng.choices(due, [weights[model] for model in due])[0]
     scores = [score for _, score in results if score is not None]
@@ -67,14 +83,19 @@ def choose_model(
         return (score - low) / (high - low) if high > low else 0.5
 
     def draw(model: int) -> float:
-        rewards = [reward(score) for held_by, score in results if held_by == model][-bandit.window_size :]
+        rewards = [reward(score) for used, score in results if used == model]
+        recent = rewards[-bandit.window_size :]
         return rng.betavariate(
-            bandit.alpha_prior + sum(rewards), bandit.beta_prior + len(rewards) - sum(rewards)
+            bandit.alpha_prior + sum(recent), bandit.beta_prior + len(recent) - sum(recent)
         )
 
     return max(models, key=draw)
 
 
-def _cell(entry: Entry) -> tuple[str, ...]:
-    described = entry.evaluation.metadata.get("quality_descriptors", {}) if entry.evaluation else {}
-    return tuple(str(described.get(key)) for key in ("construction_niche", "feature_growth", "novelty_band"))
+def _cell(entry: Entry) -> _Cell:
+    descriptors = entry.evaluation.metadata.get("quality_descriptors", {}) if entry.evaluation else {}
+    return _Cell(
+        str(descriptors.get("construction_niche")),
+        str(descriptors.get("feature_growth")),
+        str(descriptors.get("novelty_band")),
+    )

@@ -9,8 +9,9 @@ from typing import Any
 from dispatch import parse
 from workers.kernels.cache import MemoryRecords
 from workers.kernels.records import CandidateBundle
-from workers.kernels.results.archive import Archive, standing
+from workers.kernels.results.archive import Archive
 from workers.kernels.results.archive_file import prepare_file, write_file
+from workers.kernels.results.search_output import leaderboard
 from workers.kernels.sandbox.executor import KernelExecutor
 from workers.kernels.scorer import Scorer, policy_for
 from workers.kernels.search.baselines import score_baselines
@@ -37,23 +38,27 @@ def run_task(
     `archive` names a SQLite file, which is written even if the search is cut short. Raises KernelFailure if a
     baseline is rejected, and Refused if a live model's code would run without a sandbox.
     """
-    executor, budget = executor or KernelExecutor(), parse(Campaign, dict(campaign or {}), "campaign")
-    chosen = resolve_model(model) if isinstance(model, str | Mapping) else model
+    executor = executor or KernelExecutor()
+    budget = parse(Campaign, dict(campaign or {}), "campaign")
+    resolved = resolve_model(model) if isinstance(model, str | Mapping) else model
     if not allow_unsandboxed:
-        require_sandbox([chosen], executor)
+        require_sandbox([resolved], executor)
     if archive:
         prepare_file(Path(archive))
-    scorer, kept = Scorer(executor, policy_for(task, budget.seed), task), Archive(MemoryRecords())
+    scorer = Scorer(executor, policy_for(task, budget.seed), task)
+    in_memory = Archive(MemoryRecords())
     try:
         for entry in score_baselines(scorer, baselines):
-            kept.add(entry)
-        speaker, label = (
-            (make_model(chosen), label_of(chosen))
-            if isinstance(chosen, ModelConfig)
-            else (chosen, type(chosen).__name__)
-        )
-        outcome = Conversation("conversation-1", scorer, kept, budget).hold(speaker, label, [])
+            in_memory.add(entry)
+        client, label = _client_and_label(resolved)
+        outcome = Conversation("conversation-1", scorer, in_memory, budget).hold(client, label, [])
     finally:
         if archive:
-            write_file(kept, Path(archive), f"local_{secrets.token_hex(4)}")
-    return standing(kept.entries()) | {"conversations": [outcome]}
+            write_file(in_memory, Path(archive), f"local_{secrets.token_hex(4)}")
+    return {**leaderboard(in_memory.entries()), "conversations": [outcome]}
+
+
+def _client_and_label(model: LanguageModel | ModelConfig) -> tuple[LanguageModel, str]:
+    if isinstance(model, ModelConfig):
+        return make_model(model), label_of(model)
+    return model, type(model).__name__

@@ -69,19 +69,21 @@ class NoveltyTools(Tools):
             raise BadInput(f"these are required: {', '.join(missing)}")
         if payload["construction_niche"] not in NICHES:
             raise BadInput(unknown_name("construction_niche", payload["construction_niche"], NICHES))
-        return self._keep("formulation", digest(payload)[:16], {"payload": payload})
+        return self._store("formulation", digest(payload)[:16], {"payload": payload})
 
     def submit_candidate(self, given: FormulatedSubmission) -> Answer:  # type: ignore[override]
         """Put a formulated kernel that needs no tuning in the archive, and get its candidate_id. Verify it next."""
-        candidate = self._admitted(self._candidate(given, given.parameters))
+        candidate = self._checked(self._candidate(given, given.parameters))
         self.archive.add(Entry(candidate))
         return {"candidate_id": candidate.candidate_id}
 
     def stage_candidate(self, given: StagedProgram) -> Answer:
         """Keep a program and the ranges of its parameters as a draft, to verify and tune before it is submitted."""
-        self._admitted(self._candidate(given, given.initial_parameters))
+        self._checked(self._candidate(given, given.initial_parameters))
+        # This raises BadInput for a path that does not fit the parameters.
         coordinates(given.parameter_space, given.initial_parameters)
-        return self._keep("draft", digest(given.model_dump(exclude={"rationale"}))[:16], given.model_dump())
+        draft_id = digest(given.model_dump(exclude={"rationale"}))[:16]
+        return self._store("draft", draft_id, given.model_dump())
 
     def verify_staged_candidate(self, given: OneDraft) -> Answer:
         """Verify a draft at its initial parameters."""
@@ -93,7 +95,7 @@ class NoveltyTools(Tools):
         draft = self._draft(given.draft_id)
         candidate = self._candidate(draft, with_values(draft.initial_parameters, given.parameters))
         trial = run_trial(candidate, partial(self.score, as_trial=True), "manual", len(draft.parameter_space))
-        return {"ok": trial.error is None, **self._keep_trial(given.draft_id, trial)}
+        return {"ok": trial.error is None, **self._store_trial(given.draft_id, trial)}
 
     def optimize_parameters(self, given: Optimisation) -> Answer:
         """Tune a draft over its parameter_space. It names parameters with no effect, or best at an edge."""
@@ -109,18 +111,24 @@ class NoveltyTools(Tools):
             seed=self.scorer.policy.seed,
             fits_amplitude=self.scorer.fits_amplitude,
         )
-        kept = [
-            self._keep_trial(given.draft_id, trial) for trial in sorted(tuning.trials, key=lambda t: -t.score)
-        ]
+        by_score = sorted(tuning.trials, key=lambda trial: -trial.score)
+        trials = [self._store_trial(given.draft_id, trial) for trial in by_score]
         if not tuning.best_first:
             raise BadInput(f"every trial failed, the first because {tuning.trials[0].error}")
-        best = {f"best_{name}": kept[0][name] for name in ("trial_id", "score", "parameters")}
-        findings = {"unused_parameters": tuning.unused, "at_edge": tuning.at_edge}
-        return {**best, **findings, "trial_count": len(kept), "trials": kept[:10]}
+        best = trials[0]
+        return {
+            "best_trial_id": best["trial_id"],
+            "best_score": best["score"],
+            "best_parameters": best["parameters"],
+            "unused_parameters": tuning.unused,
+            "at_edge": tuning.at_edge,
+            "trial_count": len(trials),
+            "trials": trials[:10],
+        }
 
     def submit_staged_candidate(self, given: ChosenTrial) -> Answer:
         """Verify a draft at a trial's parameters and put it in the archive. Evaluate it next."""
-        trial = self._found("trial", given.trial_id)
+        trial = self._load("trial", given.trial_id)
         if trial["draft_id"] != given.draft_id:
             raise BadInput(f"the trial {given.trial_id} belongs to the draft {trial['draft_id']}")
         candidate = self._candidate(self._draft(given.draft_id), trial["parameters"])
@@ -130,13 +138,14 @@ class NoveltyTools(Tools):
         self.archive.add(Entry(candidate, evidence))
         return {"candidate_id": candidate.candidate_id}
 
-    def _admitted(self, candidate: CandidateBundle) -> CandidateBundle:
+    def _checked(self, candidate: CandidateBundle) -> CandidateBundle:
         policy = self.scorer.needed_task.novelty_policy
         if candidate.contract == "closure" and not (policy and policy.allow_closure):
             raise BadInput("a closure tree only combines known kernels: use another contract")
         if problems := source_problems(candidate.source, candidate.contract):
             raise BadInput(*problems)
-        for parent in (self.entry(parent_id).candidate for parent_id in candidate.parents):
+        for parent_id in candidate.parents:
+            parent = self.entry(parent_id).candidate
             if parent.contract == candidate.contract and is_same_program(parent.source, candidate.source):
                 raise BadInput(
                     f"its code is that of its parent {parent.candidate_id}: change more than parameters"
@@ -146,30 +155,33 @@ class NoveltyTools(Tools):
     def _candidate(
         self, program: StagedProgram | FormulatedSubmission, parameters: dict[str, Any]
     ) -> CandidateBundle:
-        idea = self._found("formulation", program.formulation_id)["payload"]
+        idea = self._load("formulation", program.formulation_id)["payload"]
         return CandidateBundle(
             **program.model_dump(include=set(Program.model_fields)), **idea, parameters=parameters
         )
 
     def _draft(self, draft_id: str) -> StagedProgram:
-        return StagedProgram.model_validate(self._found("draft", draft_id), extra="ignore")
+        return StagedProgram.model_validate(self._load("draft", draft_id), extra="ignore")
 
-    def _keep_trial(self, draft_id: str, trial: TuningTrial) -> Answer:
+    def _store_trial(self, draft_id: str, trial: TuningTrial) -> Answer:
         shown = {
             "parameters": trial.parameters,
-            "score": trial.evaluation and trial.score,
+            "score": trial.score if trial.evaluation else None,
             "method": trial.method,
         }
         evaluation = trial.evaluation.as_json() if trial.evaluation else {"error": trial.error}
         trial_id = digest([draft_id, trial.parameters])[:16]
-        self._keep("trial", trial_id, shown | {"draft_id": draft_id, "evaluation": evaluation})
-        return {"trial_id": trial_id, **shown, **({"error": trial.error} if trial.error else {})}
+        self._store("trial", trial_id, shown | {"draft_id": draft_id, "evaluation": evaluation})
+        answer: Answer = {"trial_id": trial_id, **shown}
+        if trial.error:
+            answer["error"] = trial.error
+        return answer
 
-    def _keep(self, kind: Kind, key: str, content: Answer) -> Answer:
+    def _store(self, kind: Kind, key: str, content: Answer) -> Answer:
         self.archive.put(kind, key, {f"{kind}_id": key, **content, **Record().as_json()})
         return {f"{kind}_id": key}
 
-    def _found(self, kind: Kind, key: str) -> Any:
+    def _load(self, kind: Kind, key: str) -> Any:
         if (found := self.archive.get(kind, key)) is None:
             raise BadInput(f"the archive has no {kind} {key}")
         return found

@@ -4,10 +4,15 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
-from typing import Any
 
 from workers.kernels.policies import NoveltyPolicy
 from workers.kernels.records import EvaluationRecord
+
+# With Bayesian optimisation, a kernel's quality is a weighted sum of these gains over the best baselines.
+_MEAN_GAIN_WEIGHT = 0.55
+_REGRET_AREA_WEIGHT = 0.30
+_FINAL_REGRET_WEIGHT = 0.10
+_WORST_FAMILY_WEIGHT = 0.05
 
 
 def judged(
@@ -17,23 +22,41 @@ def judged(
     policy: NoveltyPolicy | None,
 ) -> EvaluationRecord:
     """The record with its novelty penalty and its selection score."""
-    if not isinstance(record.metadata.get("tasks"), list):
+    has_episodes = isinstance(record.metadata.get("tasks"), list)
+    if not has_episodes:
         return record.model_copy(update={"metadata": {"selection_score": record.score} | record.metadata})
-    penalty = policy.penalty * max(0, 1 - (novelty or 0) / policy.minimum_distance) if policy else 0.0
-    added: dict[str, Any] = {"novelty_penalty": penalty, "selection_score": record.score - penalty}
+    penalty = _novelty_penalty(novelty, policy)
+    score = record.score - penalty
+    metadata = record.metadata | {"novelty_penalty": penalty, "selection_score": score}
     if gains := _gains_by_family(record, baselines):
-        gain = fmean(each for family in gains.values() for each in family)
-        quality = gain
+        mean_gain = fmean(gain for family in gains.values() for gain in family)
+        quality = mean_gain
         if "bo" in record.metadata:
-            area, final = (
-                _regret_gain(record, baselines, figure) for figure in ("regret_auc", "final_regret")
+            quality = (
+                _MEAN_GAIN_WEIGHT * mean_gain
+                + _REGRET_AREA_WEIGHT * _regret_gain(record, baselines, "regret_auc")
+                + _FINAL_REGRET_WEIGHT * _regret_gain(record, baselines, "final_regret")
+                + _WORST_FAMILY_WEIGHT * min(map(fmean, gains.values()))
             )
-            quality = 0.55 * gain + 0.30 * area + 0.10 * final + 0.05 * min(map(fmean, gains.values()))
-        instability = 0.01 * max(0, math.log10(min(max(record.condition_number, 1), 1e300)) - 4)
-        # A clear gain excuses a likeness to known kernels.
-        excused = min(max(5 * gain, 0), 1)
-        added |= {"selection_score": quality - instability - penalty * (1 - excused), "mean_crps_gain": gain}
-    return record.model_copy(update={"score": record.score - penalty, "metadata": record.metadata | added})
+        # A clear gain excuses a likeness to known kernels, and a gain of a fifth does so in full.
+        excused = min(max(5 * mean_gain, 0), 1)
+        metadata["selection_score"] = quality - _instability_penalty(record) - penalty * (1 - excused)
+        metadata["mean_crps_gain"] = mean_gain
+    return record.model_copy(update={"score": score, "metadata": metadata})
+
+
+def _novelty_penalty(distance: float | None, policy: NoveltyPolicy | None) -> float:
+    """It is whole for a copy of a known kernel, and falls to nothing at the policy's minimum distance."""
+    if policy is None:
+        return 0.0
+    likeness = max(0, 1 - (distance or 0) / policy.minimum_distance)
+    return policy.penalty * likeness
+
+
+def _instability_penalty(record: EvaluationRecord) -> float:
+    """0.01 for each power of ten by which the condition number exceeds 10,000."""
+    condition_number = min(max(record.condition_number, 1), 1e300)
+    return 0.01 * max(0, math.log10(condition_number) - 4)
 
 
 def _crps_by_episode(record: EvaluationRecord) -> dict[str, float]:
@@ -47,11 +70,14 @@ def _crps_by_episode(record: EvaluationRecord) -> dict[str, float]:
 def _gains_by_family(
     record: EvaluationRecord, baselines: Sequence[EvaluationRecord]
 ) -> dict[str, list[float]]:
+    """For each episode, by what share the CRPS is below the best baseline's."""
     others = [_crps_by_episode(baseline) for baseline in baselines]
     gains = defaultdict(list)
     for episode, crps in _crps_by_episode(record).items():
-        if (best := min((other[episode] for other in others if episode in other), default=0)) > 0:
-            gains[episode.partition(":")[0]].append((best - crps) / best)
+        best = min((other[episode] for other in others if episode in other), default=0)
+        if best > 0:
+            family = episode.partition(":")[0]
+            gains[family].append((best - crps) / best)
     return gains
 
 

@@ -9,8 +9,8 @@ from dispatch import BadInput, parse
 from workers.kernels.policies import Limits, Policy
 from workers.llm import ModelConfig
 
-_PATIENCE = ("timeout_seconds", "max_retries")
-_ADDRESS = ("provider", "base_url", "api_key_env", "allow_plain_http")
+_RETRY_KEYS = ("timeout_seconds", "max_retries")
+_ADDRESS_KEYS = ("provider", "base_url", "api_key_env", "allow_plain_http")
 
 
 class Campaign(Policy):
@@ -52,8 +52,9 @@ class Tables(BaseModel):
         shared = _as_table(self.llm or {})
         if not (shared or self.ensemble):
             raise BadInput("a search needs a model: give [llm], or one or more [[ensemble]]")
+        members = [_inheriting(_as_table(member), shared) for member in self.ensemble]
         models = []
-        for member in [_inheriting(_as_table(each), shared) for each in self.ensemble] or [shared]:
+        for member in members or [shared]:
             settings = dict(member)
             weight = parse(Member, {"weight": settings.pop("weight", 1)}, "model").weight
             model = resolve({"timeout_seconds": 180} | settings)
@@ -74,7 +75,10 @@ def _as_table(written: dict[str, Any] | str) -> dict[str, Any]:
 
 
 def _inheriting(member: dict[str, Any], shared: dict[str, Any]) -> dict[str, Any]:
-    # One provider's key must not be sent to another.
+    """A member of the ensemble, with the settings that it takes from `[llm]`."""
+    keys = list(_RETRY_KEYS)
     provider = shared.get("provider", "openai-compatible")
-    keys = (*_PATIENCE, *_ADDRESS) if member.get("provider", provider) == provider else _PATIENCE
+    # One provider's key must not be sent to another.
+    if member.get("provider", provider) == provider:
+        keys += _ADDRESS_KEYS
     return {key: shared[key] for key in keys if key in shared} | member

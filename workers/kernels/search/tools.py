@@ -97,9 +97,8 @@ class Tools:
         """Check that a candidate is a valid kernel. Tier 2 is accepted; tier 1 can be scored but cannot win."""
         evidence = self.scorer.verify(self.entry(given.candidate_id).candidate, stressed=True)
         self.archive.add_result("evidence", evidence.as_json())
-        return evidence.as_json() | {
-            "stress": [each.model_dump() for each in evidence.stress if not each.passed]
-        }
+        stress_failures = [check.model_dump() for check in evidence.stress if not check.passed]
+        return evidence.as_json() | {"stress": stress_failures}
 
     def evaluate_candidate(self, given: OneCandidate) -> Answer:
         """Score a verified candidate on the task. Higher is better."""
@@ -110,7 +109,8 @@ class Tools:
         if stored and not stored.ran_out_of_time and stored.objective != GRID_LIKELIHOOD:
             return stored.as_json()
         evaluation = self.score(entry.candidate).as_json()
-        if entry.evidence.accepted and (fingerprint := self.scorer.fingerprint(entry.candidate)) is not None:
+        fingerprint = self.scorer.fingerprint(entry.candidate) if entry.evidence.accepted else None
+        if fingerprint is not None:
             self.archive.put("fingerprint", given.candidate_id, fingerprint.tolist())
         self.archive.add_result("evaluation", evaluation)
         return evaluation
@@ -133,14 +133,7 @@ class Tools:
 
     def score(self, candidate: CandidateBundle, *, as_trial: bool = False) -> EvaluationRecord:
         record = self.scorer.evaluate(candidate, as_trial=as_trial)
-        distance = nearest = None
-        if (fingerprint := self.scorer.fingerprint(candidate)) is not None:
-            others = [
-                (key, np.array(other))
-                for key, other in self.archive.scan("fingerprint")
-                if key != candidate.candidate_id
-            ]
-            distance, nearest = novelty.nearest(fingerprint, others)
+        distance, nearest = self._nearest_kernel(candidate)
         described = {
             "conversation": self._conversation,
             "functional_novelty": distance,
@@ -153,6 +146,18 @@ class Tools:
         }
         record = record.model_copy(update={"metadata": record.metadata | described})
         return judged(record, self._baselines, distance, self.scorer.needed_task.novelty_policy)
+
+    def _nearest_kernel(self, candidate: CandidateBundle) -> tuple[float, str] | tuple[None, None]:
+        """The distance to the nearest known kernel or earlier discovery, and its name."""
+        fingerprint = self.scorer.fingerprint(candidate)
+        if fingerprint is None:
+            return None, None
+        discoveries = [
+            (candidate_id, np.array(other))
+            for candidate_id, other in self.archive.scan("fingerprint")
+            if candidate_id != candidate.candidate_id
+        ]
+        return novelty.nearest(fingerprint, discoveries)
 
     @cached_property
     def _baselines(self) -> list[EvaluationRecord]:

@@ -5,7 +5,7 @@ Each call works out what is due from its children and its archive, so it can go 
 
 import random
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NotRequired, TypedDict, cast
 
 from dispatch import (
     BadInput,
@@ -23,17 +23,38 @@ from dispatch import (
 from dispatch.files import read_text, read_toml
 from workers.base.children import Pause, await_children, may_pause, require_success, result_of
 from workers.kernels.config import HELD_OUT, TaskConfig, report_problems
-from workers.kernels.results.archive import Archive, entry_from_json, namespace_of, standing
+from workers.kernels.requests import BASELINE_REJECTED
+from workers.kernels.results.archive import Archive, entry_from_json, namespace_of
+from workers.kernels.results.search_output import (
+    BestRow,
+    ConversationRow,
+    HeldOutScore,
+    SearchOutput,
+    leaderboard,
+    search_summary,
+    winners_of,
+)
+from workers.kernels.results.verdicts import Verdict
 from workers.kernels.search import prompts
 from workers.kernels.search.evolution import choose_model, plan_next
 from workers.kernels.search.settings import Evolution, Tables, label_of, weight_of
 from workers.kernels.tasks.options import BUILT_IN, check_built_in
 from workers.llm import ModelConfig, set_up_model
+from workers.llm.errors import ACCESS_REFUSED
 
 _CONVERSATION = "conversation-"
 _ONE_CONVERSATION = Evolution(conversations=1, parallel=1)
-_PASSED_ON_CODES = ("BASELINE_REJECTED", "ACCESS_REFUSED")
+# When a child fails with one of these codes, the search fails with the same.
+_PASSED_ON_CODES = (BASELINE_REJECTED, ACCESS_REFUSED)
 _CONTEXT_BYTES = 1 << 20
+
+
+class _ConversationPlan(TypedDict):
+    # An index into the ensemble.
+    model: int
+    # Only an evolutionary search has these two.
+    niche: NotRequired[str]
+    assignment: NotRequired[str]
 
 
 class SearchConfig(Tables, TaskConfig):
@@ -48,9 +69,11 @@ class SearchConfig(Tables, TaskConfig):
         """Bring in what the files hold, and leave every model in `ensemble`. Raises BadInput."""
         tables = self.model_dump(include=set(Tables.model_fields), exclude_unset=True)
         written = read_toml(self.config_file) if self.config_file else {}
-        for name, own in tables.items():
-            both = isinstance(own, dict) and isinstance(written.get(name), dict)
-            written[name] = written[name] | own if both else own
+        for name, override in tables.items():
+            if isinstance(override, dict) and isinstance(written.get(name), dict):
+                written[name] |= override
+            else:
+                written[name] = override
         merged = parse(Tables, written, self.config_file or "")
         for name, table in merged:
             setattr(self, name, table)
@@ -58,6 +81,10 @@ class SearchConfig(Tables, TaskConfig):
         if self.context_file:
             self.context = f"{read_text(self.context_file, _CONTEXT_BYTES)}\n\n{self.context}".strip()
         self.llm = self.config_file = self.context_file = None
+
+    @property
+    def held_out_options(self) -> dict[str, Any]:
+        return {**self.training_options, **self.options[HELD_OUT]}
 
     def check_task(self, check: Preflight) -> None:
         super().check_task(check)
@@ -71,7 +98,7 @@ class SearchConfig(Tables, TaskConfig):
                 " dispatch kernels predict on rows that have the target."
             )
         if HELD_OUT in self.options:
-            check_built_in(self.task, self.training_options | self.options[HELD_OUT])
+            check_built_in(self.task, self.held_out_options)
 
 
 class KernelSearchWorker(Worker[SearchConfig]):
@@ -89,28 +116,31 @@ class KernelSearchWorker(Worker[SearchConfig]):
             report_problems(check, error)
             return
 
-        def add_role(part: str, adapter: str, own: dict[str, Any], **more: Any) -> None:
-            shared = config.model_dump(mode="json", include={"task", "execution", "cache"})
-            definition = {"adapter": adapter, "config": shared | {"options": config.training_options} | own}
-            check.add_role(self._role(part), {"queue": self.role.queue, **definition, **more})
+        self._add_child_roles(check)
 
-        rounds = {"max_rounds": config.evolution.max_rounds} if config.evolution else {}
-        conversation = config.model_dump(include={"context", "allow_unsandboxed"}) | {
-            "models": config.ensemble,
-            "campaign": config.campaign.model_dump() | rounds,
-        }
+    def _add_child_roles(self, check: Preflight) -> None:
+        config = self.config
+        task_config = config.model_dump(mode="json", include={"task", "execution", "cache"})
+        task_config["options"] = config.training_options
+
+        def add_role(part: str, adapter: str, own_config: dict[str, Any], **role_keys: Any) -> None:
+            role = {"queue": self.role.queue, "adapter": adapter, "config": task_config | own_config}
+            check.add_role(self._role(part), role | role_keys)
+
+        conversation = config.model_dump(include={"context", "allow_unsandboxed"})
+        conversation["models"] = config.ensemble
+        conversation["campaign"] = config.campaign.model_dump()
+        if config.evolution:
+            conversation["campaign"]["max_rounds"] = config.evolution.max_rounds
         add_role("conversation", "kernel-conversation", conversation, limits=self.role.limits.model_dump())
+
         scoring = {"action": "evaluate", "seed": config.campaign.seed}
         add_role("best", "kernel", scoring)
         if config.baselines:
             add_role("baselines", "kernel", scoring | {"action": "baselines", "baselines": config.baselines})
         if HELD_OUT in config.options:
             # Only this role's snapshot has the held-out files, and it starts after the last conversation.
-            add_role(
-                "held-out",
-                "kernel",
-                scoring | {"options": config.training_options | config.options[HELD_OUT]},
-            )
+            add_role("held-out", "kernel", scoring | {"options": config.held_out_options})
 
     def plan(self, card: Context) -> Any:
         config = self.config
@@ -123,7 +153,7 @@ class KernelSearchWorker(Worker[SearchConfig]):
     def submit(self, card: Context) -> Outcome:
         archive = Archive(card.records(namespace_of(card.path)))
         self._score_baselines(card, archive)
-        self._hold_conversations(card, archive)
+        self._run_conversations(card, archive)
         return self._finish(card, archive)
 
     def poll(self, card: Context) -> Outcome:
@@ -139,49 +169,46 @@ class KernelSearchWorker(Worker[SearchConfig]):
         for verdict in result.output["baselines"]:
             archive.add(entry_from_json(verdict))
 
-    def _hold_conversations(self, card: Context, archive: Archive) -> None:
+    def _run_conversations(self, card: Context, archive: Archive) -> None:
+        """Keeps `parallel` conversations going, and pauses until the last has ended."""
+        started = list(card.children(prefix=_CONVERSATION))
+        _archive_reused_results(started, archive)
+        finished = [child for child in started if child.is_finished]
+        running = len(started) - len(finished)
+        fatal = _fatal_failures(finished)
         size = self.config.evolution or _ONE_CONVERSATION
-        held = list(card.children(prefix=_CONVERSATION))
-        # A conversation that really ran wrote to the archive as it went.
-        for child in held:
-            if child.state == "completed" and child.source != "run":
-                for entry in child.output.get("entries", ()):
-                    archive.add(entry_from_json(entry))
-        running = sum(not child.is_finished for child in held)
-        failed = [child for child in held if child.is_finished and child.state != "completed"]
-        # Every conversation of that model would be refused alike, and a search without it is another search.
-        refused = [child for child in failed if child.error and child.error["code"] == "ACCESS_REFUSED"]
-        # One failure is a lost conversation. Mostly failures are a fault that more conversations would only repeat.
-        is_failing = bool(refused) or 2 * len(failed) > len(held) - running
-        due = 0 if is_failing else min(size.parallel - running, size.conversations - len(held))
+        due = 0 if fatal else min(size.parallel - running, size.conversations - len(started))
         if running or due > 0:
-            raise Pause(Spawned(list(self._plan(card, archive, held, due)), [len(held), running], wake="any"))
-        if is_failing:
-            require_success(refused or failed, own_codes=_PASSED_ON_CODES)
+            children = list(self._next_conversations(card, archive, started, due))
+            raise Pause(Spawned(children, handle=[len(started), running], wake="any"))
+        require_success(fatal, own_codes=_PASSED_ON_CODES)
 
-    def _plan(self, card: Context, archive: Archive, held: list[Result], count: int) -> Iterator[Child]:
-        records = card.records(f"{namespace_of(card.path)}.plans")
-        plans, entries = dict(records.scan()), archive.entries() if count > 0 else []
-        results = [
-            (plans[child.key]["model"], child.output["best_score"] if child.state == "completed" else None)
-            for child in held
-            if child.is_finished
-        ]
+    def _next_conversations(
+        self, card: Context, archive: Archive, started: list[Result], count: int
+    ) -> Iterator[Child]:
+        if count <= 0:
+            return
+        stored_plans = card.records(f"{namespace_of(card.path)}.plans")
+        plans: dict[str, _ConversationPlan] = dict(stored_plans.scan())
+        entries = archive.entries()
+        results = [(plans[child.key]["model"], _best_score(child)) for child in started if child.is_finished]
         weights = [weight_of(model) for model in self._models()]
-        for number in range(len(held) + 1, len(held) + count + 1):
-            key, rng = f"{_CONVERSATION}{number}", random.Random(f"{self.config.campaign.seed}/{number}")
-            assigned = [plan["model"] for plan in plans.values()]
-            made: dict[str, Any] = {
-                "model": choose_model(weights, assigned, results, self.config.bandit, rng)
-            }
+        first = len(started) + 1
+        for number in range(first, first + count):
+            rng = random.Random(f"{self.config.campaign.seed}/{number}")
+            assigned = [earlier["model"] for earlier in plans.values()]
+            plan = _ConversationPlan(model=choose_model(weights, assigned, results, self.config.bandit, rng))
             if self.config.evolution:
-                aim = plan_next(entries, [plan.get("niche") for plan in plans.values()], rng)
-                made |= {
-                    "niche": aim.niche,
-                    "assignment": prompts.assignment(aim.niche, aim.parent, aim.inspirations),
-                }
-            # A plan made before a crash stands.
-            plan = plans[key] = records.put(key, made)
+                niches = [earlier["niche"] for earlier in plans.values() if "niche" in earlier]
+                assignment = plan_next(entries, niches, rng)
+                plan["niche"] = assignment.niche
+                plan["assignment"] = prompts.assignment(
+                    assignment.niche, assignment.parent, assignment.inspirations
+                )
+            key = f"{_CONVERSATION}{number}"
+            # If a plan was stored before a crash, `put` keeps that one and returns it.
+            plan = stored_plans.put(key, plan)
+            plans[key] = plan
             yield Child(
                 key,
                 self._role("conversation"),
@@ -192,30 +219,32 @@ class KernelSearchWorker(Worker[SearchConfig]):
             )
 
     def _finish(self, card: Context, archive: Archive) -> Outcome:
-        output = standing(archive.entries())
-        winners = {name: output[name] for name in ("best", "best_baseline") if output[name]}
-
-        def evaluation_of(winner: dict[str, Any], part: str) -> Child:
-            # Named by the candidate, since a retry of failed conversations may bring another winner.
-            key = f"{part}-{winner['candidate_id']}"
-            return Child(key, self._role(part), inputs={"candidate": winner["candidate"]}, retries=2)
-
-        plotted = [evaluation_of(output["best"], "best")] if output["best"] else []
-        tested = winners if HELD_OUT in self.config.options else {}
-        held_out = {name: evaluation_of(winner, "held-out") for name, winner in tested.items()}
-        children = [*plotted, *held_out.values()]
-        # After a retry a later one may exist while an earlier one is new.
+        """Evaluates the best discovery again, for its plot, and the winners on held-out data if there is any."""
+        leaders = leaderboard(archive.entries())
+        children = []
+        if leaders["best"]:
+            children.append(self._evaluation(leaders["best"], "best"))
+        held_out = {}
+        if HELD_OUT in self.config.options:
+            held_out = {key: self._evaluation(row, "held-out") for key, row in winners_of(leaders).items()}
+        children += held_out.values()
+        # `await_children` looks only for the last child, but after a retry an earlier one may be the new one.
         missing = [child for child in children if card.child(child.key) is None]
         await_children(card, missing)
         require_success(result_of(card, child) for child in children)
-        output[HELD_OUT] = {}
-        for name, child in held_out.items():
-            verdict = result_of(card, child).output
-            output[HELD_OUT][name] = {
-                key: verdict[key] for key in ("candidate_id", "name", "score", "detail")
-            }
-        output["conversations"] = [_row_of(child) for child in card.children(prefix=_CONVERSATION)]
-        return Completed(_summary_of(output), output)
+        output: SearchOutput = {
+            **leaders,
+            "held_out": {
+                key: _held_out_score(result_of(card, child).output) for key, child in held_out.items()
+            },
+            "conversations": [_conversation_row(child) for child in card.children(prefix=_CONVERSATION)],
+        }
+        return Completed(search_summary(output), output)
+
+    def _evaluation(self, winner: BestRow, part: str) -> Child:
+        # The key names the candidate, since a retry of failed conversations may bring another winner.
+        key = f"{part}-{winner['candidate_id']}"
+        return Child(key, self._role(part), inputs={"candidate": winner["candidate"]}, retries=2)
 
     def _role(self, part: str) -> str:
         return f"{self.role.name}.{part}"
@@ -224,26 +253,40 @@ class KernelSearchWorker(Worker[SearchConfig]):
         return [ModelConfig.model_validate(model) for model in self.config.ensemble]
 
 
-def _row_of(conversation: Result) -> dict[str, Any]:
-    outcome = {name: value for name, value in (conversation.output or {}).items() if name != "entries"}
-    return {"stage": conversation.path, "state": conversation.state, **outcome, "error": conversation.error}
+def _archive_reused_results(conversations: list[Result], archive: Archive) -> None:
+    """A conversation that ran wrote to the archive as it went. One that was replayed or mocked did not."""
+    for child in conversations:
+        if child.state == "completed" and child.source != "run":
+            for entry in child.output.get("entries", ()):
+                archive.add(entry_from_json(entry))
 
 
-def _summary_of(output: dict[str, Any]) -> str:
-    parts = [
-        f"{label} {row['name']} scores {row['score']:.6g}"
-        for label, row in (
-            ("the best discovery", output["best"]),
-            ("the best baseline", output["best_baseline"]),
-        )
-        if row
-    ]
-    if not output["best"]:
-        parts.insert(0, "no discovery was accepted and scored")
-    if lost := sum(each["state"] != "completed" for each in output["conversations"]):
-        parts.append(f"{lost} of {len(output['conversations'])} conversations did not complete")
-    endings = [each.get("ended_by") for each in output["conversations"]]
-    for ending, how in (("max_tokens", "a reply that was cut off"), ("refusal", "a refusal")):
-        if ending in endings:
-            parts.append(f"{endings.count(ending)} of {len(endings)} conversations ended with {how}")
-    return f"{output['candidates']} candidates: {'; '.join(parts)}"
+def _fatal_failures(finished: list[Result]) -> list[Result]:
+    """The failed conversations that end the search. Empty if it can go on."""
+    failed = [child for child in finished if child.state != "completed"]
+    # Every conversation of that model would be refused alike, and the user asked for a search that includes it.
+    refused = [child for child in failed if child.error and child.error["code"] == ACCESS_REFUSED]
+    if refused:
+        return refused
+    # A search can lose a few conversations. If most fail, more would only repeat the fault.
+    return failed if 2 * len(failed) > len(finished) else []
+
+
+def _best_score(conversation: Result) -> float | None:
+    return conversation.output["best_score"] if conversation.state == "completed" else None
+
+
+def _held_out_score(verdict: Verdict) -> HeldOutScore:
+    return {
+        "candidate_id": verdict["candidate_id"],
+        "name": verdict["name"],
+        "score": verdict["score"],
+        "detail": verdict["detail"],
+    }
+
+
+def _conversation_row(conversation: Result) -> ConversationRow:
+    output = dict(conversation.output or {})
+    output.pop("entries", None)
+    row = {"stage": conversation.path, "state": conversation.state, **output, "error": conversation.error}
+    return cast(ConversationRow, row)

@@ -43,6 +43,11 @@ class Task:
         if not callable(getattr(self.evaluator, "evaluate", None)):
             raise BadInput("a task's evaluator needs a method evaluate(candidate, dataset)")
 
+    @property
+    def trial_evaluator(self) -> Evaluator:
+        """The evaluator that scores the trials of tuning."""
+        return self.parameter_evaluator or self.evaluator
+
 
 def load_task(name: str, executor: "KernelExecutor", options: Mapping[str, Any]) -> Task:
     try:

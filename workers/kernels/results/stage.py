@@ -1,4 +1,4 @@
-"""Reads a run's kernel cards back, for the commands, the board and the report."""
+"""The results of a run's kernel stage, read back from its cards for the commands, the board and the report."""
 
 import json
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from workers.kernels.results.verdicts import Verdict
 
 
 @dataclass(frozen=True)
-class Findings:
+class StageResults:
     """What one stage has found. Scores of different stages may be on different data, so they are kept apart."""
 
     stage: str
@@ -28,31 +28,35 @@ def search_archive(run: Run, path: str) -> Archive:
     return Archive(MemoryRecords(run.records(namespace_of(path))))
 
 
-def findings_of(run: Run, stage: str | None = None) -> Findings:
+def stage_results(run: Run, stage: str | None = None) -> StageResults:
     cards = [card for card in run.iter_cards() if card.worker in ("kernel", "kernel-search")]
     searches = {card.stage: card for card in cards if card.worker == "kernel-search"}
 
     def stage_of(card: CardView) -> str:
-        above = (path for path in searches if f"{card.stage}/".startswith(f"{path}/"))
-        return next(above, card.stage.partition("/")[0])
+        for search in searches:
+            if f"{card.stage}/".startswith(f"{search}/"):
+                return search
+        return card.stage.partition("/")[0]
 
-    if not (stages := list(dict.fromkeys(map(stage_of, cards)))):
+    stages = list(dict.fromkeys(map(stage_of, cards)))
+    if not stages:
         raise BadInput(f"the run {run.id} has no kernel cards")
     if stage is None and len(stages) > 1:
         raise BadInput(
             f"the run has several stages with kernels. Choose one with --stage: {', '.join(stages[:20])}"
         )
-    if (stage := stage or stages[0]) not in stages:
+    stage = stage or stages[0]
+    if stage not in stages:
         raise NotFound(unknown_name("stage", stage, stages))
     done = [card for card in cards if stage_of(card) == stage and card.state == "completed"]
     verdicts = [card for card in done if has_verdict(card)]
     if stage in searches:
-        return Findings(stage, search_archive(run, stage), verdicts, searches[stage], done)
+        return StageResults(stage, search_archive(run, stage), verdicts, searches[stage], done)
     archive = Archive(MemoryRecords())
     for card in done:
         for verdict in verdicts_in(card):
             archive.add(entry_from_json(verdict))
-    return Findings(stage, archive, verdicts, None, done)
+    return StageResults(stage, archive, verdicts, None, done)
 
 
 def verdicts_in(card: CardView) -> list[Verdict]:
@@ -70,4 +74,7 @@ def best_first(cards: Iterable[CardView]) -> list[CardView]:
 
 
 def plot_of(run: Run, card: CardView) -> plots.Plot | None:
-    return json.loads(run.artifact(card.stage, plots.ARTIFACT)) if plots.ARTIFACT in card.artifacts else None
+    if plots.ARTIFACT not in card.artifacts:
+        return None
+    plot: plots.Plot = json.loads(run.artifact(card.stage, plots.ARTIFACT))
+    return plot
