@@ -69,10 +69,10 @@ json.dump([tree, [array.tolist() for array in arrays]], sys.stdout)
 
 
 class FreshProcesses(KernelExecutor):
-    def _part(self, candidate, x, separately, array_bytes):
+    def _run_program(self, candidate, x, separately, array_bytes):
         request = {
             "source": candidate.source,
-            "entry": ENTRIES[candidate.contract][0],
+            "entry": ENTRIES[candidate.contract].name,
             "parameters": json.dumps(candidate.parameters),
             "banned": [],
             "libraries": LIBRARIES,
@@ -86,13 +86,15 @@ class FreshProcesses(KernelExecutor):
         return warm.Reply(tree, [np.array(array) for array in arrays])
 
 
-class EveryCell:
+class CholeskyForEachNoise:
     def __init__(self, executor):
         self.executor = executor
 
     def evaluate(self, candidate, dataset):
         x, y = dataset.arrays()
-        gram, y, scores = self.executor.gram(candidate, x), y - y.mean(), []
+        gram = self.executor.gram(candidate, x)
+        y = y - y.mean()
+        scores = []
         for noise in NOISE_GRID:
             factor = np.linalg.cholesky(gram + noise * np.eye(len(y)))
             weights = solve_triangular(factor.T, solve_triangular(factor, y, lower=True))
@@ -102,7 +104,7 @@ class EveryCell:
         )
 
 
-def made_data(points, seed=0):
+def synthetic_data(points, seed=0):
     rng = np.random.default_rng(seed)
     x = rng.uniform(size=(points, 2))
     y = np.sin(rng.uniform(3, 9) * x[:, 0]) + x[:, 1] ** 2 + 0.1 * rng.normal(size=points)
@@ -139,12 +141,13 @@ def as_cards(board, config, candidates):
 
 
 def speed(quick):
-    data = made_data(200)
-    candidates = [read_candidate(file) for file in sorted(SAMPLES.glob("valid_*.json"))][
-        : 2 if quick else None
-    ]
-    slow, fast = FreshProcesses(sandbox=False), KernelExecutor()
-    slow_task = Task(Dataset(**data), "A benchmark.", EveryCell(slow))
+    data = synthetic_data(200)
+    candidates = [read_candidate(file) for file in sorted(SAMPLES.glob("valid_*.json"))]
+    if quick:
+        candidates = candidates[:2]
+    slow = FreshProcesses(sandbox=False)
+    fast = KernelExecutor()
+    slow_task = Task(Dataset(**data), "A benchmark.", CholeskyForEachNoise(slow))
     fast_task = replace(slow_task, evaluator=GaussianProcessEvaluator(fast))
     rows = []
 
@@ -179,35 +182,37 @@ def peak_matrices(name, points):
     threadpool_limits(1)
     # Outside a sandbox, so that the peak of the candidate's process is reported to us.
     evaluator = GaussianProcessEvaluator(KernelExecutor(sandbox=False))
-    candidate, dataset = read_candidate(SAMPLES / f"{name}.json"), Dataset(**made_data(points))
+    candidate = read_candidate(SAMPLES / f"{name}.json")
+    dataset = Dataset(**synthetic_data(points))
     before = psutil.Process().memory_info().rss
     seconds, record = timed(partial(evaluator.evaluate, candidate, dataset))
     evaluator.plot(candidate, dataset, record)
     warm.host(None, False).close()
-    own, candidates = (
-        1024 * resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
-    )
+    runner_bytes = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+    candidate_bytes = 1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+    matrix_bytes = 8 * points**2
     return [
         name,
         f"{points:,}",
-        *(f"{size / (8 * points**2):.1f}" for size in (own - before, candidates)),
+        f"{runner_bytes / matrix_bytes:.1f}",
+        f"{candidate_bytes / matrix_bytes:.1f}",
         f"{seconds:.1f} s",
     ]
 
 
 def memory(quick):
     rows = []
-    for name in (
-        ["valid_closure"]
-        if quick
-        else ["valid_closure", "valid_residual_input_transform", "valid_unverified"]
-    ):
+    names = ["valid_closure"]
+    if not quick:
+        names += ["valid_residual_input_transform", "valid_unverified"]
+    for name in names:
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
             rows.append(process.submit(peak_matrices, name, 2000 if quick else MAX_POINTS).result())
     table(
         ["Candidate", "Points", "Matrices in the runner", "In the candidate's process", "Time to score"], rows
     )
-    too_many, started = made_data(MAX_POINTS + 1), time.perf_counter()
+    too_many = synthetic_data(MAX_POINTS + 1)
+    started = time.perf_counter()
     try:
         parse_dataset(too_many, "data")
     except BadInput as error:
@@ -219,28 +224,22 @@ def tuning(quick):
         {"op": "base", "kind": "ard_rbf", "variance": 1.0, "lengthscales": [1.0, 1.0]},
         {"op": "base", "kind": "matern32", "variance": 0.1, "lengthscale": 1.0},
     ]
-    candidate, executor = (
-        CandidateBundle.from_tree("sum", {"op": "sum", "children": leaves}),
-        KernelExecutor(),
-    )
-    space, gains = ranges_around(candidate.parameters), []
-    for seed in range(3 if quick else 20):
-        dataset = Dataset(**made_data(40, seed))
+    candidate = CandidateBundle.from_tree("sum", {"op": "sum", "children": leaves})
+    executor = KernelExecutor()
+    space = ranges_around(candidate.parameters)
+
+    def best_score(dataset, budget, adaptive):
         score = partial(GaussianProcessEvaluator(executor).evaluate, dataset=dataset)
-        fixed, adaptive = (
-            tune(
-                candidate,
-                space,
-                score,
-                executor,
-                dataset.arrays()[0],
-                budget=32 - more,
-                adaptive=more,
-                fits_amplitude=True,
-            )
-            for more in (0, 16)
+        x, _ = dataset.arrays()
+        tuned = tune(
+            candidate, space, score, executor, x, budget=budget, adaptive=adaptive, fits_amplitude=True
         )
-        gains.append(adaptive.best_first[0].score - fixed.best_first[0].score)
+        return tuned.best_first[0].score
+
+    gains = []
+    for seed in range(3 if quick else 20):
+        dataset = Dataset(**synthetic_data(40, seed))
+        gains.append(best_score(dataset, budget=16, adaptive=16) - best_score(dataset, budget=32, adaptive=0))
     table(
         ["16 Halton and 16 adaptive trials, against 32 Halton", "Median gain in log likelihood"],
         [[f"better on {sum(gain > 0 for gain in gains)} of {len(gains)} datasets", f"{median(gains):.2f}"]],

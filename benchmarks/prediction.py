@@ -49,10 +49,10 @@ def with_dispatch(home, train, test, target):
     train.to_csv(Path(home, "train.csv"), index=False)
     test.drop(columns=target).to_csv(Path(home, "new.csv"), index=False)
     _, fitting = run("baselines", "--data", "train.csv", "--y", target)
-    said, predicting = run("predict", "last", "--data", "new.csv", "--output", "predictions.csv")
+    reply, predicting = run("predict", "last", "--data", "new.csv", "--output", "predictions.csv")
     rows = pd.read_csv(Path(home, "predictions.csv"))
     figures = accuracy(test[target].to_numpy(), rows["mean"].to_numpy(), rows["std"].to_numpy())
-    return said["name"].removeprefix("baseline_"), figures, f"{fitting:.1f} + {predicting:.1f} s"
+    return reply["name"].removeprefix("baseline_"), figures, f"{fitting:.1f} + {predicting:.1f} s"
 
 
 def with_scikit_learn(train, test, target):

@@ -38,6 +38,9 @@ FITTED_LIKELIHOOD = "fitted_log_likelihood"
 GRID_LIKELIHOOD = "grid_log_likelihood"
 HELD_OUT_CRPS = "negative_mean_heldout_crps"
 
+# The name of the isolation that is a sandbox. Stored evidence begins its `isolation` with the name.
+BUBBLEWRAP = "bubblewrap"
+
 # The program of every kernel that is no more than a tree.
 TREE_SOURCE = 'def closure_tree(parameters):\n    return parameters["tree"]\n'
 
@@ -151,6 +154,10 @@ class EvidenceRecord(Record):
     @property
     def failure(self) -> Check | None:
         return next((check for check in self.checks if not check.passed), None)
+
+    @property
+    def was_sandboxed(self) -> bool:
+        return self.isolation is not None and self.isolation.startswith(BUBBLEWRAP)
 
     @property
     def ran_out_of_time(self) -> bool:

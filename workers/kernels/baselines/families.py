@@ -39,6 +39,7 @@ class Family:
     starts: Sequence[Values]
     # How large a step suits each value, on a logarithmic scale. By default, 1.
     steps: Values = ()
+    # The weight of a penalty that pulls the values towards each other.
     shrinkage: float = 0
     # A special case with fewer values.
     simpler: "Family | None" = None
@@ -50,7 +51,8 @@ class Family:
             return {"op": "scale", "weight": values[-1], "child": self.tree(values[:-1])}
 
         starts = [[*start, 1.0] for start in self.starts]
-        return replace(self, tree=tree, starts=starts, steps=self.steps and [*self.steps, 1.0], shrinkage=0)
+        steps = [*self.steps, 1.0] if self.steps else ()
+        return replace(self, tree=tree, starts=starts, steps=steps, shrinkage=0)
 
 
 def leaf(kind: str, variance: float = 1.0, **fields: Any) -> Node:
@@ -82,7 +84,8 @@ def families_for(x: Array, y: Array, *, per_input: bool) -> list[Family]:
 
 def centred_linear(x: Array) -> CandidateBundle:
     """The tree's `linear` passes through the origin, which is far from inputs such as years."""
-    centres, weights = x.mean(axis=0), 1 / _spreads(x)
+    centres = x.mean(axis=0)
+    weights = 1 / _spreads(x)
     # Verification draws inputs near zero and has an absolute tolerance, so the features must be small there.
     weights /= max(1, float((weights * (1 + np.abs(centres))).max()))
     return CandidateBundle(
@@ -107,7 +110,7 @@ def _ard(kind: str, x: Array) -> Family:
     def tree(values: Values) -> Node:
         return leaf(kind, lengthscales=(values * spreads).tolist())
 
-    starts = [start * len(spreads) for start in common]
+    starts = [[lengthscale] * len(spreads) for (lengthscale,) in common]
     return Family(kind, tree, starts, shrinkage=_ARD_SHRINKAGE, simpler=Family(kind, tree, common))
 
 
@@ -135,7 +138,8 @@ def _spectral_mixture(periods: Values, lengthscales: Values) -> Family:
     def without_waves(values: Values) -> Node:
         return leaf("spectral_mixture", weights=[1.0], means=[0.0], scales=[1 / (2 * math.pi * values[0])])
 
-    first, second = [*periods, periods[0] / 2][:2]
+    first = periods[0]
+    second = periods[1] if len(periods) > 1 else first / 2
     span = lengthscales[-1] / 2
     starts = [
         [first, second, weight, weight / 10, lengthscale, span, span]
@@ -192,7 +196,8 @@ def _lengthscales(x: Array) -> list[float]:
     apart = distances[distances > 0]
     if not apart.size:
         return [1.0]
-    shortest, longest = float(np.quantile(apart, 1 / len(x))), 2 * float(apart.max())
+    shortest = float(np.quantile(apart, 1 / len(x)))
+    longest = 2 * float(apart.max())
     count = min(math.ceil(math.log2(longest / shortest)) + 1, 16)
     return [float(each) for each in np.geomspace(shortest, longest, count)]
 
@@ -205,24 +210,32 @@ def _strongest_periods(times: Array, y: Array) -> list[float]:
     span = float(distinct[-1] - distinct[0])
     positions = (distinct - distinct[0]) / span
     means = np.bincount(group, y) / np.bincount(group)
+    cycles, power = _spectrum(positions, means)
+    found: list[float] = []
+    for _ in range(_PERIODS_TRIED):
+        eligible_power = np.where(cycles >= 2, power, 0)
+        if not eligible_power.any():
+            break
+        peak = float(cycles[eligible_power.argmax()])
+        found.append(span / _best_fitting_cycles(positions, means, peak))
+        # The flanks of this peak must not count as the next one.
+        power[np.abs(cycles - peak) < 3] = 0
+    return found
+
+
+def _spectrum(positions: Array, y: Array) -> tuple[Array, Array]:
+    """Frequencies, as cycles over the whole series, and the power at each. The positions go from 0 to 1."""
     count = round(min(1 / np.median(np.diff(positions)), 1 << 15)) + 1
     grid = np.linspace(0, 1, count)
-    even = np.interp(grid, positions, means)
-    residuals = even - np.polynomial.Polynomial.fit(grid, even, _TREND_DEGREE)(grid)
+    evenly_spaced = np.interp(grid, positions, y)
+    trend = np.polynomial.Polynomial.fit(grid, evenly_spaced, _TREND_DEGREE)
+    residuals = evenly_spaced - trend(grid)
     # Padding with zeros places each peak between the frequencies that the data alone would resolve.
     padded = 16 * count
     cycles = np.fft.rfftfreq(padded, grid[1])
-    # Weighted by frequency, or the slow drift that most series have would hide their seasons.
+    # The power is weighted by frequency, or the slow drift that most series have would hide their seasons.
     power = np.abs(np.fft.rfft(residuals, padded)) ** 2 * cycles
-    found: list[float] = []
-    for _ in range(_PERIODS_TRIED):
-        open_power = np.where(cycles >= 2, power, 0)
-        if not open_power.any():
-            break
-        peak = float(cycles[open_power.argmax()])
-        found.append(span / _best_fitting_cycles(positions, means, peak))
-        power[np.abs(cycles - peak) < 3] = 0
-    return found
+    return cycles, power
 
 
 def _best_fitting_cycles(positions: Array, y: Array, near: float) -> float:

@@ -16,7 +16,7 @@ from workers.kernels.evaluators.likelihood import GaussianProcessEvaluator
 from workers.kernels.records import CandidateBundle, KernelFailure
 from workers.kernels.tasks import Task
 
-# Kernaut's, so that the references have its ids.
+# This seed and these values are Kernaut's, so that the reference kernels get the same ids as there.
 _SEED = 20260821
 _LENGTHSCALES = (0.1, 0.25, 0.5, 1.0)
 _RADIAL = ("rbf", "matern32", "matern52")
@@ -36,22 +36,22 @@ def standard(task: Task) -> list[CandidateBundle]:
     """`standard`: one kernel of each known family, with its lengthscales and periods fitted to the task."""
     x, y = task.dataset.arrays()
     policy = task.verification_policy
-    is_one_dimension = policy is None or policy.dimensions == (task.dataset.dimension,)
-    families = families_for(x, y, per_input=is_one_dimension)
+    # A kernel with a value for each input would fail if it were verified in other dimensions too.
+    has_fixed_dimension = policy is None or policy.dimensions == (task.dataset.dimension,)
+    families = families_for(x, y, per_input=has_fixed_dimension)
     linear = Family("linear", lambda _: leaf("linear"), [[]]).with_variance()
-    if not isinstance(likelihood := task.evaluator, GaussianProcessEvaluator):
-        evaluator = task.parameter_evaluator or task.evaluator
+    evaluator = task.evaluator
+    if not isinstance(evaluator, GaussianProcessEvaluator):
 
         def score(candidate: CandidateBundle) -> float:
-            return evaluator.evaluate(candidate, task.dataset).score
+            return task.trial_evaluator.evaluate(candidate, task.dataset).score
 
         return [_fit(family, score).best for family in [linear, *map(Family.with_variance, families)]]
-    rows = _rows_for_trials(task.dataset, standardised=not likelihood.fixed_noises)
-    fitted = [_fit_without_overfitting(family, likelihood, rows) for family in families]
-    return [
-        centred_linear(x) if is_one_dimension else _fit_without_overfitting(linear, likelihood, rows),
-        *fitted,
-    ]
+    rows = _rows_for_trials(task.dataset, standardised=not evaluator.fixed_noises)
+    fitted = [_fit_without_overfitting(family, evaluator, rows) for family in families]
+    if has_fixed_dimension:
+        return [centred_linear(x), *fitted]
+    return [_fit_without_overfitting(linear, evaluator, rows), *fitted]
 
 
 def _fit_without_overfitting(
@@ -99,7 +99,8 @@ class _FamilyFit:
         except KernelFailure:
             return -math.inf
         if score > self.best_score:
-            self.best_values, self.best_score = values, score
+            self.best_values = values
+            self.best_score = score
         return score
 
     @property
@@ -117,8 +118,9 @@ def _fit(family: Family, score: ScoreFunction) -> _FamilyFit:
     trials = _FamilyFit(family, score, starts[0])
     for values in starts:
         trials.run(values)
-    start, start_score = trials.best_values, trials.best_score
-    # A slope costs one trial for each value.
+    start = trials.best_values
+    start_score = trials.best_score
+    # Each gradient costs one trial for each value, so with very many values the budget allows no climb.
     if start_score == -math.inf or len(start) > _MOST_TRIALS // 4:
         return trials
     steps = np.array(family.steps or [1.0] * len(start))
@@ -164,6 +166,7 @@ def _reference_trees() -> Iterator[tuple[str, dict[str, Any]]]:
         yield f"ard_{kind}_{label}", leaf(f"ard_{kind}", lengthscales=lengthscales)
     rng = np.random.default_rng(_SEED)
     for start in range(8):
-        weights, means = rng.uniform(0.5, 2, 4).tolist(), rng.uniform(-2.5, 2.5, 4).tolist()
+        weights = rng.uniform(0.5, 2, 4).tolist()
+        means = rng.uniform(-2.5, 2.5, 4).tolist()
         scales = (10 ** rng.uniform(-1.75, -0.25, 4)).tolist()
         yield f"sm_start{start:02}", leaf("spectral_mixture", weights=weights, means=means, scales=scales)

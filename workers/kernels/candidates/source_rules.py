@@ -3,25 +3,54 @@
 import ast
 import warnings
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from workers.kernels.records import Contract
 
-# By contract: the function that is called, and the names of its arguments.
-ENTRIES: dict[Contract, tuple[str, list[str]]] = {
-    "feature_map": ("feature_point", ["x", "parameters"]),
-    "residual_feature_map": ("feature_point", ["x", "parameters"]),
-    "additive_feature_map": ("coordinate_feature", ["value", "parameters"]),
-    "spectral": ("spectral_components", ["input_dimension", "parameters"]),
-    "input_transform": ("transform_point", ["x", "parameters"]),
-    "residual_input_transform": ("transform_point", ["x", "parameters"]),
-    "closure": ("closure_tree", ["parameters"]),
-    "unverified": ("kernel_matrix", ["x", "parameters"]),
+
+class EntryFunction(NamedTuple):
+    """The function of a candidate's program that is called."""
+
+    name: str
+    arguments: list[str]
+
+
+ENTRIES: dict[Contract, EntryFunction] = {
+    "feature_map": EntryFunction("feature_point", ["x", "parameters"]),
+    "residual_feature_map": EntryFunction("feature_point", ["x", "parameters"]),
+    "additive_feature_map": EntryFunction("coordinate_feature", ["value", "parameters"]),
+    "spectral": EntryFunction("spectral_components", ["input_dimension", "parameters"]),
+    "input_transform": EntryFunction("transform_point", ["x", "parameters"]),
+    "residual_input_transform": EntryFunction("transform_point", ["x", "parameters"]),
+    "closure": EntryFunction("closure_tree", ["parameters"]),
+    "unverified": EntryFunction("kernel_matrix", ["x", "parameters"]),
+}
+# The parameters that trusted code reads, by contract.
+BUILT_IN_PARAMETERS = {
+    "residual_feature_map": ("base_kernel", "residual_weight"),
+    "input_transform": ("base_kernel",),
+    "residual_input_transform": ("base_kernel", "residual_base_kernel", "residual_weight"),
 }
 LIBRARIES = ("math", "numpy")
 BANNED_CALLS = (
-    *("__import__", "breakpoint", "compile", "delattr", "dir", "eval", "exec", "getattr"),
-    *("globals", "id", "input", "locals", "open", "setattr", "type", "vars"),
+    "__import__",
+    "breakpoint",
+    "compile",
+    "delattr",
+    "dir",
+    "eval",
+    "exec",
+    "getattr",
+    "globals",
+    "id",
+    "input",
+    "locals",
+    "open",
+    "setattr",
+    "type",
+    "vars",
 )
+# These attributes of numpy read or change global state.
 _STATEFUL = ("random", "seterr", "seterrcall", "setbufsize", "set_printoptions", "set_string_function")
 
 

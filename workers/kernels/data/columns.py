@@ -22,7 +22,7 @@ _MOST_CATEGORIES = 32
 _CELLS_TRIED_AS_DATES = 20
 
 
-# The one that a file uses. A file with semicolons may have either, and is "unknown" until one of its cells shows which.
+# A file with semicolons may use either mark, which is "unknown" until one of its cells shows it.
 DecimalMark = Literal[".", ",", "unknown"]
 
 
@@ -42,7 +42,7 @@ class Cells:
 
 
 class Column(BaseModel):
-    """It is kept with the training data, so that new rows are read in the same way."""
+    """How one column is encoded. It is kept with the training data, so that new rows are read in the same way."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -107,9 +107,11 @@ def infer_column(cells: Cells, *, is_categorical: bool = False, advice: str = ""
         or f"give --categorical {quoted} to use its values as categories, or --ignore {quoted} to leave it out"
     )
     if any(_QUANTITY.match(text) for text in categories):
+        # This raises BadInput unless every cell is a number.
         numbers_in(cells, f"Correct it, or {flags}.")
         return Column(name=cells.name)
-    if len(categories) > min(_MOST_CATEGORIES, max(len(cells.texts) // 2, 2)):
+    most_categories = min(_MOST_CATEGORIES, max(len(cells.texts) // 2, 2))
+    if len(categories) > most_categories:
         cells.refuse(f'holds {len(categories):,} different texts, such as "{categories[0]:.40}": {flags}.')
     return Column(name=cells.name, kind="category", categories=categories)
 
@@ -144,9 +146,10 @@ def numbers_in(cells: Cells, advice: str = "Correct it.") -> list[float]:
     """Raises BadInput for the first cell that is not a finite number."""
     texts = [text.replace("\N{MINUS SIGN}", "-") for text in cells.texts]
     uses_commas = _uses_decimal_commas(cells, texts)
+    pattern = _COMMA_NUMBER if uses_commas else _POINT_NUMBER
     numbers = []
     for index, text in enumerate(texts):
-        if not (_COMMA_NUMBER if uses_commas else _POINT_NUMBER).fullmatch(text):
+        if not pattern.fullmatch(text):
             cells.refuse(f'holds "{text:.40}", which is not a number. {_advice_on(text) or advice}', index)
         number = float(text.replace(".", "").replace(",", ".") if uses_commas else text)
         if not math.isfinite(number):
@@ -190,7 +193,9 @@ def _date_format(cells: Cells, preferred: str | None) -> str:
     if not formats:
         index = _first_odd_date(cells.texts)
         cells.refuse(f'holds "{cells.texts[index]:.40}", which is not a date like its others.', index)
-    for index, text in enumerate(cells.texts if len(formats) > 1 else ()):
+    if len(formats) == 1:
+        return formats[0]
+    for index, text in enumerate(cells.texts):
         if len({dates.days_of(text, each) for each in formats}) > 1:
             cells.refuse(
                 f'holds "{text}", whose month may come first or second. Write it as 2031-01-31.', index

@@ -18,7 +18,7 @@ TOO_MANY_POINTS = f"has more points than the limit of {MAX_POINTS:,}. Use a subs
 TRAINING_DATA_ARTIFACT = "training-data.json"
 _SHOWN_PROBLEMS = 5
 _SHOWN_PLACES = 10
-# Sums such as 0.1 + 0.2 and 0.3 differ by less.
+# Values that differ by less than this share, such as 0.1 + 0.2 and 0.3, count as equal.
 _ROUNDING = 1e-14
 
 
@@ -115,7 +115,9 @@ def parse_dataset(document: Any, source: object, *, drop_missing: bool = False) 
     if not isinstance(document, dict):
         refuse(source, 'should be an object such as {"x": [[0.1], [0.2]], "y": [1.5, 1.7]}')
     given = {key: document[key] for key in ("x", "y") if key in document}
-    x, y = as_points(given.get("x")), given.get("y")
+    x = as_points(given.get("x"))
+    y = given.get("y")
+    # Data of any other form is left for `parse` to report.
     if isinstance(x, list) and isinstance(y, list) and len(x) == len(y):
         gaps = {index for index, point in enumerate(x) if _has_gap(point) or y[index] is None}
         if gaps:

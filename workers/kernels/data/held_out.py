@@ -27,13 +27,13 @@ def hold_out(dataset: Dataset, share: float) -> tuple[Dataset, HeldOutRows]:
     if dates:
         time = dataset.x_names.index(dates[0])
         order = sorted(range(size), key=lambda row: dataset.x[row][time], reverse=True)
+        which = f'the latest by "{dates[0]}"'
     else:
         order = _shuffled_with_copies_together(dataset)
+        which = "chosen at random"
     test = dataset.subset(sorted(order[:count]))
-    which = f'the latest by "{dates[0]}"' if dates else "chosen at random"
-    training = dataset.subset(sorted(order[count:])).with_note(
-        f"{count:,} of {size:,} rows are held out, {which}."
-    )
+    training = dataset.subset(sorted(order[count:]))
+    training = training.with_note(f"{count:,} of {size:,} rows are held out, {which}.")
     return training, HeldOutRows(test.x, test.y)
 
 

@@ -13,6 +13,7 @@ _TIME_PARTS = ("year", "quarter", "month", "week", "day", "date", "hour", "minut
 _TIME_NAMES = ("time", "t", "timestamp", "x", "step", *_TIME_PARTS)
 # A value may lie this share of the whole series away from where even steps would put it.
 _MOST_DRIFT = 0.05
+# A step that is longer than this many usual ones gets a note.
 _LONG_STEP = 1.5
 
 
@@ -20,7 +21,8 @@ def read_series(source: Any, choice: ColumnChoice) -> Dataset:
     """Its one input is time, from 0 at the first value to 1 at the last. Raises BadInput."""
     if not is_table(source):
         points = read_points(source, choice)
-        if points.dimension > 1 or len(set(map(tuple, points.x))) == 1:
+        has_no_times = points.dimension > 1 or len(set(map(tuple, points.x))) == 1
+        if has_no_times:
             return _in_even_steps(points)
         places = [f"x[{index}]" for index in range(len(points.y))]
         return _in_time_order(points, source if isinstance(source, str) else "data", places)
@@ -89,14 +91,17 @@ def _in_time_order(points: Dataset, source: object, places: list[str]) -> Datase
     # Several columns, such as year and month, give an order but no distances.
     if series.dimension > 1 or len(order) < 2:
         return _in_even_steps(series)
-    start, span = series.x[0][0], series.x[-1][0] - series.x[0][0]
+    start = series.x[0][0]
+    span = series.x[-1][0] - start
     times = [(time - start) / span for (time,) in series.x]
     steps = [later - earlier for earlier, later in pairwise(times)]
-    if any(abs(time - index / len(steps)) > _MOST_DRIFT for index, time in enumerate(times)):
+    drifts = (abs(time - index / len(steps)) for index, time in enumerate(times))
+    if any(drift > _MOST_DRIFT for drift in drifts):
+        row_after_longest_step = order[steps.index(max(steps)) + 1]
         message = (
             "the times are not evenly spaced, and the longest step ends here. Use the task dataset for them."
         )
-        refuse(source, message, places[order[steps.index(max(steps)) + 1]])
+        refuse(source, message, places[row_after_longest_step])
     usual_step = median(steps)
     if long_steps := sum(step > _LONG_STEP * usual_step for step in steps):
         series = series.with_note(

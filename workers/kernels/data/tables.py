@@ -55,7 +55,8 @@ class ColumnChoice(BaseModel):
 
     @property
     def named_columns(self) -> list[str]:
-        return [*self.x, *filter(None, [self.y]), *self.ignore, *self.categorical]
+        target = [self.y] if self.y else []
+        return [*self.x, *target, *self.ignore, *self.categorical]
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,9 @@ class DataTable:
     def read(cls, path: Path, most_rows: int | None = None) -> Self:
         """pandas' row numbers are kept, so that predictions can be matched to them."""
         opened = open_table(path, row_numbers_as=ROW_NUMBERS)
-        rows: dict[int, Row] = dict(islice(opened.rows(), most_rows and most_rows + 1))
+        # One row past the limit is enough to tell that there are too many.
+        rows_to_read = most_rows + 1 if most_rows else None
+        rows: dict[int, Row] = dict(islice(opened.rows(), rows_to_read))
         if not rows:
             refuse(path, "has no rows below the names of its columns")
         if most_rows and len(rows) > most_rows:
@@ -180,7 +183,8 @@ def read_dataset(source: Any, choice: ColumnChoice | None = None) -> Dataset:
     inputs = choice.x or [name for name in table.names if name != target and name not in choice.ignore]
     if target in inputs or not inputs:
         refuse(source, f'needs at least one input column, and the target "{target}" cannot be one')
-    if target in choice.ignore or set(inputs) & set(choice.ignore) or set(choice.categorical) - set(inputs):
+    ignores_a_used_column = any(name in choice.ignore for name in [*inputs, target])
+    if ignores_a_used_column or not set(choice.categorical) <= set(inputs):
         refuse(
             source, "--ignore cannot name an input or the target, and --categorical can name only an input"
         )
@@ -214,7 +218,11 @@ def named_target(table: DataTable, choice: ColumnChoice) -> str | None:
 def require_target(
     source: Any, choice: ColumnChoice, find: Callable[[DataTable, ColumnChoice], str | None]
 ) -> None:
-    """Call it at submit. A stored run of format 0001 may name no target, and then means the last column."""
+    """Raises BadInput unless `find` can tell which column is the target.
+
+    This is checked at submit, and not on reading: a stored run of format 0001 may name no target, and then means the
+    last column.
+    """
     if choice.y or not is_table(source):
         return
     table = DataTable.read_for_training(Path(source), choice)
@@ -224,6 +232,7 @@ def require_target(
 
 
 def _counts_rows(texts: Sequence[str]) -> bool:
+    """Whether the numbers count the rows from 0 or from 1, in any order."""
     numbers = sorted(map(int, texts))
     return numbers in (list(range(len(numbers))), list(range(1, len(numbers) + 1)))
 

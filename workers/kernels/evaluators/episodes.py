@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any, Literal
+from typing import Literal, TypedDict
 
 import numpy as np
 from scipy.special import ndtr
@@ -37,13 +37,31 @@ class Episode:
     y_test: Array
 
 
+class EpisodeResult(TypedDict):
+    """An item of an evaluation's `metadata["tasks"]`. Kernaut calls an episode a task."""
+
+    task: str
+    crps: float
+    # The mean negative log predictive density.
+    nlpd: float
+    rmse: float
+    train_nll: float
+    noise: float
+    amplitude: float
+    condition_number: float
+    # The CRPS with amplitude and noise fitted continuously, instead of picked from the grid.
+    fitted_crps: float
+    runtime_seconds: float
+
+
 def episode_seed(split: Split, family: int, episode: int) -> int:
     return _SEED_OFFSETS[split] + 1000 * family + episode
 
 
 def deviation_of(values: Array) -> float:
     """What to divide by in standardising. Constant values are left as they are."""
-    return deviation if (deviation := float(values.std())) >= 1e-8 else 1.0
+    deviation = float(values.std())
+    return deviation if deviation >= 1e-8 else 1.0
 
 
 def mean_crps(mean: Array, variance: Array, truth: Array) -> float:
@@ -78,15 +96,15 @@ class EpisodeEvaluator:
 
     def evaluate(self, candidate: CandidateBundle, dataset: Dataset | None = None) -> EvaluationRecord:
         started = time.monotonic()
-        results: list[dict[str, Any]] = []
+        results: list[EpisodeResult] = []
         for episode in self._episodes:
             try:
-                results.append(self._play(candidate, episode))
+                results.append(self._score_episode(candidate, episode))
             except KernelFailure as failure:
                 message = f"it fails the episode {episode.name}: {failure}"
                 raise KernelFailure(message, out_of_time=failure.out_of_time) from None
 
-        def mean(figure: str) -> float:
+        def mean(figure: Literal["crps", "nlpd", "rmse", "train_nll", "noise", "fitted_crps"]) -> float:
             return fmean(result[figure] for result in results)
 
         return EvaluationRecord(
@@ -103,7 +121,9 @@ class EpisodeEvaluator:
                 "task_count": len(results),
                 "successful_tasks": len(results),
                 "failed_tasks": 0,
-                **{f"mean_{figure}": mean(figure) for figure in ("crps", "nlpd", "rmse")},
+                "mean_crps": mean("crps"),
+                "mean_nlpd": mean("nlpd"),
+                "mean_rmse": mean("rmse"),
                 "failures": [],
                 "tasks": results,
             },
@@ -112,42 +132,46 @@ class EpisodeEvaluator:
 
     def plot(self, candidate: CandidateBundle, dataset: Dataset, evaluation: EvaluationRecord) -> Plot:
         """Of the first episode."""
-        episode, result = self._episodes[0], evaluation.metadata["tasks"][0]
+        episode = self._episodes[0]
+        result: EpisodeResult = evaluation.metadata["tasks"][0]
         mean, variance = self._regression(candidate, episode).predict(result["amplitude"], result["noise"])
         deviation = np.sqrt(variance)
-        title, label = f"Held-out points of {episode.name}", "y, standardised"
+        title = f"Held-out points of {episode.name}"
+        label = "y, standardised"
         if episode.x_test.shape[1] > 1:
             return scatter_plot(title, label, episode.y_test, mean, deviation)
-        order, seen = np.argsort(episode.x_test[:, 0]), (episode.x_train[:, 0], episode.y_train)
-        x, truth = episode.x_test[order, 0], episode.y_test[order]
+        seen = (episode.x_train[:, 0], episode.y_train)
+        order = np.argsort(episode.x_test[:, 0])
+        x = episode.x_test[order, 0]
+        truth = episode.y_test[order]
         return curve_plot(title, ("x", label), seen, x, mean[order], deviation[order], truth)
 
     def _regression(self, candidate: CandidateBundle, episode: Episode) -> Regression:
         gram = self._executor.gram(candidate, np.vstack([episode.x_train, episode.x_test]))
         return Regression(gram, episode.y_train)
 
-    def _play(self, candidate: CandidateBundle, episode: Episode) -> dict[str, Any]:
+    def _score_episode(self, candidate: CandidateBundle, episode: Episode) -> EpisodeResult:
         started = time.monotonic()
         regression = self._regression(candidate, episode)
         fit = regression.best_on_grid(AMPLITUDES, NOISES)
         mean, variance = regression.predict(fit.amplitude, fit.noise)
         with np.errstate(all="ignore"):
             squared_errors = (episode.y_test - mean) ** 2
-            figures = {
-                "crps": mean_crps(mean, variance, episode.y_test),
-                "nlpd": float(np.mean(np.log(2 * math.pi * variance) + squared_errors / variance) / 2),
-                "rmse": math.sqrt(squared_errors.mean()),
-            }
-        if not all(map(math.isfinite, figures.values())):
+            crps = mean_crps(mean, variance, episode.y_test)
+            nlpd = float(np.mean(np.log(2 * math.pi * variance) + squared_errors / variance) / 2)
+            rmse = math.sqrt(squared_errors.mean())
+        if not all(map(math.isfinite, (crps, nlpd, rmse))):
             raise KernelFailure("its prediction errors are not finite")
         return {
             "task": episode.name,
-            **figures,
+            "crps": crps,
+            "nlpd": nlpd,
+            "rmse": rmse,
             "train_nll": fit.nll,
             "noise": fit.noise,
             "amplitude": fit.amplitude,
             "condition_number": fit.condition_number,
-            "fitted_crps": _fitted_crps(regression, episode.y_test) or figures["crps"],
+            "fitted_crps": _fitted_crps(regression, episode.y_test) or crps,
             "runtime_seconds": time.monotonic() - started,
         }
 

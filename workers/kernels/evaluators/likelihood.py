@@ -47,23 +47,24 @@ class GaussianProcessEvaluator:
         runtime = time.monotonic() - started
         copies = len(dataset.y) - len(y)
         if copies:
-            # Kernaut counts every row. The first matrix is freed before the second is made.
+            # The score on the grid is Kernaut's, which counts every row. The first matrix is freed beforehand.
             del regression
             regression = self._regression(candidate, *dataset.arrays())
         on_grid = None
         with suppress(KernelFailure):
             on_grid = regression.best_on_grid([1.0], self.fixed_noises or NOISE_GRID)
+        grid_noise = on_grid.noise if on_grid else None
         return EvaluationRecord(
             candidate_id=candidate.candidate_id,
             score=-fit.nll,
-            grid_score=on_grid and -on_grid.nll,
+            grid_score=-on_grid.nll if on_grid else None,
             negative_log_likelihood=fit.nll,
             runtime_seconds=runtime,
-            jitter=on_grid and on_grid.noise,
+            jitter=grid_noise,
             condition_number=(on_grid or fit).condition_number,
             metadata={
                 "objective": FITTED_LIKELIHOOD,
-                "noise": on_grid and on_grid.noise,
+                "noise": grid_noise,
                 "fixed_noises": list(self.fixed_noises),
                 "n": len(y),
                 "copies": copies,
@@ -90,11 +91,14 @@ class GaussianProcessEvaluator:
             title = "Each point, predicted from the others"
             return scatter_plot(title, dataset.y_name, fitted.y, *fitted.leave_one_out())
         x = fitted.x[:, 0]
-        grid = np.linspace(x.min(), x.max() + self._ahead, min(max(2 * len(x), 200), 1000))
+        grid_points = min(max(2 * len(x), 200), 1000)
+        grid = np.linspace(x.min(), x.max() + self._ahead, grid_points)
+        mean, deviation = fitted.predict(grid[:, None])
         title = "Forecast" if self._ahead else "Fit"
-        labels = next(iter(dataset.x_names), "x"), dataset.y_name
-        plot = curve_plot(title, labels, (x, fitted.y), grid, *fitted.predict(grid[:, None]))
-        return plot | {"x_is_date": any(column.kind == "date" for column in dataset.columns)}
+        x_name = dataset.x_names[0] if dataset.x_names else "x"
+        plot = curve_plot(title, (x_name, dataset.y_name), (x, fitted.y), grid, mean, deviation)
+        plot["x_is_date"] = any(column.kind == "date" for column in dataset.columns)
+        return plot
 
     def _rows_that_count(self, dataset: Dataset) -> tuple[Array, Array]:
         """A copy of a row counts once. It would otherwise prove that there is no noise at all."""

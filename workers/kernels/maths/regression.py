@@ -16,6 +16,7 @@ from workers.kernels.records import KernelFailure
 _LOG_TWO_PI = math.log(2 * math.pi)
 # Past this condition number, two ways of factorising no longer agree on a likelihood, or that there is one.
 _NEAR_SINGULAR = 1e11
+# Likelihoods that differ by less than this share may be in another order when they are computed exactly.
 _NEAR_TIE = 1e-4
 # The noise over the largest eigenvalue of the rest, as powers of e. Below the first, rounding decides the likelihood.
 _LOG_NOISE_RATIOS = range(-28, 12)
@@ -25,6 +26,7 @@ _LOG_NOISE_RATIOS = range(-28, 12)
 class Fit:
     amplitude: float
     noise: float
+    # The negative log likelihood.
     nll: float
     condition_number: float
 
@@ -38,28 +40,36 @@ class Regression:
 
     def __init__(self, gram: Array, y: Array) -> None:
         """`gram` covers the training points and then any points to predict at."""
-        self._gram, self._y, size = gram, y, len(y)
+        self._gram = gram
+        self._y = y
+        size = len(y)
         # With y as the first column, the first reflection turns it into a multiple of the first axis.
         bordered = np.zeros((size + 1, size + 1), order="F")
         bordered[1:, 0] = y
         _symmetrise(gram[:size, :size], into=bordered[1:, 1:])
         workspace = int(lapack.dsytrd_lwork(size + 1, lower=1)[0])
-        _, diagonal, beside, _, _ = lapack.dsytrd(bordered, lower=1, lwork=workspace, overwrite_a=1)
-        if not (np.isfinite(diagonal).all() and np.isfinite(beside).all()):
+        _, diagonal, off_diagonal, _, _ = lapack.dsytrd(bordered, lower=1, lwork=workspace, overwrite_a=1)
+        if not (np.isfinite(diagonal).all() and np.isfinite(off_diagonal).all()):
             raise KernelFailure("its Gram matrix, or the targets, are too large to fit")
+        self._diagonal = diagonal[1:]
         # LAPACK's wrappers want one off-diagonal entry even where a 1 by 1 matrix has none.
-        self._diagonal, self._beside = diagonal[1:], beside[1:] if size > 1 else np.zeros(1)
+        self._off_diagonal = off_diagonal[1:] if size > 1 else np.zeros(1)
         self._target = np.zeros(size)
-        self._target[0] = beside[0]
-        self._eigenvalues = lapack.dsterf(self._diagonal, self._beside)[0]
+        self._target[0] = off_diagonal[0]
+        self._eigenvalues = lapack.dsterf(self._diagonal, self._off_diagonal)[0]
 
     def best_on_grid(self, amplitudes: Sequence[float], noises: Sequence[float]) -> Fit:
         """The first cell of least negative log likelihood, as a Cholesky factorisation of every cell would find it."""
         cells = list(product(amplitudes, noises))
-        sure = {cell: self._nll(*cell) for cell in cells if self._condition(*cell) < _NEAR_SINGULAR}
-        best = min(sure.values(), default=math.inf)
-        in_doubt = [cell for cell in cells if sure.get(cell, best) <= best + _NEAR_TIE * max(1, abs(best))]
-        nll, winner = min(((self._exact_nll(*cell), cell) for cell in in_doubt), key=lambda each: each[0])
+        # The tridiagonal form gives a quick estimate for each well-conditioned cell. Only the cells that come close
+        # to the best, and those without an estimate, are then factorised.
+        estimates = {cell: self._nll(*cell) for cell in cells if self._condition(*cell) < _NEAR_SINGULAR}
+        best = min(estimates.values(), default=math.inf)
+        threshold = best + _NEAR_TIE * max(1, abs(best))
+        contenders = [cell for cell in cells if estimates.get(cell, best) <= threshold]
+        exact = {cell: self._exact_nll(*cell) for cell in contenders}
+        winner = min(exact, key=lambda cell: exact[cell])
+        nll = exact[winner]
         if not math.isfinite(nll):
             raise KernelFailure(
                 "no noise on the grid gives a positive definite covariance and a finite likelihood"
@@ -96,7 +106,7 @@ class Regression:
     def _terms(self, amplitude: float, noise: float) -> tuple[float, float]:
         """yᵀC⁻¹y and log det C."""
         pivots, _, solution, failed = lapack.dptsv(
-            amplitude * self._diagonal + noise, amplitude * self._beside, self._target
+            amplitude * self._diagonal + noise, amplitude * self._off_diagonal, self._target
         )
         if failed:
             return math.inf, math.inf
@@ -112,7 +122,8 @@ class Regression:
             return math.inf
 
     def _condition(self, amplitude: float, noise: float) -> float:
-        least, largest = (amplitude * float(self._eigenvalues[end]) + noise for end in (0, -1))
+        least = amplitude * float(self._eigenvalues[0]) + noise
+        largest = amplitude * float(self._eigenvalues[-1]) + noise
         return largest / least if least > 0 else math.inf
 
 
@@ -121,7 +132,9 @@ class Posterior:
 
     def __init__(self, gram: Array, y: Array, amplitude: float, noise: float) -> None:
         """`gram` starts with the training points. Raises KernelFailure."""
-        self._y, self._amplitude, self._noise = y, amplitude, noise
+        self._y = y
+        self._amplitude = amplitude
+        self._noise = noise
         size = len(y)
         covariance = np.empty((size, size), order="F")
         _symmetrise(gram[:size, :size], into=covariance)

@@ -71,7 +71,7 @@ class TreeBuilder:
     def __init__(self, array_bytes: int, cpu_seconds: int) -> None:
         self._array_bytes = self._bytes_left = array_bytes
         self._cpu_seconds = cpu_seconds
-        self._give_up_at = time.thread_time() + cpu_seconds
+        self._deadline = time.thread_time() + cpu_seconds
 
     def reserve(self, numbers: int) -> None:
         """Call before making an array whose size the candidate has chosen."""
@@ -79,8 +79,8 @@ class TreeBuilder:
         if self._bytes_left < 0:
             raise KernelFailure(f"its features need more than the limit of {self._array_bytes:,} bytes")
 
-    def watch_the_time(self) -> None:
-        if time.thread_time() > self._give_up_at:
+    def check_time(self) -> None:
+        if time.thread_time() > self._deadline:
             message = f"its Gram matrix was stopped at the CPU limit of {self._cpu_seconds} s"
             raise KernelFailure(message, out_of_time=True)
 
@@ -89,13 +89,15 @@ class TreeBuilder:
             raise KernelFailure('each node of a tree must be an object with an "op"')
         if depth > _MAX_DEPTH:
             raise KernelFailure(f"the tree is deeper than the limit of {_MAX_DEPTH} levels")
-        if not isinstance(op := node["op"], str) or op not in _OPS:
+        op = node["op"]
+        if not isinstance(op, str) or op not in _OPS:
             raise KernelFailure(unknown_name("op", f"{op!s:.40}", _OPS))
         if op != "base":
             _refuse_unknown_fields(node, op, _OPS[op])
         match op:
             case "sum" | "product":
-                if not isinstance(children := node.get("children"), list) or len(children) < 2:
+                children = node.get("children")
+                if not isinstance(children, list) or len(children) < 2:
                     raise KernelFailure(f"a {op} needs a list of two or more children")
                 parts = [self.tree(child, x, depth + 1) for child in children]
                 return combined(np.add if op == "sum" else np.multiply, parts)
@@ -116,14 +118,15 @@ class TreeBuilder:
         kernel = scaled(_number(node, "variance", 1, may_be_zero=True), self._base(node, x))
 
         def block(rows: slice, columns: slice) -> Array:
-            self.watch_the_time()
+            self.check_time()
             return kernel(rows, columns)
 
         return block
 
     def _base(self, node: Node, x: Array) -> Kernel:
-        self.watch_the_time()
-        if not isinstance(kind := node.get("kind"), str) or kind not in _KINDS:
+        self.check_time()
+        kind = node.get("kind")
+        if not isinstance(kind, str) or kind not in _KINDS:
             raise KernelFailure(unknown_name("kind", f"{kind!s:.40}", _KINDS))
         # Tuning may change a leaf's kind, so the fields of other kinds may stay.
         _refuse_unknown_fields(node, kind, ("kind", "variance", *_KINDS[kind]), _FIELDS_OF_ANY_KIND)
@@ -138,22 +141,30 @@ class TreeBuilder:
             return inner_product(self._fourier_features(node, x, lengthscale))
         if kind.startswith("ard_"):
             self.reserve(x.size)
-            kind, x, lengthscale = kind.removeprefix("ard_"), x / _lengthscales(node, x.shape[1]), 1
+            # With each input divided by its own lengthscale, it is the plain kernel at lengthscale 1.
+            x = x / _lengthscales(node, x.shape[1])
+            kind = kind.removeprefix("ard_")
+            lengthscale = 1
         alpha = _number(node, "alpha", 1) if kind == "rq" else 1
-        return lambda rows, columns: _radial(kind, _distances(x, rows, columns) / lengthscale**2, alpha)
+        return lambda rows, columns: _radial(
+            kind, _squared_distances(x, rows, columns) / lengthscale**2, alpha
+        )
 
     def _periodic(self, x: Array, lengthscale: float, period: float) -> Kernel:
         # On a circle the squared chord is 4 sin² of half the angle, which spares a sine for each pair of points.
         self.reserve(2 * x.size)
         angles = 2 * math.pi / period * np.fmod(x, period)
         circle = np.hstack([np.cos(angles), np.sin(angles)])
-        return lambda rows, columns: _radial("rbf", _distances(circle, rows, columns) / lengthscale**2)
+        return lambda rows, columns: _radial(
+            "rbf", _squared_distances(circle, rows, columns) / lengthscale**2
+        )
 
     def _spectral_mixture(self, node: Node, x: Array) -> Kernel:
         weights = _array(node, "weights").reshape(-1)
         if (weights < 0).any() or weights.sum() <= 0:
             raise KernelFailure("a spectral mixture's weights must not be negative, nor all zero")
-        means, scales = (_per_component(node, key, len(weights), x.shape[1]) for key in ("means", "scales"))
+        means = _per_component(node, "means", len(weights), x.shape[1])
+        scales = _per_component(node, "scales", len(weights), x.shape[1])
         if (scales < 0).any():
             raise KernelFailure("a spectral mixture's scales must not be negative")
         self.reserve(len(weights) * (x.size + 2 * len(x)))
@@ -168,7 +179,8 @@ class TreeBuilder:
         return combined(np.add, map(component, weights.tolist(), means, scales))
 
     def _fourier_features(self, node: Node, x: Array, lengthscale: float) -> Array:
-        count, seed = int(node.get("features", 64)), int(node.get("seed", 0))
+        count = int(node.get("features", 64))
+        seed = int(node.get("seed", 0))
         if count < 1:
             raise KernelFailure("rff needs one or more features")
         if node.get("omega") is None:
@@ -200,8 +212,8 @@ def _refuse_unknown_fields(
             raise KernelFailure(f"in {name}: {unknown_name('field', f'{key:.40}', fields)}")
 
 
-def _distances(x: Array, rows: slice, columns: slice) -> Array:
-    """Squared, and from differences: expanding the square loses the digits of inputs such as years."""
+def _squared_distances(x: Array, rows: slice, columns: slice) -> Array:
+    """They are computed from differences, since expanding the square loses the digits of inputs such as years."""
     squared: Array = cdist(x[rows], x[columns], "sqeuclidean")
     return squared
 
@@ -211,8 +223,13 @@ def _radial(kind: str, squared: Array, alpha: float = 1) -> Array:
         return np.exp(-0.5 * squared)
     if kind == "rq":
         return (1 + squared / (2 * alpha)) ** -alpha
-    z = np.sqrt((3 if kind == "matern32" else 5) * squared)
-    values: Array = (1 + z if kind == "matern32" else 1 + z + z * z / 3) * np.exp(-z)
+    if kind == "matern32":
+        z = np.sqrt(3 * squared)
+        polynomial = 1 + z
+    else:
+        z = np.sqrt(5 * squared)
+        polynomial = 1 + z + z * z / 3
+    values: Array = polynomial * np.exp(-z)
     return values
 
 
@@ -222,7 +239,8 @@ def _number(node: Node, key: str, default: float | None, *, may_be_zero: bool = 
         value = float(written)
     except (TypeError, ValueError):
         value = math.nan
-    if not (0 <= value < math.inf and (value or may_be_zero)):
+    is_allowed = value > 0 or (value == 0 and may_be_zero)
+    if not (is_allowed and math.isfinite(value)):
         wanted = "zero or more" if may_be_zero else "above zero"
         raise KernelFailure(f'"{key}" must be a finite number, {wanted}, not {written!r:.40}')
     return value
@@ -246,7 +264,8 @@ def _per_component(node: Node, key: str, components: int, dimension: int) -> Arr
 
 
 def _lengthscales(node: Node, dimension: int) -> Array:
-    if isinstance(ramp := node.get("lengthscales"), dict):
+    ramp = node.get("lengthscales")
+    if isinstance(ramp, dict):
         if ramp.get("mode") != "geometric_ramp":
             raise KernelFailure('the only mode of "lengthscales" is geometric_ramp')
         return np.geomspace(

@@ -98,11 +98,9 @@ class KernelRegressor:
         self.dataset_ = dataset
         self.training_rows_ = len(self._fitted.y)
         self.kernel_ = self._fitted.candidate
-        self.mean_, self.amplitude_, self.noise_ = (
-            self._fitted.mean,
-            self._fitted.amplitude,
-            self._fitted.noise,
-        )
+        self.mean_ = self._fitted.mean
+        self.amplitude_ = self._fitted.amplitude
+        self.noise_ = self._fitted.noise
         self.log_marginal_likelihood_value_ = self._fitted.score
         return self
 
@@ -119,7 +117,8 @@ class KernelRegressor:
 
     def score(self, X: Any, y: Any) -> float:
         """R², the share of the targets' variance that the predictions explain."""
-        truth, predicted = _numbers(y, "y").reshape(-1), self.predict(X)
+        truth = _numbers(y, "y").reshape(-1)
+        predicted = self.predict(X)
         if len(truth) != len(predicted):
             raise BadInput(f"X has {len(predicted)} rows, but y has {len(truth)}")
         return float(1 - np.mean((truth - predicted) ** 2) / truth.var())
@@ -172,9 +171,8 @@ def _numbers(values: Any, name: str) -> Array:
     except (TypeError, ValueError) as error:
         raise BadInput(f"{name} should hold numbers, in rows of one length: {error}") from None
     if not np.isfinite(numbers).all():
-        raise BadInput(
-            f"{name} holds NaN or infinity, first in row {np.argwhere(~np.isfinite(numbers))[0][0]}"
-        )
+        first_row = np.argwhere(~np.isfinite(numbers))[0][0]
+        raise BadInput(f"{name} holds NaN or infinity, first in row {first_row}")
     return numbers
 
 

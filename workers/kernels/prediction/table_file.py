@@ -31,10 +31,11 @@ def as_csv(table: DataTable, predictions: Predictions, file: Path | None) -> str
     text = io.StringIO()
     writer = csv.writer(text, delimiter=delimiter, lineterminator="\n")
     header = ["" if name == ROW_NUMBERS else name for name in table.names]
-    writer.writerow([*map(_as_text, header), *added_columns(table)])
+    writer.writerow([*map(_escape_formula, header), *added_columns(table)])
     for number, row in table.rows.items():
         figures = [repr(value).replace(".", decimal_mark) for value in predictions.get(number, ())]
-        writer.writerow([*(_as_text(row[name] or "") for name in table.names), *(figures or ["", ""])])
+        cells = [_escape_formula(row[name] or "") for name in table.names]
+        writer.writerow(cells + (figures or ["", ""]))
     return text.getvalue()
 
 
@@ -59,7 +60,7 @@ def write_prediction_file(file: Path, text: str, home: Path) -> None:
 def _receipt(file: Path, home: Path) -> Path:
     with file.open("rb") as content:
         hashed = hashlib.file_digest(content, "sha256")
-    # With the path, so that a copy that someone has put aside is theirs.
+    # The path counts too, so that a copy which the user has put aside is not taken for ours.
     hashed.update(bytes(file.resolve()))
     return home / "predictions" / hashed.hexdigest()
 
@@ -72,7 +73,7 @@ def _delimiter(table: DataTable, file: Path | None) -> str:
     return ";" if table.delimiter == ";" else ","
 
 
-def _as_text(cell: str) -> str:
+def _escape_formula(cell: str) -> str:
     """A spreadsheet would run a cell that starts like a formula, unless an apostrophe comes first."""
     is_formula = len(cell) > 1 and cell.startswith(_FORMULA_STARTS) and not is_number(cell.strip())
     return f"'{cell}" if is_formula else cell

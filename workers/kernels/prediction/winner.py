@@ -23,8 +23,8 @@ class Winner:
 
     def require_its_sandbox(self, executor: KernelExecutor) -> None:
         """Code that ran in a sandbox on the fleet must not run without one here."""
-        isolation = self.entry.evidence and self.entry.evidence.isolation
-        if self.candidate.is_plain_tree or not (isolation or "").startswith("bubblewrap"):
+        evidence = self.entry.evidence
+        if self.candidate.is_plain_tree or evidence is None or not evidence.was_sandboxed:
             return
         if not executor.isolation.bubblewrap:
             raise Refused(
@@ -34,12 +34,11 @@ class Winner:
 
     def training_data(self) -> TrainingData | None:
         """None for a task that has no one set of rows, and for a run of format 0001."""
-        search = self.results.search
+        held_out = self.results.cards_of_part("held-out")
         cards = [
             card
             for card in self.results.cards
-            if TRAINING_DATA_ARTIFACT in card.artifacts
-            and not (search and card.role == f"{search.role}.held-out")
+            if TRAINING_DATA_ARTIFACT in card.artifacts and card not in held_out
         ]
         contents = {self.run.artifact(card.stage, TRAINING_DATA_ARTIFACT) for card in cards}
         return TrainingData.model_validate_json(contents.pop()) if len(contents) == 1 else None
@@ -55,7 +54,8 @@ def winner_of(run: Run, stage: str | None, wanted: str | None) -> Winner:
     entries = results.archive.entries()
     if wanted:
         return Winner(run, results, _named(entries, wanted))
-    if not (ranked := [entry for entry in entries if entry.is_ranked]):
+    ranked = [entry for entry in entries if entry.is_ranked]
+    if not ranked:
         raise BadInput(
             f"no kernel of the run {run.id} was both accepted and scored. To use another, name it with --candidate."
         )
@@ -63,8 +63,8 @@ def winner_of(run: Run, stage: str | None, wanted: str | None) -> Winner:
 
 
 def _score(entry: Entry) -> float:
-    # Of a stored score on Kernaut's grid, the fitted one says how well the kernel predicts.
-    fitted = entry.evaluation and entry.evaluation.as_fitted()
+    # An older run may have scored on Kernaut's grid. The fitted score beside it says better how a kernel predicts.
+    fitted = entry.evaluation.as_fitted() if entry.evaluation else None
     return fitted.score if fitted else -math.inf
 
 

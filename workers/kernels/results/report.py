@@ -8,7 +8,7 @@ from dispatch.rendering import html_report
 from dispatch.views import Block
 from workers.kernels import plots
 from workers.kernels.output_files import CHECKSUM, write_output_file
-from workers.kernels.results.stage import StageResults, best_first, plot_of, verdicts_in
+from workers.kernels.results.stage import StageResults, best_first, has_verdict, plot_of, verdicts_in
 from workers.kernels.results.view import archive_blocks, held_out_blocks, search_blocks, verdict_blocks
 
 _SHOWN_CANDIDATES = 20
@@ -19,7 +19,7 @@ def write_report(run: Run, results: StageResults, file: Path) -> None:
     cards = results.verdicts
     if results.search:
         # A retry may have found a new best, so the last of these cards counts.
-        cards = [card for card in cards if card.role == f"{results.search.role}.best"][-1:]
+        cards = [card for card in results.cards_of_part("best") if has_verdict(card)][-1:]
     cards = best_first(cards)
     if file.suffix.lower() == ".svg":
         content = _first_plot(run, cards, file)

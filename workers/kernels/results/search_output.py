@@ -60,6 +60,11 @@ class SearchOutput(Leaderboard):
     conversations: list[ConversationRow]
 
 
+def child_role(search_role: str | None, part: str) -> str:
+    """The role that a search adds for its "conversation", "baselines", "best" or "held-out" cards."""
+    return f"{search_role}.{part}"
+
+
 def leaderboard(entries: list[Entry]) -> Leaderboard:
     def best_row(origin: str) -> BestRow | None:
         entry = best_of(entries, origin)

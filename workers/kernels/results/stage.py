@@ -8,6 +8,7 @@ from dispatch import BadInput, CardView, NotFound, Run, unknown_name
 from workers.kernels import plots
 from workers.kernels.cache import MemoryRecords
 from workers.kernels.results.archive import Archive, entry_from_json, namespace_of, rank_key
+from workers.kernels.results.search_output import child_role
 from workers.kernels.results.verdicts import Verdict
 
 
@@ -22,6 +23,12 @@ class StageResults:
     search: CardView | None
     # All of its completed cards.
     cards: list[CardView]
+
+    def cards_of_part(self, part: str) -> list[CardView]:
+        """A search's completed cards of the role "best" or "held-out"."""
+        if self.search is None:
+            return []
+        return [card for card in self.cards if card.role == child_role(self.search.role, part)]
 
 
 def search_archive(run: Run, path: str) -> Archive:

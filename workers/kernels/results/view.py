@@ -17,7 +17,7 @@ from workers.kernels.results.archive import (
     ranking,
 )
 from workers.kernels.results.conclusion import conclusion
-from workers.kernels.results.search_output import ConversationRow, SearchOutput, winners_of
+from workers.kernels.results.search_output import ConversationRow, SearchOutput, child_role, winners_of
 from workers.kernels.results.stage import best_first, has_verdict, plot_of, search_archive, verdicts_in
 from workers.kernels.results.verdicts import (
     TuningReport,
@@ -45,7 +45,8 @@ def view(request: ViewRequest) -> Sequence[Block]:
 
 def _search_view(run: Run, card: CardView) -> Iterator[Block]:
     yield from search_blocks(card)
-    best = [child for child in run.cards(parent=card.stage, role=f"{card.role}.best") if has_verdict(child)]
+    evaluations = run.cards(parent=card.stage, role=child_role(card.role, "best"))
+    best = [child for child in evaluations if has_verdict(child)]
     if best:
         yield from _plot_blocks(run, best[-1])
     entries = search_archive(run, card.stage).entries()

@@ -19,7 +19,8 @@ def assemble(candidate: CandidateBundle, part: Reply, x: Array, builder: TreeBui
     if not all(np.isfinite(array).all() for array in part.arrays):
         raise KernelFailure("it returned a value that is not finite (NaN or infinity)")
     if candidate.contract == "unverified":
-        if (shapes := [array.shape for array in part.arrays]) != [(len(x), len(x))]:
+        shapes = [array.shape for array in part.arrays]
+        if shapes != [(len(x), len(x))]:
             raise KernelFailure(f"it must return a {len(x)} by {len(x)} matrix, not {shapes!s:.60}")
         return part.arrays[0]
     try:
@@ -31,12 +32,14 @@ def assemble(candidate: CandidateBundle, part: Reply, x: Array, builder: TreeBui
 
 def _kernel(candidate: CandidateBundle, part: Reply, x: Array, builder: TreeBuilder) -> Kernel:
     def base(key: str, points: Array) -> Kernel:
-        if not isinstance(node := candidate.parameters.get(key, _DEFAULT_BASE), dict):
+        node = candidate.parameters.get(key, _DEFAULT_BASE)
+        if not isinstance(node, dict):
             raise KernelFailure(f'the parameter "{key}" must be an object such as {_DEFAULT_BASE}')
         return builder.leaf(node, points)
 
     def with_residual(key: str, residual: Kernel) -> Kernel:
-        if not math.isfinite(weight := float(candidate.parameters.get("residual_weight", 1))):
+        weight = float(candidate.parameters.get("residual_weight", 1))
+        if not math.isfinite(weight):
             raise KernelFailure('the parameter "residual_weight" must be finite')
         return combined(np.add, [base(key, x), scaled(weight**2, residual)])
 
@@ -56,6 +59,7 @@ def _kernel(candidate: CandidateBundle, part: Reply, x: Array, builder: TreeBuil
             return scaled(1 / x.shape[1], combined(np.add, map(inner_product, part.arrays)))
         case "input_transform":
             return base("base_kernel", features)
+    # Only residual_input_transform is left.
     return with_residual("residual_base_kernel", base("base_kernel", features))
 
 
@@ -79,12 +83,15 @@ def _fill(kernel: Kernel, size: int, builder: TreeBuilder) -> Array:
     gram = np.empty((size, size))
     step = max(_BLOCK_NUMBERS // size, _LEAST_BLOCK_ROWS)
     for start in range(0, size, step):
-        builder.watch_the_time()
-        rows, columns = slice(start, start + step), slice(0, start + step)
-        if not np.isfinite(block := kernel(rows, columns)).all():
+        builder.check_time()
+        rows = slice(start, start + step)
+        columns = slice(0, start + step)
+        block = kernel(rows, columns)
+        if not np.isfinite(block).all():
             raise KernelFailure("its Gram matrix has a value that is not finite (NaN or infinity)")
         gram[rows, columns] = block
         gram[:start, rows] = block[:, :start].T
+        # The square on the diagonal was computed in full, and rounding may have left it not quite symmetric.
         square = block[:, start:]
         gram[rows, rows] = square / 2 + square.T / 2
     return gram

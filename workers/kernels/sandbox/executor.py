@@ -30,7 +30,7 @@ class KernelExecutor:
     def __init__(self, limits: Limits | None = None, *, sandbox: bool = True) -> None:
         self.limits = limits or Limits()
         self._sandbox = sandbox
-        self._remembered: tuple[object, warm.Reply] | None = None
+        self._last_reply: tuple[object, warm.Reply] | None = None
 
     @property
     def isolation(self) -> warm.Isolation:
@@ -49,15 +49,17 @@ class KernelExecutor:
                 f"{len(points):,} points are more than the limit of {_MAX_GRAM_POINTS:,} in one matrix"
             )
         array_bytes = max(8 * len(points) ** 2, _LEAST_ARRAY_BYTES)
-        part = self._part(candidate, points, separately, array_bytes)
+        part = self._run_program(candidate, points, separately, array_bytes)
         return assemble(candidate, part, points, TreeBuilder(array_bytes, self.limits.cpu_seconds))
 
-    def _part(self, candidate: CandidateBundle, x: Array, separately: bool, array_bytes: int) -> warm.Reply:
+    def _run_program(
+        self, candidate: CandidateBundle, x: Array, separately: bool, array_bytes: int
+    ) -> warm.Reply:
         if candidate.is_plain_tree:
             return warm.Reply(candidate.parameters["tree"], [])
-        request = {
+        request: warm.ProgramCall = {
             "source": candidate.source,
-            "entry": ENTRIES[candidate.contract][0],
+            "entry": ENTRIES[candidate.contract].name,
             "parameters": json.dumps(candidate.parameters),
             "banned": BANNED_CALLS,
             "libraries": LIBRARIES,
@@ -65,11 +67,17 @@ class KernelExecutor:
         host = warm.host(self.isolation.bubblewrap, separately)
         if candidate.contract not in ("closure", "spectral"):
             return host.call(request, x, self.limits, array_bytes)
-        # These two never see the points, so one answer serves for all points of a dimension.
-        remembered, asked = self._remembered, (request, x.shape[1])
-        if remembered and remembered[0] == asked and not separately:
-            return remembered[1]
-        part = host.call(request, x[:0], self.limits, array_bytes)
-        if not separately:
-            self._remembered = asked, part
-        return part
+        # These two contracts never see the points, so one reply serves for all points of a dimension.
+        no_points = x[:0]
+        if separately:
+            return host.call(request, no_points, self.limits, array_bytes)
+        key = (request, x.shape[1])
+        # It is read only once, because another thread may replace it.
+        last = self._last_reply
+        if last is not None:
+            last_key, reply = last
+            if last_key == key:
+                return reply
+        reply = host.call(request, no_points, self.limits, array_bytes)
+        self._last_reply = key, reply
+        return reply

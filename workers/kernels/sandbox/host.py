@@ -41,23 +41,24 @@ _REFUSED_EVENTS = (
 def serve() -> None:
     control = socket.socket(fileno=os.dup(0))
     _prepare()
-    ending = 0
+    exit_code = 0
     while True:
         ours, theirs = socket.socketpair()
         if (child := os.fork()) == 0:
             control.close()
             theirs.close()
-            _live_as_child(ours)
+            _serve_one_request(ours)
         ours.close()
         try:
-            socket.send_fds(control, [ending.to_bytes(4, signed=True)], [theirs.fileno()])
+            socket.send_fds(control, [exit_code.to_bytes(4, signed=True)], [theirs.fileno()])
             theirs.close()
-            is_wanted = control.recv(1)
+            # The owner sends one byte when it has done with this child, and nothing if it has gone.
+            owner_is_alive = control.recv(1)
         finally:
             os.kill(child, signal.SIGKILL)
-        ending = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        # In a sandbox we are its first process, so leaving ends whatever a child has left behind.
-        if not is_wanted or _has_children():
+        exit_code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        # In a sandbox this is the first process, so exiting also ends any process that a child has left behind.
+        if not owner_is_alive or _has_children():
             return
 
 
@@ -72,8 +73,8 @@ def _prepare() -> None:
         # Children run as our user, and could otherwise trace us and rewrite our memory.
         ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
     # What is set up on first use is then set up once, and not in every child.
-    rehearsal = {"source": "def f(x, p): return x", "entry": "f", "banned": [], "libraries": []}
-    _stack(_load(rehearsal), np.zeros((2, 2)), "{}")
+    warm_up = {"source": "def f(x, p): return x", "entry": "f", "banned": [], "libraries": []}
+    _stack(_load(warm_up), np.zeros((2, 2)), "{}")
     gc.freeze()
 
 
@@ -84,10 +85,11 @@ def _has_children() -> bool:
     return False
 
 
-def _live_as_child(owner: socket.socket) -> NoReturn:
+def _serve_one_request(owner: socket.socket) -> NoReturn:
     try:
         stream = owner.makefile("rb")
-        request = json.loads(stream.read(int.from_bytes(stream.read(8))))
+        header_size = int.from_bytes(stream.read(8))
+        request = json.loads(stream.read(header_size))
         x = np.frombuffer(stream.read(8 * request["rows"] * request["columns"]))
         _confine(request["cpu_seconds"], request["memory_mb"])
         arrays: list[Any] = []
@@ -97,10 +99,13 @@ def _live_as_child(owner: socket.socket) -> NoReturn:
                 {"tree": tree, "shapes": [array.shape for array in arrays]}, skipkeys=True, default=_plain
             )
         except BaseException as error:
-            header, arrays = json.dumps({"error": _describe(error, request["memory_mb"])}), []
+            header = json.dumps({"error": _describe(error, request["memory_mb"])})
+            arrays = []
         owner.sendall(len(header).to_bytes(8) + header.encode())
         for array in arrays:
-            owner.sendall(array.tobytes() if array.size < 1 << 16 else np.ascontiguousarray(array).data)
+            # A large array is sent from its own memory, since a copy might exceed the limit.
+            is_small = array.size < 1 << 16
+            owner.sendall(array.tobytes() if is_small else np.ascontiguousarray(array).data)
     finally:
         os._exit(0)
 
@@ -135,7 +140,8 @@ def _confine(cpu_seconds: int, memory_mb: int) -> None:
 
 def _call(request: dict[str, Any], x: Any) -> tuple[Any, list[Any]]:
     """The candidate's part of the Gram matrix: a tree, or arrays."""
-    function, parameters = _load(request), request["parameters"]
+    function = _load(request)
+    parameters = request["parameters"]
     match request["entry"]:
         case "closure_tree":
             return function(json.loads(parameters)), []
@@ -146,7 +152,7 @@ def _call(request: dict[str, Any], x: Any) -> tuple[Any, list[Any]]:
             return None, [np.asarray(function(x.copy(), json.loads(parameters)), float)]
         case "coordinate_feature":
             return None, [_stack(function, column, parameters) for column in x.T.tolist()]
-    return None, [_stack(function, (_on_its_own(point) for point in x), parameters)]
+    return None, [_stack(function, (_read_only_copy(point) for point in x), parameters)]
 
 
 def _load(request: dict[str, Any]) -> Callable[..., Any]:
@@ -167,7 +173,7 @@ def _load(request: dict[str, Any]) -> Callable[..., Any]:
     return function
 
 
-def _on_its_own(point: Any) -> Any:
+def _read_only_copy(point: Any) -> Any:
     """A view would lead to the other points through its `base`."""
     copy = point.copy()
     copy.setflags(write=False)
@@ -175,6 +181,7 @@ def _on_its_own(point: Any) -> Any:
 
 
 def _stack(function: Callable[..., Any], points: Any, parameters: str) -> Any:
+    """One row for each point. Each call gets its own parameters, so that it cannot leave state for the next."""
     rows: list[Any] = []
     for point in points:
         row = np.array(function(point, json.loads(parameters)), float)

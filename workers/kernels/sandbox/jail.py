@@ -8,9 +8,10 @@ from pathlib import Path
 STARTING_ENVIRONMENT = {
     "PYTHONHASHSEED": "0",
     "PYTHONUTF8": "1",
-    **dict.fromkeys(
-        ["OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"], "1"
-    ),
+    "OPENBLAS_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "VECLIB_MAXIMUM_THREADS": "1",
 }
 _SYSTEM_LIBRARIES = (
     "/lib",
@@ -36,15 +37,22 @@ def host_command(bubblewrap: str | None) -> list[str]:
     prefix = Path(sys.base_prefix).resolve()
     visible = [
         *_SYSTEM_LIBRARIES,
-        *(prefix / "lib", prefix / "lib64", python),
-        *(packages / "numpy", packages / "numpy.libs", _HOST),
+        prefix / "lib",
+        prefix / "lib64",
+        python,
+        packages / "numpy",
+        packages / "numpy.libs",
+        _HOST,
     ]
+    mounts = []
+    for path in visible:
+        mounts += ["--ro-bind-try", str(path), str(path)]
     return [
         bubblewrap,
         *("--unshare-all", "--new-session", "--cap-drop", "ALL"),
         # Nothing inside can signal the first process, and everything inside ends with it.
         "--as-pid-1",
-        *(word for path in visible for word in ("--ro-bind-try", str(path), str(path))),
+        *mounts,
         *("--dev-bind", "/dev/null", "/dev/null", "--remount-ro", "/", "--chdir", "/"),
         *command,
     ]

@@ -30,6 +30,7 @@ from workers.kernels.results.search_output import (
     ConversationRow,
     HeldOutScore,
     SearchOutput,
+    child_role,
     leaderboard,
     search_summary,
     winners_of,
@@ -247,7 +248,7 @@ class KernelSearchWorker(Worker[SearchConfig]):
         return Child(key, self._role(part), inputs={"candidate": winner["candidate"]}, retries=2)
 
     def _role(self, part: str) -> str:
-        return f"{self.role.name}.{part}"
+        return child_role(self.role.name, part)
 
     def _models(self) -> list[ModelConfig]:
         return [ModelConfig.model_validate(model) for model in self.config.ensemble]

@@ -43,10 +43,12 @@ class _Problem:
     """An objective behind idle, permuted, reflected, bent and coupled inputs."""
 
     def __init__(self, objective: objectives.Objective, seed: int) -> None:
-        rng, used = np.random.default_rng(seed), len(objective.box)
+        rng = np.random.default_rng(seed)
+        used = len(objective.box)
         self.objective = objective
         self.name = f"{objective.name}:seed-{seed}"
-        self.dimension = used + min(int(rng.integers(0, 3)), 8 - used)
+        idle = min(int(rng.integers(0, 3)), 8 - used)
+        self.dimension = used + idle
         order = rng.permutation(used)
         self._reflected = rng.integers(0, 2, used).astype(bool)
         self._powers = rng.uniform(0.75, 1.25, used)
@@ -61,9 +63,8 @@ class _Problem:
         return self.objective.reward(unit)
 
     def rng(self, purpose: str) -> np.random.Generator:
-        return np.random.default_rng(
-            int.from_bytes(hashlib.sha256(f"{self.name}|{purpose}".encode()).digest()[:8])
-        )
+        hashed = hashlib.sha256(f"{self.name}|{purpose}".encode()).digest()
+        return np.random.default_rng(int.from_bytes(hashed[:8]))
 
     def episode(self) -> Episode:
         count = 8 + 2 * self.dimension
@@ -104,17 +105,21 @@ class _RegretEvaluator(EpisodeEvaluator):
 
     def _regrets(self, candidate: CandidateBundle, problem: _Problem) -> list[float]:
         """After each step, the share of the first gap to the optimum that is left."""
-        rng, optimum = problem.rng("bo"), -problem.objective.minimum
+        rng = problem.rng("bo")
+        optimum = -problem.objective.minimum
         x = rng.uniform(size=(4 + 2 * problem.dimension, problem.dimension))
         y = problem(x)
-        first_gap, regrets = max(optimum - y.max(), 1e-8), []
+        first_gap = max(optimum - y.max(), 1e-8)
+        regrets = []
         for _ in range(_STEPS):
             pool = rng.uniform(size=(_POOL_POINTS, problem.dimension))
             standardised = (y - y.mean()) / deviation_of(y)
             regression = Regression(self._executor.gram(candidate, np.vstack([x, pool])), standardised)
             fit = regression.best_on_grid(AMPLITUDES, NOISES)
-            promise = expected_improvement(*regression.predict(fit.amplitude, fit.noise), standardised.max())
-            x = np.vstack([x, pool[promise.argmax()]])
+            improvement = expected_improvement(
+                *regression.predict(fit.amplitude, fit.noise), standardised.max()
+            )
+            x = np.vstack([x, pool[improvement.argmax()]])
             y = np.append(y, problem(x[-1:]))
             regrets.append(float(max(optimum - y.max(), 0) / first_gap))
         return regrets
@@ -130,13 +135,14 @@ def make_task(executor: KernelExecutor, options: dict[str, Any]) -> Task:
         _RegretEvaluator(executor, episodes, chosen.split) if chosen.regret else predictive,
         VerificationPolicy(trials=2, contract_trials=1, input_dimensions=(2, 5, 6, 8)),
         chosen.novelty_policy,
-        predictive,
+        parameter_evaluator=predictive,
     )
 
 
 def _problems(split: Split, count: int) -> list[_Problem]:
+    families = objectives.TEST if split == "test" else objectives.TRAINING
     return [
         _Problem(objective, episode_seed(split, family, number))
-        for family, objective in enumerate(objectives.TEST if split == "test" else objectives.TRAINING)
+        for family, objective in enumerate(families)
         for number in range(count)
     ]

@@ -45,11 +45,14 @@ def make_task(executor: KernelExecutor, options: dict[str, Any]) -> Task:
 def _episode(family: str, series: list[float], seed: int, options: ForecastOptions) -> Episode:
     rng = np.random.default_rng(seed)
     count = int(rng.integers(options.min_train_points, len(series) - options.horizon + 1))
-    values = np.array(series[::-1] if rng.integers(0, 2) else series)
-    # A series may start flat, as a count does before the first case.
-    deviation = float((values if is_constant(values[:count].tolist()) else values[:count]).std())
+    is_reversed = rng.integers(0, 2)
+    values = np.array(series[::-1] if is_reversed else series)
+    training = values[:count]
+    # A series may start flat, as a count does before the first case. The whole series then gives the scale.
+    deviation = float(values.std() if is_constant(training.tolist()) else training.std())
     noise = rng.normal(0, rng.uniform(0, 0.04) * deviation, count)
-    x, centred = np.linspace(0, 1, len(values))[:, None], values - values[:count].mean()
+    x = np.linspace(0, 1, len(values))[:, None]
+    centred = values - training.mean()
     test = slice(count, count + options.horizon)
     return Episode(
         f"{family}:seed-{seed}",

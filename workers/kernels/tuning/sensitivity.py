@@ -17,8 +17,9 @@ Effect = Literal["none", "scale", "shape"]
 _POINTS = 12
 _MOST_CHOICES = 20
 _LEAST_CHANGE = 1e-10
+# Another range is proposed only if the parameter has this many times the effect there.
 _FAR_MORE = 100
-# A range spans a factor of 100, so these leave no gaps.
+# The factors by which a range is moved, nearest first. A range spans a factor of 100, so they leave no gaps.
 _SHIFTS = [100.0**power for step in range(1, 8) for power in (step, -step)]
 
 
@@ -31,17 +32,29 @@ class Sensitivity:
         self._points = np.vstack([x[nearest], x[:: max(len(x) // _POINTS, 1)]])
 
     def effects(self, space: Mapping[str, ParameterSpec]) -> dict[str, Effect]:
-        own = self._candidate.parameters
-        # A parameter may be silenced by another, such as a weight of zero, so the others are moved too.
-        everything = coordinates(space, own)
-        starts = [own, setting_at(own, everything, [0.7] * len(everything))] if space else []
-        working = [(start, gram) for start in starts if (gram := self._gram(start)) is not None]
-        return {path: self._effect(path, spec, working) for path, spec in sorted(space.items())}
+        if not space:
+            return {}
+        initial = self._candidate.parameters
+        # A parameter may be silenced by another, such as a weight of zero, so a second start moves them all.
+        everything = coordinates(space, initial)
+        moved = setting_at(initial, everything, [0.7] * len(everything))
+        starts = []
+        for start in (initial, moved):
+            gram = self._gram(start)
+            if gram is not None:
+                starts.append((start, gram))
+        return {path: self._effect(path, spec, starts) for path, spec in sorted(space.items())}
 
     def range_with_more_effect(self, path: str, spec: ParameterSpec) -> ParameterSpec | None:
-        """The nearest range in which it acts far more. A lengthscale near 1 does nothing between Unix times."""
+        """The nearest range in which the parameter has far more effect, if there is one.
+
+        For example, a lengthscale near 1 does nothing between Unix times.
+        """
+        if spec.scale != "log" or spec.type != "float":
+            return None
         own = self._candidate.parameters
-        if spec.scale != "log" or spec.type != "float" or (before := self._gram(own)) is None:
+        before = self._gram(own)
+        if before is None:
             return None
 
         def change_across(values: ParameterSpec) -> float:
@@ -52,12 +65,16 @@ class Sensitivity:
         if wanted > 1:
             return None
         changes = {factor: change_across(spec.shifted(factor)) for factor in _SHIFTS}
-        if (most := max(changes.values())) < wanted:
+        most = max(changes.values())
+        if most < wanted:
             return None
         return spec.shifted(next(factor for factor, change in changes.items() if change >= most / 10))
 
     def _effect(self, path: str, spec: ParameterSpec, starts: list[tuple[Parameters, Array]]) -> Effect:
-        effect: Effect = "none" if starts else "shape"
+        if not starts:
+            # The candidate gave no matrix to compare with, so the parameter has to count as one that matters.
+            return "shape"
+        effect: Effect = "none"
         for start, before in starts:
             for after in self._grams_across(path, spec, start):
                 if after is None or _change_of_shape(before, after) > _LEAST_CHANGE:

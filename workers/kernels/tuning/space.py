@@ -15,6 +15,7 @@ _PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37)
 _GOLDEN = 0.6180339887498949
 
 Parameters = dict[str, Any]
+# The keys and indices that lead to a value within the parameters.
 Place = tuple[str | int, ...]
 
 
@@ -37,7 +38,7 @@ class ParameterSpec(BaseModel):
         return self
 
     def value_at(self, unit: float) -> Any:
-        """A unit outside 0 to 1 gives a number outside the range."""
+        """The value at a position in the range, which goes from 0 to 1. Beyond those, it lies outside the range."""
         if unit in (0, 1) and self.type == "float":
             return self.upper if unit else self.lower
         if self.type == "categorical":
@@ -54,7 +55,8 @@ class ParameterSpec(BaseModel):
         if not isinstance(value, int | float) or (self.scale == "log" and value <= 0):
             return 0.5
         low, high = self._ends()
-        return min(max(((math.log(value) if self.scale == "log" else value) - low) / (high - low), 0), 1)
+        position = math.log(value) if self.scale == "log" else value
+        return min(max((position - low) / (high - low), 0), 1)
 
     def shifted(self, factor: float) -> Self:
         assert self.lower is not None and self.upper is not None
@@ -68,10 +70,11 @@ class ParameterSpec(BaseModel):
         return self.model_copy(update={"lower": value - (high - low) / 2, "upper": value + (high - low) / 2})
 
     def _ends(self) -> tuple[float, float]:
+        """On the range's own scale."""
         assert self.lower is not None and self.upper is not None
-        return (
-            (math.log(self.lower), math.log(self.upper)) if self.scale == "log" else (self.lower, self.upper)
-        )
+        if self.scale == "log":
+            return math.log(self.lower), math.log(self.upper)
+        return self.lower, self.upper
 
 
 # By dotted path. A path to a list or an object stands for each value in it.
@@ -99,7 +102,10 @@ class Coordinate:
         """None if these parameters do not have it yet."""
         value: Any = parameters
         for step in self.place:
-            value = value.get(step) if isinstance(value, dict) else value and value[step]
+            if isinstance(value, dict):
+                value = value.get(step)
+            elif value:
+                value = value[step]
         return value
 
     def unit_in(self, parameters: Parameters) -> float:
@@ -116,7 +122,8 @@ def coordinates(space: Mapping[str, ParameterSpec], parameters: Parameters) -> l
         place, value = _locate(parameters, path)
         # A choice may itself be a list or an object.
         is_whole = any(isinstance(choice, list | dict) for choice in spec.choices)
-        for below, _ in [((), value)] if is_whole else _leaves(value):
+        places_below = [()] if is_whole else [below for below, _ in _leaves(value)]
+        for below in places_below:
             shift = sum((step + 1) * _GOLDEN for step in below if isinstance(step, int))
             found.append(Coordinate(path, (*place, *below), spec, shift))
     return found
@@ -141,20 +148,27 @@ def with_values(parameters: Parameters, values: Mapping[str, Any]) -> Parameters
 
 
 def ranges_around(parameters: Parameters) -> dict[str, ParameterSpec]:
-    """For each number: from a tenth to ten times a positive one, and as far again either way for any other."""
+    """A range for each number among the parameters, by its dotted path."""
     ranges = {}
     for place, value in _leaves(parameters):
-        is_named = not any("." in str(step) or step == "" for step in place)
-        if place and is_named and type(value) in (int, float) and (value == 0 or 1e-300 < abs(value) < 1e300):
-            reach = abs(value) or 1
-            lower, upper = (value / 10, value * 10) if value > 0 else (value - reach, value + reach)
-            ranges[".".join(map(str, place))] = ParameterSpec(
-                type="int" if isinstance(value, int) else "float",
-                scale="log" if value > 0 else "linear",
-                lower=lower,
-                upper=upper,
-            )
+        steps = [str(step) for step in place]
+        has_dotted_path = bool(steps) and all(step and "." not in step for step in steps)
+        if has_dotted_path and _is_tunable(value):
+            ranges[".".join(steps)] = _range_around(value)
     return ranges
+
+
+def _is_tunable(value: Any) -> bool:
+    """Not a bool, nor a number so large or so small that its range would leave the floats."""
+    return type(value) in (int, float) and (value == 0 or 1e-300 < abs(value) < 1e300)
+
+
+def _range_around(value: float) -> ParameterSpec:
+    kind: Literal["int", "float"] = "int" if isinstance(value, int) else "float"
+    if value > 0:
+        return ParameterSpec(type=kind, scale="log", lower=value / 10, upper=value * 10)
+    reach = abs(value) or 1
+    return ParameterSpec(type=kind, scale="linear", lower=value - reach, upper=value + reach)
 
 
 def _locate(parameters: Parameters, path: str) -> tuple[Place, Any]:
@@ -164,19 +178,24 @@ def _locate(parameters: Parameters, path: str) -> tuple[Place, Any]:
     is_new = False
     for word in path.split("."):
         if isinstance(value, list) and word.isdecimal() and int(word) < len(value):
-            place, value = [*place, int(word)], value[int(word)]
+            place.append(int(word))
+            value = value[int(word)]
         elif word and (is_new or isinstance(value, dict)):
             is_new = is_new or word not in value
-            place, value = [*place, word], None if is_new else value[word]
+            place.append(word)
+            value = None if is_new else value[word]
         else:
             raise BadInput(f'the path "{path}" does not fit the parameters at "{word}"')
     return tuple(place), value
 
 
 def _leaves(value: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
-    if isinstance(value, dict | list):
-        for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _leaves(inner, (*place, step))
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _leaves(inner, (*place, key))
+    elif isinstance(value, list):
+        for index, inner in enumerate(value):
+            yield from _leaves(inner, (*place, index))
     else:
         yield place, value
 
@@ -192,9 +211,11 @@ def _changed(parameters: Parameters, changes: Iterable[tuple[Place, Any]]) -> Pa
 
 
 def _radical_inverse(index: int, base: int) -> float:
-    value, worth = 0.0, 1.0
+    """The digits of the index, mirrored about the point: 6 is 110 in base 2, and gives 0.011."""
+    value = 0.0
+    digit_weight = 1.0
     while index:
         index, digit = divmod(index, base)
-        worth /= base
-        value += digit * worth
+        digit_weight /= base
+        value += digit * digit_weight
     return value

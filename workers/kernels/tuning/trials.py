@@ -9,10 +9,10 @@ from typing import Literal
 import numpy as np
 
 from workers.kernels.arrays import Array
-from workers.kernels.maths.regression import Regression, expected_improvement
 from workers.kernels.records import CandidateBundle, EvaluationRecord, KernelFailure
 from workers.kernels.results.verdicts import TrialReport, TuningReport
 from workers.kernels.sandbox.executor import KernelExecutor
+from workers.kernels.tuning.proposals import proposals
 from workers.kernels.tuning.sensitivity import Sensitivity
 from workers.kernels.tuning.space import (
     MAX_PATHS,
@@ -35,9 +35,6 @@ _OUTWARD_STEP = 0.25
 _MOST_OUTWARD_STEPS = 24
 _MOST_WIDENINGS = 3
 _LEAST_GAIN = 1e-3
-_PROPOSALS = 300
-_STEP_SIZES = (0.02, 0.06, 0.15, 0.4)
-_LENGTHSCALES = (0.15, 0.3, 0.6, 1.2)
 
 
 @dataclass(frozen=True)
@@ -92,13 +89,16 @@ class Tuning:
         }
 
 
-def run_trial(candidate: CandidateBundle, score: ScoreFunction, method: Method, paths: int) -> TuningTrial:
+def run_trial(
+    candidate: CandidateBundle, score: ScoreFunction, method: Method, tuned_paths: int
+) -> TuningTrial:
     try:
         evaluation = score(candidate)
     except KernelFailure as failure:
         return TuningTrial(method, candidate.parameters, None, str(failure), -math.inf)
+    complexity_penalty = 0.001 * math.log1p(tuned_paths)
     return TuningTrial(
-        method, candidate.parameters, evaluation, None, evaluation.selection_score - 0.001 * math.log1p(paths)
+        method, candidate.parameters, evaluation, None, evaluation.selection_score - complexity_penalty
     )
 
 
@@ -114,33 +114,36 @@ def tune(
     seed: int = 0,
     fits_amplitude: bool = False,
 ) -> Tuning:
-    """`budget` trials that ignore results, then up to `adaptive` more. Without a space, each fraction is tuned.
+    """`budget` trials that ignore results, then up to `adaptive` more.
+
+    Without a space, each float is tuned in a range around its value, and that range may move.
 
     If `score` fits the amplitude, a parameter that only scales the kernel cannot change the score.
     """
     sensitivity = Sensitivity(candidate, executor, x)
-    numbers = {
-        path: spec
-        for path, spec in islice(ranges_around(candidate.parameters).items(), _PROBED_NUMBERS)
-        if not any(f"{path}.".startswith(f"{given}.") for given in space or ())
-    }
-    effects = sensitivity.effects(space or {}) | sensitivity.effects(numbers)
-    elsewhere = {}
-    for path, spec in numbers.items():
-        if moved := sensitivity.range_with_more_effect(path, spec):
-            elsewhere[path] = moved
+    default_ranges = _ranges_outside(space or {}, candidate.parameters)
+    effects = sensitivity.effects(space or {}) | sensitivity.effects(default_ranges)
+    distant_ranges = {}
+    for path, spec in default_ranges.items():
+        if distant := sensitivity.range_with_more_effect(path, spec):
+            distant_ranges[path] = distant
+            # A parameter that seemed to do nothing has only started in the wrong range.
             if effects[path] != "shape":
-                numbers[path], effects[path] = moved, "shape"
+                default_ranges[path] = distant
+                effects[path] = "shape"
     unused = [path for path, effect in effects.items() if effect == "none"]
     only_scale = [path for path, effect in effects.items() if effect == "scale" and fits_amplitude]
     active = [path for path in effects if path not in (*unused, *only_scale)]
-    fractions = [path for path, spec in numbers.items() if spec.type == "float" and path in active]
-    ranges = {path: numbers[path] for path in fractions[:MAX_PATHS]} if space is None else dict(space)
-
-    search = _Search(candidate, score, ranges, active, np.random.default_rng(seed))
     if space is None:
-        for path in sorted(ranges.keys() & elsewhere.keys()):
-            search.move_range_if_better(path, elsewhere[path])
+        floats = [path for path, spec in default_ranges.items() if spec.type == "float" and path in active]
+        ranges = {path: default_ranges[path] for path in floats[:MAX_PATHS]}
+    else:
+        ranges = dict(space)
+
+    search = _ParameterSearch(candidate, score, ranges, active, np.random.default_rng(seed))
+    if space is None:
+        for path in sorted(ranges.keys() & distant_ranges.keys()):
+            search.move_range_if_better(path, distant_ranges[path])
     search.try_halton_points(budget)
     search.try_adaptively(adaptive)
     if space is None:
@@ -153,7 +156,19 @@ def tune(
     return Tuning(search.trials, search.space, unused, only_scale, not_tuned, at_edge)
 
 
-class _Search:
+def _ranges_outside(space: Mapping[str, ParameterSpec], parameters: Parameters) -> dict[str, ParameterSpec]:
+    """A range for each number that the space does not cover."""
+    ranges = {}
+    for path, spec in islice(ranges_around(parameters).items(), _PROBED_NUMBERS):
+        is_covered = any(f"{path}.".startswith(f"{given}.") for given in space)
+        if not is_covered:
+            ranges[path] = spec
+    return ranges
+
+
+class _ParameterSearch:
+    """The trials so far, and the ways to add to them. A `unit` is a position in a range, from 0 to 1."""
+
     def __init__(
         self,
         candidate: CandidateBundle,
@@ -173,20 +188,26 @@ class _Search:
     def move_range_if_better(self, path: str, spec: ParameterSpec) -> None:
         best = self._best
         (coordinate,) = coordinates({path: spec}, best.parameters)
-        if max(self._move(best, coordinate, unit).score for unit in (0, 0.5, 1)) > best.score:
+        if max(self._try_moving(best, coordinate, unit).score for unit in (0, 0.5, 1)) > best.score:
             self.space[path] = spec
 
     def try_halton_points(self, budget: int) -> None:
         start = self._candidate.parameters
         chosen = coordinates(self.space, start)
-        for index in range(1, budget if chosen else 1):
+        if not chosen:
+            return
+        # The initial trial was the first of the budget.
+        for index in range(1, budget):
             self._try("halton", setting_at(start, chosen, halton_point(index, chosen, self.space)))
 
     def try_adaptively(self, count: int) -> None:
         active = self._active_coordinates()
-        for _ in range(count if active else 0):
+        if not active:
+            return
+        for _ in range(count):
             tried = np.array([[each.unit_in(trial.parameters) for each in active] for trial in self.trials])
-            for point in _proposals(tried, np.array([trial.score for trial in self.trials]), self._rng):
+            scores = np.array([trial.score for trial in self.trials])
+            for point in proposals(tried, scores, self._rng):
                 parameters = setting_at(self._candidate.parameters, active, point.tolist())
                 # With whole numbers and choices, many points are one setting.
                 if self._trial_of(parameters) is None:
@@ -203,7 +224,7 @@ class _Search:
             is_near = coordinate.spec.type != "categorical" and abs(unit - edge) <= _NEAR_EDGE
             if not (best.evaluation and is_near):
                 continue
-            if unit == edge or self._move(best, coordinate, edge).score > best.score:
+            if unit == edge or self._try_moving(best, coordinate, edge).score > best.score:
                 found.append((coordinate, edge))
         return found
 
@@ -211,21 +232,22 @@ class _Search:
         """Follows each value that is best at an edge outwards, and moves its range there. False if there is none."""
         edges = self.best_edges()
         for coordinate, edge in edges:
-            self._follow(coordinate, edge)
+            self._step_outwards(coordinate, edge)
             self.space[coordinate.path] = coordinate.spec.around(coordinate.value_in(self._best.parameters))
         return bool(edges)
 
-    def _follow(self, coordinate: Coordinate, edge: int) -> None:
-        step, last_gain = _OUTWARD_STEP if edge else -_OUTWARD_STEP, 0.0
+    def _step_outwards(self, coordinate: Coordinate, edge: int) -> None:
+        step = _OUTWARD_STEP if edge else -_OUTWARD_STEP
+        last_gain = 0.0
         for count in range(1, _MOST_OUTWARD_STEPS + 1):
             best = self._best
-            gain = self._move(best, coordinate, edge + count * step).score - best.score
-            # Gains that are small but growing are the foot of a hill.
+            gain = self._try_moving(best, coordinate, edge + count * step).score - best.score
+            # A small gain ends the walk only if it is also shrinking, as a growing one may lead to a peak.
             if gain <= 0 or gain < min(_LEAST_GAIN, last_gain):
                 return
             last_gain = gain
 
-    def _move(self, trial: TuningTrial, coordinate: Coordinate, unit: float) -> TuningTrial:
+    def _try_moving(self, trial: TuningTrial, coordinate: Coordinate, unit: float) -> TuningTrial:
         parameters = setting_at(trial.parameters, [coordinate], [unit])
         return self._trial_of(parameters) or self._try("edge", parameters)
 
@@ -244,30 +266,3 @@ class _Search:
     @property
     def _best(self) -> TuningTrial:
         return max(self.trials, key=lambda trial: trial.score)
-
-
-def _proposals(tried: Array, scores: Array, rng: np.random.Generator) -> Array:
-    """Points near the best and anywhere, by expected improvement under a Gaussian process of the scores."""
-    dimension = tried.shape[1]
-    steps = rng.choice(_STEP_SIZES, (_PROPOSALS, 1)) * rng.normal(size=(_PROPOSALS, dimension))
-    pool = np.vstack(
-        [rng.uniform(size=(_PROPOSALS // 6, dimension)), (tried[scores.argmax()] + steps).clip(0, 1)]
-    )
-    if not (worked := np.isfinite(scores)).any() or not (gaps := scores.max() - scores)[worked].any():
-        return pool
-    # Poor settings score worse by orders of magnitude, and would otherwise be all that the model sees.
-    gaps[~worked] = gaps[worked].max()
-    merit = -np.log(gaps + np.quantile(gaps[gaps > 0], 0.25))
-    merit = (merit - merit.mean()) / merit.std()
-
-    def regression(lengthscale: float, points: Array) -> Regression:
-        leaf = {"op": "base", "kind": "matern52", "lengthscale": lengthscale * math.sqrt(dimension)}
-        return Regression(KernelExecutor().gram(CandidateBundle.from_tree("surrogate", leaf), points), merit)
-
-    fits = {
-        each: regression(each, tried).best_on_grid((1, 3, 10), (1e-4, 1e-2, 1e-1)) for each in _LENGTHSCALES
-    }
-    lengthscale, fit = min(fits.items(), key=lambda each: each[1].nll)
-    mean, variance = regression(lengthscale, np.vstack([tried, pool])).predict(fit.amplitude, fit.noise)
-    promise = expected_improvement(mean, np.maximum(variance - fit.noise, 1e-12), merit.max())
-    return pool[np.argsort(-promise)]

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,14 @@ _TIER_ON_FAILURE = {
     "contract_wrapper": 1,
     "contract_conformance": 1,
 }
+
+
+class Defects(NamedTuple):
+    """How far a matrix is from being symmetric and positive semi-definite, and the scale to judge that by."""
+
+    least_eigenvalue: float
+    asymmetry: float
+    largest_entry: float
 
 
 def verify(
@@ -49,10 +58,10 @@ def failed_check(name: str, failure: KernelFailure) -> Check:
     return Check(name=name, passed=False, detail=str(failure), metrics=metrics)
 
 
-def defects(gram: Array) -> tuple[float, float]:
-    """The least eigenvalue and the largest asymmetry."""
+def defects(gram: Array) -> Defects:
     with np.errstate(all="ignore"):
-        return float(np.linalg.eigvalsh(gram / 2 + gram.T / 2)[0]), float(np.abs(gram - gram.T).max())
+        eigenvalues = np.linalg.eigvalsh(gram / 2 + gram.T / 2)
+        return Defects(float(eigenvalues[0]), float(np.abs(gram - gram.T).max()), float(np.abs(gram).max()))
 
 
 def _checks(
@@ -60,35 +69,25 @@ def _checks(
 ) -> Iterator[Check]:
     """Each is made only once those before it have passed."""
     problems = source_problems(candidate.source, candidate.contract)
-    detail = "; ".join(problems[:20]) or f"{ENTRIES[candidate.contract][0]} follows the source rules"
+    detail = "; ".join(problems[:20]) or f"{ENTRIES[candidate.contract].name} follows the source rules"
     yield Check(name="source_shape", passed=not problems, detail=detail)
 
-    rng, started = np.random.default_rng(policy.seed), time.monotonic()
-    inputs = (rng.normal(size=(policy.trials, policy.points_per_trial, d)) for d in policy.dimensions)
-    grams = (gram for trials in inputs for gram in _grams_of(trials, candidate, executor))
+    rng = np.random.default_rng(policy.seed)
+    started = time.monotonic()
+    measured = []
     try:
-        found = [(*defects(gram), np.abs(gram).max()) for gram in grams]
+        for dimension in policy.dimensions:
+            trials = rng.normal(size=(policy.trials, policy.points_per_trial, dimension))
+            measured += [defects(gram) for gram in _grams_of(trials, candidate, executor)]
     except KernelFailure as failure:
         yield failed_check("execution", failure)
         return
-    detail = f"{len(found)} Gram matrices, in dimension {', '.join(map(str, policy.dimensions))}"
+    detail = f"{len(measured)} Gram matrices, in dimension {', '.join(map(str, policy.dimensions))}"
     yield Check(
         name="execution", passed=True, detail=detail, metrics={"runtime_seconds": time.monotonic() - started}
     )
 
-    eigenvalue, asymmetry = min(each[0] for each in found), max(each[1] for each in found)
-    defect, size = max(-eigenvalue, asymmetry), max(each[2] for each in found)
-    detail = f"least eigenvalue {eigenvalue:.3g}, largest asymmetry {asymmetry:.3g}"
-    if PSD_TOLERANCE < defect < _ROUNDING * size:
-        detail += (
-            f". That is rounding, in values up to {size:.2g}: scale the kernel down, as amplitude is fitted"
-        )
-    yield Check(
-        name="randomized_psd",
-        passed=defect <= PSD_TOLERANCE,
-        detail=detail,
-        metrics={"minimum_eigenvalue": eigenvalue, "maximum_asymmetry": asymmetry},
-    )
+    yield _psd_check(measured)
 
     if candidate.contract == "unverified":
         yield Check(
@@ -100,9 +99,28 @@ def _checks(
     )
 
 
+def _psd_check(measured: list[Defects]) -> Check:
+    eigenvalue = min(each.least_eigenvalue for each in measured)
+    asymmetry = max(each.asymmetry for each in measured)
+    size = max(each.largest_entry for each in measured)
+    defect = max(-eigenvalue, asymmetry)
+    detail = f"least eigenvalue {eigenvalue:.3g}, largest asymmetry {asymmetry:.3g}"
+    if PSD_TOLERANCE < defect < _ROUNDING * size:
+        detail += (
+            f". That is rounding, in values up to {size:.2g}: scale the kernel down, as amplitude is fitted"
+        )
+    return Check(
+        name="randomized_psd",
+        passed=defect <= PSD_TOLERANCE,
+        detail=detail,
+        metrics={"minimum_eigenvalue": eigenvalue, "maximum_asymmetry": asymmetry},
+    )
+
+
 def _grams_of(trials: Array, candidate: CandidateBundle, executor: KernelExecutor) -> list[Array]:
     """Forks are most of the cost, so a program that sees one point at a time does its later trials in one."""
-    first, others = executor.gram(candidate, trials[0]), trials[1:]
+    first = executor.gram(candidate, trials[0])
+    others = trials[1:]
     count, size, dimension = others.shape
     if candidate.contract != "unverified" and 0 < count * size <= _MOST_POINTS_IN_A_FORK:
         # If this fails, the verdict is that of the trials one by one.
@@ -127,12 +145,14 @@ def _conformance(
     except KernelFailure as failure:
         return failed_check("contract_conformance", failure)
     broken = [relation for relation, error in errors.items() if error > _RELATION_TOLERANCE]
+    if broken:
+        detail = f"it depends on more than each pair of points: fails {', '.join(broken)}"
+    else:
+        detail = f"holds under {', '.join(errors)}"
     return Check(
         name="contract_conformance",
         passed=not broken,
-        detail=f"it depends on more than each pair of points: fails {', '.join(broken)}"
-        if broken
-        else f"holds under {', '.join(errors)}",
+        detail=detail,
         metrics={f"{relation}_relative_error": error for relation, error in errors.items()},
     )
 
@@ -141,8 +161,10 @@ def _relations(
     candidate: CandidateBundle, executor: KernelExecutor, x: Array, rng: np.random.Generator
 ) -> Iterator[tuple[str, Array, Array]]:
     """The name of each relation, what the candidate gives, and what a kernel would."""
-    count, gram = len(x), executor.gram(candidate, x)
-    order, extra = rng.permutation(count), rng.normal(size=(3, x.shape[1]))
+    count = len(x)
+    gram = executor.gram(candidate, x)
+    order = rng.permutation(count)
+    extra = rng.normal(size=(3, x.shape[1]))
     yield "determinism", executor.gram(candidate, x, separately=True), gram
     for relation, rows in (("permutation", order), ("subset", order[: count // 2])):
         yield relation, executor.gram(candidate, x[rows]), gram[np.ix_(rows, rows)]

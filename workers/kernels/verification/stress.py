@@ -26,9 +26,9 @@ def stress(
             if failure.out_of_time:
                 break
             continue
-        # Relative, because rounding grows with the entries, and these inputs can make them huge.
+        # The tolerance is relative here, because rounding grows with the entries, and these inputs can make them huge.
         size = max(float(np.abs(gram).max()), 1)
-        eigenvalue, asymmetry = defects(gram / size)
+        eigenvalue, asymmetry, _ = defects(gram / size)
         checks.append(
             Check(
                 name=name,
