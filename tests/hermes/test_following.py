@@ -7,7 +7,7 @@ from hypothesis import given, strategies as st
 
 from tests.hermes.fake_hermes import Down
 from tests.support.waiting import until
-from workers.hermes.polling import next_look
+from workers.hermes.polling import next_poll_time
 
 
 def hermes_ids(run, number):
@@ -219,14 +219,14 @@ def test_concurrency_counts_the_cards_in_flight_on_hermes(rest, fake):
 @given(now=st.integers(0, 2 * 10**9), age=st.floats(0, 10**6), other_age=st.floats(0, 10**6))
 def test_pauses_are_bounded_and_an_old_card_falls_due_with_the_young(now, age, other_age):
     young, old = sorted([age, other_age])
-    due = next_look(now, old, 30)
+    due = next_poll_time(now, old, 30)
 
-    assert now < next_look(now, young, 30) <= due <= now + 30
-    assert next_look(due - 0.01, young, 30) == due
+    assert now < next_poll_time(now, young, 30) <= due <= now + 30
+    assert next_poll_time(due - 0.01, young, 30) == due
 
 
 def test_pauses_grow_with_a_cards_age():
-    assert [next_look(0, age, 32) for age in (0, 10, 60, 3600)] == [1, 2, 8, 32]
+    assert [next_poll_time(0, age, 32) for age in (0, 10, 60, 3600)] == [1, 2, 8, 32]
 
 
 @pytest.mark.parametrize("status", ["failed", "FAILED", "partial", False])

@@ -146,7 +146,7 @@ def test_a_passed_deadline_parks_the_card(rest, fake):
 
 
 @pytest.mark.parametrize(
-    ("status", "trouble", "age", "look_seconds", "code"),
+    ("status", "error", "age", "poll_seconds", "code"),
     [
         ("ready", "", 3000, 0, None),
         ("ready", "", 3550, 0, "HERMES_NOT_STARTED"),
@@ -156,11 +156,11 @@ def test_a_passed_deadline_parks_the_card(rest, fake):
         ("running", "hangs", 3400, 180, "HERMES_UNREACHABLE"),
     ],
 )
-def test_only_hermes_own_faults_end_an_attempt_before_its_deadline(status, trouble, age, look_seconds, code):
-    pending = Pending(Handle("t_1", status, time.time() - age), trouble)
-    failed = pending.given_up(HermesConfig(deadline_ms=3_600_000), look_seconds)
+def test_only_hermes_own_faults_end_an_attempt_before_its_deadline(status, error, age, poll_seconds, code):
+    pending = Pending(Handle("t_1", status, time.time() - age), error)
+    failed = pending.failure_before_deadline(HermesConfig(deadline_ms=3_600_000), poll_seconds)
     assert (failed and failed.code) == code
-    assert pending.given_up(HermesConfig(), look_seconds) is None
+    assert pending.failure_before_deadline(HermesConfig(), poll_seconds) is None
 
 
 def test_a_card_that_hermes_never_starts_is_parked_and_tried_again(rest, fake, monkeypatch):

@@ -21,8 +21,9 @@ def check_live_config(check: Preflight, config: HermesConfig) -> None:
         _check_rest_config(check, config)
     else:
         _check_cli_config(check, config)
-    if config.handover_root is None and (stage := next((each for each in check.cards if each.folders), None)):
-        check.problem(no_shared_disk(f'the folders of "{stage.path}"'), "workspace_root")
+    with_folders = [card for card in check.cards if card.folders]
+    if with_folders and config.handover_root is None:
+        check.problem(no_shared_disk(f'the folders of "{with_folders[0].path}"'), "workspace_root")
 
 
 def _check_rest_config(check: Preflight, config: HermesConfig) -> None:

@@ -19,12 +19,12 @@ from workers.hermes.kanban import (
     KanbanTask,
     NoSuchTask,
     Verb,
-    understood,
+    parse_answer,
 )
 from workers.hermes.payload import Payload
 
 _STATUSES = ("triage", "todo", "scheduled", "ready", "running", "review", "blocked", "done", "archived")
-_PASSING_FAULTS = ("kanban: board", "kanban: could not initialize")
+_TEMPORARY_ERRORS = ("kanban: board", "kanban: could not initialize")
 
 
 class _TooLong(HermesError):
@@ -32,7 +32,7 @@ class _TooLong(HermesError):
 
 
 class CliKanban:
-    worth_showing = 2
+    most_to_show = 2
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class CliKanban:
         self._env = _environment(config, inherited, named)
 
     def assignees(self) -> list[Assignee]:
-        return understood(list[Assignee], self._json("assignees"))
+        return parse_answer(list[Assignee], self._json("assignees"))
 
     def has_gateway(self) -> bool:
         # It has no JSON form: a tick marks each profile whose gateway is running.
@@ -64,17 +64,17 @@ class CliKanban:
             "max-retries": payload.max_retries,
             "created-by": "dispatch",
         }
-        # Joined by "=" or put after "--", no text can be taken for an option.
+        # Each text is joined to its option by "=", or comes after "--", so that none can be taken for an option.
         flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
-        return understood(KanbanTask, self._json("create", *flags, "--", payload.title))
+        return parse_answer(KanbanTask, self._json("create", *flags, "--", payload.title))
 
     def show(self, task_id: str) -> Detail:
-        return understood(Detail, self._json("show", task_id))
+        return parse_answer(Detail, self._json("show", task_id))
 
     def tasks_in(self, statuses: Collection[str]) -> list[KanbanTask]:
-        # Status by status, because a whole listing has the body of every card ever finished.
         if not set(statuses) <= set(_STATUSES):
             return self._list()
+        # Each status is listed by itself, because a whole listing has the body of every card ever finished.
         tasks = []
         for status in _STATUSES:
             if status in statuses:
@@ -89,8 +89,12 @@ class CliKanban:
             return self.tasks_in(_STATUSES)
 
     def move(self, task_id: str, verb: Verb, reason: str) -> None:
-        reasons = {"reclaim": [f"--reason={reason}"], "archive": []}
-        self._kanban(verb, task_id, *reasons.get(verb, [reason]))
+        if verb == "archive":
+            self._kanban(verb, task_id)
+        elif verb == "reclaim":
+            self._kanban(verb, task_id, f"--reason={reason}")
+        else:
+            self._kanban(verb, task_id, reason)
 
     def reassign(self, task_id: str, profile: str, reason: str) -> None:
         self._kanban("reassign", task_id, profile, "--reclaim", f"--reason={reason}")
@@ -99,7 +103,7 @@ class CliKanban:
         return self._kanban("log", task_id, f"--tail={LOG_TAIL_BYTES}")[0]
 
     def attachments(self, task_id: str) -> list[Attachment]:
-        return understood(list[Attachment], self._json("attachments", task_id))
+        return parse_answer(list[Attachment], self._json("attachments", task_id))
 
     def download(self, attachment: Attachment) -> Path:
         file = Path(attachment.stored_path).resolve()
@@ -108,7 +112,7 @@ class CliKanban:
         return file
 
     def _list(self, *filters: str) -> list[KanbanTask]:
-        return understood(
+        return parse_answer(
             list[KanbanTask], self._json("list", f"--assignee={self._config.profile}", *filters)
         )
 
@@ -118,7 +122,7 @@ class CliKanban:
             return json.loads(printed)
         if complaint.startswith("no such task"):
             raise NoSuchTask(complaint)
-        if complaint.startswith("kanban: ") and not complaint.startswith(_PASSING_FAULTS):
+        if complaint.startswith("kanban: ") and not complaint.startswith(_TEMPORARY_ERRORS):
             raise Declined(complaint)
         raise HermesError(
             f"`hermes kanban {verb}` printed no JSON: {complaint or printed[:200] or 'nothing'}"
@@ -129,10 +133,9 @@ class CliKanban:
 
     def _run(self, *arguments: str) -> tuple[str, str]:
         """What it printed, and the last line of its errors."""
-        # Before every call: in a home that is mistyped or unmounted, Hermes would start an empty board.
-        if problem := _program_problem(self._config.hermes_program) or _home_problem(
-            self._config.hermes_home
-        ):
+        # This is checked before every call, since Hermes would start an empty board in a mistyped or unmounted home.
+        problem = _program_problem(self._config.hermes_program) or _home_problem(self._config.hermes_home)
+        if problem:
             raise HermesError(problem)
         argv = [str(self._config.hermes_program), *arguments]
         try:
@@ -155,6 +158,7 @@ def _environment(
             return False
         return name in base or name in named or name.startswith("HERMES_")
 
+    # A value of None removes the variable.
     dropped = dict.fromkeys(name for name in inherited if not is_kept(name))
     return dropped | {"PYTHONUTF8": "1", **config.env, "HERMES_HOME": str(config.hermes_home)}
 
@@ -175,8 +179,10 @@ def write_fence_problem(config: HermesConfig, inherited: Mapping[str, str]) -> s
 
 def installation_problems(config: HermesConfig) -> list[str]:
     """What can be told without starting Hermes, which writes to whatever home it is given."""
-    home, profile = config.hermes_home, str(config.profile)
-    settings = (home if profile == "default" else home / "profiles" / profile) / "config.yaml"
+    home = config.hermes_home
+    profile = str(config.profile)
+    profile_home = home if profile == "default" else home / "profiles" / profile
+    settings = profile_home / "config.yaml"
     in_home = _home_problem(home)
     if not in_home and not os.access(settings, os.R_OK):
         in_home = (

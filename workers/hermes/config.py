@@ -14,12 +14,15 @@ from dispatch import Config, NodePath, ShippedPath
 PROJECT_PATH = "project_path"
 KANBAN_VARIABLES = "HERMES_KANBAN_"
 WRITE_FENCE = "HERMES_DELEGATED_CHILD_CONTEXT"
+# What Hermes accepts as the name of a board or of a profile.
+HERMES_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 _HANDOVER = "dispatch-workspaces"
 _LEAST_MARGIN_SECONDS = 5
 
 
 def _board_slug(name: str) -> str:
-    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", slug := name.strip().lower()):
+    slug = name.strip().lower()
+    if not HERMES_NAME.fullmatch(slug):
         raise ValueError(f'"{name}" cannot name a Hermes board: use up to 64 letters, digits, "-" and "_"')
     return slug
 
@@ -40,7 +43,7 @@ class HermesConfig(Config):
     cancel_action: Literal["reclaim", "block", "archive"] = "reclaim"
     preflight_timeout_ms: int = Field(30_000, gt=0)
     request_timeout_ms: int = Field(60_000, gt=0)
-    # The longest pause between two looks at a card.
+    # The longest pause between two polls of a card.
     poll_interval_ms: int = Field(30_000, ge=100)
 
     gateway_url: str | None = None
@@ -111,11 +114,14 @@ class HermesConfig(Config):
     def longest_pause(self) -> float:
         """In seconds. A short deadline shortens it, so that work which ends in time is seen in time."""
         pause = self.poll_interval_ms / 1000
-        return min(pause, max(self.deadline_ms / 20_000, 0.5)) if self.deadline_ms else pause
+        if not self.deadline_ms:
+            return pause
+        twentieth_of_deadline = self.deadline_ms / 20_000
+        return min(pause, max(twentieth_of_deadline, 0.5))
 
     @property
     def gives_up_after(self) -> float:
-        """The age in seconds past which another look at a card might not come before its deadline."""
+        """The age in seconds past which another poll of a card might not come before its deadline."""
         if not self.deadline_ms:
             return math.inf
         deadline = self.deadline_ms / 1000

@@ -8,13 +8,15 @@ from workers.hermes.config import HermesConfig
 from workers.hermes.payload import Payload, handover_folder, no_shared_disk
 
 
-def lay_out(card: Context, config: HermesConfig, payload: Payload) -> None:
+def copy_inputs(card: Context, config: HermesConfig, payload: Payload) -> None:
+    """Fill the attempt's folder with the payload's files and folders, before the Hermes card is created."""
     folder = handover_folder(card, config)
     if folder is None or not (payload.files or payload.folders):
         return
     # With the REST backend, a workspace may be on another machine.
-    if not folder.parent.parent.is_dir():
-        raise BadInput(no_shared_disk(f"{folder.parent.parent} is not on this node, and files"))
+    above_root = folder.parent.parent
+    if not above_root.is_dir():
+        raise BadInput(no_shared_disk(f"{above_root} is not on this node, and files"))
     shutil.rmtree(folder, ignore_errors=True)
     mark_as_output(folder)
     for path, text in payload.files.items():
@@ -28,13 +30,14 @@ def lay_out(card: Context, config: HermesConfig, payload: Payload) -> None:
             shutil.copy(fetched, path)
 
 
-def take_back(card: Context, config: HermesConfig) -> dict[str, str]:
-    """The handed folders, as the agent left them."""
+def save_folders(card: Context, config: HermesConfig) -> dict[str, str]:
+    """Store the handed folders as the agent left them, and return their references by name."""
     folder = handover_folder(card, config)
     if folder is None:
         return {}
     for name in card.folders:
-        if (folder / name).resolve() != folder.parent.resolve() / folder.name / name:
+        without_links = folder.parent.resolve() / folder.name / name
+        if (folder / name).resolve() != without_links:
             raise BadInput(
                 f'the folder "{name}" was replaced by a link, which could lead anywhere on the node'
             )
@@ -46,14 +49,15 @@ def find_in_workspace(card: Context, config: HermesConfig, written: str) -> tupl
     handover = handover_folder(card, config)
     for root in filter(None, (handover, config.workspace_folder)):
         try:
-            root, path = root.resolve(), (root / written).resolve()
-            if root in path.parents and (path.is_file() or path.is_dir()):
-                return path.relative_to(root).as_posix(), path
+            real_root = root.resolve()
+            path = (root / written).resolve()
+            if real_root in path.parents and (path.is_file() or path.is_dir()):
+                return path.relative_to(real_root).as_posix(), path
         except (OSError, ValueError, RuntimeError):
             continue
     return None
 
 
-def clear_away(card: Context, config: HermesConfig) -> None:
+def remove_folder(card: Context, config: HermesConfig) -> None:
     if folder := handover_folder(card, config):
         shutil.rmtree(folder, ignore_errors=True)

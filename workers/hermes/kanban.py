@@ -78,7 +78,9 @@ class Detail(BaseModel):
         last = next((run for run in reversed(self.runs) if run.outcome in handed_on), None)
         latest_move = self.last_event("review_requested", "review_reopened")
         was_reopened = latest_move is not None and latest_move.kind == "review_reopened"
-        return last if last and last.outcome == "review_requested" and not was_reopened else None
+        if last is None or last.outcome != "review_requested" or was_reopened:
+            return None
+        return last
 
 
 class Attachment(BaseModel):
@@ -96,7 +98,7 @@ class Kanban(Protocol):
     """Every method raises HermesError."""
 
     # Up to this many cards, showing each costs less than listing the board.
-    worth_showing: int
+    most_to_show: int
 
     def assignees(self) -> list[Assignee]: ...
 
@@ -107,7 +109,7 @@ class Kanban(Protocol):
     def show(self, task_id: str) -> Detail: ...
 
     def tasks_in(self, statuses: Collection[str]) -> list[KanbanTask]:
-        """A quick look at many cards. It may hold others too, or leave some out."""
+        """A cheap listing of the cards in these statuses. It may hold others too, or leave some out."""
 
     def all_tasks(self) -> list[KanbanTask]:
         """At least the role's own cards, archived ones included."""
@@ -116,7 +118,7 @@ class Kanban(Protocol):
         """Hermes may decline without a sign, so read the card again."""
 
     def reassign(self, task_id: str, profile: str, reason: str) -> None:
-        """Reclaim the card if it is running, and change its assignee in the same call. Also read it again."""
+        """Reclaim the card if it is running, and change its assignee in the same call. This too may be declined."""
 
     def log_tail(self, task_id: str) -> str: ...
 
@@ -126,7 +128,7 @@ class Kanban(Protocol):
         """Raises Declined if the file is gone."""
 
 
-def understood(shape: type[T], answer: Any) -> T:
+def parse_answer(shape: type[T], answer: Any) -> T:
     try:
         return TypeAdapter(shape).validate_python(answer)
     except ValidationError as error:

@@ -1,4 +1,4 @@
-"""Stopping a Hermes card.
+"""Stopping a Hermes card: ending its worker, and parking it in a status that only a person can start it from.
 
 No verb of Hermes both stops and parks one. `reclaim` ends the worker but queues the card again;
 `block` parks the card but forgets a worker that is alive. A dispatcher's tick between the two would
@@ -23,10 +23,10 @@ def park(kanban: Kanban, task_id: str, profile: str, *, archive: bool) -> Stoppe
     """Raises HermesError if Hermes is unreachable. Wherever it is cut short, it can be called again."""
     try:
         detail = kanban.show(task_id)
-        if not _is_at_rest(detail):
+        if not _is_parked_or_ended(detail):
             _stop(kanban, detail)
             detail = kanban.show(task_id)
-        if detail.task.assignee == NOBODY and _is_at_rest(detail) and detail.task.status != "review":
+        if detail.task.assignee == NOBODY and _is_parked_or_ended(detail) and detail.task.status != "review":
             kanban.reassign(task_id, profile, REASON)
         if archive and _should_be_archived(detail):
             _move(kanban, task_id, "archive")
@@ -41,7 +41,8 @@ def _stop(kanban: Kanban, detail: Detail) -> None:
     if task.status in _MAY_START:
         with suppress(HermesError):
             kanban.reassign(task.id, NOBODY, REASON)
-    # If that failed, the worker must still end before the block forgets it. Otherwise Hermes declines this.
+    # If the reassignment failed, this reclaim ends the worker before the block forgets it. If it worked, there is
+    # no worker left, and Hermes declines the reclaim.
     if task.status not in _NOT_RUNNING:
         _move(kanban, task.id, "reclaim")
     _move(kanban, task.id, _parking_verb(detail))
@@ -52,7 +53,7 @@ def _move(kanban: Kanban, task_id: str, verb: Verb) -> None:
         kanban.move(task_id, verb, REASON)
 
 
-def _is_at_rest(detail: Detail) -> bool:
+def _is_parked_or_ended(detail: Detail) -> bool:
     """Whether only a person can start the card again."""
     if detail.task.status == "review":
         return detail.task.assignee == NOBODY
@@ -89,7 +90,7 @@ def _report(detail: Detail) -> Stopped:
     where = f"Hermes card {detail.task.id} is {status}"
     if meaning_of(detail) == "completed":
         return Stopped(f"already done: {where}, and keeps its result")
-    if not _is_at_rest(detail):
+    if not _is_parked_or_ended(detail):
         if status == "blocked" or is_open(status):
             return Stopped(f"not parked yet: {where}. Archiving it in Hermes also ends this.", try_again=True)
         return Stopped(f"not parked: {where}, an unknown status from which Hermes would not block it")
@@ -97,9 +98,10 @@ def _report(detail: Detail) -> Stopped:
 
 
 def _about_the_worker(detail: Detail, where: str) -> str:
-    claim, spawn = detail.last_event("claimed"), detail.last_event("spawned")
+    claim = detail.last_event("claimed")
+    spawn = detail.last_event("spawned")
     run = next((run for run in detail.runs if claim and run.id == claim.run_id), None)
-    ending = (run and run.metadata) or {}
+    ending = run.metadata if run and run.metadata else {}
     # If a tick came between Hermes's steps, the worker that it ended is not the latest.
     is_latest = spawn and spawn.get("pid") == ending.get("prev_pid")
     was_ended = is_latest and (ending.get("terminated") or ending.get("sigkill"))

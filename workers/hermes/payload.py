@@ -32,7 +32,7 @@ class Payload:
     max_retries: int | None
     # "scratch" or "dir:PATH".
     workspace: str
-    # What is laid out before the card is created, by path: texts, and references to folders.
+    # What is written to the shared disk before the card is created, by path: texts, and references to folders.
     files: dict[str, str]
     folders: dict[str, str]
 
@@ -40,14 +40,17 @@ class Payload:
 def handover_folder(card: Card, config: HermesConfig) -> Path | None:
     """The attempt's own folder on the disk that is shared with Hermes."""
     root = config.handover_root
-    return root and root / card.idempotency_key.replace(":", "-")
+    if root is None:
+        return None
+    return root / card.idempotency_key.replace(":", "-")
 
 
 def build_payload(card: Context, config: HermesConfig) -> Payload:
     handover = handover_folder(card, config) or Path("<workspace_root>")
     folders = {name: str(handover / name) for name in card.folders}
-    if wrong := [name for name in folders if {"", ".", "..", _CARD_FILE} & set(name.split("/"))]:
-        raise BadInput(f'"{wrong[0]}" cannot name a folder that is handed to Hermes')
+    for name in folders:
+        if any(part in ("", ".", "..", _CARD_FILE) for part in name.split("/")):
+            raise BadInput(f'"{name}" cannot name a folder that is handed to Hermes')
     guidance = ""
     if config.prompt_template:
         guidance = render_template(config.prompt_template, card, _variables(card, config, folders))
@@ -93,7 +96,7 @@ def ids_of(card: Card) -> dict[str, str]:
 def key_in(body: str) -> str | None:
     """The idempotency key in a body. It is the first: handed data may quote another card's."""
     found = re.search(r'^ "idempotency_key": "(.*)"$', body, re.MULTILINE)
-    return found and found[1]
+    return found[1] if found else None
 
 
 def _fits(text: str) -> bool:
@@ -116,8 +119,11 @@ def _variables(card: Context, config: HermesConfig, folders: dict[str, str]) -> 
 
 
 def _title(card: Card) -> str:
-    title = " ".join(f"{card.path}: {card.instruction[:1000]}".split()).removesuffix(":")
-    return _sendable(title if len(title) <= _TITLE_CHARS else title[: _TITLE_CHARS - 3] + "...")
+    words = f"{card.path}: {card.instruction[:1000]}".split()
+    title = " ".join(words).removesuffix(":")
+    if len(title) > _TITLE_CHARS:
+        title = title[: _TITLE_CHARS - 3] + "..."
+    return _sendable(title)
 
 
 def _procedure(card: Card, folders: dict[str, str]) -> str:
@@ -164,9 +170,11 @@ def _details(card: Card, guidance: str) -> str:
     params = {
         key: value for key, value in card.params.items() if key not in ("instruction", "evidence_contract")
     }
-    data: dict[str, Any] = {
-        key: value for key, value in (("params", params), ("inputs", card.inputs)) if value
-    }
+    data: dict[str, Any] = {}
+    if params:
+        data["params"] = params
+    if card.inputs:
+        data["inputs"] = card.inputs
     if card.item is not None:
         data["item"] = card.item
     text = _section("requested_task", _fenced(card.instruction, "text"))
@@ -190,7 +198,8 @@ def _as_json(value: Any) -> str:
 
 def _fenced(text: str, language: str) -> str:
     """In a fence that nothing in the text can close."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`+", text))])
+    longest_run = max(map(len, re.findall(r"`+", text)), default=0)
+    fence = "`" * max(3, longest_run + 1)
     return f"{fence}{language}\n{text}\n{fence}"
 
 

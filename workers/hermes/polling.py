@@ -1,4 +1,4 @@
-"""When to look at Hermes again, and how many cards share one look."""
+"""When to poll Hermes again, and how many cards share one listing of its board."""
 
 import math
 import threading
@@ -27,7 +27,7 @@ class Handle:
 
     @classmethod
     def of(cls, card: Card) -> "Handle":
-        return cls(**card.handle or {})
+        return cls(**(card.handle or {}))
 
 
 @dataclass(frozen=True)
@@ -35,22 +35,27 @@ class Pending:
     """A card that has not ended. It becomes a `Waiting` as late as possible, as its pause counts from then."""
 
     handle: Handle
-    trouble: str = ""
+    # Why Hermes gave no usable answer this time. Empty if it did.
+    error: str = ""
+    # The card was not read in this round, so it is polled again without a pause.
     at_once: bool = False
 
     def waiting(self, config: HermesConfig) -> Waiting:
         now = time.time()
-        pause = 0.0 if self.at_once else next_look(now, now - self.handle.since, config.longest_pause) - now
+        age = now - self.handle.since
+        pause = 0.0 if self.at_once else next_poll_time(now, age, config.longest_pause) - now
         return Waiting("external", asdict(self.handle), pause, self._message(now), external_id=self.handle.id)
 
-    def given_up(self, config: HermesConfig, look_seconds: float) -> Failed | None:
+    def failure_before_deadline(self, config: HermesConfig, poll_seconds: float) -> Failed | None:
         """A passed deadline counts against the agent, so Hermes's own faults end the attempt just before it."""
         now = time.time()
-        if self.trouble:
-            # The next look may hang for as long as this one did.
-            code, age = "HERMES_UNREACHABLE", now + look_seconds - self.handle.since
+        age = now - self.handle.since
+        if self.error:
+            code = "HERMES_UNREACHABLE"
+            # The next poll may hang for as long as this one did.
+            age += poll_seconds
         elif self.handle.status in _NOT_STARTED and not self.at_once:
-            code, age = "HERMES_NOT_STARTED", now - self.handle.since
+            code = "HERMES_NOT_STARTED"
         else:
             return None
         if age < config.gives_up_after:
@@ -60,10 +65,10 @@ class Pending:
 
     def _message(self, now: float) -> str:
         handle = self.handle
-        verb = "was last seen" if self.trouble else "is"
+        verb = "was last seen" if self.error else "is"
         message = f"Hermes card {handle.id} {verb} {handle.status}" if handle.id else "no Hermes card yet"
-        if self.trouble:
-            return f"{message}; {self.trouble}"
+        if self.error:
+            return f"{message}; {self.error}"
         if handle.status == "ready" and now - handle.since > _SLOW_START_SECONDS:
             return f"{message}, and no worker has taken it. Is `hermes gateway run` running?"
         if handle.status in ("triage", "scheduled"):
@@ -71,7 +76,7 @@ class Pending:
         return message
 
 
-def next_look(now: float, age: float, longest: float) -> float:
+def next_poll_time(now: float, age: float, longest: float) -> float:
     """The pause doubles as a card ages. It ends on a multiple of itself, so that cards fall due together."""
     pause = longest
     while pause > age / 5 and pause / 2 >= _SHORTEST_PAUSE:
@@ -79,7 +84,7 @@ def next_look(now: float, age: float, longest: float) -> float:
     return (math.floor(now / pause) + 1) * pause
 
 
-class Overview:
+class StatusCache:
     """The statuses of a role's open cards. The calls of one round share a listing."""
 
     def __init__(self, fresh_seconds: float) -> None:
@@ -92,9 +97,10 @@ class Overview:
         """By Hermes id. A card that is left out has to be read in full."""
         with self._lock:
             is_fresh = time.monotonic() - self._taken_at < self._fresh_seconds
-            unseen = [each for each in handles if each.id and not (is_fresh and each.id in self._statuses)]
-            if len(unseen) <= kanban.worth_showing:
-                return self._statuses if is_fresh else {}
+            known = self._statuses if is_fresh else {}
+            unseen = [each for each in handles if each.id and each.id not in known]
+            if len(unseen) <= kanban.most_to_show:
+                return known
             tasks = kanban.tasks_in({"running", *(str(each.status) for each in unseen)})
             self._statuses = {task.id: task.status for task in tasks if is_open(task.status)}
             self._taken_at = time.monotonic()

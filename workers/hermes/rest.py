@@ -20,7 +20,7 @@ from workers.hermes.kanban import (
     KanbanTask,
     NoSuchTask,
     Verb,
-    understood,
+    parse_answer,
 )
 from workers.hermes.payload import Payload
 
@@ -48,7 +48,7 @@ def open_client(config: HermesConfig, token: str) -> httpx.Client:
 
 
 class RestKanban:
-    worth_showing = 8
+    most_to_show = 8
 
     def __init__(self, config: HermesConfig, client: httpx.Client, timeout: float) -> None:
         self._config = config
@@ -56,7 +56,7 @@ class RestKanban:
         self._timeout = timeout
 
     def assignees(self) -> list[Assignee]:
-        return understood(list[Assignee], self._get("/assignees").get("assignees"))
+        return parse_answer(list[Assignee], self._get("/assignees").get("assignees"))
 
     def has_gateway(self) -> bool:
         return bool(self._object(self._request("GET", "/api/status")).get("gateway_running"))
@@ -72,12 +72,12 @@ class RestKanban:
             "workspace_kind": kind,
             "workspace_path": path or None,
         }
-        return understood(
+        return parse_answer(
             KanbanTask, self._object(self._request("POST", f"{_ROUTES}/tasks", task)).get("task")
         )
 
     def show(self, task_id: str) -> Detail:
-        return understood(Detail, self._get(f"/tasks/{task_id}"))
+        return parse_answer(Detail, self._get(f"/tasks/{task_id}"))
 
     def tasks_in(self, statuses: Collection[str]) -> list[KanbanTask]:
         return self._board()
@@ -100,13 +100,13 @@ class RestKanban:
         return str(self._get(f"/tasks/{task_id}/log", tail=LOG_TAIL_BYTES).get("content") or "")
 
     def attachments(self, task_id: str) -> list[Attachment]:
-        return understood(list[Attachment], self._get(f"/tasks/{task_id}/attachments").get("attachments"))
+        return parse_answer(list[Attachment], self._get(f"/tasks/{task_id}/attachments").get("attachments"))
 
     def download(self, attachment: Attachment) -> bytes:
         return self._request("GET", f"{_ROUTES}/attachments/{attachment.id}").content
 
     def _board(self, **query: Any) -> list[KanbanTask]:
-        columns = understood(list[_Column], self._get("/board", **query).get("columns"))
+        columns = parse_answer(list[_Column], self._get("/board", **query).get("columns"))
         return [task for column in columns for task in column.tasks]
 
     def _get(self, route: str, **query: Any) -> dict[str, Any]:
@@ -131,19 +131,20 @@ class RestKanban:
     def _send(self, request: httpx.Request) -> httpx.Response:
         """A write is repeated only if it cannot have arrived: two creates at once can make two cards."""
         is_read = request.method == "GET"
-        passing = (httpx.NetworkError, httpx.RemoteProtocolError) if is_read else httpx.ConnectError
+        temporary_errors = (httpx.NetworkError, httpx.RemoteProtocolError) if is_read else httpx.ConnectError
         for pause in _PAUSES:
             try:
                 response = self._client.send(request)
                 if not (is_read and response.status_code in _BUSY):
                     return response
-            except passing:
+            except temporary_errors:
                 pass
             time.sleep(pause)
         return self._client.send(request)
 
     def _error(self, response: httpx.Response) -> HermesError:
-        url, code = self._config.gateway_url, response.status_code
+        url = self._config.gateway_url
+        code = response.status_code
         detail = str((_json_object(response) or {}).get("detail") or response.reason_phrase)[:500]
         if code in (401, 403):
             return HermesError(

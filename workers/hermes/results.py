@@ -19,8 +19,9 @@ _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]"
 
 
 def result_of(card: Context, config: HermesConfig, kanban: Kanban, detail: Detail) -> Completed | Failed:
-    """Raises HermesError if files could not be fetched, so that the card is looked at again."""
-    task, meaning = detail.task, meaning_of(detail)
+    """Raises HermesError if files could not be fetched, so that the card is polled again."""
+    task = detail.task
+    meaning = meaning_of(detail)
     outcome: Completed | Failed
     match meaning:
         case "completed":
@@ -38,8 +39,10 @@ def result_of(card: Context, config: HermesConfig, kanban: Kanban, detail: Detai
 
 
 def _why_blocked(kanban: Kanban, detail: Detail) -> str:
-    cause, run = detail.last_event("blocked", "gave_up"), detail.runs[-1] if detail.runs else TaskRun()
-    reason = (cause and (cause.get("reason") or cause.get("error"))) or run.error or run.summary
+    cause = detail.last_event("blocked", "gave_up")
+    run = detail.runs[-1] if detail.runs else TaskRun()
+    stated_reason = (cause.get("reason") or cause.get("error")) if cause else None
+    reason = stated_reason or run.error or run.summary
     message = f"Hermes card {detail.task.id} is blocked: {reason or 'no reason was given':.4000}"
     with suppress(HermesError):
         if tail := _TERMINAL_CODES.sub("", kanban.log_tail(detail.task.id)).strip():
@@ -48,7 +51,8 @@ def _why_blocked(kanban: Kanban, detail: Detail) -> str:
 
 
 def _completion(card: Context, config: HermesConfig, kanban: Kanban, detail: Detail) -> Completed | Failed:
-    task, run = detail.task, detail.reviewed_run or detail.completed_run or TaskRun()
+    task = detail.task
+    run = detail.reviewed_run or detail.completed_run or TaskRun()
     summary = run.summary or task.result or f"Hermes card {task.id} was completed without a summary."
     document = _evidence(summary, run.metadata or {})
     if detail.reviewed_run and (review := detail.completed_run):
@@ -56,7 +60,7 @@ def _completion(card: Context, config: HermesConfig, kanban: Kanban, detail: Det
     document["fields"] |= ids_of(card)
     document["external_ids"] = {"hermes_task_id": task.id}
     try:
-        artifacts, missed = _collect(card, config, kanban, detail)
+        artifacts, missed = _save_artifacts(card, config, kanban, detail)
     except BadInput as error:
         message = f"Hermes card {task.id} is done, but its files could not be stored: {error}"
         return Failed(
@@ -73,12 +77,12 @@ def _completion(card: Context, config: HermesConfig, kanban: Kanban, detail: Det
 
 def _evidence(summary: str, metadata: dict[str, Any]) -> dict[str, Any]:
     checked = metadata.get("verification_evidence") or ""
+    if not isinstance(checked, str):
+        checked = json.dumps(checked, ensure_ascii=False)
     lists = {key: list(metadata[key]) if isinstance(metadata.get(key), list) else [] for key in _LISTS}
     return {
         "summary": summary,
-        "verification_evidence": checked
-        if isinstance(checked, str)
-        else json.dumps(checked, ensure_ascii=False),
+        "verification_evidence": checked,
         "fields": {key: value for key, value in metadata.items() if key != "artifacts"},
         **lists,
     }
@@ -93,23 +97,24 @@ def _review_fields(own: dict[str, Any], review: TaskRun) -> dict[str, Any]:
     return fields
 
 
-def _collect(
+def _save_artifacts(
     card: Context, config: HermesConfig, kanban: Kanban, detail: Detail
 ) -> tuple[dict[str, str], list[str]]:
     """References by name, and a warning for each file that was named but could not be had."""
     if kept := (card.checkpointed or {}).get("artifacts"):
         return kept, []
-    artifacts, missed = handover.take_back(card, config), []
+    artifacts = handover.save_folders(card, config)
+    missed = []
     for name, content in _named_files(card, config, kanban, detail):
         if content is None:
             missed.append(f"the artifact {name} was not stored: it is not in the workspace or on the card")
         elif not any(name == folder or name.startswith(f"{folder}/") for folder in card.folders):
             artifacts[_free_name(name, artifacts)] = card.save(content)
     if not missed:
-        # The files are about to go, and the node may yet die before the result is recorded.
+        # The files are about to be deleted, so their references must survive a crash before the result is recorded.
         if artifacts:
             card.checkpoint({"artifacts": artifacts})
-        handover.clear_away(card, config)
+        handover.remove_folder(card, config)
     return artifacts, missed
 
 
@@ -119,7 +124,8 @@ def _named_files(
     """Hermes keeps what is named from a scratch workspace as attachments. Other files stay where they are."""
     paths = []
     for run in filter(None, [detail.reviewed_run, detail.completed_run]):
-        if isinstance(declared := (run.metadata or {}).get("artifacts"), list):
+        declared = (run.metadata or {}).get("artifacts")
+        if isinstance(declared, list):
             paths += [path for path in declared if isinstance(path, str)]
     attachments = kanban.attachments(detail.task.id) if paths or detail.last_event("attached") else []
     for attachment in attachments:
@@ -134,6 +140,7 @@ def _named_files(
 
 
 def _free_name(wanted: str, taken: dict[str, str]) -> str:
+    """A safe relative path that is not a taken name, nor inside one, nor a folder of one."""
     parts = [part for part in re.split(r"[/\\\0]", wanted) if part not in ("", ".", "..")]
     name = "/".join(parts) or "artifact"
     while any(f"{name}/".startswith(f"{other}/") or other.startswith(f"{name}/") for other in taken):

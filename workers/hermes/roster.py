@@ -1,6 +1,5 @@
 """The roster: the profiles to which a role may assign cards."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +9,7 @@ from pydantic import BaseModel
 
 from dispatch import BadInput, Preflight, Problem, parse
 from dispatch.files import data_folder, read_document
-
-_PROFILE_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
+from workers.hermes.config import HERMES_NAME
 
 
 class _MapSection(BaseModel):
@@ -54,7 +52,7 @@ def _folders_in(folder: Path) -> list[str]:
         names = [each.name for each in folder.iterdir() if each.is_dir()]
     except OSError as error:
         raise BadInput(Problem(f"cannot be read: {error.strerror}", str(folder))) from None
-    return [name for name in names if _PROFILE_NAME.fullmatch(profile_name(name))]
+    return [name for name in names if HERMES_NAME.fullmatch(profile_name(name))]
 
 
 def _roster(names: Any, origin: str) -> Roster:
@@ -62,7 +60,7 @@ def _roster(names: Any, origin: str) -> Roster:
         raise BadInput(Problem('should be a list of profile names, such as ["herwiki", "herdev"]', origin))
     if not names:
         raise BadInput(Problem("has no profiles", origin))
-    if wrong := [name for name in names if not _PROFILE_NAME.fullmatch(profile_name(name))]:
+    if wrong := [name for name in names if not HERMES_NAME.fullmatch(profile_name(name))]:
         message = f'"{wrong[0]}" cannot name a Hermes profile: use up to 64 letters, digits, "-" and "_"'
         raise BadInput(Problem(message, origin))
     return Roster(sorted(set(map(profile_name, names))), origin)

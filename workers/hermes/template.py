@@ -75,13 +75,14 @@ class _Placeholder(str):
         return self
 
 
-def _rehearsed(value: Any) -> Any:
+def _with_placeholders(value: Any) -> Any:
     """In a mock, a template can reach into synthesized evidence for parts that only real evidence has."""
     if not isinstance(value, dict):
         return value
-    if isinstance(fields := value.get("fields"), dict) and fields.get("synthesized") is True:
+    fields = value.get("fields")
+    if isinstance(fields, dict) and fields.get("synthesized") is True:
         return _Placeholder(f"<{value.get('task_id')}.output>")
-    return {key: _rehearsed(inner) for key, inner in value.items()}
+    return {key: _with_placeholders(inner) for key, inner in value.items()}
 
 
 @pass_context
@@ -130,13 +131,15 @@ def render_template(file: Path, card: Context, variables: Mapping[str, Any]) -> 
 
 
 def render_in_runner(card: Context, request: RenderRequest) -> str:
-    inputs, item = card.inputs, card.item
+    inputs = card.inputs
+    item = card.item
     if card.mode != "live":
         unknown = {name: _Placeholder(inputs[name]) for name in card.stage.get("inputs_unknown", [])}
-        inputs = _rehearsed(inputs) | unknown
-        item = _Placeholder(item) if card.stage.get("item_unknown") else _rehearsed(item)
+        inputs = _with_placeholders(inputs) | unknown
+        item = _Placeholder(item) if card.stage.get("item_unknown") else _with_placeholders(item)
     template = _SANDBOX.from_string(request["source"])
-    pieces, characters = [], 0
+    pieces = []
+    characters = 0
     with _limited_memory():
         for piece in template.generate(request["variables"], inputs=inputs, item=item):
             pieces.append(piece)

@@ -29,7 +29,7 @@ from workers.hermes.config import PROJECT_PATH, HermesConfig
 from workers.hermes.kanban import Declined, HermesError, Kanban, KanbanTask, NoSuchTask
 from workers.hermes.parking import park
 from workers.hermes.payload import build_payload, key_in
-from workers.hermes.polling import Handle, Overview, Pending
+from workers.hermes.polling import Handle, Pending, StatusCache
 from workers.hermes.rest import RestKanban, open_client
 from workers.hermes.results import result_of
 from workers.hermes.roster import profile_name, read_roster
@@ -38,9 +38,9 @@ from workers.hermes.template import check_template
 
 Progress = Completed | Failed | Pending
 
-# A round's results are recorded together, so it leaves the cards that it cannot read in time to the next.
+# A round's results are recorded together, so the cards that it cannot read in this time wait for the next round.
 _ROUND_SECONDS = 10
-# How long after our last word on it a create that had no answer may still take effect.
+# A create that got no answer may still take effect for this long after it was sent, or after it failed.
 _LATE_CREATE_SECONDS = 5
 
 
@@ -72,7 +72,8 @@ class HermesWorker(Worker[HermesConfig]):
             )
 
     def preflight_node(self, check: NodeCheck) -> None:
-        for problem in (problems := checks.local_problems(self.config, self.environment)):
+        problems = checks.local_problems(self.config, self.environment)
+        for problem in problems:
             check.problem(problem)
         if not problems:
             checks.check_hermes(check, self.config, self._kanban(check))
@@ -83,7 +84,7 @@ class HermesWorker(Worker[HermesConfig]):
     def submit(self, card: Context) -> Outcome:
         began = time.monotonic()
         progress = self._advance(card)
-        if isinstance(progress, Pending) and not progress.trouble:
+        if isinstance(progress, Pending) and not progress.error:
             # However long the create took, Hermes has had no chance to start the card.
             return progress.waiting(self.config)
         return self._outcome(progress, began)
@@ -92,30 +93,38 @@ class HermesWorker(Worker[HermesConfig]):
         return self.poll_many([card])[0]
 
     def poll_many(self, cards: Sequence[Context]) -> list[Outcome]:
-        began, handles = time.monotonic(), [Handle.of(card) for card in cards]
+        began = time.monotonic()
+        handles = [Handle.of(card) for card in cards]
         try:
-            still_open = self._overview.open_statuses(self._kanban(cards[0]), handles)
+            still_open = self._status_cache.open_statuses(self._kanban(cards[0]), handles)
         except HermesError:
             still_open = {}
         except Interrupted:
             # The card that ran the listing was cancelled. Raising would have the others polled one by one.
             return [Pending(handle, at_once=True).waiting(self.config) for handle in handles]
         progress: dict[int, Progress] = {}
-        ends_at, trouble = time.monotonic() + _ROUND_SECONDS, ""
-        # The first fault ends the round. In random order, one card's own fault cannot starve the others.
+        ends_at = time.monotonic() + _ROUND_SECONDS
+        error = ""
+        # The first error ends the round. The order is random, so that one card that always fails cannot
+        # starve the others.
         for index in random.sample(range(len(cards)), len(cards)):
             handle = handles[index]
             if status := still_open.get(handle.id or ""):
                 progress[index] = Pending(replace(handle, status=status))
-            elif trouble or time.monotonic() > ends_at:
-                progress[index] = Pending(handle, trouble, at_once=not trouble)
+            elif error:
+                progress[index] = Pending(handle, error)
+            elif time.monotonic() > ends_at:
+                progress[index] = Pending(handle, at_once=True)
             else:
-                latest = progress[index] = self._advance(cards[index])
-                trouble = latest.trouble if isinstance(latest, Pending) else ""
+                latest = self._advance(cards[index])
+                progress[index] = latest
+                if isinstance(latest, Pending):
+                    error = latest.error
         return [self._outcome(progress[index], began) for index in range(len(cards))]
 
     def cancel(self, card: Context) -> Stopped:
-        kanban, task_id = self._kanban(card), Handle.of(card).id
+        kanban = self._kanban(card)
+        task_id = Handle.of(card).id
         is_settled = _create_is_settled(card)
         try:
             if task_id:
@@ -130,7 +139,8 @@ class HermesWorker(Worker[HermesConfig]):
 
     def _advance(self, card: Context) -> Progress:
         """Create the Hermes card, or read it."""
-        kanban, handle = self._kanban(card), Handle.of(card)
+        kanban = self._kanban(card)
+        handle = Handle.of(card)
         try:
             if handle.id is None:
                 return self._start(card, kanban, handle)
@@ -146,17 +156,19 @@ class HermesWorker(Worker[HermesConfig]):
         except Interrupted:
             return Pending(handle, at_once=True)
         except (BadInput, OSError) as error:
-            # Not raised, as it is this card's fault alone.
+            # Raising would disturb the other cards of the round, and only this one is at fault.
             return Failed("BAD_INPUT", str(error), retryable=isinstance(error, OSError))
 
     def _start(self, card: Context, kanban: Kanban, handle: Handle) -> Progress:
         payload = build_payload(card, self.config)
         is_settled = _create_is_settled(card)
         if not card.checkpointed:
-            if (earlier := self._park_last_attempt(card, kanban)) and earlier.try_again:
+            earlier = self._park_last_attempt(card, kanban)
+            if earlier and earlier.try_again:
                 return Pending(handle, f"the last attempt's card is {earlier.message}")
-            handover.lay_out(card, self.config, payload)
-        # Hermes forgets the key of an archived card, so the key alone could have finished work done again.
+            handover.copy_inputs(card, self.config, payload)
+        # A create was sent before. Sending it again could repeat finished work, because Hermes forgets the
+        # idempotency key of an archived card. So the board is searched first.
         elif tasks := _tasks_of(kanban, card):
             card.log(f"adopted Hermes card {tasks[0].id}")
             return Pending(replace(handle, id=tasks[0].id, status=tasks[0].status))
@@ -170,6 +182,7 @@ class HermesWorker(Worker[HermesConfig]):
             card.checkpoint({"create_sent_at": None})
             return Failed("HERMES_CREATE_DECLINED", f"Hermes did not take the card: {error}")
         except HermesError:
+            # The call may have hung for a long time, so the wait for a late create starts again from now.
             card.checkpoint({"create_sent_at": time.time()})
             raise
         card.log(f'created Hermes card {task.id} for {payload.assignee} on the board "{payload.board}"')
@@ -183,14 +196,16 @@ class HermesWorker(Worker[HermesConfig]):
         return self._park(kanban, [task.id for task in tasks if is_open(task.status)])
 
     def _park(self, kanban: Kanban, task_ids: Sequence[str]) -> Stopped:
-        profile, archive = str(self.config.profile), self.config.cancel_action == "archive"
+        profile = str(self.config.profile)
+        archive = self.config.cancel_action == "archive"
         stops = [park(kanban, each, profile, archive=archive) for each in task_ids]
         return Stopped("; ".join(stop.message for stop in stops), any(stop.try_again for stop in stops))
 
-    def _outcome(self, progress: Progress, look_began: float) -> Outcome:
+    def _outcome(self, progress: Progress, poll_began: float) -> Outcome:
         if not isinstance(progress, Pending):
             return progress
-        return progress.given_up(self.config, time.monotonic() - look_began) or progress.waiting(self.config)
+        failure = progress.failure_before_deadline(self.config, time.monotonic() - poll_began)
+        return failure or progress.waiting(self.config)
 
     def _kanban(self, caller: Context | NodeCheck) -> Kanban:
         config = self.config
@@ -206,8 +221,8 @@ class HermesWorker(Worker[HermesConfig]):
         return open_client(self.config, self.config.token_in(self.environment))
 
     @cached_property
-    def _overview(self) -> Overview:
-        return Overview(self.config.longest_pause / 2)
+    def _status_cache(self) -> StatusCache:
+        return StatusCache(self.config.longest_pause / 2)
 
 
 def _create_sent_at(card: Card) -> float:
