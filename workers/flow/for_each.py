@@ -20,9 +20,11 @@ class ForEachWorker(Worker[Config]):
         if "rows" in card.stage:
             items = _rows(card)
         elif card.stage.get("items_unknown"):
+            # In place of the list there is a placeholder, such as "<plan.output.files>".
             if card.mode == "live":
+                reference = items[1:-1]
                 return Failed(
-                    "NOT_A_LIST", f"synthesized evidence has no {items[1:-1]}. Give the mock a fixture."
+                    "NOT_A_LIST", f"synthesized evidence has no {reference}. Give the mock a fixture."
                 )
             # A rehearsal cannot know the list, so one card stands for all of them.
             items = [items]
@@ -41,9 +43,9 @@ class ForEachWorker(Worker[Config]):
         await_children(card)
         counts = card.child_counts()
         total = sum(counts.values())
-        lost = counts.get("failed", 0) + counts.get("cancelled", 0)
+        incomplete = counts.get("failed", 0) + counts.get("cancelled", 0)
         unsuccessful = chain(card.children(state="failed"), card.children(state="cancelled"))
-        require_success(unsuccessful, preface=f"{lost:,} of {total:,} items did not complete. ")
+        require_success(unsuccessful, preface=f"{incomplete:,} of {total:,} items did not complete. ")
         return Completed(f"{total:,} item{'' if total == 1 else 's'}", gather=True)
 
 

@@ -50,16 +50,16 @@ class GateWorker(Worker[Config]):
         signal = card.signal
         if signal is None:
             return self.submit(card)
-        said = f"by {signal.by}: {signal.note}".removesuffix(": ")
+        by_whom = f"by {signal.by}: {signal.note}".removesuffix(": ")
         if signal.kind == "reject":
-            return Failed("REJECTED", f"rejected {said}")
+            return Failed("REJECTED", f"rejected {by_whom}")
         if "revise" not in card.stage:
-            return Completed(
-                f"Approved {said}", {"approved": True, "by": signal.by, "at": signal.at, "note": signal.note}
-            )
-        # After a lost lease, the signal may already have made the next try, which it is not about.
+            output = {"approved": True, "by": signal.by, "at": signal.at, "note": signal.note}
+            return Completed(f"Approved {by_whom}", output)
+        # If a lease was lost, this signal may already have started the next try. It must not be applied to that one.
         current = self.submit(card)
-        if getattr(current, "subject", None) != signal.subject:
+        current_subject = current.subject if isinstance(current, Waiting) else None
+        if current_subject != signal.subject:
             return current
         latest = tries.latest_try(card)
         if signal.kind == "approve":
@@ -77,6 +77,6 @@ def _ask(card: Context, details: dict[str, Any]) -> Waiting:
 
 
 def _earlier_summaries(card: Context) -> dict[str, str]:
-    """By path, those of the stages that the gate comes after."""
+    """The summaries of the stages that the gate comes after, by path."""
     results = {path: card.result(path) for path in card.stage.get("after", [])}
     return {path: result.summary for path, result in results.items() if result}

@@ -24,20 +24,21 @@ class ReviseWorker(Worker[Config]):
         check = _check_card(card, latest, key)
         await_children(card, [check])
         repeats = list(card.children(prefix=f"{key}-attempt-"))
-        verdict = repeats[-1] if repeats else result_of(card, check)
-        require_success([verdict])
-        answer = verdict_in(verdict.output, judged=latest.result.output)
-        if verdict.source in ("synthesized", "plan") or answer.get("passed") is True:
+        last_check = repeats[-1] if repeats else result_of(card, check)
+        require_success([last_check])
+        verdict = verdict_in(last_check.output, judged=latest.result.output)
+        is_rehearsal = last_check.source in ("synthesized", "plan")
+        if is_rehearsal or verdict.get("passed") is True:
             return tries.accept(latest)
-        if answer.get("passed") is False:
-            feedback = str(answer.get("feedback") or verdict.summary)
-            return tries.next_try(card, latest, feedback, after=[verdict.key])
+        if verdict.get("passed") is False:
+            feedback = str(verdict.get("feedback") or last_check.summary)
+            return tries.next_try(card, latest, feedback, after=[last_check.key])
         # The check gave no verdict. It has completed, so a retry does not reopen it, and each further attempt of
         # this card spawns a new check instead.
-        again = f"{key}-attempt-{card.attempt}"
-        if card.attempt > 1 and verdict.key != again:
-            return Spawned([_check_card(card, latest, again)])
-        message = f'{verdict.path} should return {{"passed": true or false, "feedback": "..."}}'
+        repeat_key = f"{key}-attempt-{card.attempt}"
+        if card.attempt > 1 and last_check.key != repeat_key:
+            return Spawned([_check_card(card, latest, repeat_key)])
+        message = f'{last_check.path} should return {{"passed": true or false, "feedback": "..."}}'
         return Failed("NO_VERDICT", message, retryable=True)
 
     def poll(self, card: Context) -> Outcome:

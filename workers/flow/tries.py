@@ -76,7 +76,7 @@ def cards_of(card: Context, number: int, **revised: Any) -> list[Child]:
 
 
 def await_latest_try(card: Context) -> Try:
-    """Pauses until the latest try is whole, and fails if one of its cards did."""
+    """Pauses until every card of the latest try has ended, and fails if one of its cards did."""
     latest = latest_try(card)
     results = [latest.result, *latest.between.values()]
     # A result is missing if a lease was lost in the middle of spawning.
