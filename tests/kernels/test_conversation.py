@@ -21,7 +21,7 @@ from workers.kernels.scorer import Scorer, policy_for
 from workers.kernels.search.conversation import Conversation
 from workers.kernels.search.evolution import choose_model, elites, plan_next
 from workers.kernels.search.novelty_tools import NoveltyTools
-from workers.kernels.search.selection import judged
+from workers.kernels.search.selection import with_selection_score
 from workers.kernels.search.settings import Bandit, Campaign, Tables
 from workers.kernels.search.tools import Tools
 from workers.kernels.tasks import load_task
@@ -93,7 +93,7 @@ def test_calls_that_a_crash_left_unanswered_are_answered_on_resume(executor, tas
     )
 
     def hold():
-        return Conversation("c", Scorer(executor, policy_for(task, 0), task), archive, Campaign()).hold(
+        return Conversation("c", Scorer(executor, policy_for(task, 0), task), archive, Campaign()).run(
             model, "m", []
         )
 
@@ -216,12 +216,14 @@ def test_the_selection_score():
     regret = {"regret_auc": 0.8, "final_regret": 0.5}
     baselines = [episodes({"a:0": 0.5, "b:0": 2.0}, bo=regret), episodes({"a:0": 0.9, "b:0": 1.0})]
     own = {"a:0": 0.4, "b:0": 1.0}
-    assert judged(episodes(own), baselines, 0.04, None).selection_score == pytest.approx(0.1)
-    penalised = judged(episodes(own, 1e6), baselines, 0.04, NoveltyPolicy())
+    assert with_selection_score(episodes(own), baselines, 0.04, None).selection_score == pytest.approx(0.1)
+    penalised = with_selection_score(episodes(own, 1e6), baselines, 0.04, NoveltyPolicy())
     assert (penalised.score, penalised.selection_score) == pytest.approx((-0.55, 0.1 - 0.02 - 0.05 * 0.5))
     with_regret = episodes(own, bo={"regret_auc": 0.4, "final_regret": 0.4})
-    assert judged(with_regret, baselines, 1, None).selection_score == pytest.approx(0.055 + 0.15 + 0.02)
-    assert judged(episodes(own), [], 1, None).selection_score == -0.5
+    assert with_selection_score(with_regret, baselines, 1, None).selection_score == pytest.approx(
+        0.055 + 0.15 + 0.02
+    )
+    assert with_selection_score(episodes(own), [], 1, None).selection_score == -0.5
 
 
 def entry(number, score, runtime=1.0, accepted=True, niche="open_ended"):

@@ -7,7 +7,8 @@ from typing import Any, Protocol
 class RecordStore(Protocol):
     def get(self, key: str) -> Any: ...
 
-    def put(self, key: str, value: Any) -> Any: ...
+    def put(self, key: str, value: Any) -> Any:
+        """Returns what is now stored, which is the earlier value if the key had one."""
 
     def scan(self, prefix: str = "") -> Iterator[tuple[str, Any]]: ...
 

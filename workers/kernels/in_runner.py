@@ -2,7 +2,6 @@
 
 import json
 from functools import cache, partial
-from typing import cast
 
 from threadpoolctl import threadpool_limits
 
@@ -77,7 +76,7 @@ def tune(card: Context, request: TuningRequest) -> Verdict:
         space,
         partial(scorer.evaluate, as_trial=True),
         scorer.executor,
-        scorer.needed_task.dataset.arrays()[0],
+        scorer.required_task.dataset.arrays()[0],
         budget=request["budget"],
         adaptive=request["adaptive"],
         seed=scoring["seed"],
@@ -99,7 +98,7 @@ def baselines(card: Context, request: BaselinesRequest) -> BaselinesReply:
         entries = score_baselines(scorer, candidates)
     except KernelFailure as failure:
         return {"baselines": [], "conclusion": "", "rejected": str(failure)}
-    _attach_training_data(card, scorer.needed_task)
+    _attach_training_data(card, scorer.required_task)
     held_out = _held_out_rows(request["task"])
     verdicts = [_scored_verdict(scorer, entry, held_out) for entry in entries]
     return {"baselines": verdicts, "conclusion": conclusion(entries)}
@@ -115,10 +114,10 @@ def converse(card: Context, request: ConversationRequest) -> ConversationOutput:
     archive = Archive(card.records(namespace_of(search_path)))
     conversation = Conversation(name, scorer, archive, campaign, card.params.get("niche"))
     with bound_to(card):
-        outcome = conversation.hold(make_model(model), label_of(model), request["context"])
+        output = conversation.run(make_model(model), label_of(model), request["context"])
     card.attach("transcript.json", json.dumps(conversation.messages).encode())
-    entries = [entry.as_json() for entry in conversation.entries()]
-    return cast(ConversationOutput, {**outcome, "entries": entries})
+    output["entries"] = [entry.as_json() for entry in conversation.entries()]
+    return output
 
 
 def _evaluate(card: Context, scorer: Scorer, candidate: CandidateBundle, request: ScoringRequest) -> Verdict:
@@ -132,7 +131,7 @@ def _evaluate(card: Context, scorer: Scorer, candidate: CandidateBundle, request
     verdict["cached"] = not scorer.cache_misses
     if entry.evaluation is None:
         return verdict
-    _attach_training_data(card, scorer.needed_task)
+    _attach_training_data(card, scorer.required_task)
     fingerprint = scorer.fingerprint(candidate)
     if fingerprint is not None:
         distance, nearest = novelty.nearest(fingerprint)
@@ -147,7 +146,7 @@ def _evaluate(card: Context, scorer: Scorer, candidate: CandidateBundle, request
 
 def _scored_verdict(scorer: Scorer, entry: Entry, held_out: HeldOutRows | None) -> Verdict:
     verdict = verdict_of(entry)
-    verdict["data_notes"] = scorer.needed_task.dataset.notes
+    verdict["data_notes"] = scorer.required_task.dataset.notes
     if held_out is None or entry.evaluation is None:
         return verdict
     try:

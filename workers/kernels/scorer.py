@@ -72,7 +72,7 @@ class Scorer:
 
     def evaluate(self, candidate: CandidateBundle, *, as_trial: bool = False) -> EvaluationRecord:
         """Raises KernelFailure."""
-        task = self.needed_task
+        task = self.required_task
         evaluator = task.trial_evaluator if as_trial else task.evaluator
 
         def score() -> _Computed:
@@ -99,7 +99,7 @@ class Scorer:
 
     def held_out_accuracy(self, entry: Entry, rows: HeldOutRows) -> Accuracy:
         """How well a scored entry predicts these rows. Raises KernelFailure."""
-        task = self.needed_task
+        task = self.required_task
         evaluator = task.evaluator
         evaluation = entry.evaluation
         assert evaluation is not None and isinstance(evaluator, GaussianProcessEvaluator)
@@ -115,7 +115,7 @@ class Scorer:
 
     def plot(self, candidate: CandidateBundle, evaluation: EvaluationRecord) -> Plot | None:
         """None if the evaluator makes no plots, or the candidate fails on the plot's points."""
-        task = self.needed_task
+        task = self.required_task
         make_plot = getattr(task.evaluator, "plot", None)
         if make_plot is None:
             return None
@@ -144,19 +144,19 @@ class Scorer:
         return np.array(found) if found else None
 
     @property
-    def needed_task(self) -> Task:
+    def required_task(self) -> Task:
         if self.task is None:
             raise BadInput("scoring needs data or a task")
         return self.task
 
     @property
     def fits_amplitude(self) -> bool:
-        return isinstance(self.needed_task.trial_evaluator, GaussianProcessEvaluator)
+        return isinstance(self.required_task.trial_evaluator, GaussianProcessEvaluator)
 
     @property
     def task_for_baselines(self) -> Task:
         """The task, with a `parameter_evaluator` that caches, so that a long fit of baselines survives a restart."""
-        task = self.needed_task
+        task = self.required_task
         if type(task.evaluator) is GaussianProcessEvaluator and len(task.dataset.y) < _POINTS_WORTH_STORING:
             return task
         return replace(task, parameter_evaluator=_CachedTrialEvaluator(self))
@@ -175,7 +175,7 @@ class Scorer:
         if has_own_key:
             settings = [kind.__module__, kind.__qualname__, getattr(evaluator, "cache_key")]  # noqa: B009
             return self._cached(self.across_runs, candidate, [query, self._data_digest, settings], compute)
-        is_main_evaluator = evaluator is self.needed_task.evaluator
+        is_main_evaluator = evaluator is self.required_task.evaluator
         return self._cached(self.within_run, candidate, [query, is_main_evaluator], compute)
 
     def _cached(
@@ -198,7 +198,7 @@ class _CachedTrialEvaluator:
     scorer: Scorer
 
     def evaluate(self, candidate: CandidateBundle, dataset: Dataset) -> EvaluationRecord:
-        task = self.scorer.needed_task
+        task = self.scorer.required_task
         if dataset is task.dataset:
             return self.scorer.evaluate(candidate, as_trial=True)
         return task.trial_evaluator.evaluate(candidate, dataset)

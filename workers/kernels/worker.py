@@ -25,7 +25,7 @@ from workers.kernels.config import TaskConfig, TaskFiles, report_problems
 from workers.kernels.records import CandidateBundle
 from workers.kernels.results.archive import Entry
 from workers.kernels.results.verdicts import summary_of, verdict_of
-from workers.kernels.tasks.options import BUILT_IN
+from workers.kernels.tasks.options import BUILT_IN_TASKS
 from workers.kernels.tuning.space import Space
 
 
@@ -68,7 +68,7 @@ class KernelWorker(Worker[KernelConfig]):
     def shares_runners(self) -> bool:
         # With a built-in task no user's code runs in the runner itself, only in its sandboxes. Sharing it saves
         # the third of a second that those take to start.
-        return self.config.task in BUILT_IN and set(self.config.baselines) <= {"standard", "references"}
+        return self.config.task in BUILT_IN_TASKS and set(self.config.baselines) <= {"standard", "references"}
 
     def preflight(self, check: Preflight) -> None:
         config = self.config
@@ -88,7 +88,7 @@ class KernelWorker(Worker[KernelConfig]):
             check.problem("should be a folder of candidate files", "candidates")
 
     def preflight_node(self, check: NodeCheck) -> None:
-        if self.config.task not in BUILT_IN:
+        if self.config.task not in BUILT_IN_TASKS:
             try:
                 requests.check_task(check, self.prepared.request(self.config, self.path))
             except DispatchError as error:

@@ -66,9 +66,9 @@ def archive(
     rows = ranking(entries)
     frontier_rows = [row for row in rows if row["on_frontier"]]
     shown = frontier_rows[:limit] if frontier else rows[:limit]
-    words = conclusion(entries)
-    text = paragraphs(ranking_table(shown) or "No candidates.", words)
-    emit({"ranking": shown, "frontier": frontier_rows[:limit], "conclusion": words}, text)
+    summary = conclusion(entries)
+    text = paragraphs(ranking_table(shown) or "No candidates.", summary)
+    emit({"ranking": shown, "frontier": frontier_rows[:limit], "conclusion": summary}, text)
 
 
 @command()

@@ -27,7 +27,8 @@ def start_run(adapter: str, config: dict[str, Any], stage: dict[str, Any], flags
     board = open_board()
     request = RunRequest(workflow, adapter, adapter, config)
     if "for_each" in stage and all(node.host == socket.gethostname() for node in board.nodes()):
-        # Slots are sized for work that waits. This work computes, so more cards than cores only cost memory.
+        # A node has more slots than cores, which suits I/O. This work is CPU-bound, so the extra cards would only
+        # cost memory.
         request.defaults[adapter] = {"limits": {"concurrency": os.cpu_count()}}
     run = request.submit(
         board, maps=flags["maps"], mode=flags["mode"], key=flags["key"], budget_usd=flags["budget_usd"]

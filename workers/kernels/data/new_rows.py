@@ -43,7 +43,7 @@ def read_new_rows(
 
 
 def read_more_training_rows(path: Path, like: Dataset, drop_missing: bool) -> Dataset:
-    """A kernel's parameters belong to its inputs, so these must keep their order and their encoding."""
+    """Read with the columns of `like`, since a kernel's parameters depend on the order and encoding of its inputs."""
     rows = read_new_rows(path, like, drop_missing=drop_missing, needs_targets=True)
     rows.table.require([like.y_name])
     fields = {"x": list(rows.points.values()), "y": list(rows.targets.values()), "notes": rows.notes}

@@ -34,7 +34,8 @@ class FittedKernel:
 
     def predict(self, x: Array) -> tuple[Array, Array]:
         """The mean and the standard deviation of a new observation at each point. Raises KernelFailure."""
-        mean, variance = np.empty(len(x)), np.empty(len(x))
+        mean = np.empty(len(x))
+        variance = np.empty(len(x))
         # A batch shares its Gram matrix with the training points, so it costs least when it is about as large.
         batch_size = min(max(len(self.x), _LEAST_BATCH), MAX_NEW_POINTS)
         posterior = self._posterior

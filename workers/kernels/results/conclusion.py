@@ -16,7 +16,8 @@ def conclusion(entries: Iterable[Entry]) -> str:
         return ""
     scored.sort(key=lambda pair: -pair[0].score)
     ranked = [(evaluation, entry.candidate.name) for evaluation, entry in scored if entry.is_ranked]
-    meaning = f"The score is {_meaning(scored[0][0])}."
+    top_evaluation, _ = scored[0]
+    meaning = f"The score is {_meaning(top_evaluation)}."
     if not ranked:
         return f"Nothing wins, as no kernel was both accepted and scored in full. {meaning}"
     best, name = ranked[0]

@@ -8,6 +8,7 @@ from typing import Any
 from workers.base.answers import object_with
 from workers.kernels.records import Record
 from workers.kernels.results.archive import Archive, Entry
+from workers.kernels.results.search_output import ConversationOutput
 from workers.kernels.scorer import Scorer
 from workers.kernels.search import prompts
 from workers.kernels.search.novelty_tools import NoveltyTools
@@ -29,8 +30,11 @@ class _ArchiveStepLog:
         self.steps: list[Step] = [event for _, event in archive.scan("event", self._prefix)]
 
     def append(self, step: Step) -> None:
-        event = {key: value for key, value in step.items() if key in _ARCHIVED_KEYS} | Record().as_json()
-        self.steps.append(self._archive.put("event", f"{self._prefix}{len(self.steps)}", event))
+        event = {key: value for key, value in step.items() if key in _ARCHIVED_KEYS}
+        # An empty record supplies `created_at`.
+        event |= Record().as_json()
+        stored = self._archive.put("event", f"{self._prefix}{len(self.steps)}", event)
+        self.steps.append(stored)
 
 
 @dataclass
@@ -44,15 +48,15 @@ class Conversation:
     def __post_init__(self) -> None:
         self._log = _ArchiveStepLog(self.archive, self.name)
 
-    def hold(self, model: LanguageModel, label: str, context: Sequence[str]) -> dict[str, Any]:
+    def run(self, model: LanguageModel, label: str, context: Sequence[str]) -> ConversationOutput:
         """Go on from whatever the archive holds of this conversation, to its end."""
         loop = self._tool_loop()
         if not self._log.steps:
             self._archive_manifest(label)
-            opening = prompts.opening([self.scorer.needed_task.context, *context], self.archive.entries())
+            opening = prompts.opening([self.scorer.required_task.context, *context], self.archive.entries())
             self._log.append({"message": {"role": "user", "content": opening}})
         loop.finish(model)
-        return self._outcome(loop, label)
+        return self._output(loop, label)
 
     @property
     def messages(self) -> list[dict[str, Any]]:
@@ -66,7 +70,7 @@ class Conversation:
 
     def _tool_loop(self) -> ToolLoop:
         campaign = self.campaign
-        seeks_novelty = self.scorer.needed_task.novelty_policy is not None
+        seeks_novelty = self.scorer.required_task.novelty_policy is not None
         tools_class = NoveltyTools if seeks_novelty else Tools
         return ToolLoop(
             self._log,
@@ -75,7 +79,9 @@ class Conversation:
             LoopLimits(max_turns=campaign.max_rounds, max_tool_calls=campaign.max_tool_calls),
         )
 
-    def _outcome(self, loop: ToolLoop, label: str) -> dict[str, Any]:
+    def _output(self, loop: ToolLoop, label: str) -> ConversationOutput:
+        ending = loop.ending
+        assert ending is not None
         scored = [
             entry
             for entry in self.archive.entries()
@@ -84,12 +90,12 @@ class Conversation:
         return {
             "model": label,
             # A campaign calls a turn a round.
-            "ended_by": "max_rounds" if loop.ending == "max_turns" else loop.ending,
+            "ended_by": "max_rounds" if ending == "max_turns" else ending,
             "rounds": loop.turns,
             "tool_calls": loop.tool_calls,
             "scored": [entry.candidate.candidate_id for entry in scored],
             "best_score": max((entry.selection_score for entry in scored if entry.is_ranked), default=None),
-            "last_words": loop.answer if loop.ending == "finished" else None,
+            "last_words": loop.answer if ending == "finished" else None,
         }
 
     def _archive_manifest(self, label: str) -> None:

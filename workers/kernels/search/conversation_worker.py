@@ -7,7 +7,7 @@ from workers.kernels import requests
 from workers.kernels.config import TaskConfig, TaskFiles, report_problems
 from workers.kernels.results.search_output import ConversationOutput
 from workers.kernels.search.settings import Campaign, label_of
-from workers.kernels.tasks.options import BUILT_IN
+from workers.kernels.tasks.options import BUILT_IN_TASKS
 from workers.llm import ModelConfig, model_problems
 from workers.llm.resolution import key_variables
 
@@ -46,7 +46,7 @@ class ConversationWorker(Worker[ConversationConfig]):
         try:
             if may_be_live and not self.config.allow_unsandboxed:
                 requests.check_sandbox(check, self.config.models)
-            if self.config.task not in BUILT_IN:
+            if self.config.task not in BUILT_IN_TASKS:
                 requests.check_task(check, self.prepared.request(self.config, self.path))
         except DispatchError as error:
             check.problem(str(error))

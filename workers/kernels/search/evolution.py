@@ -75,7 +75,8 @@ def choose_model(
         due = [model for model in models if counts[model] == fewest]
         return rng.choices(due, [weights[model] for model in due])[0]
     scores = [score for _, score in results if score is not None]
-    low, high = min(scores, default=0), max(scores, default=0)
+    low = min(scores, default=0)
+    high = max(scores, default=0)
 
     def reward(score: float | None) -> float:
         if score is None:
@@ -85,9 +86,9 @@ def choose_model(
     def draw(model: int) -> float:
         rewards = [reward(score) for used, score in results if used == model]
         recent = rewards[-bandit.window_size :]
-        return rng.betavariate(
-            bandit.alpha_prior + sum(recent), bandit.beta_prior + len(recent) - sum(recent)
-        )
+        alpha = bandit.alpha_prior + sum(recent)
+        beta = bandit.beta_prior + len(recent) - sum(recent)
+        return rng.betavariate(alpha, beta)
 
     return max(models, key=draw)
 

@@ -32,7 +32,7 @@ def run_task(
     archive: str | PathLike[str] | None = None,
     allow_unsandboxed: bool = False,
 ) -> dict[str, Any]:
-    """Score the baselines, then hold one conversation. Returns what `task-run --json` prints of the same.
+    """Score the baselines, then run one conversation. Returns their part of what `task-run --json` prints.
 
     `model` is an object with `complete`, or what `[llm]` would hold. `campaign` has the keys of `[campaign]`, and
     `archive` names a SQLite file, which is written even if the search is cut short. Raises KernelFailure if a
@@ -51,11 +51,11 @@ def run_task(
         for entry in score_baselines(scorer, baselines):
             in_memory.add(entry)
         client, label = _client_and_label(resolved)
-        outcome = Conversation("conversation-1", scorer, in_memory, budget).hold(client, label, [])
+        output = Conversation("conversation-1", scorer, in_memory, budget).run(client, label, [])
     finally:
         if archive:
             write_file(in_memory, Path(archive), f"local_{secrets.token_hex(4)}")
-    return {**leaderboard(in_memory.entries()), "conversations": [outcome]}
+    return {**leaderboard(in_memory.entries()), "conversations": [output]}
 
 
 def _client_and_label(model: LanguageModel | ModelConfig) -> tuple[LanguageModel, str]:

@@ -105,7 +105,7 @@ class NoveltyTools(Tools):
             draft.parameter_space,
             partial(self.score, as_trial=True),
             self.scorer.executor,
-            self.scorer.needed_task.dataset.arrays()[0],
+            self.scorer.required_task.dataset.arrays()[0],
             budget=given.budget,
             adaptive=given.adaptive,
             seed=self.scorer.policy.seed,
@@ -139,7 +139,7 @@ class NoveltyTools(Tools):
         return {"candidate_id": candidate.candidate_id}
 
     def _checked(self, candidate: CandidateBundle) -> CandidateBundle:
-        policy = self.scorer.needed_task.novelty_policy
+        policy = self.scorer.required_task.novelty_policy
         if candidate.contract == "closure" and not (policy and policy.allow_closure):
             raise BadInput("a closure tree only combines known kernels: use another contract")
         if problems := source_problems(candidate.source, candidate.contract):

@@ -15,7 +15,7 @@ _FINAL_REGRET_WEIGHT = 0.10
 _WORST_FAMILY_WEIGHT = 0.05
 
 
-def judged(
+def with_selection_score(
     record: EvaluationRecord,
     baselines: Sequence[EvaluationRecord],
     novelty: float | None,
@@ -31,6 +31,7 @@ def judged(
     if gains := _gains_by_family(record, baselines):
         mean_gain = fmean(gain for family in gains.values() for gain in family)
         quality = mean_gain
+        # The key "bo" holds the results of Bayesian optimisation with the kernel.
         if "bo" in record.metadata:
             quality = (
                 _MEAN_GAIN_WEIGHT * mean_gain
@@ -38,9 +39,9 @@ def judged(
                 + _FINAL_REGRET_WEIGHT * _regret_gain(record, baselines, "final_regret")
                 + _WORST_FAMILY_WEIGHT * min(map(fmean, gains.values()))
             )
-        # A clear gain excuses a likeness to known kernels, and a gain of a fifth does so in full.
-        excused = min(max(5 * mean_gain, 0), 1)
-        metadata["selection_score"] = quality - _instability_penalty(record) - penalty * (1 - excused)
+        # The novelty penalty shrinks as the gain over the baselines grows, and is gone at a gain of 20%.
+        waived_share = min(max(5 * mean_gain, 0), 1)
+        metadata["selection_score"] = quality - _instability_penalty(record) - penalty * (1 - waived_share)
         metadata["mean_crps_gain"] = mean_gain
     return record.model_copy(update={"score": score, "metadata": metadata})
 

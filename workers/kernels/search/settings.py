@@ -31,11 +31,11 @@ class Bandit(Policy):
 class Evolution(Policy):
     conversations: int = Field(12, ge=1, le=10_000)
     parallel: int = Field(4, ge=1, le=1000)
-    # Takes the place of the campaign's.
+    # It takes the place of the campaign's `max_rounds`.
     max_rounds: int = Field(10, ge=1, le=10_000)
 
 
-class Member(Policy):
+class _EnsembleWeight(Policy):
     weight: float = Field(1, gt=0)
 
 
@@ -56,7 +56,7 @@ class Tables(BaseModel):
         models = []
         for member in members or [shared]:
             settings = dict(member)
-            weight = parse(Member, {"weight": settings.pop("weight", 1)}, "model").weight
+            weight = parse(_EnsembleWeight, {"weight": settings.pop("weight", 1)}, "model").weight
             model = resolve({"timeout_seconds": 180} | settings)
             models.append(model.model_dump(mode="json", exclude_unset=True) | {"weight": weight})
         return models

@@ -13,7 +13,7 @@ from workers.kernels.candidates.files import with_checked_parameters
 from workers.kernels.records import GRID_LIKELIHOOD, CandidateBundle, Contract, EvaluationRecord, Name, Source
 from workers.kernels.results.archive import Archive, Entry, ranking
 from workers.kernels.scorer import Scorer
-from workers.kernels.search.selection import judged
+from workers.kernels.search.selection import with_selection_score
 from workers.kernels.verification import novelty
 from workers.llm import RequestedTool
 
@@ -47,7 +47,7 @@ class Query(Arguments):
 
 
 class Tools:
-    """Any call can be made again after a crash, with the same effect as once."""
+    """Every tool is idempotent, so a call can be made again after a crash."""
 
     names: ClassVar[tuple[str, ...]] = (
         "submit_candidate",
@@ -74,7 +74,7 @@ class Tools:
         ]
 
     def answer(self, call: RequestedTool) -> Answer:
-        """A mistake of the model's or of its program's is an answer too. A fault of the machine's is raised."""
+        """An error in the call or in the candidate is returned to the model. An error of the node is raised."""
         try:
             if call.name not in self.names:
                 raise BadInput(unknown_name("tool", call.name, self.names))
@@ -106,6 +106,7 @@ class Tools:
         if entry.evidence is None or not entry.evidence.tier:
             raise BadInput("only a candidate that verify_candidate has put in tier 1 or 2 can be scored")
         stored = entry.evaluation
+        # A stored score is final, unless it timed out or is an older run's score on Kernaut's grid.
         if stored and not stored.ran_out_of_time and stored.objective != GRID_LIKELIHOOD:
             return stored.as_json()
         evaluation = self.score(entry.candidate).as_json()
@@ -123,8 +124,10 @@ class Tools:
         """List the newest candidates, or the accepted ones that no other beats on both score and runtime."""
         entries = self.archive.entries()
         if given.view == "recent":
-            return {"candidates": [entry.row() for entry in entries[::-1][: given.limit]]}
-        return {"candidates": [row for row in ranking(entries) if row["on_frontier"]][: given.limit]}
+            newest_first = entries[::-1]
+            return {"candidates": [entry.row() for entry in newest_first[: given.limit]]}
+        frontier = [row for row in ranking(entries) if row["on_frontier"]]
+        return {"candidates": frontier[: given.limit]}
 
     def entry(self, candidate_id: str) -> Entry:
         if (entry := self.archive.entry(candidate_id)) is None:
@@ -145,7 +148,9 @@ class Tools:
             },
         }
         record = record.model_copy(update={"metadata": record.metadata | described})
-        return judged(record, self._baselines, distance, self.scorer.needed_task.novelty_policy)
+        return with_selection_score(
+            record, self._baselines, distance, self.scorer.required_task.novelty_policy
+        )
 
     def _nearest_kernel(self, candidate: CandidateBundle) -> tuple[float, str] | tuple[None, None]:
         """The distance to the nearest known kernel or earlier discovery, and its name."""

@@ -39,7 +39,7 @@ from workers.kernels.results.verdicts import Verdict
 from workers.kernels.search import prompts
 from workers.kernels.search.evolution import choose_model, plan_next
 from workers.kernels.search.settings import Evolution, Tables, label_of, weight_of
-from workers.kernels.tasks.options import BUILT_IN, check_built_in
+from workers.kernels.tasks.options import BUILT_IN_TASKS, check_built_in
 from workers.llm import ModelConfig, set_up_model
 from workers.llm.errors import ACCESS_REFUSED
 
@@ -81,6 +81,7 @@ class SearchConfig(Tables, TaskConfig):
         self.ensemble = list(merged.models(resolve))
         if self.context_file:
             self.context = f"{read_text(self.context_file, _CONTEXT_BYTES)}\n\n{self.context}".strip()
+        # Their content is now in the other fields, so no node needs the files.
         self.llm = self.config_file = self.context_file = None
 
     @property
@@ -89,7 +90,7 @@ class SearchConfig(Tables, TaskConfig):
 
     def check_task(self, check: Preflight) -> None:
         super().check_task(check)
-        if self.task in BUILT_IN and self.options.get("split", "train") != "train":
+        if self.task in BUILT_IN_TASKS and self.options.get("split", "train") != "train":
             raise BadInput(
                 f'a search may see only the split "train". Give the other under the option "{HELD_OUT}".'
             )
@@ -161,6 +162,7 @@ class KernelSearchWorker(Worker[SearchConfig]):
         return self.submit(card)
 
     def _score_baselines(self, card: Context, archive: Archive) -> None:
+        # Once the first conversation exists, the baselines are already in the archive.
         if not self.config.baselines or card.child(f"{_CONVERSATION}1"):
             return
         child = Child("baselines", self._role("baselines"), retries=2)

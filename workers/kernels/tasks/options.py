@@ -15,7 +15,7 @@ from workers.kernels.data.tables import ColumnChoice, as_list, named_target, rea
 from workers.kernels.policies import NoveltyPolicy
 
 
-class Options(BaseModel):
+class TaskOptions(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     novelty: bool = False
@@ -28,7 +28,7 @@ class Options(BaseModel):
         """Raises BadInput if the data that the options name cannot be used."""
 
 
-class DatasetOptions(Options, ColumnChoice):
+class DatasetOptions(TaskOptions, ColumnChoice):
     # A file, or the object that a JSON file would hold.
     data: Any
     noise: Annotated[list[PositiveFloat], BeforeValidator(as_list)] = []
@@ -61,7 +61,7 @@ class DatasetOptions(Options, ColumnChoice):
         return training, held_out
 
 
-class EpisodeOptions(Options):
+class EpisodeOptions(TaskOptions):
     split: Literal["train", "validation", "test"] = "train"
 
 
@@ -104,7 +104,7 @@ class BlackBoxOptions(EpisodeOptions):
     regret: bool = True
 
 
-BUILT_IN: dict[str, type[Options]] = {
+BUILT_IN_TASKS: dict[str, type[TaskOptions]] = {
     "dataset": DatasetOptions,
     "forecast": ForecastOptions,
     "black-box": BlackBoxOptions,
@@ -113,10 +113,10 @@ BUILT_IN: dict[str, type[Options]] = {
 
 def check_built_in(task: str, options: Mapping[str, Any]) -> None:
     """Raises BadInput for bad options or data. A plug-in's are checked in a runner."""
-    if task not in BUILT_IN:
+    if task not in BUILT_IN_TASKS:
         return
-    if "data" in BUILT_IN[task].model_fields and "data" not in options:
+    if "data" in BUILT_IN_TASKS[task].model_fields and "data" not in options:
         raise BadInput(
             f'the task {task} needs data: give --data FILE, or "data" in the config or the options'
         )
-    parse(BUILT_IN[task], dict(options), f"the options of the task {task}").check_data()
+    parse(BUILT_IN_TASKS[task], dict(options), f"the options of the task {task}").check_data()

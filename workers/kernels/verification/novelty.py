@@ -9,13 +9,15 @@ from workers.kernels.arrays import Array
 from workers.kernels.records import CandidateBundle
 from workers.kernels.sandbox.executor import KernelExecutor
 
+# Each band's name, after the distance at which it ends.
 _BANDS = ((0.03, "duplicate"), (0.08, "near_reference"), (0.15, "distinct"))
 
 
 def fingerprint(candidate: CandidateBundle, executor: KernelExecutor) -> Array:
     """Its Gram matrices on three fixed probes, centred and of norm one. Raises KernelFailure."""
     rng = np.random.default_rng(31415)
-    return np.array([_shape_of(executor.gram(candidate, rng.uniform(size=(16, d)))) for d in (2, 5, 8)])
+    probes = [rng.uniform(size=(16, dimension)) for dimension in (2, 5, 8)]
+    return np.array([_normalised(executor.gram(candidate, points)) for points in probes])
 
 
 def nearest(own: Array, discoveries: Iterable[tuple[str, Array]] = ()) -> tuple[float, str]:
@@ -30,7 +32,8 @@ def band(distance: float) -> str:
     return next((name for below, name in _BANDS if distance < below), "strongly_distinct")
 
 
-def _shape_of(gram: Array) -> Array:
+def _normalised(gram: Array) -> Array:
+    """Centred and scaled to norm one, so that neither an added constant nor an amplitude counts as new."""
     with np.errstate(all="ignore"):
         centred: Array = gram - gram.mean(axis=0) - gram.mean(axis=1)[:, None] + gram.mean()
         norm = np.linalg.norm(centred)
