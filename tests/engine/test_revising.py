@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from dispatch import BadInput
-from dispatch.compiler.documents import Loaded
+from dispatch.compiler.documents import LoadedDocument
 from dispatch.compiler.stages import StageReader
 from dispatch.validation import Findings
 from tests.engine.work import states
@@ -279,7 +279,7 @@ def test_in_any_graph_whatever_takes_a_try_is_tried_again_or_comes_later_or_is_r
     beside = {name for name in fed if name not in before[reviser] and reviser not in before[name]}
 
     findings = Findings()
-    drafts = StageReader(Loaded({"stages": stages}, "flow", Path(), None), findings).read()
+    drafts = StageReader(LoadedDocument({"stages": stages}, "flow", Path(), None), findings).read()
 
     assert bool(findings.problems) == bool(beside)
     tried = [revised]
