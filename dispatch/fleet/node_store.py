@@ -50,6 +50,7 @@ class NodeStore:
         view: NodeView,
         lease_seconds: float,
         can_run: Callable[[CardGroup], bool],
+        is_preparing: Callable[[CardGroup], bool],
         polls_per_call: Callable[[CardGroup], int],
     ) -> None:
         # The fleet's other nodes, and every queue that has had work, as last seen.

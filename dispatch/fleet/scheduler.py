@@ -59,7 +59,12 @@ class Scheduler:
         self._serves = view.serves
         self._safe_seconds = safe_seconds
         self.store = NodeStore(
-            node.store, view, node.settings.lease_seconds, self.can_run, self._polls_per_call
+            node.store,
+            view,
+            node.settings.lease_seconds,
+            self.can_run,
+            roles.is_preparing,
+            self._polls_per_call,
         )
         self._group_commit = GroupCommit(self._commit)
         self._side_calls: Counter[Kind] = Counter()
