@@ -3,12 +3,12 @@ import time
 import psutil
 
 
-def until(condition, timeout=60, what=None):
+def until(condition, timeout=60, what=None, every=0.02):
     """The condition's first true value. The timeout only ends a test that would hang."""
     give_up_at = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < give_up_at, f"still waiting for {what or condition.__code__}"
-        time.sleep(0.02)
+        time.sleep(every)
     return value
 
 
