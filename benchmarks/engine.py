@@ -13,11 +13,11 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks import fleet
-from tests.support.servers import TOOLS, Postgres, Redis
+from tests.support.servers import TOOLS
 
 # The shape, the number of cards, each card's seconds, and the slots.
 WORKLOADS = {
@@ -109,6 +109,10 @@ def dbos(slots, url=None):
             peer.wait()
 
 
+def cell(samples):
+    return f"{statistics.median(samples):.2f} s ({min(samples):.2f} to {max(samples):.2f})"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
@@ -118,10 +122,7 @@ def main():
     options = parser.parse_args()
     # Celery's chain recurses once per link.
     sys.setrecursionlimit(10_000)
-    with ExitStack() as servers:
-        postgres, redis = Postgres(durable=True).start(), Redis().start()
-        servers.callback(postgres.remove)
-        servers.callback(redis.kill)
+    with fleet.servers() as (postgres, redis):
         contestants = {
             "Celery": lambda slots: celery(slots, redis.url.replace("/0", "/1")),
             "DBOS, SQLite": dbos,
@@ -140,9 +141,6 @@ def main():
                             if wanted_slots == slots:
                                 measure(shape, count // 10, seconds)
                                 times[name, title].append(measure(shape, count, seconds))
-
-    def cell(samples):
-        return f"{statistics.median(samples):.2f} s ({min(samples):.2f} to {max(samples):.2f})"
 
     fleet.table(
         ["", *WORKLOADS], [[name, *(cell(times[name, title]) for title in WORKLOADS)] for name in names]

@@ -1,16 +1,49 @@
 """A Dispatch node in its own process, driven through the public API."""
 
+import itertools
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from dispatch import Board
+from tests.support.servers import Postgres, Redis
 from tests.support.waiting import until
 
-FUNCTION = f"{Path(__file__).with_name('cards') / 'work.py'}:sleep"
-ROLES = {"roles": {"work": {"adapter": "function", "config": {"function": FUNCTION}}}}
+DATABASES = ("SQLite", "PostgreSQL")
+
+
+def roles(function="sleep", **settings):
+    """A runtime map whose one role, `work`, calls a function of cards/work.py."""
+    config = {"function": f"{Path(__file__).with_name('cards') / 'work.py'}:{function}"}
+    return {"roles": {"work": {"adapter": "function", "config": config, **settings}}}
+
+
+ROLES = roles()
+
+
+@contextmanager
+def servers():
+    """Yields a durable PostgreSQL and a Redis."""
+    with ExitStack() as stack:
+        postgres = Postgres(durable=True).start()
+        stack.callback(postgres.remove)
+        redis = Redis().start()
+        stack.callback(redis.kill)
+        yield postgres, redis
+
+
+@contextmanager
+def fleet_on(database, slots):
+    """Yields a Board with one node and a new store, on one of DATABASES."""
+    with ExitStack() as stack:
+        urls = []
+        if database == "PostgreSQL":
+            postgres, redis = stack.enter_context(servers())
+            urls = [postgres.new_database(), redis.url]
+        board, _, _ = stack.enter_context(fleet(slots, *urls))
+        yield board
 
 
 @contextmanager
@@ -48,6 +81,18 @@ def chain(length):
     }
 
 
+def add_databases_option(parser):
+    parser.add_argument("--databases", nargs="+", choices=DATABASES, default=DATABASES)
+
+
+def events_of(run):
+    after = 0
+    while page := run.events(after=after):
+        yield from page
+        after = page[-1].id
+
+
 def table(headings, rows):
-    lines = [headings, ["---"] * len(headings), *rows]
-    print("\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines), flush=True)
+    """Rows are printed as they come, so a long benchmark shows what it has so far."""
+    for line in itertools.chain([headings, ["---"] * len(headings)], rows):
+        print("| " + " | ".join(map(str, line)) + " |", flush=True)
