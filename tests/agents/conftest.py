@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from workers.pipelines.agents import preflight_agent
+from workers.pipelines.agents.preflight import preflight_agent
 from workers.pipelines.agents.registry import registered_agent
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from dispatch import BadInput
-from workers.pipelines.agents import preflight_agent
+from workers.pipelines.agents.preflight import preflight_agent
 from workers.pipelines.agents.registry import registered_agent
 from workers.pipelines.in_runner import agent_problems
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from dispatch import BadInput
-from workers.pipelines.agents import task_problems
+from workers.pipelines.agents.prompt_checks import task_problems
 from workers.pipelines.agents.prompts import filled, system_prompt, text_or_file
 
 ROW = {
