@@ -192,7 +192,7 @@ class Node:
         for call in calls:
             if call.valid_until < time.monotonic():
                 call.interrupt("lost")
-        wanted = self._store.still_wanted(calls)
+        wanted = self._store.still_wanted()
         for call in calls:
             if call.lease.call != "stop" and call.lease.token not in wanted:
                 call.interrupt("lost")

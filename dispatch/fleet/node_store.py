@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from dispatch.fleet.calls.call import Call
 from dispatch.model.views import NodeView
 from dispatch.store import fleet_state
-from dispatch.store.moves import claims, endings, leases, lifecycle, sweep
+from dispatch.store.moves import claims, endings, leases, sweep
 from dispatch.store.moves.endings import Ending
-from dispatch.store.rows import CardGroup, Lease
+from dispatch.store.rows import CardGroup
 from dispatch.store.store import Store
 
 
@@ -33,8 +33,6 @@ class Committed:
     woken_queues: set[str]
     # By the monotonic clock, the new leases began no earlier than this.
     leased_at: float
-    # Whether polls or stops may be due that this commit did not claim.
-    needs_tick: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,6 @@ class NodeStore:
         view: NodeView,
         lease_seconds: float,
         can_run: Callable[[CardGroup], bool],
-        is_preparing: Callable[[CardGroup], bool],
         polls_per_call: Callable[[CardGroup], int],
     ) -> None:
         # The fleet's other nodes, and every queue that has had work, as last seen.
@@ -83,13 +80,6 @@ class NodeStore:
         with self._store.write(self._view.id) as transaction:
             endings.record(transaction, [ending])
 
-    def cancel(self, lease: Lease, message: str) -> None:
-        """Cancel the card, unless the lease is no longer held."""
-        with self._store.write(self._view.id) as transaction:
-            card = transaction.cards([lease.card_id]).get(lease.card_id)
-            if card is not None and leases.is_held(transaction, card, lease):
-                lifecycle.cancel(transaction, card, {"code": "CANCELLED", "message": message})
-
     def renew(self, calls: Collection[Call], *, reports: bool) -> Renewed:
         """Extend the calls' leases and, if `reports`, the node's entry in the list of nodes."""
         leased_at = time.monotonic()
@@ -102,8 +92,8 @@ class NodeStore:
             self.peers = [node for node in nodes if node.id != self._view.id]
         return Renewed(tokens, leased_at)
 
-    def still_wanted(self, calls: Collection[Call]) -> set[str]:
-        """The tokens of those calls that should go on."""
+    def still_wanted(self) -> set[str]:
+        """The tokens of the leases whose calls should go on."""
         with self._store.read() as connection:
             return leases.still_wanted(connection)
 

@@ -83,10 +83,6 @@ class RoleCache:
                 threading.Thread(target=self._prepare, args=[group, key], name="prepare", daemon=True).start()
         return False
 
-    def is_preparing(self, group: CardGroup) -> bool:
-        """Whether this node has yet to learn if the group's role works here."""
-        return run_role_key(group.run_id, group.role_digest) not in self._entries
-
     def get(self, group: CardGroup) -> PreparedRole:
         """For a group that `is_ready` has just passed."""
         with self._lock:

@@ -59,12 +59,7 @@ class Scheduler:
         self._serves = view.serves
         self._safe_seconds = safe_seconds
         self.store = NodeStore(
-            node.store,
-            view,
-            node.settings.lease_seconds,
-            self.can_run,
-            roles.is_preparing,
-            self._polls_per_call,
+            node.store, view, node.settings.lease_seconds, self.can_run, self._polls_per_call
         )
         self._group_commit = GroupCommit(self._commit)
         self._side_calls: Counter[Kind] = Counter()
@@ -129,8 +124,6 @@ class Scheduler:
                 time.sleep(0.1)
         self._start_calls(committed.claims, requests, committed.leased_at + self._safe_seconds)
         self._wake_other_nodes(committed.woken_queues, committed.claims.left_over)
-        if committed.needs_tick:
-            self.look_now.set()
         self._log_endings(ended)
 
     def _wanted(self, requests: list[_Request]) -> Wanted:
