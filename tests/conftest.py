@@ -13,7 +13,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 # Tests with these fixtures start nodes or servers.
-SLOW_FIXTURES = {"project", "postgres", "redis", "store_url"}
+SLOW_FIXTURES = {"browser", "empty_web", "fleet", "postgres", "project", "redis", "store_url", "web"}
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -159,6 +159,7 @@ def test_a_newer_store_is_refused(project):
         assert "newer than this Dispatch knows" in project.run(command, code=4).stderr
 
 
+@pytest.mark.slow
 def test_a_full_disk_gives_a_clear_error_and_leaves_the_store_whole(tmp_path):
     private_mounts = ["unshare", "--map-root-user", "--mount"]
     require(

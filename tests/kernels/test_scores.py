@@ -63,6 +63,7 @@ def test_rescaling_or_shifting_the_target_changes_no_ranking(seed, factor, sign,
 
 @settings(max_examples=4)
 @given(st.integers(0, 10**6), FACTORS, st.floats(-1e3, 1e3))
+@pytest.mark.slow
 def test_the_baselines_are_the_same_in_any_unit_of_the_target(seed, factor, shift):
     x, y = wavy(seed)
     before, after = standard(x, y), standard(x, factor * (y + shift))
@@ -80,6 +81,7 @@ def test_a_forecasts_score_is_the_same_in_any_unit(executor, factor):
     assert score(factor * y) == pytest.approx(score(y))
 
 
+@pytest.mark.slow
 def test_baselines_find_a_period_in_unix_times_and_all_have_a_score(executor):
     rng, day = np.random.default_rng(0), 86_400
     x = 1.7e9 + np.sort(rng.uniform(0, 10 * day, 120))
@@ -101,6 +103,7 @@ def test_baselines_find_no_season_in_noise():
     assert found["baseline_spectral_mixture"].parameters["tree"]["means"] == [0]
 
 
+@pytest.mark.slow
 def test_baselines_are_fitted_to_a_task_of_episodes_too(executor):
     task = load_task("black-box", executor, {"episodes": 1, "regret": False})
     fitted = {each.name: each for each in baselines.standard(task)}

@@ -25,6 +25,7 @@ def test_a_winner_by_ten_points_is_promoted():
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_racing_saves_trials_and_picks_nearly_as_well_as_running_everything(case):
     rates = rates_of(case)
     assert rates.trials_saved >= 0.4
