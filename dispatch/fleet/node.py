@@ -26,6 +26,11 @@ log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.15
 _LOG_SECONDS = 0.4
+_CLEAN_UP_SECONDS = 2
+_WEBHOOK_SECONDS = 0.5
+_OUTAGE_RETRY_SECONDS = 0.2
+# How long a draining node waits for the calls that it has interrupted.
+_HAND_BACK_SECONDS = STOP_GRACE_SECONDS + 3
 
 
 class WakeUps(Protocol):
@@ -66,9 +71,11 @@ class Node:
         # Runners get TERM this long before a lease that was not renewed ends, and KILL halfway there.
         margin = min(settings.lease_seconds / 3, 3)
         self._safe_seconds = settings.lease_seconds - margin
+        # The deadline has already passed, so no runner starts before the first renewal.
         self._pools = RunnerPools(grace=margin / 2, deadline=0)
         environments = KeptEnvironments(settings) if is_local else Environment.here(settings)
         self._roles = RoleCache(store, self._pools, environments, self._on_role_prepared)
+        # The scheduler and the wake-ups need each other, so the lambda looks the scheduler up later.
         self._wake_ups = make_wake_ups(lambda: self._scheduler.answer_wake_up())
         resources = NodeResources(self.view.id, settings, store, self._pools, self._wake_ups.send)
         self._draining = resources.draining
@@ -76,22 +83,25 @@ class Node:
         self._scheduler.slots = settings.slots
         self._webhooks = WebhookSender(settings, store)
         self._store = self._scheduler.store
+        # When the grace of a shrink or a drain ends, and the calls that no longer fit are interrupted.
         self._hand_back_at = math.inf
         self._stopped = False
         self._look_now = self._scheduler.look_now
-        self._report_now = threading.Event()
+        # A renewal also publishes `view`, so this is set when that has changed.
+        self._renew_now = threading.Event()
 
     def run(self) -> bool:
         """Serve until drained. False if the node had to stop by itself."""
         self._renew()
         log.info("node_started", extra={"queues": self.view.queues or "all", "slots": self.view.slots})
-        self._repeat(self._renew, min(self._settings.lease_seconds / 5, 2), self._report_now)
+        renewal_seconds = min(self._settings.lease_seconds / 5, 2)
+        self._repeat(self._renew, renewal_seconds, self._renew_now)
         self._repeat(self._interrupt_unwanted_calls, _TICK_SECONDS)
-        self._repeat(self._clean_up, 2)
+        self._repeat(self._clean_up, _CLEAN_UP_SECONDS)
         self._repeat(self._send_logs, _LOG_SECONDS)
         self._repeat(self._check_for_work, _TICK_SECONDS, self._look_now)
         if self._settings.webhook_url:
-            self._repeat(self._webhooks.deliver, 0.5)
+            self._repeat(self._webhooks.deliver, _WEBHOOK_SECONDS)
         while not self._is_drained():
             if self._wake_ups.has_failed and not self.view.draining:
                 log.error("consumer_failed")
@@ -107,7 +117,7 @@ class Node:
             self._hand_back_at = min(self._hand_back_at, time.monotonic() + grace)
         self.view.slots = self._scheduler.slots = 0 if self.view.draining else slots
         self._look_now.set()
-        self._report_now.set()
+        self._renew_now.set()
 
     def drain(self, grace: float) -> None:
         """Take nothing new, and stop once the cards in hand are finished or handed back."""
@@ -120,7 +130,7 @@ class Node:
 
     def _is_drained(self) -> bool:
         # Code in the node itself cannot be killed, so it is waited for only so long.
-        is_overdue = time.monotonic() > self._hand_back_at + STOP_GRACE_SECONDS + 3
+        is_overdue = time.monotonic() > self._hand_back_at + _HAND_BACK_SECONDS
         return self.view.draining and (self._scheduler.is_idle or is_overdue)
 
     def _hand_back_excess(self) -> None:
@@ -161,7 +171,7 @@ class Node:
                     was_failing = True
                 except Exception:
                     log.exception("chore_failed")
-                event.wait(min(seconds, 0.2) if was_failing else seconds)
+                event.wait(min(seconds, _OUTAGE_RETRY_SECONDS) if was_failing else seconds)
 
         threading.Thread(
             target=loop, args=[sooner or threading.Event()], name=task.__name__, daemon=True
@@ -171,7 +181,7 @@ class Node:
         calls = list(self._scheduler.held.values())
         self.view.busy = len(self._scheduler.calls_in_slots)
         self.view.unfit = self._roles.unfit()
-        renewed = self._store.renew(calls, reports=not self._stopped)
+        renewed = self._store.renew(calls, report_node=not self._stopped)
         valid_until = renewed.leased_at + self._safe_seconds
         for call in calls:
             if call.lease.token in renewed.tokens:
@@ -183,17 +193,20 @@ class Node:
 
     def _clean_up(self) -> None:
         self._roles.forget_unused({call.prepared for call in list(self._scheduler.held.values())})
-        self._pools.trim(2 * self.view.slots + 8)
+        self._pools.trim(keep=2 * self.view.slots + 8)
 
     def _interrupt_unwanted_calls(self) -> None:
+        """Interrupt the calls whose lease is running out, or whose card is no longer running, as after a cancel."""
         calls = list(self._scheduler.held.values())
         if not calls:
             return
+        # This comes before the read, which fails while the store is away.
         for call in calls:
             if call.valid_until < time.monotonic():
                 call.interrupt("lost")
         wanted = self._store.still_wanted()
         for call in calls:
+            # A stop cleans up after a card that is not running, so it is never among the wanted.
             if call.lease.call != "stop" and call.lease.token not in wanted:
                 call.interrupt("lost")
 
@@ -213,4 +226,4 @@ class Node:
     def _on_role_prepared(self, has_problems: bool) -> None:
         self._look_now.set()
         if has_problems or self.view.unfit:
-            self._report_now.set()
+            self._renew_now.set()

@@ -15,15 +15,14 @@ from dispatch.store.store import Store
 
 
 @dataclass(frozen=True)
-class Wanted:
-    """What a node has room for."""
+class Capacity:
+    """What a node has room for in one commit."""
 
     # The slots that wait for this commit. More are filled only up to the node's share of the ready cards.
     waiting_slots: int
     free_slots: int
-    poll_calls: int
-    stop_calls: int
-    sweeps: bool
+    free_poll_threads: int
+    free_stop_threads: int
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,7 @@ class Committed:
 
 @dataclass(frozen=True)
 class Renewed:
+    # The leases that were extended. The others are lost.
     tokens: set[str]
     leased_at: float
 
@@ -57,22 +57,22 @@ class NodeStore:
         self._view = view
         self._claimant = claims.Claimant(lease_seconds, can_run, polls_per_call)
 
-    def commit(self, ended: Sequence[Ending], wanted: Wanted) -> Committed:
-        """Record how these calls ended, and claim the next."""
+    def commit(self, ended: Sequence[Ending], capacity: Capacity, *, must_sweep: bool) -> Committed:
+        """In one transaction: record how these calls ended, sweep if asked to, and claim the next cards."""
         leased_at = time.monotonic()
         with self._store.write(self._view.id) as transaction:
             # Reading the groups in one query now saves the endings a query for each.
             transaction.active_groups()
             endings.record(transaction, ended)
-            if wanted.sweeps:
+            if must_sweep:
                 sweep.sweep(transaction)
-            slots = max(wanted.waiting_slots, self._fair_share(transaction.active_groups()))
+            slots = max(capacity.waiting_slots, self._fair_share(transaction.active_groups()))
             claimed = claims.claim(
                 transaction,
                 self._claimant,
-                slots=min(slots, wanted.free_slots),
-                poll_calls=wanted.poll_calls,
-                stop_calls=wanted.stop_calls,
+                slots=min(slots, capacity.free_slots),
+                poll_calls=capacity.free_poll_threads,
+                stop_calls=capacity.free_stop_threads,
             )
         return Committed(claimed, transaction.woken_queues, leased_at)
 
@@ -80,13 +80,13 @@ class NodeStore:
         with self._store.write(self._view.id) as transaction:
             endings.record(transaction, [ending])
 
-    def renew(self, calls: Collection[Call], *, reports: bool) -> Renewed:
-        """Extend the calls' leases and, if `reports`, the node's entry in the list of nodes."""
+    def renew(self, calls: Collection[Call], *, report_node: bool) -> Renewed:
+        """Extend the calls' leases and, if `report_node`, the node's own entry. Also refreshes `peers`."""
         leased_at = time.monotonic()
         seconds = self._claimant.lease_seconds
         with self._store.write() as transaction:
             tokens = leases.renew(transaction, [call.lease for call in calls], seconds)
-            if reports:
+            if report_node:
                 fleet_state.report_node(transaction, self._view, seconds)
             nodes = fleet_state.live_nodes(transaction.connection, transaction.now)
             self.peers = [node for node in nodes if node.id != self._view.id]
@@ -110,7 +110,7 @@ class NodeStore:
             groups = fleet_state.active_groups(connection)
         self.seen_queues = self.seen_queues | {group.queue for group in groups}
         waiting = [group for group in groups if group.to_poll or group.to_stop or group.waiting_for_slots]
-        # Every group is asked about, because asking starts to prepare its role.
+        # Not `any`, which would stop early: `can_run` also starts to prepare each group's role.
         runnable = [group for group in waiting if self._claimant.can_run(group)]
         return must_sweep or bool(runnable)
 

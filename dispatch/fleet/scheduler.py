@@ -1,5 +1,6 @@
 """Fills a node's slots with cards, and records how their calls end.
 
+A call is one use of a worker under a lease: a submit, a poll or a stop.
 Each busy slot is a thread that runs ready cards until none is left. The threads share their transactions: one commit
 records every ending that is waiting, and claims a next card for each of those slots.
 """
@@ -15,7 +16,7 @@ from typing import Literal
 from dispatch.fleet.calls.call import Call, NodeResources
 from dispatch.fleet.calls.execution import execute
 from dispatch.fleet.group_commit import GroupCommit
-from dispatch.fleet.node_store import NodeStore, Wanted
+from dispatch.fleet.node_store import Capacity, NodeStore
 from dispatch.fleet.role_cache import RoleCache
 from dispatch.model.errors import StoreUnavailable
 from dispatch.model.views import NodeView
@@ -26,7 +27,7 @@ from dispatch.store.rows import CardGroup, Lease
 log = logging.getLogger(__name__)
 
 # Polls and stops have threads of their own, so that they never wait for a slot or for each other.
-_SIDE_THREADS = 8
+_THREADS_PER_KIND = 8
 _POLLS_PER_CALL = 250
 
 # Who asks for a transaction: a wake-up, the node's timer, or the thread of a slot, a poll or a stop that has ended.
@@ -57,12 +58,15 @@ class Scheduler:
         self._node = node
         self._roles = roles
         self._serves = view.serves
+        # For how long after a lease begins its call may run without a renewal.
         self._safe_seconds = safe_seconds
         self.store = NodeStore(
             node.store, view, node.settings.lease_seconds, self.can_run, self._polls_per_call
         )
         self._group_commit = GroupCommit(self._commit)
-        self._side_calls: Counter[Kind] = Counter()
+        # How many poll threads and stop threads are running.
+        self._busy_threads: Counter[Kind] = Counter()
+        # The calls in `held` that take up a slot.
         self._in_slots: dict[str, Call] = {}
 
     @property
@@ -80,13 +84,13 @@ class Scheduler:
         return self._serves(group.queue) and self._roles.is_ready(group)
 
     def answer_wake_up(self) -> None:
-        """A full node stays in here, and so leaves further wake-ups to the others."""
+        """Fill the free slots. This blocks while there are none, so that other nodes get the next wake-ups."""
         while 0 < self.slots <= len(self._in_slots):
             time.sleep(0.02)
         self._group_commit.submit(_Request("wake"))
 
     def tick(self) -> None:
-        """Sweep, start the polls and stops that are due, and ask for wake-ups for what nobody woke."""
+        """Sweep, start the polls and stops that are due, and send wake-ups for ready cards."""
         self._group_commit.submit(_Request("tick"))
 
     def _work(self, kind: Kind, calls: list[Call]) -> None:
@@ -100,7 +104,7 @@ class Scheduler:
         ended = [ending for request in requests for ending in request.endings]
         for ending in ended:
             self._in_slots.pop(ending.lease.token, None)
-        self._side_calls.subtract(request.kind for request in requests if request.kind in ("poll", "stop"))
+        self._busy_threads.subtract(request.kind for request in requests if request.kind in ("poll", "stop"))
         try:
             self._record_and_claim(requests, ended)
         except Exception:
@@ -112,9 +116,10 @@ class Scheduler:
             self.held.pop(ending.lease.token, None)
 
     def _record_and_claim(self, requests: list[_Request], ended: list[Ending]) -> None:
+        must_sweep = any(request.kind == "tick" for request in requests)
         while True:
             try:
-                committed = self.store.commit(ended, self._wanted(requests))
+                committed = self.store.commit(ended, self._capacity(requests), must_sweep=must_sweep)
                 break
             except StoreUnavailable as error:
                 # Results are worth waiting for as long as their leases may hold.
@@ -123,19 +128,19 @@ class Scheduler:
                     return
                 time.sleep(0.1)
         self._start_calls(committed.claims, requests, committed.leased_at + self._safe_seconds)
-        self._wake_other_nodes(committed.woken_queues, committed.claims.left_over)
+        self._send_wake_ups(committed.woken_queues, committed.claims.left_over)
         self._log_endings(ended)
 
-    def _wanted(self, requests: list[_Request]) -> Wanted:
+    def _capacity(self, requests: list[_Request]) -> Capacity:
         kinds = [request.kind for request in requests]
-        side_threads = 0 if self._node.draining.is_set() else _SIDE_THREADS
+        threads = 0 if self._node.draining.is_set() else _THREADS_PER_KIND
+        # A tick, a poll or a stop fills no slot. Cards that it makes ready get a wake-up instead.
         fills_slots = "slot" in kinds or "wake" in kinds
-        return Wanted(
+        return Capacity(
             waiting_slots=kinds.count("slot"),
             free_slots=self.slots - len(self._in_slots) if fills_slots else 0,
-            poll_calls=side_threads - self._side_calls["poll"],
-            stop_calls=side_threads - self._side_calls["stop"],
-            sweeps="tick" in kinds,
+            free_poll_threads=threads - self._busy_threads["poll"],
+            free_stop_threads=threads - self._busy_threads["stop"],
         )
 
     def _start_calls(self, claimed: claims.Claims, requests: list[_Request], valid_until: float) -> None:
@@ -152,7 +157,8 @@ class Scheduler:
         for lease in claimed.stops:
             self._start_thread("stop", [self._hold(lease, valid_until)])
 
-    def _wake_other_nodes(self, woken_queues: set[str], left_over: set[str]) -> None:
+    def _send_wake_ups(self, woken_queues: set[str], left_over: set[str]) -> None:
+        # Where this node serves a woken queue, `left_over` already says whether any card remains.
         queues = {queue for queue in woken_queues if not (self.slots and self._serves(queue))}
         # A full node's own slots will get to what is left over, so only another node needs telling.
         is_alone_and_full = not self.store.peers and len(self._in_slots) >= self.slots
@@ -191,8 +197,10 @@ class Scheduler:
                 self._in_slots.pop(call.lease.token, None)
         else:
             if kind != "slot":
-                self._side_calls[kind] += 1
+                self._busy_threads[kind] += 1
 
     def _polls_per_call(self, group: CardGroup) -> int:
         role = self._roles.get(group).role
-        return _POLLS_PER_CALL if role.traits.polls_many or not role.really_runs else 1
+        # Polls are batched if the worker has `poll_many`, or if the mode leaves the worker out.
+        can_batch = role.traits.polls_many or not role.really_runs
+        return _POLLS_PER_CALL if can_batch else 1
