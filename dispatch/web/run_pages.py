@@ -34,14 +34,14 @@ class _Heading(TypedDict):
     awaiting: Sample
     warnings: list[str]
     # The stages that get a Results tab.
-    viewed: list[CardView]
+    stages_with_views: list[CardView]
 
 
 class _CardPage(TypedDict):
     cards: list[CardView]
     # The query of this page, and that of the next one if there is one.
     filters: dict[str, Any]
-    following: dict[str, Any] | None
+    next_page: dict[str, Any] | None
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def _heading(run: TheRun) -> _Heading:
         "run": run.summary(),
         "awaiting": run.statistics.awaiting_people(_PEOPLE_NAMED),
         "warnings": run.statistics.warnings(),
-        "viewed": list(islice((card for card in stages if view_name(run, card)), _VIEW_TABS)),
+        "stages_with_views": list(islice((card for card in stages if view_name(run, card)), _VIEW_TABS)),
     }
 
 
@@ -146,5 +146,5 @@ def _in_columns(samples: Mapping[str, Sample], size: int) -> dict[str, _BoardCol
 
 def _page_of_cards(run: Run, **filters: Any) -> _CardPage:
     found = run.cards(**filters, limit=_PER_PAGE + 1, whole=False)
-    following = filters | {"after": found[_PER_PAGE - 1].cursor} if len(found) > _PER_PAGE else None
-    return {"cards": found[:_PER_PAGE], "filters": filters, "following": following}
+    next_page = filters | {"after": found[_PER_PAGE - 1].cursor} if len(found) > _PER_PAGE else None
+    return {"cards": found[:_PER_PAGE], "filters": filters, "next_page": next_page}
