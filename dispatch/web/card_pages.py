@@ -69,6 +69,7 @@ def card(request: Request, board: TheBoard, run: TheRun, stage: str) -> Response
         run=run.summary(),
         card=found,
         output=output,
+        summary_repeats_output=_repeats(found.summary, found.output),
         params={name: value for name, value in found.params.items() if name != "instruction"},
         messages=messages,
         artifacts=artifacts,
@@ -98,6 +99,15 @@ def artifact(request: Request, run: TheRun, stage: str, name: str) -> Response:
         text=None if is_image or b"\0" in head else head.decode("utf-8-sig", "replace"),
         is_cut=len(head) < len(content),
     )
+
+
+def _repeats(summary: str | None, output: Any) -> bool:
+    """Whether the summary is the output, its `summary` field, or its JSON, whole or in part."""
+    if summary == output or (isinstance(output, dict) and output.get("summary") == summary):
+        return True
+    if not summary or not summary.startswith(("{", "[")):
+        return False
+    return summary.removesuffix(" ...") in json.dumps(output, ensure_ascii=False)
 
 
 def _is_transcript(value: Any) -> bool:

@@ -1,5 +1,6 @@
 """Layout, transcripts and the spelling of values."""
 
+import json
 import re
 from itertools import combinations
 
@@ -7,6 +8,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from dispatch import format_usd
+from dispatch.model.fixtures import FIXTURE_SCHEMA
 from dispatch.rendering.formats import diff_lines
 from dispatch.rendering.graph_layout import HEIGHT, WIDTH, lay_out
 from dispatch.rendering.transcripts import TurnPart, turns
@@ -120,6 +122,28 @@ def test_a_transcript_is_found_in_an_artifact_and_another_file_of_that_name_is_n
     other = web.client.get(f"/runs/{run.id}/cards/other")
     assert other.status_code == 200
     assert 'id="transcript"' not in other.text
+
+
+def test_a_summary_is_left_out_only_if_it_repeats_the_output(web, tmp_path):
+    fixture = tmp_path / "tagged.json"
+    fixture.write_text(
+        json.dumps(
+            {"schema_version": FIXTURE_SCHEMA, "summary": "[WARN] two checks failed", "output": {"failed": 2}}
+        )
+    )
+    mocked = web.roles["roles"]["echo"] | {"mode": "mock"}
+    mocked["config"] = mocked["config"] | {"mock_evidence_file": str(fixture)}
+    stages = [
+        stage("tagged", "mocked"),
+        stage("short", output=["needle"]),
+        stage("cut", output=["needle", *["hay"] * 500]),
+    ]
+    run = web.board.submit({"stages": stages}, {"roles": web.roles["roles"] | {"mocked": mocked}})
+    assert run.wait(120).status == "completed"
+
+    assert "[WARN] two checks failed" in web.client.get(f"/runs/{run.id}/cards/tagged").text
+    for name in ("short", "cut"):
+        assert web.client.get(f"/runs/{run.id}/cards/{name}").text.count("needle") == 2  # Output and params.
 
 
 def test_a_long_output_and_a_long_log_are_cut_with_a_word_about_it(web):
