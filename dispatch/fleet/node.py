@@ -121,6 +121,9 @@ class Node:
 
     def drain(self, grace: float) -> None:
         """Take nothing new, and stop once the cards in hand are finished or handed back."""
+        if not self.view.draining:
+            # The deadline of an earlier shrink was for the excess only, and must not cut every card short.
+            self._hand_back_at = math.inf
         self.view.draining = True
         self._draining.set()
         self.resize(0, grace)
@@ -170,7 +173,7 @@ class Node:
                         log.warning("store_unavailable", extra={"error": str(error)})
                     was_failing = True
                 except Exception:
-                    log.exception("chore_failed")
+                    log.exception("periodic_task_failed")
                 event.wait(min(seconds, _OUTAGE_RETRY_SECONDS) if was_failing else seconds)
 
         threading.Thread(

@@ -7,6 +7,8 @@ import time
 
 import pytest
 
+from dispatch.fleet.environments import FALLBACK, Environment, KeptEnvironments
+from dispatch.settings import Settings
 from tests.engine.work import kinds
 from tests.support.freezing import freeze
 from tests.support.waiting import is_alive, until
@@ -89,6 +91,23 @@ def test_after_the_grace_period_a_card_goes_back_at_no_cost(served, work):
     work.release()
     served.node()
     assert (run.wait(60).status, work.started(2)["key"]) == ("completed", before["key"])
+
+
+def test_a_node_that_loses_its_supervisor_while_shrinking_finishes_its_cards(served, work):
+    # The test stands in for the supervisor.
+    settings = Settings.load(home=served.home)
+    KeptEnvironments(settings).keep(FALLBACK, Environment.here(settings))
+    node = served.start("worker", "--supervised", "--grace-seconds", 0.5, stdin=subprocess.PIPE, text=True)
+    print('{"excluded": [], "slots": 16}', file=node.stdin, flush=True)
+    run = work.submit(served.board(), {"role": "held"}, {"role": "held"})
+    work.started(2)
+    print('{"excluded": [], "slots": 1}', file=node.stdin)
+    node.stdin.close()
+    # The shrink's grace period passes.
+    time.sleep(1)
+    work.release()
+    assert node.wait(60) == 0
+    assert run.summary().counts == {"completed": 2}
 
 
 def test_term_to_a_node_and_its_runners_together_costs_no_attempt(served, work):
