@@ -1,5 +1,6 @@
-"""Dispatch's public Python names. The other public modules are commands, files, rendering, testing and views.
+"""Dispatch's public Python names.
 
+Workers may also import the modules commands, files, lazy, programs, rendering, testing and views.
 Names are imported on first use, so that `dispatch --help` and runners start quickly.
 """
 

@@ -55,7 +55,7 @@ class NodeStore:
         self.seen_queues = {"default", *view.queues}
         self._store = store
         self._view = view
-        self._claimant = claims.Claimant(lease_seconds, can_run, polls_per_call)
+        self._claiming_node = claims.ClaimingNode(lease_seconds, can_run, polls_per_call)
 
     def commit(self, ended: Sequence[Ending], capacity: Capacity, *, must_sweep: bool) -> Committed:
         """In one transaction: record how these calls ended, sweep if asked to, and claim the next cards."""
@@ -69,7 +69,7 @@ class NodeStore:
             slots = max(capacity.waiting_slots, self._fair_share(transaction.active_groups()))
             claimed = claims.claim(
                 transaction,
-                self._claimant,
+                self._claiming_node,
                 slots=min(slots, capacity.free_slots),
                 poll_calls=capacity.free_poll_threads,
                 stop_calls=capacity.free_stop_threads,
@@ -83,7 +83,7 @@ class NodeStore:
     def renew(self, calls: Collection[Call], *, report_node: bool) -> Renewed:
         """Extend the calls' leases and, if `report_node`, the node's own entry. Also refreshes `peers`."""
         leased_at = time.monotonic()
-        seconds = self._claimant.lease_seconds
+        seconds = self._claiming_node.lease_seconds
         with self._store.write() as transaction:
             tokens = leases.renew(transaction, [call.lease for call in calls], seconds)
             if report_node:
@@ -111,7 +111,7 @@ class NodeStore:
         self.seen_queues = self.seen_queues | {group.queue for group in groups}
         waiting = [group for group in groups if group.to_poll or group.to_stop or group.waiting_for_slots]
         # Not `any`, which would stop early: `can_run` also starts to prepare each group's role.
-        runnable = [group for group in waiting if self._claimant.can_run(group)]
+        runnable = [group for group in waiting if self._claiming_node.can_run(group)]
         return must_sweep or bool(runnable)
 
     def leave(self) -> None:

@@ -108,7 +108,7 @@ class Scheduler:
         try:
             self._record_and_claim(requests, ended)
         except Exception:
-            log.exception("turn_failed")
+            log.exception("commit_failed")
             # Whatever is wrong with one ending, the others' results must be kept.
             for ending in ended:
                 self._record_alone(ending)

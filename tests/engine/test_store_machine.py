@@ -75,7 +75,7 @@ class Moves(RuleBasedStateMachine):
         self.store, self.now, self.run_ids = store, 1000.0, []
         # Leases stay here after they have run out, as they do in a frozen node.
         self.calls = []
-        self.claimant = claims.Claimant(LEASE, lambda group: True)
+        self.node = claims.ClaimingNode(LEASE, lambda group: True)
         with self.write() as transaction:
             for table in metadata.tables.values():
                 transaction.connection.execute(delete(table))
@@ -111,9 +111,7 @@ class Moves(RuleBasedStateMachine):
     @rule(slots=st.integers(1, 4))
     def claim(self, slots):
         with self.write() as transaction:
-            claimed = claims.claim(
-                transaction, self.claimant, slots=slots, poll_calls=slots, stop_calls=slots
-            )
+            claimed = claims.claim(transaction, self.node, slots=slots, poll_calls=slots, stop_calls=slots)
         new = [*claimed.cards, *claimed.stops, *(lease for call in claimed.polls for lease in call)]
         state = {card.id: card.state for card in self.rows(cards)}
         started = {lease.card_id for lease in new if lease.call != "stop"}

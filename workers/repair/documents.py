@@ -1,4 +1,4 @@
-"""Looking into the process's JSON documents."""
+"""Helpers that read the process's JSON documents."""
 
 import json
 import re

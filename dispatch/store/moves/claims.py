@@ -34,7 +34,7 @@ _turns = itertools.count(1)
 
 
 @dataclass
-class Claimant:
+class ClaimingNode:
     """A node, as far as choosing cards goes."""
 
     lease_seconds: float
@@ -64,30 +64,30 @@ class _CallData(NamedTuple):
 
 
 def claim(
-    transaction: Transaction, claimant: Claimant, *, slots: int, poll_calls: int = 0, stop_calls: int = 0
+    transaction: Transaction, node: ClaimingNode, *, slots: int, poll_calls: int = 0, stop_calls: int = 0
 ) -> Claims:
-    groups = [group for group in transaction.active_groups() if _has_work(group) and claimant.can_run(group)]
+    groups = [group for group in transaction.active_groups() if _has_work(group) and node.can_run(group)]
     groups.sort(key=lambda group: (-group.priority, group.id))
-    stops = _claim_stops(transaction, claimant, groups, stop_calls)
-    polls = _claim_polls(transaction, claimant, groups, poll_calls)
+    stops = _claim_stops(transaction, node, groups, stop_calls)
+    polls = _claim_polls(transaction, node, groups, poll_calls)
     unpaused = [group for group in groups if not group.paused]
-    leases, left_over = _fill_slots(transaction, claimant, unpaused, slots)
+    leases, left_over = _fill_slots(transaction, node, unpaused, slots)
     return Claims(stops, polls, leases, left_over)
 
 
 def _claim_stops(
-    transaction: Transaction, claimant: Claimant, groups: list[CardGroup], calls: int
+    transaction: Transaction, node: ClaimingNode, groups: list[CardGroup], calls: int
 ) -> list[Lease]:
     stops: list[Lease] = []
     for group in groups:
         if group.to_stop and len(stops) < calls:
             found = _read(transaction, _TO_STOP, group, now=transaction.now, number=calls - len(stops))
-            stops += [_lease(transaction, claimant, card, "stop", data) for card, data in found]
+            stops += [_lease(transaction, node, card, "stop", data) for card, data in found]
     return stops
 
 
 def _claim_polls(
-    transaction: Transaction, claimant: Claimant, groups: list[CardGroup], calls: int
+    transaction: Transaction, node: ClaimingNode, groups: list[CardGroup], calls: int
 ) -> list[list[Lease]]:
     """The leases for each call. The calls are shared among the groups that have polls due."""
     polls: list[list[Lease]] = []
@@ -96,10 +96,10 @@ def _claim_polls(
         if not due:
             break
         group = min(due, key=lambda group: group.running)
-        per_call = claimant.polls_per_call(group)
+        per_call = node.polls_per_call(group)
         share = max(1, (calls - len(polls)) // len(due))
         count = min(group.to_poll, per_call * share)
-        leases = _start(transaction, claimant, group, "to_poll", [Holds()] * count)
+        leases = _start(transaction, node, group, "to_poll", [Holds()] * count)
         polls += [leases[start : start + per_call] for start in range(0, len(leases), per_call)]
     return polls
 
@@ -109,7 +109,7 @@ def _has_work(group: CardGroup) -> bool:
 
 
 def _fill_slots(
-    transaction: Transaction, claimant: Claimant, groups: list[CardGroup], slots: int
+    transaction: Transaction, node: ClaimingNode, groups: list[CardGroup], slots: int
 ) -> tuple[list[Lease], set[str]]:
     """Choose a card for each slot in turn. Returns their leases, and the queues that had more to give."""
     admission = Admission(transaction)
@@ -130,7 +130,7 @@ def _fill_slots(
     def precedence(group: CardGroup) -> tuple[int, ...]:
         """The highest priority goes first, then the run with the fewest running cards, then runs take turns."""
         in_group = group.running + sum(map(len, chosen[group].values()))
-        return -group.priority, running[group.run_id], claimant.last_served.get(group.run_id, 0), in_group
+        return -group.priority, running[group.run_id], node.last_served.get(group.run_id, 0), in_group
 
     candidates = groups
     for _ in range(slots):
@@ -143,22 +143,22 @@ def _fill_slots(
         else:
             chosen[group]["to_admit"].append(admission.admit(group))
         running[group.run_id] += 1
-        claimant.last_served[group.run_id] = next(_turns)
+        node.last_served[group.run_id] = next(_turns)
 
     left_over = {group.queue for group in candidates if available(group)}
     leases = []
     for group in groups:
         for claim_as, holds in chosen[group].items():
             if holds:
-                leases += _start(transaction, claimant, group, claim_as, holds)
+                leases += _start(transaction, node, group, claim_as, holds)
     admission.close(groups)
-    for run_id in claimant.last_served.keys() - running.keys():
-        del claimant.last_served[run_id]
+    for run_id in node.last_served.keys() - running.keys():
+        del node.last_served[run_id]
     return leases, left_over
 
 
 def _start(
-    transaction: Transaction, claimant: Claimant, group: CardGroup, claim_as: ClaimAs, holds: list[Holds]
+    transaction: Transaction, node: ClaimingNode, group: CardGroup, claim_as: ClaimAs, holds: list[Holds]
 ) -> list[Lease]:
     """Lease the group's oldest ready cards, one for each entry of `holds`."""
     leases = []
@@ -172,7 +172,7 @@ def _start(
         if claim_as == "to_admit" and card.deadline_seconds:
             transaction.change(card, deadline_at=transaction.now + card.deadline_seconds)
         transaction.move(card, "running", kind, has_news=False, **held)
-        leases.append(_lease(transaction, claimant, card, "poll" if card.step == "poll" else "submit", data))
+        leases.append(_lease(transaction, node, card, "poll" if card.step == "poll" else "submit", data))
     return leases
 
 
@@ -193,13 +193,13 @@ def _read(
 
 def _lease(
     transaction: Transaction,
-    claimant: Claimant,
+    node: ClaimingNode,
     card: CardRow,
     call: Literal["submit", "poll", "stop"],
     data: _CallData,
 ) -> Lease:
     token = secrets.token_hex(8)
-    transaction.change(card, lease=token, lease_until=transaction.now + claimant.lease_seconds)
+    transaction.change(card, lease=token, lease_until=transaction.now + node.lease_seconds)
     group = transaction.group(card.line_id)
     mode = "dry-run" if card.dry else group.mode
     return Lease(token, call, card.id, card.run_id, card.path, card.attempt, mode, group, *data)
