@@ -17,7 +17,7 @@ from dispatch.runner.own_modules import own_name
 
 
 def load_code(reference: str) -> Any:
-    """The object that "file.py:name" or "package.module:name" names. CallRequest this only in a runner."""
+    """The object that "file.py:name" or "package.module:name" names. Call this only in a runner."""
     source, _, name = reference.rpartition(":")
     with built_in_workers.explaining_name_clash():
         module = _load_file(Path(source).absolute()) if source.endswith(".py") else _load_module(source)

@@ -20,7 +20,7 @@ class MemoryWatch:
         self._checks_at_limit = 0
 
     def is_stuck(self, pid: int) -> bool:
-        """CallRequest this now and then. True once the process has long been at its limit, busy with system calls."""
+        """Call this now and then. True once the process has long been at its limit, busy with system calls."""
         if sys.platform != "linux":
             return False
         with suppress(psutil.Error):

@@ -44,6 +44,7 @@ class CommandConfig(Config):
 
 class CommandWorker(Worker[CommandConfig]):
     config_type = CommandConfig
+    preload = ("workers.basic.in_runner",)
 
     def preflight(self, check: Preflight) -> None:
         for argument in filter(self._names_own_file, self.config.argv):

@@ -29,6 +29,7 @@ class FunctionConfig(Config):
 
 class FunctionWorker(Worker[FunctionConfig]):
     config_type = FunctionConfig
+    preload = ("workers.basic.in_runner",)
 
     def preflight_node(self, check: NodeCheck) -> None:
         try:
