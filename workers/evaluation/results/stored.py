@@ -130,7 +130,7 @@ class Evaluation:
     def write(self, board: Board, folder: Path) -> None:
         """results.jsonl, summary.json, and the agents' logs under logs/."""
         summary = self.summary
-        folder.mkdir(exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
         with (folder / "results.jsonl").open("wb") as lines:
             for row in self.rows():
                 if row["log"]:
