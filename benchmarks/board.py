@@ -21,7 +21,7 @@ from statistics import median
 
 import httpx
 
-from benchmarks.fleet import FUNCTION, fleet, table
+from benchmarks.fleet import ROLES, fleet, table
 from dispatch import Run
 from tests.support.waiting import until
 from tests.web.chromium import chromium
@@ -51,7 +51,7 @@ class ServedRun:
 
 @contextmanager
 def half_done_run(cards):
-    role = {"adapter": "function", "mode": "mock", "config": {"function": FUNCTION}}
+    role = ROLES["roles"]["work"] | {"mode": "mock"}
     limited = role | {"limits": {"name": "shared", "concurrency": SLEEPERS}}
     roles = {"sleep": limited | {"mode": "live"}, "first": role, "second": limited}
     # The three parents are cards too.
