@@ -86,7 +86,8 @@ class Node:
         # When the grace of a shrink or a drain ends, and the calls that no longer fit are interrupted.
         self._hand_back_at = math.inf
         self._stopped = False
-        self._look_now = self._scheduler.look_now
+        # Set to have the node look for work at once.
+        self._look_now = threading.Event()
         # A renewal also publishes `view`, so this is set when that has changed.
         self._renew_now = threading.Event()
 

@@ -53,8 +53,6 @@ class Scheduler:
         self.slots = 0
         # Every call whose lease this node holds, by the lease's token, oldest first.
         self.held: dict[str, Call] = {}
-        # Set to have the node look for work at once.
-        self.look_now = threading.Event()
         self._node = node
         self._roles = roles
         self._serves = view.serves
