@@ -114,11 +114,11 @@ class DelayProxy:
             self.port = listener.getsockname()[1]
             descriptor = listener.fileno()
             relay = Path(__file__).with_name("delay_relay.py")
-            command = [sys.executable, "-I", relay, str(descriptor), self.server.host, str(self.server.port)]
+            arguments = [descriptor, self.server.host, self.server.port, self.round_trip_ms / 1000]
+            command = [sys.executable, "-I", relay, *map(str, arguments)]
             self.process = subprocess.Popen(
                 command, pass_fds=[descriptor], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
             )
-        print(self.round_trip_ms / 1000, file=self.process.stdin, flush=True)
         assert self.process.stdout.readline(), "the delay proxy has ended"
         return self
 
