@@ -51,7 +51,7 @@ def import_run(store: Store, folder: Path) -> str:
         if _blob_file_name(reference) != name:
             raise BadInput(Problem("has changed since it was exported", str(file)))
     writer.flush()
-    with store.write() as transaction:
+    with store.write(run["id"]) as transaction:
         transfer.load(transaction, run, lambda table: _read_lines(raw / f"{table}.jsonl"))
     return str(run["id"])
 

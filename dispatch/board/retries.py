@@ -40,7 +40,7 @@ def retry(
     variables = _named_variables(backend, run_id)
     backend.settings.check_env_files()
     backend.waker.replace_stale_fleet()
-    with backend.store.write() as transaction:
+    with backend.store.write(run_id) as transaction:
         card = (
             None
             if stage is None

@@ -37,7 +37,7 @@ class Run(RunReader):
         if reason:
             message += f": {reason}"
         error = {"code": "CANCELLED", "message": self._scrubber().prose(message)}
-        with self._store.write() as transaction:
+        with self._store.write(self.id) as transaction:
             if stage is None:
                 lifecycle.cancel_children(transaction, self.id, 0, error)
             else:
@@ -115,7 +115,7 @@ class Run(RunReader):
         self._backend.waker.replace_stale_fleet()
         # An imported run has no variables yet.
         self._backend.environments.keep(self.id)
-        with self._store.write() as transaction:
+        with self._store.write(self.id) as transaction:
             warnings = signals.send_signal(transaction, self.id, stage, signal, scrubber, source)
         self.warnings = warnings + self._backend.waker.wake(())
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from dispatch.fleet.calls.call import Call
 from dispatch.model.views import NodeView
 from dispatch.store import fleet_state
-from dispatch.store.moves import claims, endings, leases, sweep
+from dispatch.store.moves import claims, endings, leases, lifecycle, sweep
 from dispatch.store.moves.endings import Ending
-from dispatch.store.rows import CardGroup
+from dispatch.store.rows import CardGroup, Lease
 from dispatch.store.store import Store
 
 
@@ -60,7 +60,7 @@ class NodeStore:
     def commit(self, ended: Sequence[Ending], capacity: Capacity, *, must_sweep: bool) -> Committed:
         """In one transaction: record how these calls ended, sweep if asked to, and claim the next cards."""
         leased_at = time.monotonic()
-        with self._store.write(self._view.id) as transaction:
+        with self._store.write(node=self._view.id) as transaction:
             # Reading the groups in one query now saves the endings a query for each.
             transaction.active_groups()
             endings.record(transaction, ended)
@@ -77,8 +77,15 @@ class NodeStore:
         return Committed(claimed, transaction.woken_queues, leased_at)
 
     def record(self, ending: Ending) -> None:
-        with self._store.write(self._view.id) as transaction:
+        with self._store.write(node=self._view.id) as transaction:
             endings.record(transaction, [ending])
+
+    def cancel(self, lease: Lease, message: str) -> None:
+        """Cancel the card, unless the call under this lease has ended."""
+        with self._store.write(lease.run_id, node=self._view.id) as transaction:
+            card = transaction.card(lease.card_id)
+            if leases.is_held(transaction, card, lease):
+                lifecycle.cancel(transaction, card, {"code": "CANCELLED", "message": message})
 
     def renew(self, calls: Collection[Call], *, report_node: bool) -> Renewed:
         """Extend the calls' leases and, if `report_node`, the node's own entry. Also refreshes `peers`."""

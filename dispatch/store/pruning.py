@@ -28,7 +28,7 @@ def prunable_runs(connection: Connection, ended_before: float) -> list[str]:
 
 def delete_run(store: Store, run_id: str) -> bool:
     """False if it has been retried meanwhile."""
-    with store.write() as transaction:
+    with store.write(run_id) as transaction:
         finished = delete(runs).where(runs.c.id == run_id, runs.c.finished_at.is_not(None))
         if not transaction.connection.execute(finished).rowcount:
             return False

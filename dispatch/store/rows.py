@@ -23,7 +23,10 @@ class RunRow:
     cost_usd: float
     unknown_cost_attempts: int
     highest_costs: dict[str, float | None]
+    created_at: float
     finished_at: float | None
+    # It has a row in `bulk_moves`. Whoever adds or deletes one sets this, so that the run's status follows.
+    is_moving: bool
 
 
 @dataclass(slots=True, eq=False)

@@ -12,7 +12,7 @@ from dispatch.store.database import Database
 from dispatch.store.tables import metadata
 
 # Oldest first. They are listed here because importing Alembic would slow every command.
-REVISIONS = ("0001",)
+REVISIONS = ("0001", "0002")
 
 version_table = Table("dispatch_version", MetaData(), Column("version_num", String(32), primary_key=True))
 

@@ -45,8 +45,8 @@ class Store:
         return self.database.read()
 
     @contextmanager
-    def write(self, node: str | None = None) -> Iterator[Transaction]:
-        """One transaction. `node` signs its events."""
+    def write(self, run_id: str | None = None, *, node: str | None = None) -> Iterator[Transaction]:
+        """One transaction, which has the run to itself and must change no other. `node` signs its events."""
         with self.database.write() as (connection, now):
             transaction = Transaction(connection, now, node)
             yield transaction

@@ -3,7 +3,19 @@
 import json
 from typing import Any
 
-from sqlalchemy import BigInteger, Double, Index, Integer, LargeBinary, Text, TypeDecorator, text
+from sqlalchemy import (
+    BigInteger,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    Sequence,
+    Text,
+    TypeDecorator,
+    column,
+    desc,
+    text,
+)
 from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
@@ -51,7 +63,7 @@ def _json() -> Any:
     return _column(Json, optional=True)
 
 
-def _partial(name: str, *columns: str, where: str) -> Index:
+def _partial(name: str, *columns: Any, where: str) -> Index:
     return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where))
 
 
@@ -81,13 +93,24 @@ class RunRecord(_Record, table=True):
     finished_at: float | None = _column(Double, optional=True)
 
 
+# The groups that need slots, and those that need a poll or a stop. A query must spell these as the index does.
+NEEDS_SLOTS = "to_admit + to_resume > 0"
+NEEDS_POLLS = "to_poll + to_stop > 0"
+
+
 class CardGroupRecord(_Record, table=True):
     """The cards of one run, role and priority. Nodes choose among groups, so a claim never scans cards."""
 
     __tablename__ = "lines"
     __table_args__ = (
         Index("lines_by_run", "run_id", "role", "priority", unique=True),
-        _partial("lines_active", "id", where="active"),
+        _partial("lines_active", "queue", where="active"),
+        _partial(
+            "lines_for_slots", "queue", desc(column("priority")), "submitted_at", "id", where=NEEDS_SLOTS
+        ),
+        _partial(
+            "lines_for_polls", "queue", desc(column("priority")), "submitted_at", "id", where=NEEDS_POLLS
+        ),
     )
 
     id: int = _assigned_key()
@@ -111,6 +134,8 @@ class CardGroupRecord(_Record, table=True):
     running: int
     to_stop: int
     active: bool
+    # When its run was submitted. Nodes serve the oldest runs first.
+    submitted_at: float = Field(sa_type=Double, sa_column_kwargs={"server_default": "0"})
 
 
 class CardRecord(_Record, table=True):
@@ -303,6 +328,19 @@ class NoticeRecord(_Record, table=True):
     due_at: float = _column(Double)
 
 
+class BulkMoveRecord(_Record, table=True):
+    """A move of many cards that is being made in chunks. Until it is done, no card of its run starts."""
+
+    __tablename__ = "bulk_moves"
+    __table_args__ = (Index("bulk_moves_by_run", "run_id"),)
+
+    id: int = _key()
+    run_id: str
+    progress: Any = _json()
+    # When a node takes it over, unless another chunk has been made by then.
+    due_at: float = _column(Double)
+
+
 metadata = _Record.metadata
 runs = metadata.tables["runs"]
 lines = metadata.tables["lines"]
@@ -316,3 +354,6 @@ nodes = metadata.tables["nodes"]
 pauses = metadata.tables["pauses"]
 paces = metadata.tables["paces"]
 notices = metadata.tables["notices"]
+bulk_moves = metadata.tables["bulk_moves"]
+# SQLite has no sequences, and with its single writer needs none.
+id_sequences = {table: Sequence(f"{table.name}_ids", metadata=metadata) for table in (cards, lines)}

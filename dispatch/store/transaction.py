@@ -5,7 +5,7 @@ and keeps the counts on card groups and runs.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -13,6 +13,7 @@ from sqlalchemy import (
     ColumnElement,
     Connection,
     bindparam,
+    exists,
     func,
     insert,
     literal,
@@ -27,7 +28,7 @@ from dispatch.store.batches import insert_rows, update_rows
 from dispatch.store.database import upsert
 from dispatch.store.rows import AnySelect, CardGroup, CardRow, RunRow, columns_of
 from dispatch.store.statements import PreparedStatement
-from dispatch.store.tables import Json, cards, events, lines, notices, paces, pauses, runs
+from dispatch.store.tables import Json, bulk_moves, cards, events, lines, notices, paces, pauses, runs
 
 CARD_COLUMNS = columns_of(CardRow, cards)
 SELECT_CARDS = select(*CARD_COLUMNS)
@@ -43,7 +44,11 @@ ACTIVE_GROUPS = SELECT_GROUPS.where(text("active"))
 _CARD_FIELDS = frozenset(column.name for column in CARD_COLUMNS)
 _ACTIVE_GROUPS = PreparedStatement(ACTIVE_GROUPS)
 _GROUP_BY_ID = PreparedStatement(SELECT_GROUPS.where(lines.c.id == bindparam("id")))
-_RUN_BY_ID = PreparedStatement(select(*columns_of(RunRow, runs)).where(runs.c.id == bindparam("id")))
+_RUN_BY_ID = PreparedStatement(
+    select(*columns_of(RunRow, runs), exists().where(bulk_moves.c.run_id == runs.c.id)).where(
+        runs.c.id == bindparam("id")
+    )
+)
 _STAGE_STATES = select(cards.c.state).where(cards.c.run_id == bindparam("id"), cards.c.parent_id == 0)
 _SPEC = select(cards.c.spec).where(cards.c.id == bindparam("id"))
 _MOST_IDS = 64
@@ -61,6 +66,7 @@ class Transaction:
         self._runs: dict[str, RunRow] = {}
         self._counters_as_read: dict[int, dict[str, int]] = {}
         self._runs_as_read: dict[str, dict[str, Any]] = {}
+        self._moving_as_read: set[str] = set()
         self._changes: dict[int, dict[str, Any]] = defaultdict(dict)
         self._events: list[dict[str, Any]] = []
         self._active_groups_read = False
@@ -110,7 +116,18 @@ class Transaction:
             (row,) = _RUN_BY_ID.rows(self.connection, id=run_id)
             run = self._runs[run_id] = RunRow(*row)
             self._runs_as_read[run_id] = _run_values(run)
+            if run.is_moving:
+                self._moving_as_read.add(run_id)
         return self._runs[run_id]
+
+    # Sharing a run with other transactions
+
+    def require_run(self, run_id: str) -> None:
+        """Call this before `find`, `move_all` or `change_all` in a move that a node may make."""
+
+    def when_current(self, card: CardRow, move: Callable[["Transaction", CardRow], None]) -> None:
+        """Make a move that depends on the card's count of open children, once that count is certain."""
+        move(self, card)
 
     # Writing
 
@@ -239,7 +256,9 @@ class Transaction:
                     self.connection, lines, {group.id: {"active": any(counters.values()), **counters}}
                 )
         for run in self._runs.values():
-            if _run_values(run) != self._runs_as_read[run.id]:
+            if _run_values(run) != self._runs_as_read[run.id] or run.is_moving != (
+                run.id in self._moving_as_read
+            ):
                 self._update_status(run)
                 update_rows(self.connection, runs, {run.id: _run_values(run)})
         self._flush_events()
@@ -271,7 +290,7 @@ class Transaction:
         before = self._runs_as_read[run.id]["counts"]
         if any(run.counts.get(reason, 0) > before.get(reason, 0) for reason in NEEDS_PERSON):
             self._add_notice(run.id, "run.needs_person")
-        if status := open_status(run.counts):
+        if status := "running" if run.is_moving else open_status(run.counts):
             run.status, run.finished_at = status, None
         elif run.finished_at is None:
             run.status = final_status(set(self.connection.scalars(_STAGE_STATES, {"id": run.id})))

@@ -41,8 +41,8 @@ def load(
         raise Refused(f"{run['id']} is already in this store")
     if run["key"] and (other := queries.run_with_key(transaction.connection, run["key"])):
         raise Refused(f"{other} in this store has the same key as {run['id']}")
-    group = _id_shift(transaction, lines, rows_of("lines"))
-    card = _id_shift(transaction, cards, rows_of("cards"))
+    group = _new_ids(transaction, lines, rows_of("lines"))
+    card = _new_ids(transaction, cards, rows_of("cards"))
     shifts = {
         "lines": {"id": group},
         "cards": {"id": card, "parent_id": card, "line_id": group},
@@ -57,13 +57,12 @@ def load(
     transaction.run_event(run["id"], "run_imported")
 
 
-def _id_shift(transaction: Transaction, table: Table, rows: Iterable[dict[str, Any]]) -> int:
-    """What to add to the ids of these rows, whose first is the lowest, to make them free here."""
-    first_id: int = next(iter(rows))["id"]
-    return creation.next_id(transaction, table) - first_id
+def _new_ids(transaction: Transaction, table: Table, rows: Iterable[dict[str, Any]]) -> dict[int, int]:
+    old = [row["id"] for row in rows]
+    return dict(zip(old, creation.new_ids(transaction, table, len(old)), strict=True))
 
 
-def _moved(row: dict[str, Any], table: str, shifts: dict[str, int]) -> dict[str, Any]:
+def _moved(row: dict[str, Any], table: str, shifts: dict[str, dict[int, int]]) -> dict[str, Any]:
     if table in ("events", "logs", "records"):
         del row["id"]
-    return row | {column: row[column] + shift for column, shift in shifts.items() if row[column]}
+    return row | {column: shift[row[column]] for column, shift in shifts.items() if row[column]}

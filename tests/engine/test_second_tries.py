@@ -69,7 +69,7 @@ def test_a_request_for_changes_that_is_delivered_again_makes_no_second_try(board
     run.reject("gate", needs_changes=True)
     run.wait(60)
     # As after a lease that was lost between the spawn and its record.
-    with board._store.write() as transaction:
+    with board._store.write(run.id) as transaction:
         lifecycle.wake(
             transaction,
             transaction.card(queries.find_card(transaction.connection, run.id, "gate")),

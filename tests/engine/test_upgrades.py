@@ -15,6 +15,7 @@ def runs(project):
     project.home.mkdir()
     with closing(sqlite3.connect(project.home / "store.sqlite")) as store:
         store.executescript(gzip.decompress(DUMP.read_bytes()).decode())
+    project.run("migrate")
     with inline_board(project.home) as board:
         yield {each.goal: board.run(each.run_id) for each in board.runs()}
 

@@ -115,7 +115,7 @@ class Call:
 
     def write(self, move: Callable[[Transaction], T]) -> T:
         def attempt() -> T:
-            with self.node.store.write(self.node.node_id) as transaction:
+            with self.node.store.write(self.lease.run_id, node=self.node.node_id) as transaction:
                 result = move(transaction)
             self.node.wake(transaction.woken_queues)
             return result

@@ -69,6 +69,7 @@ def claim(
     groups = [group for group in transaction.active_groups() if _has_work(group) and node.can_run(group)]
     groups.sort(key=lambda group: (-group.priority, group.id))
     stops = _claim_stops(transaction, node, groups, stop_calls)
+    groups = [group for group in groups if not transaction.run(group.run_id).is_moving]
     polls = _claim_polls(transaction, node, groups, poll_calls)
     unpaused = [group for group in groups if not group.paused]
     leases, left_over = _fill_slots(transaction, node, unpaused, slots)

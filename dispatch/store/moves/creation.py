@@ -13,7 +13,7 @@ from dispatch.model.role import Role
 from dispatch.model.states import SUCCEEDED, UNSUCCESSFUL, State
 from dispatch.store.batches import insert_rows
 from dispatch.store.rows import GROUP_COUNTERS, CardRow
-from dispatch.store.tables import cards, edges, lines, runs
+from dispatch.store.tables import cards, edges, id_sequences, lines, runs
 from dispatch.store.transaction import SELECT_CARDS, Transaction
 
 _FRESH_CARD = {
@@ -121,8 +121,13 @@ def card_settings(spec: Spec, role: Role) -> dict[str, Any]:
     }
 
 
-def next_id(transaction: Transaction, table: Table) -> int:
-    return int(transaction.connection.scalar(select(func.max(table.c.id))) or 0) + 1
+def new_ids(transaction: Transaction, table: Table, count: int) -> Sequence[int]:
+    """Free ids for cards or card groups, ascending but perhaps with gaps. Insert them before asking again."""
+    if transaction.connection.dialect.name == "postgresql":
+        drawn = select(id_sequences[table].next_value()).select_from(func.generate_series(1, count))
+        return sorted(transaction.connection.scalars(drawn))
+    last = transaction.connection.scalar(select(func.max(table.c.id))) or 0
+    return range(last + 1, last + 1 + count)
 
 
 def _existing_siblings(
@@ -200,7 +205,8 @@ def _add_cards(
 ) -> int:
     """Insert cards and their edges; returns how many are unfinished."""
     group_ids = _group_ids(transaction, run_id, {(stage.role, stage.priority) for stage in stages}, roles)
-    ids = {stage.id: number for number, stage in enumerate(stages, start=next_id(transaction, cards))}
+    numbers = new_ids(transaction, cards, len(stages))
+    ids = {stage.id: number for stage, number in zip(stages, numbers, strict=True)}
     ids |= {key: card.id for key, card in existing.items()}
     states: dict[str, State] = {key: card.state for key, card in existing.items()}
     depended_on = {key for stage in stages for key in stage.depends_on}
@@ -256,13 +262,15 @@ def _group_ids(
     )
     ids = {(role, priority): group_id for role, priority, group_id in present}
     for key, priority in sorted(wanted - ids.keys()):
-        ids[key, priority] = next_id(transaction, lines)
+        transaction.require_run(run_id)
+        (ids[key, priority],) = new_ids(transaction, lines, 1)
         group = {
             "id": ids[key, priority],
             "run_id": run_id,
             "role": key,
             "priority": priority,
             "active": False,
+            "submitted_at": transaction.run(run_id).created_at,
         }
         transaction.connection.execute(
             insert(lines), group | dict.fromkeys(GROUP_COUNTERS, 0) | group_settings(run_id, key, roles[key])

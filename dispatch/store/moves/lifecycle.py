@@ -89,6 +89,7 @@ def cancel_children(
     kept_as: KeptAs = None,
 ) -> None:
     """Cancel all that is unfinished below a card or, for parent 0, in a run."""
+    transaction.require_run(run_id)
     unfinished = and_(cards.c.run_id == run_id, cards.c.parent_id == parent_id, cards.c.state.in_(UNFINISHED))
     changes: dict[str, Any] = {"error": error, "kept_as": kept_as, "finished_at": transaction.now}
     untouched = and_(unfinished, cards.c.step == "begin", cards.c.open_children == 0)
@@ -122,8 +123,12 @@ def settle(transaction: Transaction, card: CardRow, state: State, detail: Any = 
     if card.parent_id:
         parent = transaction.card(card.parent_id)
         transaction.change(parent, open_children=parent.open_children - settled, has_news=True)
-        if parent.waiting_for == "children" and children_are_due(parent):
-            wake(transaction, parent)
+        transaction.when_current(parent, wake_if_children_are_due)
+
+
+def wake_if_children_are_due(transaction: Transaction, parent: CardRow) -> None:
+    if parent.waiting_for == "children" and children_are_due(parent):
+        wake(transaction, parent)
 
 
 def mark_synthesized(transaction: Transaction, card: CardRow, origin: str) -> None:
@@ -165,6 +170,7 @@ def _abandon_attempt(transaction: Transaction, card: CardRow, ended: costs.Ended
 
 def _cancel_unstarted_siblings(transaction: Transaction, card: CardRow, code: str) -> None:
     """Those under way are left to finish, as they may be paid for."""
+    transaction.require_run(card.run_id)
     error = {"code": "CANCELLED", "message": f"not started, because {card.path} failed with {code}"}
     siblings = and_(cards.c.run_id == card.run_id, cards.c.parent_id == card.parent_id, cards.c.id != card.id)
     unstarted = and_(cards.c.state.in_(UNFINISHED), cards.c.step == "begin", cards.c.open_children == 0)

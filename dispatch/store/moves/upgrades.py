@@ -24,7 +24,7 @@ def upgrade_run(store: Store, run_id: str) -> None:
     with store.read() as connection:
         if not _is_outdated(connection.scalar(origin_of_run)):
             return
-    with store.write() as transaction:
+    with store.write(run_id) as transaction:
         # Another node may have been first.
         origin = transaction.connection.scalar(origin_of_run)
         if not _is_outdated(origin):

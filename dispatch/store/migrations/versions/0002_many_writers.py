@@ -1,0 +1,33 @@
+"""Many writers on PostgreSQL, claims that read only the oldest card groups, and moves that are made in chunks."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0002"
+down_revision = "0001"
+
+
+def upgrade() -> None:
+    op.add_column("lines", sa.Column("submitted_at", sa.Double(), nullable=False, server_default="0"))
+    op.execute("UPDATE lines SET submitted_at = runs.created_at FROM runs WHERE runs.id = lines.run_id")
+    in_order: list[sa.TextClause | str] = ["queue", sa.text("priority DESC"), "submitted_at", "id"]
+    _partial_index("lines_for_slots", in_order, "to_admit + to_resume > 0")
+    _partial_index("lines_for_polls", in_order, "to_poll + to_stop > 0")
+    op.drop_index("lines_active", "lines")
+    _partial_index("lines_active", ["queue"], "active")
+    op.create_table(
+        "bulk_moves",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True),
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("progress", sa.Text(), nullable=True),
+        sa.Column("due_at", sa.Double(), nullable=False),
+    )
+    op.create_index("bulk_moves_by_run", "bulk_moves", ["run_id"])
+    if op.get_bind().dialect.name == "postgresql":
+        for table in ("cards", "lines"):
+            op.execute(f"CREATE SEQUENCE {table}_ids")
+            op.execute(f"SELECT setval('{table}_ids', max(id)) FROM {table}")
+
+
+def _partial_index(name: str, columns: list[sa.TextClause | str], where: str) -> None:
+    op.create_index(name, "lines", columns, sqlite_where=sa.text(where), postgresql_where=sa.text(where))
