@@ -1,10 +1,11 @@
 """The process behind `DelayProxy`. It relays TCP connections, and holds each reply for one round-trip time.
 
 Delaying one direction by the whole time looks the same to a client as delaying each by half, and takes half the
-timers. Its arguments are a listening socket's descriptor, the server's host and port, and the round-trip time in
-seconds. It prints a line once it is ready. It ends with its input, so that it cannot outlive its parent.
+timers. Its arguments are a listening socket's descriptor and the server's host and port. Each line of its input
+is a round-trip time in seconds, which it echoes once that applies. It ends with its input.
 """
 
+import os
 import select
 import socket
 import sys
@@ -30,9 +31,9 @@ class End:
 
 
 class Relay:
-    def __init__(self, listener, server, delay):
+    def __init__(self, listener, server):
         self._listener, self._server = listener, server
-        self._delay = delay
+        self._delay = 0.0
         self._ends = {}
         # Replies in the order read: when each is due, the end that gets it, and its bytes.
         self._held = deque()
@@ -44,8 +45,11 @@ class Relay:
         while True:
             for descriptor, events in self._wait():
                 if descriptor == _INPUT:
-                    return
-                if descriptor == self._listener.fileno():
+                    if not (line := os.read(_INPUT, 100)):
+                        return
+                    self._delay = float(line)
+                    print(self._delay, flush=True)
+                elif descriptor == self._listener.fileno():
                     self._accept()
                 elif end := self._ends.get(descriptor):
                     if events & ~select.EPOLLOUT and end.is_reading:
@@ -125,7 +129,5 @@ class Relay:
 
 
 if __name__ == "__main__":
-    listening, host, port, delay = sys.argv[1:]
-    relay = Relay(socket.socket(fileno=int(listening)), (host, int(port)), float(delay))
-    print("ready", flush=True)
-    relay.run()
+    listening, host, port = sys.argv[1:]
+    Relay(socket.socket(fileno=int(listening)), (host, int(port))).run()

@@ -1,4 +1,4 @@
-"""Private servers on loopback: Redis, PostgreSQL, and a proxy that adds a network's delay."""
+"""Private servers on loopback: Redis, PostgreSQL, PgBouncer, and a proxy that adds a network's delay."""
 
 import os
 import pwd
@@ -37,6 +37,16 @@ def is_listening(port, host="127.0.0.1"):
         return probe.connect_ex((host, port)) == 0
 
 
+def _user_and_folder(name):
+    """For a server that refuses to run as root: who runs it, if not we, and a new folder of theirs."""
+    folder = Path(tempfile.mkdtemp(prefix=f"dispatch-{name}-"))
+    if os.geteuid() != 0:
+        return None, folder
+    user = pwd.getpwnam("nobody").pw_uid
+    os.chown(folder, user, -1)
+    return user, folder
+
+
 class Redis:
     def __init__(self, *options, host="127.0.0.1"):
         self.program = require(shutil.which("redis-server"), "redis-server")
@@ -67,11 +77,7 @@ class Postgres:
         debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
         self.programs = Path(require(debian[-1] if debian else shutil.which("initdb"), "PostgreSQL")).parent
         self.host, self.port, self.durable = host, free_port(), durable
-        self.folder = Path(tempfile.mkdtemp(prefix="dispatch-postgres-"))
-        # PostgreSQL refuses to run as root.
-        self.user = pwd.getpwnam("nobody").pw_uid if os.geteuid() == 0 else None
-        if self.user is not None:
-            os.chown(self.folder, self.user, -1)
+        self.user, self.folder = _user_and_folder("postgres")
         self._run(
             "initdb", "--username=dispatch", "--auth=trust", "--no-sync", "--encoding=UTF8", "--locale=C"
         )
@@ -101,33 +107,96 @@ class Postgres:
         subprocess.run(command, user=self.user, cwd=self.folder, check=True, stdout=subprocess.DEVNULL)
 
 
-class DelayProxy:
-    """Adds a round-trip time to every connection to a server. It is started and removed by `with`."""
+class Proxy:
+    """What stands in front of a server. It is started and removed by `with`."""
 
     host = "127.0.0.1"
 
-    def __init__(self, server, round_trip_ms):
-        self.server, self.round_trip_ms = server, round_trip_ms
+    def __init__(self, server, port):
+        self.server, self.port = server, port
 
     def __enter__(self):
-        with socket.create_server((self.host, 0), backlog=512) as listener:
-            self.port = listener.getsockname()[1]
-            descriptor = listener.fileno()
-            relay = Path(__file__).with_name("delay_relay.py")
-            arguments = [descriptor, self.server.host, self.server.port, self.round_trip_ms / 1000]
-            command = [sys.executable, "-I", relay, *map(str, arguments)]
-            self.process = subprocess.Popen(
-                command, pass_fds=[descriptor], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-            )
-        assert self.process.stdout.readline(), "the delay proxy has ended"
-        return self
+        return self.start()
 
     def __exit__(self, *_):
-        self.process.kill()
-        self.process.communicate()
+        self.remove()
 
     def url_for(self, url):
         """One of the server's URLs, changed to go through this proxy."""
         address = f"{self.server.host}:{self.server.port}/"
         assert address in url, f"{url} is not at {address}"
         return url.replace(address, f"{self.host}:{self.port}/")
+
+
+class PgBouncer(Proxy):
+    """In transaction mode, for every database of a `Postgres`. Keywords are more of its settings."""
+
+    def __init__(self, postgres, **settings):
+        super().__init__(postgres, free_port())
+        self.program = require(shutil.which("pgbouncer") or shutil.which("/usr/sbin/pgbouncer"), "PgBouncer")
+        self.user, self.folder = _user_and_folder("pgbouncer")
+        self.process = None
+        settings = {
+            "listen_addr": self.host,
+            "listen_port": self.port,
+            "unix_socket_dir": "",
+            "auth_type": "trust",
+            "auth_file": "users",
+            "logfile": "log",
+            "pool_mode": "transaction",
+            # By default a lone client keeps getting the same session, which would hide that it relies on it.
+            "server_round_robin": 1,
+            # The default keeps clients out for 15 s after a restart of PostgreSQL.
+            "server_login_retry": 1,
+        } | settings
+        lines = ["[databases]", f"* = host={postgres.host} port={postgres.port}", "[pgbouncer]"]
+        lines += [f"{name} = {value}" for name, value in settings.items()]
+        for name, text in {"pgbouncer.ini": "\n".join(lines), "users": '"dispatch" ""'}.items():
+            (self.folder / name).write_text(text + "\n")
+            (self.folder / name).chmod(0o644)
+
+    def start(self):
+        command = [self.program, "--quiet", "pgbouncer.ini"]
+        self.process = subprocess.Popen(command, user=self.user, cwd=self.folder)
+        until(lambda: self.process.poll() is not None or is_listening(self.port), what="PgBouncer")
+        assert self.process.poll() is None, "PgBouncer did not start"
+        return self
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def remove(self):
+        self.kill()
+        shutil.rmtree(self.folder)
+
+
+class DelayProxy(Proxy):
+    """Adds a round-trip time to every connection to a server, or to another proxy."""
+
+    def __init__(self, server, round_trip_ms):
+        self._listener = socket.create_server((self.host, 0), backlog=512)
+        super().__init__(server, self._listener.getsockname()[1])
+        self.round_trip_ms = round_trip_ms
+        self.process = None
+
+    def start(self):
+        with self._listener:
+            descriptor = self._listener.fileno()
+            relay = Path(__file__).with_name("delay_relay.py")
+            command = [sys.executable, "-I", relay, str(descriptor), self.server.host, str(self.server.port)]
+            self.process = subprocess.Popen(
+                command, pass_fds=[descriptor], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+            )
+        self.set_round_trip(self.round_trip_ms)
+        return self
+
+    def set_round_trip(self, milliseconds):
+        """It applies to open connections too."""
+        print(milliseconds / 1000, file=self.process.stdin, flush=True)
+        assert self.process.stdout.readline(), "the delay proxy has ended"
+        self.round_trip_ms = milliseconds
+
+    def remove(self):
+        self.process.kill()
+        self.process.communicate()
