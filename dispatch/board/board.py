@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 Source = str | PathLike[str] | Mapping[str, Any]
 
+_MOST_RUNS_NAMED = 10
+
 
 class CheckedStage(TypedDict):
     id: str
@@ -168,11 +170,12 @@ class Board:
         """Like `run`, for `approve`, `reject` and `complete`. It refuses `last` while several runs wait."""
         if name == "last":
             with self._store.read() as connection:
-                waiting = queries.runs_needing_a_person(connection)
+                waiting = queries.runs_needing_a_person(connection, None, _MOST_RUNS_NAMED + 1)
             if len(waiting) > 1:
-                raise Refused(
-                    f"several runs wait for a person, so name the one you mean: {', '.join(waiting)}"
-                )
+                names = ", ".join(waiting[:_MOST_RUNS_NAMED])
+                if len(waiting) > _MOST_RUNS_NAMED:
+                    names += " and more"
+                raise Refused(f"several runs wait for a person, so name the one you mean: {names}")
         return self.run(name)
 
     def runs(
@@ -187,12 +190,19 @@ class Board:
         with self._store.read() as connection:
             return queries.list_runs(connection, status, search, before, limit)
 
-    def inbox(self, *, limit_per_run: int = 100) -> dict[str, list[CardView]]:
-        """Every card that waits for a person, by run id."""
+    def inbox(
+        self, *, after: str | None = None, limit: int | None = None, limit_per_run: int = 100
+    ) -> dict[str, list[CardView]]:
+        """The first `limit_per_run` cards of each run that wait for a person, by run id, oldest run first.
+
+        A page has `limit` runs. For the next page, pass the last one's id as `after`.
+        """
         inbox = {}
         with self._store.read() as connection:
             explainer = self._backend.explainer(connection)
-            for run_id in queries.runs_needing_a_person(connection):
+            if after is not None:
+                after = queries.find_run(connection, after)
+            for run_id in queries.runs_needing_a_person(connection, after, limit):
                 rows = queries.cards_needing_a_person(connection, run_id, limit_per_run)
                 inbox[run_id] = explainer.explained(rows)
         return inbox

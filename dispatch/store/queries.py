@@ -36,6 +36,9 @@ _IDS_PER_QUERY = 1000
 # A card that waits long on an outside system has thousands of these events.
 _POLL_EVENTS = ("poll_due", "polled", "still_waiting")
 
+# A run's counts name a reason only while a card waits for it.
+RUN_NEEDS_PERSON = or_(*(type_coerce(runs.c.counts, Text).contains(f'"{reason}"') for reason in NEEDS_PERSON))
+
 _RUNS = select(*(column for column in runs.c if column.name not in ("roles", "origin")))
 _STATUS = PreparedStatement(select(runs.c.status).where(runs.c.id == bindparam("id")))
 # A card, with the settings of its card group: the cards of one run, role and priority, in the table `lines`.
@@ -125,11 +128,16 @@ def origin_of(connection: Connection, run_id: str) -> Origin:
     return Origin.model_validate(connection.scalar(select(runs.c.origin).where(runs.c.id == run_id)))
 
 
-def runs_needing_a_person(connection: Connection) -> list[str]:
-    unfinished = (
-        select(runs.c.id, runs.c.counts).where(runs.c.finished_at.is_(None)).order_by(runs.c.created_at)
-    )
-    return [run_id for run_id, counts in connection.execute(unfinished) if counts.keys() & NEEDS_PERSON]
+def runs_needing_a_person(connection: Connection, after: str | None, limit: int | None) -> list[str]:
+    """Oldest first, from the one that follows the run `after`."""
+    page = select(runs.c.id).where(RUN_NEEDS_PERSON).order_by(runs.c.created_at, runs.c.id).limit(limit)
+    if after is not None:
+        created_at = run_summary(connection, after).created_at
+        # Runs may be submitted at the same moment, so the id breaks ties.
+        page = page.where(
+            runs.c.created_at >= created_at, or_(runs.c.created_at > created_at, runs.c.id > after)
+        )
+    return list(connection.scalars(page))
 
 
 def is_running(connection: Connection, run_id: str) -> bool:

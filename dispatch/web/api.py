@@ -21,7 +21,7 @@ from dispatch.model.views import (
     RunSummary,
     RunView,
 )
-from dispatch.web.parameters import Cursor, Limit, Moment, TheBoard, TheRun, Words
+from dispatch.web.parameters import Cursor, Limit, Moment, OptionalLimit, RunCursor, TheBoard, TheRun, Words
 from dispatch.web.responses import AsciiJson, download_headers
 
 router = APIRouter()
@@ -142,9 +142,11 @@ def download_artifact(run: TheRun, stage: str, name: str) -> Response:
 
 
 @router.get("/inbox", response_model=dict[str, list[CardView]])
-def get_inbox(board: TheBoard, limit_per_run: Limit = 100) -> Response:
-    """The cards that wait for a person, by run id."""
-    return AsciiJson(board.inbox(limit_per_run=limit_per_run))
+def get_inbox(
+    board: TheBoard, after: RunCursor = None, limit: OptionalLimit = None, limit_per_run: Limit = 100
+) -> Response:
+    """The first cards of each run that wait for a person, by run id, oldest run first. `limit` counts runs."""
+    return AsciiJson(board.inbox(after=after, limit=limit, limit_per_run=limit_per_run))
 
 
 @router.get("/queues")

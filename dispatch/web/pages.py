@@ -9,15 +9,14 @@ from fastapi.responses import RedirectResponse
 from dispatch.board.run_statistics import RunStatistics
 from dispatch.model.states import RunStatus
 from dispatch.model.views import CardDetail, RunSummary
-from dispatch.web.parameters import Moment, TheBoard, Words
+from dispatch.web.parameters import Moment, RunCursor, TheBoard, Words
 from dispatch.web.templating import page
 
 router = APIRouter()
 
 _RUNS_PER_PAGE = 50
 _INBOX_PER_RUN = 10
-# Runs past this many are listed without their questions.
-_INBOX_OPEN_RUNS = 30
+_INBOX_RUNS_PER_PAGE = 30
 
 
 @dataclass(frozen=True)
@@ -58,16 +57,18 @@ def redirect_to_runs() -> Response:
 
 
 @router.get("/inbox")
-def inbox(request: Request, board: TheBoard) -> Response:
+def inbox(request: Request, board: TheBoard, after: RunCursor = None) -> Response:
     revision = board.statistics.revision()
+    run_ids = list(board.inbox(after=after, limit=_INBOX_RUNS_PER_PAGE + 1, limit_per_run=0))
     groups = []
-    for position, run_id in enumerate(board.inbox(limit_per_run=0)):
+    for run_id in run_ids[:_INBOX_RUNS_PER_PAGE]:
         run = board.run(run_id)
-        waiting = run.statistics.awaiting_people(_INBOX_PER_RUN if position < _INBOX_OPEN_RUNS else 0)
+        waiting = run.statistics.awaiting_people(_INBOX_PER_RUN)
         cards = [run.card(card.stage, whole=False) for card in waiting.cards]
         more = waiting.total - len(cards)
         groups.append(_InboxGroup(run.summary(), cards, more, run.statistics))
-    return page(request, "inbox.html", revision=revision, groups=groups)
+    has_more = len(run_ids) > _INBOX_RUNS_PER_PAGE
+    return page(request, "inbox.html", revision=revision, groups=groups, has_more=has_more, after=after)
 
 
 @router.get("/fleet")

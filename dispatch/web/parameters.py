@@ -29,7 +29,9 @@ TheRun = Annotated[Run, Depends(_run)]
 Cursor = Annotated[
     int, Query(ge=0, le=LARGEST_ID, description="The last `cursor` or `id` of the page before.")
 ]
+RunCursor = Annotated[str | None, Query(description="The last run's id on the page before.")]
 Limit = Annotated[int, Query(ge=1, le=1000)]
+OptionalLimit = Annotated[int | None, Query(ge=1, le=1000)]
 # PostgreSQL's text cannot hold NUL.
 Words = Annotated[str, Query(max_length=1000, pattern=r"^[^\x00]*$")]
 Moment = Annotated[
