@@ -7,6 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, Connection, Integer, Text, and_, case, cast, func, select, type_coerce
 
 from dispatch.model.states import NEEDS_PERSON
+from dispatch.store.queries import RUN_NEEDS_PERSON
 from dispatch.store.rows import AnyRow
 from dispatch.store.tables import cards, events, from_json, lines, logs, runs
 
@@ -85,12 +86,14 @@ def log_tail_cursor(connection: Connection, run_id: str, card_id: int | None, ch
 
 def people_awaited(connection: Connection, run_id: str | None = None) -> int:
     """One answer frees all the cards that a run's budget holds back, so they count as one."""
-    which = runs.c.finished_at.is_(None) if run_id is None else runs.c.id == run_id
+    which = RUN_NEEDS_PERSON if run_id is None else runs.c.id == run_id
+    # Runs that wait at the same place have the same counts, so grouping leaves little to decode.
+    alike = select(runs.c.counts, func.count()).where(which).group_by(runs.c.counts)
     answers = 0
-    for counts in connection.scalars(select(runs.c.counts).where(which)):
-        answers += counts.get("approval", 0) + counts.get("evidence", 0)
+    for counts, number in connection.execute(alike):
+        answers += number * (counts.get("approval", 0) + counts.get("evidence", 0))
         if "budget" in counts:
-            answers += 1
+            answers += number
     return answers
 
 
