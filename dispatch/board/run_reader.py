@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from dispatch.board.backend import Backend
+from dispatch.board.outages import deadline_after, retry_in_outage
 from dispatch.board.run_statistics import RunStatistics, replaced_secret_warnings
 from dispatch.model.card import Result
-from dispatch.model.errors import NotFound, Refused, StoreUnavailable, unknown_name
+from dispatch.model.errors import NotFound, Refused, unknown_name
 from dispatch.model.states import SUCCEEDED, State
 from dispatch.model.views import CardDetail, CardView, Event, LogChunk, RunSummary, RunView
 from dispatch.snapshots import folders
@@ -19,7 +20,6 @@ from dispatch.store.blobs import read_blob
 
 _PAGE = 500
 _LATEST_EVENTS = 200
-_OUTAGE_PATIENCE_SECONDS = 30
 _SHORTEST_PAUSE_SECONDS = 0.005
 _LONGEST_PAUSE_SECONDS = 0.2
 
@@ -53,35 +53,29 @@ class RunReader:
             )
 
     def wait(self, timeout: float | None = None) -> RunView:
-        """Poll once the run has ended or needs a person, or when `timeout` seconds have passed."""
+        """Poll once the run has ended or needs a person, or when `timeout` seconds have passed.
+
+        Within that time, it waits up to ten minutes for a store that cannot be reached.
+        """
+        deadline = deadline_after(timeout)
         for _ in self.while_running(timeout):
             pass
-        return self.poll()
+        return retry_in_outage(self.poll, deadline)
 
     def while_running(self, timeout: float | None, *, starts_fleet: bool = True) -> Iterator[None]:
         """Yields after each look at the run, until it has ended or needs a person, or `timeout` has passed.
 
         It looks often at first, and later five times a second.
         """
-        started = answered = time.monotonic()
+        started = time.monotonic()
+        deadline = deadline_after(timeout)
         fleet_checked = None
-        while timeout is None or time.monotonic() < started + timeout:
-            try:
-                with self._store.read() as connection:
-                    if not queries.is_running(connection, self.id):
-                        return
-                answered = time.monotonic()
-                if starts_fleet and fleet_checked is None:
-                    self._backend.waker.ensure_fleet()
-                    fleet_checked = answered
-                elif fleet_checked is not None and answered >= fleet_checked + 1:
-                    # A fleet that has died is replaced; one that someone took down meanwhile is not.
-                    self._backend.waker.ensure_fleet(after_down=False)
-                    fleet_checked = answered
-            except StoreUnavailable:
-                # A database restart should not end a wait of hours.
-                if time.monotonic() > answered + _OUTAGE_PATIENCE_SECONDS:
-                    raise
+        while time.monotonic() < deadline and retry_in_outage(self._is_running, deadline):
+            if starts_fleet and (fleet_checked is None or time.monotonic() >= fleet_checked + 1):
+                # A fleet that has died is replaced; one that someone took down meanwhile is not.
+                ensure_fleet = partial(self._backend.waker.ensure_fleet, after_down=fleet_checked is None)
+                retry_in_outage(ensure_fleet, deadline)
+                fleet_checked = time.monotonic()
             yield
             pause = (time.monotonic() - started) / 200
             time.sleep(min(max(pause, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS))
@@ -179,6 +173,10 @@ class RunReader:
         with self._store.read() as connection:
             card_id = None if stage is None else queries.find_card(connection, self.id, stage)
             return queries.log_page(connection, self.id, card_id, after, limit)
+
+    def _is_running(self) -> bool:
+        with self._store.read() as connection:
+            return queries.is_running(connection, self.id)
 
     def _result(self, stage: str, own: bool = False) -> Result:
         with self._store.read() as connection:

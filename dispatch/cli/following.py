@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from dispatch.board.outages import deadline_after, retry_in_outage
 from dispatch.cli import output
 from dispatch.model.errors import StoreUnavailable
 from dispatch.model.states import UNFINISHED
@@ -37,18 +38,29 @@ class LogReader:
         self._after = 0
 
     def new_chunks(self) -> Iterator["LogChunk"]:
-        while page := self._run.logs(self._stage, after=self._after):
-            self._after = page[-1].id
+        while page := self._next_page():
             yield from page
 
     def chunks_until_finished(self) -> Iterator["LogChunk"]:
         for _ in self._run.while_running(None, starts_fleet=False):
             # The card is looked at before its log is read, so that the last lines are not missed.
-            has_ended = self._stage and self._run.card(self._stage, whole=False).finished_at is not None
-            yield from self.new_chunks()
-            if has_ended:
-                return
-        yield from self.new_chunks()
+            if retry_in_outage(self._has_stage_ended):
+                break
+            yield from self._new_chunks_despite_outages()
+        yield from self._new_chunks_despite_outages()
+
+    def _new_chunks_despite_outages(self) -> Iterator["LogChunk"]:
+        while page := retry_in_outage(self._next_page):
+            yield from page
+
+    def _next_page(self) -> list["LogChunk"]:
+        page = self._run.logs(self._stage, after=self._after)
+        if page:
+            self._after = page[-1].id
+        return page
+
+    def _has_stage_ended(self) -> bool:
+        return self._stage is not None and self._run.card(self._stage, whole=False).finished_at is not None
 
 
 def follow(
@@ -65,6 +77,7 @@ def follow(
     is told `follow_command` as the way to come back.
     """
     log = LogReader(run, log_of)
+    deadline = deadline_after(timeout)
 
     def say_log() -> None:
         if not log_of:
@@ -84,8 +97,8 @@ def follow(
                         say_log()
                         show(run.poll())
                     show_at = time.monotonic() + _SECONDS_BETWEEN_VIEWS
-        say_log()
-        view = run.poll()
+        retry_in_outage(say_log, deadline)
+        view = retry_in_outage(run.poll, deadline)
     except KeyboardInterrupt:
         later = follow_command or f"dispatch poll {run.id} --wait"
         output.say(f"\nThe run goes on.\n  Follow it: {later}\n  Cancel it: dispatch cancel {run.id}")

@@ -12,7 +12,7 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from dispatch.board.board import Board
 from dispatch.board.run import Run
-from dispatch.model.errors import BadInput, DispatchError
+from dispatch.model.errors import BadInput, DispatchError, StoreUnavailable
 from dispatch.web.formats import log_text
 from dispatch.web.parameters import LARGEST_ID, TheBoard
 
@@ -31,15 +31,18 @@ class _Watch:
     log_after: int | None
 
     def news(self) -> list[ServerSentEvent]:
-        found = []
+        # Both reads come first, so that an error in either loses no news.
         revision = (self.run or self.board).statistics.revision()
+        chunks = []
+        if self.run and self.log_after is not None:
+            chunks = self.run.logs(self.stage, after=self.log_after, limit=_LOG_PAGE)
+        found = []
         if revision != self.revision:
             self.revision = revision
             found.append(_event("changed", revision=revision))
-        if self.run and self.log_after is not None:
-            for chunk in self.run.logs(self.stage, after=self.log_after, limit=_LOG_PAGE):
-                self.log_after = chunk.id
-                found.append(_event("log", **dict(chunk) | {"text": log_text(chunk.text)}))
+        for chunk in chunks:
+            self.log_after = chunk.id
+            found.append(_event("log", **dict(chunk) | {"text": log_text(chunk.text)}))
         return found
 
 
@@ -70,6 +73,9 @@ async def stream(
     while not request.app.state.is_stopping():
         try:
             news = await run_in_threadpool(watch.news)
+        except StoreUnavailable:
+            # The stream stays open. A client that connected again now would get 503, and EventSource then gives up.
+            news = []
         except DispatchError:
             # The client connects again, and is then told what is wrong.
             return
