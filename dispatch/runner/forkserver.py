@@ -15,16 +15,13 @@ import socket
 import sys
 import time
 import traceback
-from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NoReturn
 
-import psutil
-
 from dispatch import built_in_workers
-from dispatch.runner import process, wire
+from dispatch.runner import process, process_tree, wire
 
 _LIFELINE_FD = 4
 _ENDING_POLL_SECONDS = 0.02
@@ -50,6 +47,8 @@ class ForkServer:
         self._grace = grace
         self._deadline = 0.0
         self._runners: dict[int, _Runner] = {}
+        # Those of `_runners` that have a `kill_at`.
+        self._ending: dict[int, _Runner] = {}
         # The descendants of ending runners that have been sent TERM.
         self._got_term: set[int] = set()
 
@@ -77,7 +76,7 @@ class ForkServer:
             self._advance_endings()
 
     def _select_timeout(self) -> float | None:
-        if any(runner.kill_at is not None for runner in self._runners.values()):
+        if self._ending:
             return _ENDING_POLL_SECONDS
         if not self._runners:
             return None
@@ -137,6 +136,7 @@ class ForkServer:
     def _stop(self, runner: _Runner, grace: float) -> None:
         kill_at = time.monotonic() + grace
         runner.kill_at = min(runner.kill_at or kill_at, kill_at)
+        self._ending[runner.pid] = runner
 
     def _reap(self) -> None:
         with suppress(ChildProcessError):
@@ -151,22 +151,20 @@ class ForkServer:
 
     def _advance_endings(self) -> None:
         """TERM, then KILL. A runner is reported gone only when all that it started is gone too."""
-        ending = [runner for runner in self._runners.values() if runner.kill_at is not None]
-        if not ending:
+        if not self._ending:
             self._got_term.clear()
             return
-        children = defaultdict(list)
-        for each in psutil.process_iter(["ppid"]):
-            children[each.info["ppid"]].append(each.pid)
-        orphans = [pid for pid in children[os.getpid()] if pid not in self._runners]
-        for runner in ending:
+        children_of = process_tree.children_finder()
+        orphans = [pid for pid in children_of(os.getpid()) if pid not in self._runners]
+        for runner in list(self._ending.values()):
             # Once a runner has exited, what it started has been adopted by this process.
             family = [runner.pid] if runner.exit_code is None else list(orphans)
             for pid in family:
-                family += children[pid]
+                family += children_of(pid)
             self._signal_family(runner, family)
             if not family and not _signal(-runner.pid, 0):
-                _report(self._runners.pop(runner.pid))
+                del self._runners[runner.pid], self._ending[runner.pid]
+                _report(runner)
 
     def _signal_family(self, runner: _Runner, family: list[int]) -> None:
         if time.monotonic() >= (runner.kill_at or 0):
