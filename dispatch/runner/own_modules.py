@@ -6,6 +6,7 @@ called `workers` is the exception: it keeps its name, and Dispatch's makes way (
 
 import builtins
 import importlib
+import os
 import pkgutil
 import sys
 from collections.abc import Mapping, Sequence
@@ -73,15 +74,23 @@ def _make_importable_as_workers(path: Path) -> None:
 
 
 def _clashing_names(folder: Path) -> set[str]:
-    names = {file.stem for file in folder.glob("*.py")}
-    names |= {file.parent.name for file in folder.glob("*/__init__.py")}
+    # A new runner must copy each page of the fork server's that it touches. So this compiles no pattern, and looks
+    # at no loaded module's name but these.
+    entries = list(folder.iterdir()) if folder.is_dir() else []
+    files = [entry for entry in entries if entry.suffix == ".py"]
+    names = {file.stem for file in files} | {entry.name for entry in entries if _has_init_file(entry)}
     if built_in_workers.is_dispatch_checkout(folder):
         names -= {"dispatch", "workers"}
-    taken = {*sys.modules, *sys.stdlib_module_names} - {"workers"}
+    taken = {name for name in names if name in sys.modules or name in sys.stdlib_module_names} - {"workers"}
     if is_package(folder):
         taken.add("workers")
-        taken |= {file.stem for file in folder.glob("*.py") if imports_its_own_name(file)}
+        taken |= {file.stem for file in files if imports_its_own_name(file)}
     return {name for name in names & taken if not _is_always_pythons(name)}
+
+
+def _has_init_file(entry: Path) -> bool:
+    """Unlike `is_package`, this passes over a folder that may not be read."""
+    return os.path.exists(f"{entry}/__init__.py")  # noqa: PTH110
 
 
 def _is_always_pythons(name: str) -> bool:

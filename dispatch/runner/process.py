@@ -7,7 +7,9 @@ import signal
 import socket
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn, TextIO
 
@@ -68,7 +70,13 @@ def keep_warm(pid: int) -> None:
 def adopt_orphans() -> None:
     """On Linux, make daemons that detach from our children become our own, so that they can be found."""
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        _prctl()(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+@cache
+def _prctl() -> Callable[..., int]:
+    """The fork server looks it up once for all its runners."""
+    return ctypes.CDLL(None).prctl
 
 
 def serve(setup: wire.Setup) -> NoReturn:
