@@ -26,6 +26,7 @@ _RECHECK_SECONDS = 5
 _UNUSED_SECONDS = 600
 # A run that has no work keeps its roles this long, in case a person approves or retries it at once.
 _RUN_IDLE_SECONDS = 3
+_RUNS_PER_READ = 1000
 # Each run has its own copies of its snapshots, and any number of runs may be waiting for a slot.
 _DISK_BYTES = 2048 * bounds.MB
 
@@ -93,11 +94,10 @@ class RoleCache:
             return {key: "; ".join(each.problems) for key, each in self._entries.items() if each.problems}
 
     def forget_unused(self, in_use: Collection[PreparedRole]) -> None:
-        if not (self._entries or self._replaced):
-            return
         now = time.monotonic()
-        with self._store.read() as connection:
-            busy_runs = fleet_state.runs_with_work(connection)
+        with self._lock:
+            idle = [each for each in self._entries.values() if each.used_at < now - _RUN_IDLE_SECONDS]
+        busy_runs = self._runs_with_work(list({each.run_id for each in idle}))
 
         def is_unused(each: _Entry, seconds: float) -> bool:
             if each.prepared in in_use:
@@ -114,6 +114,13 @@ class RoleCache:
             if each.prepared:
                 each.prepared.remove()
         self._limit_disk_use()
+
+    def _runs_with_work(self, among: list[str]) -> set[str]:
+        found: set[str] = set()
+        for start in range(0, len(among), _RUNS_PER_READ):
+            with self._store.read() as connection:
+                found |= fleet_state.runs_with_work(connection, among[start : start + _RUNS_PER_READ])
+        return found
 
     def _limit_disk_use(self) -> None:
         with self._lock:

@@ -47,10 +47,11 @@ def active_groups(connection: Connection) -> list[CardGroup]:
     return [CardGroup(*row) for row in connection.execute(ACTIVE_GROUPS)]
 
 
-def runs_with_work(connection: Connection) -> set[str]:
+def runs_with_work(connection: Connection, among: list[str]) -> set[str]:
     """Those that are running, and those with outside work left to stop."""
-    running = select(runs.c.id).where(runs.c.finished_at.is_(None), runs.c.status == "running")
-    return set(connection.scalars(running.union(select(lines.c.run_id).where(lines.c.active))))
+    is_running = runs.c.finished_at.is_(None) & (runs.c.status == "running")
+    is_active = select(lines.c.id).where(lines.c.run_id == runs.c.id, lines.c.active).exists()
+    return set(connection.scalars(select(runs.c.id).where(runs.c.id.in_(among), is_running | is_active)))
 
 
 def queue_views(connection: Connection, now: float) -> list[QueueView]:
