@@ -19,8 +19,8 @@ from dispatch.runner.own_modules import own_name
 def load_code(reference: str) -> Any:
     """The object that "file.py:name" or "package.module:name" names. Call this only in a runner."""
     source, _, name = reference.rpartition(":")
-    with built_in_workers.explaining_name_clash():
-        module = _load_file(Path(source).absolute()) if source.endswith(".py") else _load_module(source)
+    is_relative_file = source.endswith(".py") and not source.startswith("/")
+    module = _load_source(str(Path(source).absolute()) if is_relative_file else source)
     if not hasattr(module, name):
         defined = [
             each
@@ -32,6 +32,11 @@ def load_code(reference: str) -> Any:
 
 
 @cache
+def _load_source(source: str) -> ModuleType:
+    with built_in_workers.explaining_name_clash():
+        return _load_file(Path(source)) if source.endswith(".py") else _load_module(source)
+
+
 def _load_module(name: str) -> ModuleType:
     # Our own targets stay ours, even if the user has a module called `dispatch` or `workers`.
     if name.startswith("dispatch.runner."):
