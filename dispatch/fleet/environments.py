@@ -8,9 +8,10 @@ import json
 import os
 import secrets
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from cryptography.fernet import Fernet, InvalidToken
@@ -80,7 +81,16 @@ class Environment:
         }
 
     def scrubber(self, roles: Collection[Role]) -> Scrubber:
-        return scrubber_for(self.written, self.shell, roles)
+        # Finding the secrets takes a third of the time of preparing a role, and depends only on the names that
+        # the roles declare.
+        declared = frozenset((tuple(role.secrets), tuple(role.env)) for role in roles)
+        if declared not in self._scrubbers:
+            self._scrubbers[declared] = scrubber_for(self.written, self.shell, roles)
+        return self._scrubbers[declared].fresh()
+
+    @cached_property
+    def _scrubbers(self) -> dict[Hashable, Scrubber]:
+        return {}
 
 
 class KeptEnvironments:

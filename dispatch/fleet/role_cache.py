@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from weakref import WeakValueDictionary
 
+from dispatch.fleet.blob_cache import BlobCache
 from dispatch.fleet.environments import FALLBACK, Environment, KeptEnvironments
 from dispatch.fleet.prepared_roles import PreparedRole
 from dispatch.model import bounds
@@ -53,6 +54,7 @@ class RoleCache:
     ) -> None:
         """A node has one environment for all runs, or on the local fleet each run's own."""
         self._store = store
+        self._blobs = BlobCache(partial(read_blob, store))
         self._pools = pools
         self._environments = environments
         # Called after each preparation, with whether it found problems.
@@ -168,8 +170,8 @@ class RoleCache:
         except DispatchError as error:
             return _Entry(group.run_id, version, problems=[str(error)])
         with self._preparing_limit:
-            get_blob = partial(read_blob, self._store)
-            prepared = PreparedRole(roles[group.role], roles.values(), get_blob, self._pools, environment)
+            role = roles[group.role]
+            prepared = PreparedRole(role, roles.values(), self._blobs.get, self._pools, environment)
         if prepared.problems:
             prepared.remove()
             return _Entry(group.run_id, version, problems=prepared.problems)
