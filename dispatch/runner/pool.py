@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections import defaultdict, deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -26,6 +26,8 @@ from dispatch.runner.launcher import plan_launch
 # Users' code leaks memory and modules, so no runner lives for ever.
 _MOST_CALLS = 1000
 _IDLE_SECONDS = 60
+# A node can finish hundreds of small runs between two trims, and each would leave a runner behind.
+_MOST_IDLE_SPECS = 100
 _CHECK_TIMEOUT_SECONDS = 120
 _WANTED_DESCRIPTORS = 10_240
 # With these, users' code could write to the store without a lease.
@@ -50,7 +52,8 @@ class RunnerPool:
         self._grace = grace
         self._deadline = deadline
         self._lock = threading.RLock()
-        self._idle: dict[RunnerSpec, list[Runner]] = defaultdict(list)
+        # No list is empty, and the one that was added to longest ago comes first.
+        self._idle: OrderedDict[RunnerSpec, list[Runner]] = OrderedDict()
         # The fork server removes this when the node is gone, however it went.
         self.scratch = Path(tempfile.mkdtemp(prefix="dispatch-")).resolve()
         _allow_many_descriptors()
@@ -78,9 +81,7 @@ class RunnerPool:
             if runner.gone or runner.calls >= _MOST_CALLS:
                 runner.close()
             else:
-                runner.idle_since = time.monotonic()
-                with self._lock:
-                    self._idle[runner_spec].append(runner)
+                self._put_idle(runner_spec, runner)
 
     def port_without_card(self, runner_spec: RunnerSpec, services: Port | None = None) -> Callable[..., Any]:
         """A port that can only `run`, for checks. What the code prints is kept for when it crashes."""
@@ -119,7 +120,7 @@ class RunnerPool:
             idle.sort(key=lambda each: -each[0].idle_since)
             for rank, (runner, place) in enumerate(idle):
                 if rank >= keep or runner.idle_since < time.monotonic() - _IDLE_SECONDS:
-                    self._idle[place].remove(runner)
+                    self._remove_idle(place, runner)
                     runner.close()
 
     def close(self) -> None:
@@ -128,12 +129,27 @@ class RunnerPool:
         self._socket.close()
         self._server.wait()
 
+    def _put_idle(self, runner_spec: RunnerSpec, runner: Runner) -> None:
+        runner.idle_since = time.monotonic()
+        with self._lock:
+            self._idle.setdefault(runner_spec, []).append(runner)
+            self._idle.move_to_end(runner_spec)
+            if len(self._idle) > _MOST_IDLE_SPECS:
+                self.forget(next(iter(self._idle)))
+
+    def _remove_idle(self, runner_spec: RunnerSpec, runner: Runner) -> None:
+        runners = self._idle[runner_spec]
+        runners.remove(runner)
+        if not runners:
+            del self._idle[runner_spec]
+
     def _take_idle(self, runner_spec: RunnerSpec) -> Runner | None:
         while True:
             with self._lock:
-                if not self._idle[runner_spec]:
+                if runner_spec not in self._idle:
                     return None
-                runner = self._idle[runner_spec].pop()
+                runner = self._idle[runner_spec][-1]
+                self._remove_idle(runner_spec, runner)
             if runner.is_fit():
                 return runner
             runner.close()
