@@ -1,10 +1,18 @@
 """Users' code in runners: how it is imported, and what one run can leave for another."""
 
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from tests.support.waiting import until
+from dispatch.fleet.blob_cache import BlobCache
+from dispatch.fleet.environments import Environment
+from dispatch.model.role import Role
+from dispatch.runner import process_tree
+from dispatch.runner.pool import RunnerPool, RunnerSpec
+from tests.support.waiting import is_alive, until
 
 
 def answer(board, function):
@@ -150,6 +158,67 @@ def test_past_a_nodes_disk_limit_an_idle_copy_of_a_snapshot_goes_until_its_next_
     work.release()
     run.wait(60)
     assert (run.output("s1"), run.output("s2")) == (True, [run.output("s0")[0], "mounted"])
+
+
+def test_a_node_forgets_a_finished_run_and_keeps_one_that_has_work_left(any_board, work, monkeypatch):
+    where = {"code": "output = [os.getcwd(), os.getpid()]"}
+    unfinished = work.submit(any_board, where, {"role": "held", "depends_on": ["s0"]})
+    work.started()
+    folder, pid = work.finish(any_board, where).output("s0")
+    monkeypatch.setattr("dispatch.fleet.role_cache._RUN_IDLE_SECONDS", 0)
+    any_board._waker._node._clean_up()
+    until(lambda: not Path(folder).exists() and not is_alive(pid))
+    kept_folder, kept_pid = unfinished.output("s0")
+    assert Path(kept_folder).exists()
+    assert is_alive(kept_pid)
+    work.release()
+
+
+def test_many_small_runs_leave_runners_only_for_the_latest(project, monkeypatch):
+    monkeypatch.setattr("dispatch.runner.pool._MOST_IDLE_SPECS", 2)
+    code = "import os\ndef pid(*_): return os.getpid()"
+    files = {name: project.write(f"{name}/own.py", code) for name in "abc"}
+    with RunnerPool(dict(os.environ)) as pool:
+
+        def pid_for(name):
+            port = pool.port_without_card(RunnerSpec(files[name].parent))
+            return port("run", f"{files[name]}:pid", None, None)
+
+        pids = {name: pid_for(name) for name in "abac"}
+        until(lambda: not is_alive(pids["b"]))
+        assert [pid_for(name) for name in "ac"] == [pids["a"], pids["c"]]
+
+
+@pytest.mark.parametrize("is_listed", sorted({False, process_tree.KERNEL_LISTS_CHILDREN}))
+def test_a_child_that_a_thread_started_is_found(monkeypatch, is_listed):
+    monkeypatch.setattr(process_tree, "KERNEL_LISTS_CHILDREN", is_listed)
+    with (
+        ThreadPoolExecutor(1) as thread,
+        thread.submit(subprocess.Popen, ["cat"], stdin=subprocess.PIPE).result() as child,
+    ):
+        assert child.pid in process_tree.children_finder()(os.getpid())
+    assert process_tree.children_finder()(child.pid) == []
+
+
+def test_a_node_keeps_only_the_small_blobs_that_it_used_last(monkeypatch):
+    monkeypatch.setattr("dispatch.fleet.blob_cache._LARGEST_BLOB_BYTES", 1)
+    monkeypatch.setattr("dispatch.fleet.blob_cache._TOTAL_BYTES", 2)
+    reads = []
+    cache = BlobCache(lambda reference: reads.append(reference) or reference.encode())
+    for reference in ["a", "b", "big", "a", "c", "big", "a", "b"]:
+        assert cache.get(reference) == reference.encode()
+    assert reads == ["a", "b", "big", "c", "big", "b"]
+
+
+def test_a_run_gets_the_secrets_that_its_own_roles_declare():
+    environment = Environment({"ACCESS": "correct-horse-9"}, [], {}, {}, [], "", "")
+
+    def scrubber(secrets):
+        return environment.scrubber([Role(name="r", worker="w", queue="q", mode="live", secrets=secrets)])
+
+    assert scrubber([]).text("correct-horse-9") == "correct-horse-9"
+    assert scrubber(["ACCESS"]).text("correct-horse-9") == "[REDACTED]"
+    assert not scrubber(["ACCESS"]).replaced
 
 
 @pytest.mark.parametrize("damage", ["sys.stdout = open(os.devnull, 'w')", "sys.stdout.close()"])
