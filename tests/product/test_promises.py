@@ -5,10 +5,15 @@ import json
 import sqlite3
 from contextlib import closing
 
+import psycopg
 import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
 
 from dispatch.files import data_folder
 from dispatch.store.schema import REVISIONS
+from dispatch.store.tables import metadata
+from tests.chaos.counters import miscounts
 from tests.product.make_store import STORES
 
 
@@ -16,14 +21,24 @@ def dump_of(name):
     return gzip.decompress((STORES / f"{name}.sql.gz").read_bytes()).decode()
 
 
-def restored_runs(project, name):
-    """By their goals."""
+def restore(project, name):
+    if url := project.env.get("DISPATCH_STORE_URL"):
+        with psycopg.connect(url) as store:
+            store.execute(dump_of(name))
+        return
     project.home.mkdir()
     with closing(sqlite3.connect(project.home / "store.sqlite")) as store:
         store.executescript(dump_of(name))
-    project.run("migrate")
-    board = project.board()
+
+
+def runs_by_goal(board):
     return {each.goal: board.run(each.run_id) for each in board.runs()}
+
+
+def restored_runs(project, name):
+    restore(project, name)
+    project.run("migrate")
+    return runs_by_goal(project.board())
 
 
 @pytest.mark.parametrize("version", REVISIONS[:1])
@@ -51,6 +66,43 @@ def test_a_stored_run_opens_and_goes_on(project, version):
     assert {
         card.attempt for run in runs.values() for card in run.cards() if card.stage.startswith("squares/")
     } == {1}
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgres"])
+def test_a_busy_store_of_the_release_migrates_and_carries_on(project, database, request):
+    if database == "postgres":
+        request.getfixturevalue("served")
+    restore(project, f"0001-busy-{database}")
+    project.run("migrate")
+    board = project.board()
+    with board._store.read() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": "dispatch_version"})
+        assert compare_metadata(context, metadata) == []
+    runs = runs_by_goal(board)
+    assert runs["running"].summary().counts == {
+        "todo": 1,
+        "ready": 2,
+        "running": 2,
+        "waiting": 1,
+        "completed": 1,
+    }
+    assert list(board.inbox()) == [runs["gate"].id, runs["spent"].id]
+
+    project.node()
+    runs["gate"].approve("gate")
+    runs["failed"].retry()
+    runs["spent"].retry(budget_usd=5)
+    runs["new"] = board.submit({"stages": [{"id": "report", "type": "report"}]})
+    assert {name: run.wait(60).status for name, run in runs.items()} == dict.fromkeys(runs, "completed")
+
+    running = runs["running"]
+    assert running.output("first") == ["release"] + 4 * ["later version"]
+    # Its seven cards are charged once each, so the two that were running went on from their checkpoints.
+    assert running.summary().cost_usd == 7 * 0.25
+    assert {card.attempt for card in running.cards()} == {1}
+    assert runs["failed"].output("first") == ["release", "later version"]
+    with board._store.read() as connection:
+        assert list(miscounts(connection)) == []
 
 
 def test_a_search_a_repair_and_a_react_agent_go_on_from_halfway(project):
