@@ -152,7 +152,7 @@ class Board:
         self._waker.replace_stale_fleet()
         run_id = new_run_id()
         self._backend.environments.keep(run_id)
-        with self._store.write(run_id) as transaction:
+        with self._store.write(run_id, may_pause=key is None) as transaction:
             run = Run(self._backend, creation.create_run(transaction, run_id, compiled.plan, key, budget_usd))
         if key is not None and run.id != run_id:
             # Another submit took the key meanwhile.

@@ -71,8 +71,7 @@ class FleetStatistics:
 
     def revision(self) -> int:
         """A number that changes whenever any card moves."""
-        with self._store.read() as connection:
-            return statistics.latest_event_id(connection)
+        return statistics.settled_event_id(self._store)
 
     def people_awaited(self) -> int:
         """How many answers people owe: approvals, evidence, and one for each spent budget."""
@@ -90,12 +89,11 @@ class FleetStatistics:
     def totals(self) -> Totals:
         """Sums over every event that this object has seen in the store, so pruning does not lower them."""
         with self._totals_lock:
+            latest = statistics.settled_event_id(self._store)
+            new = range(self._totals_cursor + 1, latest + 1)
             with self._store.read() as connection:
-                durations = statistics.attempt_durations(connection, self._totals_cursor, DURATION_BOUNDS)
-                others = statistics.repeated_events(
-                    connection, self._totals_cursor, ("lease_lost", "charged")
-                )
-                latest = statistics.latest_event_id(connection)
+                durations = statistics.attempt_durations(connection, new, DURATION_BOUNDS)
+                others = statistics.repeated_events(connection, new, ("lease_lost", "charged"))
             self._totals_cursor = max(self._totals_cursor, latest)
             for queue, kind, bucket, number, seconds in durations:
                 tally = self._totals.durations[queue, OUTCOME_OF_EVENT[kind]]
@@ -120,14 +118,14 @@ class FleetStatistics:
 
     def _update_finishes(self) -> int:
         """Count the new events, and forget the minutes that are too old. Returns the first minute that is kept."""
+        latest = statistics.settled_event_id(self._store)
         with self._store.read() as connection:
             now = self._store.now(connection)
             first_minute = int(now // 60) - THROUGHPUT_MINUTES + 1
             after = self._finishes_cursor
             if self._finishes_read_at < first_minute * 60:
                 after = statistics.last_event_before(connection, first_minute * 60)
-            new = statistics.finishes_by_minute(connection, after)
-            latest = statistics.latest_event_id(connection)
+            new = statistics.finishes_by_minute(connection, range(after + 1, latest + 1))
         self._finishes_cursor = max(after, latest)
         self._finishes_read_at = now
         self._finishes.update({(minute, kind): number for minute, kind, number in new})

@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Protocol
 
 from dispatch.fleet.calls.call import NodeResources
+from dispatch.fleet.calls.writes import CallWriter
 from dispatch.fleet.environments import Environment, KeptEnvironments
 from dispatch.fleet.role_cache import RoleCache
 from dispatch.fleet.scheduler import Scheduler
@@ -77,7 +78,9 @@ class Node:
         self._roles = RoleCache(store, self._pools, environments, self._on_role_prepared)
         # The scheduler and the wake-ups need each other, so the lambda looks the scheduler up later.
         self._wake_ups = make_wake_ups(lambda: self._scheduler.answer_wake_up())
-        resources = NodeResources(self.view.id, settings, store, self._pools, self._wake_ups.send)
+        resources = NodeResources(
+            self.view.id, settings, store, CallWriter(store, self.view.id), self._pools, self._wake_ups.send
+        )
         self._draining = resources.draining
         self._scheduler: Scheduler = Scheduler(resources, self._roles, self.view, self._safe_seconds)
         self._scheduler.slots = settings.slots
@@ -208,7 +211,7 @@ class Node:
         for call in calls:
             if call.valid_until < time.monotonic():
                 call.interrupt("lost")
-        wanted = self._store.still_wanted()
+        wanted = self._store.still_wanted(calls)
         for call in calls:
             # A stop cleans up after a card that is not running, so it is never among the wanted.
             if call.lease.call != "stop" and call.lease.token not in wanted:

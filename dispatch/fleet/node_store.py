@@ -1,17 +1,30 @@
 """A node's own transactions: recording and claiming, renewing its leases, and looking for work."""
 
 import math
+import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import TypeVar
 
 from dispatch.fleet.calls.call import Call
+from dispatch.model.errors import StoreUnavailable
+from dispatch.model.role import run_role_key
 from dispatch.model.views import NodeView
-from dispatch.store import fleet_state
-from dispatch.store.moves import claims, endings, leases, lifecycle, sweep
+from dispatch.store import backlog, fleet_state
+from dispatch.store.moves import admission, claims, endings, leases, lifecycle, sweep
 from dispatch.store.moves.endings import Ending
+from dispatch.store.round_trips import Answer
 from dispatch.store.rows import CardGroup, Lease
+from dispatch.store.shared_transaction import NeedsWholeRun
 from dispatch.store.store import Store
+from dispatch.store.transaction import Transaction
+
+T = TypeVar("T")
+
+_SEARCH_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -32,6 +45,8 @@ class Committed:
     woken_queues: set[str]
     # By the monotonic clock, the new leases began no earlier than this.
     leased_at: float
+    # The endings made polls due, such as their parents', that this transaction could not claim.
+    has_polls_due: bool
 
 
 @dataclass(frozen=True)
@@ -56,29 +71,35 @@ class NodeStore:
         self._store = store
         self._view = view
         self._claiming_node = claims.ClaimingNode(lease_seconds, can_run, polls_per_call)
+        self._found = backlog.Found()
+        self._search_again_at = 0.0
+        # Held while endings or logs are written, so that a call's ending cannot overtake its lines.
+        self._recording = threading.Lock()
 
     def commit(self, ended: Sequence[Ending], capacity: Capacity, *, must_sweep: bool) -> Committed:
-        """In one transaction: record how these calls ended, sweep if asked to, and claim the next cards."""
-        leased_at = time.monotonic()
-        with self._store.write(node=self._view.id) as transaction:
-            # Reading the groups in one query now saves the endings a query for each.
-            transaction.active_groups()
-            endings.record(transaction, ended)
-            if must_sweep:
-                sweep.sweep(transaction)
-            slots = max(capacity.waiting_slots, self._fair_share(transaction.active_groups()))
-            claimed = claims.claim(
-                transaction,
-                self._claiming_node,
-                slots=min(slots, capacity.free_slots),
-                poll_calls=capacity.free_poll_threads,
-                stop_calls=capacity.free_stop_threads,
-            )
-        return Committed(claimed, transaction.woken_queues, leased_at)
+        """Record how these calls ended, and claim the next cards. That is usually one transaction."""
+        woken_queues: set[str] = set()
+        with self._recording:
+            while True:
+                try:
+                    committed = self._record_and_claim(ended, capacity)
+                    break
+                except NeedsWholeRun as needed:
+                    woken_queues |= self._record(
+                        [each for each in ended if each.lease.run_id == needed.run_id]
+                    )
+                    ended = [each for each in ended if each.lease.run_id != needed.run_id]
+        committed.woken_queues.update(woken_queues)
+        if committed.has_polls_due and capacity.free_poll_threads > 0:
+            # The leases above must reach their slots, whatever happens here.
+            with suppress(StoreUnavailable):
+                only_polls = Capacity(0, 0, capacity.free_poll_threads, 0)
+                committed.claims.polls += self._record_and_claim([], only_polls).claims.polls
+        return committed
 
     def record(self, ending: Ending) -> None:
-        with self._store.write(node=self._view.id) as transaction:
-            endings.record(transaction, [ending])
+        with self._recording:
+            self._record([ending])
 
     def cancel(self, lease: Lease, message: str) -> None:
         """Cancel the card, unless the call under this lease has ended."""
@@ -89,41 +110,112 @@ class NodeStore:
 
     def renew(self, calls: Collection[Call], *, report_node: bool) -> Renewed:
         """Extend the calls' leases and, if `report_node`, the node's own entry. Also refreshes `peers`."""
-        leased_at = time.monotonic()
         seconds = self._claiming_node.lease_seconds
-        with self._store.write() as transaction:
-            tokens = leases.renew(transaction, [call.lease for call in calls], seconds)
+
+        def renew(transaction: Transaction) -> tuple[Answer, float]:
             if report_node:
                 fleet_state.report_node(transaction, self._view, seconds)
             nodes = fleet_state.live_nodes(transaction.connection, transaction.now)
             self.peers = [node for node in nodes if node.id != self._view.id]
-        return Renewed(tokens, leased_at)
+            return leases.renew(
+                transaction, [call.lease for call in calls], seconds
+            ), transaction.monotonic_now
 
-    def still_wanted(self) -> set[str]:
-        """The tokens of the leases whose calls should go on."""
+        run_ids = {call.lease.run_id for call in calls}
+        renewed, leased_at = self._store.write_shared(renew, run_ids, writer=f"{self._view.id} renewals")
+        return Renewed({token for (token,) in renewed()}, leased_at)
+
+    def still_wanted(self, calls: Collection[Call]) -> set[str]:
+        """The tokens of those of the calls that should go on."""
         with self._store.read() as connection:
-            return leases.still_wanted(connection)
+            running = leases.ask_running(connection, [call.lease for call in calls])
+        return {token for (token,) in running()}
 
     def send_logs(self, calls: Collection[Call]) -> None:
-        # The text is taken under the write lock, so that a call's last lines cannot overtake these.
-        with self._store.write() as transaction:
-            texts = [(call.lease, call.log.take()) for call in calls]
-            leases.append_logs(transaction, [(lease, text) for lease, text in texts if text])
+        texts: dict[Lease, str] = defaultdict(str)
+
+        def append(transaction: Transaction) -> None:
+            # The text is taken only once the store has answered, so that an outage loses none.
+            transaction.leased_cards([call.lease for call in calls])
+            for call in calls:
+                texts[call.lease] += call.log.take()
+            leases.append_logs(transaction, [(lease, text) for lease, text in texts.items() if text])
+
+        with self._recording:
+            self._write(append, {call.lease.run_id for call in calls})
 
     def look_for_work(self) -> bool:
-        """Whether a tick would find something to do. This also brings `seen_queues` up to date."""
-        with self._store.read() as connection:
-            must_sweep = sweep.is_needed(connection, self._store.now(connection))
-            groups = fleet_state.active_groups(connection)
-        self.seen_queues = self.seen_queues | {group.queue for group in groups}
-        waiting = [group for group in groups if group.to_poll or group.to_stop or group.waiting_for_slots]
+        """Sweep, and say whether a commit would find something to claim. This also updates `seen_queues`."""
+        with self._store.look() as transaction:
+            active = backlog.ask_active_queues(transaction)
+            to_sweep = sweep.find(transaction)
+            queues = {name for (name,) in active()}
+            self.seen_queues = self.seen_queues | queues
+            self._search(transaction, queues)
+        self._sweep(to_sweep)
         # Not `any`, which would stop early: `can_run` also starts to prepare each group's role.
-        runnable = [group for group in waiting if self._claiming_node.can_run(group)]
-        return must_sweep or bool(runnable)
+        runnable = [group for group in self._found.startable if self._claiming_node.can_run(group)]
+        return bool(runnable or to_sweep.has_due_cards or to_sweep.run_ids)
 
     def leave(self) -> None:
         with self._store.write() as transaction:
             fleet_state.remove_node(transaction, self._view.id)
+
+    def _write(self, move: Callable[[Transaction], T], run_ids: Collection[str]) -> T:
+        return self._store.write_shared(move, run_ids, writer=self._view.id, node=self._view.id)
+
+    def _record(self, ended: Sequence[Ending]) -> set[str]:
+        """For endings of one run. Returns the queues that they woke."""
+        with self._store.write(ended[0].lease.run_id, node=self._view.id) as transaction:
+            endings.record(transaction, ended)
+        return transaction.woken_queues
+
+    def _record_and_claim(self, ended: Sequence[Ending], capacity: Capacity) -> Committed:
+        def record_and_claim(transaction: Transaction) -> tuple[Transaction, claims.Claims]:
+            queues = sorted(filter(self._view.serves, self.seen_queues))
+            adopt_front = backlog.ask_front(transaction, queues, self._found.behind_front)
+            endings.record(transaction, ended)
+            adopt_front()
+            slots = max(capacity.waiting_slots, self._fair_share(transaction.groups()))
+            return transaction, claims.claim(
+                transaction,
+                self._claiming_node,
+                slots=min(slots, capacity.free_slots),
+                poll_calls=capacity.free_poll_threads,
+                stop_calls=capacity.free_stop_threads,
+            )
+
+        transaction, claimed = self._write(record_and_claim, {each.lease.run_id for each in ended})
+        with_polls = [group for group in transaction.groups() if group.to_poll]
+        has_polls_due = (
+            bool(ended) and not claimed.polls and any(map(self._claiming_node.can_run, with_polls))
+        )
+        return Committed(claimed, transaction.woken_queues, transaction.monotonic_now, has_polls_due)
+
+    def _search(self, transaction: Transaction, queues: set[str]) -> None:
+        if time.monotonic() < self._search_again_at:
+            return
+
+        def is_unfit(group: CardGroup) -> bool:
+            is_known = run_role_key(group.run_id, group.role_digest) in self._view.unfit
+            # Asking `can_run` has the role checked again from time to time.
+            return is_known and not self._claiming_node.can_run(group)
+
+        began = time.thread_time()
+        self._found = backlog.search(transaction, list(filter(self._view.serves, queues)), is_unfit)
+        # With thousands of runs held back a search is long, so it gets only a share of the node's time.
+        self._search_again_at = time.monotonic() + (time.thread_time() - began) / _SEARCH_SHARE
+
+    def _sweep(self, to_sweep: sweep.ToSweep) -> None:
+        out_of_budget, self._found.out_of_budget = self._found.out_of_budget, set()
+        for run_id in out_of_budget:
+            with self._store.write(run_id, node=self._view.id) as transaction:
+                admission.wait_for_budget(transaction, run_id)
+        for run_id in to_sweep.run_ids:
+            with self._store.write(run_id, node=self._view.id) as transaction:
+                sweep.end_overdue_and_lost(transaction, run_id)
+        if to_sweep.has_due_cards:
+            self._store.write_shared(sweep.wake_due, (), writer=f"{self._view.id} sweeps", node=self._view.id)
 
     def _fair_share(self, groups: list[CardGroup]) -> int:
         """How many cards to take at once, so that a few heavy ones spread over the nodes."""

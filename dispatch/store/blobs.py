@@ -3,16 +3,17 @@
 from collections.abc import Collection, Iterable
 from itertools import islice
 
-from sqlalchemy import select, update
+from sqlalchemy import select
 
 from dispatch.model import bounds
 from dispatch.model.errors import NotFound
 from dispatch.snapshots import folders
+from dispatch.store import locks
 from dispatch.store.database import upsert
 from dispatch.store.store import Store
 from dispatch.store.tables import blobs
 
-# No transaction holds the write lock for much more than this.
+# No transaction writes much more than this.
 _PART_BYTES = 4 * bounds.MB
 # `prune` spares blobs that were put within a day, as their run may not be stored yet.
 GRACE_SECONDS = 24 * 3600
@@ -57,18 +58,16 @@ class BlobWriter:
 
     def _write(self, contents: dict[str, bytes], part: int) -> None:
         with self._store.write() as transaction:
-            transaction.connection.execute(
-                update(blobs)
-                .where(blobs.c.reference.in_(contents), blobs.c.part == part)
-                .values(used_at=transaction.now)
-            )
+            locks.take(transaction.connection, shared=[locks.BLOBS])
+            # Sorted, so that two writers of the same blobs cannot deadlock.
             rows = [
                 {"reference": reference, "part": part, "used_at": transaction.now, "content": content}
-                for reference, content in contents.items()
+                for reference, content in sorted(contents.items())
             ]
-            transaction.connection.execute(
-                upsert(transaction.connection, blobs).on_conflict_do_nothing(), rows
+            put = upsert(transaction.connection, blobs).on_conflict_do_update(
+                index_elements=["reference", "part"], set_={"used_at": transaction.now}
             )
+            transaction.connection.execute(put, rows)
 
 
 def read_blob(store: Store, reference: str) -> bytes:

@@ -1,98 +1,124 @@
-"""Connections and transactions: the only place that knows SQLite from PostgreSQL.
+"""Connections and transactions, on SQLite and on PostgreSQL.
 
-Writers take one store-wide lock in both. That makes every move serial, so limits and budgets are
-exact, nothing can deadlock, and event ids are in commit order.
+SQLite has one writer at a time. PostgreSQL has many, and locks.py says how they keep out of each other's way.
 """
 
+import sqlite3
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any, NamedTuple
 
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, make_url
 from sqlalchemy.dialects import postgresql, sqlite
 
 from dispatch.model.errors import BadInput, StoreUnavailable
+from dispatch.store import round_trips
 
-_WRITE_LOCK = 0x44495350
 _LOCK_WAIT_SECONDS = 60
-_LOCK_TIMED_OUT = "55P03"
+_DEADLOCK_DETECTED = "40P01"
+_ENGINE_OPTIONS: dict[str, Any] = {
+    # Transactions are begun by hand, as each database needs its own words for that.
+    "isolation_level": "AUTOCOMMIT",
+    "hide_parameters": True,
+    "pool_size": 8,
+    "max_overflow": 0,
+    "pool_use_lifo": True,
+}
+# A run can grow a table a thousandfold before statistics catch up, and every frequent query has an index.
+_READ_SETTINGS = {"jit": "off", "enable_seqscan": "off", "enable_bitmapscan": "off"}
+# A writer joins a few rows to their neighbours, and must never read a whole table to do so.
+_WRITE_SETTINGS = _READ_SETTINGS | {
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
+    "lock_timeout": f"{_LOCK_WAIT_SECONDS}s",
+}
+_TIME_AND_WAIT = (
+    "SELECT date_part('epoch', clock_timestamp()),"
+    " date_part('epoch', clock_timestamp() - statement_timestamp())"
+)
 
-# A writer that freezes or is cut off while it holds the lock would block the others. So a waiting writer
-# disconnects it, which rolls its transaction back.
-_EVICT_SILENT_HOLDER = f"""
-    SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
-    WHERE locktype = 'advisory' AND objid = {_WRITE_LOCK} AND granted AND datname = current_database()
-      AND wait_event_type = 'Client' AND state_change < clock_timestamp() - make_interval(secs => %(patience)s)
-"""
-_NOW = "SELECT extract(epoch FROM clock_timestamp())::float8"
+
+class Deadlock(StoreUnavailable):
+    """PostgreSQL rolled the transaction back so that another could go on. It may be tried again at once."""
+
+
+class Moment(NamedTuple):
+    # By the database's clock.
+    now: float
+    # This machine's monotonic clock had reached at least this by then.
+    monotonic: float
 
 
 class Database:
-    def __init__(self, url: str | URL, patience: float = 3.0) -> None:
-        """`patience` is how long a silent client may hold PostgreSQL's write lock."""
+    def __init__(self, url: str | URL, patience: float = 5.0) -> None:
+        """PostgreSQL disconnects a writer that is silent for `patience` seconds, since others may need its locks."""
         self.url = _parse(url)
+        self.has_single_writer = self.url.get_backend_name() == "sqlite"
+        if self.has_single_writer:
+            self._engine = _sqlite_engine(self.url, busy_ms=_LOCK_WAIT_SECONDS * 1000)
+            self._write_engine = _sqlite_engine(self.url, busy_ms=8)
+        else:
+            self._engine = self._write_engine = _postgres_engine(self.url)
         self._patience = patience
-        self._is_sqlite = self.url.get_backend_name() == "sqlite"
-        self._engine = _sqlite_engine(self.url) if self._is_sqlite else _postgres_engine(self.url)
-        # This process's writers queue here, so that they need one connection between them.
-        self._writing = threading.Lock()
+        # This process's writers to SQLite queue here, so that they need one connection between them.
+        self._writing = threading.Lock() if self.has_single_writer else nullcontext()
 
     def __str__(self) -> str:
-        if self._is_sqlite:
+        if self.has_single_writer:
             return str(self.url.database)
         return self.url.set(query={}).render_as_string(hide_password=True)
 
     def close(self) -> None:
         self._engine.dispose()
+        self._write_engine.dispose()
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
         """A connection that sees one consistent state."""
-        with self._connect() as connection:
-            cursor_of(connection).execute(
-                "BEGIN" if self._is_sqlite else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-            )
+        with self._connect(self._engine) as connection:
+            if self.has_single_writer:
+                round_trips.run(connection, "BEGIN")
+            else:
+                _begin(connection, "REPEATABLE READ READ ONLY", _READ_SETTINGS)
             yield connection
-            connection.connection.commit()
+            round_trips.commit(connection)
 
     @contextmanager
-    def write(self) -> Iterator[tuple[Connection, float]]:
-        """A connection that holds the write lock, and the database's time once it had it."""
-        with self._writing, self._connect() as connection:
-            yield connection, self._lock(connection)
-            connection.connection.commit()
+    def write(self, *, may_pause: bool = False) -> Iterator[Connection]:
+        """With `may_pause`, the writer is not disconnected however long it is silent."""
+        with self._writing, self._connect(self._write_engine) as connection:
+            if self.has_single_writer:
+                _take_sqlites_lock(connection)
+            else:
+                patience = "0" if may_pause else f"{self._patience * 1000:.0f}ms"
+                # The second is for a writer that freezes while a large result is on its way.
+                timeouts = {"idle_in_transaction_session_timeout": patience, "tcp_user_timeout": patience}
+                _begin(connection, "READ COMMITTED", _WRITE_SETTINGS | timeouts)
+            yield connection
+            round_trips.commit(connection)
 
-    def now(self, connection: Connection) -> float:
-        # SQLite's clock is this machine's.
-        return time.time() if self._is_sqlite else float(connection.exec_driver_sql(_NOW).scalar_one())
+    def ask_time(self, connection: Connection) -> Callable[[], Moment]:
+        """The time after the statements so far have run, and so after any wait for their locks."""
+        asked_at = time.monotonic()
+        if self.has_single_writer:
+            # SQLite's clock is this machine's.
+            moment = Moment(time.time(), asked_at)
+            return lambda: moment
+        answer = round_trips.ask(connection, _TIME_AND_WAIT)
 
-    def _lock(self, connection: Connection) -> float:
-        if self._is_sqlite:
-            cursor_of(connection).execute("BEGIN IMMEDIATE")
-            return self.now(connection)
-        give_up_at = time.monotonic() + _LOCK_WAIT_SECONDS
-        driver: Any = self._engine.dialect.loaded_dbapi
-        while True:
-            try:
-                # Beginning, locking and reading the clock take one round trip.
-                cursor = cursor_of(connection).execute(
-                    f"BEGIN; {_NOW} FROM pg_advisory_xact_lock({_WRITE_LOCK})"
-                )
-                cursor.nextset()
-                return float(cursor.fetchone()[0])
-            except driver.OperationalError as error:
-                if error.sqlstate != _LOCK_TIMED_OUT or time.monotonic() > give_up_at:
-                    raise
-            connection.connection.rollback()
-            connection.exec_driver_sql(_EVICT_SILENT_HOLDER, {"patience": self._patience})
+        def read() -> Moment:
+            ((now, waited),) = answer()
+            return Moment(now, asked_at + waited)
+
+        return read
 
     @contextmanager
-    def _connect(self) -> Iterator[Connection]:
-        driver: Any = self._engine.dialect.loaded_dbapi
+    def _connect(self, engine: Engine) -> Iterator[Connection]:
+        driver: Any = engine.dialect.loaded_dbapi
         try:
-            with self._engine.connect() as connection:
+            with engine.connect() as connection:
                 try:
                     yield connection
                 except driver.Error:
@@ -101,27 +127,38 @@ class Database:
                     raise
                 except BaseException:
                     with suppress(exc.SQLAlchemyError, driver.Error):
-                        connection.connection.rollback()
+                        round_trips.roll_back(connection)
                     raise
         except (exc.DBAPIError, exc.TimeoutError, driver.Error) as error:
             cause = getattr(error, "orig", error)
             if isinstance(cause, driver.IntegrityError | driver.ProgrammingError | driver.DataError):
                 raise
             first_line = str(cause).strip().partition("\n")[0]
-            raise StoreUnavailable(f"the store at {self} cannot be used: {first_line}") from error
-
-
-def cursor_of(connection: Connection) -> Any:
-    """The driver's own cursor, for statements that run so often that SQLAlchemy's work on them would show."""
-    pooled = connection.connection
-    if "cursor" not in pooled.info:
-        pooled.info["cursor"] = pooled.cursor()
-    return pooled.info["cursor"]
+            kind = Deadlock if getattr(cause, "sqlstate", None) == _DEADLOCK_DETECTED else StoreUnavailable
+            raise kind(f"the store at {self} cannot be used: {first_line}") from error
 
 
 def upsert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:
     """An INSERT that takes ON CONFLICT, which both databases spell alike."""
     return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+
+
+def _begin(connection: Connection, isolation: str, settings: dict[str, str]) -> None:
+    # The settings last for this transaction only, because PgBouncer gives the next one another session.
+    calls = [f"set_config('{name}', '{value}', true)" for name, value in settings.items()]
+    round_trips.run(connection, f"BEGIN ISOLATION LEVEL {isolation}")
+    round_trips.run(connection, f"SELECT {', '.join(calls)}")
+
+
+def _take_sqlites_lock(connection: Connection) -> None:
+    # SQLite's own wait tries ever more rarely, and would miss the short gaps between another writer's chunks.
+    give_up_at = time.monotonic() + _LOCK_WAIT_SECONDS
+    while True:
+        try:
+            return round_trips.run(connection, "BEGIN IMMEDIATE")
+        except sqlite3.OperationalError as error:
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > give_up_at:
+                raise
 
 
 def _parse(written: str | URL) -> URL:
@@ -137,47 +174,21 @@ def _parse(written: str | URL) -> URL:
     return url
 
 
-def _engine(url: URL, **connect_args: Any) -> Engine:
-    # Transactions are begun by hand, as each database needs its own words for that.
-    return create_engine(
-        url,
-        isolation_level="AUTOCOMMIT",
-        connect_args=connect_args,
-        hide_parameters=True,
-        pool_size=4,
-        max_overflow=4,
-        pool_use_lifo=True,
-    )
-
-
-def _sqlite_engine(url: URL) -> Engine:
-    engine = _engine(url, timeout=_LOCK_WAIT_SECONDS)
+def _sqlite_engine(url: URL, busy_ms: int) -> Engine:
+    engine = create_engine(url, connect_args={"timeout": _LOCK_WAIT_SECONDS}, **_ENGINE_OPTIONS)
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: Any) -> None:
         for pragma in ("synchronous = FULL", "cache_size = -16000", "journal_size_limit = 67108864"):
             connection.execute(f"PRAGMA {pragma}")
+        connection.execute(f"PRAGMA busy_timeout = {busy_ms}")
 
     return engine
 
 
 def _postgres_engine(url: URL) -> Engine:
-    timeouts = {
-        "connect_timeout": 5,
-        "tcp_user_timeout": 10_000,
-        "keepalives_idle": 5,
-        "keepalives_interval": 2,
-    }
     try:
-        engine = _engine(url, **{name: value for name, value in timeouts.items() if name not in url.query})
+        from dispatch.store.postgres import make_engine
     except ImportError:
         raise BadInput("PostgreSQL needs the postgres extra: install dispatch-fleet[postgres]") from None
-
-    @event.listens_for(engine, "connect")
-    def configure(connection: Any, _: Any) -> None:
-        # A run can grow a table a thousandfold before statistics catch up; every hot query has an index.
-        connection.execute(
-            "SET lock_timeout = 500; SET jit = off; SET enable_seqscan = off; SET enable_bitmapscan = off"
-        )
-
-    return engine
+    return make_engine(url, **_ENGINE_OPTIONS)

@@ -3,22 +3,24 @@
 from collections import Counter, defaultdict
 from typing import Any
 
-from sqlalchemy import Connection, delete, func, select
+from sqlalchemy import Connection, delete, func, select, text
 
 from dispatch.model.views import LimitView, NodeView, QueueView
+from dispatch.store import locks
 from dispatch.store.database import upsert
 from dispatch.store.rows import CardGroup
 from dispatch.store.tables import cards, events, lines, nodes, pauses, runs
-from dispatch.store.transaction import ACTIVE_GROUPS, Transaction
+from dispatch.store.transaction import SELECT_GROUPS, Transaction
 
 _FINISHING = ("completed", "planned", "failed")
 
 
 def report_node(transaction: Transaction, node: NodeView, seconds: float) -> None:
     values: dict[str, Any] = {"alive_until": transaction.now + seconds, "report": node.model_dump()}
-    transaction.connection.execute(delete(nodes).where(nodes.c.alive_until < transaction.now))
     row = upsert(transaction.connection, nodes).values(id=node.id, **values)
     transaction.connection.execute(row.on_conflict_do_update(index_elements=["id"], set_=values))
+    dead = select(nodes.c.id).where(nodes.c.alive_until < transaction.now).with_for_update(skip_locked=True)
+    transaction.connection.execute(delete(nodes).where(nodes.c.id.in_(dead.correlate(None))))
 
 
 def remove_node(transaction: Transaction, node_id: str) -> None:
@@ -31,6 +33,7 @@ def live_nodes(connection: Connection, now: float) -> list[NodeView]:
 
 
 def set_paused(transaction: Transaction, queue: str, paused: bool) -> None:
+    locks.take(transaction.connection, [locks.PAUSES])
     if paused:
         transaction.connection.execute(
             upsert(transaction.connection, pauses).values(queue=queue).on_conflict_do_nothing()
@@ -44,7 +47,7 @@ def paused_queues(connection: Connection) -> set[str]:
 
 
 def active_groups(connection: Connection) -> list[CardGroup]:
-    return [CardGroup(*row) for row in connection.execute(ACTIVE_GROUPS)]
+    return [CardGroup(*row) for row in connection.execute(SELECT_GROUPS.where(text("active")))]
 
 
 def runs_with_work(connection: Connection, among: list[str]) -> set[str]:
@@ -112,7 +115,7 @@ def _oldest_ready(connection: Connection, group: CardGroup) -> list[float]:
 
 
 def _finished_since(connection: Connection, moment: float) -> Counter[str]:
-    # Events have no index by time, but their ids are in time order, so this reads only the recent ones.
+    # Events have no index by time, but their ids are all but in time order, so this reads only the recent ones.
     before = connection.scalar(
         select(events.c.id).where(events.c.at < moment).order_by(events.c.id.desc()).limit(1)
     )

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Connection, and_, delete, exists, select, update
 
+from dispatch.store import locks
 from dispatch.store.tables import notices
 from dispatch.store.transaction import Transaction
 
@@ -28,6 +29,7 @@ def any_recent(connection: Connection, since: float) -> bool:
 
 def take(transaction: Transaction, seconds: float) -> Notice | None:
     """The next notice, which no other node gets for this long."""
+    locks.take(transaction.connection, ["notices"])
     transaction.connection.execute(
         delete(notices).where(notices.c.raised_at < transaction.now - KEEP_SECONDS)
     )

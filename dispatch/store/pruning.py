@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from sqlalchemy import Connection, Table, Text, delete, exists, or_, select, type_coerce
 
 from dispatch.snapshots.folders import REFERENCE
+from dispatch.store import locks
 from dispatch.store.blobs import GRACE_SECONDS, with_contents
 from dispatch.store.store import Store
 from dispatch.store.tables import blobs, cards, edges, events, lines, logs, notices, paces, records, runs
@@ -72,6 +73,7 @@ def delete_unused_blobs(store: Store) -> int:
     unused = sorted(old - with_contents(store, found))
     for reference in unused:
         with store.write() as transaction:
+            locks.take(transaction.connection, [locks.BLOBS])
             # Someone may have put it again since we looked.
             is_fresh = select(blobs.c.part).where(
                 blobs.c.reference == reference, blobs.c.used_at >= now - GRACE_SECONDS

@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, and_, func, select
 
+from dispatch.store import locks
 from dispatch.store.database import upsert
 from dispatch.store.store import Store
 from dispatch.store.tables import records
@@ -17,6 +18,9 @@ def get_record(connection: Connection, scope: str, namespace: str, key: str) -> 
 
 
 def put_record(connection: Connection, scope: str, namespace: str, key: str, value: Any) -> Any:
+    if not scope:
+        # Nodes follow these by id, so they must be committed in that order.
+        locks.take(connection, [f"records {namespace}"])
     row = upsert(connection, records).values(scope=scope, namespace=namespace, key=key, value=value)
     connection.execute(row.on_conflict_do_nothing())
     return get_record(connection, scope, namespace, key)

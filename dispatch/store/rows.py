@@ -14,7 +14,7 @@ ClaimAs = Literal["to_admit", "to_resume", "to_poll"]
 GROUP_COUNTERS = ("to_admit", "to_resume", "to_poll", "running", "to_stop")
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True)
 class RunRow:
     id: str
     status: RunStatus
@@ -51,10 +51,15 @@ class CardGroup:
     to_poll: int
     running: int
     to_stop: int
+    submitted_at: float
     # Joined from pauses and paces.
     paused: bool
-    next_start_at: float | None
     held_until: float | None
+
+    @property
+    def place(self) -> tuple[int, float, int]:
+        """Sorts as the groups of a queue are served."""
+        return -self.priority, self.submitted_at, self.id
 
     @property
     def waiting_for_slots(self) -> int:

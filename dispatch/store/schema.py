@@ -7,12 +7,14 @@ from pathlib import Path
 
 from sqlalchemy import Column, Connection, MetaData, String, Table, inspect, select
 
-from dispatch.model.errors import StoreUnavailable
+from dispatch.model.errors import Refused, StoreUnavailable
+from dispatch.store import locks
 from dispatch.store.database import Database
-from dispatch.store.tables import metadata
+from dispatch.store.tables import metadata, nodes
 
 # Oldest first. They are listed here because importing Alembic would slow every command.
 REVISIONS = ("0001", "0002")
+_SCHEMA_LOCK = "schema"
 
 version_table = Table("dispatch_version", MetaData(), Column("version_num", String(32), primary_key=True))
 
@@ -36,9 +38,12 @@ def migrate(database: Database) -> tuple[str | None, str]:
     _use_write_ahead_log(database)
     config = Config()
     config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-    with database.write() as (connection, _):
+    with database.write(may_pause=True) as connection:
+        locks.take(connection, [_SCHEMA_LOCK])
         found = _revision(connection)
         _refuse_newer(database, found)
+        if found not in (None, REVISIONS[-1]):
+            _refuse_live_nodes(database, connection)
         config.attributes["connection"] = connection
         command.upgrade(config, "head")
     return found, REVISIONS[-1]
@@ -46,7 +51,8 @@ def migrate(database: Database) -> tuple[str | None, str]:
 
 def _create(database: Database) -> str:
     _use_write_ahead_log(database)
-    with database.write() as (connection, _):
+    with database.write(may_pause=True) as connection:
+        locks.take(connection, [_SCHEMA_LOCK])
         if found := _revision(connection):
             return found
         if taken := set(inspect(connection).get_table_names()) & set(metadata.tables):
@@ -77,6 +83,15 @@ def _revision(connection: Connection) -> str | None:
         return None
     found: str | None = connection.scalar(select(version_table.c.version_num))
     return found
+
+
+def _refuse_live_nodes(database: Database, connection: Connection) -> None:
+    """They would go on writing as the old version does."""
+    now = database.ask_time(connection)().now
+    if alive := connection.scalars(select(nodes.c.id).where(nodes.c.alive_until > now)).all():
+        raise Refused(
+            f"stop the store's nodes first: {', '.join(alive)}. One that was killed counts until its lease ends."
+        )
 
 
 def _refuse_newer(database: Database, found: str | None) -> None:

@@ -1,14 +1,28 @@
 """Counts, samples and sums over many cards, for the web board and its metrics."""
 
+import time
 from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Integer, Text, and_, case, cast, func, select, type_coerce
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Integer,
+    Text,
+    and_,
+    case,
+    cast,
+    func,
+    select,
+    text,
+    type_coerce,
+)
 
 from dispatch.model.states import NEEDS_PERSON
 from dispatch.store.queries import RUN_NEEDS_PERSON
 from dispatch.store.rows import AnyRow
+from dispatch.store.store import Store
 from dispatch.store.tables import cards, events, from_json, lines, logs, runs
 
 _ATTEMPT_ENDINGS = ("completed", "planned", "failed", "attempt_failed")
@@ -16,6 +30,10 @@ _EVENTS_WITH_GROUPS = events.join(cards, cards.c.id == events.c.card_id).join(
     lines, lines.c.id == cards.c.line_id
 )
 _MOST_LOG_CHUNKS = 2000
+_WRITERS_OF_EVENTS = text(
+    "SELECT virtualtransaction FROM pg_locks WHERE relation = 'events'::regclass AND mode = 'RowExclusiveLock'"
+    " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+)
 
 
 class GroupSample(NamedTuple):
@@ -114,6 +132,20 @@ def cards_awaiting_people(connection: Connection, run_id: str, size: int) -> lis
 # The whole store
 
 
+def settled_event_id(store: Store) -> int:
+    """An id up to which no event of any run is still to be committed. Only within a run are ids in commit order."""
+    with store.read() as connection:
+        latest = latest_event_id(connection)
+        if store.database.has_single_writer:
+            return latest
+        # Whoever has drawn a lower id and not committed it is among these.
+        writers = set(connection.scalars(_WRITERS_OF_EVENTS))
+        while writers:
+            time.sleep(0.005)
+            writers &= set(connection.scalars(_WRITERS_OF_EVENTS))
+    return latest
+
+
 def census(connection: Connection) -> tuple[Counter[str], Counter[str], int]:
     """Runs by status, cards by state or reason for waiting, and attempts of unknown cost."""
     written = type_coerce(runs.c.counts, Text)
@@ -129,8 +161,8 @@ def census(connection: Connection) -> tuple[Counter[str], Counter[str], int]:
     return by_status, by_column, unknown_costs
 
 
-def attempt_durations(connection: Connection, after: int, bounds: Sequence[float]) -> Sequence[AnyRow]:
-    """Attempts that ended after an event: queue, how, index of the first bound that holds, number, seconds."""
+def attempt_durations(connection: Connection, ids: range, bounds: Sequence[float]) -> Sequence[AnyRow]:
+    """Attempts that ended in these events: queue, how, index of the first bound that holds, number, seconds."""
     start = events.alias("start")
     its_start = and_(
         start.c.card_id == events.c.card_id, start.c.attempt == events.c.attempt, start.c.kind == "started"
@@ -141,7 +173,7 @@ def attempt_durations(connection: Connection, after: int, bounds: Sequence[float
         select(lines.c.queue, events.c.kind, bucket.label("bucket"), seconds.label("seconds"))
         # An outer join makes the planner begin with the new events, and not with every attempt's start.
         .select_from(_EVENTS_WITH_GROUPS.outerjoin(start, its_start))
-        .where(_after(after, _ATTEMPT_ENDINGS))
+        .where(_among(ids, _ATTEMPT_ENDINGS))
         .subquery()
     )
     groups = ended.c["queue", "kind", "bucket"]
@@ -149,31 +181,31 @@ def attempt_durations(connection: Connection, after: int, bounds: Sequence[float
     return connection.execute(sums.group_by(*groups)).all()
 
 
-def repeated_events(connection: Connection, after: int, kinds: Collection[str]) -> Sequence[AnyRow]:
-    """Events of these kinds after an event: queue, kind, detail, and how many are alike in those."""
+def repeated_events(connection: Connection, ids: range, kinds: Collection[str]) -> Sequence[AnyRow]:
+    """Of these events, those of these kinds: queue, kind, detail, and how many are alike in those."""
     groups = (lines.c.queue, events.c.kind, events.c.detail)
-    alike = select(*groups, func.count()).select_from(_EVENTS_WITH_GROUPS).where(_after(after, kinds))
+    alike = select(*groups, func.count()).select_from(_EVENTS_WITH_GROUPS).where(_among(ids, kinds))
     return connection.execute(alike.group_by(*groups)).all()
 
 
 def last_event_before(connection: Connection, moment: float) -> int:
-    # Events have no index by time, but their ids are in time order, so this reads only the later ones.
+    # Events have no index by time, but their ids are all but in time order, so this reads only the later ones.
     earlier = select(events.c.id).where(events.c.at < moment).order_by(events.c.id.desc()).limit(1)
     return connection.scalar(earlier) or 0
 
 
-def finishes_by_minute(connection: Connection, after: int) -> Sequence[AnyRow]:
-    """Cards that finished after an event: the minute since the epoch, how, and how many."""
+def finishes_by_minute(connection: Connection, ids: range) -> Sequence[AnyRow]:
+    """Cards that finished in these events: the minute since the epoch, how, and how many."""
     # A cast truncates in SQLite and rounds in PostgreSQL, and not every SQLite has floor().
     minutes = events.c.at / 60
     minute = cast(minutes if connection.dialect.name == "sqlite" else func.floor(minutes), Integer)
     finished = (
         select(minute.label("minute"), events.c.kind)
-        .where(_after(after, ("completed", "planned", "failed")))
+        .where(_among(ids, ("completed", "planned", "failed")))
         .subquery()
     )
     return connection.execute(select(finished, func.count()).group_by(*finished.c)).all()
 
 
-def _after(event_id: int, kinds: Collection[str]) -> ColumnElement[bool]:
-    return and_(events.c.id > event_id, events.c.kind.in_(kinds))
+def _among(ids: range, kinds: Collection[str]) -> ColumnElement[bool]:
+    return and_(events.c.id >= ids.start, events.c.id < ids.stop, events.c.kind.in_(kinds))

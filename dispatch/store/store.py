@@ -1,17 +1,21 @@
 """An open store."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from sqlalchemy import URL, Connection
 
 from dispatch.model.errors import StoreUnavailable
 from dispatch.settings import Settings
-from dispatch.store import schema
-from dispatch.store.database import Database
+from dispatch.store import locks, schema
+from dispatch.store.database import Database, Deadlock
+from dispatch.store.shared_transaction import SharedTransaction
 from dispatch.store.transaction import Transaction
+
+T = TypeVar("T")
 
 
 def database_for(settings: Settings) -> Database:
@@ -19,7 +23,7 @@ def database_for(settings: Settings) -> Database:
         url = settings.store_url or URL.create("sqlite", database=str(settings.make_home() / "store.sqlite"))
     except OSError as error:
         raise StoreUnavailable(f"{settings.home} cannot be created: {error.strerror}") from error
-    database = Database(url, patience=settings.lease_seconds / 5)
+    database = Database(url, patience=max(settings.lease_seconds / 3, 1))
     if database.url.get_backend_name() == "sqlite":
         _make_private(str(database.url.database))
     return database
@@ -45,12 +49,48 @@ class Store:
         return self.database.read()
 
     @contextmanager
-    def write(self, run_id: str | None = None, *, node: str | None = None) -> Iterator[Transaction]:
+    def look(self) -> Iterator[Transaction]:
+        """For working out what a move would do. It takes no lock, and writes nothing."""
+        with self.read() as connection:
+            yield Transaction(connection, self.database.ask_time, None)
+
+    @contextmanager
+    def write(
+        self, run_id: str | None = None, *, node: str | None = None, may_pause: bool = False
+    ) -> Iterator[Transaction]:
         """One transaction, which has the run to itself and must change no other. `node` signs its events."""
-        with self.database.write() as (connection, now):
-            transaction = Transaction(connection, now, node)
+        with self.database.write(may_pause=may_pause) as connection:
+            if run_id is not None:
+                locks.take(connection, [locks.of_run(run_id)])
+            transaction = Transaction(connection, self.database.ask_time, node)
             yield transaction
             transaction.close()
 
+    def write_shared(
+        self,
+        move: Callable[[Transaction], T],
+        run_ids: Collection[str],
+        *,
+        writer: str,
+        node: str | None = None,
+    ) -> T:
+        """Make a move beside other nodes' moves in the same runs. It may be tried again, or raise NeedsWholeRun.
+
+        Transactions of one `writer` take turns. So one that is sent again, after the reply to its commit was lost,
+        waits for the first to end.
+        """
+        if self.database.has_single_writer:
+            with self.write(node=node) as transaction:
+                return move(transaction)
+        shared = [locks.PAUSES, *map(locks.of_run, run_ids)]
+        while True:
+            with suppress(Deadlock):
+                with self.database.write() as connection:
+                    locks.take(connection, [f"writer {writer}"], shared)
+                    transaction = SharedTransaction(connection, self.database.ask_time, node, run_ids)
+                    result = move(transaction)
+                    transaction.close()
+                return result
+
     def now(self, connection: Connection) -> float:
-        return self.database.now(connection)
+        return self.database.ask_time(connection)().now

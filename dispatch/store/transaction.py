@@ -5,8 +5,9 @@ and keeps the counts on card groups and runs.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from sqlalchemy import (
@@ -19,57 +20,116 @@ from sqlalchemy import (
     literal,
     select,
     text,
+    true,
     update,
 )
 
 from dispatch.model.plan import Spec
 from dispatch.model.states import LEGAL_MOVES, NEEDS_PERSON, State, final_status, open_status
+from dispatch.store import locks
 from dispatch.store.batches import insert_rows, update_rows
-from dispatch.store.database import upsert
-from dispatch.store.rows import AnySelect, CardGroup, CardRow, RunRow, columns_of
-from dispatch.store.statements import PreparedStatement
-from dispatch.store.tables import Json, bulk_moves, cards, events, lines, notices, paces, pauses, runs
+from dispatch.store.database import Moment
+from dispatch.store.round_trips import Rows
+from dispatch.store.rows import AnySelect, CardGroup, CardRow, Lease, RunRow, columns_of
+from dispatch.store.statements import PreparedStatement, among_parameter
+from dispatch.store.tables import Json, bulk_moves, cards, edges, events, lines, logs, paces, pauses, runs
 
 CARD_COLUMNS = columns_of(CardRow, cards)
 SELECT_CARDS = select(*CARD_COLUMNS)
+# Parents go last, because the nodes that run their children wait for them.
+CARD_LOCK_ORDER = (cards.c.children > 0, cards.c.id)
+SELECT_RUNS: AnySelect = select(*columns_of(RunRow, runs), exists().where(bulk_moves.c.run_id == runs.c.id))
 SELECT_GROUPS: AnySelect = select(
-    *columns_of(CardGroup, lines), pauses.c.queue.is_not(None), paces.c.next_start_at, paces.c.held_until
+    *columns_of(CardGroup, lines), pauses.c.queue.is_not(None), paces.c.held_until
 ).select_from(
-    lines.outerjoin(pauses, pauses.c.queue == lines.c.queue).outerjoin(
-        paces, paces.c.name == lines.c.limit_name
-    )
+    lines.join(runs, runs.c.id == lines.c.run_id)
+    .outerjoin(pauses, pauses.c.queue == lines.c.queue)
+    .outerjoin(paces, paces.c.name == lines.c.limit_name)
 )
-ACTIVE_GROUPS = SELECT_GROUPS.where(text("active"))
+SELECT_GROUPS_AND_RUNS = SELECT_GROUPS.add_columns(*SELECT_RUNS.selected_columns)
 
 _CARD_FIELDS = frozenset(column.name for column in CARD_COLUMNS)
-_ACTIVE_GROUPS = PreparedStatement(ACTIVE_GROUPS)
-_GROUP_BY_ID = PreparedStatement(SELECT_GROUPS.where(lines.c.id == bindparam("id")))
-_RUN_BY_ID = PreparedStatement(
-    select(*columns_of(RunRow, runs), exists().where(bulk_moves.c.run_id == runs.c.id)).where(
-        runs.c.id == bindparam("id")
+_GROUP_WIDTH = len(SELECT_GROUPS.selected_columns)
+_CARDS_BY_ID = PreparedStatement(SELECT_CARDS.where(among_parameter(cards.c.id, "ids")))
+_DEPENDENTS = PreparedStatement(
+    SELECT_CARDS.join_from(edges, cards, edges.c.card_id == cards.c.id).where(
+        edges.c.dependency_id == bindparam("id")
     )
 )
-_STAGE_STATES = select(cards.c.state).where(cards.c.run_id == bindparam("id"), cards.c.parent_id == 0)
+_GROUP_BY_ID = PreparedStatement(SELECT_GROUPS_AND_RUNS.where(lines.c.id == bindparam("id")))
+_RUN_BY_ID = PreparedStatement(SELECT_RUNS.where(runs.c.id == bindparam("id")))
+_STAGE_STATES = PreparedStatement(
+    select(cards.c.state).where(cards.c.run_id == bindparam("id"), cards.c.parent_id == 0)
+)
 _SPEC = select(cards.c.spec).where(cards.c.id == bindparam("id"))
-_MOST_IDS = 64
+_RAISE_NOTICE = PreparedStatement(
+    text(
+        "INSERT INTO notices (run_id, kind, raised_at, due_at) VALUES (:run_id, :kind, :now, :now)"
+        " ON CONFLICT (run_id, kind) DO UPDATE SET raised_at = :now, due_at = :now"
+    )
+)
+_RUN_VALUES = (
+    "status",
+    "counts",
+    "budget_usd",
+    "cost_usd",
+    "unknown_cost_attempts",
+    "highest_costs",
+    "finished_at",
+)
+
+
+class GroupQuery:
+    """Some card groups, chosen by a condition on `lines`."""
+
+    def __init__(self, chosen: ColumnElement[bool]) -> None:
+        self.read = PreparedStatement(SELECT_GROUPS_AND_RUNS.where(chosen))
+        self.share_runs = PreparedStatement(
+            select(lines.c.run_id, locks.try_to_share_run(lines.c.run_id)).where(chosen)
+        )
 
 
 class Transaction:
-    def __init__(self, connection: Connection, now: float, node: str | None) -> None:
+    """Nobody else writes to the runs that it changes. SharedTransaction is for when others do."""
+
+    # The columns of cards whose pending changes are to be added, and not set.
+    _added_columns: tuple[str, ...] = ()
+
+    def __init__(
+        self, connection: Connection, ask_time: Callable[[Connection], Callable[[], Moment]], node: str | None
+    ) -> None:
         self.connection = connection
-        self.now = now
         self.node = node
         # Queues on which a card has become ready for a slot.
         self.woken_queues: set[str] = set()
+        self._ask_time = ask_time
+        self._time = ask_time(connection)
         self._cards: dict[int, CardRow] = {}
         self._groups: dict[int, CardGroup] = {}
         self._runs: dict[str, RunRow] = {}
         self._counters_as_read: dict[int, dict[str, int]] = {}
-        self._runs_as_read: dict[str, dict[str, Any]] = {}
-        self._moving_as_read: set[str] = set()
+        self._runs_as_read: dict[str, RunRow] = {}
         self._changes: dict[int, dict[str, Any]] = defaultdict(dict)
         self._events: list[dict[str, Any]] = []
-        self._active_groups_read = False
+        self._logs: list[dict[str, Any]] = []
+
+    # Time
+
+    @cached_property
+    def now(self) -> float:
+        """The database's time once the transaction had its locks."""
+        return self._time().now
+
+    @property
+    def monotonic_now(self) -> float:
+        """This machine's monotonic clock had reached at least this by `now`."""
+        return self._time().monotonic
+
+    def lock_limits(self, names: Collection[str]) -> None:
+        """Wait until no other transaction is using these limits or budgets. `now` moves on by that wait."""
+        locks.take_limits(self.connection, names)
+        self._time = self._ask_time(self.connection)
+        vars(self).pop("now", None)
 
     # Reading
 
@@ -83,6 +143,15 @@ class Transaction:
             self.adopt(row)
         return {each: self._cards[each] for each in ids if each in self._cards}
 
+    def leased_cards(self, leases: Collection[Lease], *, to_end: bool = False) -> dict[int, CardRow]:
+        """By id, the cards of these leases, which may have been lost. `to_end` says that their calls have ended."""
+        return self.cards(lease.card_id for lease in leases)
+
+    def dependents(self, card: CardRow) -> list[CardRow]:
+        if not card.has_dependents:
+            return []
+        return [self.adopt(row) for row in _DEPENDENTS.rows(self.connection, id=card.id)]
+
     def find(self, statement: AnySelect, **parameters: Any) -> list[CardRow]:
         """Cards chosen by their present state."""
         self.flush()
@@ -94,6 +163,10 @@ class Transaction:
             self._cards[row[0]] = CardRow(*row[: len(CARD_COLUMNS)])
         return self._cards[row[0]]
 
+    def adopt_locked(self, row: Sequence[Any]) -> CardRow:
+        """Like `adopt`, for a row that was read FOR UPDATE."""
+        return self.adopt(row)
+
     def spec(self, card: CardRow) -> Spec:
         """Read on demand, as it may be large and few moves need it."""
         pending = self._changes.get(card.id, {}).get("spec")
@@ -102,25 +175,45 @@ class Transaction:
 
     def group(self, group_id: int) -> CardGroup:
         if group_id not in self._groups:
-            self._adopt_groups(_GROUP_BY_ID, id=group_id)
+            self.adopt_groups(_GROUP_BY_ID.rows(self.connection, id=group_id))
         return self._groups[group_id]
 
-    def active_groups(self) -> list[CardGroup]:
-        if not self._active_groups_read:
-            self._active_groups_read = True
-            self._adopt_groups(_ACTIVE_GROUPS)
+    def groups(self) -> list[CardGroup]:
+        """Those that have been read so far."""
         return list(self._groups.values())
+
+    def ask_groups(self, query: GroupQuery, **parameters: Any) -> Callable[[], None]:
+        """Calling the result adds the groups to `groups`."""
+        found = query.read.ask(self.connection, **parameters)
+        return lambda: self.adopt_groups(found())
+
+    def adopt_groups(self, rows: Sequence[Any]) -> None:
+        """For rows of SELECT_GROUPS_AND_RUNS. Groups and runs that were read before keep their changes."""
+        for row in rows:
+            if row[0] not in self._groups:
+                group = self._groups[row[0]] = CardGroup(*row[:_GROUP_WIDTH])
+                self._counters_as_read[group.id] = group.counters()
+                self._adopt_run(row[_GROUP_WIDTH:])
 
     def run(self, run_id: str) -> RunRow:
         if run_id not in self._runs:
             (row,) = _RUN_BY_ID.rows(self.connection, id=run_id)
-            run = self._runs[run_id] = RunRow(*row)
-            self._runs_as_read[run_id] = _run_values(run)
-            if run.is_moving:
-                self._moving_as_read.add(run_id)
+            self._adopt_run(row)
         return self._runs[run_id]
 
     # Sharing a run with other transactions
+
+    @property
+    def may_claim_polls(self) -> bool:
+        return True
+
+    def can_share(self, run_id: ColumnElement[str]) -> ColumnElement[bool]:
+        """For a query over many runs: true for those that this transaction may change."""
+        return true()
+
+    def ask_costs(self, run_ids: Collection[str]) -> Callable[[], None]:
+        """Calling the result brings what these runs have spent up to date."""
+        return lambda: None
 
     def require_run(self, run_id: str) -> None:
         """Call this before `find`, `move_all` or `change_all` in a move that a node may make."""
@@ -144,6 +237,10 @@ class Transaction:
                     continue
                 setattr(card, name, value)
             pending[name] = value
+
+    def count_children(self, parent: CardRow, opened: int, *, has_news: bool) -> None:
+        """Add `opened`, which may be negative, to a parent's count of open children."""
+        self.change(parent, open_children=parent.open_children + opened, has_news=parent.has_news or has_news)
 
     def move(
         self, card: CardRow, state: State, kind: str | None = None, detail: Any = None, **changes: Any
@@ -178,7 +275,7 @@ class Transaction:
                 raise AssertionError(f"cards cannot move from {old_state} to {state}")
             self.count(group_id, old_state, waiting_for, claim_as, -number)
             self.count(group_id, state, changes["waiting_for"], changes["claim_as"], number)
-        self._flush_events()
+        self._write_events_and_logs()
         constants = [
             literal(self.now),
             literal(kind or state),
@@ -237,87 +334,74 @@ class Transaction:
             }
         )
 
+    def log(self, lease: Lease, text: str) -> None:
+        self._logs.append(
+            {"run_id": lease.run_id, "card_id": lease.card_id, "attempt": lease.attempt, "text": text}
+        )
+
     def flush(self) -> None:
         """Write the changed cards. Call this before a statement that reads what may have changed."""
-        batches: dict[frozenset[str], dict[int, dict[str, Any]]] = defaultdict(dict)
-        for card_id, changes in self._changes.items():
-            if changes:
-                batches[frozenset(changes)][card_id] = changes
-        self._changes.clear()
-        for batch in batches.values():
-            update_rows(self.connection, cards, batch)
+        self._write_cards(list(self._changes))
 
     def close(self) -> None:
         self.flush()
-        for group in self._groups.values():
-            counters = group.counters()
-            if counters != self._counters_as_read[group.id]:
-                update_rows(
-                    self.connection, lines, {group.id: {"active": any(counters.values()), **counters}}
-                )
-        for run in self._runs.values():
-            if _run_values(run) != self._runs_as_read[run.id] or run.is_moving != (
-                run.id in self._moving_as_read
-            ):
-                self._update_status(run)
-                update_rows(self.connection, runs, {run.id: _run_values(run)})
-        self._flush_events()
+        counters = {group.id: group.counters() for group in self._changed_groups()}
+        changes = {key: {"active": any(each.values()), **each} for key, each in counters.items()}
+        update_rows(self.connection, lines, changes)
+        self._write_runs()
+        self._write_events_and_logs()
 
     def _columns_on_entering(self, state: State) -> dict[str, Any]:
         ready_at = self.now if state == "ready" else None
         return {"state": state, "waiting_for": None, "claim_as": None, "due_at": None, "ready_at": ready_at}
 
-    def _card_rows(self, ids: list[int]) -> Iterator[Sequence[Any]]:
-        for start in range(0, len(ids), _MOST_IDS):
-            some = ids[start : start + _MOST_IDS]
-            # The list is padded to a power of two, so that a few statements serve every size.
-            some += [0] * (2 ** (len(some) - 1).bit_length() - len(some))
-            yield from _cards_by_id(len(some)).rows(
-                self.connection, **{f"id{index}": each for index, each in enumerate(some)}
+    def _card_rows(self, ids: list[int]) -> Rows:
+        return _CARDS_BY_ID.rows(self.connection, ids=ids) if ids else []
+
+    def _adopt_run(self, row: Sequence[Any]) -> None:
+        if row[0] not in self._runs:
+            as_read = self._runs_as_read[row[0]] = RunRow(*row)
+            self._runs[as_read.id] = replace(
+                as_read, counts=dict(as_read.counts), highest_costs=dict(as_read.highest_costs)
             )
 
-    def _adopt_groups(self, statement: PreparedStatement, **parameters: Any) -> None:
-        for row in statement.rows(self.connection, **parameters):
-            if row[0] not in self._groups:
-                group = self._groups[row[0]] = CardGroup(*row)
-                self._counters_as_read[group.id] = group.counters()
+    def _changed_groups(self) -> list[CardGroup]:
+        return [each for each in self._groups.values() if each.counters() != self._counters_as_read[each.id]]
 
-    def _flush_events(self) -> None:
-        insert_rows(self.connection, events, self._events)
-        self._events = []
+    def _changed_runs(self) -> list[RunRow]:
+        return [run for run in self._runs.values() if run != self._runs_as_read[run.id]]
 
-    def _update_status(self, run: RunRow) -> None:
-        before = self._runs_as_read[run.id]["counts"]
-        if any(run.counts.get(reason, 0) > before.get(reason, 0) for reason in NEEDS_PERSON):
-            self._add_notice(run.id, "run.needs_person")
-        if status := "running" if run.is_moving else open_status(run.counts):
-            run.status, run.finished_at = status, None
-        elif run.finished_at is None:
-            run.status = final_status(set(self.connection.scalars(_STAGE_STATES, {"id": run.id})))
+    def _write_cards(self, ids: list[int]) -> None:
+        batches: dict[frozenset[str], dict[int, dict[str, Any]]] = defaultdict(dict)
+        for card_id in ids:
+            if changes := self._changes.pop(card_id):
+                batches[frozenset(changes)][card_id] = changes
+        for batch in batches.values():
+            update_rows(self.connection, cards, batch, added=self._added_columns)
+
+    def _write_runs(self) -> None:
+        changed = self._changed_runs()
+        ended = []
+        for run in changed:
+            before = self._runs_as_read[run.id].counts
+            if any(run.counts.get(reason, 0) > before.get(reason, 0) for reason in NEEDS_PERSON):
+                self._raise_notice(run.id, "run.needs_person")
+            if status := "running" if run.is_moving else open_status(run.counts):
+                run.status, run.finished_at = status, None
+            elif run.finished_at is None:
+                ended.append((run, _STAGE_STATES.ask(self.connection, id=run.id)))
+        for run, stages in ended:
+            run.status = final_status({state for (state,) in stages()})
             run.finished_at = self.now
             self.run_event(run.id, "run_finished", {"status": run.status})
-            self._add_notice(run.id, "run.finished")
+            self._raise_notice(run.id, "run.finished")
+        changes = {run.id: {name: getattr(run, name) for name in _RUN_VALUES} for run in changed}
+        update_rows(self.connection, runs, changes)
 
-    def _add_notice(self, run_id: str, kind: str) -> None:
-        times = {"raised_at": self.now, "due_at": self.now}
-        notice = upsert(self.connection, notices).values(run_id=run_id, kind=kind, **times)
-        self.connection.execute(notice.on_conflict_do_update(index_elements=["run_id", "kind"], set_=times))
+    def _raise_notice(self, run_id: str, kind: str) -> None:
+        _RAISE_NOTICE.run(self.connection, [{"run_id": run_id, "kind": kind, "now": self.now}])
 
-
-def _run_values(run: RunRow) -> dict[str, Any]:
-    return {
-        "status": run.status,
-        "counts": dict(run.counts),
-        "budget_usd": run.budget_usd,
-        "cost_usd": run.cost_usd,
-        "unknown_cost_attempts": run.unknown_cost_attempts,
-        "highest_costs": dict(run.highest_costs),
-        "finished_at": run.finished_at,
-    }
-
-
-@cache
-def _cards_by_id(count: int) -> PreparedStatement:
-    return PreparedStatement(
-        SELECT_CARDS.where(cards.c.id.in_([bindparam(f"id{index}") for index in range(count)]))
-    )
+    def _write_events_and_logs(self) -> None:
+        insert_rows(self.connection, logs, self._logs)
+        insert_rows(self.connection, events, self._events)
+        self._logs, self._events = [], []

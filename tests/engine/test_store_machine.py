@@ -2,7 +2,6 @@
 
 import os
 from collections import Counter
-from contextlib import contextmanager
 
 from hypothesis import settings, strategies as st
 from hypothesis.stateful import (
@@ -19,12 +18,13 @@ from dispatch import BadInput, Completed, Failed, Interrupted, Spawned, Stopped,
 from dispatch.model.plan import Origin, Plan, Stage
 from dispatch.model.role import Role, RoleLimits, Traits
 from dispatch.model.states import NEEDS_PERSON, SUCCEEDED, UNFINISHED
-from dispatch.store.database import Database
-from dispatch.store.moves import claims, creation, endings, leases, lifecycle, retries, sweep
+from dispatch.store import backlog
+from dispatch.store.database import Database, Moment
+from dispatch.store.moves import admission, claims, creation, endings, leases, lifecycle, retries, sweep
 from dispatch.store.moves.endings import Ending, GivenBack
+from dispatch.store.shared_transaction import NeedsWholeRun
 from dispatch.store.store import Store
 from dispatch.store.tables import cards, edges, events, lines, metadata, runs
-from dispatch.store.transaction import Transaction
 
 LEASE = 10
 ROLES = {
@@ -75,17 +75,21 @@ class Moves(RuleBasedStateMachine):
         self.store, self.now, self.run_ids = store, 1000.0, []
         # Leases stay here after they have run out, as they do in a frozen node.
         self.calls = []
+        store.database.ask_time = lambda connection: lambda: Moment(self.now, 0)
         self.node = claims.ClaimingNode(LEASE, lambda group: True)
         with self.write() as transaction:
             for table in metadata.tables.values():
                 transaction.connection.execute(delete(table))
 
-    @contextmanager
-    def write(self):
-        with self.store.database.write() as (connection, _):
-            transaction = Transaction(connection, self.now, "node")
-            yield transaction
-            transaction.close()
+    def write(self, run_id=None):
+        return self.store.write(run_id, node="node")
+
+    def write_as_node(self, move, run_ids=()):
+        try:
+            return self.store.write_shared(move, run_ids, writer="node", node="node")
+        except NeedsWholeRun as needed:
+            with self.write(needed.run_id) as transaction:
+                return move(transaction)
 
     def rows(self, table):
         with self.store.read() as connection:
@@ -109,9 +113,19 @@ class Moves(RuleBasedStateMachine):
             creation.create_run(transaction, self.run_ids[-1], plan, None, budget)
 
     @rule(slots=st.integers(1, 4))
-    def claim(self, slots):
-        with self.write() as transaction:
-            claimed = claims.claim(transaction, self.node, slots=slots, poll_calls=slots, stop_calls=slots)
+    def claim(self, slots, ended=()):
+        def claim(transaction):
+            adopt_front = backlog.ask_front(transaction, ["default"])
+            endings.record(transaction, ended)
+            adopt_front()
+            return claims.claim(transaction, self.node, slots=slots, poll_calls=slots, stop_calls=slots)
+
+        claimed = self.write_as_node(claim, {each.lease.run_id for each in ended})
+        with self.store.look() as transaction:
+            out_of_budget = backlog.search(transaction, ["default"], lambda group: False).out_of_budget
+        for run_id in out_of_budget:
+            with self.write(run_id) as transaction:
+                admission.wait_for_budget(transaction, run_id)
         new = [*claimed.cards, *claimed.stops, *(lease for call in claimed.polls for lease in call)]
         state = {card.id: card.state for card in self.rows(cards)}
         started = {lease.card_id for lease in new if lease.call != "stop"}
@@ -130,15 +144,20 @@ class Moves(RuleBasedStateMachine):
     @rule(number=picks, outcome=st.sampled_from(OUTCOMES), then_claim=st.booleans())
     def end_call(self, number, outcome, then_claim):
         lease = self.pick(self.calls, number)
-        self.record(lease, Stopped("", try_again=number % 3 == 0) if lease.call == "stop" else outcome)
+        if lease.call == "stop":
+            outcome = Stopped("", try_again=number % 3 == 0)
         if then_claim:
-            self.claim(2)
+            self.calls.remove(lease)
+            self.claim(2, [Ending(lease, outcome)])
+        else:
+            self.record(lease, outcome)
 
     def record(self, lease, outcome):
         before = self.rows(cards)
         self.calls.remove(lease)
-        with self.write() as transaction:
-            endings.record(transaction, [Ending(lease, outcome)])
+        self.write_as_node(
+            lambda transaction: endings.record(transaction, [Ending(lease, outcome)]), [lease.run_id]
+        )
         if not any(card.lease == lease.token and card.lease_until > self.now for card in before):
             assert self.rows(cards) == before
 
@@ -149,8 +168,12 @@ class Moves(RuleBasedStateMachine):
         if lease.call == "stop" or lease.path.count("/") > 1:
             return
         try:
-            with self.write() as transaction:
-                creation.spawn(transaction, leases.running_card(transaction, lease), children)
+            self.write_as_node(
+                lambda transaction: creation.spawn(
+                    transaction, leases.running_card(transaction, lease), children
+                ),
+                [lease.run_id],
+            )
         except (Interrupted, BadInput):
             return
         if wake:
@@ -162,8 +185,14 @@ class Moves(RuleBasedStateMachine):
         self.now += seconds
         with self.write() as transaction:
             leases.renew(transaction, self.calls if renews else [], LEASE)
-            if sweeps:
-                sweep.sweep(transaction)
+        if sweeps:
+            with self.store.look() as transaction:
+                to_sweep = sweep.find(transaction)
+            for run_id in to_sweep.run_ids:
+                with self.write(run_id) as transaction:
+                    sweep.end_overdue_and_lost(transaction, run_id)
+            if to_sweep.has_due_cards:
+                self.write_as_node(sweep.wake_due)
 
     @rule(number=picks, whole_run=st.booleans())
     def cancel(self, number, whole_run):

@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeVar
 from sqlalchemy import Connection
 
 from dispatch.fleet.calls.card_log import CardLog
+from dispatch.fleet.calls.writes import CallWriter
 from dispatch.fleet.prepared_roles import PreparedRole
 from dispatch.model.errors import Interrupted, StoreUnavailable
 from dispatch.model.services import Port
@@ -35,6 +36,7 @@ class NodeResources:
     node_id: str
     settings: Settings
     store: Store
+    writer: CallWriter
     pools: RunnerPools
     # Asks for wake-ups on queues where cards have become ready.
     wake: Callable[[set[str]], None]
@@ -113,14 +115,19 @@ class Call:
 
         return self.retry_while_store_is_down(attempt)
 
-    def write(self, move: Callable[[Transaction], T]) -> T:
-        def attempt() -> T:
-            with self.node.store.write(self.lease.run_id, node=self.node.node_id) as transaction:
-                result = move(transaction)
-            self.node.wake(transaction.woken_queues)
-            return result
+    def save(self, move: Callable[[Transaction], None]) -> None:
+        """For a small change to the card itself."""
+        self.retry_while_store_is_down(lambda: self.node.writer.save(self.lease, move))
 
-        return self.retry_while_store_is_down(attempt)
+    def write(self, move: Callable[[Transaction], T]) -> T:
+        def move_and_note_queues(transaction: Transaction) -> tuple[T, set[str]]:
+            return move(transaction), transaction.woken_queues
+
+        result, woken_queues = self.retry_while_store_is_down(
+            lambda: self.node.writer.write(self.lease, move_and_note_queues)
+        )
+        self.node.wake(woken_queues)
+        return result
 
     def retry_while_store_is_down(self, attempt: Callable[[], T]) -> T:
         """Try until the store answers, for as long as the lease can still be ours."""

@@ -62,7 +62,7 @@ class NodeServices(Services):
 
     def checkpoint(self, state: Any) -> None:
         state = storable(self._scrubber.data(state), "the checkpoint")
-        self._call.write(lambda transaction: leases.checkpoint(transaction, self._lease, state))
+        self._call.save(lambda transaction: leases.checkpoint(transaction, self._lease, state))
         self.context.checkpointed = state
 
     # Money and limits
@@ -70,7 +70,7 @@ class NodeServices(Services):
     def charge(self, usd: float | None) -> None:
         cost = None if usd is None else amount(usd, "a charge")
         receipt = secrets.token_hex(8)
-        self._call.write(lambda transaction: leases.charge(transaction, self._lease, cost, receipt))
+        self._call.save(lambda transaction: leases.charge(transaction, self._lease, cost, receipt))
 
     def budget(self) -> tuple[float | None, float]:
         run = self._call.read(lambda connection: queries.run_summary(connection, self._lease.run_id))

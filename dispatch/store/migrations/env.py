@@ -1,4 +1,4 @@
-"""Alembic's entry point. `dispatch migrate` hands it a connection that holds the write lock."""
+"""Alembic's entry point. `dispatch migrate` hands it a connection in a transaction."""
 
 from alembic import context
 

@@ -1,8 +1,9 @@
 """Choosing cards for a node, and leasing them."""
 
 import itertools
+import math
 import secrets
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -11,26 +12,34 @@ from sqlalchemy import bindparam
 
 from dispatch.model.plan import Spec
 from dispatch.store.moves.admission import Admission, Holds
+from dispatch.store.round_trips import Answer
 from dispatch.store.rows import CardGroup, CardRow, ClaimAs, Lease
-from dispatch.store.statements import PreparedStatement
+from dispatch.store.statements import PreparedStatement, among_parameter
 from dispatch.store.tables import cards
 from dispatch.store.transaction import SELECT_CARDS, Transaction
 
-_WITH_CALL_DATA = SELECT_CARDS.add_columns(
-    cards.c.spec, cards.c.handle, cards.c.checkpoint, cards.c.signal
-).where(cards.c.line_id == bindparam("line_id"))
-_READY = PreparedStatement(
-    _WITH_CALL_DATA.where(cards.c.claim_as == bindparam("claim_as"))
-    .order_by(cards.c.ready_at, cards.c.id)
+_WITH_CALL_DATA = (
+    SELECT_CARDS.add_columns(cards.c.spec, cards.c.handle, cards.c.checkpoint, cards.c.signal)
     .limit(bindparam("number"))
+    .with_for_update(skip_locked=True)
+)
+_READY = PreparedStatement(
+    _WITH_CALL_DATA.where(
+        cards.c.line_id == bindparam("line_id"), cards.c.claim_as == bindparam("claim_as")
+    ).order_by(cards.c.ready_at, cards.c.id)
 )
 _TO_STOP = PreparedStatement(
-    _WITH_CALL_DATA.where(cards.c.stop_at <= bindparam("now"), cards.c.lease.is_(None)).limit(
-        bindparam("number")
+    _WITH_CALL_DATA.where(
+        among_parameter(cards.c.line_id, "line_ids"),
+        cards.c.stop_at <= bindparam("now"),
+        cards.c.lease.is_(None),
     )
 )
 
 _turns = itertools.count(1)
+
+# How many cards to take, by their group and what they are ready for.
+_Choice = Counter[tuple[CardGroup, ClaimAs]]
 
 
 @dataclass
@@ -48,10 +57,10 @@ class ClaimingNode:
 @dataclass
 class Claims:
     stops: list[Lease]
-    polls: list[list[Lease]]
-    cards: list[Lease]
     # Queues with cards that could have started had there been more slots.
     left_over: set[str]
+    polls: list[list[Lease]] = field(default_factory=list)
+    cards: list[Lease] = field(default_factory=list)
 
 
 class _CallData(NamedTuple):
@@ -66,115 +75,130 @@ class _CallData(NamedTuple):
 def claim(
     transaction: Transaction, node: ClaimingNode, *, slots: int, poll_calls: int = 0, stop_calls: int = 0
 ) -> Claims:
-    groups = [group for group in transaction.active_groups() if _has_work(group) and node.can_run(group)]
-    groups.sort(key=lambda group: (-group.priority, group.id))
-    stops = _claim_stops(transaction, node, groups, stop_calls)
+    """Claim from the groups that the transaction has read. Cards that another node is claiming are passed over."""
+    groups = [group for group in transaction.groups() if _has_work(group) and node.can_run(group)]
+    groups.sort(key=lambda group: group.place)
+    stopping = [group.id for group in groups if group.to_stop]
     groups = [group for group in groups if not transaction.run(group.run_id).is_moving]
-    polls = _claim_polls(transaction, node, groups, poll_calls)
-    unpaused = [group for group in groups if not group.paused]
-    leases, left_over = _fill_slots(transaction, node, unpaused, slots)
-    return Claims(stops, polls, leases, left_over)
+    transaction.flush()
+    chosen, left_over = _choose_for_slots(transaction, node, groups, slots)
+    if transaction.may_claim_polls:
+        chosen += _choose_polls(node, groups, poll_calls)
 
-
-def _claim_stops(
-    transaction: Transaction, node: ClaimingNode, groups: list[CardGroup], calls: int
-) -> list[Lease]:
-    stops: list[Lease] = []
-    for group in groups:
-        if group.to_stop and len(stops) < calls:
-            found = _read(transaction, _TO_STOP, group, now=transaction.now, number=calls - len(stops))
-            stops += [_lease(transaction, node, card, "stop", data) for card, data in found]
-    return stops
-
-
-def _claim_polls(
-    transaction: Transaction, node: ClaimingNode, groups: list[CardGroup], calls: int
-) -> list[list[Lease]]:
-    """The leases for each call. The calls are shared among the groups that have polls due."""
-    polls: list[list[Lease]] = []
-    while len(polls) < calls:
-        due = [group for group in groups if group.to_poll]
-        if not due:
-            break
-        group = min(due, key=lambda group: group.running)
-        per_call = node.polls_per_call(group)
-        share = max(1, (calls - len(polls)) // len(due))
-        count = min(group.to_poll, per_call * share)
-        leases = _start(transaction, node, group, "to_poll", [Holds()] * count)
-        polls += [leases[start : start + per_call] for start in range(0, len(leases), per_call)]
-    return polls
+    # The choice was made without locks. The locks, what they guard and the cards now take one round trip.
+    admitting = [group for group, claim_as in chosen if claim_as == "to_admit"]
+    admission = Admission(transaction, admitting, lock=True)
+    ready = {
+        (group, claim_as): _READY.ask(
+            transaction.connection, line_id=group.id, claim_as=claim_as, number=number
+        )
+        for (group, claim_as), number in chosen.items()
+    }
+    claims = Claims(stops=_claim_stops(transaction, node, stopping, stop_calls), left_over=left_over)
+    for (group, claim_as), found in ready.items():
+        leases = _start_all(transaction, node, found, admission if claim_as == "to_admit" else None)
+        if claim_as == "to_poll":
+            per_call = node.polls_per_call(group)
+            claims.polls += [leases[start : start + per_call] for start in range(0, len(leases), per_call)]
+        else:
+            claims.cards += leases
+    admission.save_paces()
+    return claims
 
 
 def _has_work(group: CardGroup) -> bool:
     return bool(group.to_admit or group.to_resume or group.to_poll or group.to_stop)
 
 
-def _fill_slots(
+def _choose_for_slots(
     transaction: Transaction, node: ClaimingNode, groups: list[CardGroup], slots: int
-) -> tuple[list[Lease], set[str]]:
-    """Choose a card for each slot in turn. Returns their leases, and the queues that had more to give."""
-    admission = Admission(transaction)
-    running: Counter[str] = Counter()
-    for group in transaction.active_groups():
-        running[group.run_id] += group.running
-    chosen: dict[CardGroup, dict[ClaimAs, list[Holds]]] = {group: defaultdict(list) for group in groups}
+) -> tuple[_Choice, set[str]]:
+    """Choose a card for each slot in turn. Also returns the queues that had more to give."""
+    candidates = [group for group in groups if group.waiting_for_slots]
+    admission = Admission(transaction, candidates)
+    running = {group.run_id: transaction.run(group.run_id).counts.get("running", 0) for group in groups}
+    chosen: _Choice = Counter()
 
-    def to_resume(group: CardGroup) -> int:
-        return group.to_resume - len(chosen[group]["to_resume"])
+    def can_resume(group: CardGroup) -> bool:
+        return group.to_resume > chosen[group, "to_resume"]
 
-    def available(group: CardGroup) -> int:
-        to_admit = group.to_admit - len(chosen[group]["to_admit"])
-        if not to_admit:
-            return to_resume(group)
-        return to_resume(group) + min(to_admit, admission.room(group))
+    def has_more(group: CardGroup) -> bool:
+        return can_resume(group) or (group.to_admit > chosen[group, "to_admit"] and admission.room(group) > 0)
 
     def precedence(group: CardGroup) -> tuple[int, ...]:
         """The highest priority goes first, then the run with the fewest running cards, then runs take turns."""
-        in_group = group.running + sum(map(len, chosen[group].values()))
+        in_group = group.running + chosen[group, "to_resume"] + chosen[group, "to_admit"]
         return -group.priority, running[group.run_id], node.last_served.get(group.run_id, 0), in_group
 
-    candidates = groups
     for _ in range(slots):
-        candidates = [group for group in candidates if available(group)]
+        candidates = list(filter(has_more, candidates))
         if not candidates:
             break
         group = min(candidates, key=precedence)
-        if to_resume(group):
-            chosen[group]["to_resume"].append({})
+        if can_resume(group):
+            chosen[group, "to_resume"] += 1
         else:
-            chosen[group]["to_admit"].append(admission.admit(group))
+            admission.admit(group)
+            chosen[group, "to_admit"] += 1
         running[group.run_id] += 1
         node.last_served[group.run_id] = next(_turns)
 
-    left_over = {group.queue for group in candidates if available(group)}
-    leases = []
-    for group in groups:
-        for claim_as, holds in chosen[group].items():
-            if holds:
-                leases += _start(transaction, node, group, claim_as, holds)
-    admission.close(groups)
     for run_id in node.last_served.keys() - running.keys():
         del node.last_served[run_id]
-    return leases, left_over
+    return chosen, {group.queue for group in candidates if has_more(group)}
+
+
+def _choose_polls(node: ClaimingNode, groups: list[CardGroup], calls: int) -> _Choice:
+    """The calls are shared among the groups that have polls due."""
+    chosen: _Choice = Counter()
+    while calls > 0 and (due := [group for group in groups if group.to_poll > chosen[group, "to_poll"]]):
+        group = min(due, key=lambda group: group.running + chosen[group, "to_poll"])
+        per_call = node.polls_per_call(group)
+        share = max(1, calls // len(due))
+        count = min(group.to_poll - chosen[group, "to_poll"], per_call * share)
+        chosen[group, "to_poll"] += count
+        calls -= math.ceil(count / per_call)
+    return chosen
+
+
+def _claim_stops(
+    transaction: Transaction, node: ClaimingNode, group_ids: list[int], calls: int
+) -> list[Lease]:
+    if not group_ids or calls <= 0:
+        return []
+    rows = _TO_STOP.rows(transaction.connection, line_ids=group_ids, now=transaction.now, number=calls)
+    return [
+        _lease(transaction, node, transaction.adopt_locked(row), "stop", _CallData(*row[-4:])) for row in rows
+    ]
+
+
+def _start_all(
+    transaction: Transaction, node: ClaimingNode, found: Answer, admission: Admission | None
+) -> list[Lease]:
+    """Lease the cards that were found, as far as `admission` has room for them."""
+    leases = []
+    for row in found():
+        card = transaction.adopt_locked(row)
+        group = transaction.group(card.line_id)
+        if admission and not admission.room(group):
+            break
+        holds = admission.admit(group) if admission else Holds()
+        leases.append(_start(transaction, node, card, _CallData(*row[-4:]), holds))
+    return leases
 
 
 def _start(
-    transaction: Transaction, node: ClaimingNode, group: CardGroup, claim_as: ClaimAs, holds: list[Holds]
-) -> list[Lease]:
-    """Lease the group's oldest ready cards, one for each entry of `holds`."""
-    leases = []
-    found = _read(transaction, _READY, group, claim_as=claim_as, number=len(holds))
-    for (card, data), held in zip(found, holds, strict=True):
-        kind = "polled" if claim_as == "to_poll" else "resumed"
-        if card.step == "begin":
-            kind = "started"
-            _begin_attempt(transaction, card)
-            data = _CallData(data.spec)
-        if claim_as == "to_admit" and card.deadline_seconds:
-            transaction.change(card, deadline_at=transaction.now + card.deadline_seconds)
-        transaction.move(card, "running", kind, has_news=False, **held)
-        leases.append(_lease(transaction, node, card, "poll" if card.step == "poll" else "submit", data))
-    return leases
+    transaction: Transaction, node: ClaimingNode, card: CardRow, data: _CallData, holds: Holds
+) -> Lease:
+    kind = "polled" if card.claim_as == "to_poll" else "resumed"
+    if card.step == "begin":
+        kind = "started"
+        _begin_attempt(transaction, card)
+        data = _CallData(data.spec)
+    if card.claim_as == "to_admit" and card.deadline_seconds:
+        transaction.change(card, deadline_at=transaction.now + card.deadline_seconds)
+    transaction.move(card, "running", kind, has_news=False, **holds)
+    return _lease(transaction, node, card, "poll" if card.step == "poll" else "submit", data)
 
 
 def _begin_attempt(transaction: Transaction, card: CardRow) -> None:
@@ -182,14 +206,6 @@ def _begin_attempt(transaction: Transaction, card: CardRow) -> None:
         leftovers = ["handle", "checkpoint", "signal", "wait", "error", "external_id", "attempt_cost_usd"]
         transaction.change(card, attempt_has_unknown_cost=False, **dict.fromkeys(leftovers))
     transaction.change(card, attempt=card.attempt + 1, step="submit", started_at=transaction.now)
-
-
-def _read(
-    transaction: Transaction, statement: PreparedStatement, group: CardGroup, **parameters: Any
-) -> list[tuple[CardRow, _CallData]]:
-    transaction.flush()
-    rows = statement.rows(transaction.connection, line_id=group.id, **parameters)
-    return [(transaction.adopt(row), _CallData(*row[-4:])) for row in rows]
 
 
 def _lease(

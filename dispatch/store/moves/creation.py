@@ -11,6 +11,7 @@ from dispatch.model.errors import BadInput, unknown_name
 from dispatch.model.plan import WRAPPER_WORKERS, Plan, Spec, Stage, part_of
 from dispatch.model.role import Role
 from dispatch.model.states import SUCCEEDED, UNSUCCESSFUL, State
+from dispatch.store import locks
 from dispatch.store.batches import insert_rows
 from dispatch.store.rows import GROUP_COUNTERS, CardRow
 from dispatch.store.tables import cards, edges, id_sequences, lines, runs
@@ -34,11 +35,10 @@ def create_run(
     transaction: Transaction, run_id: str, plan: Plan, key: str | None, budget_usd: float | None
 ) -> str:
     """Store the run and return its id, or the id of the run that already has this key."""
-    existing = (
-        None if key is None else transaction.connection.scalar(select(runs.c.id).where(runs.c.key == key))
-    )
-    if existing:
-        return str(existing)
+    if key is not None:
+        locks.take(transaction.connection, [locks.of_key(key)])
+        if existing := transaction.connection.scalar(select(runs.c.id).where(runs.c.key == key)):
+            return str(existing)
     run = {
         "id": run_id,
         "key": key,
@@ -73,14 +73,8 @@ def spawn(transaction: Transaction, parent: CardRow, children: Sequence[Stage]) 
     roles = _roles_for(transaction, parent.run_id, new.values())
     transaction.event(parent, "spawned", {"children": len(new)})
     opened = _add_cards(transaction, parent.run_id, parent, list(new.values()), roles, existing)
-    has_news = parent.has_news or opened < len(new)
-    transaction.change(
-        parent,
-        children=parent.children + len(new),
-        open_children=parent.open_children + opened,
-        has_news=has_news,
-        losses=0,
-    )
+    transaction.change(parent, children=parent.children + len(new), losses=0)
+    transaction.count_children(parent, opened, has_news=opened < len(new))
     return len(new)
 
 

@@ -29,7 +29,7 @@ class GivenBack:
 class Ending:
     lease: Lease
     outcome: Completed | Failed | Waiting | Spawned | Stopped | GivenBack
-    # The outcome's output as JSON text, so that encoding it does not hold the write lock.
+    # The outcome's output as JSON text, so that encoding it holds no lock.
     output: str | None = None
     source: str = "run"
     cache_key: str | None = None
@@ -38,8 +38,8 @@ class Ending:
 
 def record(transaction: Transaction, endings: Sequence[Ending]) -> None:
     """Record each ending whose lease still holds, and release that lease. The others change nothing."""
+    found = transaction.leased_cards([ending.lease for ending in endings], to_end=True)
     leases.append_logs(transaction, [(ending.lease, ending.log) for ending in endings if ending.log])
-    found = transaction.cards(ending.lease.card_id for ending in endings)
     for ending in endings:
         card = found.get(ending.lease.card_id)
         if card is not None and leases.is_held(transaction, card, ending.lease):
@@ -166,6 +166,7 @@ def _wait_for_children(transaction: Transaction, card: CardRow, outcome: Spawned
         lifecycle.wake(transaction, card)
     else:
         transaction.move(card, "waiting", detail={"for": "children"}, waiting_for="children")
+        transaction.when_current(card, lifecycle.wake_if_children_are_due)
 
 
 def _record_stop(transaction: Transaction, card: CardRow, outcome: Stopped) -> None:

@@ -3,14 +3,26 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection, bindparam, select, update
 
 from dispatch.model.errors import Interrupted
-from dispatch.store.batches import insert_rows
 from dispatch.store.moves import costs
+from dispatch.store.round_trips import Answer
 from dispatch.store.rows import CardRow, Lease
-from dispatch.store.tables import cards, logs
-from dispatch.store.transaction import Transaction
+from dispatch.store.statements import PreparedStatement, among_parameter, any_of
+from dispatch.store.tables import cards
+from dispatch.store.transaction import CARD_LOCK_ORDER, Transaction
+
+_IS_CHOSEN = among_parameter(cards.c.id, "ids")
+_LOCKED_IN_ORDER = select(cards.c.id).where(_IS_CHOSEN).order_by(*CARD_LOCK_ORDER).with_for_update()
+_RENEW = PreparedStatement(
+    update(cards)
+    .where(any_of(cards.c.id, _LOCKED_IN_ORDER.correlate(None)), among_parameter(cards.c.lease, "tokens"))
+    .where(cards.c.lease_until > bindparam("now"))
+    .values(lease_until=bindparam("until"))
+    .returning(cards.c.lease)
+)
+_RUNNING = PreparedStatement(select(cards.c.lease).where(_IS_CHOSEN, cards.c.state == "running"))
 
 
 def is_held(transaction: Transaction, card: CardRow | None, lease: Lease) -> bool:
@@ -21,7 +33,7 @@ def is_held(transaction: Transaction, card: CardRow | None, lease: Lease) -> boo
 
 def held_card(transaction: Transaction, lease: Lease) -> CardRow:
     """The card, even if it has been cancelled: what it has spent or started outside must still be recorded."""
-    card = transaction.cards([lease.card_id]).get(lease.card_id)
+    card = transaction.leased_cards([lease]).get(lease.card_id)
     if card is None or not is_held(transaction, card, lease):
         raise Interrupted("the lease was lost")
     return card
@@ -34,26 +46,20 @@ def running_card(transaction: Transaction, lease: Lease) -> CardRow:
     return card
 
 
-def renew(transaction: Transaction, leases: Collection[Lease], seconds: float) -> set[str]:
-    """Extend those of the leases that have not run out, and return their tokens."""
-    if not leases:
-        return set()
-    ours = cards.c.lease.in_([lease.token for lease in leases])
-    extend = (
-        update(cards)
-        .where(cards.c.lease_until > transaction.now, ours)
-        .values(lease_until=transaction.now + seconds)
+def renew(transaction: Transaction, leases: Collection[Lease], seconds: float) -> Answer:
+    """Extend those of the leases that have not run out. The answer has their tokens."""
+    return _RENEW.ask(
+        transaction.connection,
+        ids=[lease.card_id for lease in leases],
+        tokens=[lease.token for lease in leases],
+        now=transaction.now,
+        until=transaction.now + seconds,
     )
-    return set(transaction.connection.scalars(extend.returning(cards.c.lease)))
 
 
-def still_wanted(connection: Connection) -> set[str]:
-    """The tokens of all calls that should go on."""
-    return set(
-        connection.scalars(
-            select(cards.c.lease).where(cards.c.lease_until.is_not(None), cards.c.state == "running")
-        )
-    )
+def ask_running(connection: Connection, leases: Collection[Lease]) -> Answer:
+    """The tokens under which these leases' cards are running now."""
+    return _RUNNING.ask(connection, ids=[lease.card_id for lease in leases])
 
 
 def checkpoint(transaction: Transaction, lease: Lease, state: Any) -> None:
@@ -69,10 +75,7 @@ def charge(transaction: Transaction, lease: Lease, usd: float | None, receipt: s
 
 
 def append_logs(transaction: Transaction, texts: Sequence[tuple[Lease, str]]) -> None:
-    found = transaction.cards(lease.card_id for lease, _ in texts)
-    rows = [
-        {"run_id": lease.run_id, "card_id": lease.card_id, "attempt": lease.attempt, "text": text}
-        for lease, text in texts
-        if is_held(transaction, found.get(lease.card_id), lease)
-    ]
-    insert_rows(transaction.connection, logs, rows)
+    found = transaction.leased_cards([lease for lease, _ in texts])
+    for lease, text in texts:
+        if is_held(transaction, found.get(lease.card_id), lease):
+            transaction.log(lease, text)

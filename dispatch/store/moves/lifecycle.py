@@ -3,25 +3,18 @@
 import random
 from typing import Any, Literal
 
-from sqlalchemy import and_, bindparam
+from sqlalchemy import and_
 
 from dispatch.model.states import SUCCEEDED, UNFINISHED, State
 from dispatch.store.moves import costs
 from dispatch.store.rows import CardRow
-from dispatch.store.statements import PreparedStatement
-from dispatch.store.tables import cards, edges
+from dispatch.store.tables import cards
 from dispatch.store.transaction import SELECT_CARDS, Transaction
 
 LONGEST_BACKOFF_SECONDS = 300
 
 # Why a plain `retry` passes a card by: its failure is a finding, or its parent no longer needs it.
 KeptAs = Literal["result", "dropped"] | None
-
-_DEPENDENTS = PreparedStatement(
-    SELECT_CARDS.join_from(edges, cards, edges.c.card_id == cards.c.id).where(
-        edges.c.dependency_id == bindparam("id")
-    )
-)
 
 
 def make_ready(transaction: Transaction, card: CardRow) -> None:
@@ -122,7 +115,7 @@ def settle(transaction: Transaction, card: CardRow, state: State, detail: Any = 
         settled += _block_dependents(transaction, card)
     if card.parent_id:
         parent = transaction.card(card.parent_id)
-        transaction.change(parent, open_children=parent.open_children - settled, has_news=True)
+        transaction.count_children(parent, -settled, has_news=True)
         transaction.when_current(parent, wake_if_children_are_due)
 
 
@@ -133,7 +126,7 @@ def wake_if_children_are_due(transaction: Transaction, parent: CardRow) -> None:
 
 def mark_synthesized(transaction: Transaction, card: CardRow, origin: str) -> None:
     """Tell a card's dependents and its parent that its result is, or came after, the made-up one at `origin`."""
-    for dependent in _dependents(transaction, card):
+    for dependent in transaction.dependents(card):
         spec = transaction.spec(dependent)
         if "synthesized_from" not in spec:
             transaction.change(dependent, spec=spec | {"synthesized_from": origin})
@@ -180,18 +173,12 @@ def _cancel_unstarted_siblings(transaction: Transaction, card: CardRow, code: st
     transaction.change(parent, open_children=parent.open_children - cancelled)
 
 
-def _dependents(transaction: Transaction, card: CardRow) -> list[CardRow]:
-    if not card.has_dependents:
-        return []
-    return [transaction.adopt(row) for row in _DEPENDENTS.rows(transaction.connection, id=card.id)]
-
-
 def _waiting_dependents(transaction: Transaction, card: CardRow) -> list[CardRow]:
-    return [dependent for dependent in _dependents(transaction, card) if dependent.state == "todo"]
+    return [dependent for dependent in transaction.dependents(card) if dependent.state == "todo"]
 
 
 def _release_dependents(transaction: Transaction, card: CardRow) -> None:
-    for dependent in _dependents(transaction, card):
+    for dependent in transaction.dependents(card):
         # One that is blocked or cancelled must know too, as a retry may reopen it.
         if card.state == "planned" and dependent.state not in SUCCEEDED:
             transaction.change(dependent, dry=True)

@@ -1,8 +1,10 @@
 """Rates under a limit name. Starts and requests are spaced evenly, so no minute holds more than its share."""
 
-from sqlalchemy import Connection, select
+from functools import cache
 
-from dispatch.store.database import upsert
+from sqlalchemy import Connection, select, text
+
+from dispatch.store.statements import PreparedStatement
 from dispatch.store.tables import paces
 from dispatch.store.transaction import Transaction
 
@@ -15,13 +17,14 @@ def interval(per_minute: float) -> float:
 
 
 def set_pace(transaction: Transaction, name: str, **times: float) -> None:
+    """The transaction must hold the limit's lock."""
     blank = {"next_start_at": 0.0, "next_request_at": 0.0, "held_until": 0.0}
-    row = upsert(transaction.connection, paces).values(name=name, **(blank | times))
-    transaction.connection.execute(row.on_conflict_do_update(index_elements=["name"], set_=times))
+    _set_times(tuple(times)).run(transaction.connection, [{"name": name, **blank, **times}])
 
 
 def book_request(transaction: Transaction, name: str, per_minute: float) -> float:
     """Take the next free moment for a request, and return the seconds until it."""
+    transaction.lock_limits([name])
     booked = transaction.connection.execute(
         select(paces.c.next_request_at, paces.c.held_until).where(paces.c.name == name)
     )
@@ -31,6 +34,7 @@ def book_request(transaction: Transaction, name: str, per_minute: float) -> floa
 
 
 def hold(transaction: Transaction, name: str, seconds: float) -> None:
+    transaction.lock_limits([name])
     set_pace(
         transaction, name, held_until=max(held_until(transaction.connection, name), transaction.now + seconds)
     )
@@ -38,3 +42,15 @@ def hold(transaction: Transaction, name: str, seconds: float) -> None:
 
 def held_until(connection: Connection, name: str) -> float:
     return connection.scalar(select(paces.c.held_until).where(paces.c.name == name)) or 0.0
+
+
+@cache
+def _set_times(columns: tuple[str, ...]) -> PreparedStatement:
+    assignments = ", ".join(f"{name} = excluded.{name}" for name in columns)
+    return PreparedStatement(
+        text(
+            "INSERT INTO paces (name, next_start_at, next_request_at, held_until)"
+            " VALUES (:name, :next_start_at, :next_request_at, :held_until)"
+            f" ON CONFLICT (name) DO UPDATE SET {assignments}"
+        )
+    )

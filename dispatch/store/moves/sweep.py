@@ -1,38 +1,68 @@
 """What the passing of time does to cards. Any node sweeps, and a sweep calls no worker."""
 
-from sqlalchemy import Connection, and_, bindparam, exists, or_, select, text
+from typing import NamedTuple
+
+from sqlalchemy import Connection, and_, bindparam, exists, or_, select, text, union_all
 
 from dispatch.store.moves import endings, lifecycle
-from dispatch.store.tables import cards, lines, pauses
+from dispatch.store.statements import PreparedStatement
+from dispatch.store.tables import cards, lines, pauses, runs
 from dispatch.store.transaction import SELECT_CARDS, Transaction
 
 _BATCH = 1000
 _NOW = bindparam("now", type_=cards.c.due_at.type)
-_OVERDUE = cards.c.deadline_at <= _NOW
-_EXPIRED = cards.c.lease_until <= _NOW
+# The cards of a run that is being imported or pruned are left alone.
+_HAS_RUN = exists().where(runs.c.id == cards.c.run_id)
 # A new attempt waits until the last one's call has ended and its outside work is stopped.
-_DUE = and_(cards.c.due_at <= _NOW, cards.c.lease.is_(None), cards.c.stop_at.is_(None))
-_ANYTHING_TO_SWEEP = select(or_(*(exists().where(each) for each in (_OVERDUE, _EXPIRED, _DUE))))
-_FIND_OVERDUE = SELECT_CARDS.where(_OVERDUE).limit(_BATCH)
-_FIND_EXPIRED = SELECT_CARDS.where(_EXPIRED).limit(_BATCH)
-_FIND_DUE = SELECT_CARDS.where(_DUE).limit(_BATCH)
+_DUE = and_(cards.c.due_at <= _NOW, cards.c.lease.is_(None), cards.c.stop_at.is_(None), _HAS_RUN)
+_ANY_DUE = PreparedStatement(select(exists().where(_DUE)))
+_RUNS_TO_SWEEP = PreparedStatement(
+    union_all(
+        *(
+            select(
+                select(cards.c.run_id).where(timer <= _NOW, _HAS_RUN).order_by(timer).limit(_BATCH).subquery()
+            )
+            for timer in (cards.c.deadline_at, cards.c.lease_until)
+        )
+    )
+)
+# Adding nothing to the run's id makes the database use the timer's index, and not read the whole run.
+_OF_RUN = SELECT_CARDS.where(cards.c.run_id.concat("") == bindparam("run_id"), _HAS_RUN).limit(_BATCH)
+_FIND_OVERDUE = _OF_RUN.where(cards.c.deadline_at <= _NOW)
+_FIND_EXPIRED = _OF_RUN.where(cards.c.lease_until <= _NOW)
+_LOCK_DUE = SELECT_CARDS.where(_DUE).order_by(cards.c.due_at).limit(_BATCH).with_for_update(skip_locked=True)
 
 
-def is_needed(connection: Connection, now: float) -> bool:
-    return bool(connection.scalar(_ANYTHING_TO_SWEEP, {"now": now}))
+class ToSweep(NamedTuple):
+    # Those with a card that is past its deadline or its lease.
+    run_ids: set[str]
+    has_due_cards: bool
 
 
-def sweep(transaction: Transaction) -> None:
-    for card in transaction.find(_FIND_OVERDUE, now=transaction.now):
+def find(transaction: Transaction) -> ToSweep:
+    run_ids = _RUNS_TO_SWEEP.ask(transaction.connection, now=transaction.now)
+    ((any_due,),) = _ANY_DUE.rows(transaction.connection, now=transaction.now)
+    return ToSweep({run_id for (run_id,) in run_ids()}, bool(any_due))
+
+
+def end_overdue_and_lost(transaction: Transaction, run_id: str) -> None:
+    """These cards may be another node's, so the transaction must have the run to itself."""
+    for card in transaction.find(_FIND_OVERDUE, now=transaction.now, run_id=run_id):
         # An overdue parent earlier in this batch may have cancelled it.
         if card.deadline_at is not None:
             message = f"it did not finish within its deadline of {card.deadline_seconds:g} s"
             lifecycle.fail(
                 transaction, card, {"code": "DEADLINE_EXCEEDED", "message": message}, retryable=True
             )
-    for card in transaction.find(_FIND_EXPIRED, now=transaction.now):
+    for card in transaction.find(_FIND_EXPIRED, now=transaction.now, run_id=run_id):
         endings.give_back(transaction, card, "lost")
-    for card in transaction.find(_FIND_DUE, now=transaction.now):
+
+
+def wake_due(transaction: Transaction) -> None:
+    """Make ready the cards, of any run, whose next poll or attempt is due."""
+    due = _LOCK_DUE.where(transaction.can_share(cards.c.run_id))
+    for row in transaction.connection.execute(due, {"now": transaction.now}).all():
+        card = transaction.adopt_locked(row)
         if card.step == "begin":
             lifecycle.make_ready(transaction, card)
         else:

@@ -1,0 +1,140 @@
+"""Which card groups a node looks at, so that a claim costs the same however many runs are waiting.
+
+A claim reads only the front of each queue: the groups of the highest priority and the oldest runs. So runs that have
+begun are finished before thousands more are opened. If the front is held back, as by a full limit, the node searches
+further in a read of its own, and names what it found to its next claims.
+"""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+from sqlalchemy import bindparam, exists, func, literal_column, select, text, union_all
+
+from dispatch.store.moves.admission import Admission
+from dispatch.store.round_trips import Answer
+from dispatch.store.rows import AnySelect, CardGroup
+from dispatch.store.statements import PreparedStatement, among_parameter, any_of
+from dispatch.store.tables import NEEDS_POLLS, NEEDS_SLOTS, cards, lines
+from dispatch.store.transaction import SELECT_GROUPS_AND_RUNS, GroupQuery, Transaction
+
+# How many groups the front of a queue has.
+FRONT = 32
+
+
+def _queue_names() -> AnySelect:
+    """Steps from one name in the index to the next, and so does not read every group."""
+    first = select(func.min(lines.c.queue).label("name")).where(text("active"))
+    names = first.cte("names", recursive=True)
+    following = first.where(lines.c.queue > names.c.name).scalar_subquery()
+    names = names.union_all(select(following).select_from(names).where(names.c.name.is_not(None)))
+    return select(names.c.name).where(names.c.name.is_not(None))
+
+
+def _in_order(queue: Any, need: str) -> AnySelect:
+    waiting = select(lines.c.id).where(lines.c.queue == queue, text(need))
+    return waiting.order_by(lines.c.priority.desc(), lines.c.submitted_at, lines.c.id)
+
+
+def _page(need: str) -> PreparedStatement:
+    ids = _in_order(bindparam("queue"), need).limit(bindparam("size")).offset(bindparam("start"))
+    return PreparedStatement(SELECT_GROUPS_AND_RUNS.where(any_of(lines.c.id, ids.correlate(None))))
+
+
+_ACTIVE_QUEUES = PreparedStatement(_queue_names())
+_PAGES = {need: _page(need) for need in (NEEDS_SLOTS, NEEDS_POLLS)}
+_WITH_STOP_DUE = PreparedStatement(
+    select(lines.c.id).where(
+        among_parameter(lines.c.id, "ids"),
+        exists().where(
+            cards.c.line_id == lines.c.id, cards.c.stop_at <= bindparam("now"), cards.c.lease.is_(None)
+        ),
+    )
+)
+
+
+@dataclass
+class Found:
+    # Groups with a card, a poll or a stop that could start now.
+    startable: list[CardGroup] = field(default_factory=list)
+    # The ids of those of them that are behind the front.
+    behind_front: list[int] = field(default_factory=list)
+    # Runs with ready cards that only a new budget could start.
+    out_of_budget: set[str] = field(default_factory=set)
+
+
+def ask_active_queues(transaction: Transaction) -> Answer:
+    return _ACTIVE_QUEUES.ask(transaction.connection)
+
+
+def ask_front(
+    transaction: Transaction, queues: Collection[str], further_ids: Collection[int] = ()
+) -> Callable[[], None]:
+    """Calling the result adds the front of these queues, and the further groups, to the transaction's groups."""
+    names = {f"queue{index}": queue for index, queue in enumerate(queues)}
+    return transaction.ask_groups(_front(len(names)), ids=further_ids, **names)
+
+
+def search(transaction: Transaction, queues: Collection[str], is_unfit: Callable[[CardGroup], bool]) -> Found:
+    """Read each queue until it has given a front's worth of groups that could start. This changes nothing."""
+    found = Found()
+    for queue in queues:
+        for need in (NEEDS_SLOTS, NEEDS_POLLS):
+            wanted = FRONT
+            for start, page in _pages(transaction, queue, need):
+                fit = [group for group in page if not is_unfit(group)]
+                if need == NEEDS_SLOTS:
+                    startable = _with_room(transaction, fit, found)[:wanted]
+                else:
+                    startable = _with_call_due(transaction, fit)[:wanted]
+                found.startable += startable
+                if start:
+                    found.behind_front += [group.id for group in startable]
+                wanted -= len(startable)
+                if not wanted:
+                    break
+    return found
+
+
+def _pages(transaction: Transaction, queue: str, need: str) -> Iterator[tuple[int, list[CardGroup]]]:
+    """Each page's position and groups. Every page is as long as all before it, so few are needed."""
+    start = 0
+    while True:
+        size = start or FRONT
+        rows = _PAGES[need].rows(transaction.connection, queue=queue, start=start, size=size)
+        transaction.adopt_groups(rows)
+        page = sorted((transaction.group(row[0]) for row in rows), key=lambda group: group.place)
+        if not page or (need == NEEDS_SLOTS and page[0].paused):
+            return
+        yield start, page
+        if len(page) < size:
+            return
+        start += size
+
+
+def _with_room(transaction: Transaction, groups: list[CardGroup], found: Found) -> list[CardGroup]:
+    groups = [group for group in groups if not transaction.run(group.run_id).is_moving]
+    admission = Admission(transaction, groups)
+    found.out_of_budget |= {group.run_id for group in groups if admission.is_out_of_budget(group)}
+    return [group for group in groups if group.to_resume or admission.room(group)]
+
+
+def _with_call_due(transaction: Transaction, groups: list[CardGroup]) -> list[CardGroup]:
+    due = {group.id for group in groups if group.to_poll and not transaction.run(group.run_id).is_moving}
+    if stopping := [group.id for group in groups if group.to_stop]:
+        due |= {
+            row[0] for row in _WITH_STOP_DUE.rows(transaction.connection, ids=stopping, now=transaction.now)
+        }
+    return [group for group in groups if group.id in due]
+
+
+@lru_cache(maxsize=64)
+def _front(queues: int) -> GroupQuery:
+    fronts = [
+        select(_in_order(bindparam(f"queue{index}"), need).limit(literal_column(str(FRONT))).subquery())
+        for index in range(queues)
+        for need in (NEEDS_SLOTS, NEEDS_POLLS)
+    ]
+    further = select(lines.c.id).where(among_parameter(lines.c.id, "ids")).correlate(None)
+    return GroupQuery(any_of(lines.c.id, union_all(further, *fronts)))

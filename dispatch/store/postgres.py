@@ -1,0 +1,50 @@
+"""PostgreSQL's connections, which send many statements in one round trip.
+
+They keep no state between transactions, neither settings nor prepared statements, so they work through PgBouncer.
+"""
+
+import select
+from typing import Any, Self
+
+from psycopg import ClientCursor
+from sqlalchemy import URL, Engine, create_engine, event, exc
+
+from dispatch.store.round_trips import Outbox
+
+_TIMEOUTS = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 5, "keepalives_interval": 2}
+
+
+class _OutboxFirstCursor(ClientCursor[Any]):
+    """Sends the statements that wait in the outbox along with its own, so that they run in order."""
+
+    def execute(self, query: Any, params: Any = None, **options: Any) -> Self:
+        outbox: Outbox = self.connection.outbox  # type: ignore[attr-defined]
+        if outbox.is_empty:
+            return super().execute(query, params, **options)
+        outbox.send(self, self.mogrify(query, params))
+        return self
+
+    def executemany(self, query: Any, params_seq: Any, **options: Any) -> None:
+        self.connection.outbox.send(self)  # type: ignore[attr-defined]
+        super().executemany(query, params_seq, **options)
+
+
+def make_engine(url: URL, **options: Any) -> Engine:
+    timeouts = {name: value for name, value in _TIMEOUTS.items() if name not in url.query}
+    engine = create_engine(url, connect_args=timeouts, use_native_hstore=False, **options)
+
+    @event.listens_for(engine, "connect")
+    def add_outbox(connection: Any, record: Any) -> None:
+        connection.cursor_factory = _OutboxFirstCursor
+        connection.outbox = record.info["outbox"] = Outbox()
+
+    @event.listens_for(engine, "checkout")
+    def replace_if_closed(connection: Any, *_: Any) -> None:
+        # An idle connection has something to read only if the server has closed it, as in a restart.
+        # Looking costs no round trip, unlike a ping.
+        poller = select.poll()
+        poller.register(connection.fileno(), select.POLLIN)
+        if poller.poll(0):
+            raise exc.DisconnectionError
+
+    return engine
