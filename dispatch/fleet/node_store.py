@@ -101,12 +101,14 @@ class NodeStore:
         with self._recording:
             self._record([ending])
 
-    def cancel(self, lease: Lease, message: str) -> None:
-        """Cancel the card, unless the call under this lease has ended."""
+    def cancel(self, lease: Lease, message: str) -> bool:
+        """Cancel the card, unless the call under this lease has ended. Returns whether the card was cancelled."""
         with self._store.write(lease.run_id, node=self._view.id) as transaction:
             card = transaction.card(lease.card_id)
-            if leases.is_held(transaction, card, lease):
-                lifecycle.cancel(transaction, card, {"code": "CANCELLED", "message": message})
+            if not leases.is_held(transaction, card, lease):
+                return False
+            lifecycle.cancel(transaction, card, {"code": "CANCELLED", "message": message})
+            return card.state == "cancelled"
 
     def renew(self, calls: Collection[Call], *, report_node: bool) -> Renewed:
         """Extend the calls' leases and, if `report_node`, the node's own entry. Also refreshes `peers`."""
