@@ -11,6 +11,7 @@ from dotenv import dotenv_values
 from dotenv.parser import parse_stream
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, field_validator
 
+from dispatch.broker_url import BrokerUrl
 from dispatch.files import read_text, read_toml
 from dispatch.model import bounds
 from dispatch.model.errors import BadInput, Problem
@@ -55,9 +56,9 @@ class Settings(BaseModel):
 
     @field_validator("broker_url")
     @classmethod
-    def _is_redis(cls, url: str | None) -> str | None:
-        if url is not None and not url.startswith(("redis://", "rediss://", "redis+socket://")):
-            raise ValueError("should start with redis://, rediss:// or redis+socket://")
+    def _is_supported_broker(cls, url: str | None) -> str | None:
+        if url is not None:
+            BrokerUrl.parse(url)
         return url
 
     @classmethod

@@ -2,7 +2,7 @@
 
 import tempfile
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
@@ -11,10 +11,14 @@ from typing import Any
 from dispatch.board.backend import Backend
 from dispatch.board.board import Board, Source
 from dispatch.board.waker import Waker
+from dispatch.fleet.calls.call import Call
+from dispatch.fleet.calls.execution import execute
 from dispatch.fleet.environments import FALLBACK, Environment, KeptEnvironments
 from dispatch.fleet.node import Node
+from dispatch.fleet.scheduler import Work
 from dispatch.model.views import RunView
 from dispatch.settings import Settings
+from dispatch.store.moves.endings import Ending
 
 __all__ = ["inline_board", "run_workflow"]
 
@@ -38,7 +42,7 @@ def inline_board(
         settings = Settings.load(slots=slots).model_copy(update=own)
         backend = Backend(settings)
         with Board(backend) as board:
-            node = Node(settings, backend.store, _ThreadWakeUps, is_local=True)
+            node = Node(settings, backend.store, _Threads, is_local=True)
             KeptEnvironments(settings).keep(FALLBACK, Environment.here(settings))
             backend.waker = _InlineWaker(backend, node)
             serving = threading.Thread(target=node.run, name="node", daemon=True)
@@ -63,24 +67,40 @@ def run_workflow(
         return run.wait(timeout).model_copy(update={"cards": run.cards()})
 
 
-class _ThreadWakeUps:
+class _ThreadTask:
+    is_over = False
+
+    def execute_calls(self, calls: Sequence[Call]) -> list[Ending]:
+        return execute(calls)
+
+
+class _Threads:
     has_failed = False
 
-    def __init__(self, answer: Callable[[], None]) -> None:
-        self._answer = answer
+    def __init__(self, node: Node) -> None:
+        self._node = node
         self._one_at_a_time = threading.Lock()
+
+    def open(self) -> None:
+        """There is nothing to connect to."""
+
+    def close(self) -> None:
+        """There is nobody to tell."""
+
+    def start_task(self, work: Work) -> None:
+        threading.Thread(target=work, args=[_ThreadTask()], name="task", daemon=True).start()
 
     def listen(self, queues: Collection[str]) -> None:
         """The node takes every queue."""
 
-    def send(self, queues: Collection[str]) -> None:
-        # One that is dropped here is sent again when the node next looks for work.
+    def wake(self, queues: Collection[str]) -> None:
+        # If one is dropped here, the node finds the cards when it next looks for work.
         if queues and self._one_at_a_time.acquire(blocking=False):
             threading.Thread(target=self._deliver, name="wake-up", daemon=True).start()
 
     def _deliver(self) -> None:
         try:
-            self._answer()
+            self._node.answer_wake_up()
         finally:
             self._one_at_a_time.release()
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import psutil
 
 from dispatch.fleet.local import LocalFleet
+from dispatch.model.errors import DispatchError
 from dispatch.model.views import NodeView
 from dispatch.settings import Settings
 from dispatch.store import fleet_state, notices
@@ -17,7 +18,7 @@ from dispatch.store.moves import sweep
 from dispatch.store.store import Store
 
 if TYPE_CHECKING:
-    from dispatch.fleet.broker import Publisher
+    from dispatch.fleet.celery.publisher import Publisher
 
 _DRAIN_NOTICE_SECONDS = 15
 
@@ -33,12 +34,10 @@ class Waker:
         self.ensure_fleet()
         if not queues:
             return []
-        from dispatch.fleet.broker import BrokerDown
-
         try:
             self._publisher.top_up(queues)
-        except BrokerDown as error:
-            return [f"{error} The work is stored, and will start when the broker is back."]
+        except DispatchError as error:
+            return [f"{str(error).rstrip('.')}. The work is stored, and nodes will find it there."]
         return []
 
     def ensure_fleet(self, *, after_down: bool = True) -> None:
@@ -78,7 +77,7 @@ class Waker:
         return state.is_running and most_slots > 0
 
     def check_broker(self) -> str:
-        """Send one wake-up, and return the broker's name. Raises BrokerDown if that fails."""
+        """Send one wake-up, and return the broker's name. Raises a DispatchError if that fails."""
         self._publisher.top_up(["default"])
         return self._publisher.name
 
@@ -88,9 +87,10 @@ class Waker:
 
     @cached_property
     def _publisher(self) -> "Publisher":
-        from dispatch.fleet.broker import Publisher
+        from dispatch.fleet.celery.app import App
+        from dispatch.fleet.celery.publisher import Publisher
 
-        return Publisher(self._settings)
+        return Publisher(App(self._settings))
 
     def _are_all_draining(self, processes: list[psutil.Process]) -> bool:
         with self._store.read() as connection:

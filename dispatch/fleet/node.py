@@ -14,13 +14,14 @@ from dispatch.fleet.calls.call import NodeResources
 from dispatch.fleet.calls.writes import CallWriter
 from dispatch.fleet.environments import Environment, KeptEnvironments
 from dispatch.fleet.role_cache import RoleCache
-from dispatch.fleet.scheduler import Scheduler
+from dispatch.fleet.scheduler import Scheduler, Work
 from dispatch.fleet.webhooks import WebhookSender
 from dispatch.model.errors import StoreUnavailable
 from dispatch.model.views import NodeView
 from dispatch.runner.handle import STOP_GRACE_SECONDS
 from dispatch.runner.pools import RunnerPools
 from dispatch.settings import Settings
+from dispatch.store.rows import Lease
 from dispatch.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -34,13 +35,22 @@ _OUTAGE_RETRY_SECONDS = 0.2
 _HAND_BACK_SECONDS = STOP_GRACE_SECONDS + 3
 
 
-class WakeUps(Protocol):
-    """Whatever carries wake-ups: Celery, or a plain thread in `dispatch.testing`."""
+class TaskSystem(Protocol):
+    """What runs a node's tasks and carries its wake-ups: Celery, or plain threads in `dispatch.testing`."""
 
     @property
     def has_failed(self) -> bool: ...
-    def listen(self, queues: Collection[str]) -> None: ...
-    def send(self, queues: Collection[str]) -> None: ...
+
+    def open(self) -> None: ...
+
+    def start_task(self, work: Work) -> None: ...
+
+    def listen(self, queues: Collection[str]) -> None:
+        """Take wake-ups from these queues. Called again and again, as they may change."""
+
+    def wake(self, queues: Collection[str]) -> None: ...
+
+    def close(self) -> None: ...
 
 
 class Node:
@@ -48,7 +58,7 @@ class Node:
         self,
         settings: Settings,
         store: Store,
-        make_wake_ups: Callable[[Callable[[], None]], WakeUps],
+        make_task_system: Callable[["Node"], TaskSystem],
         queues: Sequence[str] = (),
         excluded: Sequence[str] = (),
         *,
@@ -69,6 +79,8 @@ class Node:
             unfit={},
         )
         self._settings = settings
+        # It may read `view` now, and uses the rest of the node only after `open`.
+        self._tasks = make_task_system(self)
         # Runners get TERM this long before a lease that was not renewed ends, and KILL halfway there.
         margin = min(settings.lease_seconds / 3, 3)
         self._safe_seconds = settings.lease_seconds - margin
@@ -76,13 +88,13 @@ class Node:
         self._pools = RunnerPools(grace=margin / 2, deadline=0)
         environments = KeptEnvironments(settings) if is_local else Environment.here(settings)
         self._roles = RoleCache(store, self._pools, environments, self._on_role_prepared)
-        # The scheduler and the wake-ups need each other, so the lambda looks the scheduler up later.
-        self._wake_ups = make_wake_ups(lambda: self._scheduler.answer_wake_up())
         resources = NodeResources(
-            self.view.id, settings, store, CallWriter(store, self.view.id), self._pools, self._wake_ups.send
+            self.view.id, settings, store, CallWriter(store, self.view.id), self._pools, self._tasks.wake
         )
         self._draining = resources.draining
-        self._scheduler: Scheduler = Scheduler(resources, self._roles, self.view, self._safe_seconds)
+        self._scheduler = Scheduler(
+            resources, self._roles, self.view, self._safe_seconds, self._tasks.start_task
+        )
         self._scheduler.slots = settings.slots
         self._webhooks = WebhookSender(settings, store)
         self._store = self._scheduler.store
@@ -97,6 +109,7 @@ class Node:
     def run(self) -> bool:
         """Serve until drained. False if the node had to stop by itself."""
         self._renew()
+        self._tasks.open()
         log.info("node_started", extra={"queues": self.view.queues or "all", "slots": self.view.slots})
         renewal_seconds = min(self._settings.lease_seconds / 5, 2)
         self._repeat(self._renew, renewal_seconds, self._renew_now)
@@ -107,13 +120,13 @@ class Node:
         if self._settings.webhook_url:
             self._repeat(self._webhooks.deliver, _WEBHOOK_SECONDS)
         while not self._is_drained():
-            if self._wake_ups.has_failed and not self.view.draining:
+            if self._tasks.has_failed and not self.view.draining:
                 log.error("consumer_failed")
                 self.drain(math.inf)
             self._hand_back_excess()
             time.sleep(0.05)
         self._shut_down()
-        return not self._wake_ups.has_failed
+        return not self._tasks.has_failed
 
     def resize(self, slots: int, grace: float) -> None:
         """Cards beyond the new size may finish within `grace` seconds; then they go back to ready."""
@@ -134,6 +147,13 @@ class Node:
 
     def look_now(self) -> None:
         self._look_now.set()
+
+    def answer_wake_up(self) -> None:
+        self._scheduler.answer_wake_up()
+
+    def cancel(self, lease: Lease, message: str) -> bool:
+        """Cancel a card in the store, unless its call has ended. The call is then stopped, as after any cancel."""
+        return self._store.cancel(lease, message)
 
     def _is_drained(self) -> bool:
         # Code in the node itself cannot be killed, so it is waited for only so long.
@@ -158,6 +178,7 @@ class Node:
             self._store.leave()
         except StoreUnavailable as error:
             log.warning("store_unavailable", extra={"error": str(error)})
+        self._tasks.close()
         log.info("node_stopped")
 
     def _repeat(
@@ -224,7 +245,7 @@ class Node:
 
     def _check_for_work(self) -> None:
         has_work = self._store.look_for_work()
-        self._wake_ups.listen(
+        self._tasks.listen(
             [queue for queue in self._store.seen_queues if self.view.slots and self.view.serves(queue)]
         )
         if has_work:

@@ -1,20 +1,19 @@
 """Fills a node's slots with cards, and records how their calls end.
 
 A call is one use of a worker under a lease: a submit, a poll or a stop.
-Each busy slot is a thread that runs ready cards until none is left. The threads share their transactions: one commit
+A busy slot runs ready cards, as tasks in a pool, until none is left. The slots share their transactions: one commit
 records every ending that is waiting, and claims a next card for each of those slots.
 """
 
 import logging
-import threading
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from functools import partial
+from typing import Literal, Protocol
 
 from dispatch.fleet.calls.call import Call, NodeResources
-from dispatch.fleet.calls.execution import execute
 from dispatch.fleet.group_commit import GroupCommit
 from dispatch.fleet.node_store import Capacity, NodeStore
 from dispatch.fleet.role_cache import RoleCache
@@ -29,9 +28,24 @@ log = logging.getLogger(__name__)
 # Polls and stops have threads of their own, so that they never wait for a slot or for each other.
 _THREADS_PER_KIND = 8
 _POLLS_PER_CALL = 250
+# RabbitMQ closes the channel of a consumer that holds a message for too long.
+_LONGEST_HOLD_SECONDS = 10
 
 # Who asks for a transaction: a wake-up, the node's timer, or the thread of a slot, a poll or a stop that has ended.
 Kind = Literal["wake", "tick", "slot", "poll", "stop"]
+
+
+class Task(Protocol):
+    """A task in the pool, as the work that runs in it sees it."""
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the slot's next card needs a new task."""
+
+    def execute_calls(self, calls: Sequence[Call]) -> list[Ending]: ...
+
+
+Work = Callable[[Task], None]
 
 
 @dataclass(eq=False)
@@ -49,6 +63,7 @@ class Scheduler:
         roles: RoleCache,
         view: NodeView,
         safe_seconds: float,
+        start_task: Callable[[Work], None],
     ) -> None:
         self.slots = 0
         # Every call whose lease this node holds, by the lease's token, oldest first.
@@ -58,6 +73,7 @@ class Scheduler:
         self._serves = view.serves
         # For how long after a lease begins its call may run without a renewal.
         self._safe_seconds = safe_seconds
+        self._start_task = start_task
         self.store = NodeStore(
             node.store, view, node.settings.lease_seconds, self.can_run, self._polls_per_call
         )
@@ -83,19 +99,25 @@ class Scheduler:
 
     def answer_wake_up(self) -> None:
         """Fill the free slots. This blocks while there are none, so that other nodes get the next wake-ups."""
-        while 0 < self.slots <= len(self._in_slots):
+        give_up_at = time.monotonic() + _LONGEST_HOLD_SECONDS
+        while 0 < self.slots <= len(self._in_slots) and time.monotonic() < give_up_at:
             time.sleep(0.02)
         self._group_commit.submit(_Request("wake"))
 
     def tick(self) -> None:
-        """Sweep, start the polls and stops that are due, and send wake-ups for ready cards."""
+        """Sweep, start the polls and stops that are due, and fill free slots, in case a wake-up was lost."""
         self._group_commit.submit(_Request("tick"))
 
-    def _work(self, kind: Kind, calls: list[Call]) -> None:
-        while calls:
-            request = _Request(kind, execute(calls))
+    def _work(self, kind: Kind, calls: list[Call], task: Task) -> None:
+        while True:
+            request = _Request(kind, task.execute_calls(calls))
             self._group_commit.submit(request)
-            calls = [request.next_call] if request.next_call else []
+            if request.next_call is None:
+                return
+            calls = [request.next_call]
+            if task.is_over:
+                self._start(kind, calls)
+                return
 
     def _commit(self, requests: list[_Request]) -> None:
         """Only one thread is in here at a time, so what it changes needs no lock."""
@@ -132,11 +154,9 @@ class Scheduler:
     def _capacity(self, requests: list[_Request]) -> Capacity:
         kinds = [request.kind for request in requests]
         threads = 0 if self._node.draining.is_set() else _THREADS_PER_KIND
-        # A tick, a poll or a stop fills no slot. Cards that it makes ready get a wake-up instead.
-        fills_slots = "slot" in kinds or "wake" in kinds
         return Capacity(
             waiting_slots=kinds.count("slot"),
-            free_slots=self.slots - len(self._in_slots) if fills_slots else 0,
+            free_slots=max(self.slots - len(self._in_slots), 0),
             free_poll_threads=threads - self._busy_threads["poll"],
             free_stop_threads=threads - self._busy_threads["stop"],
         )
@@ -149,11 +169,11 @@ class Scheduler:
             if waiting_slots:
                 waiting_slots.pop().next_call = call
             else:
-                self._start_thread("slot", [call])
+                self._start("slot", [call])
         for leases in claimed.polls:
-            self._start_thread("poll", [self._hold(lease, valid_until) for lease in leases])
+            self._start("poll", [self._hold(lease, valid_until) for lease in leases])
         for lease in claimed.stops:
-            self._start_thread("stop", [self._hold(lease, valid_until)])
+            self._start("stop", [self._hold(lease, valid_until)])
 
     def _send_wake_ups(self, woken_queues: set[str], left_over: set[str]) -> None:
         # Where this node serves a woken queue, `left_over` already says whether any card remains.
@@ -184,9 +204,9 @@ class Scheduler:
         self.held[lease.token] = call
         return call
 
-    def _start_thread(self, kind: Kind, calls: list[Call]) -> None:
+    def _start(self, kind: Kind, calls: list[Call]) -> None:
         try:
-            threading.Thread(target=self._work, args=[kind, calls], name=kind, daemon=True).start()
+            self._start_task(partial(self._work, kind, calls))
         except RuntimeError:
             # Leases that are not renewed run out, and the cards go on elsewhere.
             log.exception("thread_not_started")
@@ -194,6 +214,7 @@ class Scheduler:
                 del self.held[call.lease.token]
                 self._in_slots.pop(call.lease.token, None)
         else:
+            # Only a commit starts polls and stops, so this needs no lock.
             if kind != "slot":
                 self._busy_threads[kind] += 1
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NoReturn
 
-from dispatch.fleet.broker import CeleryWakeUps
+from dispatch.fleet.celery.worker import CeleryWorker
 from dispatch.fleet.local import NodeOrder
 from dispatch.fleet.logs import log_to_stderr
 from dispatch.fleet.node import Node
@@ -27,7 +27,7 @@ def serve(settings: Settings, queues: Sequence[str], *, supervised: bool) -> NoR
     node = Node(
         settings,
         Store(database_for(settings)),
-        partial(CeleryWakeUps, settings),
+        partial(CeleryWorker, settings),
         queues,
         first_order.get("excluded", ()),
         is_local=supervised,

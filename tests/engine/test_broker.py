@@ -1,11 +1,131 @@
-"""Redis only carries wake-ups, so losing it loses nothing."""
-
-import subprocess
+"""Each supported broker works, losing it stops nothing, and any other is refused."""
 
 import pytest
 
-from tests.support.servers import Redis
-from tests.support.waiting import until
+from dispatch import BadInput
+from dispatch.fleet.celery.publisher import BrokerDown, Publisher
+from dispatch.settings import Settings
+from tests.support.brokers import Monitor, RabbitMQ, Sentinel, make_certificate
+from tests.support.servers import Redis, free_port
+from tests.support.waiting import is_alive, until
+
+
+@pytest.fixture(scope="module")
+def rabbitmq():
+    server = RabbitMQ()
+    try:
+        yield server.start()
+    finally:
+        server.remove()
+
+
+@pytest.fixture
+def sentinel(tmp_path):
+    servers = Sentinel(tmp_path)
+    yield servers
+    servers.remove()
+
+
+def wake(url, queue="default"):
+    publisher = Publisher(Monitor(url).app)
+    try:
+        publisher.top_up([queue])
+    finally:
+        publisher.close()
+
+
+def check_outage(project, work, url, begin, end):
+    """A card runs through the outage and another starts in it. Afterwards the node does all that it did before."""
+    project.env["DISPATCH_BROKER_URL"] = url
+    monitor = Monitor(url)
+    for _ in range(3):
+        wake(url)
+    assert monitor.waiting_wake_ups("default") == 1
+    project.node()
+    until(lambda: not monitor.waiting_wake_ups("default"))
+    board = project.board()
+    run = work.submit(board, {"id": "before", "role": "held"})
+    before = work.started()
+
+    begin()
+    work.submit(board, {"id": "during", "role": "held"})
+    work.started(2)
+    end()
+
+    monitor.wait_for_node()
+    for _ in range(2):
+        wake(url)
+        until(lambda: not monitor.waiting_wake_ups("default"))
+    until(lambda: monitor.active().keys() == {"before", "during"})
+    assert "sesame" not in str([monitor.ask(command) for command in ("stats", "conf", "report")])
+    with monitor.events() as events:
+        assert "ok" in monitor.ask("revoke", task_id=monitor.active()["before"]["id"])
+        until(lambda: any(event["type"] == "task-revoked" for event in events))
+    assert run.card("before").state == "cancelled"
+    until(lambda: not is_alive(before["pid"]))
+    assert "sesame" not in "".join(file.read_text() for file in project.folder.parent.glob("*.log"))
+
+
+def test_a_node_outlasts_a_restart_of_redis(project, work, redis):
+    check_outage(project, work, redis.url, redis.kill, redis.start)
+
+
+def test_a_node_outlasts_a_restart_of_rabbitmq(project, work, rabbitmq):
+    check_outage(project, work, rabbitmq.url, rabbitmq.kill, rabbitmq.start)
+
+
+def test_a_node_follows_the_sentinels_to_a_new_master(project, work, sentinel):
+    check_outage(project, work, sentinel.url, sentinel.master.kill, lambda: None)
+
+
+def test_rabbitmqs_certificate_and_name_are_checked(project, rabbitmq):
+    url = f"amqps://dispatch:open-sesame@127.0.0.1:{rabbitmq.tls_port}"
+    trusted = f"{url}?ssl_ca_certs={rabbitmq.certificate}"
+    wake(trusted, "tls")
+    with pytest.raises(BrokerDown, match="certificate verify failed"):
+        wake(url, "tls")
+    with pytest.raises(BrokerDown, match="Hostname mismatch"):
+        wake(trusted.replace("127.0.0.1", "localhost"), "tls")
+    with pytest.raises(BrokerDown, match="ACCESS_REFUSED"):
+        wake(trusted.replace("open-", "shut-"), "tls")
+
+
+@pytest.mark.parametrize(
+    ("url", "message"),
+    [
+        ("rediscluster://:sesame@host", "Redis Cluster is not supported"),
+        ("sqs://key:sesame@", "sqs:// is not a broker that Dispatch is tested with"),
+        ("sesame", "should be the URL of Redis"),
+        ("amqp://me:sesame@one;amqp://me:sesame@two", "only sentinel:// may list several servers"),
+        ("redis://:sesame/1@host", "bad host or port"),
+        ("redis://:12/sesame@host", "bad host or port"),
+        ("redis://:12?sesame@host", "bad host or port"),
+        ("amqp://me:12#sesame@host", "bad host or port"),
+        ("redis://:sesame@host/dispatch", "the database should be a number"),
+        ("sentinel://:sesame@host?master_name", "master_name has no value"),
+        ("redis://:sesame@host?ssl_ca_certs=ca.pem", 'redis:// has no option "ssl_ca_certs"'),
+        ("rediss://:sesame@host?ssl_cert_reqs=yes", "should be required or none"),
+        ("sentinel://:sesame@host", "master_name=NAME"),
+        ("sentinel://:sesame@one;sentinel://:other@two?master_name=main", "should agree"),
+        ("sentinel://:sesame@one;redis://two?master_name=main", "should start with sentinel://"),
+    ],
+)
+def test_an_untested_broker_or_option_is_refused_by_name(url, message):
+    with pytest.raises(BadInput) as refusal:
+        Settings.load(broker_url=url)
+    assert message in str(refusal.value)
+    assert "sesame" not in str(refusal.value)
+
+
+def test_a_redis_that_is_a_cluster_is_refused(project, tmp_path):
+    options = ["--cluster-enabled", "yes", "--cluster-port", str(free_port()), "--dir", str(tmp_path)]
+    server = Redis(*options).start()
+    try:
+        refused = project.run("worker", "--broker-url", server.url, code=None)
+    finally:
+        server.kill()
+    assert refused.returncode
+    assert "Redis Cluster is not supported" in refused.stderr
 
 
 @pytest.mark.parametrize("fault", ["kill", "flush"])
@@ -21,26 +141,21 @@ def test_a_run_completes_although_redis_is_lost_in_the_middle(served, redis, wor
     getattr(redis, fault)()
     work.release()
     until(lambda: run.card("a").state == "completed")
-    if fault == "kill":
-        redis.start()
     assert run.wait(90).status == "completed"
     assert len(work.marks("start")) == 51
 
 
-def test_a_submit_while_the_broker_is_down_is_stored_and_runs_when_it_is_back(served, redis, work):
+def test_a_submit_while_the_broker_is_down_is_stored_and_runs(served, redis, work):
     served.node()
     redis.kill()
     done = served.run("submit", *work.arguments({"role": "quick"}))
     assert "cannot be reached" in done.stderr
     assert "stored" in done.stderr
-    redis.start()
     assert served.json("poll", done.stdout.strip(), "--wait")["status"] == "completed"
 
 
 def test_redis_with_a_password_and_tls(project, work, tmp_path):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    new = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*new.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    certificate, key = make_certificate(tmp_path)
     tls = f"--port 0 --tls-port {{port}} --tls-auth-clients no --tls-cert-file {certificate} --tls-key-file {key}"
     server = Redis(*tls.split(), "--requirepass", "open-sesame").start()
     try:
@@ -54,7 +169,10 @@ def test_redis_with_a_password_and_tls(project, work, tmp_path):
             "submit", *files, "--broker-url", url.replace("open-sesame", "shut-sesame")
         ).stderr
         assert "password" in refused
+        with pytest.raises(BrokerDown, match="Hostname mismatch"):
+            wake(url.replace("127.0.0.1", "localhost"))
         project.node()
+        Monitor(url).wait_for_node()
         assert project.json("submit", *files, "--wait")["status"] == "completed"
         logs = "".join(file.read_text() for file in tmp_path.glob("*.log"))
         assert "sesame" not in untrusted + refused + logs

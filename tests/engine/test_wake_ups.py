@@ -6,7 +6,8 @@ import fakeredis
 import pytest
 from kombu.transport.redis import Channel
 
-from dispatch.fleet.broker import BrokerDown, Publisher
+from dispatch.fleet.celery.app import App
+from dispatch.fleet.celery.publisher import BrokerDown, Publisher
 from dispatch.settings import Settings
 
 
@@ -19,7 +20,7 @@ def server(monkeypatch):
 
 @pytest.fixture
 def publisher(project, server):
-    return Publisher(Settings.load(broker_url="redis://127.0.0.1:1"))
+    return Publisher(App(Settings.load(broker_url="redis://127.0.0.1:1")))
 
 
 def test_wake_ups_are_empty_json_and_do_not_pile_up(server, publisher):
