@@ -114,7 +114,7 @@ class Explainer:
             )
         could_start_at = max(row.ready_at, min(node.started_at for node in serving))
         if self._now - could_start_at > _SLOW_START_SECONDS:
-            why = "a slot is free, so it waits for reserved budget or for the broker"
+            why = "a slot is free, so it waits for reserved budget"
             return Explanation(why, _command("doctor"))
         return Explanation("about to start")
 

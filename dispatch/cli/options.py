@@ -16,7 +16,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _SETTING_FLAGS = {
     "--home": ("DIR", "Where state is kept. Default: the nearest .dispatch folder."),
     "--store-url": ("URL", "sqlite:///FILE or postgresql://USER@HOST/DATABASE."),
-    "--broker-url": ("URL", "redis://HOST. With it set, no fleet starts by itself."),
+    "--broker-url": ("URL", "redis://HOST or amqp://HOST. With it set, no fleet starts by itself."),
     "--lease-seconds": ("N", "How soon a dead node's cards move on. Default: 15."),
 }
 
