@@ -27,7 +27,7 @@ from dispatch.store.records import starts_with
 from dispatch.store.results import card_id_at, output_of, replacement_of
 from dispatch.store.rows import AnyRow
 from dispatch.store.statements import PreparedStatement
-from dispatch.store.tables import cards, edges, events, lines, logs, runs
+from dispatch.store.tables import cards, edges, events, full_path, lines, logs, runs
 
 _SMALL_OUTPUT_BYTES = 16 * 1024
 _FEW_CHILDREN = 200
@@ -229,7 +229,7 @@ def paths_above(connection: Connection, run_id: str, path: str) -> list[str]:
     """The paths of a card's ancestors, from its stage down."""
     # A child's key may have slashes in it, so not every prefix of a path is a card.
     prefixes = [path[:position] for position, character in enumerate(path) if character == "/"]
-    above = select(cards.c.path).where(cards.c.run_id == run_id, cards.c.path.in_(prefixes))
+    above = select(cards.c.path).where(full_path.in_([f"{run_id}/{prefix}" for prefix in prefixes]))
     return sorted(connection.scalars(above), key=len)
 
 

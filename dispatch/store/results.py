@@ -14,16 +14,14 @@ from dispatch.model.plan import Spec, role_name, tries_seen_by
 from dispatch.store.records import starts_with
 from dispatch.store.rows import AnyRow
 from dispatch.store.statements import PreparedStatement
-from dispatch.store.tables import cards, lines
+from dispatch.store.tables import cards, full_path, lines
 
 _PAGE = 500
 _RESULTS = select(
     *cards.c["id", "run_id", "path", "state", "attempt", "result", "output", "error", "cost_usd"],
     lines.c.role,
 ).join_from(cards, lines, lines.c.id == cards.c.line_id)
-_RESULT_AT = PreparedStatement(
-    _RESULTS.where(cards.c.run_id == bindparam("run_id"), cards.c.path == bindparam("path"))
-)
+_RESULT_AT = PreparedStatement(_RESULTS.where(full_path == bindparam("full_path")))
 _RESULT_COLUMNS = _RESULTS.selected_columns.keys()
 
 
@@ -86,9 +84,7 @@ def child_counts(connection: Connection, run_id: str, parent_id: int) -> dict[st
 
 
 def card_id_at(connection: Connection, run_id: str, path: str) -> int | None:
-    found: int | None = connection.scalar(
-        select(cards.c.id).where(cards.c.run_id == run_id, cards.c.path == path)
-    )
+    found: int | None = connection.scalar(select(cards.c.id).where(full_path == f"{run_id}/{path}"))
     return found
 
 
@@ -105,7 +101,7 @@ def output_of(connection: Connection, row: AnyRow) -> Any:
 def _rows_at(connection: Connection, run_id: str, path: str) -> list[Any]:
     return [
         SimpleNamespace(**dict(zip(_RESULT_COLUMNS, row, strict=True)))
-        for row in _RESULT_AT.rows(connection, run_id=run_id, path=path)
+        for row in _RESULT_AT.rows(connection, full_path=f"{run_id}/{path}")
     ]
 
 
@@ -117,7 +113,7 @@ def replacement_of(connection: Connection, row: AnyRow, seen_by: Spec | None = N
     later = tries_seen_by(reader).get(row.path) or accepted_try(row.result, loops)
     while later:
         standing = later
-        result = select(cards.c.result).where(cards.c.run_id == row.run_id, cards.c.path == standing)
+        result = select(cards.c.result).where(full_path == f"{row.run_id}/{standing}")
         later = accepted_try(connection.scalar(result), loops)
     return standing
 

@@ -90,7 +90,8 @@ def _refuse_live_nodes(database: Database, connection: Connection) -> None:
     now = database.ask_time(connection)().now
     if alive := connection.scalars(select(nodes.c.id).where(nodes.c.alive_until > now)).all():
         raise Refused(
-            f"stop the store's nodes first: {', '.join(alive)}. One that was killed counts until its lease ends."
+            f"stop the store's nodes first (on this machine: dispatch down): {', '.join(alive)}."
+            " One that was killed counts until its lease ends."
         )
 
 

@@ -14,6 +14,7 @@ from sqlalchemy import (
     TypeDecorator,
     column,
     desc,
+    literal_column,
     text,
 )
 from sqlalchemy.orm import registry
@@ -141,7 +142,8 @@ class CardGroupRecord(_Record, table=True):
 class CardRecord(_Record, table=True):
     __tablename__ = "cards"
     __table_args__ = (
-        Index("cards_by_path", "run_id", "path", unique=True),
+        # As one value, so that a planner with poor statistics cannot take another index and read the whole run.
+        Index("cards_by_path", text("(run_id || '/' || path)"), unique=True),
         Index("cards_by_parent", "run_id", "parent_id", "id"),
         Index("cards_by_state", "run_id", "state", "id"),
         _partial("cards_ready", "line_id", "claim_as", "ready_at", "id", where="claim_as IS NOT NULL"),
@@ -345,6 +347,7 @@ metadata = _Record.metadata
 runs = metadata.tables["runs"]
 lines = metadata.tables["lines"]
 cards = metadata.tables["cards"]
+full_path = cards.c.run_id.concat(literal_column("'/'")).concat(cards.c.path)
 edges = metadata.tables["edges"]
 events = metadata.tables["events"]
 logs = metadata.tables["logs"]

@@ -60,7 +60,9 @@ class HandDriven:
 
     def states(self, run_id):
         with self.store.read() as connection:
-            return dict(connection.execute(select(cards.c.path, cards.c.state).where(cards.c.run_id == run_id)).all())
+            return dict(
+                connection.execute(select(cards.c.path, cards.c.state).where(cards.c.run_id == run_id)).all()
+            )
 
 
 def completed(*calls, **outcome):

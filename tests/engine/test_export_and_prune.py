@@ -17,6 +17,7 @@ from dispatch.store.database import Database
 from dispatch.store.tables import blobs, metadata
 from dispatch.testing import inline_board
 from tests.support.servers import require
+from tests.support.waiting import until
 
 STAGES = [
     {
@@ -139,16 +140,40 @@ def test_prune_takes_ended_runs_and_only_the_blobs_that_nothing_else_needs(any_b
     assert left <= {"nodes"}
 
 
-def test_the_migrations_make_the_tables_that_the_code_expects(store_url, tmp_path):
+def indexes_of(database):
+    query = "SELECT indexdef FROM pg_indexes WHERE schemaname = 'public' AND tablename <> 'dispatch_version'"
+    if database.has_single_writer:
+        query = "SELECT sql FROM sqlite_master WHERE type = 'index' AND sql IS NOT NULL"
+    with database.read() as connection:
+        return set(connection.exec_driver_sql(query).scalars())
+
+
+@pytest.mark.filterwarnings("ignore:.*expression-based index")
+def test_the_migrations_make_the_tables_that_the_code_expects(store_url, tmp_path, request):
     database = Database(store_url or f"sqlite:///{tmp_path}/store.sqlite")
     assert schema.migrate(database) == (None, schema.REVISIONS[-1])
+    # Alembic cannot compare the expressions and conditions of indexes, so their definitions are compared below.
+    options = {
+        "version_table": schema.version_table.name,
+        "include_object": lambda _, name, kind, *rest: kind != "index",
+    }
     with database.read() as connection:
-        context = MigrationContext.configure(connection, opts={"version_table": schema.version_table.name})
-        assert (compare_metadata(context, metadata), context.get_current_revision()) == (
-            [],
-            schema.REVISIONS[-1],
-        )
+        context = MigrationContext.configure(connection, opts=options)
+        assert compare_metadata(context, metadata) == []
+        assert context.get_current_revision() == schema.REVISIONS[-1]
+    new_url = request.getfixturevalue("postgres").new_database() if store_url else f"sqlite:///{tmp_path}/new"
+    new = Database(new_url)
+    schema.require_current(new)
+    assert indexes_of(database) == indexes_of(new)
     database.close()
+    new.close()
+
+
+def test_a_store_is_not_migrated_under_a_running_node(project, board):
+    until(board.nodes)
+    with board._store.write() as transaction:
+        transaction.connection.execute(update(schema.version_table).values(version_num="0001"))
+    assert "stop the store's nodes first" in project.run("migrate", code=2).stderr
 
 
 def test_a_newer_store_is_refused(project):

@@ -63,7 +63,9 @@ def test_nodes_claim_save_and_finish_in_one_run_without_waiting_for_each_other(h
     claimed = []
 
     def other_node():
-        CallWriter(hand.store, "second").save(b, lambda transaction: leases.charge(transaction, b, 2, "receipt"))
+        CallWriter(hand.store, "second").save(
+            b, lambda transaction: leases.charge(transaction, b, 2, "receipt")
+        )
         claimed.extend(commit(second, completed(b), slots=1))
 
     meanwhile(other_node)
@@ -207,7 +209,9 @@ def test_a_spawn_does_not_read_the_children_that_came_before(hand, has_old_stati
         with hand.store.write() as transaction:
             transaction.connection.execute(text("ANALYZE"))
     run_id, parent = parent_with_children(hand, hand.node(), *map(str, range(1000)))
-    rows_read = text("SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'cards'")
+    rows_read = text(
+        "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'cards'"
+    )
     with hand.store.write(run_id) as transaction:
         before = transaction.connection.scalar(rows_read)
         children = stages(*map(str, range(990, 1200)))

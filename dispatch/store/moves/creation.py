@@ -14,7 +14,8 @@ from dispatch.model.states import SUCCEEDED, UNSUCCESSFUL, State
 from dispatch.store import locks
 from dispatch.store.batches import insert_rows
 from dispatch.store.rows import GROUP_COUNTERS, CardRow
-from dispatch.store.tables import cards, edges, id_sequences, lines, runs
+from dispatch.store.statements import among
+from dispatch.store.tables import cards, edges, full_path, id_sequences, lines, runs
 from dispatch.store.transaction import SELECT_CARDS, Transaction
 
 _FRESH_CARD = {
@@ -128,8 +129,10 @@ def _existing_siblings(
     transaction: Transaction, parent: CardRow, children: Sequence[Stage]
 ) -> dict[str, CardRow]:
     """By key, the stored cards that are among these children or that they come after."""
-    paths = {f"{parent.path}/{key}" for child in children for key in (child.id, *child.depends_on)}
-    found = transaction.find(SELECT_CARDS.where(cards.c.run_id == parent.run_id, cards.c.path.in_(paths)))
+    paths = {
+        f"{parent.run_id}/{parent.path}/{key}" for child in children for key in (child.id, *child.depends_on)
+    }
+    found = transaction.find(SELECT_CARDS.where(among(full_path, paths)))
     if taken := [card.path for card in found if card.parent_id != parent.id]:
         raise BadInput(f'the path "{taken[0]}" already belongs to another parent\'s child')
     return {card.path.removeprefix(f"{parent.path}/"): card for card in found}

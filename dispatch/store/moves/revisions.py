@@ -10,7 +10,7 @@ from sqlalchemy import select
 
 from dispatch.model.plan import Spec
 from dispatch.store.rows import CardRow
-from dispatch.store.tables import cards
+from dispatch.store.tables import cards, full_path
 from dispatch.store.transaction import Transaction
 
 
@@ -22,9 +22,7 @@ def accept_tries(transaction: Transaction, reviser: CardRow, spec: Spec) -> None
         replaced = spec.get("tries", {}).get(stage, stage)
         transaction.flush()
         card_id, result = transaction.connection.execute(
-            select(cards.c.id, cards.c.result).where(
-                cards.c.run_id == reviser.run_id, cards.c.path == replaced
-            )
+            select(cards.c.id, cards.c.result).where(full_path == f"{reviser.run_id}/{replaced}")
         ).one()
         accepted = [*result.get("accepted", []), [name, path]]
         transaction.change(transaction.card(card_id), result=result | {"accepted": accepted})

@@ -13,6 +13,8 @@ def upgrade() -> None:
     in_order: list[sa.TextClause | str] = ["queue", sa.text("priority DESC"), "submitted_at", "id"]
     _partial_index("lines_for_slots", in_order, "to_admit + to_resume > 0")
     _partial_index("lines_for_polls", in_order, "to_poll + to_stop > 0")
+    op.drop_index("cards_by_path", "cards")
+    op.create_index("cards_by_path", "cards", [sa.text("(run_id || '/' || path)")], unique=True)
     op.drop_index("lines_active", "lines")
     _partial_index("lines_active", ["queue"], "active")
     op.create_table(
