@@ -1,14 +1,15 @@
 """Nodes, queues and limits: who is there, what is paused, and what is backing up."""
 
 from collections import Counter, defaultdict
-from typing import Any
+from typing import Any, get_args
 
 from sqlalchemy import Connection, delete, func, select, text
 
 from dispatch.model.views import LimitView, NodeView, QueueView
 from dispatch.store import locks
 from dispatch.store.database import upsert
-from dispatch.store.rows import CardGroup
+from dispatch.store.rows import CardGroup, ClaimAs
+from dispatch.store.statistics import last_event_before
 from dispatch.store.tables import cards, events, lines, nodes, pauses, runs
 from dispatch.store.transaction import SELECT_GROUPS, Transaction
 
@@ -67,12 +68,11 @@ def queue_views(connection: Connection, now: float) -> list[QueueView]:
     unfinished_runs = select(runs.c.id).where(runs.c.finished_at.is_(None))
     names = {"default", *paused, *by_queue, *finished, *(queue for node in present for queue in node.queues)}
     names |= set(connection.scalars(select(lines.c.queue).where(lines.c.run_id.in_(unfinished_runs))))
+    oldest_ready = _oldest_ready(connection)
     views = []
     for name in sorted(names):
         serving = [node for node in present if node.serves(name)]
-        oldest = min(
-            (at for group in by_queue[name] for at in _oldest_ready(connection, group)), default=None
-        )
+        oldest = oldest_ready.get(name)
         views.append(
             QueueView(
                 name=name,
@@ -108,22 +108,26 @@ def limit_views(connection: Connection, now: float) -> list[LimitView]:
     return list(views.values())
 
 
-def _oldest_ready(connection: Connection, group: CardGroup) -> list[float]:
-    oldest = select(func.min(cards.c.ready_at)).where(cards.c.line_id == group.id)
-    kinds = [kind for kind in ("to_admit", "to_resume", "to_poll") if getattr(group, kind)]
-    return [connection.execute(oldest.where(cards.c.claim_as == kind)).scalar_one() for kind in kinds]
+def _oldest_ready(connection: Connection) -> dict[str, float]:
+    """By queue, when the card that has waited longest became ready."""
+    oldest: dict[str, float] = {}
+    for claim_as in get_args(ClaimAs):
+        of_group = select(func.min(cards.c.ready_at)).where(
+            cards.c.line_id == lines.c.id, cards.c.claim_as == claim_as
+        )
+        by_queue = select(lines.c.queue, func.min(of_group.scalar_subquery())).group_by(lines.c.queue)
+        for queue, ready_at in connection.execute(by_queue.where(text("active"), lines.c[claim_as] > 0)):
+            oldest[queue] = min(ready_at, oldest.get(queue, ready_at))
+    return oldest
 
 
 def _finished_since(connection: Connection, moment: float) -> Counter[str]:
-    # Events have no index by time, but their ids are all but in time order, so this reads only the recent ones.
-    before = connection.scalar(
-        select(events.c.id).where(events.c.at < moment).order_by(events.c.id.desc()).limit(1)
-    )
+    before = last_event_before(connection, moment)
     recent = (
         select(lines.c.queue, func.count())
         .select_from(
             events.join(cards, cards.c.id == events.c.card_id).join(lines, lines.c.id == cards.c.line_id)
         )
-        .where(events.c.id > (before or 0), events.c.kind.in_(_FINISHING))
+        .where(events.c.id > before, events.c.kind.in_(_FINISHING))
     )
     return Counter(dict(connection.execute(recent.group_by(lines.c.queue)).all()))

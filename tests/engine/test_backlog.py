@@ -4,7 +4,7 @@ import pytest
 
 from dispatch import Spawned, Waiting
 from dispatch.model.role import RoleLimits, run_role_key
-from dispatch.store import backlog
+from dispatch.store import backlog, fleet_state
 from dispatch.store.moves import lifecycle
 from dispatch.store.moves.endings import Ending
 from tests.engine.stores import HandDriven, commit, completed, stages
@@ -79,3 +79,12 @@ def test_a_backlog_on_one_queue_holds_up_no_other(hand):
     node.look_for_work()
     assert node.seen_queues == {"default", "busy", "quiet"}
     assert quiet in runs_of(commit(node, slots=2 * MANY))
+
+
+def test_a_queue_is_as_old_as_the_oldest_ready_card_of_any_run(hand):
+    first = hand.submit(stages("a"))
+    hand.submit(stages("a", priority=1))
+    with hand.store.read() as connection:
+        an_hour_later = hand.summary(first).created_at + 3600
+        (queue,) = fleet_state.queue_views(connection, an_hour_later)
+    assert (queue.depth, queue.oldest_ready_seconds) == (2, 3600)
