@@ -7,7 +7,6 @@ and keeps the counts on card groups and runs.
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 from sqlalchemy import (
@@ -104,6 +103,7 @@ class Transaction:
         self.woken_queues: set[str] = set()
         self._ask_time = ask_time
         self._time = ask_time(connection)
+        self._now: float | None = None
         self._cards: dict[int, CardRow] = {}
         self._groups: dict[int, CardGroup] = {}
         self._runs: dict[str, RunRow] = {}
@@ -115,10 +115,13 @@ class Transaction:
 
     # Time
 
-    @cached_property
+    # Not a cached_property: in Python 3.11 all instances share its lock, and this may wait for another transaction.
+    @property
     def now(self) -> float:
         """The database's time once the transaction had its locks."""
-        return self._time().now
+        if self._now is None:
+            self._now = self._time().now
+        return self._now
 
     @property
     def monotonic_now(self) -> float:
@@ -129,7 +132,7 @@ class Transaction:
         """Wait until no other transaction is using these limits or budgets. `now` moves on by that wait."""
         locks.take_limits(self.connection, names)
         self._time = self._ask_time(self.connection)
-        vars(self).pop("now", None)
+        self._now = None
 
     # Reading
 

@@ -4,7 +4,6 @@ import math
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
-from functools import cached_property
 from typing import Any, NamedTuple, TypedDict
 
 from sqlalchemy import func, select
@@ -59,6 +58,7 @@ class Admission:
     ) -> None:
         self._transaction = transaction
         self._read_usage = self._ask_usage([group for group in groups if group.to_admit], lock)
+        self._known_usage: _Usage | None = None
         self._paced: set[str] = set()
 
     def room(self, group: CardGroup) -> int:
@@ -133,9 +133,12 @@ class Admission:
 
         return read
 
-    @cached_property
+    # Not a cached_property, for the same reason as `Transaction.now`.
+    @property
     def _usage(self) -> _Usage:
-        return self._read_usage()
+        if self._known_usage is None:
+            self._known_usage = self._read_usage()
+        return self._known_usage
 
     def _room_in_flight(self, group: CardGroup) -> int:
         return group.concurrency - self._usage.permits[group.limit_name] if group.concurrency else _NO_LIMIT
