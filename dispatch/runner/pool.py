@@ -155,7 +155,7 @@ class RunnerPool:
             runner.close()
 
     def _fork(self, runner_spec: RunnerSpec) -> Runner:
-        ours, theirs = socket.socketpair()
+        ours, theirs = _blocking_socket_pair()
         log_fd, their_log_fd = os.pipe()
         setup = wire.Setup(
             folder=str(runner_spec.folder), import_path=list(map(str, runner_spec.import_path))
@@ -183,7 +183,7 @@ class RunnerPool:
                 socket.send_fds(self._socket, [frame], descriptors)
 
     def _start_server(self) -> None:
-        self._socket, theirs = socket.socketpair()
+        self._socket, theirs = _blocking_socket_pair()
         with theirs:
             arguments = [str(theirs.fileno()), str(self._grace), str(self.scratch)]
             self._server = subprocess.Popen(
@@ -204,3 +204,11 @@ def _allow_many_descriptors() -> None:
     wanted = _WANTED_DESCRIPTORS if hard < 0 else min(hard, _WANTED_DESCRIPTORS)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def _blocking_socket_pair() -> tuple[socket.socket, socket.socket]:
+    """Under a default timeout, which Celery sets at times, a child would take an empty socket for a closed one."""
+    pair = socket.socketpair()
+    for end in pair:
+        end.setblocking(True)
+    return pair

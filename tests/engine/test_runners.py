@@ -1,6 +1,7 @@
 """Users' code in runners: how it is imported, and what one run can leave for another."""
 
 import os
+import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -246,3 +247,12 @@ def test_a_card_that_fills_its_memory_limit_with_small_objects_fails(project, bo
         """,
     )
     assert "MemoryError" in answer(board, "steps.py:step").message
+
+
+def test_runners_work_under_a_default_socket_timeout(board, work):
+    socket.setdefaulttimeout(0.01)
+    try:
+        run = work.submit(board, {"code": "time.sleep(0.05); card.checkpoint(1)"})
+        assert run.wait(60).status == "completed"
+    finally:
+        socket.setdefaulttimeout(None)
