@@ -6,7 +6,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import Connection, bindparam, exists, func, select
 
 from dispatch.model import bounds
 from dispatch.model.card import Result
@@ -14,7 +14,7 @@ from dispatch.model.plan import Spec, role_name, tries_seen_by
 from dispatch.store.records import starts_with
 from dispatch.store.rows import AnyRow
 from dispatch.store.statements import PreparedStatement
-from dispatch.store.tables import cards, full_path, lines
+from dispatch.store.tables import cards, full_path, lines, runs
 
 _PAGE = 500
 _RESULTS = select(
@@ -72,7 +72,9 @@ def results_below(
 
 
 def cached_result(connection: Connection, cache_key: str) -> Result | None:
-    row = connection.execute(_RESULTS.where(cards.c.cache_key == cache_key).limit(1)).first()
+    # A card without a run is part of an import or a prune that is half done, so its children may be missing.
+    has_run = exists().where(runs.c.id == cards.c.run_id)
+    row = connection.execute(_RESULTS.where(cards.c.cache_key == cache_key, has_run).limit(1)).first()
     return _result(connection, row, "") if row else None
 
 
