@@ -8,7 +8,9 @@ from dispatch.board.explanations import Explainer
 from dispatch.board.waker import Waker
 from dispatch.settings import Settings
 from dispatch.store import queries
+from dispatch.store.moves import chunks
 from dispatch.store.store import Store, database_for
+from dispatch.store.transaction import Transaction
 
 if TYPE_CHECKING:
     from dispatch.board.submission import LocalChecks
@@ -41,6 +43,15 @@ class Backend:
 
     def explainer(self, connection: queries.Connection) -> Explainer:
         return Explainer(connection, self.store.now(connection), self.waker.is_starting)
+
+    def finish_moves(self, run_id: str, committed: Transaction) -> list[str]:
+        """Make the chunks that a transaction has left for later, and wake the nodes. Returns warnings."""
+        queues = committed.woken_queues
+        if committed.run(run_id).is_moving:
+            # Nodes stop outside work meanwhile, and take over if this process dies.
+            self.waker.ensure_fleet()
+            queues |= chunks.finish(self.store, run_id)
+        return self.waker.wake(queues)
 
     def close(self) -> None:
         opened = vars(self)

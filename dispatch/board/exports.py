@@ -38,7 +38,7 @@ def import_run(store: Store, folder: Path) -> str:
     """Returns the run's id."""
     raw = folder / "store"
     manifest = _checked_manifest(folder)
-    (run,) = _read_lines(raw / "runs.jsonl")
+    (run,) = map(json.loads, _read_lines(raw / "runs.jsonl"))
     if run["status"] == "running":
         raise Refused(
             f"{run['id']} was exported while running, so its work would be done twice. Export it at rest."
@@ -51,8 +51,7 @@ def import_run(store: Store, folder: Path) -> str:
         if _blob_file_name(reference) != name:
             raise BadInput(Problem("has changed since it was exported", str(file)))
     writer.flush()
-    with store.write(run["id"]) as transaction:
-        transfer.load(transaction, run, lambda table: _read_lines(raw / f"{table}.jsonl"))
+    transfer.load(store, run, lambda table: _read_lines(raw / f"{table}.jsonl"))
     return str(run["id"])
 
 
@@ -147,6 +146,6 @@ def _write_lines(file: Path, rows: Iterable[dict[str, Any]]) -> set[str]:
     return references
 
 
-def _read_lines(file: Path) -> Iterator[dict[str, Any]]:
+def _read_lines(file: Path) -> Iterator[str]:
     with file.open() as lines:
-        yield from map(json.loads, lines)
+        yield from lines

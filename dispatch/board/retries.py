@@ -9,7 +9,7 @@ from dispatch.model.errors import BadInput, Refused
 from dispatch.model.states import SUCCEEDED
 from dispatch.model.values import amount
 from dispatch.store import queries
-from dispatch.store.moves import refresh, retries, upgrades
+from dispatch.store.moves import chunks, refresh, retries, upgrades
 from dispatch.store.transaction import Transaction
 
 _FILES_HAVE_CHANGED = (
@@ -40,14 +40,17 @@ def retry(
     variables = _named_variables(backend, run_id)
     backend.settings.check_env_files()
     backend.waker.replace_stale_fleet()
-    with backend.store.write(run_id) as transaction:
-        card = (
-            None
-            if stage is None
-            else transaction.card(queries.find_card(transaction.connection, run_id, stage))
-        )
-        reopened = retries.retry(transaction, run_id, card, errors=errors)
-        edits = _refresh(transaction, run_id, today) if today else refresh.Edits()
+    chunks.finish(backend.store, run_id)
+    with backend.store.read() as connection:
+        card_id = None if stage is None else queries.find_card(connection, run_id, stage)
+        forecast = retries.forecast(connection, run_id, card_id, errors=errors)
+        work = refresh.open_work(connection, run_id, forecast) if today else None
+    with chunks.write_after_moves(backend.store, run_id) as transaction:
+        card = None if card_id is None else transaction.card(card_id)
+        reopened = retries.retry(transaction, run_id, card, errors=errors) if forecast.cards else 0
+        if transaction.run(run_id).is_moving:
+            reopened = forecast.cards
+        edits = _refresh(transaction, run_id, today, work) if today and work else refresh.Edits()
         # The variables are renewed before the commit, so that no reopened card starts with the old values.
         has_work = reopened or transaction.run(run_id).finished_at is None
         if has_work and backend.environments.renew(run_id, variables, is_reopened=reopened > 0):
@@ -64,7 +67,7 @@ def retry(
             hint = "" if errors else _hint(run.counts)
             raise Refused("\n".join([f"nothing to retry: {cause}{hint}", *_not_applied(edits)]))
     warnings += _not_applied(edits)
-    warnings += backend.waker.wake(transaction.woken_queues)
+    warnings += backend.finish_moves(run_id, transaction)
     return RetryReport(reopened, edits.applied, warnings)
 
 
@@ -84,8 +87,8 @@ def _named_variables(backend: Backend, run_id: str) -> set[str]:
     return {name for role in roles.values() for name in (*role.env, *role.secrets)}
 
 
-def _refresh(transaction: Transaction, run_id: str, today: Compiled) -> refresh.Edits:
-    edits = refresh.refresh(transaction, run_id, today.plan, today.bundle.blobs)
+def _refresh(transaction: Transaction, run_id: str, today: Compiled, work: refresh.OpenWork) -> refresh.Edits:
+    edits = refresh.refresh(transaction, run_id, today.plan, today.bundle.blobs, work)
     if not today.plan.stages:
         edits.not_applied.append(
             "any edit to the run's settings (they did not come from a workflow file and map files,"

@@ -12,10 +12,10 @@ from dispatch.board.run_reader import RunReader
 from dispatch.model.card import Signal
 from dispatch.model.errors import Refused
 from dispatch.model.scrub import Scrubber
-from dispatch.model.states import UNFINISHED
+from dispatch.model.states import UNFINISHED, State
 from dispatch.model.views import RunView
 from dispatch.store import queries
-from dispatch.store.moves import lifecycle
+from dispatch.store.moves import chunks, lifecycle
 
 
 class Run(RunReader):
@@ -38,14 +38,17 @@ class Run(RunReader):
             message += f": {reason}"
         error = {"code": "CANCELLED", "message": self._scrubber().prose(message)}
         with self._store.write(self.id) as transaction:
-            if stage is None:
-                lifecycle.cancel_children(transaction, self.id, 0, error)
-            else:
+            card = None
+            if stage is not None:
                 card = transaction.card(queries.find_card(transaction.connection, self.id, stage))
-                if card.state not in (*UNFINISHED, "cancelled"):
-                    raise Refused(f'"{stage}" is already {card.state}')
-                lifecycle.cancel(transaction, card, error)
-        self.warnings = self._backend.waker.wake(())
+            # A retry that is under way may yet reopen the card, so it is too soon to say that it has ended.
+            is_undecided = transaction.run(self.id).is_moving
+            if card is not None and not is_undecided:
+                _refuse_ended(card.path, card.state)
+            lifecycle.cancel_on_request(transaction, self.id, card, error)
+        self.warnings = self._backend.finish_moves(self.id, transaction)
+        if card is not None and is_undecided:
+            _refuse_ended(card.path, self.card(card.path).state)
         return self.poll()
 
     def retry(
@@ -102,6 +105,7 @@ class Run(RunReader):
         """Write cards.jsonl, events.jsonl, the artifacts, and all that `Board.import_run` needs."""
         from dispatch.board.exports import export_run
 
+        chunks.finish(self._store, self.id)
         export_run(self, self._store, Path(folder))
 
     def export_fixtures(self, folder: str | PathLike[str]) -> Path:
@@ -115,7 +119,7 @@ class Run(RunReader):
         self._backend.waker.replace_stale_fleet()
         # An imported run has no variables yet.
         self._backend.environments.keep(self.id)
-        with self._store.write(self.id) as transaction:
+        with chunks.write_after_moves(self._store, self.id) as transaction:
             warnings = signals.send_signal(transaction, self.id, stage, signal, scrubber, source)
         self.warnings = warnings + self._backend.waker.wake(())
 
@@ -123,3 +127,8 @@ class Run(RunReader):
         with self._store.read() as connection:
             roles = queries.roles_of(connection, self.id)
         return self._backend.settings.scrubber(roles.values())
+
+
+def _refuse_ended(path: str, state: State) -> None:
+    if state not in (*UNFINISHED, "cancelled"):
+        raise Refused(f'"{path}" is already {state}')

@@ -1,22 +1,41 @@
 """Deleting old runs, and then the blobs that nothing refers to."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 from sqlalchemy import Connection, Table, Text, delete, exists, or_, select, type_coerce
 
 from dispatch.snapshots.folders import REFERENCE
 from dispatch.store import locks
 from dispatch.store.blobs import GRACE_SECONDS, with_contents
+from dispatch.store.moves import bulk, chunks
+from dispatch.store.statements import among
 from dispatch.store.store import Store
-from dispatch.store.tables import blobs, cards, edges, events, lines, logs, notices, paces, records, runs
+from dispatch.store.tables import (
+    blobs,
+    cards,
+    edges,
+    events,
+    imports,
+    lines,
+    logs,
+    notices,
+    paces,
+    records,
+    runs,
+)
+from dispatch.store.transaction import Transaction
 
-_BATCH = 5000
 # Every column in which a reference can be kept.
 _MAY_REFER = {
     runs: ("roles",),
     cards: ("spec", "handle", "checkpoint", "wait", "signal", "result", "output"),
     records: ("value",),
 }
+
+
+class _InUse(Exception):
+    """The rows are no leftovers: their run is being imported, or has been."""
 
 
 def prunable_runs(connection: Connection, ended_before: float) -> list[str]:
@@ -34,27 +53,56 @@ def delete_run(store: Store, run_id: str) -> bool:
         if not transaction.connection.execute(finished).rowcount:
             return False
         transaction.connection.execute(delete(notices).where(notices.c.run_id == run_id))
-    delete_leftovers(store)
+    delete_leftovers_of(store, run_id)
     return True
 
 
 def delete_leftovers(store: Store) -> None:
-    """The rows of runs that are gone, in short transactions. Groups go last, so that an interrupted prune resumes."""
+    """The rows of runs that are gone, and of imports that were abandoned."""
     with store.read() as connection:
         gone = set(connection.scalars(select(lines.c.run_id).where(lines.c.run_id.not_in(select(runs.c.id)))))
+        gone |= set(connection.scalars(select(imports.c.run_id)))
     for run_id in gone:
-        for table in (events, logs, records, cards, lines):
-            while _delete_batch(store, table, run_id) == _BATCH:
-                pass
+        delete_leftovers_of(store, run_id)
 
 
-def _delete_batch(store: Store, table: Table, run_id: str) -> int:
+def delete_leftovers_of(store: Store, run_id: str) -> None:
+    @contextmanager
+    def write() -> Iterator[Transaction]:
+        with chunks.write_chunk(store, run_id) as transaction:
+            its_import = imports.c.run_id == run_id
+            transaction.connection.execute(
+                delete(imports).where(its_import, imports.c.alive_until < transaction.now)
+            )
+            is_in_use = or_(exists().where(its_import), exists().where(runs.c.id == run_id))
+            if transaction.connection.scalar(select(is_in_use)):
+                raise _InUse
+            yield transaction
+
+    with suppress(_InUse):
+        delete_rows(run_id, write)
+
+
+def delete_rows(run_id: str, write: Callable[[], AbstractContextManager[Transaction]]) -> None:
+    """Delete in chunks what a run has in other tables than `runs`. `write` checks that each chunk may be made."""
+    # Groups go last, because leftovers are found by them.
+    left = [events, logs, records, cards, lines]
+    while left:
+        with write() as transaction:
+            room = bulk.CHUNK_CARDS
+            while left and room:
+                room -= _delete_some(transaction.connection, left[0], run_id, room)
+                if room:
+                    left.pop(0)
+
+
+def _delete_some(connection: Connection, table: Table, run_id: str, most: int) -> int:
     owner = table.c["scope" if table is records else "run_id"]
-    with store.write() as transaction:
-        ids = transaction.connection.scalars(select(table.c.id).where(owner == run_id).limit(_BATCH)).all()
-        if table is cards:
-            transaction.connection.execute(delete(edges).where(edges.c.card_id.in_(ids)))
-        transaction.connection.execute(delete(table).where(table.c.id.in_(ids)))
+    ids = connection.scalars(select(table.c.id).where(owner == run_id).limit(most)).all()
+    if ids and table is cards:
+        connection.execute(delete(edges).where(among(edges.c.card_id, ids)))
+    if ids:
+        connection.execute(delete(table).where(among(table.c.id, ids)))
     return len(ids)
 
 

@@ -338,9 +338,24 @@ class BulkMoveRecord(_Record, table=True):
 
     id: int = _key()
     run_id: str
+    # A run's moves are made in order, the urgent ones first.
+    is_urgent: bool
+    # The passes that are left.
     progress: Any = _json()
     # When a node takes it over, unless another chunk has been made by then.
     due_at: float = _column(Double)
+
+
+class ImportRecord(_Record, table=True):
+    """An import that is under way. Its run gets a row in `runs` last, and until then nobody sees it."""
+
+    __tablename__ = "imports"
+
+    run_id: str = Field(primary_key=True)
+    # Each chunk names it, so an import that was taken over or pruned can write no more.
+    token: str
+    # After this, `prune` takes it for abandoned.
+    alive_until: float = _column(Double)
 
 
 metadata = _Record.metadata
@@ -358,5 +373,6 @@ pauses = metadata.tables["pauses"]
 paces = metadata.tables["paces"]
 notices = metadata.tables["notices"]
 bulk_moves = metadata.tables["bulk_moves"]
+imports = metadata.tables["imports"]
 # SQLite has no sequences, and with its single writer needs none.
 id_sequences = {table: Sequence(f"{table.name}_ids", metadata=metadata) for table in (cards, lines)}

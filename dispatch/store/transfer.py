@@ -1,22 +1,40 @@
-"""A run's rows, out of one store and into another."""
+"""A run's rows, out of one store and into another.
 
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+An import writes in chunks, and the run's own row last. Until then nobody sees the run, and nothing acts on its cards.
+"""
+
+import json
+import secrets
+from array import array
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import Connection, Table, insert, select
+from sqlalchemy import Connection, Table, delete, insert, select, update
 
-from dispatch.model.errors import Refused
-from dispatch.store import queries
-from dispatch.store.moves import creation
-from dispatch.store.tables import cards, edges, lines, metadata, runs
+from dispatch.model.errors import BadInput, Refused, StoreUnavailable
+from dispatch.store import pruning, queries
+from dispatch.store.batches import insert_rows, update_rows
+from dispatch.store.moves import chunks, creation
+from dispatch.store.rows import GROUP_COUNTERS
+from dispatch.store.statements import among
+from dispatch.store.store import Store
+from dispatch.store.tables import cards, edges, imports, lines, metadata, runs
 from dispatch.store.transaction import Transaction
 
 TABLES = ("runs", "lines", "cards", "edges", "events", "logs", "records")
 _PAGE = 200
+_CHUNK_CHARS = 2_000_000
+# `prune` takes an import that has been silent for this long to be abandoned.
+_ABANDONED_SECONDS = 600
+_IDLE_GROUP = {"active": False, **dict.fromkeys(GROUP_COUNTERS, 0)}
+
+Row = dict[str, Any]
 
 
-def dump(connection: Connection, name: str, run_id: str) -> Iterator[dict[str, Any]]:
+def dump(connection: Connection, name: str, run_id: str) -> Iterator[Row]:
+    """In the order of their ids."""
     table = metadata.tables[name]
     if table is runs:
         yield dict(connection.execute(select(runs).where(runs.c.id == run_id)).mappings().one())
@@ -24,45 +42,155 @@ def dump(connection: Connection, name: str, run_id: str) -> Iterator[dict[str, A
     # Edges have no id or run of their own, so they are read by pages of their cards.
     paged = cards if table is edges else table
     ours = paged.c["scope" if name == "records" else "run_id"] == run_id
-    after = 0
-    while ids := connection.scalars(
-        select(paged.c.id).where(ours, paged.c.id > after).order_by(paged.c.id).limit(_PAGE)
-    ).all():
-        key = edges.c.card_id if table is edges else table.c.id
-        yield from map(dict, connection.execute(select(table).where(key.in_(ids)).order_by(key)).mappings())
-        after = ids[-1]
+    # Not every table has an index of the run and the id, so asking for each page in turn would sort for each.
+    ids = array("q", connection.scalars(select(paged.c.id).where(ours).order_by(paged.c.id)))
+    key = edges.c.card_id if table is edges else table.c.id
+    for start in range(0, len(ids), _PAGE):
+        page = select(table).where(among(key, ids[start : start + _PAGE])).order_by(key)
+        yield from map(dict, connection.execute(page).mappings())
 
 
-def load(
-    transaction: Transaction, run: dict[str, Any], rows_of: Callable[[str], Iterable[dict[str, Any]]]
-) -> None:
-    """Insert a dumped run, with ids that are free here."""
-    if transaction.connection.scalar(select(runs.c.id).where(runs.c.id == run["id"])):
-        raise Refused(f"{run['id']} is already in this store")
-    if run["key"] and (other := queries.run_with_key(transaction.connection, run["key"])):
-        raise Refused(f"{other} in this store has the same key as {run['id']}")
-    group = _new_ids(transaction, lines, rows_of("lines"))
-    card = _new_ids(transaction, cards, rows_of("cards"))
-    shifts = {
-        "lines": {"id": group},
-        "cards": {"id": card, "parent_id": card, "line_id": group},
-        "edges": {"card_id": card, "dependency_id": card},
-        "events": {"card_id": card},
-        "logs": {"card_id": card},
-    }
-    for name in TABLES:
-        rows = (_moved(row, name, shifts.get(name, {})) for row in rows_of(name))
-        while page := list(islice(rows, _PAGE)):
-            transaction.connection.execute(insert(metadata.tables[name]), page)
-    transaction.run_event(run["id"], "run_imported")
+def load(store: Store, run: Row, lines_of: Callable[[str], Iterable[str]]) -> None:
+    """Insert a dumped run, with ids that are free here. `lines_of` gives a table's rows as JSON."""
+    _Import(store, run).load(lines_of)
 
 
-def _new_ids(transaction: Transaction, table: Table, rows: Iterable[dict[str, Any]]) -> dict[int, int]:
-    old = [row["id"] for row in rows]
-    return dict(zip(old, creation.new_ids(transaction, table, len(old)), strict=True))
+class _NewIds:
+    """The ids that rows get here. Arrays take a tenth of a dict's memory."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._old = array("q")
+        self._new = array("q")
+
+    def draw(self, transaction: Transaction, rows: Sequence[Row]) -> None:
+        """Rows must come in the order of their ids."""
+        self._old.extend(row["id"] for row in rows)
+        self._new.extend(creation.new_ids(transaction, self._table, len(rows)))
+
+    def __getitem__(self, old: int) -> int:
+        index = bisect_left(self._old, old)
+        if index == len(self._old) or self._old[index] != old:
+            raise BadInput(f"the export has been changed: it has no row {old} in {self._table.name}.jsonl")
+        return self._new[index]
 
 
-def _moved(row: dict[str, Any], table: str, shifts: dict[str, dict[int, int]]) -> dict[str, Any]:
-    if table in ("events", "logs", "records"):
-        del row["id"]
-    return row | {column: shift[row[column]] for column, shift in shifts.items() if row[column]}
+class _Import:
+    def __init__(self, store: Store, run: Row) -> None:
+        self._store = store
+        self._run = run
+        self._run_id: str = run["id"]
+        self._token = secrets.token_hex(8)
+        self._new_ids = {lines: _NewIds(lines), cards: _NewIds(cards)}
+        # Nodes and limits would count these whether or not there is a run, so they are written last. By new id.
+        self._counters: dict[int, Row] = {}
+        self._permits: dict[int, Row] = {}
+
+    def load(self, lines_of: Callable[[str], Iterable[str]]) -> None:
+        self._begin()
+        try:
+            # An earlier import of this run may have been cut short, or its prune.
+            pruning.delete_rows(self._run_id, self._write)
+            for name in TABLES[1:]:
+                for rows in _chunks(lines_of(name)):
+                    with self._write() as transaction:
+                        self._insert(transaction, metadata.tables[name], rows)
+            self._end()
+        except StoreUnavailable:
+            raise
+        except Exception:
+            self._give_up()
+            raise
+
+    def _begin(self) -> None:
+        """The latest import of a run wins, so one that was killed can be repeated at once."""
+        with self._store.write(self._run_id) as transaction:
+            connection = transaction.connection
+            self._refuse_if_present(connection)
+            connection.execute(delete(imports).where(imports.c.run_id == self._run_id))
+            alive_until = transaction.now + _ABANDONED_SECONDS
+            connection.execute(
+                insert(imports).values(run_id=self._run_id, token=self._token, alive_until=alive_until)
+            )
+
+    @contextmanager
+    def _write(self) -> Iterator[Transaction]:
+        with chunks.write_chunk(self._store, self._run_id) as transaction:
+            if not self._set_alive_until(transaction, transaction.now + _ABANDONED_SECONDS):
+                raise Refused(
+                    f"this import of {self._run_id} has stopped: another has taken over,"
+                    " or it was silent for so long that prune removed it"
+                )
+            yield transaction
+
+    def _insert(self, transaction: Transaction, table: Table, rows: list[Row]) -> None:
+        if table in self._new_ids:
+            self._new_ids[table].draw(transaction, rows)
+        if table is lines:
+            # The released version's exports do not have this column.
+            rows = [row | {"submitted_at": self._run["created_at"]} for row in rows]
+        rows = self._with_new_ids(table, rows)
+        if table is lines:
+            self._counters |= {row["id"]: {name: row[name] for name in _IDLE_GROUP} for row in rows}
+            rows = [row | _IDLE_GROUP for row in rows]
+        elif table is cards:
+            self._permits |= {row["id"]: {"permit": row["permit"]} for row in rows if row["permit"]}
+            rows = [row | {"permit": None} for row in rows]
+        insert_rows(transaction.connection, table, rows)
+
+    def _with_new_ids(self, table: Table, rows: list[Row]) -> list[Row]:
+        card_ids = self._new_ids[cards]
+        references = dict.fromkeys(("parent_id", "card_id", "dependency_id"), card_ids)
+        references["line_id"] = self._new_ids[lines]
+        # Only the table's own names may reach a statement.
+        names = table.c.keys()
+        if table in self._new_ids:
+            references["id"] = self._new_ids[table]
+        elif "id" in names:
+            names.remove("id")
+        rows = [{name: row[name] for name in names} for row in rows]
+        for name in references.keys() & names:
+            for row in rows:
+                if row[name]:
+                    row[name] = references[name][row[name]]
+        return rows
+
+    def _end(self) -> None:
+        with self._write() as transaction:
+            connection = transaction.connection
+            self._refuse_if_present(connection)
+            connection.execute(insert(runs), self._run)
+            connection.execute(delete(imports).where(imports.c.run_id == self._run_id))
+            update_rows(connection, lines, self._counters)
+            update_rows(connection, cards, self._permits)
+            transaction.run_event(self._run_id, "run_imported")
+
+    def _give_up(self) -> None:
+        with self._store.write(self._run_id) as transaction:
+            was_ours = self._set_alive_until(transaction, 0)
+        if was_ours:
+            pruning.delete_leftovers_of(self._store, self._run_id)
+
+    def _set_alive_until(self, transaction: Transaction, moment: float) -> bool:
+        """False if the import is no longer this one's."""
+        ours = update(imports).where(imports.c.run_id == self._run_id, imports.c.token == self._token)
+        return bool(transaction.connection.execute(ours.values(alive_until=moment)).rowcount)
+
+    def _refuse_if_present(self, connection: Connection) -> None:
+        if connection.scalar(select(runs.c.id).where(runs.c.id == self._run_id)):
+            raise Refused(f"{self._run_id} is already in this store")
+        if self._run["key"] and (other := queries.run_with_key(connection, self._run["key"])):
+            raise Refused(f"{other} in this store has the same key as {self._run_id}")
+
+
+def _chunks(lines: Iterable[str]) -> Iterator[list[Row]]:
+    rows: list[Row] = []
+    size = 0
+    for line in lines:
+        rows.append(json.loads(line))
+        size += len(line)
+        if size >= _CHUNK_CHARS:
+            yield rows
+            rows, size = [], 0
+    if rows:
+        yield rows

@@ -1,12 +1,13 @@
 """The moves that every other move is made of: becoming ready, failing, settling, being cancelled."""
 
 import random
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal
 
-from sqlalchemy import and_
-
 from dispatch.model.states import SUCCEEDED, UNFINISHED, State
-from dispatch.store.moves import costs
+from dispatch.store.moves import bulk, costs
 from dispatch.store.rows import CardRow
 from dispatch.store.tables import cards
 from dispatch.store.transaction import SELECT_CARDS, Transaction
@@ -81,21 +82,39 @@ def cancel_children(
     error: dict[str, Any],
     kept_as: KeptAs = None,
 ) -> None:
-    """Cancel all that is unfinished below a card or, for parent 0, in a run."""
-    transaction.require_run(run_id)
-    unfinished = and_(cards.c.run_id == run_id, cards.c.parent_id == parent_id, cards.c.state.in_(UNFINISHED))
-    changes: dict[str, Any] = {"error": error, "kept_as": kept_as, "finished_at": transaction.now}
-    untouched = and_(unfinished, cards.c.step == "begin", cards.c.open_children == 0)
-    transaction.move_all(untouched, "cancelled", detail=error, **changes)
-    # Every sibling is cancelled, so there is nobody to block and no parent to wake.
-    for child in transaction.find(SELECT_CARDS.where(unfinished)):
-        _abandon_attempt(transaction, child, "cancelled")
-        transaction.move(child, "cancelled", detail=error, **changes)
-        release_permit(transaction, child)
-        if child.open_children:
-            cancel_children(transaction, run_id, child.id, error, kept_as)
-    if parent_id:
-        transaction.change(transaction.card(parent_id), open_children=0)
+    """Cancel all that is unfinished below a finished card or, for parent 0, in a run."""
+    move = CancelChildren(run_id=run_id, parents=[parent_id], error=error, kept_as=kept_as)
+    if bulk.start(transaction, move):
+        return
+    # Nothing starts until the rest is done, but what is running must stop now and record no result.
+    running = _running_below(transaction, run_id, parent_id)
+    move.cancel_each(transaction, running)
+    count_open_children(transaction, _as_settled(running))
+    if below := move.below(card.id for card in running if card.open_children):
+        bulk.store(transaction, below)
+
+
+def cancel_on_request(
+    transaction: Transaction, run_id: str, card: CardRow | None, error: dict[str, Any]
+) -> None:
+    """Cancel a card or a whole run, including what a retry that is under way has yet to reopen."""
+    move = CancelAgain(run_id=run_id, card_id=card.id if card else None, error=error)
+    if transaction.run(run_id).is_moving:
+        bulk.store(transaction, [move])
+    move.do_page(transaction)
+
+
+def cancel_below_blocked(transaction: Transaction, card: CardRow) -> None:
+    error = {"code": "CANCELLED", "message": f"{card.path} is blocked"}
+    cancel_children(transaction, card.run_id, card.id, error)
+
+
+def count_open_children(transaction: Transaction, opened: Mapping[int, int]) -> list[CardRow]:
+    """Add to each parent's count of open children, and return the parents. Stages have none, which is called 0."""
+    parents = list(transaction.cards(filter(None, opened)).values())
+    for parent in parents:
+        transaction.change(parent, open_children=parent.open_children + opened[parent.id])
+    return parents
 
 
 def settle(transaction: Transaction, card: CardRow, state: State, detail: Any = None, **changes: Any) -> None:
@@ -165,12 +184,33 @@ def _cancel_unstarted_siblings(transaction: Transaction, card: CardRow, code: st
     """Those under way are left to finish, as they may be paid for."""
     transaction.require_run(card.run_id)
     error = {"code": "CANCELLED", "message": f"not started, because {card.path} failed with {code}"}
-    siblings = and_(cards.c.run_id == card.run_id, cards.c.parent_id == card.parent_id, cards.c.id != card.id)
-    unstarted = and_(cards.c.state.in_(UNFINISHED), cards.c.step == "begin", cards.c.open_children == 0)
-    changes: dict[str, Any] = {"error": error, "finished_at": transaction.now}
-    cancelled = transaction.move_all(and_(siblings, unstarted), "cancelled", detail=error, **changes)
-    parent = transaction.card(card.parent_id)
-    transaction.change(parent, open_children=parent.open_children - cancelled)
+    move = CancelUnstarted(run_id=card.run_id, parents=[card.parent_id], error=error, failed_id=card.id)
+    # Its dependents go first, so that they are cancelled rather than blocked.
+    move.cancel(transaction, _waiting_dependents(transaction, card))
+    # Siblings that were under way often fail in the same way, and then there is nothing left to look for.
+    counts = transaction.run(card.run_id).counts
+    if any(counts.get(column) for column in ("todo", "ready", "retry", "budget")):
+        bulk.start(transaction, move)
+
+
+def _running_below(transaction: Transaction, run_id: str, parent_id: int) -> list[CardRow]:
+    """There are no more of these than the fleet has slots."""
+    is_running = bulk.comes_after(transaction.connection, cards.c.state, "running", 0)
+    in_run = SELECT_CARDS.where(cards.c.run_id == run_id, is_running)
+    running = transaction.find(in_run.order_by(cards.c.state, cards.c.id))
+    # A parent's id is lower than its children's, so each card's line of ancestors is followed down to that id.
+    ancestor_of = {card: card.parent_id for card in running}
+    while parent_id and (later := {each for each in ancestor_of.values() if each > parent_id}):
+        ancestors = transaction.cards(later)
+        for card, ancestor_id in ancestor_of.items():
+            if ancestor_id in ancestors:
+                ancestor_of[card] = ancestors[ancestor_id].parent_id
+    return [card for card in running if not parent_id or ancestor_of[card] == parent_id]
+
+
+def _as_settled(children: Sequence[CardRow | bulk.Outline]) -> dict[int, int]:
+    """By parent, how its count of open children changes when these settle."""
+    return {parent: -number for parent, number in Counter(child.parent_id for child in children).items()}
 
 
 def _waiting_dependents(transaction: Transaction, card: CardRow) -> list[CardRow]:
@@ -196,8 +236,84 @@ def _block_dependents(transaction: Transaction, card: CardRow) -> int:
         for dependent in _waiting_dependents(transaction, cause):
             transaction.move(dependent, "blocked", detail={"by": cause.path}, finished_at=transaction.now)
             if dependent.open_children:
-                error = {"code": "CANCELLED", "message": f"{dependent.path} is blocked"}
-                cancel_children(transaction, card.run_id, dependent.id, error)
+                cancel_below_blocked(transaction, dependent)
             causes.append(dependent)
             blocked += 1
     return blocked
+
+
+@dataclass(frozen=True, kw_only=True)
+class CancelChildren(bulk.ChildrenPass):
+    """Every sibling is cancelled, so there is nobody to block and no parent to wake."""
+
+    is_urgent = True
+
+    error: dict[str, Any]
+    kept_as: KeptAs
+
+    def do_page(self, transaction: Transaction) -> Sequence[bulk.Pass]:
+        children, rest = self.take_page(transaction)
+        unfinished = [child for child in children if child.state in UNFINISHED]
+        idle = [child for child in unfinished if child.step == "begin"]
+        bulk.move_cards(transaction, idle, "cancelled", **self._changes(transaction))
+        begun = transaction.cards(child.id for child in unfinished if child.step != "begin")
+        self.cancel_each(transaction, begun.values())
+        count_open_children(transaction, _as_settled(unfinished))
+        if len(self.parents) == 1 and rest and not transaction.card(self.parents[0]).open_children:
+            rest = []
+        return self.below(child.id for child in unfinished if child.open_children) + rest
+
+    def cancel_each(self, transaction: Transaction, begun: Collection[CardRow]) -> None:
+        for card in begun:
+            _abandon_attempt(transaction, card, "cancelled")
+            transaction.move(card, "cancelled", **self._changes(transaction))
+            release_permit(transaction, card)
+
+    def _changes(self, transaction: Transaction) -> dict[str, Any]:
+        error = self.error
+        return {"detail": error, "error": error, "kept_as": self.kept_as, "finished_at": transaction.now}
+
+
+@dataclass(frozen=True, kw_only=True)
+class CancelUnstarted(bulk.ChildrenPass):
+    """Cancels the siblings of a card that failed with one of its `stop_codes`."""
+
+    is_urgent = True
+
+    error: dict[str, Any]
+    failed_id: int
+
+    def do_page(self, transaction: Transaction) -> Sequence[bulk.Pass]:
+        children, rest = self.take_page(transaction)
+        self.cancel(transaction, [child for child in children if child.id != self.failed_id])
+        return rest
+
+    def cancel(self, transaction: Transaction, siblings: Sequence[CardRow | bulk.Outline]) -> None:
+        idle = [card for card in siblings if card.state in UNFINISHED and card.step == "begin"]
+        # A parent with open children is under way, unless it waits for a sibling, which may be cancelled here.
+        unstarted = [card for card in idle if card.state == "todo" or not card.open_children]
+        if not unstarted:
+            return
+        changes: dict[str, Any] = {"error": self.error, "finished_at": transaction.now}
+        bulk.move_cards(transaction, unstarted, "cancelled", detail=self.error, **changes)
+        for card in unstarted:
+            if card.open_children:
+                cancel_children(transaction, self.run_id, card.id, self.error)
+        for parent in count_open_children(transaction, _as_settled(unstarted)):
+            wake_if_children_are_due(transaction, parent)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CancelAgain(bulk.Pass):
+    """Repeats a cancel once the moves that were stored before it are done."""
+
+    # None for the whole run.
+    card_id: int | None
+    error: dict[str, Any]
+
+    def do_page(self, transaction: Transaction) -> Sequence[bulk.Pass]:
+        if self.card_id is None:
+            cancel_children(transaction, self.run_id, 0, self.error)
+        else:
+            cancel(transaction, transaction.card(self.card_id), self.error)
+        return []

@@ -1,11 +1,11 @@
 """`dispatch retry --refresh`: giving a run today's files."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from sqlalchemy import and_, or_, select, update
+from sqlalchemy import Connection, and_, select, update
 
 from dispatch.model.errors import Refused
 from dispatch.model.plan import (
@@ -21,9 +21,11 @@ from dispatch.model.plan import (
 )
 from dispatch.model.role import Role
 from dispatch.model.states import SUCCEEDED
-from dispatch.store.moves import creation
-from dispatch.store.records import starts_with
+from dispatch.store import queries
+from dispatch.store.moves import bulk, creation
+from dispatch.store.moves.retries import Forecast
 from dispatch.store.rows import CardRow
+from dispatch.store.statements import among
 from dispatch.store.tables import cards, edges, lines, runs
 from dispatch.store.transaction import SELECT_CARDS, Transaction
 
@@ -49,9 +51,30 @@ class Edits:
     not_applied: list[str] = field(default_factory=list)
 
 
-def refresh(transaction: Transaction, run_id: str, plan: Plan, blobs: Mapping[str, bytes]) -> Edits:
+@dataclass(frozen=True)
+class OpenWork:
+    """What will be left to do in a run once a retry has reopened its cards, which may take more chunks."""
+
+    # The parents that may have completed, but will be reopened.
+    reopened_ids: Collection[int]
+    # The roles of all cards that have no result or will be reopened.
+    roles: Collection[str]
+
+
+def open_work(connection: Connection, run_id: str, forecast: Forecast) -> OpenWork:
+    """This reads all of a run's cards, so call it outside a write."""
+    without_result = select(cards.c.line_id).where(cards.c.run_id == run_id, cards.c.state.not_in(SUCCEEDED))
+    groups = set(connection.scalars(without_result.distinct()))
+    groups |= {parent.line_id for parent in forecast.parents.values()}
+    roles = connection.scalars(select(lines.c.role).where(lines.c.id.in_(groups)))
+    return OpenWork(forecast.parents.keys(), set(roles))
+
+
+def refresh(
+    transaction: Transaction, run_id: str, plan: Plan, blobs: Mapping[str, bytes], work: OpenWork
+) -> Edits:
     """Take a new plan's roles, and its settings for cards that have no result and no attempt under way."""
-    return _Refresh(transaction, run_id, plan, blobs).apply()
+    return _Refresh(transaction, run_id, plan, blobs, work).apply()
 
 
 def stage_edits(old: Spec, new: Spec) -> list[str]:
@@ -76,11 +99,14 @@ def role_edits(old: Role, new: Role) -> list[str]:
 
 
 class _Refresh:
-    def __init__(self, transaction: Transaction, run_id: str, plan: Plan, blobs: Mapping[str, bytes]) -> None:
+    def __init__(
+        self, transaction: Transaction, run_id: str, plan: Plan, blobs: Mapping[str, bytes], work: OpenWork
+    ) -> None:
         self._transaction = transaction
         self._run_id = run_id
         self._plan = plan
         self._blobs = blobs
+        self._work = work
         self._edits = Edits()
         stages = transaction.find(SELECT_CARDS.where(cards.c.run_id == run_id, cards.c.parent_id == 0))
         self._stages = {card.path: card for card in stages}
@@ -102,15 +128,22 @@ class _Refresh:
         ours = runs.c.id == self._run_id
         roles = self._transaction.connection.scalar(select(runs.c.roles).where(ours))
         finished = self._roles_without_work()
+        new_deadlines = []
         for key, role in self._plan.roles.items():
             if key in roles:
                 _replace_role(self._transaction, self._run_id, key, roles[key], role)
+                if roles[key]["config"].get("deadline_ms") != role.config.get("deadline_ms"):
+                    new_deadlines.append(key)
                 # A wrapper's role repeats the edits of the role that it wraps, so only that one's are noted.
                 if key == role.name and (changed := role_edits(Role.model_validate(roles[key]), role)):
                     why_not = "its cards have completed" if key in finished else None
                     self._note(f'role "{key}"', changed, why_not)
             roles[key] = role.model_dump(mode="json")
         self._transaction.connection.execute(update(runs).where(ours).values(roles=roles))
+        if new_deadlines:
+            bulk.start(
+                self._transaction, UpdateDeadlines(run_id=self._run_id, parents=[0], roles=new_deadlines)
+            )
 
     def _roles_without_work(self) -> set[str | None]:
         """The roles of stages, if no card of theirs is left or can still be spawned."""
@@ -118,16 +151,11 @@ class _Refresh:
         open_roles: set[str | None] = set()
         for card in self._stages.values():
             name = role_name(self._transaction.group(card.line_id).role)
-            if card.state not in SUCCEEDED or self._open_revisers(self._transaction.spec(card)):
+            if self._is_open(card) or self._open_revisers(self._transaction.spec(card)):
                 open_roles.add(name)
             else:
                 done.add(name)
-        with_open_cards = select(lines.c.role).where(
-            lines.c.id.in_(
-                select(cards.c.line_id).where(cards.c.run_id == self._run_id, cards.c.state.not_in(SUCCEEDED))
-            )
-        )
-        return done - open_roles - set(self._transaction.connection.scalars(with_open_cards))
+        return done - open_roles - set(self._work.roles)
 
     def _update_stage(self, stage: Stage) -> None:
         card = self._stages[stage.id]
@@ -139,10 +167,10 @@ class _Refresh:
             return
         if old.get("loops", []) not in ([], stage.spec.get("loops")):
             raise Refused(f'the revise around "{stage.id}" has changed. Submit a new run.')
-        if _can_change(card):
+        if self._can_change(card):
             self._set_spec(card, old, stage.spec | part_of(old, ADDED_AT_RUN_TIME))
             self._note(what, changed)
-        elif card.state not in SUCCEEDED:
+        elif self._is_open(card):
             self._note(what, changed, "it is under way; cancel it first")
         elif "for_each" in changed and self._open_revisers(old):
             self._note(what, changed, "its further tries must have the items of the first")
@@ -154,15 +182,22 @@ class _Refresh:
             self._note(what, changed, "it has completed")
 
     def _open_revisers(self, spec: Spec) -> list[str]:
-        return [name for name in spec.get("loops", []) if self._stages[name].state not in SUCCEEDED]
+        return [name for name in spec.get("loops", []) if self._is_open(self._stages[name])]
 
     def _update_tries(self, stage: Stage, old: Spec, revisers: list[str]) -> None:
-        below = or_(*(starts_with(cards.c.path, f"{name}/") for name in revisers))
-        for card, spec in self._cards_with_specs(below, cards.c.state.not_in(SUCCEEDED)):
-            if spec.get("replaces") == stage.id and _can_change(card):
+        for card, spec in self._tries_below([self._stages[name] for name in revisers]):
+            if spec.get("replaces") == stage.id and self._can_change(card):
                 self._set_spec(
                     card, spec, _carried_over(spec, old, stage.spec, old.keys() | stage.spec.keys())
                 )
+
+    def _tries_below(self, revisers: list[CardRow]) -> Iterator[tuple[CardRow, Spec]]:
+        """The children of these cards and, as a try may be a loop of its own, of the revisers among those."""
+        for reviser in revisers:
+            for card, spec in self._children_with_specs(reviser):
+                yield card, spec
+                if "revise" in spec.get("stage", {}):
+                    yield from self._tries_below([card])
 
     def _set_spec(self, card: CardRow, old: Spec, new: Spec) -> None:
         role = self._plan.roles[self._transaction.group(card.line_id).role]
@@ -173,18 +208,28 @@ class _Refresh:
     def _update_children(self, parent: CardRow, old: Spec, new: Spec) -> None:
         """Apply a wrapper's edits to the children that took their settings from it: its items or its checks."""
         settings = new.get("stage", {})
+        if "revise" not in settings and _source_of_items(old) == _source_of_items(new):
+            edit = UpdateItems(
+                run_id=self._run_id,
+                parents=[parent.id],
+                old=part_of(old, INHERITED),
+                new=part_of(new, INHERITED),
+            )
+            bulk.start(self._transaction, edit)
+            return
+        # An item that has changed may refuse the whole retry, so all are compared in this one transaction.
         items = settings.get("items")
         if "rows" in settings:
-            items = [json.loads(row) for row in self._blobs[settings["rows"]].splitlines()]
+            items = _Rows(self._blobs[settings["rows"]])
         items_changed = Refused(
             f'the items of "{parent.path}" are fewer now, or one that is done has changed. Submit a new run.'
         )
         if items is not None and len(items) < parent.children:
             raise items_changed
-        for index, (child, spec) in enumerate(self._cards_with_specs(cards.c.parent_id == parent.id)):
+        for index, (child, spec) in enumerate(self._children_with_specs(parent)):
             if "revise" in settings and "checks" not in spec.get("stage", {}):
                 continue
-            if _can_change(child):
+            if self._can_change(child):
                 fresh = _carried_over(spec, old, new, INHERITED)
                 if items is not None:
                     fresh["item"] = items[index]
@@ -192,11 +237,18 @@ class _Refresh:
             elif items is not None and items[index] != spec.get("item"):
                 raise items_changed
 
-    def _cards_with_specs(self, *where: Any) -> list[tuple[CardRow, Spec]]:
-        self._transaction.flush()
-        chosen = SELECT_CARDS.add_columns(cards.c.spec).where(cards.c.run_id == self._run_id, *where)
-        rows = self._transaction.connection.execute(chosen.order_by(cards.c.id)).all()
-        return [(self._transaction.adopt(row), row.spec) for row in rows]
+    def _children_with_specs(self, parent: CardRow) -> Iterator[tuple[CardRow, Spec]]:
+        """Page by page, because PostgreSQL disconnects a writer that is silent for long."""
+        pages = [bulk.Children(run_id=self._run_id, parents=[parent.id])]
+        while pages:
+            children, pages = pages[0].read_page(self._transaction.connection)
+            yield from _with_specs(self._transaction, children)
+
+    def _is_open(self, card: CardRow) -> bool:
+        return card.state not in SUCCEEDED or card.id in self._work.reopened_ids
+
+    def _can_change(self, card: CardRow) -> bool:
+        return self._is_open(card) and card.step == "begin"
 
     def _note(self, what: str, changed: list[str], why_not: str | None = None) -> None:
         edit = f"{what}: {', '.join(changed)}"
@@ -206,8 +258,66 @@ class _Refresh:
             self._edits.applied.append(edit)
 
 
-def _can_change(card: CardRow) -> bool:
-    return card.state not in SUCCEEDED and card.step == "begin"
+class _Rows:
+    """The items in a blob of JSON lines, decoded as they are asked for."""
+
+    def __init__(self, content: bytes) -> None:
+        self._lines = content.splitlines()
+
+    def __len__(self) -> int:
+        return len(self._lines)
+
+    def __getitem__(self, index: int) -> Any:
+        return json.loads(self._lines[index])
+
+
+@dataclass(frozen=True, kw_only=True)
+class UpdateItems(bulk.ChildrenPass):
+    """Applies a fan-out's edits to those of its children that have no result and no attempt under way."""
+
+    old: Spec
+    new: Spec
+
+    def do_page(self, transaction: Transaction) -> Sequence[bulk.Pass]:
+        children, rest = self.take_page(transaction)
+        idle = [child for child in children if child.state not in SUCCEEDED and child.step == "begin"]
+        roles = queries.roles_of(transaction.connection, self.run_id)
+        for card, spec in _with_specs(transaction, idle):
+            fresh = _carried_over(spec, self.old, self.new, INHERITED)
+            role = roles[transaction.group(card.line_id).role]
+            transaction.change(card, **creation.card_settings(fresh, role))
+        return rest
+
+
+@dataclass(frozen=True, kw_only=True)
+class UpdateDeadlines(bulk.ChildrenPass):
+    """Gives the cards of these roles that have no attempt under way their role's new deadline."""
+
+    roles: list[str]
+
+    def do_page(self, transaction: Transaction) -> Sequence[bulk.Pass]:
+        children, rest = self.take_page(transaction)
+        idle = [
+            child
+            for child in children
+            if child.step == "begin" and transaction.group(child.line_id).role in self.roles
+        ]
+        roles = queries.roles_of(transaction.connection, self.run_id)
+        for card, spec in _with_specs(transaction, idle):
+            settings = creation.card_settings(spec, roles[transaction.group(card.line_id).role])
+            transaction.change(card, deadline_seconds=settings["deadline_seconds"])
+        return self.below(child.id for child in children if child.children) + rest
+
+
+def _source_of_items(spec: Spec) -> list[Any]:
+    return [spec.get("stage", {}).get(key) for key in ("items", "rows")]
+
+
+def _with_specs(transaction: Transaction, chosen: Sequence[bulk.Outline]) -> list[tuple[CardRow, Spec]]:
+    transaction.flush()
+    with_specs = SELECT_CARDS.add_columns(cards.c.spec).where(among(cards.c.id, [card.id for card in chosen]))
+    rows = transaction.connection.execute(with_specs.order_by(cards.c.id)).all()
+    return [(transaction.adopt(row), row.spec) for row in rows]
 
 
 def _changed_keys(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
@@ -245,13 +355,6 @@ def _replace_role(transaction: Transaction, run_id: str, key: str, old: dict[str
     transaction.connection.execute(
         update(lines).where(ours).values(creation.group_settings(run_id, key, role))
     )
-    if old["config"].get("deadline_ms") != role.config.get("deadline_ms"):
-        idle = and_(
-            cards.c.run_id == run_id,
-            cards.c.line_id.in_(select(lines.c.id).where(ours)),
-            cards.c.step == "begin",
-        )
-        transaction.change_all(idle, deadline_seconds=creation.card_settings({}, role)["deadline_seconds"])
 
 
 def _refuse_other_graph(

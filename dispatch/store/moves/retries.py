@@ -1,15 +1,26 @@
-"""`dispatch retry`: reopening what did not complete."""
+"""`dispatch retry`: reopening what did not complete.
 
+One pass moves cards back to todo. A second works out which of them, and of their dependents, are blocked, held by a
+dependency or ready.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from graphlib import TopologicalSorter
 from typing import Any
 
-from sqlalchemy import ColumnElement, and_, exists, func, or_, select
+from sqlalchemy import Connection, and_, select
 
-from dispatch.model.states import SUCCEEDED, UNFINISHED, UNSUCCESSFUL
-from dispatch.store.moves import lifecycle
+from dispatch.model.states import SUCCEEDED, UNFINISHED, UNSUCCESSFUL, State
+from dispatch.store.moves import bulk, lifecycle
+from dispatch.store.moves.bulk import ChildrenPass, Outline, Pass
 from dispatch.store.rows import CardRow
+from dispatch.store.statements import among
 from dispatch.store.tables import cards, edges
-from dispatch.store.transaction import SELECT_CARDS, Transaction
+from dispatch.store.transaction import Transaction
 
+_RETRIED_STATES = ("failed", "cancelled")
 _REOPENED: dict[str, Any] = {
     "retries_used": 0,
     "kept_as": None,
@@ -17,20 +28,68 @@ _REOPENED: dict[str, Any] = {
     "finished_at": None,
     "cache_key": None,
 }
-_other = cards.alias("other")
+
+
+@dataclass
+class Forecast:
+    """What a retry would reopen. A big one needs to know this in its first transaction."""
+
+    cards: int = 0
+    # Those among them that had not failed and are reopened for their children's sake, by id.
+    parents: dict[int, Outline] = field(default_factory=dict)
 
 
 def retry(transaction: Transaction, run_id: str, card: CardRow | None, *, errors: bool) -> int:
-    """Reopen the failed and cancelled cards of a run, or at and below one card. Returns how many moved."""
-    reopened = _reopen_below(transaction, run_id, card.id if card else 0, errors)
-    if card is not None and (reopened or card.state in ("failed", "cancelled")):
-        reopened += _reopen_with_ancestors(transaction, card)
-    if reopened:
+    """Reopen the failed and cancelled cards of a run, or at and below one card. The run must have no stored move.
+
+    Returns how many moved in this transaction.
+    """
+    run = transaction.run(run_id)
+    todo_before = run.counts.get("todo", 0)
+    if card is not None and card.state in _RETRIED_STATES:
+        transaction.move(card, "todo", "retried", **_REOPENED)
+        _reopen_ancestors(transaction, Counter([card.parent_id]))
+    bulk.start(transaction, Reopen(run_id=run_id, parents=[card.id if card else 0], errors=errors))
+    reopened = run.counts.get("todo", 0) - todo_before
+    if reopened or run.is_moving:
         # A run that this transaction finishes again must get its status anew.
-        transaction.run(run_id).finished_at = None
-        _requeue(transaction, run_id)
-        _recount_children(transaction, run_id)
+        run.finished_at = None
+        bulk.start(transaction, Requeue(run_id=run_id, parents=[0], path=_path_to(transaction, card)))
     return reopened
+
+
+def forecast(connection: Connection, run_id: str, card_id: int | None, *, errors: bool) -> Forecast:
+    """This only reads, so it holds nobody up however large the run is."""
+    result = Forecast()
+    # The cards that may be above a reopened one, and are not yet known to be.
+    above: dict[int, Outline] = {}
+
+    def count_ancestors(parent_id: int) -> None:
+        while parent := above.pop(parent_id, None):
+            if parent.state not in UNFINISHED:
+                result.cards += 1
+                result.parents[parent.id] = parent
+            parent_id = parent.parent_id
+
+    next_id = card_id
+    while next_id:
+        above[next_id] = bulk.outline_of(connection, next_id)
+        next_id = above[next_id].parent_id
+    if card_id and above[card_id].state in _RETRIED_STATES:
+        count_ancestors(card_id)
+    passes = [Reopen(run_id=run_id, parents=[card_id or 0], errors=errors)]
+    while passes:
+        current = passes.pop()
+        children, rest = current.read_page(connection)
+        wanted = current.wanted(children)
+        for child in wanted:
+            if child.state in _RETRIED_STATES:
+                result.cards += 1
+                count_ancestors(child.parent_id)
+            elif child.children:
+                above[child.id] = child
+        passes += rest + current.below(child.id for child in wanted if child.children)
+    return result
 
 
 def set_budget(transaction: Transaction, run_id: str, budget_usd: float) -> None:
@@ -39,94 +98,172 @@ def set_budget(transaction: Transaction, run_id: str, budget_usd: float) -> None
 
 
 def release_budget_waits(transaction: Transaction, run_id: str) -> int:
-    """Put cards that wait for the budget before admission again."""
+    """Put cards that wait for the budget before admission again. Returns how many there are."""
     # A role whose cost stayed unknown gets one more attempt, which may report it.
     run = transaction.run(run_id)
     run.highest_costs = {role: usd for role, usd in run.highest_costs.items() if usd is not None}
-    waiting = and_(cards.c.run_id == run_id, cards.c.state == "waiting", cards.c.waiting_for == "budget")
-    return transaction.move_all(waiting, "ready", claim_as="to_admit", wait=None)
+    waiting = run.counts.get("budget", 0)
+    if waiting:
+        bulk.start(transaction, ReleaseBudgetWaits(run_id=run_id))
+    return waiting
 
 
-def _reopen_below(transaction: Transaction, run_id: str, parent_id: int, errors: bool) -> int:
-    below = and_(cards.c.run_id == run_id, cards.c.parent_id == parent_id)
-    wanted: ColumnElement[bool] = cards.c.kept_as.is_(None)
-    if errors:
-        wanted = or_(wanted, cards.c.kept_as == "result")
-    reopened = 0
-    for parent in transaction.find(SELECT_CARDS.where(below, wanted, cards.c.children > 0)):
-        if inner := _reopen_below(transaction, run_id, parent.id, errors):
-            reopened += inner + _reopen(transaction, parent)
-    ended = and_(below, wanted, cards.c.state.in_(("failed", "cancelled")))
-    return reopened + transaction.move_all(ended, "todo", "retried", **_REOPENED)
+@dataclass(frozen=True, kw_only=True)
+class Reopen(ChildrenPass):
+    errors: bool
+
+    def do_page(self, transaction: Transaction) -> Sequence[Pass]:
+        children, rest = self.take_page(transaction)
+        wanted = self.wanted(children)
+        ended = [child for child in wanted if child.state in _RETRIED_STATES]
+        bulk.move_cards(transaction, ended, "todo", "retried", **_REOPENED)
+        _reopen_ancestors(transaction, Counter(child.parent_id for child in ended))
+        return self.below(child.id for child in wanted if child.children) + rest
+
+    def wanted(self, children: list[Outline]) -> list[Outline]:
+        reasons = (None, "result") if self.errors else (None,)
+        return [child for child in children if child.kept_as in reasons]
 
 
-def _reopen_with_ancestors(transaction: Transaction, card: CardRow) -> int:
-    reopened = _reopen(transaction, card)
-    while card.parent_id:
-        card = transaction.card(card.parent_id)
-        reopened += _reopen(transaction, card)
-    return reopened
+@dataclass(frozen=True, kw_only=True)
+class Requeue(ChildrenPass):
+    # For the retry of one card: the ids from this level down to that card. Nothing was reopened below other cards.
+    path: list[int]
+
+    def do_page(self, transaction: Transaction) -> Sequence[Pass]:
+        if self.path and not transaction.card(self.path[0]).has_dependents:
+            transaction.flush()
+            bulk.count_page(transaction, 1)
+            children, rest = [bulk.outline_of(transaction.connection, self.path[0])], list[Requeue]()
+        else:
+            children, rest = self.take_page(transaction)
+        blocked = _requeue(transaction, children)
+        parents = [child.id for child in children if child.open_children]
+        if self.path:
+            parents = [each for each in parents if each == self.path[0]]
+        following: list[Pass] = [*replace(self, path=self.path[1:]).below(parents)]
+        if blocked_parents := [child.id for child in blocked if child.open_children]:
+            following.append(CancelBelowBlocked(run_id=self.run_id, parents=blocked_parents))
+        return following + rest
 
 
-def _reopen(transaction: Transaction, card: CardRow) -> int:
-    if card.state in UNFINISHED:
-        return 0
-    transaction.move(card, "todo", "retried", **_REOPENED)
-    return 1
+@dataclass(frozen=True, kw_only=True)
+class CancelBelowBlocked(Pass):
+    """A parent that is blocked again takes its reopened children with it."""
+
+    parents: list[int]
+
+    def do_page(self, transaction: Transaction) -> Sequence[Pass]:
+        lifecycle.cancel_below_blocked(transaction, transaction.card(self.parents[0]))
+        return [replace(self, parents=self.parents[1:])] if self.parents[1:] else []
 
 
-def _requeue(transaction: Transaction, run_id: str) -> None:
-    """Work out again which cards are blocked, held by a dependency or ready."""
-    in_run = cards.c.run_id == run_id
-    dependencies = edges.join(_other, _other.c.id == edges.c.dependency_id)
+@dataclass(frozen=True, kw_only=True)
+class ReleaseBudgetWaits(Pass):
+    # The id of the last waiting card that has been looked at.
+    after: int = 0
 
-    def depends_on_one_that_is(states: tuple[str, ...]) -> ColumnElement[bool]:
-        return (
-            exists()
-            .select_from(dependencies)
-            .where(edges.c.card_id == cards.c.id, _other.c.state.in_(states))
-        )
+    def do_page(self, transaction: Transaction) -> Sequence[Pass]:
+        transaction.flush()
+        waiting = bulk.comes_after(transaction.connection, cards.c.state, "waiting", self.after)
+        page = select(cards.c.id).where(cards.c.run_id == self.run_id, waiting)
+        page = page.order_by(cards.c.state, cards.c.id).limit(bulk.CHUNK_CARDS)
+        ids = transaction.connection.scalars(page).all()
+        bulk.count_page(transaction, len(ids))
+        for_budget = and_(among(cards.c.id, ids), cards.c.waiting_for == "budget")
+        transaction.move_all(for_budget, "ready", claim_as="to_admit", wait=None)
+        if len(ids) == bulk.CHUNK_CARDS and transaction.run(self.run_id).counts.get("budget"):
+            return [replace(self, after=ids[-1])]
+        return []
 
-    doomed = depends_on_one_that_is(UNSUCCESSFUL)
-    unmet = depends_on_one_that_is(UNFINISHED + UNSUCCESSFUL)
-    # Each pass reaches one step further down the graph.
-    while transaction.move_all(and_(in_run, cards.c.state == "blocked", ~doomed), "todo", finished_at=None):
-        pass
-    transaction.move_all(
-        and_(in_run, cards.c.state.in_(("ready", "waiting")), cards.c.step == "begin", unmet), "todo"
-    )
-    todo = and_(in_run, cards.c.state == "todo")
-    while transaction.move_all(and_(todo, doomed), "blocked", finished_at=transaction.now):
-        pass
 
-    unmet_count = (
-        select(func.count())
-        .select_from(dependencies)
-        .where(edges.c.card_id == cards.c.id, _other.c.state.not_in(SUCCEEDED))
-    )
-    transaction.change_all(todo, unmet_dependencies=unmet_count.scalar_subquery())
-    free = and_(todo, cards.c.unmet_dependencies == 0)
-    transaction.move_all(
-        and_(free, cards.c.lease.is_(None), cards.c.stop_at.is_(None)), "ready", claim_as="to_admit"
-    )
-    for card in transaction.find(SELECT_CARDS.where(free)):
+def _path_to(transaction: Transaction, card: CardRow | None) -> list[int]:
+    if card is None:
+        return []
+    parent = transaction.card(card.parent_id) if card.parent_id else None
+    return [*_path_to(transaction, parent), card.id]
+
+
+def _reopen_ancestors(transaction: Transaction, reopened: Counter[int]) -> None:
+    """`reopened` says how many children of each parent are open again."""
+    while reopened:
+        parents = lifecycle.count_open_children(transaction, reopened)
+        finished = [parent for parent in parents if parent.state not in UNFINISHED]
+        for parent in finished:
+            transaction.move(parent, "todo", "retried", **_REOPENED)
+        reopened = Counter(parent.parent_id for parent in finished)
+
+
+def _requeue(transaction: Transaction, siblings: list[Outline]) -> list[Outline]:
+    """Put those that have not begun in the state that their dependencies call for. Returns the newly blocked."""
+    idle = {
+        card.id: card
+        for card in siblings
+        if card.step == "begin" and card.state in ("blocked", "todo", "ready", "waiting")
+    }
+    unmet = _unmet_dependencies(transaction, idle)
+    unblocked = [card for card in idle.values() if card.state == "blocked" and card.id in unmet]
+    held = [card for card in idle.values() if card.state in ("ready", "waiting") and unmet.get(card.id) != 0]
+    bulk.move_cards(transaction, unblocked + held, "todo", finished_at=None)
+
+    todo = [card for card in idle.values() if card.state == "todo"] + unblocked + held
+    blocked = [card for card in todo if card.id not in unmet]
+    bulk.move_cards(transaction, blocked, "blocked", finished_at=transaction.now)
+    free = [card for card in todo if unmet.get(card.id) == 0]
+    at_rest = [card for card in free if card.lease is None and card.stop_at is None]
+    bulk.move_cards(transaction, at_rest, "ready", claim_as="to_admit", unmet_dependencies=0)
+    still_ending = [card.id for card in free if card.lease is not None or card.stop_at is not None]
+    for card in transaction.cards(still_ending).values():
+        transaction.change(card, unmet_dependencies=0)
         lifecycle.make_ready(transaction, card)
+    for card in transaction.cards(card.id for card in todo if unmet.get(card.id)).values():
+        transaction.change(card, unmet_dependencies=unmet[card.id])
+
+    opened = Counter(dict.fromkeys((card.parent_id for card in siblings), 0))
+    opened.update(card.parent_id for card in unblocked)
+    opened.subtract(card.parent_id for card in blocked)
+    _update_waits(transaction, lifecycle.count_open_children(transaction, opened))
+    return blocked
 
 
-def _recount_children(transaction: Transaction, run_id: str) -> None:
-    """Bring each parent's count of open children up to date, and with it whether the parent waits."""
-    open_children = select(func.count()).where(
-        _other.c.run_id == run_id, _other.c.parent_id == cards.c.id, _other.c.state.in_(UNFINISHED)
-    )
-    parents = and_(cards.c.run_id == run_id, cards.c.children > 0)
-    transaction.change_all(parents, open_children=open_children.scalar_subquery())
-    # Those that were woken because all their children had settled must wait again.
-    woken = and_(cards.c.claim_as == "to_poll", cards.c.wait.is_(None), ~cards.c.wake_on_any)
-    reopened_below = and_(parents, woken, cards.c.open_children > 0)
-    transaction.move_all(reopened_below, "waiting", detail={"for": "children"}, waiting_for="children")
-    for parent in transaction.find(SELECT_CARDS.where(parents).order_by(cards.c.id)):
-        if parent.state not in UNFINISHED and parent.open_children:
-            error = {"code": "CANCELLED", "message": f"{parent.path} is {parent.state}"}
-            lifecycle.cancel_children(transaction, run_id, parent.id, error)
-        elif parent.waiting_for == "children" and lifecycle.children_are_due(parent):
-            lifecycle.wake(transaction, parent)
+def _unmet_dependencies(transaction: Transaction, ids: Collection[int]) -> dict[int, int]:
+    """By card, how many of its dependencies have yet to succeed. Cards that must be blocked are left out."""
+    if not ids:
+        return {}
+    # A subquery is always a look-up by id, whereas a join may be planned to start from all cards.
+    state_of_dependency = select(cards.c.state).where(cards.c.id == edges.c.dependency_id).scalar_subquery()
+    links = select(edges.c.card_id, edges.c.dependency_id, state_of_dependency)
+    dependencies: dict[int, list[int]] = defaultdict(list)
+    states: dict[int, State] = {}
+    for card_id, dependency_id, state in transaction.connection.execute(
+        links.where(among(edges.c.card_id, ids))
+    ).all():
+        dependencies[card_id].append(dependency_id)
+        states[dependency_id] = state
+    unmet = dict.fromkeys(ids, 0)
+    # A child depends only on earlier children, so those outside this page are already up to date.
+    for card_id in TopologicalSorter(dependencies).static_order():
+        if card_id not in dependencies:
+            continue
+        before = [states[each] for each in dependencies[card_id]]
+        if any(state in UNSUCCESSFUL for state in before):
+            states[card_id] = "blocked"
+            del unmet[card_id]
+        else:
+            states[card_id] = "todo"
+            unmet[card_id] = sum(state not in SUCCEEDED for state in before)
+    return unmet
+
+
+def _update_waits(transaction: Transaction, parents: list[CardRow]) -> None:
+    """Parents that were woken because all their children had settled must wait again, and the other way round."""
+    woken = [
+        parent.id
+        for parent in parents
+        if parent.claim_as == "to_poll" and parent.open_children and not parent.wake_on_any
+    ]
+    if woken:
+        by_children = and_(among(cards.c.id, woken), cards.c.wait.is_(None))
+        transaction.move_all(by_children, "waiting", detail={"for": "children"}, waiting_for="children")
+    for parent in parents:
+        lifecycle.wake_if_children_are_due(transaction, parent)

@@ -6,7 +6,7 @@ from sqlalchemy import Connection, and_, bindparam, exists, or_, select, text, u
 
 from dispatch.store.moves import endings, lifecycle
 from dispatch.store.statements import PreparedStatement
-from dispatch.store.tables import cards, lines, pauses, runs
+from dispatch.store.tables import bulk_moves, cards, lines, pauses, runs
 from dispatch.store.transaction import SELECT_CARDS, Transaction
 
 _BATCH = 1000
@@ -70,11 +70,13 @@ def wake_due(transaction: Transaction) -> None:
 
 
 def queues_with_work(connection: Connection) -> set[str]:
-    """Queues on which something is ready, running, timed or awaiting a stop."""
+    """Queues on which something is ready, running, timed, awaiting a stop, or part of a move that is not done."""
     unpaused = lines.c.queue.not_in(select(pauses.c.queue))
     moving = or_(unpaused, lines.c.to_poll + lines.c.running + lines.c.to_stop > 0)
     queues = set(connection.scalars(select(lines.c.queue).where(text("active"), moving)))
     for timer in (cards.c.due_at, cards.c.deadline_at, cards.c.lease_until):
-        timed = lines.c.id.in_(select(cards.c.line_id).where(timer.is_not(None)))
+        timed = lines.c.id.in_(select(cards.c.line_id).where(timer.is_not(None), _HAS_RUN))
         queues |= set(connection.scalars(select(lines.c.queue).where(timed)))
+    being_moved = lines.c.run_id.in_(select(bulk_moves.c.run_id))
+    queues |= set(connection.scalars(select(lines.c.queue).where(being_moved)))
     return queues

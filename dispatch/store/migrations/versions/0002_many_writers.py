@@ -21,10 +21,17 @@ def upgrade() -> None:
         "bulk_moves",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True),
         sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("is_urgent", sa.Boolean(), nullable=False),
         sa.Column("progress", sa.Text(), nullable=True),
         sa.Column("due_at", sa.Double(), nullable=False),
     )
     op.create_index("bulk_moves_by_run", "bulk_moves", ["run_id"])
+    op.create_table(
+        "imports",
+        sa.Column("run_id", sa.String(), primary_key=True),
+        sa.Column("token", sa.String(), nullable=False),
+        sa.Column("alive_until", sa.Double(), nullable=False),
+    )
     if op.get_bind().dialect.name == "postgresql":
         for table in ("cards", "lines"):
             op.execute(f"CREATE SEQUENCE {table}_ids")
