@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from typing import Protocol
 
+from dispatch.fleet.abandoned_moves import AbandonedMoves
 from dispatch.fleet.calls.call import NodeResources
 from dispatch.fleet.calls.writes import CallWriter
 from dispatch.fleet.environments import Environment, KeptEnvironments
@@ -29,6 +30,7 @@ log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.15
 _LOG_SECONDS = 0.4
 _CLEAN_UP_SECONDS = 2
+_MOVES_SECONDS = 0.5
 _WEBHOOK_SECONDS = 0.5
 _OUTAGE_RETRY_SECONDS = 0.2
 # How long a draining node waits for the calls that it has interrupted.
@@ -97,6 +99,7 @@ class Node:
         )
         self._scheduler.slots = settings.slots
         self._webhooks = WebhookSender(settings, store)
+        self._moves = AbandonedMoves(store, self.view.id, lambda: self._stopped)
         self._store = self._scheduler.store
         # When the grace of a shrink or a drain ends, and the calls that no longer fit are interrupted.
         self._hand_back_at = math.inf
@@ -115,6 +118,7 @@ class Node:
         self._repeat(self._renew, renewal_seconds, self._renew_now)
         self._repeat(self._interrupt_unwanted_calls, _TICK_SECONDS)
         self._repeat(self._clean_up, _CLEAN_UP_SECONDS)
+        self._repeat(self._moves.finish_moves, _MOVES_SECONDS)
         self._repeat(self._send_logs, _LOG_SECONDS)
         self._repeat(self._check_for_work, _TICK_SECONDS, self._look_now)
         if self._settings.webhook_url:
