@@ -14,7 +14,7 @@ from typing import Any
 from sqlalchemy import Connection, Table, delete, insert, select, update
 
 from dispatch.model.errors import BadInput, Refused, StoreUnavailable
-from dispatch.store import pruning, queries
+from dispatch.store import locks, pruning, queries
 from dispatch.store.batches import insert_rows, update_rows
 from dispatch.store.moves import chunks, creation
 from dispatch.store.rows import GROUP_COUNTERS
@@ -179,8 +179,10 @@ class _Import:
     def _refuse_if_present(self, connection: Connection) -> None:
         if connection.scalar(select(runs.c.id).where(runs.c.id == self._run_id)):
             raise Refused(f"{self._run_id} is already in this store")
-        if self._run["key"] and (other := queries.run_with_key(connection, self._run["key"])):
-            raise Refused(f"{other} in this store has the same key as {self._run_id}")
+        if key := self._run["key"]:
+            locks.take(connection, [locks.of_key(key)])
+            if other := queries.run_with_key(connection, key):
+                raise Refused(f"{other} in this store has the same key as {self._run_id}")
 
 
 def _chunks(lines: Iterable[str]) -> Iterator[list[Row]]:
