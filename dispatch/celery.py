@@ -1,5 +1,6 @@
 """What `celery -A dispatch` loads: an app on Dispatch's broker, for `status`, `inspect`, `control` and Flower."""
 
+import os
 from functools import cache
 from typing import Any
 
@@ -35,6 +36,8 @@ def _load_app() -> App:
         raise SystemExit(
             "error: Celery's tools need Redis or RabbitMQ. Set DISPATCH_BROKER_URL, or broker_url in dispatch.toml."
         )
+    # A card's path is its task's argument, which Flower's list would leave out. Flower's own options outrank this.
+    os.environ.setdefault("FLOWER_TASKS_COLUMNS", "name,args,uuid,state,received,runtime,worker")
     app = App(settings)
     app.steps["worker"].add(_RefuseWorker)
     return app

@@ -1,6 +1,10 @@
 """Each supported broker works, losing it stops nothing, and any other is refused."""
 
+import signal
+from functools import partial
+
 import pytest
+from redis import Redis as RedisClient
 
 from dispatch import BadInput
 from dispatch.fleet.celery.publisher import BrokerDown, Publisher
@@ -48,7 +52,7 @@ def check_outage(project, work, url, begin, end):
     before = work.started()
 
     begin()
-    work.submit(board, {"id": "during", "role": "held"})
+    work.submit(project.board(), {"id": "during", "role": "held"})
     work.started(2)
     end()
 
@@ -75,7 +79,36 @@ def test_a_node_outlasts_a_restart_of_rabbitmq(project, work, rabbitmq):
 
 
 def test_a_node_follows_the_sentinels_to_a_new_master(project, work, sentinel):
-    check_outage(project, work, sentinel.url, sentinel.master.kill, lambda: None)
+    # Like a machine that has died, a frozen master closes no connection.
+    freeze = partial(sentinel.master.process.send_signal, signal.SIGSTOP)
+    check_outage(project, work, sentinel.url, freeze, lambda: None)
+
+
+def test_mistakes_in_a_sentinel_url_are_explained(project, sentinel):
+    with pytest.raises(BadInput, match="is a sentinel\\. Write sentinel://"):
+        wake(f"redis://:watch-sesame@127.0.0.1:{sentinel.port}")
+    with pytest.raises(BrokerDown, match="Check the addresses, master_name") as refusal:
+        wake(sentinel.url.replace("=main", "=other"))
+    assert "sesame" not in str(refusal.value)
+
+
+def test_a_node_that_the_broker_refuses_runs_cards_and_says_so_once(project, work, tmp_path):
+    server = Redis("--user", "keys-only", "on", ">open-sesame", "~*", "+@all", "resetchannels").start()
+    try:
+        project.env["DISPATCH_BROKER_URL"] = server.url.replace("//", "//keys-only:open-sesame@")
+        project.node()
+        assert work.finish(project.board(), {"role": "quick"}).wait().status == "completed"
+        with RedisClient(server.host, server.port) as client:
+            until(
+                lambda: client.info("commandstats").get("cmdstat_psubscribe", {}).get("rejected_calls", 0) > 2
+            )
+    finally:
+        server.kill()
+    [warning] = [
+        line for line in (tmp_path / "project-0.log").read_text().splitlines() if '"info"' not in line
+    ]
+    assert "broker_down" in warning
+    assert "permissions" in warning
 
 
 def test_rabbitmqs_certificate_and_name_are_checked(project, rabbitmq):

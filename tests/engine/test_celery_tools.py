@@ -149,6 +149,9 @@ def test_the_broker_gives_no_data_and_runs_no_code(served, monitor, redis, work,
             options = {"link": planted, "link_error": planted, "chain": [planted], "task_id": task_id}
             monitor.app.send_task(name, [planted, [[]]], queue="dispatch.default", **options)
         with RedisClient(redis.host, redis.port) as client:
+            for command in ("not JSON", "[]", '{"properties": {}}'):
+                assert client.publish("/0.celery.pidbox", command)
+                monitor.wait_for_node()
             client.lpush("dispatch.default", "not JSON", "[]", '{"properties": {}}')
             # The node connects again after each of those, and has done so when it takes this.
             monitor.app.send_task("dispatch.wake", queue="dispatch.default")
@@ -174,18 +177,18 @@ def test_flower_lists_a_node_and_its_card_and_revokes_it(project, monitor, work,
     name = f"dispatch@{board.nodes()[0].id}"
     socket = tmp_path_factory.mktemp("flower") / "socket"
     flower = subprocess.Popen(
-        [*CELERY, "flower", f"--unix-socket={socket}"],
-        env=project.env | {"FLOWER_UNAUTHENTICATED_API": "true"},
+        [*CELERY, "flower", f"--unix-socket={socket}", "--basic-auth=me:sesame"], env=project.env
     )
     transport = httpx.HTTPTransport(uds=str(socket), retries=5)
     try:
-        with httpx.Client(transport=transport, base_url="http://flower", timeout=60) as client:
+        with httpx.Client(transport=transport, base_url="http://me:sesame@flower", timeout=60) as client:
             until(socket.exists)
             # A node is listed here once Flower gets its events.
             until(lambda: client.get("/api/workers?status=1").json().get(name))
             run = work.submit(board, {"id": "a", "role": "held"})
             [task] = until(lambda: client.get("/api/tasks?state=STARTED&taskname=held").json()).values()
             assert (task["args"], task["worker"]) == ("['a']", name)
+            assert 'data-column="args"' in client.get("/tasks").text
             until(lambda: task["uuid"] in client.get(f"/worker/{name}").text)
             client.post(f"/api/task/revoke/{task['uuid']}?terminate=true").raise_for_status()
             until(lambda: client.get(f"/api/task/info/{task['uuid']}").json()["state"] == "REVOKED")

@@ -144,12 +144,15 @@ class Monitor:
 
     def __init__(self, url):
         self.app = App(Settings.load(broker_url=url))
+        # A reply queue is named after its mailbox's address in memory, and RabbitMQ may still hold an earlier one.
+        self._used_mailboxes = []
 
     def ask(self, command, timeout=60, **arguments):
         """The node's reply, or None if there is none in time."""
         # A connection of its own, since kombu's pools would outlive the server.
         with self.app.connection_for_write() as connection:
             mailbox = self.app.control.mailbox(connection)
+            self._used_mailboxes.append(mailbox)
             mailbox.producer_pool = None
             replies = mailbox.multi_call(command, arguments, timeout=timeout, limit=1)
         return next(iter(replies[0].values())) if replies else None

@@ -1,6 +1,7 @@
 """The Celery app, set up for Dispatch's broker."""
 
 import ssl
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -14,7 +15,8 @@ WAKE_UP = "dispatch.wake"
 # Without timeouts, a frozen broker would hang whoever talks to it.
 _TIMEOUT_SECONDS = 5
 # kombu's default waits 2 s before it connects again, and 2 s longer each time.
-RECONNECT = {"interval_start": 0.25, "interval_step": 0, "interval_max": 0.25}
+RECONNECT_SECONDS = 0.5
+RECONNECT = {"interval_start": RECONNECT_SECONDS, "interval_step": 0, "interval_max": RECONNECT_SECONDS}
 _REDIS_SOCKET = {
     "socket_timeout": _TIMEOUT_SECONDS,
     "socket_connect_timeout": _TIMEOUT_SECONDS,
@@ -24,6 +26,19 @@ _REDIS_SOCKET = {
 
 def celery_queue(queue: str) -> str:
     return f"dispatch.{queue}"
+
+
+def describe(error: Exception) -> str:
+    # Here redis-py lists every setting of every connection, and some of its versions include the passwords.
+    if str(error).startswith("No master found"):
+        return "no sentinel named a master. Check the addresses, master_name and sentinel_password"
+    return str(error)
+
+
+def drop(connection: Any) -> None:
+    """Close a connection that may be broken."""
+    with suppress(Exception):
+        connection.collect()
 
 
 class _NoConfigModule(AppLoader):  # type: ignore[misc]
@@ -56,6 +71,7 @@ class App(Celery):  # type: ignore[misc]
             worker_send_task_events=self.broker is not None,
             broker_connection_retry_on_startup=True,
             broker_channel_error_retry=True,
+            broker_heartbeat=2 * _TIMEOUT_SECONDS,
         )
         if self.broker:
             self.conf.broker_transport_options = RECONNECT | _transport_options(self.broker)

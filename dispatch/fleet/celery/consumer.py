@@ -1,6 +1,7 @@
 """The part of a node's Celery worker that talks to the broker. All of it runs in one thread."""
 
 import logging
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,11 +9,12 @@ from typing import Any
 from celery import bootsteps
 from celery.worker import consumer, loops, state
 
-from dispatch.fleet.celery.app import RECONNECT, WAKE_UP
+from dispatch.fleet.celery.app import RECONNECT, RECONNECT_SECONDS, WAKE_UP, describe, drop
 
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_EVENTS = 0.1
+_SECONDS_BETWEEN_CHECKS = 2
 
 
 @dataclass(frozen=True)
@@ -31,31 +33,38 @@ class ListedCommands(consumer.Control):  # type: ignore[misc]
         self.box.node.state.tset = _copy_requests
 
 
-class TaskEvents(bootsteps.StartStopStep):  # type: ignore[misc]
-    requires = (consumer.Events,)
-    _timer: Any = None
+class Timers(bootsteps.StartStopStep):  # type: ignore[misc]
+    """What is repeated while the broker is connected. The folder broker needs none of it."""
+
+    requires = (consumer.Events, consumer.Tasks)
+    _entries: tuple[Any, ...] = ()
 
     def include_if(self, parent: "NodeConsumer") -> bool:
-        return bool(parent.app.conf.worker_send_task_events)
+        return parent.app.broker is not None
 
     def start(self, parent: "NodeConsumer") -> None:
-        self._timer = parent.timer.call_repeatedly(
-            _SECONDS_BETWEEN_EVENTS, parent.hooks.send_events, (parent.event_dispatcher,)
+        repeat = parent.timer.call_repeatedly
+        self._entries = (
+            repeat(_SECONDS_BETWEEN_EVENTS, parent.hooks.send_events, (parent.event_dispatcher,)),
+            repeat(_SECONDS_BETWEEN_CHECKS, parent.check_connection),
         )
 
     def stop(self, parent: "NodeConsumer") -> None:
-        if self._timer:
-            self._timer.cancel()
+        for entry in self._entries:
+            entry.cancel()
 
 
 class NodeConsumer(consumer.Consumer):  # type: ignore[misc]
+    connection: Any
+    event_dispatcher: Any
+
     class Blueprint(consumer.Consumer.Blueprint):  # type: ignore[misc]
         default_steps = (
             consumer.Connection,
             consumer.Events,
             consumer.Heart,
             consumer.Tasks,
-            TaskEvents,
+            Timers,
             ListedCommands,
             "celery.worker.consumer.consumer:Evloop",
         )
@@ -86,20 +95,44 @@ class NodeConsumer(consumer.Consumer):  # type: ignore[misc]
             # kombu raises these on what is not a message at all, and Celery would stop for good.
             raise ConnectionError(f"the broker sent something unreadable: {error!r}") from error
 
-    def ensure_connected(self, connection: Any) -> Any:
-        """Celery's own waits longer after each try, up to 32 s."""
-        connection.ensure_connection(self._on_connect_error, **RECONNECT)
+    def check_connection(self) -> None:
+        """Raises a connection error if Redis is silent. RabbitMQ has heartbeats for that.
+
+        A machine that dies closes no socket, so the node would otherwise miss a failover.
+        """
+        if not self.app.broker.is_rabbitmq:
+            with self.connection.default_channel.conn_or_acquire() as client:
+                client.ping()
         if self._is_broker_down:
             log.info("broker_back")
         self._is_broker_down = False
-        return connection
+
+    def ensure_connected(self, connection: Any) -> Any:
+        """Celery's own waits longer after each try, up to 32 s."""
+        return connection.ensure_connection(lambda error, _: self._log_outage(error), **RECONNECT)
+
+    def on_connection_error_before_connected(self, error: Exception) -> None:
+        self._log_outage(error)
+        # A refusal, such as of a password, comes at once and would make a busy loop.
+        time.sleep(RECONNECT_SECONDS)
+
+    def on_connection_error_after_connected(self, error: Exception) -> None:
+        """Celery's own logs every try, and meanwhile sets a timeout for all of the process's new sockets."""
+        connections = [self.connection]
+        if self.event_dispatcher:
+            connections.append(self.event_dispatcher.connection)
+            self.event_dispatcher.disable()
+        self.connection = self.event_dispatcher = None
+        for connection in connections:
+            drop(connection)
+        self.on_connection_error_before_connected(error)
 
     def on_close(self) -> None:
         """Celery's own drops the tasks that came from the lost connection. None of ours did."""
 
-    def _on_connect_error(self, error: Exception, _: float) -> None:
+    def _log_outage(self, error: Exception) -> None:
         if not self._is_broker_down:
-            log.warning("broker_down", extra={"broker": self.app.broker_name, "error": str(error)})
+            log.warning("broker_down", extra={"broker": self.app.broker_name, "error": describe(error)})
         self._is_broker_down = True
 
 

@@ -4,11 +4,10 @@ import logging
 import threading
 import time
 from collections.abc import Collection
-from contextlib import suppress
 from typing import Any
 
 from dispatch.broker_url import NO_CLUSTER
-from dispatch.fleet.celery.app import WAKE_UP, App, celery_queue
+from dispatch.fleet.celery.app import WAKE_UP, App, celery_queue, describe, drop
 from dispatch.model.errors import BadInput, DispatchError
 
 log = logging.getLogger(__name__)
@@ -30,7 +29,7 @@ class Publisher:
     def top_up(self, queues: Collection[str]) -> None:
         """Make each queue hold a wake-up. One is enough: the node that takes it sends another if work is left.
 
-        Raises BrokerDown, or BadInput if the server turns out to be a Redis Cluster.
+        Raises BrokerDown, or BadInput if the server turns out to be a Redis Cluster or a sentinel.
         """
         with self._lock:
             if self._connection is not None:
@@ -47,19 +46,25 @@ class Publisher:
                 raise
             except Exception as error:
                 self.close()
-                raise BrokerDown(f"the broker at {self.name} cannot be reached: {error}") from error
+                raise BrokerDown(f"the broker at {self.name} cannot be reached: {describe(error)}") from error
 
     def close(self) -> None:
         connection, self._connection = self._connection, None
         if connection is not None:
-            with suppress(Exception):
-                connection.collect()
+            drop(connection)
 
     def _connect(self) -> None:
         self._connection = self._app.connection_for_write(transport_options={"max_retries": 0})
         channel = self._connection.default_channel
-        if self._connection.transport.driver_type == "redis" and _is_cluster(channel.client):
+        if self._connection.transport.driver_type != "redis":
+            return
+        info = _server_info(channel.client)
+        if info.get("cluster_enabled"):
             raise BadInput(f"the broker at {self.name}: {NO_CLUSTER}")
+        if "sentinel_masters" in info:
+            raise BadInput(
+                f"the broker at {self.name} is a sentinel. Write sentinel://HOST:PORT?master_name=NAME"
+            )
 
     def _publish(self, queues: Collection[str]) -> None:
         channel = self._connection.default_channel
@@ -99,11 +104,11 @@ class BackgroundPublisher:
             time.sleep(0.5 if was_down else _SECONDS_BETWEEN_TOP_UPS)
 
 
-def _is_cluster(client: Any) -> bool:
+def _server_info(client: Any) -> dict[str, Any]:
     from redis import ResponseError
 
     try:
-        return bool(client.info("cluster").get("cluster_enabled"))
+        return dict(client.info())
     except ResponseError:
         # A server may forbid INFO. If it is a cluster, its answer to the first wake-up says so.
-        return False
+        return {}
