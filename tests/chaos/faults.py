@@ -1,87 +1,79 @@
-"""Three nodes and their servers, and the things that are done to them."""
+"""The things that are done to the cluster."""
 
 import signal
-import subprocess
-import sys
 import time
 from contextlib import suppress
 
 import psutil
+import psycopg
 
-from dispatch import StoreUnavailable
+from tests.chaos.cluster import LEASE_SECONDS, ROUND_TRIP_MS
 
-LEASE_SECONDS = 3
+_END_A_WRITER = """
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE datname = current_database() AND backend_xid IS NOT NULL ORDER BY random() LIMIT 1
+"""
 
 
-class Cluster:
-    def __init__(self, project, postgres, redis, rng, fenced):
-        self._project = project
-        self._postgres = postgres
-        self._redis = redis
+class Faults:
+    def __init__(self, cluster, big_moves, follower, rng):
+        self._cluster = cluster
+        self._big_moves = big_moves
+        self._follower = follower
         self._rng = rng
-        self._module = "dispatch" if fenced else "tests.chaos.unfenced"
-        self._nodes = [self._start_node() for _ in range(3)]
         # Pairs of a condition and what to do when it holds.
         self._repairs = []
         self._frozen = set()
 
-    def faults(self, run):
-        """By name. Each returns whether it found something to hit."""
+    def by_name(self):
+        """How often each comes in a round, and a function that returns whether it found something to hit.
+
+        Those that take a node or the store away for seconds come less often, so that work goes on between them.
+        """
+        cluster = self._cluster
         return {
-            "KILL node": lambda: self._signal(self._node(), signal.SIGKILL),
-            "TERM node": lambda: self._signal(self._node(), signal.SIGTERM),
-            "STOP node briefly": lambda: self._freeze(self._node(), self._after(0.2, 2)),
-            "STOP node until its cards move": lambda: self._freeze_until_replaced(run),
-            "KILL runner": lambda: self._signal(self._runner(), signal.SIGKILL),
-            "TERM runner": lambda: self._signal(self._runner(), signal.SIGTERM),
-            "STOP runner": lambda: self._freeze(self._runner(), self._after(0.2, 5)),
-            "kill Redis": self._kill_redis,
-            "flush Redis": self._flush_redis,
-            "restart PostgreSQL": self._restart_postgres,
+            "KILL node": (1, lambda: self._signal(self._node(), signal.SIGKILL)),
+            "TERM node": (1, lambda: self._signal(self._node(), signal.SIGTERM)),
+            "STOP node briefly": (3, lambda: self._freeze(self._node(), self._after(0.2, 2))),
+            "STOP node until its cards move": (1, self._freeze_until_replaced),
+            "KILL runner": (2, lambda: self._signal(self._runner(), signal.SIGKILL)),
+            "TERM runner": (2, lambda: self._signal(self._runner(), signal.SIGTERM)),
+            "STOP runner": (2, lambda: self._freeze(self._runner(), self._after(0.2, 5))),
+            "kill Redis": (1, lambda: self._kill(cluster.redis)),
+            "flush Redis": (1, self._flush_redis),
+            "kill PgBouncer": (1, lambda: self._kill(cluster.pgbouncer)),
+            "restart PostgreSQL": (1, self._restart_postgres),
+            "end a session in mid-write": (3, self._end_a_writer),
+            "slow network": (4, self._slow_network),
+            "cancel or retry the big run": (1, self._big_moves.start),
+            "KILL such a command in mid-move": (1, lambda: self._big_moves.start(doomed=True)),
         }
 
     @property
-    def is_repaired(self):
-        return not self._repairs
+    def are_repaired(self):
+        return not self._repairs and not self._big_moves.is_busy
 
-    def repair(self):
-        """Undo the faults whose time is up, and replace dead nodes."""
+    def repair(self, *, at_once=False):
+        """Undo the faults whose time is up."""
         for is_due, undo in list(self._repairs):
-            if is_due():
+            if at_once or is_due():
                 self._repairs.remove((is_due, undo))
                 undo()
-        self._nodes = [node if node.poll() is None else self._start_node() for node in self._nodes]
+        self._big_moves.watch()
 
-    def stop(self):
-        for _, undo in self._repairs:
-            undo()
-        for node in self._nodes:
-            node.terminate()
-        for node in self._nodes:
-            with suppress(subprocess.TimeoutExpired):
-                node.wait(30)
-
-    def _start_node(self):
-        with (self._project.folder / "nodes.log").open("a") as log:
-            command = [sys.executable, "-m", self._module, "worker", "--concurrency=8", "--grace-seconds=0.1"]
-            return subprocess.Popen(command, env=self._project.env, cwd=self._project.folder, stderr=log)
-
-    def _busy_nodes(self):
-        """Nodes that have runners, with those. A runner is a child of the node's fork server."""
-        found = {}
-        for node in self._nodes:
-            with suppress(psutil.NoSuchProcess):
-                process = psutil.Process(node.pid)
-                if process not in self._frozen:
-                    found[process] = [runner for server in process.children() for runner in server.children()]
-        return {node: runners for node, runners in found.items() if runners}
+    def _awake_nodes(self):
+        return {
+            node: runners
+            for node, runners in self._cluster.runners_by_node().items()
+            if node not in self._frozen
+        }
 
     def _node(self):
-        return self._rng.choice(list(self._busy_nodes()) or [None])
+        return self._rng.choice(list(self._awake_nodes()) or [None])
 
     def _runner(self):
         return self._rng.choice(
-            [each for runners in self._busy_nodes().values() for each in runners] or [None]
+            [each for runners in self._awake_nodes().values() for each in runners] or [None]
         )
 
     def _after(self, least, most):
@@ -106,41 +98,48 @@ class Cluster:
         self._repairs.append((until, thaw))
         return True
 
-    def _freeze_until_replaced(self, run):
+    def _freeze_until_replaced(self):
+        # Another node must be there to take the cards.
+        if len(self._awake_nodes()) < 2:
+            return False
         node = self._node()
         long_enough = self._after(3 * LEASE_SECONDS, 3 * LEASE_SECONDS)
-        theirs = []
+        before = self._follower.taken_over.copy()
 
         def one_has_moved():
-            with suppress(StoreUnavailable):
-                if not theirs:
-                    running = (run.events(card.stage)[-1] for card in run.cards(state="running", whole=False))
-                    theirs.extend(event for event in running if f"-{node.pid}-" in event.node)
-                if any(
-                    later.kind == "resumed"
-                    for event in theirs
-                    for later in run.events(event.stage, after=event.id)
-                ):
-                    return True
-            return long_enough()
+            losers = self._follower.taken_over.copy() - before
+            return long_enough() or any(f"-{node.pid}-" in name for name in losers)
 
         return self._freeze(node, one_has_moved)
 
-    def _kill_redis(self):
-        if self._redis.process.poll() is not None:
+    def _kill(self, server):
+        if server.process.poll() is not None:
             return False
-        self._redis.kill()
-        self._repairs.append((self._after(0.2, 2), self._redis.start))
+        server.kill()
+        self._repairs.append((self._after(0.2, 2), server.start))
         return True
 
     def _flush_redis(self):
-        if self._redis.process.poll() is not None:
+        if self._cluster.redis.process.poll() is not None:
             return False
-        self._redis.flush()
+        self._cluster.redis.flush()
         return True
 
     def _restart_postgres(self):
-        self._postgres.stop(self._rng.choice(["immediate", "fast"]))
+        self._cluster.postgres.stop(self._rng.choice(["immediate", "fast"]))
         time.sleep(self._rng.choice([0, 0, 0, LEASE_SECONDS]))
-        self._postgres.start()
+        self._cluster.postgres.start()
+        return True
+
+    def _end_a_writer(self):
+        with psycopg.connect(self._cluster.store_url, autocommit=True) as connection:
+            return any(connection.execute(_END_A_WRITER).fetchone() for _ in range(20))
+
+    def _slow_network(self):
+        def set_round_trip(milliseconds):
+            for network in self._cluster.networks:
+                network.set_round_trip(milliseconds)
+
+        set_round_trip(self._rng.uniform(10, 30))
+        self._repairs.append((self._after(0.5, 2), lambda: set_round_trip(ROUND_TRIP_MS)))
         return True

@@ -1,108 +1,192 @@
-"""One run, with faults spread evenly over its progress."""
+"""Deals faults while runs are submitted and followed, lets the runs finish, and checks them."""
 
 import random
+import shutil
+import subprocess
 import tempfile
+import threading
 import time
 from collections import Counter
-from contextlib import ExitStack, closing, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
-from dispatch import StoreUnavailable
+from dispatch import Refused, StoreUnavailable
 from tests.chaos import checker
-from tests.chaos.faults import LEASE_SECONDS, Cluster
-from tests.support.project import Project
-from tests.support.servers import Postgres, Redis
+from tests.chaos.big_moves import BigMoves
+from tests.chaos.cluster import Cluster
+from tests.chaos.faults import Faults
+from tests.chaos.follower import Follower
+from tests.chaos.trail import read_trail
+from tests.chaos.workload import Workload
 
-LIMIT = 4
-_FAN_OUT = 40
-_WORK = {"adapter": "function", "config": {"function": f"{Path(__file__).parent}/cards/work.py:work"}}
-_ROLES = {"free": _WORK, "limited": _WORK | {"limits": {"name": "scarce", "concurrency": LIMIT}}}
+_SECONDS_PER_FAULT = 0.45
+# On a slow machine the faults wait for the work, so that there is always some to hit.
+_CARDS_PER_FAULT = 4
+_STALL_SECONDS = 120
 
 
 @dataclass
 class Report:
     faults: Counter
+    # The events by kind.
+    events: Counter
+    runs: int
     cards: int
     executions: int
+    moves_cut_short: int
+    deadlocks: int
     seconds: float
     violations: list
 
 
-def simulate(*, seed, cards, faults, fenced=True, only="", stall_seconds=120):
+def simulate(*, seed, faults, big_cards, without=None, only="", finish=True, keep=None):
+    """`without` names a safeguard to take out, and `only` is a part of the names of the faults to deal.
+
+    Unless `finish`, it stops once the faults are repaired, and the cards that are left count as lost.
+    """
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dispatch-chaos-")))
-        postgres = Postgres(durable=True).start()
-        stack.callback(postgres.remove)
-        redis = Redis().start()
-        stack.callback(redis.kill)
-        project = stack.enter_context(closing(Project(folder)))
-        project.env |= {
-            "DISPATCH_STORE_URL": postgres.new_database(),
-            "DISPATCH_BROKER_URL": redis.url,
-            "DISPATCH_LEASE_SECONDS": str(LEASE_SECONDS),
-            "PYTHONPATH": str(Path(__file__).parents[2]),
-        }
-        rng = random.Random(seed)
         started = time.monotonic()
-        workflow, total = _workflow(rng, cards, folder / "trail.jsonl")
-        run = project.board().submit(workflow, {"roles": _ROLES})
-        cluster = Cluster(project, postgres, redis, rng, fenced)
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dispatch-chaos-")))
+        cluster = Cluster(stack, folder, without)
+        if keep:
+            stack.callback(_keep_evidence, cluster, Path(keep))
+        board = cluster.project.board()
+        workload = Workload(board, folder, seed, big_cards)
+        follower = Follower(board, workload)
+        rng = random.Random(seed)
+        big_moves = BigMoves(cluster, workload.big, rng)
+        dealer = _Dealer(cluster, Faults(cluster, big_moves, follower, rng), workload)
         try:
-            injected = _inject_faults(run, total, cluster, rng, faults, only, stall_seconds)
+            with _repeating({workload.attend: 0.1, follower.follow: 0.05, follower.count_cards: 1}):
+                dealer.deal(faults, only, rng)
+                dealer.await_repairs()
+                if finish:
+                    dealer.let_runs_finish()
         finally:
-            cluster.stop()
-            left_over = _kill_left_overs(project)
-        executions = checker.read_trail(folder / "trail.jsonl")
-        found = [*checker.violations(run, total, executions, LIMIT), *left_over]
-        return Report(injected, total, len(executions), time.monotonic() - started, found)
+            dealer.faults.repair(at_once=True)
+            cluster.stop_nodes()
+            left_over = _kill_left_overs(cluster.project)
+        follower.follow(ended_runs=True)
+        follower.count_cards()
+        trail = read_trail(folder / "trail.jsonl")
+        histories = [checker.History(each, trail[each.run.id]) for each in workload.runs]
+        found = [
+            *cluster.crashes,
+            *big_moves.violations,
+            *left_over,
+            *checker.violations(histories, follower, board.statistics),
+        ]
+        return Report(
+            faults=dealer.dealt,
+            events=Counter(event.kind for each in histories for event in each.events),
+            runs=len(histories),
+            cards=sum(len(each.cards) for each in histories),
+            executions=sum(len(of_card) for of_run in trail.values() for of_card in of_run.values()),
+            moves_cut_short=big_moves.cut_short,
+            deadlocks=cluster.deadlocks(),
+            seconds=time.monotonic() - started,
+            violations=found,
+        )
 
 
-def _workflow(rng, cards, trail):
-    """Of every ten stages, one fans out. Each depends on up to two earlier ones."""
-    stages = []
-    for index in range(cards // (10 + _FAN_OUT) * 10):
-        stage = {
-            "id": f"s{index}",
-            "role": "limited" if index % 7 == 3 else "free",
-            "depends_on": [f"s{each}" for each in rng.sample(range(index), min(index, rng.randint(0, 2)))],
-            "params": {"trail": str(trail)},
-            # A runner that is killed costs its card an attempt.
-            "retry": {"max": 20, "backoff_ms": 50},
-        }
-        if index % 10 == 0:
-            stage["for_each"] = list(range(_FAN_OUT))
-        stages.append(stage)
-    return {"stages": stages}, len(stages) + sum(len(stage.get("for_each", ())) for stage in stages)
+class _Dealer:
+    """Each of its phases ends early once no card has completed for a long time."""
+
+    def __init__(self, cluster, faults, workload):
+        self._cluster = cluster
+        self.faults = faults
+        self._workload = workload
+        self.dealt = Counter()
+        self._completed = 0
+        self._progressed_at = time.monotonic()
+
+    def deal(self, wanted, only, rng):
+        faults = {name: fault for name, fault in self.faults.by_name().items() if only in name}
+        # Every kind comes once first. Then come shuffled rounds, in which one that finds nothing to hit is dropped.
+        upcoming = rng.sample(list(faults), len(faults))
+        a_round = [name for name, (times, _) in faults.items() for _ in range(times)]
+        due_at = time.monotonic()
+        while self.dealt.total() < wanted and self._tick():
+            if time.monotonic() < due_at or self._completed < _CARDS_PER_FAULT * (self.dealt.total() + 1):
+                continue
+            upcoming = upcoming or rng.sample(a_round, len(a_round))
+            name = upcoming.pop()
+            _, hit = faults[name]
+            if hit():
+                self.dealt[name] += 1
+                # After a delay, no more than a few come at once.
+                due_at = max(due_at + _SECONDS_PER_FAULT, time.monotonic() - 3 * _SECONDS_PER_FAULT)
+            elif not self.dealt[name]:
+                upcoming.insert(0, name)
+
+    def await_repairs(self):
+        while not self.faults.are_repaired and self._tick():
+            pass
+        # A node that has just been woken needs a moment to do any harm.
+        time.sleep(1)
+
+    def let_runs_finish(self):
+        while not self._reopen_big_run() and self._tick():
+            pass
+        self._workload.finish()
+        while not self._workload.has_ended and self._tick():
+            pass
+
+    def _reopen_big_run(self):
+        try:
+            with suppress(Refused):
+                self._workload.big.retry()
+        except StoreUnavailable:
+            return False
+        return True
+
+    def _tick(self):
+        """Returns whether the work still goes on."""
+        self._cluster.start_missing_nodes()
+        time.sleep(0.03)
+        self.faults.repair()
+        if self._workload.completed > self._completed:
+            self._completed = self._workload.completed
+            self._progressed_at = time.monotonic()
+        return time.monotonic() < self._progressed_at + _STALL_SECONDS
 
 
-def _inject_faults(run, total, cluster, rng, wanted, only, stall_seconds):
-    """Until the run ends, or no card has completed for `stall_seconds` seconds."""
-    faults = {name: fault for name, fault in cluster.faults(run).items() if only in name}
-    injected = Counter()
-    # The faults come in shuffled rounds, so that every kind is tried.
-    upcoming = []
-    completed = 0
-    progressed_at = time.monotonic()
-    while time.monotonic() < progressed_at + stall_seconds:
-        time.sleep(0.05)
-        cluster.repair()
-        with suppress(StoreUnavailable):
-            summary = run.summary()
-            if summary.status != "running" and cluster.is_repaired:
-                break
-            if summary.counts.get("completed", 0) > completed:
-                completed = summary.counts["completed"]
-                progressed_at = time.monotonic()
-            # All fall within the first four fifths of the run, so that none comes too late to matter.
-            due = min(completed / total * 1.25, 1) * wanted
-            if summary.status == "running" and injected.total() + 1 <= due:
-                upcoming = upcoming or rng.sample(list(faults), len(faults))
-                if faults[upcoming[-1]]():
-                    injected[upcoming.pop()] += 1
-    return injected
+@contextmanager
+def _repeating(pauses):
+    """Calls each function again and again, in a thread of its own, with its pause in seconds between."""
+    ended = threading.Event()
+
+    def repeat(function, pause):
+        while not ended.is_set():
+            function()
+            ended.wait(pause)
+
+    with ThreadPoolExecutor(len(pauses)) as threads:
+        repeated = [threads.submit(repeat, function, pause) for function, pause in pauses.items()]
+        try:
+            yield
+        finally:
+            ended.set()
+        for each in repeated:
+            each.result()
+
+
+def _keep_evidence(cluster, target):
+    target.mkdir(parents=True, exist_ok=True)
+    for file in (cluster.log, cluster.project.folder / "trail.jsonl"):
+        shutil.copy(file, target)
+    shutil.copy(cluster.postgres.folder / "log", target / "postgres.log")
+    dump = [
+        cluster.postgres.programs / "pg_dump",
+        "--no-owner",
+        f"--file={target / 'store.sql'}",
+        cluster.store_url,
+    ]
+    subprocess.run(dump, check=True)
 
 
 def _kill_left_overs(project):

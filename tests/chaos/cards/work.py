@@ -1,33 +1,86 @@
 """The chaos run's cards. Each execution leaves a trail that does not go through the store."""
 
 import json
-import os
 import random
 import secrets
 import time
 from pathlib import Path
 
+from dispatch import UNFINISHED, Child, Completed, Config, Failed, Spawned, Worker
+
+# A card charges half of its price twice. Sums of these are exact in floating point.
+PRICE_USD = 0.5
+BRANCHES = 3
+LEAVES = {"a": [], "b": [], "c": [], "joined": ["a", "b", "c"], "last": ["joined"]}
+
+
+class Trail:
+    def __init__(self, card):
+        self.execution = secrets.token_hex(6)
+        self._file = Path(card.params["folder"], "trail.jsonl")
+        self.add(
+            "start", run_id=card.run_id, path=card.path, attempt=card.attempt, found=card.checkpointed or 0
+        )
+
+    def add(self, step, **facts):
+        with self._file.open("a") as trail:
+            trail.write(
+                json.dumps({"execution": self.execution, "step": step, "at": time.time(), **facts}) + "\n"
+            )
+
+    def spend_time(self, steps):
+        for _ in range(steps):
+            time.sleep(0.04)
+            self.add("alive")
+
 
 def work(card):
-    execution = secrets.token_hex(6)
-
-    def leave_trail(done=False):
-        step = {
-            "execution": execution,
-            "path": card.path,
-            "pid": os.getpid(),
-            "at": time.time(),
-            "done": done,
-        }
-        with Path(card.params["trail"]).open("a") as trail:
-            trail.write(json.dumps(step) + "\n")
-
-    leave_trail()
+    """Charges, logs and checkpoints as an agent does."""
+    trail = Trail(card)
     # A resumed card takes longer, so that a node which wakes late finds it still running elsewhere.
-    steps = 30 if card.checkpointed else random.Random(card.path).randint(1, 8)
-    card.checkpoint(True)
-    for _ in range(steps):
-        time.sleep(0.04)
-        leave_trail()
-    leave_trail(done=True)
-    return execution
+    trail.spend_time(30 if card.checkpointed else 0)
+    for turn in range((card.checkpointed or 0) + 1, 3):
+        trail.add("charging")
+        card.charge(PRICE_USD / 2)
+        trail.add("charged")
+        card.checkpoint(turn)
+        trail.add("saved", turn=turn)
+        card.log(f"turn {turn}")
+        trail.spend_time(random.Random(card.path).randint(1, 4))
+    card.log(f"end of {trail.execution}")
+    trail.add("done")
+    return trail.execution
+
+
+def dawdle(card):
+    """Slow until the faults are over, so that the big run lasts as long as they do."""
+    trail = Trail(card)
+    trail.spend_time(0 if Path(card.params["folder"], "hurry").exists() else 20)
+    trail.add("done")
+    return trail.execution
+
+
+class Tree(Worker[Config]):
+    """Keeps two branches open, and wakes when either ends. A branch is a parent too, which waits for all its leaves."""
+
+    coordinates = True
+
+    def preflight(self, check):
+        check.use_role("free")
+
+    def submit(self, card):
+        counts = card.child_counts()
+        if counts.keys() - {"completed", *UNFINISHED}:
+            return Failed("CHILD_FAILED", str(counts))
+        completed = counts.get("completed", 0)
+        common = {"params": card.params, "retries": 20, "backoff_ms": 50}
+        if card.item == "branch":
+            if completed == len(LEAVES):
+                return Completed()
+            return Spawned([Child(key, "free", after=after, **common) for key, after in LEAVES.items()])
+        if completed == BRANCHES:
+            return Completed()
+        keys = map(str, range(min(completed + 2, BRANCHES)))
+        return Spawned([Child(key, item="branch", **common) for key in keys], wake="any")
+
+    poll = submit
