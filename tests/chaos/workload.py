@@ -9,12 +9,12 @@ from pathlib import Path
 
 from dispatch import Run, StoreUnavailable
 from dispatch.board.outages import retry_in_outage
-from tests.chaos.cards import work
+from tests.chaos.cards import tree, work
 
 CONCURRENCY = 4
 PER_MINUTE = 300
 _BUDGET_STEP_USD = 3 * work.PRICE_USD
-_TREE_CARDS = work.BRANCHES * (1 + len(work.LEAVES))
+_TREE_CARDS = tree.BRANCHES * (1 + len(tree.LEAVES))
 _WORK = {"adapter": "function", "config": {"function": f"{work.__file__}:work"}}
 _ROLES = {
     "free": _WORK,
@@ -22,7 +22,7 @@ _ROLES = {
     "paced": _WORK | {"limits": {"name": "slow", "per_minute": PER_MINUTE}},
     "priced": _WORK | {"cost_per_card_usd": work.PRICE_USD},
     "dawdling": {"adapter": "function", "config": {"function": f"{work.__file__}:dawdle"}},
-    "tree": {"module": f"{work.__file__}:Tree"},
+    "tree": {"module": f"{tree.__file__}:Tree"},
 }
 
 
