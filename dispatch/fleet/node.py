@@ -248,7 +248,7 @@ class Node:
             self._store.send_logs(calls)
 
     def _check_for_work(self) -> None:
-        has_work = self._store.look_for_work()
+        has_work = self._store.look_for_work(has_free_slot=self._scheduler.free_slots > 0)
         self._tasks.listen(
             [queue for queue in self._store.seen_queues if self.view.slots and self.view.serves(queue)]
         )

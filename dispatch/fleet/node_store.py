@@ -76,7 +76,7 @@ class NodeStore:
         # Held while endings or logs are written, so that a call's ending cannot overtake its lines.
         self._recording = threading.Lock()
 
-    def commit(self, ended: Sequence[Ending], capacity: Capacity, *, must_sweep: bool) -> Committed:
+    def commit(self, ended: Sequence[Ending], capacity: Capacity) -> Committed:
         """Record how these calls ended, and claim the next cards. That is usually one transaction."""
         woken_queues: set[str] = set()
         with self._recording:
@@ -146,7 +146,7 @@ class NodeStore:
         with self._recording:
             self._write(append, {call.lease.run_id for call in calls})
 
-    def look_for_work(self) -> bool:
+    def look_for_work(self, *, has_free_slot: bool) -> bool:
         """Sweep, and say whether a commit would find something to claim. This also updates `seen_queues`."""
         with self._store.look() as transaction:
             active = backlog.ask_active_queues(transaction)
@@ -157,7 +157,8 @@ class NodeStore:
         self._sweep(to_sweep)
         # Not `any`, which would stop early: `can_run` also starts to prepare each group's role.
         runnable = [group for group in self._found.startable if self._claiming_node.can_run(group)]
-        return bool(runnable or to_sweep.has_due_cards or to_sweep.run_ids)
+        can_claim = any(has_free_slot or group.to_poll or group.to_stop for group in runnable)
+        return bool(can_claim or to_sweep.has_due_cards or to_sweep.run_ids)
 
     def leave(self) -> None:
         with self._store.write() as transaction:
@@ -174,7 +175,7 @@ class NodeStore:
 
     def _record_and_claim(self, ended: Sequence[Ending], capacity: Capacity) -> Committed:
         def record_and_claim(transaction: Transaction) -> tuple[Transaction, claims.Claims]:
-            queues = sorted(filter(self._view.serves, self.seen_queues))
+            queues = list(filter(self._view.serves, self.seen_queues))
             adopt_front = backlog.ask_front(transaction, queues, self._found.behind_front)
             endings.record(transaction, ended)
             adopt_front()

@@ -88,6 +88,10 @@ class Scheduler:
         return list(self._in_slots.values())
 
     @property
+    def free_slots(self) -> int:
+        return max(self.slots - len(self._in_slots), 0)
+
+    @property
     def is_idle(self) -> bool:
         return not self._group_commit.is_committing and not self.held
 
@@ -105,7 +109,7 @@ class Scheduler:
         self._group_commit.submit(_Request("wake"))
 
     def tick(self) -> None:
-        """Sweep, start the polls and stops that are due, and fill free slots, in case a wake-up was lost."""
+        """Start the polls and stops that are due, and fill free slots, in case a wake-up was lost."""
         self._group_commit.submit(_Request("tick"))
 
     def _work(self, kind: Kind, calls: list[Call], task: Task) -> None:
@@ -136,10 +140,9 @@ class Scheduler:
             self.held.pop(ending.lease.token, None)
 
     def _record_and_claim(self, requests: list[_Request], ended: list[Ending]) -> None:
-        must_sweep = any(request.kind == "tick" for request in requests)
         while True:
             try:
-                committed = self.store.commit(ended, self._capacity(requests), must_sweep=must_sweep)
+                committed = self.store.commit(ended, self._capacity(requests))
                 break
             except StoreUnavailable as error:
                 # Results are worth waiting for as long as their leases may hold.
@@ -156,7 +159,7 @@ class Scheduler:
         threads = 0 if self._node.draining.is_set() else _THREADS_PER_KIND
         return Capacity(
             waiting_slots=kinds.count("slot"),
-            free_slots=max(self.slots - len(self._in_slots), 0),
+            free_slots=self.free_slots,
             free_poll_threads=threads - self._busy_threads["poll"],
             free_stop_threads=threads - self._busy_threads["stop"],
         )

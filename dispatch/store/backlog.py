@@ -5,12 +5,11 @@ begun are finished before thousands more are opened. If the front is held back, 
 further in a read of its own, and names what it found to its next claims.
 """
 
+import json
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import Any
 
-from sqlalchemy import bindparam, exists, func, literal_column, select, text, union_all
+from sqlalchemy import bindparam, exists, func, select, text
 
 from dispatch.store.moves.admission import Admission
 from dispatch.store.round_trips import Answer
@@ -32,16 +31,35 @@ def _queue_names() -> AnySelect:
     return select(names.c.name).where(names.c.name.is_not(None))
 
 
-def _in_order(queue: Any, need: str) -> AnySelect:
-    waiting = select(lines.c.id).where(lines.c.queue == queue, text(need))
-    return waiting.order_by(lines.c.priority.desc(), lines.c.submitted_at, lines.c.id)
+def _in_order(queue: str, need: str) -> str:
+    return f"SELECT id FROM lines WHERE queue = {queue} AND {need} ORDER BY priority DESC, submitted_at, id"
 
 
 def _page(need: str) -> PreparedStatement:
-    ids = _in_order(bindparam("queue"), need).limit(bindparam("size")).offset(bindparam("start"))
-    return PreparedStatement(SELECT_GROUPS_AND_RUNS.where(any_of(lines.c.id, ids.correlate(None))))
+    ids = text(f"{_in_order(':queue', need)} LIMIT :size OFFSET :start").columns(lines.c.id)
+    return PreparedStatement(SELECT_GROUPS_AND_RUNS.where(any_of(lines.c.id, ids)))
 
 
+def _front(each_queue: str, further: str) -> GroupQuery:
+    """One statement for any number of queues. The databases differ in how they run a query for each of a list."""
+    fronts = [
+        each_queue.format(f"{_in_order('queues.value', need)} LIMIT {FRONT}")
+        for need in (NEEDS_SLOTS, NEEDS_POLLS)
+    ]
+    ids = text(" UNION ALL ".join([*fronts, further])).columns(lines.c.id)
+    return GroupQuery(any_of(lines.c.id, ids))
+
+
+_FRONTS = {
+    "postgresql": _front(
+        "SELECT id FROM json_array_elements_text(:queues) AS queues, LATERAL ({}) AS front",
+        "SELECT CAST(value AS bigint) FROM json_array_elements_text(:ids)",
+    ),
+    "sqlite": _front(
+        "SELECT front.id FROM json_each(:queues) AS queues CROSS JOIN lines AS front ON front.id IN ({})",
+        "SELECT value FROM json_each(:ids)",
+    ),
+}
 _ACTIVE_QUEUES = PreparedStatement(_queue_names())
 _PAGES = {need: _page(need) for need in (NEEDS_SLOTS, NEEDS_POLLS)}
 _WITH_STOP_DUE = PreparedStatement(
@@ -72,8 +90,8 @@ def ask_front(
     transaction: Transaction, queues: Collection[str], further_ids: Collection[int] = ()
 ) -> Callable[[], None]:
     """Calling the result adds the front of these queues, and the further groups, to the transaction's groups."""
-    names = {f"queue{index}": queue for index, queue in enumerate(queues)}
-    return transaction.ask_groups(_front(len(names)), ids=further_ids, **names)
+    front = _FRONTS[transaction.connection.dialect.name]
+    return transaction.ask_groups(front, queues=json.dumps(list(queues)), ids=json.dumps(list(further_ids)))
 
 
 def search(transaction: Transaction, queues: Collection[str], is_unfit: Callable[[CardGroup], bool]) -> Found:
@@ -127,14 +145,3 @@ def _with_call_due(transaction: Transaction, groups: list[CardGroup]) -> list[Ca
             row[0] for row in _WITH_STOP_DUE.rows(transaction.connection, ids=stopping, now=transaction.now)
         }
     return [group for group in groups if group.id in due]
-
-
-@lru_cache(maxsize=64)
-def _front(queues: int) -> GroupQuery:
-    fronts = [
-        select(_in_order(bindparam(f"queue{index}"), need).limit(literal_column(str(FRONT))).subquery())
-        for index in range(queues)
-        for need in (NEEDS_SLOTS, NEEDS_POLLS)
-    ]
-    further = select(lines.c.id).where(among_parameter(lines.c.id, "ids")).correlate(None)
-    return GroupQuery(any_of(lines.c.id, union_all(further, *fronts)))

@@ -71,5 +71,5 @@ def completed(*calls, **outcome):
 
 def commit(node, ended=(), slots=0, polls=0):
     """Returns the leases that it claimed."""
-    claimed = node.commit(ended, Capacity(slots, slots, polls, 0), must_sweep=False).claims
+    claimed = node.commit(ended, Capacity(slots, slots, polls, 0)).claims
     return [*claimed.cards, *(lease for call in claimed.polls for lease in call)]

@@ -28,7 +28,7 @@ def test_a_claim_looks_only_at_the_oldest_runs_and_at_higher_priorities(hand):
     urgent = hand.submit(stages("a", priority=1))
     seen = set()
     node = hand.node(can_run=lambda group: not seen.add(group.run_id))
-    node.look_for_work()
+    node.look_for_work(has_free_slot=True)
     assert runs_of(commit(node, slots=2)) == [urgent, runs[0]]
     assert seen == {urgent, *runs[: backlog.FRONT - 1]}
 
@@ -48,7 +48,7 @@ def test_runs_that_wait_for_a_full_limit_hold_up_no_run_behind_them(hand):
     free = hand.submit(stages("a"))
     node = hand.node()
     (first,) = commit(node, slots=5)
-    assert node.look_for_work()
+    assert node.look_for_work(has_free_slot=True)
     assert runs_of(commit(node, slots=5)) == [free]
     assert runs_of([first, *commit(node, completed(first), slots=5)]) == limited[:2]
 
@@ -66,7 +66,7 @@ def test_runs_that_a_node_is_unfit_for_hold_up_no_card_or_poll_behind_them(hand)
             lifecycle.wake(transaction, card)
     unfit = [run_role_key(run_id, calls[0].group.role_digest) for run_id in runs[:-1]]
     node = hand.node(can_run=lambda group: group.run_id == runs[-1], unfit=unfit)
-    assert node.look_for_work()
+    assert node.look_for_work(has_free_slot=True)
     claimed = commit(node, slots=5, polls=5)
     assert [(lease.run_id, lease.path) for lease in claimed] == [(runs[-1], "ready"), (runs[-1], "waits")]
 
@@ -76,9 +76,16 @@ def test_a_backlog_on_one_queue_holds_up_no_other(hand):
         hand.submit(stages("a"), queue="busy")
     quiet = hand.submit(stages("a"), queue="quiet")
     node = hand.node()
-    node.look_for_work()
+    node.look_for_work(has_free_slot=True)
     assert node.seen_queues == {"default", "busy", "quiet"}
     assert quiet in runs_of(commit(node, slots=2 * MANY))
+
+
+def test_a_node_may_serve_hundreds_of_queues(hand):
+    run_id = hand.submit(stages("a"), queue="q599")
+    node = hand.node(queues=[f"q{number}" for number in range(600)])
+    assert not node.look_for_work(has_free_slot=False)
+    assert runs_of(commit(node, slots=1)) == [run_id]
 
 
 def test_a_queue_is_as_old_as_the_oldest_ready_card_of_any_run(hand):
