@@ -28,7 +28,8 @@ _PASSES: dict[str, Callable[..., bulk.Pass]] = {
         refresh.UpdateItems,
     )
 }
-# Long enough for a writer that waits for SQLite's lock to try again.
+# A writer that waits for SQLite tries again within this time. On PostgreSQL, claims pass a locked run by, so it is
+# in the gaps that they find the run's stops.
 _SHORTEST_GAP_SECONDS = 0.02
 
 
@@ -88,10 +89,10 @@ def write_after_moves(store: Store, run_id: str) -> Iterator[Transaction]:
 
 @contextmanager
 def write_chunk(store: Store, run_id: str, *, node: str | None = None) -> Iterator[Transaction]:
-    """Like `Store.write`, for one of many transactions in a row. On SQLite, other writers get a turn after it."""
+    """Like `Store.write`, for one of many transactions in a row. Other writers get a turn after it."""
     began = time.monotonic()
     with store.write(run_id, node=node) as transaction:
         yield transaction
-    if store.database.has_single_writer:
-        # The time includes the wait for the lock, so several long moves at once leave gaps too.
-        time.sleep(max((time.monotonic() - began) / 2, _SHORTEST_GAP_SECONDS))
+    # On SQLite every run needs the gap. The time includes the wait for the lock, so two long moves leave gaps too.
+    gap = (time.monotonic() - began) / 2 if store.database.has_single_writer else 0
+    time.sleep(max(gap, _SHORTEST_GAP_SECONDS))
