@@ -26,6 +26,7 @@ from dispatch.store.moves import (
     retries,
     sweep,
 )
+from dispatch.store.shared_transaction import NeedsWholeRun
 from dispatch.store.store import Store
 from dispatch.store.tables import bulk_moves, cards, edges, events, runs
 
@@ -89,6 +90,13 @@ class History:
         with self.store.write(self.run_id) as transaction:
             return move(transaction)
 
+    def make(self, move):
+        """A node first tries to record an ending with the run only shared."""
+        if move.func == self.end:
+            with suppress(NeedsWholeRun):
+                return self.store.write_shared(move, [self.run_id], writer="node")
+        return self.write(move)
+
     def read(self, query):
         with self.store.read() as connection:
             return connection.execute(query).all()
@@ -126,7 +134,8 @@ class History:
         parents = [card for card in every if card.children]
         card = self.random.choice([None, self.random.choice(every), self.random.choice(parents or every)])
         errors = self.random.random() < 0.5
-        moves = [partial(self.cancel, card), *[partial(self.retry, card, errors)] * 2, self.raise_budget]
+        retry = partial(self.retry, card, errors)
+        moves = [partial(self.cancel, card), retry, retry, partial(self.raise_budget)]
         return self.random.choice(moves)
 
     def ending(self, lease):
@@ -136,14 +145,13 @@ class History:
         elif lease.call == "submit" and lease.path.count("/") < 2 and self.random.random() < 0.5:
             children = self.graph({"stop_codes": ["FATAL"]})
             outcome = self.random.choice([outcome, Spawned(), Spawned(), Spawned(wake="any")])
+        return partial(self.end, lease, children, outcome)
 
-        def end(transaction):
-            with suppress(Interrupted):
-                if children and not (parent := leases.running_card(transaction, lease)).children:
-                    creation.spawn(transaction, parent, children)
-            endings.record(transaction, [endings.Ending(lease, outcome)])
-
-        return end
+    def end(self, lease, children, outcome, transaction):
+        with suppress(Interrupted):
+            if children and not (parent := leases.running_card(transaction, lease)).children:
+                creation.spawn(transaction, parent, children)
+        endings.record(transaction, [endings.Ending(lease, outcome)])
 
     def cancel(self, card, transaction):
         lifecycle.cancel_on_request(transaction, self.run_id, card and transaction.card(card.id), ERROR)
@@ -242,7 +250,7 @@ def test_a_move_in_chunks_ends_as_it_would_in_one_transaction(histories):
             move = history.next_move()
             expected = history.in_one_transaction(move)
             history.set_chunk(history.random.randint(1, 4))
-            history.write(move)
+            history.make(move)
             history.finish_moves()
             with history.store.read() as connection:
                 assert history.state(connection) == expected, history.run_id
@@ -266,9 +274,9 @@ def test_calls_may_end_and_people_may_cancel_between_any_two_chunks(histories):
                 history.make_chunk()
             else:
                 move = history.next_move()
-                if getattr(move, "func", None) == history.cancel:
+                if move.func == history.cancel:
                     doomed |= unfinished_at_or_below(history.cards(), *move.args)
-                history.write(move)
+                history.make(move)
                 assert not doomed & {card.id for card in history.cards() if card.state == "running"}
             history.check_counts()
         history.finish_moves()
