@@ -25,7 +25,8 @@ from dispatch.store.transaction import Transaction
 
 TABLES = ("runs", "lines", "cards", "edges", "events", "logs", "records")
 _PAGE = 200
-_CHUNK_CHARS = 2_000_000
+# About 700 cards, or 4,000 events.
+_CHUNK_CHARS = 700_000
 # `prune` takes an import that has been silent for this long to be abandoned.
 _ABANDONED_SECONDS = 600
 _IDLE_GROUP = {"active": False, **dict.fromkeys(GROUP_COUNTERS, 0)}

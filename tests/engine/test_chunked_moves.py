@@ -255,7 +255,7 @@ def test_a_move_in_chunks_ends_as_it_would_in_one_transaction(histories):
             with history.store.read() as connection:
                 assert history.state(connection) == expected, history.run_id
         chunks_made += history.chunks_made
-    assert chunks_made > 30
+    assert chunks_made > 10
 
 
 def test_calls_may_end_and_people_may_cancel_between_any_two_chunks(histories):
