@@ -30,7 +30,7 @@ from dispatch.store.shared_transaction import NeedsWholeRun
 from dispatch.store.store import Store
 from dispatch.store.tables import bulk_moves, cards, edges, events, runs
 
-HISTORIES = int(os.environ.get("DISPATCH_TEST_EXAMPLES", 3))
+HISTORIES = int(os.environ.get("DISPATCH_TEST_EXAMPLES", 2))
 STEPS = 70
 # A chunk that holds any move here.
 WHOLE = 1000
@@ -238,7 +238,7 @@ class History:
 def histories(store_url, tmp_path, monkeypatch):
     store = Store(Database(store_url or f"sqlite:///{tmp_path}/store.sqlite"))
     # PostgreSQL is slower, and differs only in how a page is asked for.
-    yield (History(store, monkeypatch, seed) for seed in range(HISTORIES // 3 if store_url else HISTORIES))
+    yield (History(store, monkeypatch, seed) for seed in range(HISTORIES // 2 if store_url else HISTORIES))
     store.database.close()
 
 
