@@ -154,7 +154,9 @@ class RoleCache:
             return
         finally:
             self._preparing.discard(key)
-        self._limit_disk_use()
+        # This goes through every entry, so small snapshots wait for the next clean-up.
+        if entry.prepared and entry.prepared.disk_bytes > _DISK_BYTES / 2000:
+            self._limit_disk_use()
         self._on_change(bool(entry.problems))
 
     def _make_entry(self, group: CardGroup) -> _Entry | None:
