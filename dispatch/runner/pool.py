@@ -26,6 +26,8 @@ from dispatch.runner.launcher import plan_launch
 # Users' code leaks memory and modules, so no runner lives for ever.
 _MOST_CALLS = 1000
 _IDLE_SECONDS = 60
+# Even a runner too many stays this long, as it may only be between two cards of its run.
+_EXCESS_IDLE_SECONDS = 1.5
 # A node can finish hundreds of small runs between two trims, and each would leave a runner behind.
 _MOST_IDLE_SPECS = 100
 _CHECK_TIMEOUT_SECONDS = 120
@@ -114,12 +116,13 @@ class RunnerPool:
                 runner.close()
 
     def trim(self, keep: int) -> None:
-        """End runners that have long been idle, and the oldest beyond `keep`."""
+        """End runners that have long been idle, and the oldest beyond `keep`. With 0, end all that are idle."""
         with self._lock:
             idle = [(runner, place) for place, runners in self._idle.items() for runner in runners]
             idle.sort(key=lambda each: -each[0].idle_since)
             for rank, (runner, place) in enumerate(idle):
-                if rank >= keep or runner.idle_since < time.monotonic() - _IDLE_SECONDS:
+                allowed_seconds = _IDLE_SECONDS if rank < keep else _EXCESS_IDLE_SECONDS
+                if not keep or runner.idle_since < time.monotonic() - allowed_seconds:
                     self._remove_idle(place, runner)
                     runner.close()
 

@@ -187,7 +187,16 @@ def test_many_small_runs_leave_runners_only_for_the_latest(project, monkeypatch)
 
         pids = {name: pid_for(name) for name in "abac"}
         until(lambda: not is_alive(pids["b"]))
+        monkeypatch.setattr("dispatch.runner.pool._EXCESS_IDLE_SECONDS", 60)
+        pool.trim(keep=1)
         assert [pid_for(name) for name in "ac"] == [pids["a"], pids["c"]]
+        monkeypatch.setattr("dispatch.runner.pool._EXCESS_IDLE_SECONDS", 0)
+        pool.trim(keep=1)
+        until(lambda: not is_alive(pids["a"]))
+        assert pid_for("c") == pids["c"]
+        monkeypatch.setattr("dispatch.runner.pool._EXCESS_IDLE_SECONDS", 60)
+        pool.trim(keep=0)
+        until(lambda: not is_alive(pids["c"]))
 
 
 @pytest.mark.parametrize("is_listed", sorted({False, process_tree.KERNEL_LISTS_CHILDREN}))
