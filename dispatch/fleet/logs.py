@@ -10,6 +10,7 @@ from dispatch.model.scrub import Scrubber
 from dispatch.settings import Settings
 
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "data"}
+_encode = json.JSONEncoder(default=str).encode
 
 
 class _Formatter(logging.Formatter):
@@ -20,6 +21,7 @@ class _Formatter(logging.Formatter):
         self._is_plain = sys.stderr.isatty()
 
     def format(self, record: logging.LogRecord) -> str:
+        """An INFO record with `lines` makes a line for each set of fields in it, and saves on records and writes."""
         fields: dict[str, Any] = {
             name: value for name, value in vars(record).items() if name not in _STANDARD
         }
@@ -31,16 +33,19 @@ class _Formatter(logging.Formatter):
         if record.levelno > logging.INFO:
             event = self._scrubber.prose(event)
             fields = {name: self._scrubber.prose(str(value)) for name, value in fields.items()}
+        lines = fields.get("lines", [fields]) if record.levelno == logging.INFO else [fields]
         if self._is_plain:
-            return " ".join(
-                [f"{moment.astimezone():%X} {event}", *(f"{name}={value}" for name, value in fields.items())]
-            )
+            return "\n".join(_plain_line(f"{moment.astimezone():%X} {event}", line) for line in lines)
         head = {
             "time": moment.isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "event": event,
         }
-        return json.dumps(head | self._labels | fields, default=str)
+        return "\n".join(_encode(head | self._labels | line) for line in lines)
+
+
+def _plain_line(head: str, fields: dict[str, Any]) -> str:
+    return " ".join([head, *(f"{name}={value}" for name, value in fields.items())])
 
 
 def log_to_stderr(settings: Settings, **labels: str) -> None:

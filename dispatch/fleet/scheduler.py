@@ -188,11 +188,13 @@ class Scheduler:
         self._node.wake(queues)
 
     def _log_endings(self, ended: list[Ending]) -> None:
-        if not log.isEnabledFor(logging.INFO):
+        if not ended or not log.isEnabledFor(logging.INFO):
             return
-        for ending in ended:
-            outcome = type(ending.outcome).__name__.lower()
-            log.info("call_ended", extra=self.held[ending.lease.token].labels | {"outcome": outcome})
+        lines = [
+            self.held[ending.lease.token].labels | {"outcome": type(ending.outcome).__name__.lower()}
+            for ending in ended
+        ]
+        log.info("call_ended", extra={"lines": lines})
 
     def _record_alone(self, ending: Ending) -> None:
         try:

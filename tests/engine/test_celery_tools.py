@@ -86,6 +86,8 @@ def test_quick_cards_share_tasks_and_a_slow_one_of_their_role_has_its_own(projec
         "'completed'",
     )
     assert len(tasks_in(events)) < 200
+    lines = map(json.loads, (project.folder.parent / "project-0.log").read_text().splitlines())
+    assert {line["card"] for line in lines if line["event"] == "call_ended"} > {f"s0/{n}" for n in range(200)}
 
 
 def test_slots_grow_and_shrink_and_shutdown_drains(project, monitor, work):
