@@ -20,7 +20,7 @@ from dispatch.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_GOODBYE_SECONDS = 1
+_GOODBYE_SECONDS = 2
 
 
 class CeleryWorker:
