@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 from dispatch.fleet.calls.call import Call
@@ -16,7 +17,6 @@ from dispatch.model.views import NodeView
 from dispatch.store import backlog, fleet_state
 from dispatch.store.moves import admission, claims, endings, leases, lifecycle, sweep
 from dispatch.store.moves.endings import Ending
-from dispatch.store.round_trips import Answer
 from dispatch.store.rows import CardGroup, Lease
 from dispatch.store.shared_transaction import NeedsWholeRun
 from dispatch.store.store import Store
@@ -114,18 +114,19 @@ class NodeStore:
         """Extend the calls' leases and, if `report_node`, the node's own entry. Also refreshes `peers`."""
         seconds = self._claiming_node.lease_seconds
 
-        def renew(transaction: Transaction) -> tuple[Answer, float]:
+        # This takes no run's lock, so a command that has one run to itself cannot cost the others their leases.
+        with self._store.write() as transaction:
             if report_node:
                 fleet_state.report_node(transaction, self._view, seconds)
             nodes = fleet_state.live_nodes(transaction.connection, transaction.now)
-            self.peers = [node for node in nodes if node.id != self._view.id]
-            return leases.renew(
-                transaction, [call.lease for call in calls], seconds
-            ), transaction.monotonic_now
-
-        run_ids = {call.lease.run_id for call in calls}
-        renewed, leased_at = self._store.write_shared(renew, run_ids, writer=f"{self._view.id} renewals")
-        return Renewed({token for (token,) in renewed()}, leased_at)
+            answer = leases.renew(transaction, [call.lease for call in calls], seconds)
+        self.peers = [node for node in nodes if node.id != self._view.id]
+        is_extended = dict(answer())
+        if passed_over := [call.lease for call in calls if is_extended.get(call.lease.token) is False]:
+            renew = partial(leases.renew, leases=passed_over, seconds=seconds, may_wait=True)
+            run_ids = {lease.run_id for lease in passed_over}
+            is_extended.update(self._store.write_shared(renew, run_ids, writer=f"{self._view.id} renewals")())
+        return Renewed({token for token in is_extended if is_extended[token]}, transaction.monotonic_now)
 
     def still_wanted(self, calls: Collection[Call]) -> set[str]:
         """The tokens of those of the calls that should go on."""

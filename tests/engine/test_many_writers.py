@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from sqlalchemy import text
@@ -14,6 +15,7 @@ from dispatch.store import queries, round_trips, statistics
 from dispatch.store.moves import creation, leases
 from dispatch.store.moves.endings import Ending
 from dispatch.store.shared_transaction import SharedTransaction
+from dispatch.store.transaction import SELECT_CARDS
 from tests.engine.stores import HandDriven, commit, completed, stages
 from tests.support.waiting import until
 
@@ -139,6 +141,19 @@ def test_a_command_that_has_one_run_to_itself_holds_up_no_other(hand):
     with hand.store.write(held) as transaction:
         transaction.run(held)
         assert paths(commit(hand.node(), slots=2)) == ["free"]
+
+
+def test_a_renewal_waits_only_for_a_card_that_is_being_changed(hand):
+    run_id = hand.submit(stages("a", "b"))
+    node = hand.node()
+    a, b = (SimpleNamespace(lease=lease) for lease in commit(node, slots=2))
+    with ThreadPoolExecutor() as threads, hand.store.write(run_id) as transaction:
+        transaction.change(transaction.card(b.lease.card_id), losses=1)
+        transaction.find(SELECT_CARDS)
+        assert node.renew([a], report_node=True).tokens == {a.lease.token}
+        both = threads.submit(node.renew, [a, b], report_node=True)
+        until(lambda: someone_waits_for_a_lock(hand))
+    assert both.result().tokens == {a.lease.token, b.lease.token}
 
 
 def test_a_lease_is_timed_from_after_the_wait_for_a_lock(hand):

@@ -118,6 +118,9 @@ def _choose_for_slots(
     admission = Admission(transaction, candidates)
     running = {group.run_id: transaction.run(group.run_id).counts.get("running", 0) for group in groups}
     chosen: _Choice = Counter()
+    # A run that is new here joins the end of the line. Otherwise a stream of new runs would pass those that have begun.
+    for run_id in running:
+        node.last_served.setdefault(run_id, next(_turns))
 
     def can_resume(group: CardGroup) -> bool:
         return group.to_resume > chosen[group, "to_resume"]
@@ -128,7 +131,7 @@ def _choose_for_slots(
     def precedence(group: CardGroup) -> tuple[int, ...]:
         """The highest priority goes first, then the run with the fewest running cards, then runs take turns."""
         in_group = group.running + chosen[group, "to_resume"] + chosen[group, "to_admit"]
-        return -group.priority, running[group.run_id], node.last_served.get(group.run_id, 0), in_group
+        return -group.priority, running[group.run_id], node.last_served[group.run_id], in_group
 
     for _ in range(slots):
         candidates = list(filter(has_more, candidates))

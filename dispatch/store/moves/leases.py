@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, select, update
+from sqlalchemy import Connection, and_, bindparam, select, update
 
 from dispatch.model.errors import Interrupted
 from dispatch.store.moves import costs
@@ -14,14 +14,22 @@ from dispatch.store.tables import cards
 from dispatch.store.transaction import CARD_LOCK_ORDER, Transaction
 
 _IS_CHOSEN = among_parameter(cards.c.id, "ids")
-_LOCKED_IN_ORDER = select(cards.c.id).where(_IS_CHOSEN).order_by(*CARD_LOCK_ORDER).with_for_update()
-_RENEW = PreparedStatement(
-    update(cards)
-    .where(any_of(cards.c.id, _LOCKED_IN_ORDER.correlate(None)), among_parameter(cards.c.lease, "tokens"))
-    .where(cards.c.lease_until > bindparam("now"))
-    .values(lease_until=bindparam("until"))
-    .returning(cards.c.lease)
-)
+_IS_HELD = and_(among_parameter(cards.c.lease, "tokens"), cards.c.lease_until > bindparam("now"))
+
+
+def _renewal(*, skip_locked: bool) -> PreparedStatement:
+    rows = (
+        select(cards.c.id)
+        .where(_IS_CHOSEN)
+        .order_by(*CARD_LOCK_ORDER)
+        .with_for_update(skip_locked=skip_locked)
+    )
+    extend = update(cards).where(any_of(cards.c.id, rows.correlate(None)), _IS_HELD)
+    return PreparedStatement(extend.values(lease_until=bindparam("until")))
+
+
+_RENEW = {may_wait: _renewal(skip_locked=not may_wait) for may_wait in (False, True)}
+_ENDS = PreparedStatement(select(cards.c.lease, cards.c.lease_until).where(_IS_CHOSEN, _IS_HELD))
 _RUNNING = PreparedStatement(select(cards.c.lease).where(_IS_CHOSEN, cards.c.state == "running"))
 
 
@@ -46,15 +54,19 @@ def running_card(transaction: Transaction, lease: Lease) -> CardRow:
     return card
 
 
-def renew(transaction: Transaction, leases: Collection[Lease], seconds: float) -> Answer:
-    """Extend those of the leases that have not run out. The answer has their tokens."""
-    return _RENEW.ask(
-        transaction.connection,
-        ids=[lease.card_id for lease in leases],
-        tokens=[lease.token for lease in leases],
-        now=transaction.now,
-        until=transaction.now + seconds,
-    )
+def renew(
+    transaction: Transaction, leases: Collection[Lease], seconds: float, *, may_wait: bool = False
+) -> Answer:
+    """Extend the leases that have not run out. The answer has each one's token, and whether it was extended.
+
+    Cards that another transaction has locked are passed over unless `may_wait`, which needs their runs' locks.
+    """
+    ids, tokens = [lease.card_id for lease in leases], [lease.token for lease in leases]
+    chosen = {"ids": ids, "tokens": tokens, "now": transaction.now}
+    until = transaction.now + seconds
+    _RENEW[may_wait].run(transaction.connection, [{**chosen, "until": until}])
+    ends = _ENDS.ask(transaction.connection, **chosen)
+    return lambda: [(token, end >= until) for token, end in ends()]
 
 
 def ask_running(connection: Connection, leases: Collection[Lease]) -> Answer:

@@ -29,7 +29,8 @@ _RUNS_TO_SWEEP = PreparedStatement(
 # Adding nothing to the run's id makes the database use the timer's index, and not read the whole run.
 _OF_RUN = SELECT_CARDS.where(cards.c.run_id.concat("") == bindparam("run_id"), _HAS_RUN).limit(_BATCH)
 _FIND_OVERDUE = _OF_RUN.where(cards.c.deadline_at <= _NOW)
-_FIND_EXPIRED = _OF_RUN.where(cards.c.lease_until <= _NOW)
+# A renewal takes no lock on the run, so these rows are locked.
+_FIND_EXPIRED = _OF_RUN.where(cards.c.lease_until <= _NOW).with_for_update()
 _LOCK_DUE = SELECT_CARDS.where(_DUE).order_by(cards.c.due_at).limit(_BATCH).with_for_update(skip_locked=True)
 
 
