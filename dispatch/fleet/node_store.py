@@ -122,7 +122,7 @@ class NodeStore:
             answer = leases.renew(transaction, [call.lease for call in calls], seconds)
         self.peers = [node for node in nodes if node.id != self._view.id]
         is_extended = dict(answer())
-        if passed_over := [call.lease for call in calls if is_extended.get(call.lease.token) is False]:
+        if passed_over := [call.lease for call in calls if not is_extended.get(call.lease.token, True)]:
             renew = partial(leases.renew, leases=passed_over, seconds=seconds, may_wait=True)
             run_ids = {lease.run_id for lease in passed_over}
             is_extended.update(self._store.write_shared(renew, run_ids, writer=f"{self._view.id} renewals")())

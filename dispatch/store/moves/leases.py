@@ -29,7 +29,9 @@ def _renewal(*, skip_locked: bool) -> PreparedStatement:
 
 
 _RENEW = {may_wait: _renewal(skip_locked=not may_wait) for may_wait in (False, True)}
-_ENDS = PreparedStatement(select(cards.c.lease, cards.c.lease_until).where(_IS_CHOSEN, _IS_HELD))
+_EXTENDED = PreparedStatement(
+    select(cards.c.lease, cards.c.lease_until >= bindparam("until")).where(_IS_CHOSEN, _IS_HELD)
+)
 _RUNNING = PreparedStatement(select(cards.c.lease).where(_IS_CHOSEN, cards.c.state == "running"))
 
 
@@ -62,11 +64,9 @@ def renew(
     Cards that another transaction has locked are passed over unless `may_wait`, which needs their runs' locks.
     """
     ids, tokens = [lease.card_id for lease in leases], [lease.token for lease in leases]
-    chosen = {"ids": ids, "tokens": tokens, "now": transaction.now}
-    until = transaction.now + seconds
-    _RENEW[may_wait].run(transaction.connection, [{**chosen, "until": until}])
-    ends = _ENDS.ask(transaction.connection, **chosen)
-    return lambda: [(token, end >= until) for token, end in ends()]
+    chosen = {"ids": ids, "tokens": tokens, "now": transaction.now, "until": transaction.now + seconds}
+    _RENEW[may_wait].run(transaction.connection, [chosen])
+    return _EXTENDED.ask(transaction.connection, **chosen)
 
 
 def ask_running(connection: Connection, leases: Collection[Lease]) -> Answer:
