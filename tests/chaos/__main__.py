@@ -14,7 +14,7 @@ parser.add_argument("--faults", type=int, default=500)
 parser.add_argument(
     "--big-cards", type=int, default=6000, help="the size of the run that is cancelled and retried"
 )
-parser.add_argument("--only", default="", help="deal only the faults that have this in their names")
+parser.add_argument("--only", default="", metavar="REGEX", help="deal only the faults whose names match")
 parser.add_argument("--without", choices=["fence", "limit-lock"], help="take a safeguard out; this must fail")
 parser.add_argument("--keep", metavar="DIR", help="save the logs, the trail and a dump of the store there")
 report = simulate(**vars(parser.parse_args()))

@@ -1,6 +1,7 @@
 """Deals faults while runs are submitted and followed, lets the runs finish, and checks them."""
 
 import random
+import re
 import shutil
 import subprocess
 import tempfile
@@ -44,7 +45,7 @@ class Report:
 
 
 def simulate(*, seed, faults, big_cards, without=None, only="", finish=True, keep=None):
-    """`without` names a safeguard to take out, and `only` is a part of the names of the faults to deal.
+    """`without` names a safeguard to take out, and `only` is a pattern for the names of the faults to deal.
 
     Unless `finish`, it stops once the faults are repaired, and the cards that are left count as lost.
     """
@@ -105,7 +106,7 @@ class _Dealer:
         self._progressed_at = time.monotonic()
 
     def deal(self, wanted, only, rng):
-        faults = {name: fault for name, fault in self.faults.by_name().items() if only in name}
+        faults = {name: fault for name, fault in self.faults.by_name().items() if re.search(only, name)}
         # Every kind comes once first. Then come shuffled rounds, in which one that finds nothing to hit is dropped.
         upcoming = rng.sample(list(faults), len(faults))
         a_round = [name for name, (times, _) in faults.items() for _ in range(times)]
