@@ -4,6 +4,7 @@ import gzip
 import os
 import shutil
 import sqlite3
+import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -69,7 +70,7 @@ if __name__ == "__main__":
         fill(made)
         with closing(sqlite3.connect(made.home / "store.sqlite")) as store:
             dump = "\n".join(["PRAGMA journal_mode = WAL;", *store.iterdump()])
-            # Tracebacks name the checkout.
-            dump = dump.replace(str(STORES.parents[2]), ".")
+            # Tracebacks, and the records of the code that cards used, name the environment and the checkout.
+            dump = dump.replace(sys.prefix, ".venv").replace(str(STORES.parents[2]), ".")
         with (STORES / f"{REVISIONS[-1]}.sql.gz").open("xb") as file:
             file.write(gzip.compress(dump.encode(), mtime=0))

@@ -41,7 +41,7 @@ def restored_runs(project, name):
     return runs_by_goal(project.board())
 
 
-@pytest.mark.parametrize("version", REVISIONS[:1])
+@pytest.mark.parametrize("version", REVISIONS)
 def test_a_stored_run_opens_and_goes_on(project, version):
     runs = restored_runs(project, version)
 
