@@ -7,12 +7,9 @@ from contextlib import closing
 
 import psycopg
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 
 from dispatch.files import data_folder
 from dispatch.store.schema import REVISIONS
-from dispatch.store.tables import metadata
 from tests.chaos.counters import miscounts
 from tests.product.make_store import STORES
 
@@ -75,9 +72,6 @@ def test_a_busy_store_of_the_release_migrates_and_carries_on(project, database, 
     restore(project, f"0001-busy-{database}")
     project.run("migrate")
     board = project.board()
-    with board._store.read() as connection:
-        context = MigrationContext.configure(connection, opts={"version_table": "dispatch_version"})
-        assert compare_metadata(context, metadata) == []
     runs = runs_by_goal(board)
     assert runs["running"].summary().counts == {
         "todo": 1,

@@ -19,7 +19,7 @@ def test_the_pages_of_the_inbox_hold_every_waiting_run_once(empty_web, monkeypat
     web.finish(GATE).cancel()
     tied = sorted(web.finish(GATE).id for _ in range(10))
     newest = web.finish(stage("typed", "person"), GATE)
-    with board._store.database.write() as (connection, _):
+    with board._store.database.write() as connection:
         moment = oldest.summary().created_at + 1e-4
         connection.execute(update(runs).where(runs.c.id.in_(tied)).values(created_at=moment))
     waiting = [oldest.id, *tied, newest.id]
