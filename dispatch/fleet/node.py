@@ -215,12 +215,15 @@ class Node:
         self.view.unfit = self._roles.unfit()
         renewed = self._store.renew(calls, report_node=not self._stopped)
         valid_until = renewed.leased_at + self._safe_seconds
+        runners_may_live_until = valid_until
         for call in calls:
             if call.lease.token in renewed.tokens:
                 call.valid_until = valid_until
-            else:
+            elif call.lease.token not in renewed.postponed:
                 call.interrupt("lost")
-        self._pools.extend(valid_until)
+            elif not call.has_ended:
+                runners_may_live_until = min(runners_may_live_until, call.valid_until)
+        self._pools.extend(runners_may_live_until)
         self._look_now.set()
 
     def _clean_up(self) -> None:

@@ -51,8 +51,9 @@ class Committed:
 
 @dataclass(frozen=True)
 class Renewed:
-    # The leases that were extended. The others are lost.
+    # The tokens of the leases that were extended, and of those whose cards were locked. The others are lost.
     tokens: set[str]
+    postponed: set[str]
     leased_at: float
 
 
@@ -75,11 +76,15 @@ class NodeStore:
         self._search_again_at = 0.0
         # Held while endings or logs are written, so that a call's ending cannot overtake its lines.
         self._recording = threading.Lock()
+        # What was taken from calls' logs, until it is known to be in the store.
+        self._unsent_logs: dict[Lease, str] = defaultdict(str)
 
     def commit(self, ended: Sequence[Ending], capacity: Capacity) -> Committed:
         """Record how these calls ended, and claim the next cards. That is usually one transaction."""
         woken_queues: set[str] = set()
         with self._recording:
+            for ending in ended:
+                ending.log = self._unsent_logs.pop(ending.lease, "") + ending.log
             while True:
                 try:
                     committed = self._record_and_claim(ended, capacity)
@@ -122,11 +127,11 @@ class NodeStore:
             answer = leases.renew(transaction, [call.lease for call in calls], seconds)
         self.peers = [node for node in nodes if node.id != self._view.id]
         is_extended = dict(answer())
-        if passed_over := [call.lease for call in calls if not is_extended.get(call.lease.token, True)]:
-            renew = partial(leases.renew, leases=passed_over, seconds=seconds, may_wait=True)
-            run_ids = {lease.run_id for lease in passed_over}
-            is_extended.update(self._store.write_shared(renew, run_ids, writer=f"{self._view.id} renewals")())
-        return Renewed({token for token in is_extended if is_extended[token]}, transaction.monotonic_now)
+        working = [call.lease for call in calls if not call.has_ended]
+        if passed_over := [lease for lease in working if not is_extended.get(lease.token, True)]:
+            is_extended |= self._renew_after_short_wait(passed_over)
+        tokens = {token for token in is_extended if is_extended[token]}
+        return Renewed(tokens, is_extended.keys() - tokens, transaction.monotonic_now)
 
     def still_wanted(self, calls: Collection[Call]) -> set[str]:
         """The tokens of those of the calls that should go on."""
@@ -135,17 +140,15 @@ class NodeStore:
         return {token for (token,) in running()}
 
     def send_logs(self, calls: Collection[Call]) -> None:
-        texts: dict[Lease, str] = defaultdict(str)
-
         def append(transaction: Transaction) -> None:
-            # The text is taken only once the store has answered, so that an outage loses none.
-            transaction.leased_cards([call.lease for call in calls])
-            for call in calls:
-                texts[call.lease] += call.log.take()
-            leases.append_logs(transaction, [(lease, text) for lease, text in texts.items() if text])
+            leases.append_logs(transaction, list(self._unsent_logs.items()))
 
         with self._recording:
-            self._write(append, {call.lease.run_id for call in calls})
+            for call in calls:
+                if text := call.log.take():
+                    self._unsent_logs[call.lease] += text
+            self._write(append, {lease.run_id for lease in self._unsent_logs})
+            self._unsent_logs.clear()
 
     def look_for_work(self, *, has_free_slot: bool) -> bool:
         """Sweep, and say whether a commit would find something to claim. This also updates `seen_queues`."""
@@ -167,6 +170,20 @@ class NodeStore:
 
     def _write(self, move: Callable[[Transaction], T], run_ids: Collection[str]) -> T:
         return self._store.write_shared(move, run_ids, writer=self._view.id, node=self._view.id)
+
+    def _renew_after_short_wait(self, passed_over: list[Lease]) -> dict[str, bool]:
+        """A parent's row may be locked nearly all the time, by the nodes that record its children."""
+        seconds = self._claiming_node.lease_seconds
+        try:
+            answer = self._store.write_shared(
+                partial(leases.renew, leases=passed_over, seconds=seconds, may_wait=True),
+                {lease.run_id for lease in passed_over},
+                writer=f"{self._view.id} renewals",
+                wait_seconds=seconds / 15,
+            )
+        except StoreUnavailable:
+            return {}
+        return dict(answer())
 
     def _record(self, ended: Sequence[Ending]) -> set[str]:
         """For endings of one run. Returns the queues that they woke."""

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import bindparam, exists, func, select, text
 
+from dispatch.store import locks
 from dispatch.store.moves.admission import Admission
 from dispatch.store.round_trips import Answer
 from dispatch.store.rows import AnySelect, CardGroup
@@ -90,27 +91,33 @@ def ask_front(
     transaction: Transaction, queues: Collection[str], further_ids: Collection[int] = ()
 ) -> Callable[[], None]:
     """Calling the result adds the front of these queues, and the further groups, to the transaction's groups."""
+    locks.take(transaction.connection, shared=[locks.PAUSES])
     front = _FRONTS[transaction.connection.dialect.name]
     return transaction.ask_groups(front, queues=json.dumps(list(queues)), ids=json.dumps(list(further_ids)))
 
 
 def search(transaction: Transaction, queues: Collection[str], is_unfit: Callable[[CardGroup], bool]) -> Found:
-    """Read each queue until it has given a front's worth of groups that could start. This changes nothing."""
+    """Read each queue until it has given a front's worth of runs that could start something. It changes nothing."""
     found = Found()
     for queue in queues:
         for need in (NEEDS_SLOTS, NEEDS_POLLS):
-            wanted = FRONT
+            run_ids: set[str] = set()
             for start, page in _pages(transaction, queue, need):
                 fit = [group for group in page if not is_unfit(group)]
-                if need == NEEDS_SLOTS:
-                    startable = _with_room(transaction, fit, found)[:wanted]
-                else:
-                    startable = _with_call_due(transaction, fit)[:wanted]
-                found.startable += startable
-                if start:
-                    found.behind_front += [group.id for group in startable]
-                wanted -= len(startable)
-                if not wanted:
+                startable = (
+                    _with_room(transaction, fit, found)
+                    if need == NEEDS_SLOTS
+                    else _with_call_due(transaction, fit)
+                )
+                for group in startable:
+                    # Behind the front a run gets one group, so that a run with many hides no other.
+                    if start and (group.run_id in run_ids or len(run_ids) >= FRONT):
+                        continue
+                    run_ids.add(group.run_id)
+                    found.startable.append(group)
+                    if start:
+                        found.behind_front.append(group.id)
+                if len(run_ids) >= FRONT:
                     break
     return found
 
@@ -135,7 +142,15 @@ def _with_room(transaction: Transaction, groups: list[CardGroup], found: Found) 
     groups = [group for group in groups if not transaction.run(group.run_id).is_moving]
     admission = Admission(transaction, groups)
     found.out_of_budget |= {group.run_id for group in groups if admission.is_out_of_budget(group)}
-    return [group for group in groups if group.to_resume or admission.room(group)]
+    startable = []
+    for group in groups:
+        if group.to_resume:
+            startable.append(group)
+        elif admission.room(group):
+            # Groups that share a limit must not all count the same room.
+            admission.admit(group)
+            startable.append(group)
+    return startable
 
 
 def _with_call_due(transaction: Transaction, groups: list[CardGroup]) -> list[CardGroup]:

@@ -16,7 +16,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from dispatch.model.errors import BadInput, StoreUnavailable
 from dispatch.store import round_trips
 
-_LOCK_WAIT_SECONDS = 60
+LOCK_WAIT_SECONDS = 60
 _DEADLOCK_DETECTED = "40P01"
 _ENGINE_OPTIONS: dict[str, Any] = {
     # Transactions are begun by hand, as each database needs its own words for that.
@@ -32,7 +32,6 @@ _READ_SETTINGS = {"jit": "off", "enable_seqscan": "off", "enable_bitmapscan": "o
 _WRITE_SETTINGS = _READ_SETTINGS | {
     "enable_hashjoin": "off",
     "enable_mergejoin": "off",
-    "lock_timeout": f"{_LOCK_WAIT_SECONDS}s",
 }
 _TIME_AND_WAIT = (
     "SELECT date_part('epoch', clock_timestamp()),"
@@ -57,7 +56,7 @@ class Database:
         self.url = _parse(url)
         self.has_single_writer = self.url.get_backend_name() == "sqlite"
         if self.has_single_writer:
-            self._engine = _sqlite_engine(self.url, busy_ms=_LOCK_WAIT_SECONDS * 1000)
+            self._engine = _sqlite_engine(self.url, busy_ms=LOCK_WAIT_SECONDS * 1000)
             self._write_engine = _sqlite_engine(self.url, busy_ms=8)
         else:
             self._engine = self._write_engine = _postgres_engine(self.url)
@@ -86,8 +85,10 @@ class Database:
             round_trips.commit(connection)
 
     @contextmanager
-    def write(self, *, may_pause: bool = False) -> Iterator[Connection]:
-        """With `may_pause`, the writer is not disconnected however long it is silent."""
+    def write(
+        self, *, may_pause: bool = False, wait_seconds: float = LOCK_WAIT_SECONDS
+    ) -> Iterator[Connection]:
+        """On PostgreSQL, it waits `wait_seconds` for each lock. With `may_pause`, it may be silent for any time."""
         with self._writing, self._connect(self._write_engine) as connection:
             if self.has_single_writer:
                 _take_sqlites_lock(connection)
@@ -95,6 +96,7 @@ class Database:
                 patience = "0" if may_pause else f"{self._patience * 1000:.0f}ms"
                 # The second is for a writer that freezes while a large result is on its way.
                 timeouts = {"idle_in_transaction_session_timeout": patience, "tcp_user_timeout": patience}
+                timeouts["lock_timeout"] = f"{wait_seconds * 1000:.0f}ms"
                 _begin(connection, "READ COMMITTED", _WRITE_SETTINGS | timeouts)
             yield connection
             round_trips.commit(connection)
@@ -152,7 +154,7 @@ def _begin(connection: Connection, isolation: str, settings: dict[str, str]) -> 
 
 def _take_sqlites_lock(connection: Connection) -> None:
     # SQLite's own wait tries ever more rarely, and would miss the short gaps between another writer's chunks.
-    give_up_at = time.monotonic() + _LOCK_WAIT_SECONDS
+    give_up_at = time.monotonic() + LOCK_WAIT_SECONDS
     while True:
         try:
             return round_trips.run(connection, "BEGIN IMMEDIATE")
@@ -175,7 +177,7 @@ def _parse(written: str | URL) -> URL:
 
 
 def _sqlite_engine(url: URL, busy_ms: int) -> Engine:
-    engine = create_engine(url, connect_args={"timeout": _LOCK_WAIT_SECONDS}, **_ENGINE_OPTIONS)
+    engine = create_engine(url, connect_args={"timeout": LOCK_WAIT_SECONDS}, **_ENGINE_OPTIONS)
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: Any) -> None:

@@ -2,7 +2,8 @@
 
 Nodes *share* the lock of each run whose cards they work on, so they do not wait for each other. A move that reaches
 further, such as a cancel, takes the run's lock *exclusively*. To keep from deadlock, a writer waits in one order:
-for runs, the rows of dependents, limits and budgets, the rows of other cards, the rows of runs, and then the rest.
+for runs, PAUSES, the rows of dependents and of its own cards, limits and budgets, the rows of parents, the rows of
+runs, and then the rest. It never waits for a card that it claims.
 """
 
 from collections.abc import Collection

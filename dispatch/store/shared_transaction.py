@@ -145,8 +145,8 @@ class SharedTransaction(Transaction):
 
     @property
     def may_claim_polls(self) -> bool:
-        # A poll may be a parent's. Two nodes that each locked one parent and had news for the other would deadlock.
-        return self._when_current.keys() <= {self._cards[card_id] for card_id in self._owned}
+        # A poll may be a parent's. Locking it before the parents that are still to be written could deadlock.
+        return not any(self._cards[card_id].children for card_id in self._changes)
 
     def require_run(self, run_id: str) -> None:
         raise NeedsWholeRun(run_id)

@@ -1,5 +1,6 @@
 """An open store."""
 
+import logging
 import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -11,9 +12,11 @@ from sqlalchemy import URL, Connection
 from dispatch.model.errors import StoreUnavailable
 from dispatch.settings import Settings
 from dispatch.store import locks, schema
-from dispatch.store.database import Database, Deadlock
+from dispatch.store.database import LOCK_WAIT_SECONDS, Database, Deadlock
 from dispatch.store.shared_transaction import SharedTransaction
 from dispatch.store.transaction import Transaction
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -73,6 +76,7 @@ class Store:
         *,
         writer: str,
         node: str | None = None,
+        wait_seconds: float = LOCK_WAIT_SECONDS,
     ) -> T:
         """Make a move beside other nodes' moves in the same runs. It may be tried again, or raise NeedsWholeRun.
 
@@ -82,15 +86,17 @@ class Store:
         if self.database.has_single_writer:
             with self.write(node=node) as transaction:
                 return move(transaction)
-        shared = [locks.PAUSES, *map(locks.of_run, run_ids)]
+        shared = [locks.of_run(run_id) for run_id in run_ids]
         while True:
-            with suppress(Deadlock):
-                with self.database.write() as connection:
+            try:
+                with self.database.write(wait_seconds=wait_seconds) as connection:
                     locks.take(connection, [f"writer {writer}"], shared)
                     transaction = SharedTransaction(connection, self.database.ask_time, node, run_ids)
                     result = move(transaction)
                     transaction.close()
                 return result
+            except Deadlock:
+                log.warning("deadlock_retried", extra={"runs": sorted(run_ids)})
 
     def now(self, connection: Connection) -> float:
         return self.database.ask_time(connection)().now

@@ -29,13 +29,13 @@ class HandDriven:
     def submit(self, graph, budget_usd=None, **role):
         run_id = f"run_{next(self._numbers)}"
         settings = {"worker": "test", "queue": "default", "mode": "live"} | role
-        roles = {name: Role(name=name, **settings) for name in ("work", "other")}
+        roles = {name: Role(name=name, **settings) for name in {"other", *(stage.role for stage in graph)}}
         origin = Origin(workflow_file=None, map_files=None, mode=None)
         plan = Plan(workflow_id="", goal="", roles=roles, stages=graph, origin=origin)
         with self.store.write(run_id) as transaction:
             return creation.create_run(transaction, run_id, plan, None, budget_usd)
 
-    def node(self, can_run=lambda group: True, queues=(), unfit=()):
+    def node(self, can_run=lambda group: True, queues=(), unfit=(), lease_seconds=600):
         view = NodeView(
             id=f"node-{next(self._numbers)}",
             host="",
@@ -48,7 +48,7 @@ class HandDriven:
             started_at=0,
             unfit=dict.fromkeys(unfit, "unfit"),
         )
-        return NodeStore(self.store, view, 600, can_run, lambda group: 1)
+        return NodeStore(self.store, view, lease_seconds, can_run, lambda group: 1)
 
     def spawn(self, lease, children):
         with self.store.write(lease.run_id) as transaction:

@@ -53,6 +53,23 @@ def test_runs_that_wait_for_a_full_limit_hold_up_no_run_behind_them(hand):
     assert runs_of([first, *commit(node, completed(first), slots=5)]) == limited[:2]
 
 
+def test_runs_that_share_a_little_room_hold_up_no_run_behind_them(hand):
+    for _ in range(backlog.FRONT):
+        hand.submit(stages("a"), limits=RoleLimits(name="slow", per_minute=1))
+    free = hand.submit(stages("a"))
+    node = hand.node()
+    node.look_for_work(has_free_slot=True)
+    assert free in runs_of(commit(node, slots=5))
+
+
+def test_a_small_run_gets_past_one_with_many_roles(hand):
+    hand.submit([stage for number in range(MANY) for stage in stages(str(number), role=f"role-{number}")])
+    small = hand.submit(stages("a"))
+    node = hand.node()
+    node.look_for_work(has_free_slot=True)
+    assert small in runs_of(commit(node, slots=2))
+
+
 def test_runs_that_a_node_is_unfit_for_hold_up_no_card_or_poll_behind_them(hand):
     runs = [hand.submit(stages("waits", "ready")) for _ in range(MANY)]
     calls = []

@@ -1,5 +1,6 @@
 """Nodes' transactions side by side on PostgreSQL. One is held just before it commits, while others run whole."""
 
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from types import SimpleNamespace
@@ -7,14 +8,15 @@ from types import SimpleNamespace
 import pytest
 from sqlalchemy import text
 
-from dispatch import Spawned
+from dispatch import Completed, Spawned
 from dispatch.fleet.calls.writes import CallWriter
 from dispatch.model.errors import StoreUnavailable
 from dispatch.model.role import RoleLimits
 from dispatch.store import queries, round_trips, statistics
-from dispatch.store.moves import creation, leases
-from dispatch.store.moves.endings import Ending
+from dispatch.store.moves import creation, leases, pacing
+from dispatch.store.moves.endings import Ending, GivenBack
 from dispatch.store.shared_transaction import SharedTransaction
+from dispatch.store.tables import cards
 from dispatch.store.transaction import SELECT_CARDS
 from tests.engine.stores import HandDriven, commit, completed, stages
 from tests.support.waiting import until
@@ -146,7 +148,7 @@ def test_a_command_that_has_one_run_to_itself_holds_up_no_other(hand):
 def test_a_renewal_waits_only_for_a_card_that_is_being_changed(hand):
     run_id = hand.submit(stages("a", "b"))
     node = hand.node()
-    a, b = (SimpleNamespace(lease=lease) for lease in commit(node, slots=2))
+    a, b = (SimpleNamespace(lease=lease, has_ended=False) for lease in commit(node, slots=2))
     with ThreadPoolExecutor() as threads, hand.store.write(run_id) as transaction:
         transaction.change(transaction.card(b.lease.card_id), losses=1)
         transaction.find(SELECT_CARDS)
@@ -154,6 +156,76 @@ def test_a_renewal_waits_only_for_a_card_that_is_being_changed(hand):
         both = threads.submit(node.renew, [a, b], report_node=True)
         until(lambda: someone_waits_for_a_lock(hand))
     assert both.result().tokens == {a.lease.token, b.lease.token}
+
+
+def test_a_card_that_stays_locked_costs_the_others_no_lease(hand):
+    run_id = hand.submit(stages("a", "b"))
+    node = hand.node(lease_seconds=15)
+    a, b = (SimpleNamespace(lease=lease, has_ended=False) for lease in commit(node, slots=2))
+    with hand.store.write(run_id) as transaction:
+        transaction.find(SELECT_CARDS.where(cards.c.id == b.lease.card_id).with_for_update())
+        renewed = node.renew([a, b], report_node=True)
+    assert (renewed.tokens, renewed.postponed) == ({a.lease.token}, {b.lease.token})
+
+
+def test_a_card_is_not_handed_back_while_a_save_of_its_call_is_under_way(hand, meanwhile):
+    run_id = hand.submit(stages("a"))
+    node = hand.node()
+    (lease,) = commit(node, slots=1)
+    with ThreadPoolExecutor() as threads:
+
+        def hand_back():
+            threads.submit(commit, node, [Ending(lease, GivenBack("drained"))])
+            until(lambda: someone_waits_for_a_lock(hand))
+
+        meanwhile(hand_back)
+        CallWriter(hand.store, "node").save(lease, partial(leases.checkpoint, lease=lease, state="late"))
+    assert hand.states(run_id) == {"a": "ready"}
+
+
+def test_requests_are_booked_in_turn_without_a_wait(hand, meanwhile):
+    def book():
+        return hand.store.write_shared(
+            partial(pacing.book_request, name="api", per_minute=1), (), writer=str(next(writers))
+        )()
+
+    writers = itertools.count()
+    waits = []
+    meanwhile(lambda: waits.append(book()))
+    waits.append(book())
+    assert waits == [0, pytest.approx(60, abs=10)]
+
+
+def test_log_lines_outlast_a_connection_that_drops_before_they_are_committed(hand, meanwhile):
+    run_id = hand.submit(stages("a"))
+    node = hand.node()
+    (lease,) = commit(node, slots=1)
+    others = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
+
+    def disconnect():
+        with hand.store.read() as connection:
+            connection.execute(text(f"SELECT pg_terminate_backend(pid, 5000) {others}"))
+
+    meanwhile(disconnect)
+    with pytest.raises(StoreUnavailable):
+        node.send_logs([SimpleNamespace(lease=lease, log=SimpleNamespace(take=lambda: "first\n"))])
+    commit(node, [Ending(lease, Completed(), log="last\n")])
+    with hand.store.read() as connection:
+        assert [chunk.text for chunk in queries.log_page(connection, run_id, None, 0, 10)] == [
+            "first\nlast\n"
+        ]
+
+
+def test_a_node_locks_no_parent_to_poll_it_while_it_has_another_to_write(hand, meanwhile):
+    hand.submit(stages("p", "q"))
+    first, second = hand.node(), hand.node()
+    p, q = commit(first, slots=2)
+    hand.spawn(p, stages("a"))
+    hand.spawn(q, stages("a", "b"))
+    of_p, of_q, last_of_q = commit(second, [Ending(q, Spawned(wake="any"))], slots=3)
+    commit(second, completed(last_of_q))
+    meanwhile(partial(commit, second, completed(of_p, of_q)))
+    assert sorted(paths(commit(first, [Ending(p, Spawned())], polls=2))) == ["p", "q"]
 
 
 def test_a_lease_is_timed_from_after_the_wait_for_a_lock(hand):

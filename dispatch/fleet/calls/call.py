@@ -58,6 +58,8 @@ class Call:
         self.reused_key: str | None = None
         self.artifacts: dict[str, str] = {}
         self.interrupted: Why | None = None
+        # Its work is over, though its ending may not be recorded yet.
+        self.has_ended = False
         self._stopped = threading.Event()
         self._runners: set[Runner] = set()
         self._lock = threading.Lock()
@@ -144,6 +146,7 @@ class Call:
         return self._folder / name
 
     def clean_up(self) -> None:
+        self.has_ended = True
         if self._has_begun:
             self.prepared.end_call()
         if self._folder:

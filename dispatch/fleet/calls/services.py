@@ -91,7 +91,7 @@ class NodeServices(Services):
         while True:
             if per_minute:
                 seconds = self._call.write(partial(pacing.book_request, name=limit, per_minute=per_minute))
-                self._call.sleep(seconds)
+                self._call.sleep(seconds())
             held = self._call.read(
                 lambda connection: pacing.held_until(connection, limit) - self._store.now(connection)
             )

@@ -89,8 +89,8 @@ class Admission:
         return holds
 
     def save_paces(self) -> None:
-        for name in self._paced:
-            pacing.set_pace(self._transaction, name, next_start_at=self._usage.next_starts[name])
+        for name in sorted(self._paced):
+            pacing.set_next_start(self._transaction, name, self._usage.next_starts[name])
 
     def is_out_of_budget(self, group: CardGroup) -> bool:
         if not group.to_admit or self._room_in_budget(group) >= 1:

@@ -71,6 +71,8 @@ def give_back(transaction: Transaction, card: CardRow, why: str) -> None:
 def _record(transaction: Transaction, card: CardRow, ending: Ending) -> None:
     outcome = ending.outcome
     if isinstance(outcome, GivenBack):
+        # A write that the call gave up on may still be under way, and must not land after the card has moved on.
+        transaction.require_run(card.run_id)
         give_back(transaction, card, outcome.why)
         return
     transaction.change(card, lease=None, lease_until=None)

@@ -1,6 +1,6 @@
 """Rates under a limit name. Starts and requests are spaced evenly, so no minute holds more than its share."""
 
-from functools import cache
+from collections.abc import Callable
 
 from sqlalchemy import Connection, select, text
 
@@ -12,45 +12,46 @@ from dispatch.store.transaction import Transaction
 BURST_SECONDS = 0.25
 
 
+def _later(first: str, second: str) -> str:
+    return f"CASE WHEN {first} > {second} THEN {first} ELSE {second} END"
+
+
+def _upsert(column: str, first_value: str, next_value: str) -> PreparedStatement:
+    """One statement reads and writes the row, so that no lock is held while a node thinks."""
+    values = {"next_start_at": "0", "next_request_at": "0", "held_until": "0", column: first_value}
+    return PreparedStatement(
+        text(
+            f"INSERT INTO paces (name, {', '.join(values)}) VALUES (:name, {', '.join(values.values())})"
+            f" ON CONFLICT (name) DO UPDATE SET {column} = {next_value} RETURNING {column}"
+        )
+    )
+
+
+_FIRST_FREE_MOMENT = _later(":now", _later("paces.next_request_at", "paces.held_until"))
+_BOOK = _upsert("next_request_at", ":now + :interval", f"{_FIRST_FREE_MOMENT} + :interval")
+_HOLD = _upsert("held_until", ":until", _later(":until", "paces.held_until"))
+_SET_NEXT_START = _upsert("next_start_at", ":at", ":at")
+
+
 def interval(per_minute: float) -> float:
     return (60 + BURST_SECONDS) / per_minute
 
 
-def set_pace(transaction: Transaction, name: str, **times: float) -> None:
+def set_next_start(transaction: Transaction, name: str, at: float) -> None:
     """The transaction must hold the limit's lock."""
-    blank = {"next_start_at": 0.0, "next_request_at": 0.0, "held_until": 0.0}
-    _set_times(tuple(times)).run(transaction.connection, [{"name": name, **blank, **times}])
+    _SET_NEXT_START.ask(transaction.connection, name=name, at=at)
 
 
-def book_request(transaction: Transaction, name: str, per_minute: float) -> float:
-    """Take the next free moment for a request, and return the seconds until it."""
-    transaction.lock_limits([name])
-    booked = transaction.connection.execute(
-        select(paces.c.next_request_at, paces.c.held_until).where(paces.c.name == name)
-    )
-    moment = max([transaction.now, *(booked.first() or ())])
-    set_pace(transaction, name, next_request_at=moment + interval(per_minute))
-    return float(moment - transaction.now)
+def book_request(transaction: Transaction, name: str, per_minute: float) -> Callable[[], float]:
+    """Take the next free moment for a request. Once that is committed, the result gives the seconds until it."""
+    gap = interval(per_minute)
+    booked = _BOOK.ask(transaction.connection, name=name, now=transaction.now, interval=gap)
+    return lambda: max(float(booked()[0][0]) - gap - transaction.now, 0)
 
 
 def hold(transaction: Transaction, name: str, seconds: float) -> None:
-    transaction.lock_limits([name])
-    set_pace(
-        transaction, name, held_until=max(held_until(transaction.connection, name), transaction.now + seconds)
-    )
+    _HOLD.ask(transaction.connection, name=name, until=transaction.now + seconds)
 
 
 def held_until(connection: Connection, name: str) -> float:
     return connection.scalar(select(paces.c.held_until).where(paces.c.name == name)) or 0.0
-
-
-@cache
-def _set_times(columns: tuple[str, ...]) -> PreparedStatement:
-    assignments = ", ".join(f"{name} = excluded.{name}" for name in columns)
-    return PreparedStatement(
-        text(
-            "INSERT INTO paces (name, next_start_at, next_request_at, held_until)"
-            " VALUES (:name, :next_start_at, :next_request_at, :held_until)"
-            f" ON CONFLICT (name) DO UPDATE SET {assignments}"
-        )
-    )
