@@ -1,12 +1,14 @@
 """Commands that start, follow, stop and redo runs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
 from dispatch.cli.following import print_run, wait_and_exit
 from dispatch.cli.options import command, mode_option, open_board, run_options, wait_option, wants_json
-from dispatch.cli.output import emit, say, warn
+from dispatch.cli.output import INTERRUPTED, emit, say, warn
 
 _timeout_option = click.option(
     "--timeout",
@@ -116,7 +118,9 @@ def cancel(run: str, stage: str | None, reason: str) -> None:
     found = open_board().run(run)
     if (status := found.summary().status) not in ("running", "waiting"):
         say(f"The run was already {status}.")
-    print_run(found.cancel(stage, reason=reason))
+    with _explaining_ctrl_c("cancel", found.id):
+        view = found.cancel(stage, reason=reason)
+    print_run(view)
 
 
 @command()
@@ -139,7 +143,8 @@ def retry(run: str, stage: str | None, wait: bool, timeout: float | None, **opti
       dispatch retry last --refresh --wait
     """
     found = open_board().run(run)
-    reopened = found.retry(stage, **options)
+    with _explaining_ctrl_c("retry", found.id):
+        reopened = found.retry(stage, **options)
     for edit in found.applied_edits:
         say(f"applied: {edit}")
     if options["refresh"] and not found.applied_edits:
@@ -149,3 +154,13 @@ def retry(run: str, stage: str | None, wait: bool, timeout: float | None, **opti
     if wait or timeout is not None:
         wait_and_exit(found, timeout)
     print_run(found.poll())
+
+
+@contextmanager
+def _explaining_ctrl_c(move: str, run_id: str) -> Iterator[None]:
+    """Click would say "Aborted!", but a move that is stored is finished by a node."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        say(f"\nA {move} that has begun goes on.\n  See whether it has: dispatch poll {run_id}")
+        raise click.exceptions.Exit(INTERRUPTED) from None
