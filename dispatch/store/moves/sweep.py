@@ -16,21 +16,23 @@ _HAS_RUN = exists().where(runs.c.id == cards.c.run_id)
 # A new attempt waits until the last one's call has ended and its outside work is stopped.
 _DUE = and_(cards.c.due_at <= _NOW, cards.c.lease.is_(None), cards.c.stop_at.is_(None), _HAS_RUN)
 _ANY_DUE = PreparedStatement(select(exists().where(_DUE)))
+# A cancel takes running cards at once. Any other may be one that it has yet to reach, so its deadline waits.
+_IS_CANCELLING = exists().where(bulk_moves.c.run_id == cards.c.run_id, bulk_moves.c.is_urgent)
+_OVERDUE = and_(cards.c.deadline_at <= _NOW, or_(cards.c.state == "running", ~_IS_CANCELLING))
+_EXPIRED = cards.c.lease_until <= _NOW
 _RUNS_TO_SWEEP = PreparedStatement(
     union_all(
         *(
-            select(
-                select(cards.c.run_id).where(timer <= _NOW, _HAS_RUN).order_by(timer).limit(_BATCH).subquery()
-            )
-            for timer in (cards.c.deadline_at, cards.c.lease_until)
+            select(select(cards.c.run_id).where(is_past, _HAS_RUN).order_by(timer).limit(_BATCH).subquery())
+            for timer, is_past in ((cards.c.deadline_at, _OVERDUE), (cards.c.lease_until, _EXPIRED))
         )
     )
 )
 # Adding nothing to the run's id makes the database use the timer's index, and not read the whole run.
 _OF_RUN = SELECT_CARDS.where(cards.c.run_id.concat("") == bindparam("run_id"), _HAS_RUN).limit(_BATCH)
-_FIND_OVERDUE = _OF_RUN.where(cards.c.deadline_at <= _NOW)
+_FIND_OVERDUE = _OF_RUN.where(_OVERDUE)
 # A renewal takes no lock on the run, so these rows are locked.
-_FIND_EXPIRED = _OF_RUN.where(cards.c.lease_until <= _NOW).with_for_update()
+_FIND_EXPIRED = _OF_RUN.where(_EXPIRED).with_for_update()
 _LOCK_DUE = SELECT_CARDS.where(_DUE).order_by(cards.c.due_at).limit(_BATCH).with_for_update(skip_locked=True)
 
 
