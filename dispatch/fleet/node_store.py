@@ -112,7 +112,8 @@ class NodeStore:
             card = transaction.card(lease.card_id)
             if not leases.is_held(transaction, card, lease):
                 return False
-            lifecycle.cancel(transaction, card, {"code": "CANCELLED", "message": message})
+            error = {"code": "CANCELLED", "message": message}
+            lifecycle.cancel_on_request(transaction, lease.run_id, card, error)
             return card.state == "cancelled"
 
     def renew(self, calls: Collection[Call], *, report_node: bool) -> Renewed:
