@@ -8,14 +8,18 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from sqlalchemy import func, select, update
 
-from dispatch import BadInput, Board, Refused
+from dispatch import BadInput, Board, Failed, Refused, Spawned, Waiting
 from dispatch.board.backend import Backend
+from dispatch.cli import cli, run_commands
 from dispatch.store import results, transfer
-from dispatch.store.moves import bulk, sweep
+from dispatch.store.moves import bulk, chunks, lifecycle, retries, sweep
+from dispatch.store.moves.endings import Ending
 from dispatch.store.tables import cards, imports, lines, metadata
 from dispatch.testing import inline_board
+from tests.engine.stores import HandDriven, commit, stages
 from tests.engine.work import kinds, states
 from tests.support.waiting import is_alive, until
 
@@ -94,6 +98,21 @@ def test_the_next_command_finishes_a_cancel_that_was_killed_with_no_node_there(p
     assert [event.kind for event in run.events()].count("cancelled") == 11
 
 
+@pytest.mark.parametrize("move", ["cancel", "retry"])
+def test_ctrl_c_says_that_a_stored_move_goes_on(board, work, monkeypatch, move):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    run = waiting_fan_out(board, work)
+    if move == "retry":
+        run.cancel()
+    monkeypatch.setattr(run_commands, "open_board", lambda: board)
+    monkeypatch.setattr(Backend, "finish_moves", interrupt)
+    result = CliRunner().invoke(cli, [move, run.id])
+    assert (result.exit_code, run.summary().status) == (130, "running")
+    assert f"A {move} that has begun goes on" in result.stderr
+
+
 def test_a_retry_during_a_cancel_reopens_everything(board, work):
     run = waiting_fan_out(board, work)
     with dying():
@@ -153,6 +172,47 @@ def test_a_node_finishes_the_cancel_below_a_parent_that_has_passed_its_deadline(
     assert {card.error.message for card in run.cards(parent="p")} == {"p is failed"}
 
 
+@pytest.fixture
+def by_hand(store_url, tmp_path):
+    driven = HandDriven(store_url or f"sqlite:///{tmp_path}/store.sqlite")
+    yield driven
+    driven.store.database.close()
+
+
+def start_children(by_hand, node):
+    """The leases of a new run's cards all/0 to all/9."""
+    by_hand.submit(stages("all"))
+    (parent,) = commit(node, slots=1)
+    by_hand.spawn(parent, stages(*map(str, ITEMS)))
+    return commit(node, [Ending(parent, Spawned())], slots=len(ITEMS))
+
+
+def test_a_deadline_does_not_fail_a_card_that_a_cancel_has_yet_to_reach(by_hand):
+    node = by_hand.node()
+    children = start_children(by_hand, node)
+    commit(node, [Ending(lease, Waiting("approval")) for lease in children])
+    run_id = children[0].run_id
+    with by_hand.store.write(run_id) as transaction:
+        lifecycle.cancel_on_request(transaction, run_id, None, {"code": "CANCELLED", "message": ""})
+        transaction.change_all(cards.c.path == "all/9", deadline_seconds=1, deadline_at=0)
+    assert not node.look_for_work(has_free_slot=True)
+    with by_hand.store.write(run_id) as transaction:
+        sweep.end_overdue_and_lost(transaction, run_id)
+    chunks.finish(by_hand.store, run_id)
+    assert by_hand.summary(run_id).counts == {"cancelled": 11}
+
+
+def test_a_card_that_is_revoked_during_a_retry_stays_cancelled(by_hand):
+    node = by_hand.node()
+    *others, last = start_children(by_hand, node)
+    commit(node, [Ending(lease, Failed("BAD", "")) for lease in others])
+    with by_hand.store.write(last.run_id) as transaction:
+        retries.retry(transaction, last.run_id, None, errors=False)
+    assert node.cancel(last, "revoked")
+    chunks.finish(by_hand.store, last.run_id)
+    assert by_hand.summary(last.run_id).counts == {"waiting": 1, "ready": 9, "cancelled": 1}
+
+
 def test_a_new_budget_releases_every_card(board, work):
     role = {"function": "item", "cost_per_card_usd": 1}
     run = work.finish(board, {"role": "paid", "for_each": ITEMS}, paid=role, budget_usd=1)
@@ -177,8 +237,8 @@ def test_no_card_starts_with_the_old_files_after_a_refresh_that_was_killed(any_b
 
 def test_a_roles_new_deadline_reaches_every_card_but_those_with_their_own(board, work):
     def write(deadline_ms):
-        stages = [{"role": "ask", "for_each": ITEMS}, {"role": "ask", "deadline_ms": 7_000_000}]
-        return work.arguments(*stages, ask=MANUAL | {"config": {"deadline_ms": deadline_ms}})[::2]
+        both = [{"role": "ask", "for_each": ITEMS}, {"role": "ask", "deadline_ms": 7_000_000}]
+        return work.arguments(*both, ask=MANUAL | {"config": {"deadline_ms": deadline_ms}})[::2]
 
     run = board.submit(*write(8_000_000))
     run.wait(60)
