@@ -7,7 +7,6 @@ So a task runs one slot's cards until one of them proves slow. It then takes tha
 """
 
 import logging
-import sys
 import threading
 import time
 from collections.abc import Sequence
@@ -16,7 +15,7 @@ from functools import partial
 from typing import Any
 from uuid import uuid4
 
-from celery.concurrency.thread import TaskPool
+from celery.concurrency.thread import ApplyResult, TaskPool
 from celery.exceptions import Terminated
 from celery.worker import state
 from celery.worker.request import Request
@@ -44,10 +43,30 @@ class CardFailed(Exception):
 
 
 class SlotPool(TaskPool):  # type: ignore[misc]
-    """The scheduler decides how many cards run at once, so this pool has a thread for whatever it is given."""
+    """The scheduler decides how many cards run at once, so this pool has a thread for whatever it is given.
 
-    def __init__(self, _limit: int, **options: Any) -> None:
-        super().__init__(sys.maxsize, **options)
+    It is made of pools of one thread, because an unbounded `ThreadPoolExecutor` miscounts its idle threads. On
+    Python 3.12 it adds threads without end. After a thread fails to start, it makes a task wait for another's end.
+    """
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._idle: list[TaskPool] = []
+        self._used: set[TaskPool] = set()
+
+    def on_apply(self, *arguments: Any, **options: Any) -> ApplyResult:
+        """Raises RuntimeError if no thread can be started. The task is then dropped, with its pool."""
+        try:
+            pool = self._idle.pop()
+        except IndexError:
+            pool = TaskPool(1, app=self.app)
+        result = pool.on_apply(*arguments, **options)
+        self._used.add(pool)
+        result.f.add_done_callback(lambda _: self._idle.append(pool))
+        return result
+
+    def _get_info(self) -> dict[str, Any]:
+        return {**super()._get_info(), "threads": len(self._used)}
 
     def on_stop(self) -> None:
         """Celery stops its pool when its consumer fails. The node then drains, and still needs the pool."""
@@ -159,28 +178,23 @@ class CardTasks:
 
     def __init__(self, app: App, hostname: str, events: EventBuffer) -> None:
         def run_cards(task: Any) -> str:
-            queued = self._queued.pop(task.request.id, None)
-            return queued.run() if queued else "withdrawn"
+            return self._by_id[task.request.id].run()
 
         register = app.task(
             name=TASK_NAME, bind=True, shared=False, lazy=False, throws=(CardFailed, Terminated)
         )
         self._options = {"app": app, "hostname": hostname, "eventer": events, "task": register(run_cards)}
         self._by_id: dict[str, CardTask] = {}
-        # The tasks that no thread has taken yet. Whoever pops one has it.
-        self._queued: dict[str, CardTask] = {}
 
     def start(self, work: Work, pool: SlotPool) -> None:
         """Raises RuntimeError if no thread can be started. The work then never runs."""
         task = CardTask(work, **self._options)
-        self._by_id[task.id] = self._queued[task.id] = task
+        self._by_id[task.id] = task
         try:
             task.execute_using_pool(pool).f.add_done_callback(partial(self._forget, task.id))
         except RuntimeError:
             del self._by_id[task.id]
-            # The pool queues a task before it starts a thread, so an older thread may have taken it.
-            if self._queued.pop(task.id, None):
-                raise
+            raise
 
     def get(self, task_id: str) -> CardTask | None:
         return self._by_id.get(task_id)
