@@ -74,6 +74,20 @@ def test_a_node_outlasts_a_restart_of_redis(project, work, redis):
     check_outage(project, work, redis.url, redis.kill, redis.start)
 
 
+def test_a_wake_up_that_is_held_when_redis_dies_is_dropped_quietly(project, work, redis, tmp_path):
+    project.env["DISPATCH_BROKER_URL"] = redis.url
+    project.node("--concurrency=1")
+    work.submit(project.board(), {"role": "held"})
+    work.started()
+    # The node is full, so it holds this wake-up, or else the submit's.
+    wake(redis.url)
+    Monitor(redis.url).wait_for_node()
+    redis.kill()
+    log = tmp_path / "project-0.log"
+    until(lambda: "broker_down" in log.read_text())
+    assert '"level": "error"' not in log.read_text()
+
+
 def test_a_node_outlasts_a_restart_of_rabbitmq(project, work, rabbitmq):
     check_outage(project, work, rabbitmq.url, rabbitmq.kill, rabbitmq.start)
 

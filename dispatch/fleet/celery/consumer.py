@@ -76,6 +76,8 @@ class NodeConsumer(consumer.Consumer):  # type: ignore[misc]
 
     def create_task_handler(self) -> Callable[[Any], None]:
         """Every message counts as a wake-up. Its body is never read, so it can run no task, callback or chain."""
+        # When a connection is lost, kombu would try to put back the wake-up in hand, and then dump it to a file.
+        self.task_consumer.channel.do_restore = False
 
         def on_message(message: Any) -> None:
             if message.headers.get("task") != WAKE_UP:
