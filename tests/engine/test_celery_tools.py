@@ -16,6 +16,17 @@ from tests.support.brokers import Monitor
 from tests.support.waiting import is_alive, until
 
 CELERY = [sys.executable, "-m", "celery", "-A", "dispatch"]
+SLOW_TO_STOP = """
+    from dispatch import Waiting, Worker
+    from steps import wait_for
+
+    class SlowToStop(Worker):
+        def submit(self, card):
+            return Waiting("external", {"job": 7}, poll_after=600)
+
+        def cancel(self, card):
+            wait_for(card, "release")
+"""
 
 
 @pytest.fixture
@@ -66,6 +77,22 @@ def test_a_full_node_shows_its_card_and_a_revoke_ends_its_processes(project, mon
     assert "ok" in monitor.ask("revoke", task_id=[task["id"]], terminate=True, signal="KILL")
     assert run.card(second["path"]).state == "cancelled"
     until(lambda: not is_alive(second["pid"]) and not is_alive(second["child"]))
+
+
+def test_a_task_that_stops_outside_work_cannot_be_revoked(project, monitor, work):
+    project.write("outside.py", SLOW_TO_STOP)
+    start_node(project, monitor)
+    run = work.submit(project.board(), {"role": "outside"}, outside={"module": "outside.py:SlowToStop"})
+    until(lambda: run.card("s0").state == "waiting" and not monitor.ask("active"))
+    run.cancel()
+    task = until(monitor.active)["s0"]
+    assert task["kwargs"]["call"] == "stop"
+    # By now the card has another attempt to make, which a revoke of this task must leave alone.
+    run.retry()
+    reply = monitor.ask("revoke", task_id=task["id"])
+    assert run.card("s0").state != "cancelled"
+    assert "cannot be revoked" in reply["error"]
+    work.release()
 
 
 def test_quick_cards_share_tasks_and_a_slow_one_of_their_role_has_its_own(project, monitor, work):

@@ -85,6 +85,8 @@ class RemoteControl:
         task.name_if_slow()
         if task.lease is None:
             return "is shared by several cards. Use: dispatch cancel"
+        if task.lease.call == "stop":
+            return "is stopping the outside work of an attempt that has ended, and cannot be revoked"
         try:
             was_cancelled = self._node.cancel(task.lease, "it was revoked through Celery")
         except Exception:
