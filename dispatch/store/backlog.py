@@ -15,7 +15,7 @@ from dispatch.store import locks
 from dispatch.store.moves.admission import Admission
 from dispatch.store.round_trips import Answer
 from dispatch.store.rows import AnySelect, CardGroup
-from dispatch.store.statements import PreparedStatement, among_parameter, any_of
+from dispatch.store.statements import CompiledStatement, among_parameter, any_of
 from dispatch.store.tables import NEEDS_POLLS, NEEDS_SLOTS, cards, lines
 from dispatch.store.transaction import SELECT_GROUPS_AND_RUNS, GroupQuery, Transaction
 
@@ -36,9 +36,9 @@ def _in_order(queue: str, need: str) -> str:
     return f"SELECT id FROM lines WHERE queue = {queue} AND {need} ORDER BY priority DESC, submitted_at, id"
 
 
-def _page(need: str) -> PreparedStatement:
+def _page(need: str) -> CompiledStatement:
     ids = text(f"{_in_order(':queue', need)} LIMIT :size OFFSET :start").columns(lines.c.id)
-    return PreparedStatement(SELECT_GROUPS_AND_RUNS.where(any_of(lines.c.id, ids)))
+    return CompiledStatement(SELECT_GROUPS_AND_RUNS.where(any_of(lines.c.id, ids)))
 
 
 def _front(each_queue: str, further: str) -> GroupQuery:
@@ -61,9 +61,9 @@ _FRONTS = {
         "SELECT value FROM json_each(:ids)",
     ),
 }
-_ACTIVE_QUEUES = PreparedStatement(_queue_names())
+_ACTIVE_QUEUES = CompiledStatement(_queue_names())
 _PAGES = {need: _page(need) for need in (NEEDS_SLOTS, NEEDS_POLLS)}
-_WITH_STOP_DUE = PreparedStatement(
+_WITH_STOP_DUE = CompiledStatement(
     select(lines.c.id).where(
         among_parameter(lines.c.id, "ids"),
         exists().where(

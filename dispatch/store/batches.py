@@ -11,7 +11,7 @@ from typing import Any
 from sqlalchemy import Connection, Table, bindparam, update
 
 from dispatch.store import round_trips
-from dispatch.store.statements import PreparedStatement, postgres_array
+from dispatch.store.statements import CompiledStatement, postgres_array
 from dispatch.store.tables import Json, to_json
 
 Rows = Sequence[Mapping[str, Any]]
@@ -87,5 +87,5 @@ def _json_columns(table: Table) -> set[str]:
 
 
 @cache
-def _update_by_id(table: Table, columns: tuple[str, ...]) -> PreparedStatement:
-    return PreparedStatement(update(table).where(table.c.id == bindparam("row_id")), columns)
+def _update_by_id(table: Table, columns: tuple[str, ...]) -> CompiledStatement:
+    return CompiledStatement(update(table).where(table.c.id == bindparam("row_id")), columns)

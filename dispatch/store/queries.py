@@ -26,7 +26,7 @@ from dispatch.model.views import CardView, Event, LogChunk, RunSummary
 from dispatch.store.records import starts_with
 from dispatch.store.results import card_id_at, output_of, replacement_of
 from dispatch.store.rows import AnyRow
-from dispatch.store.statements import PreparedStatement
+from dispatch.store.statements import CompiledStatement
 from dispatch.store.tables import cards, edges, events, full_path, lines, logs, runs
 
 _SMALL_OUTPUT_BYTES = 16 * 1024
@@ -40,7 +40,7 @@ _POLL_EVENTS = ("poll_due", "polled", "still_waiting")
 RUN_NEEDS_PERSON = or_(*(type_coerce(runs.c.counts, Text).contains(f'"{reason}"') for reason in NEEDS_PERSON))
 
 _RUNS = select(*(column for column in runs.c if column.name not in ("roles", "origin")))
-_STATUS = PreparedStatement(select(runs.c.status).where(runs.c.id == bindparam("id")))
+_STATUS = CompiledStatement(select(runs.c.status).where(runs.c.id == bindparam("id")))
 # A card, with the settings of its card group: the cards of one run, role and priority, in the table `lines`.
 _CARDS = select(
     *(column for column in cards.c if column.name not in ("output", "handle", "checkpoint")),

@@ -13,7 +13,7 @@ from dispatch.model.card import Result
 from dispatch.model.plan import Spec, role_name, tries_seen_by
 from dispatch.store.records import starts_with
 from dispatch.store.rows import AnyRow
-from dispatch.store.statements import PreparedStatement
+from dispatch.store.statements import CompiledStatement
 from dispatch.store.tables import cards, full_path, lines, runs
 
 _PAGE = 500
@@ -21,7 +21,7 @@ _RESULTS = select(
     *cards.c["id", "run_id", "path", "state", "attempt", "result", "output", "error", "cost_usd"],
     lines.c.role,
 ).join_from(cards, lines, lines.c.id == cards.c.line_id)
-_RESULT_AT = PreparedStatement(_RESULTS.where(full_path == bindparam("full_path")))
+_RESULT_AT = CompiledStatement(_RESULTS.where(full_path == bindparam("full_path")))
 _RESULT_COLUMNS = _RESULTS.selected_columns.keys()
 
 

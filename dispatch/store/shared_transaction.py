@@ -18,7 +18,7 @@ from dispatch.store import locks, round_trips
 from dispatch.store.database import Moment
 from dispatch.store.round_trips import Rows
 from dispatch.store.rows import GROUP_COUNTERS, CardGroup, CardRow, Lease, RunRow
-from dispatch.store.statements import PreparedStatement, among_parameter, any_of
+from dispatch.store.statements import CompiledStatement, among_parameter, any_of
 from dispatch.store.tables import cards, edges, lines, runs, to_json
 from dispatch.store.transaction import (
     CARD_COLUMNS,
@@ -31,7 +31,7 @@ from dispatch.store.transaction import (
 )
 
 _IS_CHOSEN = among_parameter(cards.c.id, "ids")
-_CARDS_AND_PARENTS = PreparedStatement(
+_CARDS_AND_PARENTS = CompiledStatement(
     SELECT_CARDS.where(
         any_of(
             cards.c.id,
@@ -39,21 +39,21 @@ _CARDS_AND_PARENTS = PreparedStatement(
         )
     )
 )
-_LOCK_DEPENDENTS = PreparedStatement(
+_LOCK_DEPENDENTS = CompiledStatement(
     SELECT_CARDS.add_columns(edges.c.dependency_id)
     .join_from(edges, cards, edges.c.card_id == cards.c.id)
     .where(among_parameter(edges.c.dependency_id, "ids"))
     .order_by(cards.c.id)
     .with_for_update(of=cards)
 )
-_GROUPS_OF_RUNS = PreparedStatement(SELECT_GROUPS_AND_RUNS.where(among_parameter(lines.c.run_id, "ids")))
-_LOCK_CARDS = PreparedStatement(
+_GROUPS_OF_RUNS = CompiledStatement(SELECT_GROUPS_AND_RUNS.where(among_parameter(lines.c.run_id, "ids")))
+_LOCK_CARDS = CompiledStatement(
     select(cards.c.id).where(_IS_CHOSEN).order_by(*CARD_LOCK_ORDER).with_for_update()
 )
-_CARDS = PreparedStatement(SELECT_CARDS.where(_IS_CHOSEN))
+_CARDS = CompiledStatement(SELECT_CARDS.where(_IS_CHOSEN))
 _CHOSEN_RUNS = SELECT_RUNS.where(among_parameter(runs.c.id, "ids"))
-_RUNS = PreparedStatement(_CHOSEN_RUNS)
-_LOCK_RUNS = PreparedStatement(_CHOSEN_RUNS.order_by(runs.c.id).with_for_update(of=runs))
+_RUNS = CompiledStatement(_CHOSEN_RUNS)
+_LOCK_RUNS = CompiledStatement(_CHOSEN_RUNS.order_by(runs.c.id).with_for_update(of=runs))
 
 _SUMS = {name: f"lines.{name} + more.{name}" for name in GROUP_COUNTERS}
 _ADD_TO_GROUPS = f"""

@@ -108,7 +108,7 @@ def _arranger(order: Sequence[str] | None) -> Callable[[Mapping[str, Any]], Any]
     return lambda given: [given[name] for name in order]
 
 
-class PreparedStatement:
+class CompiledStatement:
     def __init__(self, statement: Any, columns: Iterable[str] | None = None) -> None:
         self._statement = statement
         self._columns = None if columns is None else list(columns)

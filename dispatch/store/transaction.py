@@ -30,7 +30,7 @@ from dispatch.store.batches import insert_rows, update_rows
 from dispatch.store.database import Moment
 from dispatch.store.round_trips import Rows
 from dispatch.store.rows import AnySelect, CardGroup, CardRow, Lease, RunRow, columns_of
-from dispatch.store.statements import PreparedStatement, among_parameter
+from dispatch.store.statements import CompiledStatement, among_parameter
 from dispatch.store.tables import Json, bulk_moves, cards, edges, events, lines, logs, paces, pauses, runs
 
 CARD_COLUMNS = columns_of(CardRow, cards)
@@ -49,19 +49,19 @@ SELECT_GROUPS_AND_RUNS = SELECT_GROUPS.add_columns(*SELECT_RUNS.selected_columns
 
 _CARD_FIELDS = frozenset(column.name for column in CARD_COLUMNS)
 _GROUP_WIDTH = len(SELECT_GROUPS.selected_columns)
-_CARDS_BY_ID = PreparedStatement(SELECT_CARDS.where(among_parameter(cards.c.id, "ids")))
-_DEPENDENTS = PreparedStatement(
+_CARDS_BY_ID = CompiledStatement(SELECT_CARDS.where(among_parameter(cards.c.id, "ids")))
+_DEPENDENTS = CompiledStatement(
     SELECT_CARDS.join_from(edges, cards, edges.c.card_id == cards.c.id).where(
         edges.c.dependency_id == bindparam("id")
     )
 )
-_GROUP_BY_ID = PreparedStatement(SELECT_GROUPS_AND_RUNS.where(lines.c.id == bindparam("id")))
-_RUN_BY_ID = PreparedStatement(SELECT_RUNS.where(runs.c.id == bindparam("id")))
-_STAGE_STATES = PreparedStatement(
+_GROUP_BY_ID = CompiledStatement(SELECT_GROUPS_AND_RUNS.where(lines.c.id == bindparam("id")))
+_RUN_BY_ID = CompiledStatement(SELECT_RUNS.where(runs.c.id == bindparam("id")))
+_STAGE_STATES = CompiledStatement(
     select(cards.c.state).where(cards.c.run_id == bindparam("id"), cards.c.parent_id == 0)
 )
 _SPEC = select(cards.c.spec).where(cards.c.id == bindparam("id"))
-_RAISE_NOTICE = PreparedStatement(
+_RAISE_NOTICE = CompiledStatement(
     text(
         "INSERT INTO notices (run_id, kind, raised_at, due_at) VALUES (:run_id, :kind, :now, :now)"
         " ON CONFLICT (run_id, kind) DO UPDATE SET raised_at = :now, due_at = :now"
@@ -82,8 +82,8 @@ class GroupQuery:
     """Some card groups, chosen by a condition on `lines`."""
 
     def __init__(self, chosen: ColumnElement[bool]) -> None:
-        self.read = PreparedStatement(SELECT_GROUPS_AND_RUNS.where(chosen))
-        self.share_runs = PreparedStatement(
+        self.read = CompiledStatement(SELECT_GROUPS_AND_RUNS.where(chosen))
+        self.share_runs = CompiledStatement(
             select(lines.c.run_id, locks.try_to_share_run(lines.c.run_id)).where(chosen)
         )
 

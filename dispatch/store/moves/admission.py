@@ -12,19 +12,19 @@ from dispatch.model.money import format_usd
 from dispatch.model.plan import role_name
 from dispatch.store.moves import pacing
 from dispatch.store.rows import CardGroup
-from dispatch.store.statements import PreparedStatement, among, among_parameter
+from dispatch.store.statements import CompiledStatement, among, among_parameter
 from dispatch.store.tables import cards, lines, paces
 from dispatch.store.transaction import SELECT_GROUPS_AND_RUNS, Transaction
 
-_PERMITS_HELD = PreparedStatement(
+_PERMITS_HELD = CompiledStatement(
     select(cards.c.permit, func.count())
     .where(among_parameter(cards.c.permit, "names"))
     .group_by(cards.c.permit)
 )
-_NEXT_STARTS = PreparedStatement(
+_NEXT_STARTS = CompiledStatement(
     select(paces.c.name, paces.c.next_start_at).where(among_parameter(paces.c.name, "names"))
 )
-_RESERVED = PreparedStatement(
+_RESERVED = CompiledStatement(
     select(cards.c.run_id, cards.c.line_id, func.sum(cards.c.reserved_usd))
     .where(among_parameter(cards.c.run_id, "run_ids"), cards.c.reserved_usd.is_not(None))
     .group_by(cards.c.run_id, cards.c.line_id)

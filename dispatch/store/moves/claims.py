@@ -14,7 +14,7 @@ from dispatch.model.plan import Spec
 from dispatch.store.moves.admission import Admission, Holds
 from dispatch.store.round_trips import Answer
 from dispatch.store.rows import CardGroup, CardRow, ClaimAs, Lease
-from dispatch.store.statements import PreparedStatement, among_parameter
+from dispatch.store.statements import CompiledStatement, among_parameter
 from dispatch.store.tables import cards
 from dispatch.store.transaction import SELECT_CARDS, Transaction
 
@@ -23,12 +23,12 @@ _WITH_CALL_DATA = (
     .limit(bindparam("number"))
     .with_for_update(skip_locked=True)
 )
-_READY = PreparedStatement(
+_READY = CompiledStatement(
     _WITH_CALL_DATA.where(
         cards.c.line_id == bindparam("line_id"), cards.c.claim_as == bindparam("claim_as")
     ).order_by(cards.c.ready_at, cards.c.id)
 )
-_TO_STOP = PreparedStatement(
+_TO_STOP = CompiledStatement(
     _WITH_CALL_DATA.where(
         among_parameter(cards.c.line_id, "line_ids"),
         cards.c.stop_at <= bindparam("now"),

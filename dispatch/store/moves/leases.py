@@ -9,7 +9,7 @@ from dispatch.model.errors import Interrupted
 from dispatch.store.moves import costs
 from dispatch.store.round_trips import Answer
 from dispatch.store.rows import CardRow, Lease
-from dispatch.store.statements import PreparedStatement, among_parameter, any_of
+from dispatch.store.statements import CompiledStatement, among_parameter, any_of
 from dispatch.store.tables import cards
 from dispatch.store.transaction import CARD_LOCK_ORDER, Transaction
 
@@ -17,7 +17,7 @@ _IS_CHOSEN = among_parameter(cards.c.id, "ids")
 _IS_HELD = and_(among_parameter(cards.c.lease, "tokens"), cards.c.lease_until > bindparam("now"))
 
 
-def _renewal(*, skip_locked: bool) -> PreparedStatement:
+def _renewal(*, skip_locked: bool) -> CompiledStatement:
     rows = (
         select(cards.c.id)
         .where(_IS_CHOSEN)
@@ -25,14 +25,14 @@ def _renewal(*, skip_locked: bool) -> PreparedStatement:
         .with_for_update(skip_locked=skip_locked)
     )
     extend = update(cards).where(any_of(cards.c.id, rows.correlate(None)), _IS_HELD)
-    return PreparedStatement(extend.values(lease_until=bindparam("until")))
+    return CompiledStatement(extend.values(lease_until=bindparam("until")))
 
 
 _RENEW = {may_wait: _renewal(skip_locked=not may_wait) for may_wait in (False, True)}
-_EXTENDED = PreparedStatement(
+_EXTENDED = CompiledStatement(
     select(cards.c.lease, cards.c.lease_until >= bindparam("until")).where(_IS_CHOSEN, _IS_HELD)
 )
-_RUNNING = PreparedStatement(select(cards.c.lease).where(_IS_CHOSEN, cards.c.state == "running"))
+_RUNNING = CompiledStatement(select(cards.c.lease).where(_IS_CHOSEN, cards.c.state == "running"))
 
 
 def is_held(transaction: Transaction, card: CardRow | None, lease: Lease) -> bool:

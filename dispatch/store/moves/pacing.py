@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from sqlalchemy import Connection, select, text
 
-from dispatch.store.statements import PreparedStatement
+from dispatch.store.statements import CompiledStatement
 from dispatch.store.tables import paces
 from dispatch.store.transaction import Transaction
 
@@ -16,10 +16,10 @@ def _later(first: str, second: str) -> str:
     return f"CASE WHEN {first} > {second} THEN {first} ELSE {second} END"
 
 
-def _upsert(column: str, first_value: str, next_value: str) -> PreparedStatement:
+def _upsert(column: str, first_value: str, next_value: str) -> CompiledStatement:
     """One statement reads and writes the row, so that no lock is held while a node thinks."""
     values = {"next_start_at": "0", "next_request_at": "0", "held_until": "0", column: first_value}
-    return PreparedStatement(
+    return CompiledStatement(
         text(
             f"INSERT INTO paces (name, {', '.join(values)}) VALUES (:name, {', '.join(values.values())})"
             f" ON CONFLICT (name) DO UPDATE SET {column} = {next_value} RETURNING {column}"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, and_, bindparam, exists, or_, select, text, union_all
 
 from dispatch.store.moves import endings, lifecycle
-from dispatch.store.statements import PreparedStatement
+from dispatch.store.statements import CompiledStatement
 from dispatch.store.tables import bulk_moves, cards, lines, pauses, runs
 from dispatch.store.transaction import SELECT_CARDS, Transaction
 
@@ -15,12 +15,12 @@ _NOW = bindparam("now", type_=cards.c.due_at.type)
 _HAS_RUN = exists().where(runs.c.id == cards.c.run_id)
 # A new attempt waits until the last one's call has ended and its outside work is stopped.
 _DUE = and_(cards.c.due_at <= _NOW, cards.c.lease.is_(None), cards.c.stop_at.is_(None), _HAS_RUN)
-_ANY_DUE = PreparedStatement(select(exists().where(_DUE)))
+_ANY_DUE = CompiledStatement(select(exists().where(_DUE)))
 # A cancel takes running cards at once. Any other may be one that it has yet to reach, so its deadline waits.
 _IS_CANCELLING = exists().where(bulk_moves.c.run_id == cards.c.run_id, bulk_moves.c.is_urgent)
 _OVERDUE = and_(cards.c.deadline_at <= _NOW, or_(cards.c.state == "running", ~_IS_CANCELLING))
 _EXPIRED = cards.c.lease_until <= _NOW
-_RUNS_TO_SWEEP = PreparedStatement(
+_RUNS_TO_SWEEP = CompiledStatement(
     union_all(
         *(
             select(select(cards.c.run_id).where(is_past, _HAS_RUN).order_by(timer).limit(_BATCH).subquery())
