@@ -1,6 +1,7 @@
 """Group commit: many threads share one transaction, because a commit costs more than a short card does."""
 
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
@@ -19,11 +20,15 @@ class _Waiter(Generic[RequestT]):
 class GroupCommit(Generic[RequestT]):
     """A thread that finds no commit under way commits every pending request. The other threads wait for it."""
 
-    def __init__(self, commit: Callable[[list[RequestT]], None]) -> None:
+    def __init__(self, commit: Callable[[list[RequestT]], int | None]) -> None:
+        """`commit` may return how many of the threads will be back at once. The next commit briefly waits for them."""
         self.is_committing = False
         self._commit = commit
         self._lock = threading.Lock()
         self._pending: list[_Waiter[RequestT]] = []
+        self._expected = 0
+        self._expected_until = 0.0
+        self._all_are_back = threading.Condition(self._lock)
 
     def submit(self, request: RequestT) -> None:
         """Returns once some thread has passed the request to `commit`."""
@@ -33,6 +38,8 @@ class GroupCommit(Generic[RequestT]):
             self._pending.append(waiter)
             must_wait = self.is_committing
             self.is_committing = True
+            if len(self._pending) == self._expected:
+                self._all_are_back.notify()
         if must_wait:
             # It is woken when its request is committed, or when it is its turn to commit the next batch.
             waiter.wake_up.acquire()
@@ -41,10 +48,19 @@ class GroupCommit(Generic[RequestT]):
 
     def _commit_pending(self) -> None:
         with self._lock:
+            if len(self._pending) < self._expected:
+                self._all_are_back.wait(self._expected_until - time.monotonic())
             batch, self._pending = self._pending, []
+        began = time.monotonic()
+        coming_back = 0
         try:
-            self._commit([waiter.request for waiter in batch])
+            coming_back = self._commit([waiter.request for waiter in batch]) or 0
         finally:
+            # Waiting for longer than a commit takes would gain nothing.
+            ended = time.monotonic()
+            with self._lock:
+                self._expected = len(self._pending) + coming_back
+                self._expected_until = ended + (ended - began)
             for waiter in batch:
                 waiter.is_committed = True
                 waiter.wake_up.release()

@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 # Polls and stops have threads of their own, so that they never wait for a slot or for each other.
 _THREADS_PER_KIND = 8
 _POLLS_PER_CALL = 250
+_QUICK_SECONDS = 0.01
 # RabbitMQ closes the channel of a consumer that holds a message for too long.
 _LONGEST_HOLD_SECONDS = 10
 
@@ -52,6 +53,8 @@ Work = Callable[[Task], None]
 class _Request:
     kind: Kind
     endings: Sequence[Ending] = ()
+    # How long the calls took.
+    seconds: float = 0
     # The commit sets this for a slot, if it has claimed another card for it.
     next_call: Call | None = None
 
@@ -114,7 +117,9 @@ class Scheduler:
 
     def _work(self, kind: Kind, calls: list[Call], task: Task) -> None:
         while True:
-            request = _Request(kind, task.execute_calls(calls))
+            began = time.monotonic()
+            endings = task.execute_calls(calls)
+            request = _Request(kind, endings, time.monotonic() - began)
             self._group_commit.submit(request)
             if request.next_call is None:
                 return
@@ -123,8 +128,8 @@ class Scheduler:
                 self._start(kind, calls)
                 return
 
-    def _commit(self, requests: list[_Request]) -> None:
-        """Only one thread is in here at a time, so what it changes needs no lock."""
+    def _commit(self, requests: list[_Request]) -> int:
+        """Returns how many slots should be back at once. Only one thread is in here at a time, so it needs no lock."""
         ended = [ending for request in requests for ending in request.endings]
         for ending in ended:
             self._in_slots.pop(ending.lease.token, None)
@@ -138,6 +143,7 @@ class Scheduler:
                 self._record_alone(ending)
         for ending in ended:
             self.held.pop(ending.lease.token, None)
+        return sum(1 for request in requests if request.next_call and request.seconds < _QUICK_SECONDS)
 
     def _record_and_claim(self, requests: list[_Request], ended: list[Ending]) -> None:
         while True:
