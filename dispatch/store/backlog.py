@@ -9,7 +9,7 @@ import json
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
-from sqlalchemy import bindparam, exists, func, select, text
+from sqlalchemy import bindparam, exists, literal_column, select, text
 
 from dispatch.store import locks
 from dispatch.store.moves.admission import Admission
@@ -25,8 +25,8 @@ FRONT = 32
 
 def _queue_names() -> AnySelect:
     """Steps from one name in the index to the next, and so does not read every group."""
-    first = select(func.min(lines.c.queue).label("name")).where(text("active"))
-    names = first.cte("names", recursive=True)
+    first = select(lines.c.queue).where(text("active")).order_by(lines.c.queue).limit(literal_column("1"))
+    names = select(first.scalar_subquery().label("name")).cte("names", recursive=True)
     following = first.where(lines.c.queue > names.c.name).scalar_subquery()
     names = names.union_all(select(following).select_from(names).where(names.c.name.is_not(None)))
     return select(names.c.name).where(names.c.name.is_not(None))

@@ -32,6 +32,7 @@ _READ_SETTINGS = {"jit": "off", "enable_seqscan": "off", "enable_bitmapscan": "o
 _WRITE_SETTINGS = _READ_SETTINGS | {
     "enable_hashjoin": "off",
     "enable_mergejoin": "off",
+    "plan_cache_mode": "force_generic_plan",
 }
 _TIME_AND_WAIT = (
     "SELECT date_part('epoch', clock_timestamp()),"

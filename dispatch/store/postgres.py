@@ -1,6 +1,6 @@
 """PostgreSQL's connections, which send many statements in one round trip.
 
-They keep no state between transactions, neither settings nor prepared statements, so they work through PgBouncer.
+Behind a pooler such as PgBouncer, they keep no state between transactions: neither settings nor prepared statements.
 """
 
 import select
@@ -35,8 +35,12 @@ def make_engine(url: URL, **options: Any) -> Engine:
 
     @event.listens_for(engine, "connect")
     def add_outbox(connection: Any, record: Any) -> None:
+        # A pooler makes up the process id that it tells its clients.
+        (server_pid,) = connection.execute("SELECT pg_backend_pid()").fetchone()
+        connection.rollback()
+        has_own_session = server_pid == connection.info.backend_pid
         connection.cursor_factory = _OutboxFirstCursor
-        connection.outbox = record.info["outbox"] = Outbox()
+        connection.outbox = record.info["outbox"] = Outbox(may_prepare=has_own_session)
 
     @event.listens_for(engine, "checkout")
     def replace_if_closed(connection: Any, *_: Any) -> None:

@@ -1,5 +1,8 @@
 """Saving round trips: on PostgreSQL, statements wait until an answer is needed, and then travel together."""
 
+import itertools
+import re
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -10,12 +13,18 @@ Rows = list[Any]
 Answer = Callable[[], Rows]
 
 _MOST_WAITING_CHARACTERS = 1_000_000
+_REPLAN_SECONDS = 1
+_PLACEHOLDER = re.compile(r"%s|%\(\w+\)s")
 
 
 class Outbox:
     """The statements of one connection that have not been sent yet."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, may_prepare: bool) -> None:
+        self._may_prepare = may_prepare
+        # By a statement's SQL, the EXECUTE that stands for it in this session.
+        self._prepared: dict[str, str] = {}
+        self._planned_at = time.monotonic()
         self._waiting: list[tuple[str, Rows | None]] = []
         self.characters = 0
 
@@ -23,8 +32,10 @@ class Outbox:
     def is_empty(self) -> bool:
         return not self._waiting
 
-    def add(self, sql: str, rows: Rows | None = None) -> None:
-        """`sql` is a single statement. Once it is sent, `rows` holds its result."""
+    def add(self, cursor: Any, sql: str, parameters: Any, rows: Rows | None = None) -> None:
+        """`sql` is a single statement, and one of a fixed few if it has parameters. Once sent, it fills `rows`."""
+        if parameters:
+            sql = cursor.mogrify(self._prepare(cursor, sql) if self._may_prepare else sql, parameters)
         self._waiting.append((sql, rows))
         self.characters += len(sql)
 
@@ -50,6 +61,20 @@ class Outbox:
                 rows.extend(cursor.fetchall())
             cursor.nextset()
 
+    def _prepare(self, cursor: Any, sql: str) -> str:
+        """Planning costs more than running. psycopg cannot prepare statements that travel together, so SQL does."""
+        # A plan that was made for a small table may read all of it, and a table can grow a thousandfold in a minute.
+        if time.monotonic() > self._planned_at + _REPLAN_SECONDS:
+            self._planned_at = time.monotonic()
+            self._waiting.append(("DISCARD PLANS", None))
+        if sql not in self._prepared:
+            name = f"dispatch_{len(self._prepared)}"
+            numbers = itertools.count(1)
+            numbered = _PLACEHOLDER.sub(lambda _: f"${next(numbers)}", sql)
+            self.send(cursor, f"PREPARE {name} AS {numbered}")
+            self._prepared[sql] = f"EXECUTE {name}({', '.join(_PLACEHOLDER.findall(sql))})"
+        return self._prepared[sql]
+
 
 def is_postgres(connection: Connection) -> bool:
     return connection.dialect.name == "postgresql"
@@ -62,7 +87,7 @@ def run(connection: Connection, sql: str, parameters: Any = None) -> None:
     if outbox is None:
         cursor.execute(sql, parameters or ())
         return
-    outbox.add(cursor.mogrify(sql, parameters) if parameters else sql)
+    outbox.add(cursor, sql, parameters)
     if outbox.characters > _MOST_WAITING_CHARACTERS:
         outbox.send(cursor)
 
@@ -75,7 +100,7 @@ def ask(connection: Connection, sql: str, parameters: Any = None) -> Answer:
         found: Rows = cursor.execute(sql, parameters or ()).fetchall()
         return lambda: found
     rows: Rows = []
-    outbox.add(cursor.mogrify(sql, parameters) if parameters else sql, rows)
+    outbox.add(cursor, sql, parameters, rows)
 
     def answer() -> Rows:
         if outbox.holds(rows):

@@ -8,7 +8,7 @@ These are written as differences, in the round trip that commits, so no lock on 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, select, union
@@ -18,7 +18,7 @@ from dispatch.store import locks, round_trips
 from dispatch.store.database import Moment
 from dispatch.store.round_trips import Rows
 from dispatch.store.rows import GROUP_COUNTERS, CardGroup, CardRow, Lease, RunRow
-from dispatch.store.statements import CompiledStatement, among_parameter, any_of
+from dispatch.store.statements import CompiledStatement, among_parameter, any_of, postgres_array
 from dispatch.store.tables import cards, edges, lines, runs, to_json
 from dispatch.store.transaction import (
     CARD_COLUMNS,
@@ -59,7 +59,7 @@ _SUMS = {name: f"lines.{name} + more.{name}" for name in GROUP_COUNTERS}
 _ADD_TO_GROUPS = f"""
     UPDATE lines SET {", ".join(f"{name} = {total}" for name, total in _SUMS.items())},
         active = {" + ".join(_SUMS.values())} > 0
-    FROM json_populate_recordset(NULL::lines, %s) AS more WHERE lines.id = more.id
+    FROM json_populate_recordset(NULL::lines, %s) AS more WHERE lines.id = more.id AND lines.id = ANY(%s)
 """
 _ADD_TO_RUNS = """
     UPDATE runs SET
@@ -73,7 +73,7 @@ _ADD_TO_RUNS = """
                 ) AS counted GROUP BY key
             ) AS totals WHERE total <> 0
         )
-    FROM json_populate_recordset(NULL::runs, %s) AS more WHERE runs.id = more.id
+    FROM json_populate_recordset(NULL::runs, %s) AS more WHERE runs.id = more.id AND runs.id = ANY(%s)
 """
 
 
@@ -278,14 +278,18 @@ class SharedTransaction(Transaction):
                 }
             )
         if rows:
-            round_trips.run(self.connection, _ADD_TO_RUNS, [to_json(rows)])
+            self._add(_ADD_TO_RUNS, rows)
 
     def _add_to_groups(self) -> None:
         def added(group: CardGroup) -> dict[str, int]:
             return {"id": group.id, **_difference(group.counters(), self._counters_as_read[group.id])}
 
         if rows := [added(group) for group in self._changed_groups()]:
-            round_trips.run(self.connection, _ADD_TO_GROUPS, [to_json(rows)])
+            self._add(_ADD_TO_GROUPS, rows)
+
+    def _add(self, sql: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        # Naming the ids keeps a plan that was made for a small table from reading all of a big one.
+        round_trips.run(self.connection, sql, [to_json(rows), postgres_array(row["id"] for row in rows)])
 
 
 def _difference(counts: dict[str, int], others: dict[str, int]) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """Nodes' transactions side by side on PostgreSQL. One is held just before it commits, while others run whole."""
 
 import itertools
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from types import SimpleNamespace
@@ -12,7 +13,7 @@ from dispatch import Completed, Spawned
 from dispatch.fleet.calls.writes import CallWriter
 from dispatch.model.errors import StoreUnavailable
 from dispatch.model.role import RoleLimits
-from dispatch.store import queries, round_trips, statistics
+from dispatch.store import database, queries, round_trips, statistics
 from dispatch.store.moves import creation, leases, pacing
 from dispatch.store.moves.endings import Ending, GivenBack
 from dispatch.store.shared_transaction import SharedTransaction
@@ -275,6 +276,10 @@ def test_a_card_costs_few_round_trips(hand, monkeypatch):
     _, parent = parent_with_children(hand, node, *"abcdefgh")
     calls = commit(node, [Ending(parent, Spawned())], slots=2)
     calls = commit(node, completed(*calls), slots=2)
+    # A statement's first use prepares it, in a round trip of its own.
+    CallWriter(hand.store, "node").save(
+        calls[0], partial(leases.charge, lease=calls[0], usd=1, receipt="first")
+    )
     sent = []
     execute = round_trips.Outbox.send
     monkeypatch.setattr(round_trips.Outbox, "send", lambda *given: sent.append(execute(*given)))
@@ -304,3 +309,46 @@ def test_a_spawn_does_not_read_the_children_that_came_before(hand, has_old_stati
         children = stages(*map(str, range(990, 1200)))
         assert creation.spawn(transaction, leases.running_card(transaction, parent), children) == 200
         assert transaction.connection.scalar(rows_read) - before < 100
+
+
+@pytest.mark.parametrize("has_old_statistics", [False, True])
+def test_plans_made_for_a_small_store_read_little_of_a_big_one(hand, monkeypatch, has_old_statistics):
+    node = hand.node()
+    limited = {"limits": RoleLimits(name="all", concurrency=1000), "budget_usd": 1000, "cost_per_card_usd": 1}
+
+    def work_on_a_chain():
+        hand.submit(stages("a", priority=1) + stages("b", after=["a"], priority=1), **limited)
+        (first,) = commit(node, slots=1)
+        node.renew([SimpleNamespace(lease=first, has_ended=False)], report_node=False)
+        commit(node, completed(*commit(node, completed(first), slots=1)))
+        node.look_for_work(has_free_slot=True)
+
+    work_on_a_chain()
+    if has_old_statistics:
+        with hand.store.write() as transaction:
+            transaction.connection.execute(text("ANALYZE"))
+    work_on_a_chain()
+    for _ in range(400):
+        hand.submit(stages("a") + stages("b", "c", after=["a"]))
+    most_read = Counter()
+    begin, end = database._begin, round_trips.commit
+
+    def rows_read(connection):
+        tables = (
+            "SELECT relname, pg_stat_get_xact_tuples_returned(oid) FROM pg_class WHERE relnamespace = 2200"
+        )
+        return Counter(dict(connection.exec_driver_sql(tables).all()))
+
+    def begin_and_count(connection, *options):
+        begin(connection, *options)
+        connection.info["before"] = rows_read(connection)
+
+    def count_and_end(connection):
+        most_read.update((rows_read(connection) - connection.info["before"]) - most_read)
+        end(connection)
+
+    monkeypatch.setattr(round_trips, "_REPLAN_SECONDS", 0)
+    monkeypatch.setattr(database, "_begin", begin_and_count)
+    monkeypatch.setattr(round_trips, "commit", count_and_end)
+    work_on_a_chain()
+    assert 0 < max(most_read.values()) < 200, most_read

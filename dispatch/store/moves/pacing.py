@@ -28,7 +28,9 @@ def _upsert(column: str, first_value: str, next_value: str) -> CompiledStatement
 
 
 _FIRST_FREE_MOMENT = _later(":now", _later("paces.next_request_at", "paces.held_until"))
-_BOOK = _upsert("next_request_at", ":now + :interval", f"{_FIRST_FREE_MOMENT} + :interval")
+_BOOK = _upsert(
+    "next_request_at", "CAST(:now AS double precision) + :interval", f"{_FIRST_FREE_MOMENT} + :interval"
+)
 _HOLD = _upsert("held_until", ":until", _later(":until", "paces.held_until"))
 _SET_NEXT_START = _upsert("next_start_at", ":at", ":at")
 
