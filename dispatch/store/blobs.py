@@ -8,8 +8,8 @@ from sqlalchemy import select
 from dispatch.model import bounds
 from dispatch.model.errors import NotFound
 from dispatch.snapshots import folders
-from dispatch.store import locks
-from dispatch.store.database import upsert
+from dispatch.store.sql import locks
+from dispatch.store.sql.database import upsert
 from dispatch.store.store import Store
 from dispatch.store.tables import blobs
 

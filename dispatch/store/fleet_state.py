@@ -6,9 +6,9 @@ from typing import Any, get_args
 from sqlalchemy import Connection, delete, func, select, text
 
 from dispatch.model.views import LimitView, NodeView, QueueView
-from dispatch.store import locks
-from dispatch.store.database import upsert
 from dispatch.store.rows import CardGroup, ClaimAs
+from dispatch.store.sql import locks
+from dispatch.store.sql.database import upsert
 from dispatch.store.statistics import last_event_before
 from dispatch.store.tables import cards, events, lines, nodes, pauses, runs
 from dispatch.store.transaction import SELECT_GROUPS, Transaction

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Connection, and_, delete, exists, select, update
 
-from dispatch.store import locks
+from dispatch.store.sql import locks
 from dispatch.store.tables import notices
 from dispatch.store.transaction import Transaction
 

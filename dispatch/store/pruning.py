@@ -6,10 +6,10 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from sqlalchemy import Connection, Table, Text, delete, exists, or_, select, type_coerce
 
 from dispatch.snapshots.folders import REFERENCE
-from dispatch.store import locks
 from dispatch.store.blobs import GRACE_SECONDS, with_contents
 from dispatch.store.moves import bulk, chunks
-from dispatch.store.statements import among
+from dispatch.store.sql import locks
+from dispatch.store.sql.statements import among
 from dispatch.store.store import Store
 from dispatch.store.tables import (
     blobs,

@@ -26,7 +26,7 @@ from dispatch.model.views import CardView, Event, LogChunk, RunSummary
 from dispatch.store.records import starts_with
 from dispatch.store.results import card_id_at, output_of, replacement_of
 from dispatch.store.rows import AnyRow
-from dispatch.store.statements import CompiledStatement
+from dispatch.store.sql.statements import CompiledStatement
 from dispatch.store.tables import cards, edges, events, full_path, lines, logs, runs
 
 _SMALL_OUTPUT_BYTES = 16 * 1024

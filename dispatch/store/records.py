@@ -5,8 +5,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, and_, func, select
 
-from dispatch.store import locks
-from dispatch.store.database import upsert
+from dispatch.store.sql import locks
+from dispatch.store.sql.database import upsert
 from dispatch.store.store import Store
 from dispatch.store.tables import records
 

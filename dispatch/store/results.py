@@ -13,7 +13,7 @@ from dispatch.model.card import Result
 from dispatch.model.plan import Spec, role_name, tries_seen_by
 from dispatch.store.records import starts_with
 from dispatch.store.rows import AnyRow
-from dispatch.store.statements import CompiledStatement
+from dispatch.store.sql.statements import CompiledStatement
 from dispatch.store.tables import cards, full_path, lines, runs
 
 _PAGE = 500

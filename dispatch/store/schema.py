@@ -8,8 +8,8 @@ from pathlib import Path
 from sqlalchemy import Column, Connection, MetaData, String, Table, inspect, select
 
 from dispatch.model.errors import Refused, StoreUnavailable
-from dispatch.store import locks
-from dispatch.store.database import Database
+from dispatch.store.sql import locks
+from dispatch.store.sql.database import Database
 from dispatch.store.tables import metadata, nodes
 
 # Oldest first. They are listed here because importing Alembic would slow every command.

@@ -14,11 +14,11 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, select, union
 
 from dispatch.model.states import NEEDS_PERSON, UNFINISHED
-from dispatch.store import locks, round_trips
-from dispatch.store.database import Moment
-from dispatch.store.round_trips import Rows
 from dispatch.store.rows import GROUP_COUNTERS, CardGroup, CardRow, Lease, RunRow
-from dispatch.store.statements import CompiledStatement, among_parameter, any_of, postgres_array
+from dispatch.store.sql import locks, round_trips
+from dispatch.store.sql.database import Moment
+from dispatch.store.sql.round_trips import Rows
+from dispatch.store.sql.statements import CompiledStatement, among_parameter, any_of, postgres_array
 from dispatch.store.tables import cards, edges, lines, runs, to_json
 from dispatch.store.transaction import (
     CARD_COLUMNS,

@@ -11,9 +11,10 @@ from sqlalchemy import URL, Connection
 
 from dispatch.model.errors import StoreUnavailable
 from dispatch.settings import Settings
-from dispatch.store import locks, schema
-from dispatch.store.database import LOCK_WAIT_SECONDS, Database, Deadlock
+from dispatch.store import schema
 from dispatch.store.shared_transaction import SharedTransaction
+from dispatch.store.sql import locks
+from dispatch.store.sql.database import LOCK_WAIT_SECONDS, Database, Deadlock
 from dispatch.store.transaction import Transaction
 
 log = logging.getLogger(__name__)

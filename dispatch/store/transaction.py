@@ -25,12 +25,12 @@ from sqlalchemy import (
 
 from dispatch.model.plan import Spec
 from dispatch.model.states import LEGAL_MOVES, NEEDS_PERSON, State, final_status, open_status
-from dispatch.store import locks
-from dispatch.store.batches import insert_rows, update_rows
-from dispatch.store.database import Moment
-from dispatch.store.round_trips import Rows
 from dispatch.store.rows import AnySelect, CardGroup, CardRow, Lease, RunRow, columns_of
-from dispatch.store.statements import CompiledStatement, among_parameter
+from dispatch.store.sql import locks
+from dispatch.store.sql.batches import insert_rows, update_rows
+from dispatch.store.sql.database import Moment
+from dispatch.store.sql.round_trips import Rows
+from dispatch.store.sql.statements import CompiledStatement, among_parameter
 from dispatch.store.tables import Json, bulk_moves, cards, edges, events, lines, logs, paces, pauses, runs
 
 CARD_COLUMNS = columns_of(CardRow, cards)

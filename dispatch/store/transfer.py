@@ -14,11 +14,12 @@ from typing import Any
 from sqlalchemy import Connection, Table, delete, insert, select, update
 
 from dispatch.model.errors import BadInput, Refused, StoreUnavailable
-from dispatch.store import locks, pruning, queries
-from dispatch.store.batches import insert_rows, update_rows
+from dispatch.store import pruning, queries
 from dispatch.store.moves import chunks, creation
 from dispatch.store.rows import GROUP_COUNTERS
-from dispatch.store.statements import among
+from dispatch.store.sql import locks
+from dispatch.store.sql.batches import insert_rows, update_rows
+from dispatch.store.sql.statements import among
 from dispatch.store.store import Store
 from dispatch.store.tables import cards, edges, imports, lines, metadata, runs
 from dispatch.store.transaction import Transaction

@@ -3,8 +3,8 @@
 import sys
 
 from dispatch.cli import main
-from dispatch.store import locks
 from dispatch.store.moves import leases
+from dispatch.store.sql import locks
 
 safeguard = sys.argv.pop(1)
 if safeguard == "fence":

@@ -10,9 +10,9 @@ from dispatch.model.plan import Origin, Plan, Stage
 from dispatch.model.role import Role
 from dispatch.model.views import NodeView
 from dispatch.store import queries
-from dispatch.store.database import Database
 from dispatch.store.moves import creation, leases
 from dispatch.store.moves.endings import Ending
+from dispatch.store.sql.database import Database
 from dispatch.store.store import Store
 from dispatch.store.tables import cards
 

@@ -13,7 +13,6 @@ from dispatch import Completed, Failed, Interrupted, Spawned, Stopped, Waiting
 from dispatch.model.plan import Origin, Plan, Stage
 from dispatch.model.role import Role, Traits
 from dispatch.model.states import SUCCEEDED, UNFINISHED, UNSUCCESSFUL
-from dispatch.store.database import Database
 from dispatch.store.moves import (
     admission,
     bulk,
@@ -27,6 +26,7 @@ from dispatch.store.moves import (
     sweep,
 )
 from dispatch.store.shared_transaction import NeedsWholeRun
+from dispatch.store.sql.database import Database
 from dispatch.store.store import Store
 from dispatch.store.tables import bulk_moves, cards, edges, events, runs
 

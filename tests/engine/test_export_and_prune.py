@@ -13,7 +13,7 @@ from sqlalchemy import func, select, update
 
 from dispatch import BadInput, Refused
 from dispatch.store import schema
-from dispatch.store.database import Database
+from dispatch.store.sql.database import Database
 from dispatch.store.tables import blobs, metadata
 from dispatch.testing import inline_board
 from tests.support.servers import require

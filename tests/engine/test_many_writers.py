@@ -13,10 +13,11 @@ from dispatch import Completed, Spawned
 from dispatch.fleet.calls.writes import CallWriter
 from dispatch.model.errors import StoreUnavailable
 from dispatch.model.role import RoleLimits
-from dispatch.store import database, queries, round_trips, statistics
+from dispatch.store import queries, statistics
 from dispatch.store.moves import creation, leases, pacing
 from dispatch.store.moves.endings import Ending, GivenBack
 from dispatch.store.shared_transaction import SharedTransaction
+from dispatch.store.sql import database, round_trips
 from dispatch.store.tables import cards
 from dispatch.store.transaction import SELECT_CARDS
 from tests.engine.stores import HandDriven, commit, completed, stages

@@ -19,10 +19,10 @@ from dispatch.model.plan import Origin, Plan, Stage
 from dispatch.model.role import Role, RoleLimits, Traits
 from dispatch.model.states import NEEDS_PERSON, SUCCEEDED, UNFINISHED
 from dispatch.store import backlog
-from dispatch.store.database import Database, Moment
 from dispatch.store.moves import admission, claims, creation, endings, leases, lifecycle, retries, sweep
 from dispatch.store.moves.endings import Ending, GivenBack
 from dispatch.store.shared_transaction import NeedsWholeRun
+from dispatch.store.sql.database import Database, Moment
 from dispatch.store.store import Store
 from dispatch.store.tables import cards, edges, events, lines, metadata, runs
 

@@ -12,7 +12,7 @@ from dispatch.model.money import format_usd
 from dispatch.model.plan import role_name
 from dispatch.store.moves import pacing
 from dispatch.store.rows import CardGroup
-from dispatch.store.statements import CompiledStatement, among, among_parameter
+from dispatch.store.sql.statements import CompiledStatement, among, among_parameter
 from dispatch.store.tables import cards, lines, paces
 from dispatch.store.transaction import SELECT_GROUPS_AND_RUNS, Transaction
 

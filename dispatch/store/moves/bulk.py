@@ -15,7 +15,7 @@ from sqlalchemy import ColumnElement, Connection, and_, insert, select, tuple_
 
 from dispatch.model.states import State, Step
 from dispatch.store.rows import CardRow
-from dispatch.store.statements import among
+from dispatch.store.sql.statements import among
 from dispatch.store.tables import bulk_moves, cards
 from dispatch.store.transaction import Transaction
 

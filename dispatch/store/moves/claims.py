@@ -12,9 +12,9 @@ from sqlalchemy import bindparam
 
 from dispatch.model.plan import Spec
 from dispatch.store.moves.admission import Admission, Holds
-from dispatch.store.round_trips import Answer
 from dispatch.store.rows import CardGroup, CardRow, ClaimAs, Lease
-from dispatch.store.statements import CompiledStatement, among_parameter
+from dispatch.store.sql.round_trips import Answer
+from dispatch.store.sql.statements import CompiledStatement, among_parameter
 from dispatch.store.tables import cards
 from dispatch.store.transaction import SELECT_CARDS, Transaction
 

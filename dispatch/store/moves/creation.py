@@ -11,10 +11,10 @@ from dispatch.model.errors import BadInput, unknown_name
 from dispatch.model.plan import WRAPPER_WORKERS, Plan, Spec, Stage, part_of
 from dispatch.model.role import Role
 from dispatch.model.states import SUCCEEDED, UNSUCCESSFUL, State
-from dispatch.store import locks
-from dispatch.store.batches import insert_rows
 from dispatch.store.rows import GROUP_COUNTERS, CardRow
-from dispatch.store.statements import among
+from dispatch.store.sql import locks
+from dispatch.store.sql.batches import insert_rows
+from dispatch.store.sql.statements import among
 from dispatch.store.tables import cards, edges, full_path, id_sequences, lines, runs
 from dispatch.store.transaction import SELECT_CARDS, Transaction
 

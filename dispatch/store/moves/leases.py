@@ -7,9 +7,9 @@ from sqlalchemy import Connection, and_, bindparam, select, update
 
 from dispatch.model.errors import Interrupted
 from dispatch.store.moves import costs
-from dispatch.store.round_trips import Answer
 from dispatch.store.rows import CardRow, Lease
-from dispatch.store.statements import CompiledStatement, among_parameter, any_of
+from dispatch.store.sql.round_trips import Answer
+from dispatch.store.sql.statements import CompiledStatement, among_parameter, any_of
 from dispatch.store.tables import cards
 from dispatch.store.transaction import CARD_LOCK_ORDER, Transaction
 

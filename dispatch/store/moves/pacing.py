@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from sqlalchemy import Connection, select, text
 
-from dispatch.store.statements import CompiledStatement
+from dispatch.store.sql.statements import CompiledStatement
 from dispatch.store.tables import paces
 from dispatch.store.transaction import Transaction
 

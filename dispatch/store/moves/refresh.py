@@ -25,7 +25,7 @@ from dispatch.store import queries
 from dispatch.store.moves import bulk, creation
 from dispatch.store.moves.retries import Forecast
 from dispatch.store.rows import CardRow
-from dispatch.store.statements import among
+from dispatch.store.sql.statements import among
 from dispatch.store.tables import cards, edges, lines, runs
 from dispatch.store.transaction import SELECT_CARDS, Transaction
 

@@ -16,7 +16,7 @@ from dispatch.model.states import SUCCEEDED, UNFINISHED, UNSUCCESSFUL, State
 from dispatch.store.moves import bulk, lifecycle
 from dispatch.store.moves.bulk import ChildrenPass, Outline, Pass
 from dispatch.store.rows import CardRow
-from dispatch.store.statements import among
+from dispatch.store.sql.statements import among
 from dispatch.store.tables import cards, edges
 from dispatch.store.transaction import Transaction
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, and_, bindparam, exists, or_, select, text, union_all
 
 from dispatch.store.moves import endings, lifecycle
-from dispatch.store.statements import CompiledStatement
+from dispatch.store.sql.statements import CompiledStatement
 from dispatch.store.tables import bulk_moves, cards, lines, pauses, runs
 from dispatch.store.transaction import SELECT_CARDS, Transaction
 

@@ -11,7 +11,7 @@ from itertools import groupby
 
 from sqlalchemy import Boolean, ColumnElement, Connection, func, literal_column
 
-from dispatch.store import round_trips
+from dispatch.store.sql import round_trips
 
 # Shared by claims, so that no card starts after a pause has returned.
 PAUSES = "pauses"

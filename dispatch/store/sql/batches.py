@@ -10,8 +10,8 @@ from typing import Any
 
 from sqlalchemy import Connection, Table, bindparam, update
 
-from dispatch.store import round_trips
-from dispatch.store.statements import CompiledStatement, postgres_array
+from dispatch.store.sql import round_trips
+from dispatch.store.sql.statements import CompiledStatement, postgres_array
 from dispatch.store.tables import Json, to_json
 
 Rows = Sequence[Mapping[str, Any]]

@@ -14,7 +14,7 @@ from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc
 from sqlalchemy.dialects import postgresql, sqlite
 
 from dispatch.model.errors import BadInput, StoreUnavailable
-from dispatch.store import round_trips
+from dispatch.store.sql import round_trips
 
 LOCK_WAIT_SECONDS = 60
 _DEADLOCK_DETECTED = "40P01"
@@ -191,7 +191,7 @@ def _sqlite_engine(url: URL, busy_ms: int) -> Engine:
 
 def _postgres_engine(url: URL) -> Engine:
     try:
-        from dispatch.store.postgres import make_engine
+        from dispatch.store.sql.postgres import make_engine
     except ImportError:
         raise BadInput("PostgreSQL needs the postgres extra: install dispatch-fleet[postgres]") from None
     return make_engine(url, **_ENGINE_OPTIONS)

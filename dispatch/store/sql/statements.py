@@ -15,8 +15,8 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 from sqlalchemy.types import NullType
 
-from dispatch.store import round_trips
-from dispatch.store.round_trips import Answer, Rows
+from dispatch.store.sql import round_trips
+from dispatch.store.sql.round_trips import Answer, Rows
 from dispatch.store.tables import Json, from_json
 
 

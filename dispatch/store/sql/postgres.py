@@ -9,7 +9,7 @@ from typing import Any, Self
 from psycopg import ClientCursor
 from sqlalchemy import URL, Engine, create_engine, event, exc
 
-from dispatch.store.round_trips import Outbox
+from dispatch.store.sql.round_trips import Outbox
 
 _TIMEOUTS = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 5, "keepalives_interval": 2}
 
