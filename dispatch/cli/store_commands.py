@@ -1,6 +1,5 @@
 """Commands that look after the store and the installation."""
 
-import re
 from pathlib import Path
 
 import click
@@ -8,9 +7,8 @@ import click
 from dispatch.cli.options import command, load_settings, open_board
 from dispatch.cli.output import emit
 from dispatch.model.errors import BadInput
+from dispatch.model.times import DAY_SECONDS, age_seconds
 from dispatch.outputs import check_output_folder
-
-_DAYS_PER_UNIT = {"s": 1 / 86400, "min": 1 / 1440, "h": 1 / 24, "d": 1, "w": 7}
 
 
 @command()
@@ -83,23 +81,14 @@ def prune(older_than: str, dry_run: bool) -> None:
     Example:
       dispatch prune --older-than 14d --dry-run
     """
-    pruned = open_board().prune(_days_in(older_than), dry_run=dry_run)
+    days = age_seconds(older_than, "--older-than") / DAY_SECONDS
+    pruned = open_board().prune(days, dry_run=dry_run)
     done = (
         f"Would delete {len(pruned['runs'])} runs."
         if dry_run
         else f"Deleted {len(pruned['runs'])} runs and {pruned['blobs']} blobs."
     )
     emit(pruned, "\n".join([*pruned["runs"], done]))
-
-
-def _days_in(age: str) -> float:
-    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([A-Za-z]*)", age)
-    if found and found[2] in ("m", "M"):
-        minutes, days = f"{found[1]}min", f"{float(found[1]) * 30:g}d"
-        raise BadInput(f'--older-than "{age}" may mean minutes or months. Write {minutes} or {days}.')
-    if not found or (found[2] or "d") not in _DAYS_PER_UNIT:
-        raise BadInput(f'--older-than "{age}" should be an age such as 90min, 12h, 30d or 4w')
-    return float(found[1]) * _DAYS_PER_UNIT[found[2] or "d"]
 
 
 @command()
