@@ -18,10 +18,11 @@ from dispatch.model import bounds
 from dispatch.model.errors import BadInput, Refused, unknown_name
 from dispatch.model.role import queue_name
 from dispatch.model.states import Mode, RunStatus
+from dispatch.model.times import Period, When
 from dispatch.model.values import amount
-from dispatch.model.views import CardView, LimitView, NodeView, QueueView, RunSummary
+from dispatch.model.views import CardView, LimitView, NodeView, QueueView, RunQuestions, RunSummary
 from dispatch.settings import Settings
-from dispatch.store import fleet_state, pruning, queries, records
+from dispatch.store import fleet_state, pruning, queries, questions, records
 from dispatch.store.moves import creation
 from dispatch.store.store import Store
 
@@ -182,13 +183,37 @@ class Board:
         self,
         *,
         status: RunStatus | None = None,
+        workflow: str | None = None,
         search: str = "",
+        since: When | None = None,
+        until: When | None = None,
         before: float | None = None,
         limit: int = 50,
     ) -> list[RunSummary]:
-        """Newest first. For the next page, pass the last one's `created_at` as `before`."""
+        """Newest first. For the next page, pass the last one's `created_at` as `before`.
+
+        `since` and `until` bound when a run was submitted. Each is a date, a time or an age such as "7d".
+        """
         with self._store.read() as connection:
-            return queries.list_runs(connection, status, search, before, limit)
+            return queries.list_runs(
+                connection,
+                status=status,
+                workflow=workflow,
+                search=search,
+                submitted=Period.parse(since, until, self._store.now(connection)),
+                before=before,
+                limit=limit,
+            )
+
+    def questions(self, run: str | None = None, *, limit_per_run: int = 20) -> list[RunQuestions]:
+        """What `dispatch inbox` prints: every run that asks something of a person, oldest first."""
+        with self._store.read() as connection:
+            if run is None:
+                run_ids = queries.runs_needing_a_person(connection, None, None)
+            else:
+                run_ids = [queries.find_run(connection, run)]
+            found = [questions.of_run(connection, run_id, limit_per_run) for run_id in run_ids]
+        return [each for each in found if each.question_count]
 
     def inbox(
         self, *, after: str | None = None, limit: int | None = None, limit_per_run: int = 100

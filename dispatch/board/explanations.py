@@ -9,6 +9,7 @@ from dispatch.model.role import run_role_key
 from dispatch.model.states import SUCCEEDED
 from dispatch.model.views import CardView, LimitView, NodeView
 from dispatch.store import fleet_state, queries
+from dispatch.store.questions import after_synthesized, answer_command
 from dispatch.store.rows import AnyRow
 
 _SHOWN_PATHS = 5
@@ -38,7 +39,7 @@ class Explainer:
             view.why, view.next_command = self._explain(row, unmet)
             # A person must know that they are asked about a mock's result, wherever the question is shown.
             if view.synthesized_from and row.waiting_for in ("approval", "evidence"):
-                view.why = f"[after the synthesized result of {view.synthesized_from}] {view.why}"
+                view.why = after_synthesized(view.synthesized_from, str(view.why))
         return views
 
     def _explain(self, row: AnyRow, unmet: list[str]) -> Explanation:
@@ -70,13 +71,11 @@ class Explainer:
         match row.waiting_for:
             case "approval":
                 why = f"needs a person's approval: {message}" if message else "needs a person's approval"
-                return Explanation(why, _command("approve", row.run_id, row.path))
+                return Explanation(why, answer_command(row))
             case "evidence":
-                command = _command("complete", row.run_id, row.path, "--evidence", "FILE")
-                return Explanation(message or "needs evidence from a person", command)
+                return Explanation(message or "needs evidence from a person", answer_command(row))
             case "budget":
-                flags = ["--refresh"] if wait.get("cost_unknown") else ["--budget-usd", "N"]
-                return Explanation(message, _command("retry", row.run_id, *flags))
+                return Explanation(message, answer_command(row))
             case "children":
                 return self._why_children(row)
         no_node = self._why_no_node(row)

@@ -17,6 +17,7 @@ _COMMANDS = {
     "setup_commands": ["demo", "init", "doctor"],
     "run_commands": ["check", "submit", "poll", "cancel", "retry"],
     "inspect_commands": ["show", "runs", "logs"],
+    "inbox_command": ["inbox"],
     "answer_commands": ["approve", "reject", "complete"],
     "fleet_commands": ["worker", "up", "down", "scale", "queues", "pause", "resume"],
     "board_command": ["board"],
@@ -26,7 +27,7 @@ _MODULE_OF = {name: module for module, names in _COMMANDS.items() for name in na
 _HELP_SECTIONS = {
     "Getting started": _COMMANDS["setup_commands"],
     "Runs": _COMMANDS["run_commands"] + _COMMANDS["inspect_commands"],
-    "A person's moves": _COMMANDS["answer_commands"],
+    "A person's moves": _COMMANDS["inbox_command"] + _COMMANDS["answer_commands"],
     "The fleet": _COMMANDS["fleet_commands"] + _COMMANDS["board_command"],
     "The store": _COMMANDS["store_commands"],
 }

@@ -6,7 +6,8 @@ import click
 
 from dispatch.cli.following import LogReader
 from dispatch.cli.options import command, open_board, wants_json
-from dispatch.cli.output import emit, printable
+from dispatch.cli.output import emit, printable, say
+from dispatch.model.times import local_time
 
 
 @command()
@@ -31,21 +32,32 @@ def show(run: str, stage: str) -> None:
 @click.option(
     "--status", type=click.Choice(["running", "waiting", "completed", "planned", "failed", "cancelled"])
 )
+@click.option("--workflow", metavar="NAME", help="Only runs of this workflow.")
+@click.option("--since", metavar="WHEN", help="Submitted at or after this date, time or age.")
+@click.option(
+    "--until", metavar="WHEN", help="Submitted before this time or age, or by the end of this date."
+)
 @click.option("--search", default="", help="Text in the id, the workflow's name or the goal.")
 @click.option("--limit", type=click.IntRange(1, 1_000_000), default=50, show_default=True, metavar="N")
-def runs(**filters: Any) -> None:
+def runs(limit: int, **filters: Any) -> None:
     """List runs, newest first.
+
+    WHEN is a date (2026-03-01, today, yesterday), a time (09:30, 2026-03-01T09:30) or an age (90min, 12h, 7d).
+    Times are in this machine's time zone, unless they end in Z or an offset such as +02:00.
 
     \b
     Example:
       dispatch runs --status waiting
+      dispatch runs --workflow nightly --since 7d
     """
     from dispatch.cli import renderables
 
-    found = open_board().runs(**filters)
+    found = open_board().runs(limit=limit + 1, **filters)
     if not found:
-        emit(found, "No runs.")
+        emit(found, "No runs match." if any(filters.values()) else "No runs.")
         return
+    has_more = len(found) > limit
+    del found[limit:]
     rows = (
         [
             run.run_id,
@@ -53,7 +65,7 @@ def runs(**filters: Any) -> None:
             renderables.state(run.status),
             "{:,}/{:,}".format(*renderables.progress(run)),
             renderables.cost(run),
-            renderables.moment(run.created_at),
+            local_time(run.created_at),
             run.goal[:60],
         ]
         for run in found
@@ -62,6 +74,8 @@ def runs(**filters: Any) -> None:
         found,
         lambda: renderables.table(["RUN", "WORKFLOW", "STATUS", "CARDS", "COST", "SUBMITTED", "GOAL"], rows),
     )
+    if has_more:
+        say(f"These are the newest {limit:,}. For more, raise --limit.")
 
 
 @command()

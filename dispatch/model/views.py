@@ -99,6 +99,22 @@ class RunView(RunSummary):
     warnings: list[str] = []
 
 
+class Question(BaseModel):
+    """What a card asks of a person. One card stands for all that a run's budget holds back."""
+
+    stage: str
+    waiting_for: WaitReason
+    question: str
+    # It answers the question, once any word in capitals is filled in.
+    command: str
+
+
+class RunQuestions(RunSummary):
+    # The first of them, if there are more than were asked for.
+    questions: list[Question]
+    question_count: int
+
+
 class LogChunk(BaseModel):
     id: int
     stage: str

@@ -1,6 +1,7 @@
 """Reads runs, cards, events and logs for the Python API."""
 
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from sqlalchemy import (
     Text,
     bindparam,
     case,
+    false,
     func,
     or_,
     select,
@@ -22,6 +24,7 @@ from dispatch.model.errors import BadInput, NotFound, unknown_name
 from dispatch.model.plan import Origin, Spec, role_name, synthesized_origin
 from dispatch.model.role import Role
 from dispatch.model.states import LEGAL_MOVES, NEEDS_PERSON
+from dispatch.model.times import Period
 from dispatch.model.views import CardView, Event, LogChunk, RunSummary
 from dispatch.store.records import starts_with
 from dispatch.store.results import card_id_at, output_of, replacement_of
@@ -100,9 +103,18 @@ def run_summary(connection: Connection, run_id: str) -> RunSummary:
 
 
 def list_runs(
-    connection: Connection, status: str | None, search: str, before: float | None, limit: int
+    connection: Connection,
+    *,
+    status: str | None,
+    workflow: str | None,
+    search: str,
+    submitted: Period,
+    before: float | None,
+    limit: int,
 ) -> list[RunSummary]:
-    page = _RUNS.order_by(runs.c.created_at.desc()).limit(limit)
+    page = _RUNS.where(*within(runs.c.created_at, submitted)).order_by(runs.c.created_at.desc()).limit(limit)
+    if workflow is not None:
+        page = page.where(of_workflow(workflow))
     if status:
         page = page.where(runs.c.status == status)
     if before is not None:
@@ -117,6 +129,22 @@ def list_runs(
         ]
         page = page.where(or_(*(column.icontains(words, autoescape=True) for column, words in places)))
     return [_summary(row) for row in connection.execute(page)]
+
+
+def within(moment: ColumnElement[float], period: Period) -> list[ColumnElement[bool]]:
+    conditions = []
+    if period.since is not None:
+        conditions.append(moment >= period.since)
+    if period.until is not None:
+        conditions.append(moment < period.until)
+    return conditions
+
+
+def of_workflow(workflow: str) -> ColumnElement[bool]:
+    # No stored name has a NUL or half a character, and the drivers would raise for them.
+    if re.search("[\0\ud800-\udfff]", workflow):
+        return false()
+    return runs.c.workflow_id == workflow
 
 
 def roles_of(connection: Connection, run_id: str) -> dict[str, Role]:

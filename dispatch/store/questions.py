@@ -1,0 +1,51 @@
+"""What a run asks of people, for `dispatch inbox` and for webhooks."""
+
+import shlex
+
+from sqlalchemy import Connection
+
+from dispatch.model.plan import synthesized_origin
+from dispatch.model.views import Question, RunQuestions
+from dispatch.store import queries, statistics
+from dispatch.store.rows import AnyRow
+
+_PLAIN_QUESTIONS = {
+    "approval": "Approve?",
+    "evidence": "Hand in the evidence.",
+    "budget": "Raise the budget?",
+}
+
+
+def of_run(connection: Connection, run_id: str, limit: int) -> RunQuestions:
+    ids = statistics.cards_awaiting_people(connection, run_id, limit)
+    return RunQuestions(
+        **dict(queries.run_summary(connection, run_id)),
+        questions=[_question(row) for row in queries.cards_with_ids(connection, ids)],
+        question_count=statistics.people_awaited(connection, run_id),
+    )
+
+
+def answer_command(row: AnyRow) -> str:
+    """For a card that waits for a person."""
+    if row.waiting_for == "approval":
+        words = ["approve", row.run_id, row.path]
+    elif row.waiting_for == "evidence":
+        words = ["complete", row.run_id, row.path, "--evidence", "FILE"]
+    elif (row.wait or {}).get("cost_unknown"):
+        words = ["retry", row.run_id, "--refresh"]
+    else:
+        words = ["retry", row.run_id, "--budget-usd", "N"]
+    return shlex.join(["dispatch", *words])
+
+
+def after_synthesized(origin: str, text: str) -> str:
+    return f"[after the synthesized result of {origin}] {text}"
+
+
+def _question(row: AnyRow) -> Question:
+    message = (row.wait or {}).get("message")
+    text = message or row.spec.get("instruction") or _PLAIN_QUESTIONS[row.waiting_for]
+    origin = synthesized_origin(row.spec)
+    if origin and row.waiting_for != "budget":
+        text = after_synthesized(origin, text)
+    return Question(stage=row.path, waiting_for=row.waiting_for, question=text, command=answer_command(row))
