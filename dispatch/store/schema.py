@@ -8,7 +8,7 @@ from pathlib import Path
 from sqlalchemy import Column, Connection, MetaData, String, Table, inspect, select
 
 from dispatch.model.errors import Refused, StoreUnavailable
-from dispatch.store.sql import locks
+from dispatch.store.sql import failures, locks
 from dispatch.store.sql.database import Database
 from dispatch.store.tables import metadata, nodes
 
@@ -72,9 +72,9 @@ def _use_write_ahead_log(database: Database) -> None:
             with closing(sqlite3.connect(str(database.url.database))) as connection:
                 connection.execute("PRAGMA journal_mode = WAL")
             return
-        except sqlite3.OperationalError as error:
+        except sqlite3.DatabaseError as error:
             if not tries_left or error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
-                raise StoreUnavailable(f"the store at {database} cannot be used: {error}") from error
+                raise failures.from_driver(database.url, error) from error
             time.sleep(0.05)
 
 

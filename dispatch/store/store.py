@@ -14,7 +14,8 @@ from dispatch.settings import Settings
 from dispatch.store import schema
 from dispatch.store.shared_transaction import SharedTransaction
 from dispatch.store.sql import locks
-from dispatch.store.sql.database import LOCK_WAIT_SECONDS, Database, Deadlock
+from dispatch.store.sql.database import LOCK_WAIT_SECONDS, Database
+from dispatch.store.sql.failures import Deadlock
 from dispatch.store.transaction import Transaction
 
 log = logging.getLogger(__name__)

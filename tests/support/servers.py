@@ -1,5 +1,6 @@
 """Private servers on loopback: Redis, PostgreSQL, PgBouncer, and a proxy that adds a network's delay."""
 
+import copy
 import os
 import pwd
 import shutil
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import uuid
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests.support.waiting import until
@@ -93,6 +95,19 @@ class Postgres:
     def remove(self):
         self.stop()
         shutil.rmtree(self.folder)
+
+    @contextmanager
+    def standby(self):
+        """A read-only copy of this server, on a port of its own."""
+        standby = copy.copy(self)
+        standby.port = free_port()
+        standby.user, standby.folder = _user_and_folder("standby")
+        source = f"--dbname=postgresql://dispatch@{self.host}:{self.port}"
+        standby._run("pg_basebackup", source, "--write-recovery-conf", "--checkpoint=fast", "--no-sync")
+        try:
+            yield standby.start()
+        finally:
+            standby.remove()
 
     def new_database(self):
         import psycopg

@@ -7,17 +7,18 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple
 
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, make_url
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc
 from sqlalchemy.dialects import postgresql, sqlite
 
-from dispatch.model.errors import BadInput, StoreUnavailable
-from dispatch.store.sql import round_trips
+from dispatch.model.errors import BadInput
+from dispatch.store.sql import failures, round_trips, urls
 
 LOCK_WAIT_SECONDS = 60
-_DEADLOCK_DETECTED = "40P01"
+# For RETURNING.
+OLDEST_SQLITE = (3, 35)
 _ENGINE_OPTIONS: dict[str, Any] = {
     # Transactions are begun by hand, as each database needs its own words for that.
     "isolation_level": "AUTOCOMMIT",
@@ -40,10 +41,6 @@ _TIME_AND_WAIT = (
 )
 
 
-class Deadlock(StoreUnavailable):
-    """PostgreSQL rolled the transaction back so that another could go on. It may be tried again at once."""
-
-
 class Moment(NamedTuple):
     # By the database's clock.
     now: float
@@ -54,9 +51,10 @@ class Moment(NamedTuple):
 class Database:
     def __init__(self, url: str | URL, patience: float = 5.0) -> None:
         """PostgreSQL disconnects a writer that is silent for `patience` seconds, since others may need its locks."""
-        self.url = _parse(url)
+        self.url = urls.parse(url)
         self.has_single_writer = self.url.get_backend_name() == "sqlite"
         if self.has_single_writer:
+            _require_capable_sqlite(self.url)
             self._engine = _sqlite_engine(self.url, busy_ms=LOCK_WAIT_SECONDS * 1000)
             self._write_engine = _sqlite_engine(self.url, busy_ms=8)
         else:
@@ -66,9 +64,7 @@ class Database:
         self._writing = threading.Lock() if self.has_single_writer else nullcontext()
 
     def __str__(self) -> str:
-        if self.has_single_writer:
-            return str(self.url.database)
-        return self.url.set(query={}).render_as_string(hide_password=True)
+        return urls.name_of(self.url)
 
     def close(self) -> None:
         self._engine.dispose()
@@ -120,25 +116,31 @@ class Database:
     @contextmanager
     def _connect(self, engine: Engine) -> Iterator[Connection]:
         driver: Any = engine.dialect.loaded_dbapi
+        is_connected = False
         try:
             with engine.connect() as connection:
+                is_connected = True
                 try:
                     yield connection
                 except driver.Error:
                     # SQLAlchemy has not seen this error of the driver's own cursor, and the connection may be dead.
                     connection.invalidate()
                     raise
-                except BaseException:
+                except BaseException as error:
                     with suppress(exc.SQLAlchemyError, driver.Error):
                         round_trips.roll_back(connection)
+                    if failures.state_of(error) == failures.READ_ONLY:
+                        # After a failover, a new connection may find the new primary.
+                        connection.invalidate()
                     raise
         except (exc.DBAPIError, exc.TimeoutError, driver.Error) as error:
             cause = getattr(error, "orig", error)
-            if isinstance(cause, driver.IntegrityError | driver.ProgrammingError | driver.DataError):
+            is_about_statement = isinstance(
+                cause, driver.IntegrityError | driver.ProgrammingError | driver.DataError
+            )
+            if is_connected and is_about_statement and failures.state_of(cause) not in failures.BAD_SETUP:
                 raise
-            first_line = str(cause).strip().partition("\n")[0]
-            kind = Deadlock if getattr(cause, "sqlstate", None) == _DEADLOCK_DETECTED else StoreUnavailable
-            raise kind(f"the store at {self} cannot be used: {first_line}") from error
+            raise failures.from_driver(self.url, cause) from error
 
 
 def upsert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:
@@ -164,17 +166,18 @@ def _take_sqlites_lock(connection: Connection) -> None:
                 raise
 
 
-def _parse(written: str | URL) -> URL:
-    expected = "the store URL should start with sqlite:/// or postgresql://"
+def _require_capable_sqlite(url: URL) -> None:
+    cure = "Use a Python with a newer one, such as uv or conda installs, or a PostgreSQL store"
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        needed = ".".join(map(str, OLDEST_SQLITE))
+        why = f"this Python has SQLite {sqlite3.sqlite_version}, and Dispatch needs {needed} or later"
+        raise failures.cannot_use(url, f"{why}. {cure}")
+    # Before 3.38, a build had to ask for the JSON functions.
     try:
-        url = make_url(written)
-    except (exc.ArgumentError, ValueError):
-        raise BadInput(expected) from None
-    if url.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
-        return url.set(drivername="postgresql+psycopg")
-    if url.drivername != "sqlite" or url.database in (None, "", ":memory:"):
-        raise BadInput(f"{expected}, and name a file or a database")
-    return url
+        with closing(sqlite3.connect(":memory:")) as connection:
+            connection.execute("SELECT value FROM json_each('[]')")
+    except sqlite3.OperationalError:
+        raise failures.cannot_use(url, f"this Python's SQLite has no JSON functions. {cure}") from None
 
 
 def _sqlite_engine(url: URL, busy_ms: int) -> Engine:

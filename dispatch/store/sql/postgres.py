@@ -6,11 +6,15 @@ Behind a pooler such as PgBouncer, they keep no state between transactions: neit
 import select
 from typing import Any, Self
 
-from psycopg import ClientCursor
+from psycopg import ClientCursor, ConnectionInfo, pq
 from sqlalchemy import URL, Engine, create_engine, event, exc
 
+from dispatch.model.errors import BadInput, closest_name
+from dispatch.store.sql import failures
 from dispatch.store.sql.round_trips import Outbox
 
+# For the settings plan_cache_mode and tcp_user_timeout.
+OLDEST_POSTGRES = 12
 _TIMEOUTS = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 5, "keepalives_interval": 2}
 
 
@@ -30,8 +34,20 @@ class _OutboxFirstCursor(ClientCursor[Any]):
 
 
 def make_engine(url: URL, **options: Any) -> Engine:
+    _check_options(url)
     timeouts = {name: value for name, value in _TIMEOUTS.items() if name not in url.query}
-    engine = create_engine(url, connect_args=timeouts, use_native_hstore=False, **options)
+    try:
+        engine = create_engine(
+            url, connect_args=timeouts, client_encoding="utf8", use_native_hstore=False, **options
+        )
+    except exc.ArgumentError:
+        raise BadInput("the store URL's options should give one port, a number, for each host") from None
+
+    @event.listens_for(engine, "connect", insert=True)
+    def refuse_unfit_server(connection: Any, _: Any) -> None:
+        if why := _why_unfit(connection.info):
+            connection.close()
+            raise failures.cannot_use(url, why)
 
     @event.listens_for(engine, "connect")
     def add_outbox(connection: Any, record: Any) -> None:
@@ -52,3 +68,31 @@ def make_engine(url: URL, **options: Any) -> Engine:
             raise exc.DisconnectionError
 
     return engine
+
+
+def _check_options(url: URL) -> None:
+    known = [option.keyword.decode() for option in pq.Conninfo.get_defaults()]
+    for name, values in url.normalized_query.items():
+        if name not in known:
+            message = f'the store URL has an unknown option "{name}".'
+            nearest = closest_name(name, known)
+            advice = f'Did you mean "{nearest}"?' if nearest else "Remove it: only libpq's options are taken."
+            raise BadInput(f"{message} {advice}")
+        if len(values) > 1 and name != "host":
+            raise BadInput(f'the store URL has the option "{name}" twice. Remove one.')
+
+
+def _why_unfit(server: ConnectionInfo) -> str | None:
+    """The server has said all this in its greeting, so asking costs no round trip."""
+    if server.server_version < OLDEST_POSTGRES * 10_000:
+        version = server.parameter_status("server_version")
+        return (
+            f"it is PostgreSQL {version}, and Dispatch needs {OLDEST_POSTGRES} or later. Upgrade the server"
+        )
+    encoding = server.parameter_status("server_encoding")
+    if encoding != "UTF8":
+        return (
+            f"its encoding is {encoding}, and Dispatch needs UTF8. Make another database, and copy any runs to it"
+            " with pg_dump: CREATE DATABASE name ENCODING 'UTF8' LC_COLLATE 'C' LC_CTYPE 'C' TEMPLATE template0"
+        )
+    return None
