@@ -106,6 +106,7 @@ class CardRow:
     cost_usd: float | None
     attempt_cost_usd: float | None
     attempt_has_unknown_cost: bool
+    unpriced_model: str | None
     last_charge: str | None
 
 

@@ -207,6 +207,8 @@ class CardRecord(_Record, table=True):
     cost_usd: float | None = _column(Double, optional=True)
     attempt_cost_usd: float | None = _column(Double, optional=True)
     attempt_has_unknown_cost: bool
+    # While that is so, the first model that the attempt paid at an unknown price.
+    unpriced_model: str | None
     # The receipt of the latest charge, so that one which is sent again is not counted twice.
     last_charge: str | None
     # Set once the card has completed live.
@@ -239,6 +241,7 @@ class EventRecord(_Record, table=True):
     __table_args__ = (
         Index("events_by_run", "run_id", "id"),
         Index("events_by_card", "card_id"),
+        _partial("events_of_costs", "kind", "at", where="kind = 'charged' OR kind = 'cost_unknown'"),
         {"sqlite_autoincrement": True},
     )
 
@@ -330,6 +333,16 @@ class NoticeRecord(_Record, table=True):
     due_at: float = _column(Double)
 
 
+class WebhookRecord(_Record, table=True):
+    """One row, once a webhook has been set."""
+
+    __tablename__ = "webhook"
+
+    id: int = _assigned_key()
+    # Notices that are raised before this are to be sent. Nodes that have the webhook keep moving it on.
+    on_until: float = _column(Double)
+
+
 class BulkMoveRecord(_Record, table=True):
     """A move of many cards that is being made in chunks. Until it is done, no card of its run starts."""
 
@@ -372,6 +385,7 @@ nodes = metadata.tables["nodes"]
 pauses = metadata.tables["pauses"]
 paces = metadata.tables["paces"]
 notices = metadata.tables["notices"]
+webhook = metadata.tables["webhook"]
 bulk_moves = metadata.tables["bulk_moves"]
 imports = metadata.tables["imports"]
 # SQLite has no sequences, and with its single writer needs none.

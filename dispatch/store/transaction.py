@@ -112,6 +112,8 @@ class Transaction:
         self._changes: dict[int, dict[str, Any]] = defaultdict(dict)
         self._events: list[dict[str, Any]] = []
         self._logs: list[dict[str, Any]] = []
+        # The details of the unwritten `cost_unknown` events, by run, role and model.
+        self._unknown_costs: dict[tuple[str, str | None, str | None], dict[str, Any]] = {}
 
     # Time
 
@@ -319,6 +321,15 @@ class Transaction:
             if number > 0 and claim_as != "to_poll":
                 self.woken_queues.add(group.queue)
 
+    def count_unknown_cost(self, run_id: str, role: str | None, model: str | None) -> None:
+        """Attempts that end together share one event, because every quick card may be of unknown cost."""
+        self.run(run_id).unknown_cost_attempts += 1
+        key = (run_id, role, model)
+        if key not in self._unknown_costs:
+            self._unknown_costs[key] = {"attempts": 0, "role": role, "model": model}
+            self.run_event(run_id, "cost_unknown", self._unknown_costs[key])
+        self._unknown_costs[key]["attempts"] += 1
+
     def event(self, card: CardRow, kind: str, detail: Any = None) -> None:
         self.run_event(card.run_id, kind, detail, card.id, card.attempt)
 
@@ -407,4 +418,4 @@ class Transaction:
     def _write_events_and_logs(self) -> None:
         insert_rows(self.connection, logs, self._logs)
         insert_rows(self.connection, events, self._events)
-        self._logs, self._events = [], []
+        self._logs, self._events, self._unknown_costs = [], [], {}

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from dispatch.model.plan import role_name
 from dispatch.store.rows import CardRow
 from dispatch.store.transaction import Transaction
 
@@ -12,10 +13,18 @@ Ended = Literal["completed", "failed", "refused", "cancelled"]
 _MOST_UNKNOWN_FAILURES = 3
 
 
-def charge(transaction: Transaction, card: CardRow, usd: float | None, *, estimated: bool = False) -> None:
+def charge(
+    transaction: Transaction,
+    card: CardRow,
+    usd: float | None,
+    model: str | None = None,
+    *,
+    estimated: bool = False,
+) -> None:
     if usd is None:
-        transaction.change(card, attempt_has_unknown_cost=True)
+        transaction.change(card, attempt_has_unknown_cost=True, unpriced_model=_unpriced_model(card) or model)
         return
+    role = role_name(transaction.group(card.line_id).role)
     transaction.run(card.run_id).cost_usd += usd
     still_reserved = (card.reserved_usd or 0) - usd
     transaction.change(
@@ -25,7 +34,7 @@ def charge(transaction: Transaction, card: CardRow, usd: float | None, *, estima
         reserved_usd=still_reserved if still_reserved > 0 else None,
     )
     if usd:
-        transaction.event(card, "charged", {"usd": usd, "estimated": estimated})
+        transaction.event(card, "charged", {"usd": usd, "estimated": estimated, "role": role, "model": model})
 
 
 def close_attempt(transaction: Transaction, card: CardRow, ended: Ended) -> None:
@@ -37,11 +46,9 @@ def close_attempt(transaction: Transaction, card: CardRow, ended: Ended) -> None
     run = transaction.run(card.run_id)
     known = card.attempt_cost_usd is not None and not card.attempt_has_unknown_cost
     if not known and group.cost_per_card_usd is not None:
-        charge(
-            transaction, card, max(group.cost_per_card_usd - (card.attempt_cost_usd or 0), 0), estimated=True
-        )
+        _charge_up_to(transaction, card, group.cost_per_card_usd)
     elif not known:
-        run.unknown_cost_attempts += 1
+        transaction.count_unknown_cost(card.run_id, role_name(group.role), _unpriced_model(card))
         if ended != "cancelled":
             _count_unknown(transaction, card, group.role, ended)
     else:
@@ -50,6 +57,15 @@ def close_attempt(transaction: Transaction, card: CardRow, ended: Ended) -> None
         # An attempt that failed may have stopped early, so it can raise an estimate but not be the first.
         if ended == "completed" or has_estimate:
             run.highest_costs[group.role] = max(highest or 0, card.attempt_cost_usd or 0)
+
+
+def _unpriced_model(card: CardRow) -> str | None:
+    return card.unpriced_model if card.attempt_has_unknown_cost else None
+
+
+def _charge_up_to(transaction: Transaction, card: CardRow, estimate_usd: float) -> None:
+    rest = max(estimate_usd - (card.attempt_cost_usd or 0), 0)
+    charge(transaction, card, rest, _unpriced_model(card), estimated=True)
 
 
 def _count_unknown(transaction: Transaction, card: CardRow, role: str, ended: Ended) -> None:
@@ -63,7 +79,7 @@ def _count_unknown(transaction: Transaction, card: CardRow, role: str, ended: En
     if highest:
         # The role reports its costs, so it would have reported one before a refusal.
         if ended != "refused" or card.attempt_has_unknown_cost:
-            charge(transaction, card, max(highest - (card.attempt_cost_usd or 0), 0), estimated=True)
+            _charge_up_to(transaction, card, highest)
         return
     stays_unknown = ended == "completed" or run.unknown_cost_attempts >= _MOST_UNKNOWN_FAILURES
     if card.attempt_has_unknown_cost or (highest is None and stays_unknown):

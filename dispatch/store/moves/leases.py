@@ -78,12 +78,14 @@ def checkpoint(transaction: Transaction, lease: Lease, state: Any) -> None:
     transaction.change(held_card(transaction, lease), checkpoint=state, losses=0)
 
 
-def charge(transaction: Transaction, lease: Lease, usd: float | None, receipt: str) -> None:
+def charge(
+    transaction: Transaction, lease: Lease, usd: float | None, receipt: str, model: str | None = None
+) -> None:
     """`receipt` makes it safe to send again when the reply to a commit was lost."""
     card = held_card(transaction, lease)
     if card.last_charge != receipt:
         transaction.change(card, last_charge=receipt)
-        costs.charge(transaction, card, usd)
+        costs.charge(transaction, card, usd, model)
 
 
 def append_logs(transaction: Transaction, texts: Sequence[tuple[Lease, str]]) -> None:

@@ -32,6 +32,18 @@ def upgrade() -> None:
         sa.Column("token", sa.String(), nullable=False),
         sa.Column("alive_until", sa.Double(), nullable=False),
     )
+    op.add_column("cards", sa.Column("unpriced_model", sa.String(), nullable=True))
+    of_costs = sa.text("kind = 'charged' OR kind = 'cost_unknown'")
+    op.create_index(
+        "events_of_costs", "events", ["kind", "at"], sqlite_where=of_costs, postgresql_where=of_costs
+    )
+    op.create_table(
+        "webhook",
+        sa.Column(
+            "id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True, autoincrement=False
+        ),
+        sa.Column("on_until", sa.Double(), nullable=False),
+    )
     if op.get_bind().dialect.name == "postgresql":
         for table in ("cards", "lines"):
             op.execute(f"CREATE SEQUENCE {table}_ids")
