@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +19,7 @@ from dispatch.model.errors import BadInput, Problem
 from dispatch.model.keys import unknown_key
 from dispatch.model.role import Role
 from dispatch.model.scrub import Scrubber
+from dispatch.model.urls import BOARD_PORT
 from dispatch.plugins import is_workers_table
 from dispatch.validation import parse
 
@@ -29,6 +31,7 @@ _FROM_ENVIRONMENT = (
     "grace_seconds",
     "slots",
     "webhook_url",
+    "board_url",
 )
 
 
@@ -47,6 +50,8 @@ class Settings(BaseModel):
     grace_seconds: float = Field(30, ge=0)
     slots: int = Field(16, ge=1, le=bounds.SLOTS)
     webhook_url: str | None = Field(None, pattern="^https?://")
+    # Where people reach the web board, for the links in webhooks.
+    board_url: str = f"http://127.0.0.1:{BOARD_PORT}"
     # Where this machine keeps the data that roles mount, by mount name.
     mounts: dict[str, Path] = {}
     # Installed modules that runners import once, before they are forked.
@@ -60,6 +65,16 @@ class Settings(BaseModel):
         if url is not None:
             BrokerUrl.parse(url)
         return url
+
+    @field_validator("board_url")
+    @classmethod
+    def _is_bare_address(cls, url: str) -> str:
+        # The link that `dispatch board` prints has the token, which every webhook would then give away.
+        if not re.fullmatch(r"https?://[^\s/?#@]+/?", url):
+            raise ValueError(
+                "should be only the board's address, with no token, such as https://board.example.com"
+            )
+        return url.rstrip("/")
 
     @classmethod
     def load(cls, **flags: Any) -> "Settings":

@@ -53,6 +53,11 @@ class Waker:
         if state.is_running or self._has_unserved_work():
             self._local.ensure()
 
+    def turn_webhook_on(self) -> None:
+        """Call this before a commit that may end a run, as no node may have had the webhook yet."""
+        if self._settings.webhook_url:
+            notices.turn_on(self._store)
+
     def replace_stale_fleet(self) -> None:
         """Call this before a commit that makes work, so that no node with other settings can take the work."""
         old = self._local.read().supervisor

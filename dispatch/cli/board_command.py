@@ -10,6 +10,7 @@ import click
 from dispatch.cli.options import command, load_settings, open_board
 from dispatch.cli.output import emit, say
 from dispatch.model.errors import BadInput
+from dispatch.model.urls import BOARD_PORT
 
 _TOKEN_VARIABLE = "DISPATCH_BOARD_TOKEN"
 
@@ -18,7 +19,7 @@ _TOKEN_VARIABLE = "DISPATCH_BOARD_TOKEN"
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
-    default=8770,
+    default=BOARD_PORT,
     show_default=True,
     metavar="N",
     help="0 picks a free one.",

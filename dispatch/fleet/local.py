@@ -158,7 +158,7 @@ class LocalFleet:
         return base_environment(variables) | own | self._settings.as_environment()
 
     def _hash(self, salt: str) -> str:
-        settings = self._settings.model_dump(include={"store_url", "broker_url", "webhook_url"})
+        settings = self._settings.model_dump(include={"store_url", "broker_url", "webhook_url", "board_url"})
         deciding = {
             name: value
             for name, value in self._settings.environment().items()

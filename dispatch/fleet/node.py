@@ -98,7 +98,7 @@ class Node:
             resources, self._roles, self.view, self._safe_seconds, self._tasks.start_task
         )
         self._scheduler.slots = settings.slots
-        self._webhooks = WebhookSender(settings, store)
+        self._webhooks = WebhookSender(settings, store, is_local=is_local)
         self._moves = AbandonedMoves(store, self.view.id, lambda: self._stopped)
         self._store = self._scheduler.store
         # When the grace of a shrink or a drain ends, and the calls that no longer fit are interrupted.
@@ -112,6 +112,7 @@ class Node:
     def run(self) -> bool:
         """Serve until drained. False if the node had to stop by itself."""
         self._renew()
+        self._webhooks.start()
         self._tasks.open()
         log.info("node_started", extra={"queues": self.view.queues or "all", "slots": self.view.slots})
         renewal_seconds = min(self._settings.lease_seconds / 5, 2)

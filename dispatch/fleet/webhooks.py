@@ -4,20 +4,29 @@ import base64
 import hmac
 import json
 import logging
+import re
 import ssl
 import time
 from functools import cache
 
 from dispatch.model.card import digest
 from dispatch.model.errors import BadInput
+from dispatch.model.urls import card_url, run_url
 from dispatch.settings import Settings
-from dispatch.store import notices, queries
+from dispatch.store import notices, queries, questions
 from dispatch.store.notices import Notice
 from dispatch.store.store import Store
 
 log = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 10
+_LONGEST_PAUSE_SECONDS = 300
+# Long enough for a receiver that breaks on a Friday.
+_GIVE_UP_SECONDS = 3 * 86400
+_KEEP_ON_SECONDS = 60
+_MOST_QUESTIONS = 100
+_SECRET = re.compile(r"whsec_([A-Za-z0-9+/]+)={0,2}")
+_MAKE_SECRET = 'Make one with: echo "whsec_$(openssl rand -base64 32)"'
 
 
 @cache
@@ -26,43 +35,70 @@ def _system_certificates() -> ssl.SSLContext:
 
 
 def signing_key(settings: Settings) -> bytes:
-    secret = settings.environment().get("DISPATCH_WEBHOOK_SECRET", "")
-    if settings.webhook_url and not secret:
+    """Empty without a webhook. Only a secret that every Standard Webhooks library reads alike is accepted."""
+    if not settings.webhook_url:
+        return b""
+    secret = settings.environment().get("DISPATCH_WEBHOOK_SECRET", "").rstrip()
+    if not secret:
         raise BadInput(
-            "a webhook URL is set, so DISPATCH_WEBHOOK_SECRET must be too: every webhook is signed"
+            f"a webhook URL is set, so DISPATCH_WEBHOOK_SECRET must be too: every webhook is signed. {_MAKE_SECRET}"
         )
-    if not secret.startswith("whsec_"):
-        return secret.encode()
-    try:
-        return base64.b64decode(secret.removeprefix("whsec_") + "==")
-    except ValueError:
-        raise BadInput("DISPATCH_WEBHOOK_SECRET starts with whsec_, so the rest must be base64") from None
+    found = _SECRET.fullmatch(secret)
+    # One character alone does not make a byte.
+    if not found or len(found[1]) % 4 == 1:
+        raise BadInput(f"DISPATCH_WEBHOOK_SECRET must be whsec_ followed by base64. {_MAKE_SECRET}")
+    return base64.b64decode(found[1] + "==")
+
+
+def signature(key: bytes, message_id: str, timestamp: int, body: str) -> str:
+    signed = hmac.digest(key, f"{message_id}.{timestamp}.{body}".encode(), "sha256")
+    return f"v1,{base64.b64encode(signed).decode()}"
 
 
 class WebhookSender:
-    def __init__(self, settings: Settings, store: Store) -> None:
+    def __init__(self, settings: Settings, store: Store, *, is_local: bool) -> None:
         self._url = settings.webhook_url or ""
+        self._board_url = settings.board_url
         self._key = signing_key(settings)
         self._store = store
+        self._is_local = is_local
+        self._kept_on_at = time.monotonic()
+
+    def start(self) -> None:
+        """Call this before the node claims a card."""
+        if self._url:
+            notices.turn_on(self._store)
+        # A node that was started by hand may be one of many, of which others have the webhook.
+        elif self._is_local:
+            notices.turn_off(self._store)
 
     def deliver(self) -> None:
         while notice := self._take():
             failure = self._post(notice)
             with self._store.write() as transaction:
+                age = transaction.now - notice.raised_at
                 if failure is None:
+                    notices.remove(transaction, notice)
+                elif age > _GIVE_UP_SECONDS:
+                    log.error("webhook_given_up", extra={"run": notice.run_id, "error": failure})
                     notices.remove(transaction, notice)
                 else:
                     log.warning("webhook_failed", extra={"run": notice.run_id, "error": failure})
-                    notices.postpone(
-                        transaction, notice, min(max(transaction.now - notice.raised_at, 1), 300)
-                    )
+                    notices.postpone(transaction, notice, min(max(age, 1), _LONGEST_PAUSE_SECONDS))
 
     def _take(self) -> Notice | None:
+        self._keep_on()
         with self._store.read() as connection:
             if not notices.any_due(connection, self._store.now(connection)):
                 return None
         with self._store.write() as transaction:
             return notices.take(transaction, 3 * _TIMEOUT_SECONDS)
+
+    def _keep_on(self) -> None:
+        if time.monotonic() > self._kept_on_at + _KEEP_ON_SECONDS:
+            with self._store.write() as transaction:
+                notices.keep_on(transaction)
+            self._kept_on_at = time.monotonic()
 
     def _post(self, notice: Notice) -> str | None:
         """Returns what went wrong, or None if the notice is dealt with."""
@@ -90,18 +126,20 @@ class WebhookSender:
     def _body(self, notice: Notice) -> str | None:
         """None if what the notice says is no longer true."""
         with self._store.read() as connection:
-            run = queries.run_summary(connection, notice.run_id).model_dump()
+            run = questions.of_run(connection, notice.run_id, _MOST_QUESTIONS).model_dump()
             run["needs_person"] = queries.paths_needing_a_person(connection, notice.run_id)
+        run["url"] = self._board_url + run_url(notice.run_id)
+        for asked in run["questions"]:
+            asked["url"] = self._board_url + card_url(notice.run_id, asked["stage"])
         is_still_true = run["needs_person"] if notice.kind == "run.needs_person" else run["finished_at"]
         return json.dumps({"type": notice.kind, "data": run}) if is_still_true else None
 
     def _headers(self, notice: Notice, body: str) -> dict[str, str]:
         message_id = f"msg_{digest(vars(notice))[:24]}"
-        timestamp = str(int(time.time()))
-        signature = hmac.digest(self._key, f"{message_id}.{timestamp}.{body}".encode(), "sha256")
+        timestamp = int(time.time())
         return {
             "content-type": "application/json",
             "webhook-id": message_id,
-            "webhook-timestamp": timestamp,
-            "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
+            "webhook-timestamp": str(timestamp),
+            "webhook-signature": signature(self._key, message_id, timestamp, body),
         }

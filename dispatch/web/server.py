@@ -8,8 +8,8 @@ import uvicorn
 
 from dispatch.board.board import Board
 from dispatch.model.errors import BadInput
+from dispatch.model.urls import with_query
 from dispatch.web.app import create_app
-from dispatch.web.urls import with_query
 
 
 class Listener:

@@ -7,10 +7,11 @@ from fastapi.responses import HTMLResponse
 from jinja2 import PackageLoader
 
 from dispatch.board.board import Board
+from dispatch.model import urls
 from dispatch.model.money import format_usd
 from dispatch.model.states import NEEDS_PERSON, UNFINISHED
 from dispatch.rendering.html import template_environment
-from dispatch.web import formats, urls
+from dispatch.web import formats
 
 _templates = template_environment(PackageLoader("dispatch.web"))
 _templates.filters |= {

@@ -9,8 +9,8 @@ import pytest
 from fastapi.testclient import TestClient
 
 from dispatch.files import data_folder
+from dispatch.model.urls import card_url
 from dispatch.web.app import create_app
-from dispatch.web.urls import card_url
 from tests.support.waiting import until
 
 # In every secret, so that one search finds any of them.
