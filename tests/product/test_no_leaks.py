@@ -23,7 +23,7 @@ IN_THE_ENV_FILE = {
     "DB_PASS": f"{MARK}3",
     "OPENAI_API_KEY_2": f"sk-{MARK}-4-0123456789",
     "ALERTS": f"https://hooks.example.com/services/T0/B0/{MARK}5abcdefgh",
-    "DISPATCH_WEBHOOK_SECRET": f"signing-{MARK}-6",
+    "DISPATCH_WEBHOOK_SECRET": f"whsec_{MARK}6signing000",
 }
 IN_FILES = {
     ".envrc": f"export OTHER={MARK}7",
