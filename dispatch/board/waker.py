@@ -34,6 +34,9 @@ class Waker:
         self.ensure_fleet()
         if not queues:
             return []
+        if self._settings.embedded and not self._live_nodes():
+            # A node looks for work as it starts, so the command need not load Celery to tell it.
+            return []
         try:
             self._publisher.top_up(queues)
         except DispatchError as error:
@@ -97,10 +100,12 @@ class Waker:
 
         return Publisher(App(self._settings))
 
-    def _are_all_draining(self, processes: list[psutil.Process]) -> bool:
+    def _live_nodes(self) -> list[NodeView]:
         with self._store.read() as connection:
-            nodes = fleet_state.live_nodes(connection, self._store.now(connection))
-        draining = {node.pid for node in nodes if node.draining}
+            return fleet_state.live_nodes(connection, self._store.now(connection))
+
+    def _are_all_draining(self, processes: list[psutil.Process]) -> bool:
+        draining = {node.pid for node in self._live_nodes() if node.draining}
         return all(process.pid in draining for process in processes)
 
     def _has_unserved_work(self) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from dispatch import garbage
 from dispatch.cli import output
 from dispatch.cli.options import common_options
 from dispatch.model.errors import BadInput, DispatchError, Problem, StoreUnavailable, closest_name
@@ -117,6 +118,7 @@ def cli() -> None:
 
 
 def main() -> None:
+    garbage.collect_rarely()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     cli(prog_name="dispatch")

@@ -7,6 +7,7 @@ import sys
 
 import click
 
+from dispatch import garbage
 from dispatch.cli.options import command, load_settings, open_board
 from dispatch.cli.output import emit, say
 from dispatch.model.errors import BadInput
@@ -58,6 +59,7 @@ def board(port: int, host: str) -> None:
                 "warning: other machines can reach the board, and it speaks plain HTTP. Put TLS in front of it."
             )
         say("The board is up. Ctrl-C stops it; runs go on.")
+        garbage.collect_as_usual()
         listener.serve(opened, token)
 
 

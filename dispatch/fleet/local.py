@@ -137,7 +137,7 @@ class LocalFleet:
         self._settings.project.mkdir(parents=True, exist_ok=True)
         with self.log_file.open("ab") as log:
             supervisor = subprocess.Popen(
-                [sys.executable, "-P", "-m", "dispatch.fleet.supervisor"],
+                [sys.executable, "-P", "-m", "dispatch.fleet"],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

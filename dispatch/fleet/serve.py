@@ -1,6 +1,5 @@
 """A node as a process: Celery, signals, and orders from the supervisor."""
 
-import gc
 import json
 import math
 import os
@@ -11,6 +10,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NoReturn
 
+from dispatch import garbage
 from dispatch.fleet.celery.worker import CeleryWorker
 from dispatch.fleet.local import NodeOrder
 from dispatch.fleet.logs import log_to_stderr
@@ -45,7 +45,7 @@ def serve(settings: Settings, queues: Sequence[str], *, supervised: bool) -> NoR
     signal.signal(signal.SIGINT, on_signal)
     if supervised:
         threading.Thread(target=_follow_orders, args=[node, settings], name="orders", daemon=True).start()
-    gc.freeze()
+    garbage.collect_as_usual()
     was_healthy = node.run()
     # Celery's threads have no quick way to stop, and hold nothing that needs closing.
     os._exit(0 if was_healthy else 1)

@@ -1,27 +1,27 @@
 """Keeps this machine's nodes at the size that was asked for, and leaves when it is no longer needed."""
 
-import json
 import logging
 import os
 import shutil
 import signal
-import subprocess
 import sys
 import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from dispatch import garbage
 from dispatch.fleet.local import FleetState, LocalFleet, NodeOrder, ProcessId
 from dispatch.fleet.logs import log_to_stderr
+from dispatch.fleet.node_process import NodeProcess
 from dispatch.model import bounds
 from dispatch.model.errors import StoreUnavailable
 from dispatch.settings import Settings
-
-if TYPE_CHECKING:
-    from dispatch.store.store import Store
+from dispatch.store import fleet_state, notices
+from dispatch.store.moves import sweep
+from dispatch.store.store import Store, database_for
 
 log = logging.getLogger("dispatch.supervisor")
 
@@ -37,7 +37,7 @@ _LOG_BYTES = 20 * bounds.MB
 class _ManagedNode:
     """The node that the supervisor keeps for one queue, across restarts."""
 
-    process: "subprocess.Popen[bytes] | None" = None
+    process: NodeProcess | None = None
     # The last order that its process was sent.
     order: NodeOrder | None = None
     started_at: float = 0.0
@@ -50,7 +50,8 @@ class Supervisor:
         self._settings = settings
         self._fleet = LocalFleet(settings)
         self._managed: dict[str, _ManagedNode] = {}
-        self._processes: list[subprocess.Popen[bytes]] = []
+        self._processes: list[NodeProcess] = []
+        self._has_connected = False
         self._demand: Counter[str] = Counter()
         self._worked_at = time.monotonic()
         self._is_told_to_stop = False
@@ -78,10 +79,9 @@ class Supervisor:
             process.wait()
 
     @cached_property
-    def _store(self) -> "Store":
-        # The store is imported late, so that the first node starts while we are still loading.
-        from dispatch.store.store import Store, database_for
-
+    def _store(self) -> Store:
+        # It is opened after the first nodes have been forked, as they must not inherit a connection.
+        self._has_connected = True
         return Store(database_for(self._settings))
 
     def _stop(self, *_: Any) -> None:
@@ -97,9 +97,6 @@ class Supervisor:
 
     def _measure_demand(self) -> bool:
         """Note how many slots each queue could use, and return whether there is any work."""
-        from dispatch.store import fleet_state, notices
-        from dispatch.store.moves import sweep
-
         with self._store.read() as connection:
             demand = Counter(dict.fromkeys(sweep.queues_with_work(connection), 1))
             cards: Counter[str] = Counter()
@@ -122,7 +119,7 @@ class Supervisor:
         return True
 
     def _scale_nodes(self, state: FleetState) -> None:
-        self._processes = [process for process in self._processes if process.poll() is None]
+        self._processes = [process for process in self._processes if process.exit_code is None]
         self._apply_order(
             _GENERAL, {"slots": state.slots or self._settings.slots, "excluded": sorted(state.scale)}
         )
@@ -138,8 +135,8 @@ class Supervisor:
 
     def _apply_order(self, queue: str, order: NodeOrder) -> None:
         node = self._managed.setdefault(queue, _ManagedNode())
-        if node.process and node.process.poll() is not None:
-            log.warning("node_died", extra={"pid": node.process.pid, "exit_code": node.process.returncode})
+        if node.process and node.process.exit_code is not None:
+            log.warning("node_died", extra={"pid": node.process.pid, "exit_code": node.process.exit_code})
             died_at_once = time.monotonic() < node.started_at + 10
             node.restart_delay = min(node.restart_delay * 2 or 1, 30) if died_at_once else 0
             self._release(node)
@@ -151,23 +148,20 @@ class Supervisor:
         if node.process is None and time.monotonic() >= node.started_at + node.restart_delay:
             node.process = self._start_node(queue, order["slots"])
             node.started_at = time.monotonic()
-        if node.process and node.process.stdin and order != node.order:
+        if node.process and order != node.order:
             node.order = order
-            with suppress(BrokenPipeError):
-                node.process.stdin.write(json.dumps(order).encode() + b"\n")
+            node.process.send(order)
 
-    def _start_node(self, queue: str, slots: int) -> "subprocess.Popen[bytes]":
-        command = [sys.executable, "-P", "-m", "dispatch", "worker", "--supervised", f"--concurrency={slots}"]
+    def _start_node(self, queue: str, slots: int) -> NodeProcess:
         with self._fleet.editing() as state:
-            process = subprocess.Popen([*command, f"--queues={queue}"], stdin=subprocess.PIPE, bufsize=0)
+            process = NodeProcess(queue, slots, shares_modules=not self._has_connected)
             state.processes.append(ProcessId.of(process.pid))
         self._processes.append(process)
         return process
 
     def _release(self, node: _ManagedNode) -> None:
-        """A node whose stdin closes finishes the cards in hand, and exits."""
-        if node.process and node.process.stdin:
-            node.process.stdin.close()
+        if node.process:
+            node.process.release()
         node.process = None
         node.order = None
 
@@ -179,7 +173,8 @@ class Supervisor:
                 os.truncate(self._fleet.log_file, 0)
 
 
-if __name__ == "__main__":
-    loaded = Settings.load()
-    log_to_stderr(loaded, node="supervisor")
-    Supervisor(loaded).run()
+def supervise() -> None:
+    settings = Settings.load()
+    log_to_stderr(settings, node="supervisor")
+    garbage.collect_as_usual()
+    Supervisor(settings).run()
