@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cache
-from importlib.metadata import EntryPoint, EntryPoints, entry_points
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dispatch import built_in_workers
 from dispatch.model.errors import BadInput, NotFound, unknown_name
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint, EntryPoints
 
 _OUR_DISTRIBUTION = "dispatch-fleet"
 
@@ -60,7 +62,7 @@ def load_extension(group: str, name: str) -> Any:
         ) from error
 
 
-def _load(entry: EntryPoint) -> Any:
+def _load(entry: "EntryPoint") -> Any:
     """Like `entry.load()`, but also where the user has a module of their own called `workers`."""
     found = built_in_workers.import_module(entry.module)
     for attribute in filter(None, (entry.attr or "").split(".")):
@@ -69,17 +71,14 @@ def _load(entry: EntryPoint) -> Any:
 
 
 @cache
-def _installed() -> EntryPoints:
-    installed = entry_points()
-    return EntryPoints(
-        entry
-        for group in installed.groups
-        if group.startswith("dispatch.")
-        for entry in installed.select(group=group)
-    )
+def _installed() -> "EntryPoints":
+    # This is slow to import, and most commands need no plug-in.
+    from importlib.metadata import EntryPoints, entry_points
+
+    return EntryPoints(entry for entry in entry_points().select() if entry.group.startswith("dispatch."))
 
 
-def _chosen(group: str, name: str) -> list[EntryPoint]:
+def _chosen(group: str, name: str) -> list["EntryPoint"]:
     """The entry points with this name. If one of them is built in, the others do not count."""
     named = list(_installed().select(group=group, name=name))
     if len(named) < 2:
@@ -87,18 +86,18 @@ def _chosen(group: str, name: str) -> list[EntryPoint]:
     return list(filter(_is_built_in, named)) or named
 
 
-def _status(entry: EntryPoint) -> str:
+def _status(entry: "EntryPoint") -> str:
     chosen = _chosen(entry.group, entry.name)
     if any(map(_is_built_in, chosen)) and not _is_built_in(entry):
         return "shadowed"
     return "conflict" if len(chosen) > 1 else "active"
 
 
-def _is_built_in(entry: EntryPoint) -> bool:
+def _is_built_in(entry: "EntryPoint") -> bool:
     return _distribution(entry) == _OUR_DISTRIBUTION
 
 
-def _distribution(entry: EntryPoint) -> str:
+def _distribution(entry: "EntryPoint") -> str:
     return entry.dist.name if entry.dist else "unknown"
 
 

@@ -35,7 +35,7 @@ Name = Annotated[str, Field(max_length=100), AfterValidator(_one_name)]
 
 
 class _Document(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(coerce_numbers_to_str=True)
 
     description: str | None = None
 
@@ -67,24 +67,27 @@ class EvidenceContract(BaseModel):
 class StageDocument(_Document):
     id: Name
     type: Literal["task", "human_gate", "report"] = "task"
-    role: str | None = None
-    """A role of the runtime map. Tasks need one."""
-    depends_on: list[str] = []
-    """Stages that must complete first. This only orders; `inputs` hands over."""
-    params: dict[str, Any] = {}
-    """Free-form, but for `instruction` and `evidence_contract`."""
-    inputs: dict[str, Any] = {}
-    """By name: STAGE.summary, STAGE.output[.key...], STAGE.artifacts.NAME, or {value: ...}."""
-    folders: dict[Name, str] = {}
-    """By name: a folder beside the workflow, or STAGE.artifacts.NAME."""
-    for_each: Any = None
-    """A list, a reference to one, or {file: rows.jsonl}. Makes one child card per item."""
+    role: str | None = Field(None, description="A role of the runtime map. Tasks need one.")
+    depends_on: list[str] = Field(
+        [], description="Stages that must complete first. This only orders; `inputs` hands over."
+    )
+    params: dict[str, Any] = Field(
+        {}, description="Free-form, but for `instruction` and `evidence_contract`."
+    )
+    inputs: dict[str, Any] = Field(
+        {},
+        description="By name: STAGE.summary, STAGE.output[.key...], STAGE.artifacts.NAME, or {value: ...}.",
+    )
+    folders: dict[Name, str] = Field(
+        {}, description="By name: a folder beside the workflow, or STAGE.artifacts.NAME."
+    )
+    for_each: Any = Field(
+        None, description="A list, a reference to one, or {file: rows.jsonl}. Makes one child card per item."
+    )
     retry: Retry = Retry()
     deadline_ms: int | None = Field(None, gt=0)
-    priority: int = Field(0, ge=-1_000_000, le=1_000_000)
-    """Higher goes first."""
-    prompt: str | None = None
-    """What a gate asks."""
+    priority: int = Field(0, ge=-1_000_000, le=1_000_000, description="Higher goes first.")
+    prompt: str | None = Field(None, description="What a gate asks.")
     revise: Revise | None = None
     output: ReportOutput = ReportOutput()
 
@@ -97,21 +100,22 @@ class WorkflowDocument(_Document):
 
 
 class RoleDocument(_Document):
-    use: str | None = None
-    """A role definition to start from: NAME for roles/NAME.yaml, or a path."""
-    adapter: str | None = None
-    """The worker's name."""
-    module: str | None = None
-    """Your own worker, as package.module:Class or file.py:Class."""
+    use: str | None = Field(
+        None, description="A role definition to start from: NAME for roles/NAME.yaml, or a path."
+    )
+    adapter: str | None = Field(None, description="The worker's name.")
+    module: str | None = Field(None, description="Your own worker, as package.module:Class or file.py:Class.")
     mode: Mode | None = None
-    allow_synthesized: bool = False
-    """Whether it may work live on or after a result that a mock made up."""
+    allow_synthesized: bool = Field(
+        False, description="Whether it may work live on or after a result that a mock made up."
+    )
     queue: str | None = Field(None, pattern=QUEUE_NAME)
     config: dict[str, Any] = {}
     limits: RoleLimits = RoleLimits()
     cost_per_card_usd: float | None = Field(None, ge=0, allow_inf_nan=False)
-    env: list[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]] = []
-    """Names of variables that must be set on the node."""
+    env: list[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]] = Field(
+        [], description="Names of variables that must be set on the node."
+    )
     python: str | None = None
     mounts: dict[Name, str] = {}
 

@@ -5,8 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 
-import psutil
-
 # Only Linux lists a process's children, and not every build of it.
 KERNEL_LISTS_CHILDREN = os.access("/proc/thread-self/children", os.R_OK)
 
@@ -15,6 +13,9 @@ def children_finder() -> Callable[[int], list[int]]:
     """Use it at once: where the kernel has no lists, it answers from one scan of every process."""
     if KERNEL_LISTS_CHILDREN:
         return listed_children
+    # It would add a sixth to the time that a fork server takes to start.
+    import psutil
+
     children = defaultdict(list)
     for each in psutil.process_iter(["ppid"]):
         children[each.info["ppid"]].append(each.pid)
