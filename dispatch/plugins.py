@@ -75,7 +75,13 @@ def _installed() -> "EntryPoints":
     # This is slow to import, and most commands need no plug-in.
     from importlib.metadata import EntryPoints, entry_points
 
-    return EntryPoints(entry for entry in entry_points().select() if entry.group.startswith("dispatch."))
+    installed = entry_points()
+    return EntryPoints(
+        entry
+        for group in installed.groups
+        if group.startswith("dispatch.")
+        for entry in installed.select(group=group)
+    )
 
 
 def _chosen(group: str, name: str) -> list["EntryPoint"]:
