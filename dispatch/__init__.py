@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from dispatch.board.run import Run as Run
     from dispatch.compiler.maps import GeneratedMap as GeneratedMap
     from dispatch.model.card import Card as Card, Result as Result, Signal as Signal, digest as digest
+    from dispatch.model.certificates import with_certificate_advice as with_certificate_advice
     from dispatch.model.context import Context as Context, RunnerFunction as RunnerFunction
     from dispatch.model.environment import base_environment as base_environment
     from dispatch.model.errors import (

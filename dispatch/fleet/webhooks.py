@@ -10,6 +10,7 @@ import time
 from functools import cache
 
 from dispatch.model.card import digest
+from dispatch.model.certificates import with_certificate_advice
 from dispatch.model.errors import BadInput
 from dispatch.model.urls import card_url, run_url
 from dispatch.settings import Settings
@@ -120,7 +121,7 @@ class WebhookSender:
             )
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             # The URL itself may be a secret, and httpx's messages can quote it.
-            return type(error).__name__
+            return with_certificate_advice(type(error).__name__, error)
         return None if response.is_success else f"HTTP {response.status_code}"
 
     def _body(self, notice: Notice) -> str | None:

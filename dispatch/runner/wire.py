@@ -15,6 +15,7 @@ import traceback
 from collections.abc import Sequence
 from typing import Any, NotRequired, TypedDict, final
 
+from dispatch.model.certificates import with_certificate_advice
 from dispatch.model.errors import BadInput, BudgetExhausted, CodeFailed, DispatchError, Interrupted, Retryable
 from dispatch.model.json_forms import json_form
 
@@ -157,7 +158,7 @@ def error_to_json(error: BaseException) -> ErrorJson:
     for kind, exception in _PLAIN_ERRORS.items():
         if isinstance(error, exception):
             return {"kind": kind, "message": str(error)}
-    message = f"{type(error).__name__}: {error}".removesuffix(": ")
+    message = with_certificate_advice(f"{type(error).__name__}: {error}".removesuffix(": "), error)
     return error_to_json(CodeFailed("CODE_RAISED", message, "".join(traceback.format_exception(error))))
 
 

@@ -129,9 +129,9 @@ def test_rabbitmqs_certificate_and_name_are_checked(project, rabbitmq):
     url = f"amqps://dispatch:open-sesame@127.0.0.1:{rabbitmq.tls_port}"
     trusted = f"{url}?ssl_ca_certs={rabbitmq.certificate}"
     wake(trusted, "tls")
-    with pytest.raises(BrokerDown, match="certificate verify failed"):
+    with pytest.raises(BrokerDown, match=r"certificate verify failed.*not trusted.*ssl_ca_certs"):
         wake(url, "tls")
-    with pytest.raises(BrokerDown, match="Hostname mismatch"):
+    with pytest.raises(BrokerDown, match=r"Hostname mismatch.*for another name"):
         wake(trusted.replace("127.0.0.1", "localhost"), "tls")
     with pytest.raises(BrokerDown, match="ACCESS_REFUSED"):
         wake(trusted.replace("open-", "shut-"), "tls")
@@ -209,7 +209,7 @@ def test_redis_with_a_password_and_tls(project, work, tmp_path):
         url = f"rediss://:open-sesame@127.0.0.1:{server.port}/0"
         files = work.arguments({"role": "quick"})
         untrusted = project.run("submit", *files, "--broker-url", url).stderr
-        assert "certificate verify failed" in untrusted
+        assert "not trusted" in untrusted and "option ssl_ca_certs" in untrusted
 
         project.env["DISPATCH_BROKER_URL"] = url = f"{url}?ssl_ca_certs={certificate}"
         refused = project.run(

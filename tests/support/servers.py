@@ -89,6 +89,16 @@ class Postgres:
         self._run("pg_ctl", "start", "--wait", "--log=log", f"--options={options}")
         return self
 
+    def use_tls(self, certificate, key):
+        """Call this before `start`."""
+        data = self.folder / "data"
+        for source, name in ((certificate, "server.crt"), (key, "server.key")):
+            shutil.copyfile(source, data / name)
+            os.chown(data / name, data.stat().st_uid, -1)
+            (data / name).chmod(0o600)
+        with (data / "postgresql.conf").open("a") as settings:
+            settings.write("ssl = on\n")
+
     def stop(self, mode="immediate"):
         self._run("pg_ctl", "stop", "--wait", f"--mode={mode}")
 

@@ -8,6 +8,7 @@ from typing import Any
 import httpx
 from pydantic import BaseModel
 
+from dispatch import with_certificate_advice
 from workers.base.addresses import is_loopback
 from workers.hermes.config import HermesConfig
 from workers.hermes.kanban import (
@@ -34,17 +35,30 @@ class _Column(BaseModel):
     tasks: list[KanbanTask]
 
 
-def open_client(config: HermesConfig, token: str) -> httpx.Client:
+def open_client(config: HermesConfig, token: str, authority_file: str | None = None) -> httpx.Client:
     url = str(config.gateway_url)
     return httpx.Client(
         base_url=url,
         headers={"Authorization": f"Bearer {token}"},
         # A proxy from the environment would see a plain call's token, and cannot reach our loopback.
         trust_env=url.startswith("https:") and not is_loopback(url),
-        verify=ssl.create_default_context(),
+        verify=_trusted(authority_file if url.startswith("https:") else None),
         # A worker is never closed, so it keeps no socket.
         limits=httpx.Limits(max_keepalive_connections=0),
     )
+
+
+def _trusted(authority_file: str | None) -> ssl.SSLContext:
+    """OpenSSL finds SSL_CERT_FILE only in this process's variables, and a run's may come from its .env."""
+    context = ssl.create_default_context()
+    if authority_file:
+        try:
+            context.load_verify_locations(authority_file)
+        except OSError as error:
+            raise HermesError(
+                f"SSL_CERT_FILE names {authority_file}, which cannot be used: {error}"
+            ) from None
+    return context
 
 
 class RestKanban:
@@ -123,7 +137,8 @@ class RestKanban:
         try:
             response = self._send(request)
         except httpx.HTTPError as error:
-            raise HermesError(f"{self._config.gateway_url} does not answer: {error}") from None
+            message = f"{self._config.gateway_url} does not answer: {error}"
+            raise HermesError(with_certificate_advice(message, error)) from None
         if not response.is_success:
             raise self._error(response)
         return response

@@ -218,7 +218,8 @@ class HermesWorker(Worker[HermesConfig]):
 
     @cached_property
     def _client(self) -> httpx.Client:
-        return open_client(self.config, self.config.token_in(self.environment))
+        token = self.config.token_in(self.environment)
+        return open_client(self.config, token, self.environment.get("SSL_CERT_FILE"))
 
     @cached_property
     def _status_cache(self) -> StatusCache:

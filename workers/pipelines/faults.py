@@ -5,7 +5,15 @@ from collections.abc import Mapping
 from signal import SIGKILL, SIGTERM
 from typing import Any, NotRequired, TypedDict
 
-from dispatch import CodeFailed, Context, Failed, Retryable, digest, scrub_credentials
+from dispatch import (
+    CodeFailed,
+    Context,
+    Failed,
+    Retryable,
+    digest,
+    scrub_credentials,
+    with_certificate_advice,
+)
 from workers.llm.errors import (
     ACCESS_REFUSED,
     RETRYABLE,
@@ -34,7 +42,7 @@ def fault_of(error: BaseException) -> Fault:
     """In the runner: the exception in a form that can be sent to the node."""
     kind = type(error).__name__
     fault = Fault(
-        message=f"{kind}: {error}" if str(error) else kind,
+        message=with_certificate_advice(f"{kind}: {error}" if str(error) else kind, error),
         traceback="".join(traceback.format_exception(error))[-_TRACEBACK_CHARS:],
     )
     if temporary := as_retryable(error):

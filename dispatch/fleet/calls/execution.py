@@ -11,6 +11,7 @@ from dispatch.fleet.calls.call import Call
 from dispatch.fleet.calls.services import NodeServices
 from dispatch.fleet.calls.spawning import spawn
 from dispatch.model.card import is_safe_relative_path
+from dispatch.model.certificates import with_certificate_advice
 from dispatch.model.context import Context, context_from_json
 from dispatch.model.errors import BadInput, BudgetExhausted, CodeFailed, DispatchError, Interrupted, Retryable
 from dispatch.model.evidence import contract_problems, failed_validation
@@ -164,7 +165,8 @@ def _failure(call: Call, error: BaseException) -> Failed:
         case DispatchError():
             return replace(failed, code="BAD_INPUT")
     call.log.write("".join(traceback.format_exception(error)))
-    return replace(failed, message=_prose(call, f"{type(error).__name__}: {error}"), retryable=True)
+    message = with_certificate_advice(f"{type(error).__name__}: {error}", error)
+    return replace(failed, message=_prose(call, message), retryable=True)
 
 
 def _checked(call: Call, card: Context, outcome: Outcome, source: str) -> Ending:

@@ -9,6 +9,7 @@ from celery import Celery
 from celery.loaders.app import AppLoader
 
 from dispatch.broker_url import BrokerUrl
+from dispatch.model.certificates import with_certificate_advice
 from dispatch.settings import Settings
 
 WAKE_UP = "dispatch.wake"
@@ -32,7 +33,7 @@ def describe(error: Exception) -> str:
     # Here redis-py lists every setting of every connection, and some of its versions include the passwords.
     if str(error).startswith("No master found"):
         return "no sentinel named a master. Check the addresses, master_name and sentinel_password"
-    return str(error)
+    return with_certificate_advice(str(error), error, "the URL's option ssl_ca_certs")
 
 
 def drop(connection: Any) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from sqlalchemy import URL
 
 from dispatch import disks
-from dispatch.model.certificates import certificate_advice
+from dispatch.model.certificates import with_certificate_advice
 from dispatch.model.errors import StoreUnavailable
 from dispatch.store.sql import urls
 
@@ -44,7 +44,7 @@ def from_driver(url: URL, error: BaseException) -> StoreUnavailable:
     state = state_of(error)
     if cure := _postgres_cure(url, state, why):
         why = f"{why.rstrip('.')}. {cure}"
-    failure = cannot_use(url, why)
+    failure = cannot_use(url, with_certificate_advice(why, error, "the URL's option sslrootcert"))
     return Deadlock(str(failure)) if state == _DEADLOCK_DETECTED else failure
 
 
@@ -82,7 +82,9 @@ def _postgres_cure(url: URL, state: str | None, why: str) -> str | None:
         return "Run this as the user who owns the tables"
     if state == _NO_PRIVILEGE:
         return grant_of_tables(url)
-    return certificate_advice(why, "the URL, as ?sslrootcert=FILE")
+    if "root certificate file" in why:
+        return "Give the full path of the authority's file in the URL's option sslrootcert"
+    return None
 
 
 def _user(url: URL) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from dispatch import Retryable
+from dispatch import Retryable, with_certificate_advice
 from workers.llm import AccessRefused, RequestedTool, as_retryable
 from workers.llm.errors import described, is_from_model_client, refuses_access
 
@@ -32,5 +32,5 @@ def infrastructure_error(error: BaseException) -> Retryable | AccessRefused | No
     if not is_from_model_client(error):
         return None
     if refuses_access(error):
-        return AccessRefused(described(error))
+        return AccessRefused(with_certificate_advice(described(error), error))
     return as_retryable(error)

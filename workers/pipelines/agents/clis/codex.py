@@ -182,6 +182,9 @@ def _classify_error(report: CliReport) -> None:
         report.is_provider_error = error.lstrip().startswith("{")
         report.is_temporary = bool(_TEMPORARY.search(error))
         report.refuses_access = bool(_NO_ACCESS.search(error))
+    # Codex has the same words for a certificate that it refuses as for a server that is down.
+    if "error sending request" in error:
+        report.error += ". If a private authority signed the server's certificate, set SSL_CERT_FILE."
     if is_filtered(error):
         report.stopped_by = "refusal"
     elif _INCOMPLETE.search(error):
