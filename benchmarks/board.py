@@ -8,6 +8,8 @@ when the sleepers are cancelled and it has finished.
 other rows are the server's part: one HTTP request on an open connection. The sizes take turns, and
 each figure is a median after one unmeasured visit. The exit code is 1 if the large run takes more
 than twice as long to open.
+
+It also gives the server's CPU while 50 event streams follow the half-done small run and its log, as its page does.
 """
 
 import argparse
@@ -20,6 +22,7 @@ from functools import partial
 from statistics import median
 
 import httpx
+import psutil
 
 from benchmarks.fleet import ROLES, fleet, table
 from dispatch import Run
@@ -29,6 +32,7 @@ from tests.web.chromium import chromium
 SMALL = 100
 SLEEPERS = 16
 MOST_RATIO = 2
+STREAMS = 50
 PATIENCE_SECONDS = 1800
 OTHER_PAGES = {
     "graph": "/runs/last/graph",
@@ -47,6 +51,7 @@ class ServedRun:
     run: Run
     link: str
     client: httpx.Client
+    server: psutil.Process
 
 
 @contextmanager
@@ -78,7 +83,7 @@ def half_done_run(cards):
                 url, _, token = link.partition("/?token=")
                 headers = {"Authorization": f"Bearer {token}"}
                 with httpx.Client(base_url=url, headers=headers, timeout=120, trust_env=False) as client:
-                    yield ServedRun(cards, run, link, client)
+                    yield ServedRun(cards, run, link, client, psutil.Process(server.pid))
             finally:
                 server.terminate()
 
@@ -97,6 +102,18 @@ def on_server(path, served):
     return 1000 * (time.perf_counter() - started)
 
 
+def cpu_with_streams(served, streams, seconds):
+    """The server's share of one core."""
+    with ExitStack() as stack:
+        # A response closes its connection when its iterator is collected, so the iterators are kept.
+        followers = []
+        for _ in range(streams):
+            response = stack.enter_context(served.client.stream("GET", "/api/stream?run=last&log_after=0"))
+            followers.append(response.iter_lines())
+            assert "event: changed" in followers[-1]
+        return f"{served.server.cpu_percent(seconds):.1f}%"
+
+
 def compare(label, measure, runs, repeats):
     rounds = [[measure(served) for served in runs] for _ in range(repeats + 1)]
     small, large = map(median, zip(*rounds[1:], strict=True))
@@ -106,7 +123,7 @@ def compare(label, measure, runs, repeats):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="2,000 cards, and fewer visits")
-    large, repeats = (2000, 3) if parser.parse_args().quick else (100_000, 15)
+    large, repeats, seconds = (2000, 3, 3) if parser.parse_args().quick else (100_000, 15, 20)
     with ExitStack() as stack:
         runs = [stack.enter_context(half_done_run(cards)) for cards in (SMALL, large)]
         page = stack.enter_context(chromium()).new_page()
@@ -120,6 +137,7 @@ def main():
             ]
 
         opened = opening("half done")
+        cpu = [[streams, cpu_with_streams(runs[0], streams, seconds)] for streams in (0, 1, STREAMS)]
         for served in runs:
             served.run.cancel("sleep")
             assert served.run.wait(PATIENCE_SECONDS).counts["completed"] == served.cards - SLEEPERS - 1
@@ -128,6 +146,8 @@ def main():
             compare(name, partial(on_server, path), runs, repeats) for name, path in OTHER_PAGES.items()
         ]
     table(["page", f"{SMALL} cards, ms", f"{large:,} cards, ms", "ratio"], opened + others)
+    print()
+    table(["open streams", "the server's CPU, of one core"], cpu)
     return int(any(ratio > MOST_RATIO for *_, ratio in opened))
 
 

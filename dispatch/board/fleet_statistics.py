@@ -2,6 +2,7 @@
 
 import threading
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from copy import deepcopy
 from dataclasses import dataclass, field
 
@@ -50,6 +51,14 @@ class Minute:
     failed: int
 
 
+@dataclass(frozen=True)
+class LatestIds:
+    """Of a run's latest event, which is its revision, and of the latest chunk of its log. 0 for none."""
+
+    event: int
+    log: int
+
+
 class FleetStatistics:
     """It keeps its sums between calls, so that each call reads only the events that are new."""
 
@@ -72,6 +81,12 @@ class FleetStatistics:
     def revision(self) -> int:
         """A number that changes whenever any card moves."""
         return statistics.settled_event_id(self._store)
+
+    def latest_ids(self, run_ids: Collection[str]) -> dict[str, LatestIds]:
+        """For those of the runs that exist, in one read."""
+        with self._store.read() as connection:
+            rows = statistics.latest_ids(connection, run_ids)
+        return {run_id: LatestIds(event or 0, log or 0) for run_id, event, log in rows}
 
     def people_awaited(self) -> int:
         """How many answers people owe: approvals, evidence, and one for each spent budget."""

@@ -22,6 +22,7 @@ from sqlalchemy import (
 from dispatch.model.states import NEEDS_PERSON
 from dispatch.store.queries import RUN_NEEDS_PERSON
 from dispatch.store.rows import AnyRow
+from dispatch.store.sql.statements import among
 from dispatch.store.store import Store
 from dispatch.store.tables import cards, events, from_json, lines, logs, runs
 
@@ -144,6 +145,20 @@ def settled_event_id(store: Store) -> int:
             time.sleep(0.005)
             writers &= set(connection.scalars(_WRITERS_OF_EVENTS))
     return latest
+
+
+def latest_ids(connection: Connection, run_ids: Collection[str]) -> Sequence[AnyRow]:
+    """For those of the runs that exist: its id, and those of its latest event and of its latest chunk of log."""
+    latest = (
+        select(table.c.id)
+        # With an equality, PostgreSQL may walk back through the ids of all runs, and not use the run's index.
+        .where(table.c.run_id.between(runs.c.id, runs.c.id))
+        .order_by(table.c.run_id.desc(), table.c.id.desc())
+        .limit(1)
+        .scalar_subquery()
+        for table in (events, logs)
+    )
+    return connection.execute(select(runs.c.id, *latest).where(among(runs.c.id, run_ids))).all()
 
 
 def census(connection: Connection) -> tuple[Counter[str], Counter[str], int]:

@@ -15,6 +15,7 @@ from dispatch.model import bounds
 from dispatch.model.errors import BadInput, DispatchError, NotFound, Problem, Refused, StoreUnavailable
 from dispatch.web import api, card_pages, metrics, moves, pages, run_pages, stream
 from dispatch.web.access import Guard
+from dispatch.web.news import NewsReader
 from dispatch.web.responses import AsciiJson, error_response
 
 # The most particular class comes first.
@@ -39,6 +40,7 @@ def create_app(board: Board, token: str, is_stopping: Callable[[], bool] = lambd
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.board = board
+    app.state.news = NewsReader(board)
     app.state.is_stopping = is_stopping
     for module in (api, moves, stream):
         app.include_router(module.router, prefix="/api", dependencies=[api.BEARER], responses=api.ERRORS)
