@@ -29,6 +29,7 @@ from dispatch.store.store import Store
 if TYPE_CHECKING:
     from dispatch.board.doctor import Diagnosis
     from dispatch.compiler.compilation import Compiled
+    from dispatch.model.costs import CostReport
 
 Source = str | PathLike[str] | Mapping[str, Any]
 
@@ -231,6 +232,23 @@ class Board:
                 rows = queries.cards_needing_a_person(connection, run_id, limit_per_run)
                 inbox[run_id] = explainer.explained(rows)
         return inbox
+
+    def costs(
+        self,
+        run: str | None = None,
+        *,
+        workflow: str | None = None,
+        since: When | None = None,
+        until: When | None = None,
+    ) -> "CostReport":
+        """Spend by run, role and model. `since` and `until` are as for `runs`, and bound when it was spent."""
+        from dispatch.board.cost_report import cost_report
+        from dispatch.store.spending import Spending
+
+        with self._store.read() as connection:
+            period = Period.parse(since, until, self._store.now(connection))
+            run_id = None if run is None else queries.find_run(connection, run)
+            return cost_report(Spending(connection, period, run_id, workflow).entries(), period)
 
     def records(self, namespace: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
         """What cards have put in `Context.records` for the whole store."""

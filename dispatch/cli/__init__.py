@@ -18,6 +18,7 @@ _COMMANDS = {
     "setup_commands": ["demo", "init", "doctor"],
     "run_commands": ["check", "submit", "poll", "cancel", "retry"],
     "inspect_commands": ["show", "runs", "logs"],
+    "costs_command": ["costs"],
     "inbox_command": ["inbox"],
     "answer_commands": ["approve", "reject", "complete"],
     "fleet_commands": ["worker", "up", "down", "scale", "queues", "pause", "resume"],
@@ -27,7 +28,7 @@ _COMMANDS = {
 _MODULE_OF = {name: module for module, names in _COMMANDS.items() for name in names}
 _HELP_SECTIONS = {
     "Getting started": _COMMANDS["setup_commands"],
-    "Runs": _COMMANDS["run_commands"] + _COMMANDS["inspect_commands"],
+    "Runs": _COMMANDS["run_commands"] + _COMMANDS["inspect_commands"] + _COMMANDS["costs_command"],
     "A person's moves": _COMMANDS["inbox_command"] + _COMMANDS["answer_commands"],
     "The fleet": _COMMANDS["fleet_commands"] + _COMMANDS["board_command"],
     "The store": _COMMANDS["store_commands"],

@@ -79,6 +79,8 @@ def note(card: CardView) -> str:
 def run_board(run: RunView) -> RenderableType:
     rows = ([card.stage, card.role, card.mode, state(card.state), note(card)] for card in run.cards)
     parts: list[RenderableType] = [_headline(run), table(["STAGE", "ROLE", "MODE", "STATE", "NOTE"], rows)]
+    if run.forecast:
+        parts.append(_text(f"\n{run.forecast}"))
     commands = list(dict.fromkeys(card.next_command for card in run.cards if card.next_command))
     if commands:
         parts.append(Text("\nNext:"))
@@ -155,13 +157,15 @@ def _history(card: CardDetail) -> Table:
 
 def _headline(run: RunView) -> Text:
     settled, total = progress(run)
+    is_free_dry_run = run.forecast and run.cost_usd == 0
+    spent = "nothing spent" if is_free_dry_run else f"cost {cost(run)}"
     return Text.assemble(
         (run.run_id, "bold"),
         "  ",
         _text(run.workflow_id),
         "  ",
         state(run.status),
-        f"  {settled:,}/{total:,} cards  cost {cost(run)}",
+        f"  {settled:,}/{total:,} cards  {spent}",
     )
 
 

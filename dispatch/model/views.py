@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from dispatch.model.costs import Forecast
 from dispatch.model.states import Mode, RunStatus, State, WaitReason
 
 
@@ -97,6 +98,8 @@ class RunView(RunSummary):
     cards: list[CardView]
     # Results in which a secret was replaced.
     warnings: list[str] = []
+    # For a dry run, once it has come to rest.
+    forecast: Forecast | None = None
 
 
 class Question(BaseModel):

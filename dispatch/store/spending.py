@@ -1,0 +1,109 @@
+"""What was spent, and when: sums over the events `charged` and `cost_unknown`."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from sqlalchemy import JSON, ColumnElement, Connection, cast, func, literal_column, select, type_coerce
+
+from dispatch.model.errors import NotFound, unknown_name
+from dispatch.model.plan import role_name
+from dispatch.model.times import Period
+from dispatch.store.queries import of_workflow, within
+from dispatch.store.rows import AnyRow
+from dispatch.store.tables import cards, events, lines, runs
+
+_MOST_WORKFLOWS_COMPARED = 500
+
+
+class Entry(NamedTuple):
+    """A part of a run's cost. Several may have the same run, role and model."""
+
+    run_id: str
+    workflow_id: str
+    role: str | None
+    model: str | None
+    usd: float = 0
+    is_estimated: bool = False
+    unknown_attempts: int = 0
+
+
+class Spending:
+    """Within a period, of all runs or of those that `run_id` and `workflow` choose."""
+
+    def __init__(
+        self, connection: Connection, period: Period, run_id: str | None, workflow: str | None
+    ) -> None:
+        self._connection = connection
+        self._period = period
+        self._run_id = run_id
+        self._chosen_runs = [] if run_id is None else [runs.c.id == run_id]
+        if workflow is not None:
+            _refuse_unknown_workflow(connection, workflow)
+            self._chosen_runs.append(of_workflow(workflow))
+        # SQLite reads JSON from text, and its cast to a type that it does not know would make a number.
+        as_json = type_coerce if connection.dialect.name == "sqlite" else cast
+        self._detail = as_json(events.c.detail, JSON)
+
+    def entries(self) -> list[Entry]:
+        return [*self._charges(), *self._unknown_costs(self._period), *self._unknown_costs_without_events()]
+
+    def _charges(self) -> Iterator[Entry]:
+        # The charges of format 0001 do not name their role.
+        role_of_card = select(lines.c.role).where(
+            cards.c.id == events.c.card_id, lines.c.id == cards.c.line_id
+        )
+        for row in self._sums(
+            "charged",
+            self._period,
+            self._detail["usd"].as_float(),
+            role=func.coalesce(self._detail["role"].as_string(), role_of_card.scalar_subquery()),
+            estimated=self._detail["estimated"].as_boolean(),
+        ):
+            role = role_name(row.role or "")
+            yield Entry(row.run_id, row.workflow_id, role, row.model, row.total, row.estimated)
+
+    def _unknown_costs(self, period: Period) -> Iterator[Entry]:
+        attempts = self._detail["attempts"].as_integer()
+        for row in self._sums("cost_unknown", period, attempts, role=self._detail["role"].as_string()):
+            yield Entry(row.run_id, row.workflow_id, row.role, row.model, unknown_attempts=row.total)
+
+    def _unknown_costs_without_events(self) -> Iterator[Entry]:
+        """Format 0001 only counted them on the run. They are dated when it was submitted."""
+        counted = select(*runs.c["id", "workflow_id", "unknown_cost_attempts"]).where(
+            *self._chosen_runs, *within(runs.c.created_at, self._period), runs.c.unknown_cost_attempts > 0
+        )
+        with_events: Counter[str] = Counter()
+        for entry in self._unknown_costs(Period(since=self._period.since)):
+            with_events[entry.run_id] += entry.unknown_attempts
+        for run_id, workflow_id, attempts in self._connection.execute(counted):
+            if rest := attempts - with_events[run_id]:
+                yield Entry(run_id, workflow_id, None, None, unknown_attempts=rest)
+
+    def _sums(
+        self, kind: str, period: Period, amount: ColumnElement[Any], **keys: ColumnElement[Any]
+    ) -> Iterator[AnyRow]:
+        """The `total` of an amount in the events of a kind, by run, model and the other keys."""
+        keys |= {"run_id": events.c.run_id, "model": self._detail["model"].as_string()}
+        columns = [column.label(name) for name, column in keys.items()]
+        each = select(*columns, amount.label("amount")).where(*self._events_of(kind, period)).subquery()
+        groups = [each.c[name] for name in keys]
+        sums = select(*groups, func.sum(each.c.amount).label("total")).group_by(*groups).subquery()
+        # The join also leaves out the events of a run that is half imported, or half pruned.
+        of_runs = select(sums, runs.c.workflow_id).join_from(sums, runs, runs.c.id == sums.c.run_id)
+        return iter(self._connection.execute(of_runs.where(*self._chosen_runs)))
+
+    def _events_of(self, kind: str, period: Period) -> list[ColumnElement[bool]]:
+        in_period = within(events.c.at, period)
+        if self._run_id is not None:
+            # Adding nothing to the kind makes the database use the run's index, and not that of all costs.
+            return [events.c.kind.concat("") == kind, events.c.run_id == self._run_id, *in_period]
+        # The index `events_of_costs` is partial, so the kind must be in the query's text.
+        return [events.c.kind == literal_column(f"'{kind}'"), *in_period]
+
+
+def _refuse_unknown_workflow(connection: Connection, workflow: str) -> None:
+    """A misspelt name would seem to have cost nothing."""
+    if connection.scalar(select(runs.c.id).where(of_workflow(workflow)).limit(1)) is None:
+        known = connection.scalars(select(runs.c.workflow_id).distinct().limit(_MOST_WORKFLOWS_COMPARED))
+        raise NotFound(unknown_name("workflow", workflow, known))
