@@ -1,6 +1,7 @@
 """A Dispatch node in its own process, driven through the public API."""
 
 import itertools
+import re
 import subprocess
 import sys
 import tempfile
@@ -67,6 +68,11 @@ def node(board, slots, **settings):
     finally:
         process.terminate()
         process.wait()
+
+
+def peak_megabytes(pid):
+    """The largest that a live process's resident size has been."""
+    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
 
 
 def fan_out(items, seconds=0):

@@ -7,7 +7,6 @@ peak resident size; for runners, which share pages, it is the sum of their PSS.
 import argparse
 import json
 import os
-import re
 import statistics
 import subprocess
 import sys
@@ -37,13 +36,12 @@ def one_run(count):
         _, _, usage = os.wait4(client.pid, 0)
         summary = run.summary()
         assert summary.counts == {"completed": count + 1}
-        node_peak = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{node.pid}/status").read_text())[1]
         return [
             f"{count:,}",
             f"{(summary.finished_at - summary.created_at) / count * 1000:.2f} ms",
             f"{while_running * 1000:.1f} ms",
             f"{poll_seconds(run) * 1000:.1f} ms",
-            f"{int(node_peak) / 1024:.0f} MB",
+            f"{fleet.peak_megabytes(node.pid):.0f} MB",
             f"{usage.ru_maxrss / 1024:.0f} MB",
         ]
 

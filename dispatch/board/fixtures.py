@@ -13,7 +13,7 @@ from dispatch.outputs import output_folder
 from dispatch.snapshots import folders
 from dispatch.snapshots.fixture_layouts import Layout, layout_of
 from dispatch.store import inputs, queries, results
-from dispatch.store.blobs import read_blob
+from dispatch.store.blobs import stream_blob
 from dispatch.store.rows import AnyRow
 from dispatch.store.store import Store
 
@@ -61,7 +61,7 @@ def _write_fixture(store: Store, connection: queries.Connection, row: AnyRow, fi
     card = Card(run_id=row.run_id, path=row.path, **fields)
     result = row.result or {}
     artifacts = {name: f"{file.stem}.artifacts/{name}" for name in result.get("artifacts", {})}
-    get = partial(read_blob, store)
+    get = partial(stream_blob, store)
     layouts = {}
     for name, relative in artifacts.items():
         folders.unpack(result["artifacts"][name], get, file.parent / relative)

@@ -88,7 +88,7 @@ def _named_variables(backend: Backend, run_id: str) -> set[str]:
 
 
 def _refresh(transaction: Transaction, run_id: str, today: Compiled, work: refresh.OpenWork) -> refresh.Edits:
-    edits = refresh.refresh(transaction, run_id, today.plan, today.bundle.blobs, work)
+    edits = refresh.refresh(transaction, run_id, today.plan, today.bundle.blobs.read, work)
     if not today.plan.stages:
         edits.not_applied.append(
             "any edit to the run's settings (they did not come from a workflow file and map files,"

@@ -16,7 +16,7 @@ from dispatch.model.states import SUCCEEDED, State
 from dispatch.model.views import CardDetail, CardView, Event, LogChunk, RunSummary, RunView
 from dispatch.snapshots import folders
 from dispatch.store import inputs, queries, records, results
-from dispatch.store.blobs import read_blob
+from dispatch.store.blobs import blob_size, read_blob, stream_blob
 
 _PAGE = 500
 _LATEST_EVENTS = 200
@@ -144,10 +144,15 @@ class RunReader:
 
     def artifact(self, stage: str, name: str, *, own: bool = False) -> bytes:
         """An artifact's content. For a file in a folder artifact, `name` is FOLDER/FILE."""
-        artifacts = self._artifact_files(stage, own)
-        if name not in artifacts:
-            raise NotFound(unknown_name("artifact", name, artifacts))
-        return read_blob(self._store, artifacts[name])
+        return read_blob(self._store, self._artifact_file(stage, name, own))
+
+    def stream_artifact(self, stage: str, name: str, *, own: bool = False) -> Iterator[bytes]:
+        """The same as `artifact`, a few megabytes at a time."""
+        return stream_blob(self._store, self._artifact_file(stage, name, own))
+
+    def artifact_size(self, stage: str, name: str, *, own: bool = False) -> int:
+        """In bytes."""
+        return blob_size(self._store, self._artifact_file(stage, name, own))
 
     def artifact_names(self, stage: str, *, own: bool = False) -> list[str]:
         """Every name that `artifact` takes for this card."""
@@ -158,7 +163,11 @@ class RunReader:
         artifacts = self._result(stage).artifacts
         if name not in artifacts:
             raise NotFound(unknown_name("artifact", name, artifacts))
-        return folders.unpack(artifacts[name], partial(read_blob, self._store), Path(target))
+        return self.fetch(artifacts[name], target)
+
+    def fetch(self, reference: str, target: str | PathLike[str]) -> Path:
+        """Write a saved file or folder to this path, given a reference such as a card's inputs hold."""
+        return folders.unpack(reference, partial(stream_blob, self._store), Path(target))
 
     def records(self, namespace: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
         """What the run's cards have put in `Context.records`."""
@@ -185,6 +194,12 @@ class RunReader:
             if own:
                 return results.own_result(connection, self.id, stage)
             return results.results_at(connection, self.id, [stage])[stage]
+
+    def _artifact_file(self, stage: str, name: str, own: bool) -> str:
+        artifacts = self._artifact_files(stage, own)
+        if name not in artifacts:
+            raise NotFound(unknown_name("artifact", name, artifacts))
+        return artifacts[name]
 
     def _artifact_files(self, stage: str, own: bool) -> dict[str, str]:
         with self._store.read() as connection:

@@ -35,7 +35,7 @@ class LocalChecks:
         if not self._settings.embedded or not roles:
             return []
         environment = Environment.here(self._settings)
-        get_blob = compiled.bundle.blobs.__getitem__
+        get_blob = compiled.bundle.blobs.get
         problems, warnings = [], []
         for role in roles:
             prepared = PreparedRole(role, all_roles.values(), get_blob, self._pools, environment)
@@ -53,8 +53,9 @@ class LocalChecks:
 
 def store_bundle(compiled: Compiled, store: Store) -> None:
     writer = BlobWriter(store)
-    for reference, content in compiled.bundle.blobs.items():
-        writer.put(reference, content)
+    blobs = compiled.bundle.blobs
+    for reference in blobs:
+        writer.put(reference, blobs.get(reference))
     writer.flush()
 
 

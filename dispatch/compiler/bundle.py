@@ -11,6 +11,7 @@ from dispatch.settings import Settings
 from dispatch.snapshots import folders
 from dispatch.snapshots.project_files import ProjectFiles
 from dispatch.snapshots.snapshot import take_snapshot
+from dispatch.snapshots.spool import BlobSpool
 from dispatch.validation import Place, spell_place
 
 _SHOWN_PATHS = 5
@@ -19,7 +20,7 @@ _SHOWN_PATHS = 5
 class Bundle:
     def __init__(self, settings: Settings, roles: Collection[Role]) -> None:
         settings.check_env_files()
-        self.blobs: dict[str, bytes] = {}
+        self.blobs = BlobSpool()
         self.warnings: list[Problem] = []
         self._scrubber = settings.scrubber(roles)
         self._files = ProjectFiles(settings.project, settings.state_paths, self._scrubber)
@@ -33,9 +34,9 @@ class Bundle:
         self._files.withheld.clear()
         found = self._files.of_handed_folder(folder)
         entries = ((path.relative_to(folder).as_posix(), entry) for path, entry in found)
-        reference = folders.pack_entries(folder, entries, self.blobs.__setitem__, self._vet_file)
+        reference = folders.pack_entries(folder, entries, self.blobs.put, self._vet_file)
         if self._files.withheld:
-            self._report_withheld(folder, is_empty=not folders.files_in(self.blobs[reference]))
+            self._report_withheld(folder, is_empty=not folders.files_in(self.blobs.read(reference)))
         return reference
 
     def pack_rows(self, rows: bytes, file: str, place: Place) -> str:
@@ -44,7 +45,7 @@ class Bundle:
             variable, position = found
             number = rows.count(b"\n", 0, position) + 1
             raise BadInput(Problem(f"row {number} {holds_secret(variable)}", file, spell_place(place)))
-        return folders.pack_bytes(rows, self.blobs.__setitem__)
+        return folders.pack_bytes(rows, self.blobs.put)
 
     def with_snapshot(
         self,
@@ -53,9 +54,7 @@ class Bundle:
         code_folders: Iterable[str | Path],
         excluded: Iterable[str | Path],
     ) -> Role:
-        snapshot = take_snapshot(
-            named, code_folders, excluded, self._files, self.blobs.__setitem__, self._vet_file
-        )
+        snapshot = take_snapshot(named, code_folders, excluded, self._files, self.blobs.put, self._vet_file)
         return Role.model_validate(role.model_dump() | {"snapshot": snapshot})
 
     def instruction(self, text: str, file: str, place: Place = ()) -> str:
@@ -93,12 +92,13 @@ class Bundle:
             raise BadInput(Problem(f"{message}. {advice}", str(folder)))
         self.warnings.append(Problem(message, str(folder)))
 
-    def _vet_file(self, file: Path, content: bytes) -> bytes:
-        if found := self._scrubber.find(content):
-            variable, position = found
-            line = content.count(b"\n", 0, position) + 1
-            raise BadInput(Problem(holds_secret(variable), str(file), f"line {line}"))
-        return content
+    def _vet_file(self, file: Path, chunks: folders.Chunks) -> folders.Chunks:
+        search = self._scrubber.search()
+        for chunk in chunks:
+            if found := search.feed(chunk):
+                variable, line = found
+                raise BadInput(Problem(holds_secret(variable), str(file), f"line {line}"))
+            yield chunk
 
 
 def _texts(value: Any, place: Place) -> Iterator[tuple[Place, str]]:

@@ -4,9 +4,10 @@ import gzip
 import io
 import re
 import zlib
+from collections.abc import Iterator
 from difflib import get_close_matches
 from pathlib import Path
-from typing import NoReturn
+from typing import IO, NoReturn
 
 from dispatch.model import bounds
 from dispatch.model.errors import BadInput, Problem
@@ -25,21 +26,37 @@ def format_of(path: Path) -> str:
 
 
 def read_bytes(path: Path, limit: int = bounds.FILE_BYTES) -> bytes:
+    # Unlike `join`, this never holds the content twice.
+    content = io.BytesIO()
+    content.writelines(read_chunks(path, limit))
+    return content.getvalue()
+
+
+def read_chunks(path: Path, limit: float = bounds.FILE_BYTES) -> Iterator[bytes]:
+    """The content, a little at a time. A file that is too large is refused before any of it is read."""
     try:
-        too_large = path.stat().st_size > limit
+        check_size(path, path.stat().st_size, limit)
         with path.open("rb") as file:
-            # The file is read in pieces, because a pipe or a device has no size to check beforehand.
-            content = bytearray()
-            while not too_large and (piece := file.read(bounds.MB)):
-                content += piece
-                too_large = len(content) > limit
+            size = 0
+            for chunk in chunks_of(file):
+                # A file may grow, and a pipe or a device has no size to check beforehand.
+                size += len(chunk)
+                check_size(path, size, limit)
+                yield chunk
     except FileNotFoundError:
         refuse(path, missing_file(path))
     except OSError as error:
         refuse(path, f"cannot be read: {error.strerror}")
-    if too_large:
+
+
+def chunks_of(file: IO[bytes]) -> Iterator[bytes]:
+    while chunk := file.read(bounds.CHUNK_BYTES):
+        yield chunk
+
+
+def check_size(path: Path, size: int, limit: float = bounds.FILE_BYTES) -> None:
+    if size > limit:
         refuse(path, f"is larger than the limit of {bounds.megabytes(limit)}")
-    return bytes(content)
 
 
 def read_text(path: Path, limit: int = bounds.FILE_BYTES) -> str:

@@ -16,7 +16,7 @@ from dispatch.model.errors import DispatchError, Interrupted, StoreUnavailable
 from dispatch.model.role import run_role_key
 from dispatch.runner.pools import RunnerPools
 from dispatch.store import fleet_state, queries
-from dispatch.store.blobs import read_blob
+from dispatch.store.blobs import stream_blob
 from dispatch.store.moves import upgrades
 from dispatch.store.rows import CardGroup
 from dispatch.store.store import Store
@@ -54,7 +54,7 @@ class RoleCache:
     ) -> None:
         """A node has one environment for all runs, or on the local fleet each run's own."""
         self._store = store
-        self._blobs = BlobCache(partial(read_blob, store))
+        self._blobs = BlobCache(partial(stream_blob, store))
         self._pools = pools
         self._environments = environments
         # Called after each preparation, with whether it found problems.

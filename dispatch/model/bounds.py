@@ -19,6 +19,9 @@ LOG_TAIL_CHARS = 1 * MB
 FOLDER_BYTES = 512 * MB
 FOLDER_FILES = 50_000
 
+# Not a limit: how much of a big file is handled at a time.
+CHUNK_BYTES = MB // 4
 
-def megabytes(size: int) -> str:
+
+def megabytes(size: float) -> str:
     return f"{size / MB:,.0f} MB"

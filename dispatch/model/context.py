@@ -10,7 +10,9 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Generic, TypedDict, TypeVar
 
+from dispatch.model import bounds
 from dispatch.model.card import Card, Result, Signal
+from dispatch.model.errors import BadInput
 from dispatch.model.services import Port, Services, services_through
 from dispatch.model.states import State
 
@@ -182,9 +184,21 @@ class Context(Card, RunsCode):
 
     def save(self, content: bytes | os.PathLike[str] | str) -> str:
         """Put bytes, or the file or folder at a path, in the store and return a reference."""
-        if isinstance(content, bytes):
+        if not isinstance(content, bytes):
+            return self._services.save_path(str(Path(content).absolute()))
+        if len(content) > bounds.FILE_BYTES:
+            raise BadInput(f"the content is larger than the limit of {bounds.megabytes(bounds.FILE_BYTES)}")
+        if len(content) <= bounds.CHUNK_BYTES:
             return self._services.save_bytes(base64.b64encode(content).decode())
-        return self._services.save_path(str(Path(content).absolute()))
+        # The node would hold a request whole, and several times over. A file it reads a little at a time.
+        file = self.workdir / f".saving-{os.urandom(8).hex()}"
+        try:
+            file.write_bytes(content)
+            # Any other mode would become part of the reference.
+            file.chmod(0o644)
+            return self._services.save_path(str(file))
+        finally:
+            file.unlink(missing_ok=True)
 
     def attach(self, name: str, content: bytes | os.PathLike[str] | str) -> str:
         """Save content as an artifact of the result, or the failure, with which this call ends."""

@@ -3,7 +3,7 @@
 import copy
 import json
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 from urllib.parse import quote
 
@@ -72,6 +72,10 @@ class Scrubber:
                 return name, position
         return None
 
+    def search(self) -> "SecretSearch":
+        longest = max((len(_encoded(spelling)) for spelling in self._variables), default=0)
+        return SecretSearch(self, longest)
+
     def find_in(self, value: Any) -> str | None:
         """The variable whose secret is anywhere in this JSON value."""
         trial = self.fresh()
@@ -95,12 +99,28 @@ class Scrubber:
                 self.replaced.add(name)
         return text
 
-    def content(self, content: bytes) -> bytes:
-        for spelling, name in self._variables.items():
-            if _encoded(spelling) in content:
-                content = content.replace(_encoded(spelling), REDACTED.encode())
-                self.replaced.add(name)
-        return content
+    def content(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """The result is the same wherever the content was cut into chunks."""
+        # For each spelling, the end of the content so far, which may turn out to be its start.
+        held = dict.fromkeys(self._variables, b"")
+        for chunk in chunks:
+            passed = chunk
+            for spelling in held:
+                passed, held[spelling] = self._replace(spelling, held[spelling] + passed)
+            yield passed
+        rest = b""
+        for spelling, end in held.items():
+            rest = b"".join(self._replace(spelling, end + rest))
+        yield rest
+
+    def _replace(self, spelling: str, content: bytes) -> tuple[bytes, bytes]:
+        """The content without this spelling, in two parts. Only the second could be the start of another."""
+        secret = _encoded(spelling)
+        *before, last = content.split(secret)
+        if before:
+            self.replaced.add(self._variables[spelling])
+        cut = max(len(last) - len(secret) + 1, 0)
+        return REDACTED.encode().join([*before, last[:cut]]), last[cut:]
 
     def data(self, value: Any) -> Any:
         if not self._variables:
@@ -112,6 +132,28 @@ class Scrubber:
         if isinstance(value, list | tuple):
             return [self.data(inner) for inner in value]
         return value
+
+
+class SecretSearch:
+    """Looks through content that comes in chunks. A secret may lie across their borders."""
+
+    def __init__(self, scrubber: Scrubber, longest_secret: int) -> None:
+        self._scrubber = scrubber
+        self._overlap = longest_secret
+        # The end of the content so far, and the number of the line in which that starts.
+        self._end = b""
+        self._line = 1
+
+    def feed(self, chunk: bytes) -> tuple[str, int] | None:
+        """The variable whose secret has turned up, and the number of its line."""
+        window = self._end + chunk
+        if found := self._scrubber.find(window):
+            variable, position = found
+            return variable, self._line + window.count(b"\n", 0, position)
+        cut = max(len(window) - self._overlap, 0)
+        self._line += window.count(b"\n", 0, cut)
+        self._end = window[cut:]
+        return None
 
 
 def is_written_credential(key: str, value: str) -> bool:

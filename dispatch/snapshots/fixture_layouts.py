@@ -4,7 +4,6 @@ A layout maps a path within an artifact to its mode in octal, or to null for the
 in a slash, and a lone file's is empty.
 """
 
-import json
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,7 +17,7 @@ Layout = Mapping[str, str | None]
 
 def layout_of(reference: str, get: folders.Get) -> Layout:
     is_file = reference.startswith("file:")
-    entries = {"": [reference]} if is_file else json.loads(get(reference))
+    entries = {"": [reference]} if is_file else folders.manifest_of(reference, get)
     layout: dict[str, str | None] = {}
     for name, entry in entries.items():
         if isinstance(entry, list):

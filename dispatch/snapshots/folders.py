@@ -14,12 +14,13 @@ import os
 import posixpath
 import re
 import stat
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
 from typing import Any
 
-from dispatch.files import read_bytes
+from dispatch.files.text import check_size, chunks_of, read_chunks
 from dispatch.model import bounds
 from dispatch.model.card import is_safe_relative_path
 from dispatch.model.errors import BadInput, Problem
@@ -32,10 +33,15 @@ REFERENCE_WITH_MODE = re.compile(rf"({REFERENCE.pattern})(?::([0-7]{{3}}))?")
 _UMASK = os.umask(0o022)
 os.umask(_UMASK)
 
-Put = Callable[[str, bytes], None]
-Get = Callable[[str], bytes]
+# Content travels in pieces, so that no file has to fit in memory.
+Chunks = Iterable[bytes]
+# Reads all the chunks before it returns, unless it has the blob already.
+Put = Callable[[str, Chunks], None]
+# If there is no such blob, it raises at once, and not when the first chunk is asked for.
+Get = Callable[[str], Chunks]
+_AnyGet = Callable[[str], Chunks | bytes]
 # Gives the content to store for a file, or refuses it.
-Vet = Callable[[Path, bytes], bytes]
+Vet = Callable[[Path, Chunks], Chunks]
 
 
 @dataclass(frozen=True)
@@ -55,7 +61,20 @@ def blob_of(reference: str) -> str:
 
 def pack_bytes(content: bytes, put: Put, kind: str = "file") -> str:
     reference = f"{kind}:{hashlib.sha256(content).hexdigest()}"
-    put(reference, content)
+    put(reference, [content])
+    return reference
+
+
+def pack_chunks(chunks: Chunks, put: Put, kind: str = "file") -> str:
+    # The hash is needed first. The content is copied meanwhile, because a file that is read twice may have changed.
+    with SpooledTemporaryFile(bounds.CHUNK_BYTES) as copy:
+        sha256 = hashlib.sha256()
+        for chunk in chunks:
+            sha256.update(chunk)
+            copy.write(chunk)
+        reference = f"{kind}:{sha256.hexdigest()}"
+        copy.seek(0)
+        put(reference, chunks_of(copy))
     return reference
 
 
@@ -63,7 +82,7 @@ def pack_path(path: Path, put: Put, vet: Vet) -> str:
     """Pack a file, or all that a card left in a folder."""
     if path.is_dir():
         return pack_entries(path, _entries_in(path), put, vet)
-    reference = pack_bytes(vet(path, read_bytes(path)), put)
+    reference = pack_chunks(vet(path, read_chunks(path)), put)
     mode = _mode_of(path)
     return reference if _is_usual(mode, 0o666) else f"{reference}:{mode:03o}"
 
@@ -82,6 +101,8 @@ def pack_entries(folder: Path, entries: Iterator[tuple[str, Entry]], put: Put, v
     }
     if sum(sizes.values()) > bounds.FOLDER_BYTES:
         raise _too_large(max(sizes, key=sizes.__getitem__), bounds.megabytes(bounds.FOLDER_BYTES))
+    for file, size in sizes.items():
+        check_size(file, size)
     manifest = {name: _manifest_entry(chosen[name], put, vet) for name in sorted(chosen)}
     return pack_bytes(json.dumps(manifest).encode(), put, "folder")
 
@@ -105,12 +126,12 @@ def link_within(link: Path, folder: Path) -> Symlink | None:
     return Symlink(str(written))
 
 
-def unpack(reference: str, get: Get, target: Path) -> Path:
+def unpack(reference: str, get: _AnyGet, target: Path) -> Path:
     if reference.startswith("file:"):
         return _unpack_file(reference, get, target)
     target.mkdir(parents=True, exist_ok=True)
     links = {}
-    for name, entry in json.loads(get(reference)).items():
+    for name, entry in manifest_of(reference, get).items():
         if not is_safe_relative_path(name):
             raise BadInput(f'{reference} holds "{name}", which would land outside its folder')
         if isinstance(entry, list):
@@ -125,6 +146,15 @@ def unpack(reference: str, get: Get, target: Path) -> Path:
     # Links are made last, so that no file is written through one.
     _make_links(links, target)
     return target
+
+
+def manifest_of(reference: str, get: _AnyGet) -> dict[str, Any]:
+    manifest: dict[str, Any] = json.loads(b"".join(_as_chunks(get(reference))))
+    return manifest
+
+
+def _as_chunks(content: Chunks | bytes) -> Chunks:
+    return [content] if isinstance(content, bytes) else content
 
 
 def files_in(manifest: bytes) -> dict[str, str]:
@@ -167,19 +197,26 @@ def _manifest_entry(entry: Entry, put: Put, vet: Vet) -> Any:
     mode = _mode_of(entry)
     if entry.is_dir():
         return {"folder": None if _is_usual(mode, 0o777) else mode}
-    reference = pack_bytes(vet(entry, read_bytes(entry)), put)
+    reference = pack_chunks(vet(entry, read_chunks(entry)), put)
     if not (_is_usual(mode, 0o666) or _is_usual(mode, 0o777)):
         reference += f":{mode:03o}"
     return [reference, bool(mode & stat.S_IXUSR)]
 
 
-def _unpack_file(reference: str, get: Get, target: Path, *, is_executable: bool = False) -> Path:
+def _unpack_file(reference: str, get: _AnyGet, target: Path, *, is_executable: bool = False) -> Path:
     blob = blob_of(reference)
-    content = get(blob)
+    chunks = _as_chunks(get(blob))
     target.parent.mkdir(parents=True, exist_ok=True)
     if target.is_symlink() or target.is_file():
         target.unlink()
-    target.write_bytes(content)
+    try:
+        with target.open("wb") as file:
+            file.writelines(chunks)
+    except BaseException:
+        # Half a file must not be taken for the whole.
+        if target.is_file():
+            target.unlink()
+        raise
     if reference != blob:
         target.chmod(int(reference.rpartition(":")[2], 8))
     elif is_executable:

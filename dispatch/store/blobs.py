@@ -1,22 +1,30 @@
-"""Content by hash: snapshots, folders and artifacts."""
+"""Content by hash: snapshots, folders and artifacts. A big blob is written and read one part at a time."""
 
-from collections.abc import Collection, Iterable
+import threading
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import nullcontext
+from io import BytesIO
 from itertools import islice
 
-from sqlalchemy import select
+from sqlalchemy import case, func, select
 
 from dispatch.model import bounds
 from dispatch.model.errors import NotFound
 from dispatch.snapshots import folders
 from dispatch.store.sql import locks
+from dispatch.store.sql.binary import execute_binary
 from dispatch.store.sql.database import upsert
 from dispatch.store.store import Store
 from dispatch.store.tables import blobs
 
-# No transaction writes much more than this.
+# Every part but a blob's last has this size. It cannot change: a writer keeps the parts that an earlier one left.
 _PART_BYTES = 4 * bounds.MB
 # `prune` spares blobs that were put within a day, as their run may not be stored yet.
 GRACE_SECONDS = 24 * 3600
+
+# A big part on its way takes several times its size in memory, and a connection that renewals of leases need too.
+_reading = threading.Semaphore(2)
+_writing = threading.Semaphore(2)
 
 
 class BlobWriter:
@@ -27,9 +35,17 @@ class BlobWriter:
         self._pending: dict[str, bytes] = {}
         self._size = 0
 
-    def put(self, reference: str, content: bytes) -> None:
-        self._pending[reference] = content
-        self._size += len(content)
+    def put(self, reference: str, chunks: folders.Chunks) -> None:
+        parts = _parts(chunks)
+        first = next(parts)
+        if len(first) == _PART_BYTES:
+            if self._recently_put([reference]):
+                return
+            for number, part in enumerate(parts, start=1):
+                self._write({reference: part}, number)
+        # Part 0 goes last, as it tells readers that the other parts are there.
+        self._pending[reference] = first
+        self._size += len(first)
         if self._size >= _PART_BYTES or len(self._pending) >= 500:
             self.flush()
 
@@ -39,13 +55,10 @@ class BlobWriter:
         if not pending:
             return
         recent = self._recently_put(pending)
-        needed = {reference: content for reference, content in pending.items() if reference not in recent}
-        # Part 0 goes last, as it tells readers that the other parts are there.
-        for reference, content in needed.items():
-            for start in range(_PART_BYTES, len(content), _PART_BYTES):
-                self._write({reference: content[start : start + _PART_BYTES]}, start // _PART_BYTES)
-        if needed:
-            self._write({reference: content[:_PART_BYTES] for reference, content in needed.items()}, 0)
+        if needed := {
+            reference: content for reference, content in pending.items() if reference not in recent
+        }:
+            self._write(needed, 0)
 
     def _recently_put(self, references: Collection[str]) -> set[str]:
         """Those that are in the store already, and safe from `prune` for long enough."""
@@ -57,7 +70,8 @@ class BlobWriter:
             return set(connection.scalars(recent))
 
     def _write(self, contents: dict[str, bytes], part: int) -> None:
-        with self._store.write() as transaction:
+        is_big = sum(map(len, contents.values())) > bounds.CHUNK_BYTES
+        with _writing if is_big else nullcontext(), self._store.write() as transaction:
             locks.take(transaction.connection, shared=[locks.BLOBS])
             # Sorted, so that two writers of the same blobs cannot deadlock.
             rows = [
@@ -67,18 +81,66 @@ class BlobWriter:
             put = upsert(transaction.connection, blobs).on_conflict_do_update(
                 index_elements=["reference", "part"], set_={"used_at": transaction.now}
             )
-            transaction.connection.execute(put, rows)
+            execute_binary(transaction.connection, put.values(rows))
+
+
+def _parts(chunks: folders.Chunks) -> Iterator[bytes]:
+    """At least one, which is empty if the content is."""
+    part = BytesIO()
+    for chunk in chunks:
+        rest = memoryview(chunk)
+        while rest:
+            if part.tell() == _PART_BYTES:
+                yield part.getvalue()
+                part = BytesIO()
+            rest = rest[part.write(rest[: _PART_BYTES - part.tell()]) :]
+    yield part.getvalue()
+
+
+def stream_blob(store: Store, reference: str) -> Iterator[bytes]:
+    """Raises NotFound at once. No connection is held between parts, so a slow reader keeps nobody waiting."""
+    blob = folders.blob_of(reference)
+    # Most blobs are small, and come with the answer to the first question.
+    if_small = case((func.length(blobs.c.content) <= bounds.CHUNK_BYTES, blobs.c.content))
+    of_parts = select(blobs.c.part, if_small).where(blobs.c.reference == blob)
+    with store.read() as connection:
+        parts: dict[int, bytes | None] = dict(connection.execute(of_parts).all())
+    if 0 not in parts:
+        raise _not_found(blob)
+    return (
+        _read_part(store, blob, number) if content is None else content
+        for number, content in sorted(parts.items())
+    )
 
 
 def read_blob(store: Store, reference: str) -> bytes:
-    reference = folders.blob_of(reference)
+    content = BytesIO()
+    content.writelines(stream_blob(store, reference))
+    return content.getvalue()
+
+
+def blob_size(store: Store, reference: str) -> int:
+    blob = folders.blob_of(reference)
+    of_parts = select(blobs.c.part, func.length(blobs.c.content)).where(blobs.c.reference == blob)
     with store.read() as connection:
-        parts = connection.execute(
-            select(blobs.c.part, blobs.c.content).where(blobs.c.reference == reference).order_by(blobs.c.part)
-        ).all()
-    if not parts or parts[0].part != 0:
-        raise NotFound(f"{reference!s:.100} is not in the store")
-    return b"".join(part.content for part in parts)
+        sizes: dict[int, int] = dict(connection.execute(of_parts).all())
+    if 0 not in sizes:
+        raise _not_found(blob)
+    return sum(sizes.values())
+
+
+def _read_part(store: Store, blob: str, number: int) -> bytes:
+    wanted = select(blobs.c.content).where(blobs.c.reference == blob, blobs.c.part == number)
+    with _reading, store.read() as connection:
+        rows = execute_binary(connection, wanted)
+    if not rows:
+        raise _not_found(blob)
+    content: bytes = rows[0][0]
+    return content
+
+
+def _not_found(blob: str) -> NotFound:
+    return NotFound(f"{blob!s:.100} is not in the store")
 
 
 def with_contents(store: Store, references: Iterable[str]) -> set[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
-from sqlalchemy import Connection, Table, Text, delete, exists, or_, select, type_coerce
+from sqlalchemy import Connection, Table, Text, delete, exists, func, or_, select, type_coerce
 
 from dispatch.snapshots.folders import REFERENCE
 from dispatch.store.blobs import GRACE_SECONDS, with_contents
@@ -113,11 +113,9 @@ def delete_unused_blobs(store: Store) -> int:
         found = {
             reference for text in _texts_with_references(connection) for reference in REFERENCE.findall(text)
         }
-        old = set(
-            connection.scalars(
-                select(blobs.c.reference).where(blobs.c.part == 0, blobs.c.used_at < now - GRACE_SECONDS)
-            )
-        )
+        # These include the parts of a blob whose writer died before it was whole.
+        each_blob = select(blobs.c.reference).group_by(blobs.c.reference)
+        old = set(connection.scalars(each_blob.having(func.max(blobs.c.used_at) < now - GRACE_SECONDS)))
     unused = sorted(old - with_contents(store, found))
     for reference in unused:
         with store.write() as transaction:

@@ -138,7 +138,11 @@ def list_artifacts(run: TheRun, stage: str) -> Response:
 @router.get("/runs/{run_id}/artifact", response_class=Response, responses=_DOWNLOAD)
 def download_artifact(run: TheRun, stage: str, name: str) -> Response:
     """An artifact, as a file."""
-    return Response(run.artifact(stage, name, own=True), headers=download_headers(name))
+    # With the length, a client notices a download that was cut short.
+    length = {"Content-Length": str(run.artifact_size(stage, name, own=True))}
+    return StreamingResponse(
+        run.stream_artifact(stage, name, own=True), headers=download_headers(name) | length
+    )
 
 
 @router.get("/inbox", response_model=dict[str, list[CardView]])

@@ -84,20 +84,20 @@ def card(request: Request, board: TheBoard, run: TheRun, stage: str) -> Response
 
 @router.get("/artifact")
 def artifact(request: Request, run: TheRun, stage: str, name: str) -> Response:
-    content = run.artifact(stage, name, own=True)
+    size = run.artifact_size(stage, name, own=True)
     media_type = mimetypes.guess_type(name)[0]
-    is_image = media_type in _IMAGE_TYPES and len(content) <= _PREVIEW_IMAGE_BYTES
-    head = content[:_PREVIEW_TEXT_BYTES]
+    is_image = media_type in _IMAGE_TYPES and size <= _PREVIEW_IMAGE_BYTES
+    head = next(run.stream_artifact(stage, name, own=True))[:_PREVIEW_TEXT_BYTES]
     return page(
         request,
         "artifact.html",
         run=run.summary(),
         stage=stage,
         name=name,
-        size=len(content),
-        image=(content, media_type) if is_image else None,
+        size=size,
+        image=(run.artifact(stage, name, own=True), media_type) if is_image else None,
         text=None if is_image or b"\0" in head else head.decode("utf-8-sig", "replace"),
-        is_cut=len(head) < len(content),
+        is_cut=len(head) < size,
     )
 
 
@@ -121,6 +121,9 @@ def _is_transcript(value: Any) -> bool:
 def _messages_in_artifacts(run: Run, stage: str, names: list[str]) -> list[dict[str, Any]]:
     for name in names:
         if PurePosixPath(name).name not in _TRANSCRIPT_FILES:
+            continue
+        # One that is larger than an output may be is listed with the other artifacts, to be downloaded.
+        if run.artifact_size(stage, name, own=True) > bounds.OUTPUT_BYTES:
             continue
         content = run.artifact(stage, name, own=True)
         # A file of that name which holds something else is an ordinary artifact.

@@ -10,6 +10,7 @@ from hypothesis import given, strategies as st
 
 from dispatch import BadInput, output_folder
 from dispatch.snapshots import folders
+from dispatch.snapshots.spool import BlobSpool
 
 DESCRIBE = """
 def describe(path):
@@ -33,9 +34,9 @@ def git(folder, *arguments):
 
 
 def round_trip(source, target):
-    blobs = {}
-    reference = folders.pack_path(source, blobs.__setitem__, lambda _, content: content)
-    return folders.unpack(reference, lambda name: blobs[name], target)
+    blobs = BlobSpool()
+    reference = folders.pack_path(source, blobs.put, lambda _, chunks: chunks)
+    return folders.unpack(reference, blobs.get, target)
 
 
 def test_an_artifact_keeps_its_links_empty_folders_and_modes(board, work):
@@ -89,7 +90,7 @@ def test_what_an_artifact_cannot_keep_is_an_error(tmp_path, make):
 def test_a_stored_link_cannot_lead_out_of_its_folder(tmp_path, links):
     manifest = json.dumps({name: {"link": target} for name, target in links.items()})
     with pytest.raises(BadInput, match="leads outside"):
-        folders.unpack("folder:", lambda _: manifest, tmp_path / "copy")
+        folders.unpack("folder:", lambda _: [manifest.encode()], tmp_path / "copy")
     assert [each for each in tmp_path.rglob("*") if each.is_symlink()] == []
 
 

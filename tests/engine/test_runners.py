@@ -212,11 +212,12 @@ def test_a_child_that_a_thread_started_is_found(monkeypatch, is_listed):
 
 def test_a_node_keeps_only_the_small_blobs_that_it_used_last(monkeypatch):
     monkeypatch.setattr("dispatch.fleet.blob_cache._LARGEST_BLOB_BYTES", 1)
-    monkeypatch.setattr("dispatch.fleet.blob_cache._TOTAL_BYTES", 2)
+    monkeypatch.setattr("dispatch.fleet.blob_cache._TOTAL_BYTES", 22)
+    monkeypatch.setattr("dispatch.fleet.blob_cache._BYTES_PER_ENTRY", 10)
     reads = []
-    cache = BlobCache(lambda reference: reads.append(reference) or reference.encode())
+    cache = BlobCache(lambda reference: reads.append(reference) or [letter.encode() for letter in reference])
     for reference in ["a", "b", "big", "a", "c", "big", "a", "b"]:
-        assert cache.get(reference) == reference.encode()
+        assert b"".join(cache.get(reference)) == reference.encode()
     assert reads == ["a", "b", "big", "c", "big", "b"]
 
 

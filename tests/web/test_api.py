@@ -161,3 +161,14 @@ def test_last_is_refused_for_an_answer_while_several_runs_wait(empty_web):
     assert problem(refused) == (409, "REFUSED") and all(run.id in refused.text for run in runs)
     runs[0].cancel()
     assert empty_web.board.run_to_answer("last").id == runs[1].id
+
+
+def test_an_artifact_of_several_parts_is_downloaded_whole_and_previewed_by_its_start(web):
+    text = "0123456789" * 420_000
+    run = web.finish(stage("make", attach={"big.txt": text}))
+    named = {"stage": "make", "name": "big.txt"}
+    download = web.client.get(f"/api/runs/{run.id}/artifact", params=named)
+    assert (download.text == text, download.headers["content-length"]) == (True, "4200000")
+    preview = web.client.get(f"/runs/{run.id}/artifact", params=named).text
+    assert "Download, 4.2 MB" in preview
+    assert "This is the file's start" in preview

@@ -18,7 +18,7 @@ from dispatch.model.services import ResultJson, Services
 from dispatch.model.values import amount, storable
 from dispatch.snapshots import folders
 from dispatch.store import queries, records, results
-from dispatch.store.blobs import BlobWriter, read_blob
+from dispatch.store.blobs import BlobWriter, stream_blob
 from dispatch.store.moves import leases, lifecycle, pacing
 from dispatch.store.moves.admission import ROUNDING_USD
 from dispatch.store.transaction import Transaction
@@ -120,13 +120,11 @@ class NodeServices(Services):
 
     def save_bytes(self, encoded: str) -> str:
         content = base64.b64decode(encoded)
-        if len(content) > bounds.FILE_BYTES:
-            raise BadInput(f"the content is larger than the limit of {bounds.megabytes(bounds.FILE_BYTES)}")
-        return self._save(lambda put: folders.pack_bytes(self._scrubber.content(content), put))
+        return self._save(lambda put: folders.pack_chunks(self._scrubber.content([content]), put))
 
     def save_path(self, path: str) -> str:
         return self._save(
-            lambda put: folders.pack_path(Path(path), put, lambda _, content: self._scrubber.content(content))
+            lambda put: folders.pack_path(Path(path), put, lambda _, chunks: self._scrubber.content(chunks))
         )
 
     def attach(self, name: str, reference: str) -> None:
@@ -139,7 +137,7 @@ class NodeServices(Services):
             target = self._call.folder(f"fetched-{secrets.token_hex(4)}")
             if folders.REFERENCE_WITH_MODE.fullmatch(reference):
                 self._call.retry_while_store_is_down(
-                    lambda: folders.unpack(reference, partial(read_blob, self._store), target)
+                    lambda: folders.unpack(reference, partial(stream_blob, self._store), target)
                 )
             elif reference.startswith("<"):
                 # A rehearsal's placeholder stands for a folder that nobody made.

@@ -1,7 +1,7 @@
 """`dispatch retry --refresh`: giving a run today's files."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -71,10 +71,10 @@ def open_work(connection: Connection, run_id: str, forecast: Forecast) -> OpenWo
 
 
 def refresh(
-    transaction: Transaction, run_id: str, plan: Plan, blobs: Mapping[str, bytes], work: OpenWork
+    transaction: Transaction, run_id: str, plan: Plan, read_blob: Callable[[str], bytes], work: OpenWork
 ) -> Edits:
     """Take a new plan's roles, and its settings for cards that have no result and no attempt under way."""
-    return _Refresh(transaction, run_id, plan, blobs, work).apply()
+    return _Refresh(transaction, run_id, plan, read_blob, work).apply()
 
 
 def stage_edits(old: Spec, new: Spec) -> list[str]:
@@ -100,12 +100,17 @@ def role_edits(old: Role, new: Role) -> list[str]:
 
 class _Refresh:
     def __init__(
-        self, transaction: Transaction, run_id: str, plan: Plan, blobs: Mapping[str, bytes], work: OpenWork
+        self,
+        transaction: Transaction,
+        run_id: str,
+        plan: Plan,
+        read_blob: Callable[[str], bytes],
+        work: OpenWork,
     ) -> None:
         self._transaction = transaction
         self._run_id = run_id
         self._plan = plan
-        self._blobs = blobs
+        self._read_blob = read_blob
         self._work = work
         self._edits = Edits()
         stages = transaction.find(SELECT_CARDS.where(cards.c.run_id == run_id, cards.c.parent_id == 0))
@@ -220,7 +225,7 @@ class _Refresh:
         # An item that has changed may refuse the whole retry, so all are compared in this one transaction.
         items = settings.get("items")
         if "rows" in settings:
-            items = _Rows(self._blobs[settings["rows"]])
+            items = _Rows(self._read_blob(settings["rows"]))
         items_changed = Refused(
             f'the items of "{parent.path}" are fewer now, or one that is done has changed. Submit a new run.'
         )
