@@ -21,6 +21,7 @@ from dispatch.model.errors import StoreUnavailable
 from dispatch.model.views import NodeView
 from dispatch.runner.handle import STOP_GRACE_SECONDS
 from dispatch.runner.pools import RunnerPools
+from dispatch.runner.scratch import remove_abandoned
 from dispatch.settings import Settings
 from dispatch.store.rows import Lease
 from dispatch.store.store import Store
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.15
 _LOG_SECONDS = 0.4
 _CLEAN_UP_SECONDS = 2
+_ABANDONED_FOLDERS_SECONDS = 300
 _MOVES_SECONDS = 0.5
 _WEBHOOK_SECONDS = 0.5
 _OUTAGE_RETRY_SECONDS = 0.2
@@ -119,6 +121,7 @@ class Node:
         self._repeat(self._renew, renewal_seconds, self._renew_now)
         self._repeat(self._interrupt_unwanted_calls, _TICK_SECONDS)
         self._repeat(self._clean_up, _CLEAN_UP_SECONDS)
+        self._repeat(self._remove_abandoned_folders, _ABANDONED_FOLDERS_SECONDS)
         self._repeat(self._moves.finish_moves, _MOVES_SECONDS)
         self._repeat(self._send_logs, _LOG_SECONDS)
         self._repeat(self._check_for_work, _TICK_SECONDS, self._look_now)
@@ -230,6 +233,10 @@ class Node:
     def _clean_up(self) -> None:
         self._roles.forget_unused({call.prepared for call in list(self._scheduler.held.values())})
         self._pools.trim(keep=2 * self.view.slots + 8)
+
+    def _remove_abandoned_folders(self) -> None:
+        for folder in remove_abandoned():
+            log.info("abandoned_folder_removed", extra={"folder": str(folder)})
 
     def _interrupt_unwanted_calls(self) -> None:
         """Interrupt the calls whose lease is running out, or whose card is no longer running, as after a cancel."""

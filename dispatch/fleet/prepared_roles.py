@@ -23,6 +23,7 @@ from dispatch.plugins import load_extension
 from dispatch.runner.own_workers import WorkerProxy
 from dispatch.runner.pool import RunnerSpec
 from dispatch.runner.pools import RunnerPools
+from dispatch.runner.scratch import disk_use, remove_folder
 from dispatch.snapshots import folders
 from dispatch.snapshots.snapshot import SnapshotPaths
 
@@ -84,14 +85,14 @@ class PreparedRole:
 
     def remove(self) -> None:
         self.pool.forget(self._own_runner_spec)
-        shutil.rmtree(self._folder, ignore_errors=True)
+        remove_folder(self._folder)
         self._pools.release(self.pool)
 
     def begin_call(self) -> None:
         """Its files are in place from now until `end_call`."""
         with self._files_lock:
             if not self._is_unpacked:
-                shutil.rmtree(self.paths.folder, ignore_errors=True)
+                remove_folder(self.paths.folder)
                 self._unpack_snapshot()
             self._calls += 1
             self.called_at = time.monotonic()
@@ -105,7 +106,7 @@ class PreparedRole:
         with self._files_lock:
             if not self._calls:
                 self.pool.forget(self._own_runner_spec)
-                shutil.rmtree(self.paths.folder, ignore_errors=True)
+                remove_folder(self.paths.folder)
                 self._is_unpacked = False
                 self.disk_bytes = 0
 
@@ -134,15 +135,8 @@ class PreparedRole:
             self.problems.append(str(error) if isinstance(error, DispatchError) else repr(error))
 
     def _unpack_snapshot(self) -> None:
-        sizes = []
-
-        def get_and_count(reference: str) -> bytes:
-            content = self._get_blob(reference)
-            sizes.append(len(content))
-            return content
-
         if snapshot := self.role.snapshot:
-            folders.unpack(snapshot.reference, get_and_count, self.paths.folder)
+            folders.unpack(snapshot.reference, self._get_blob, self.paths.folder)
             # A folder that the role names is there even if all its files were left out.
             for folder in map(self.paths, snapshot.folders):
                 folder.mkdir(parents=True, exist_ok=True)
@@ -152,7 +146,7 @@ class PreparedRole:
                 for folder in {self._own_runner_spec.folder, *self._own_runner_spec.import_path}:
                     (folder / name).symlink_to(self.mounted(name))
         self._is_unpacked = True
-        self.disk_bytes = sum(sizes)
+        self.disk_bytes = disk_use(self.paths.folder)
 
     def _build_worker(self) -> Worker[Any]:
         if self.role.module:

@@ -10,7 +10,6 @@ import gc
 import json
 import os
 import select
-import shutil
 import signal
 import socket
 import sys
@@ -19,10 +18,12 @@ import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NoReturn
 
 from dispatch import built_in_workers
 from dispatch.runner import process, process_tree, wire
+from dispatch.runner.scratch import remove_scratch
 
 _LIFELINE_FD = 4
 _ENDING_POLL_SECONDS = 0.02
@@ -247,4 +248,4 @@ if __name__ == "__main__":
     for reserved in (process.CHANNEL_FD, _LIFELINE_FD):
         os.dup2(0, reserved)
     ForkServer(node_socket, float(grace_seconds)).serve()
-    shutil.rmtree(scratch, ignore_errors=True)
+    remove_scratch(Path(scratch))

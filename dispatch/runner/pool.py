@@ -7,7 +7,6 @@ import resource
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections import OrderedDict, deque
@@ -22,6 +21,7 @@ from dispatch.model.services import Port
 from dispatch.runner import wire
 from dispatch.runner.handle import Runner
 from dispatch.runner.launcher import plan_launch
+from dispatch.runner.scratch import ScratchFolder
 
 # Users' code leaks memory and modules, so no runner lives for ever.
 _MOST_CALLS = 1000
@@ -56,8 +56,9 @@ class RunnerPool:
         self._lock = threading.RLock()
         # No list is empty, and the one that was added to longest ago comes first.
         self._idle: OrderedDict[RunnerSpec, list[Runner]] = OrderedDict()
-        # The fork server removes this when the node is gone, however it went.
-        self.scratch = Path(tempfile.mkdtemp(prefix="dispatch-")).resolve()
+        # The fork server removes this when the node is gone. If both are killed, the next node does.
+        self._scratch = ScratchFolder()
+        self.scratch = self._scratch.path
         _allow_many_descriptors()
         self._start_server()
 
@@ -131,6 +132,7 @@ class RunnerPool:
         self.trim(0)
         self._socket.close()
         self._server.wait()
+        self._scratch.close()
 
     def _put_idle(self, runner_spec: RunnerSpec, runner: Runner) -> None:
         runner.idle_since = time.monotonic()

@@ -1,6 +1,5 @@
 """One leased call on a card, as the node's threads share it."""
 
-import shutil
 import tempfile
 import threading
 import time
@@ -19,6 +18,7 @@ from dispatch.model.services import Port
 from dispatch.runner import wire
 from dispatch.runner.handle import Runner
 from dispatch.runner.pools import RunnerPools
+from dispatch.runner.scratch import remove_folder
 from dispatch.settings import Settings
 from dispatch.store.rows import Lease
 from dispatch.store.store import Store
@@ -150,4 +150,4 @@ class Call:
         if self._has_begun:
             self.prepared.end_call()
         if self._folder:
-            shutil.rmtree(self._folder, ignore_errors=True)
+            remove_folder(self._folder)
