@@ -1,7 +1,7 @@
 """Finds the full disk behind an error. Few errors name it, and some do not even say that a disk is full."""
 
+import errno
 import os
-import tempfile
 from pathlib import Path
 
 # A write that fails gives back what it took, so a full disk may have a little room again.
@@ -10,6 +10,9 @@ _LEAST_FREE_BYTES = 1024 * 1024
 
 def temporary_folder() -> Path:
     """The folder that `tempfile` uses or, if it can write to none, the one that it tries first."""
+    # Most commands have no other use for it.
+    import tempfile
+
     try:
         return Path(tempfile.gettempdir())
     except FileNotFoundError:
@@ -22,6 +25,19 @@ def why_full(*folders: Path) -> str | None:
         if _is_full(folder):
             return full_message(folder)
     return None
+
+
+def why_failed(error: BaseException, *folders: Path) -> str | None:
+    """If the error is for lack of room, where and its cure. `folders` are those that may have been written to."""
+    if not isinstance(error, OSError):
+        return None
+    if "No usable temporary directory" in str(error):
+        return why_full(temporary_folder())
+    if error.errno != errno.ENOSPC:
+        return None
+    if isinstance(error.filename, str | Path):
+        return full_message(Path(error.filename).absolute().parent)
+    return why_full(*folders)
 
 
 def full_message(folder: Path) -> str:

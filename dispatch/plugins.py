@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from importlib import invalidate_caches
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ from dispatch.model.errors import BadInput, NotFound, unknown_name
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint, EntryPoints
 
-_OUR_DISTRIBUTION = "dispatch-fleet"
+OUR_DISTRIBUTION = "dispatch-fleet"
 
 
 @dataclass(frozen=True)
@@ -100,19 +101,37 @@ def _status(entry: "EntryPoint") -> str:
 
 
 def _is_built_in(entry: "EntryPoint") -> bool:
-    return _distribution(entry) == _OUR_DISTRIBUTION
+    return _distribution(entry) == OUR_DISTRIBUTION
 
 
 def _distribution(entry: "EntryPoint") -> str:
     return entry.dist.name if entry.dist else "unknown"
 
 
+def distribution_versions() -> dict[str, str]:
+    """Of each distribution that has a plug-in, ours included."""
+    distributions = {entry.dist for entry in _installed() if entry.dist}
+    return {metadata["Name"]: metadata["Version"] for metadata in (each.metadata for each in distributions)}
+
+
+def find_again() -> None:
+    """Forget which plug-ins were found. Those that have been imported stay as they are."""
+    invalidate_caches()
+    _installed.cache_clear()
+
+
 def worker_packages() -> set[Path]:
     """The folders of Dispatch itself and of every package that has a worker in it."""
-    names = {
-        "dispatch",
-        *(entry.module.partition(".")[0] for entry in _installed().select(group="dispatch.workers")),
-    }
+    return _packages_of(_installed().select(group="dispatch.workers"))
+
+
+def packages() -> set[Path]:
+    """The same, for plug-ins of every kind."""
+    return _packages_of(_installed())
+
+
+def _packages_of(entries: "EntryPoints") -> set[Path]:
+    names = {"dispatch", *(entry.module.partition(".")[0] for entry in entries)}
     specs = filter(None, map(find_spec, names - {built_in_workers.NAME}))
     folders = {Path(next(iter(spec.submodule_search_locations or [spec.origin or ""]))) for spec in specs}
     return folders | {built_in_workers.FOLDER}

@@ -12,10 +12,11 @@ from dotenv import dotenv_values
 from dotenv.parser import parse_stream
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, field_validator
 
+from dispatch import disks
 from dispatch.broker_url import BrokerUrl
 from dispatch.files import read_text, read_toml
 from dispatch.model import bounds
-from dispatch.model.errors import BadInput, Problem
+from dispatch.model.errors import BadInput, Problem, StoreGone
 from dispatch.model.keys import unknown_key
 from dispatch.model.role import Role
 from dispatch.model.scrub import Scrubber
@@ -58,6 +59,8 @@ class Settings(BaseModel):
     preload: list[str] = []
     # The .env files of the folders between the project and the one where the command was typed.
     _inner_env_files: list[Path] = PrivateAttr(default_factory=list)
+    # A home that is known to have existed. If the folder around it goes, it must not be made again in the old place.
+    _known_home: Path | None = PrivateAttr(default=None)
 
     @field_validator("broker_url")
     @classmethod
@@ -78,7 +81,10 @@ class Settings(BaseModel):
 
     @classmethod
     def load(cls, **flags: Any) -> "Settings":
-        here = Path.cwd()
+        try:
+            here = Path.cwd()
+        except FileNotFoundError:
+            raise BadInput("the current folder has been deleted. Change to another.") from None
         file = _nearest("dispatch.toml")
         found_home = _nearest(".dispatch")
         marker = file or found_home
@@ -98,6 +104,8 @@ class Settings(BaseModel):
         settings._inner_env_files = inner_env_files
         settings._check_other_keys(values, file)
         settings._make_paths_absolute(project)
+        if os.path.isdir(settings.home):  # noqa: PTH112  (Path's raises for a folder that we may not enter)
+            settings.expect_home()
         return settings
 
     def _make_paths_absolute(self, project: Path) -> None:
@@ -158,16 +166,42 @@ class Settings(BaseModel):
             paths = [self.home]
         else:
             paths = [self.home / name for name in ("fleet", "broker", "runs")]
-        database = (self.store_url or "").removeprefix("sqlite:///") or self.home / "store.sqlite"
-        return paths + [Path(f"{database}{suffix}") for suffix in ("", "-wal", "-shm")]
+        if self.store_file is None:
+            return paths
+        return paths + [Path(f"{self.store_file}{suffix}") for suffix in ("", "-wal", "-shm")]
+
+    @property
+    def store_file(self) -> Path | None:
+        """None if the store is not SQLite."""
+        if not self.store_url:
+            return self.home / "store.sqlite"
+        if self.store_url.startswith("sqlite:///"):
+            return Path(self.store_url.removeprefix("sqlite:///"))
+        return None
+
+    @property
+    def written_folders(self) -> list[Path]:
+        """Where a node on this machine needs room."""
+        of_store = [self.store_file.parent] if self.store_file else []
+        return [*of_store, self.home, disks.temporary_folder()]
 
     def as_environment(self) -> dict[str, str]:
         """The variables that give a child process these settings."""
         values = {name: getattr(self, name) for name in _FROM_ENVIRONMENT}
         return {f"DISPATCH_{name.upper()}": str(value) for name, value in values.items() if value is not None}
 
+    def expect_home(self) -> None:
+        """From now on, a home whose project has been moved or deleted is an error."""
+        self._known_home = self.home
+
     def make_home(self) -> Path:
-        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            self.home.mkdir(mode=0o700, parents=self.home != self._known_home, exist_ok=True)
+        except FileNotFoundError:
+            if self.home != self._known_home:
+                raise
+            raise StoreGone(f"the folder {self.home.parent}") from None
+        self.expect_home()
         if not any(self.home.iterdir()):
             # A volume may belong to another user.
             with suppress(PermissionError):

@@ -42,7 +42,7 @@ class Backend:
         return LocalChecks(self.settings)
 
     def explainer(self, connection: queries.Connection) -> Explainer:
-        return Explainer(connection, self.store.now(connection), self.waker.is_starting)
+        return Explainer(connection, self.store.now(connection), self.waker)
 
     def finish_moves(self, run_id: str, committed: Transaction) -> list[str]:
         """Make the chunks that a transaction has left for later, and wake the nodes. Returns warnings."""

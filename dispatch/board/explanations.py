@@ -1,10 +1,11 @@
 """Why a card is not moving, and the command that would move it."""
 
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from dispatch.board.waker import Waker
 from dispatch.model.role import run_role_key
 from dispatch.model.states import SUCCEEDED
 from dispatch.model.views import CardView, LimitView, NodeView
@@ -23,12 +24,10 @@ class Explanation(NamedTuple):
 
 
 class Explainer:
-    def __init__(
-        self, connection: queries.Connection, now: float, is_starting: Callable[[str], bool]
-    ) -> None:
+    def __init__(self, connection: queries.Connection, now: float, waker: Waker) -> None:
         self._connection = connection
         self._now = now
-        self._is_starting = is_starting
+        self._waker = waker
 
     def explained(self, rows: Sequence[AnyRow], *, whole: bool = False) -> list[CardView]:
         """The cards' views, with `why` and `next_command` filled in."""
@@ -133,14 +132,16 @@ class Explainer:
         """Empty if some node can run the card."""
         serving = self._nodes_on(row.queue)
         start_a_node = _command("worker", "--queues", row.queue)
-        if not serving and self._is_starting(row.queue):
+        if not serving and self._waker.is_starting(row.queue):
+            if self._local_failure:
+                return Explanation(f"the local node cannot start: {self._local_failure}", _command("doctor"))
             return Explanation("a local node is starting")
         if not serving:
             return Explanation(f'no node on queue "{row.queue}"', start_a_node)
         key = run_role_key(row.run_id, row.role_digest)
         if all(key in node.unfit for node in serving):
             # The local fleet gets a run's variables from its submit or its latest retry.
-            command = _command("retry", row.run_id) if self._is_starting(row.queue) else start_a_node
+            command = _command("retry", row.run_id) if self._waker.is_starting(row.queue) else start_a_node
             return Explanation(f"no node can run it: on {serving[0].host}, {serving[0].unfit[key]}", command)
         return Explanation()
 
@@ -150,6 +151,10 @@ class Explainer:
     @cached_property
     def _nodes(self) -> list[NodeView]:
         return fleet_state.live_nodes(self._connection, self._now)
+
+    @cached_property
+    def _local_failure(self) -> str | None:
+        return self._waker.why_failing()
 
     @cached_property
     def _paused(self) -> set[str]:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from dispatch.model.errors import StoreUnavailable
+from dispatch.model.errors import StoreGone, StoreUnavailable
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ def retry_in_outage(read: Callable[[], T], deadline: float = math.inf) -> T:
             return read()
         except StoreUnavailable as error:
             seconds_left = give_up_at - time.monotonic()
-            if seconds_left <= 0:
+            if seconds_left <= 0 or isinstance(error, StoreGone):
                 raise
             if not has_warned:
                 _log.warning("Waiting up to %d s, because %s", math.ceil(seconds_left), error)

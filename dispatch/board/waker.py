@@ -84,6 +84,10 @@ class Waker:
         _, most_slots = state.scale.get(queue, (1, 1))
         return state.is_running and most_slots > 0
 
+    def why_failing(self) -> str | None:
+        """Why the local fleet's nodes do not start, if that is known."""
+        return self._local.why_failing()
+
     def check_broker(self) -> str:
         """Send one wake-up, and return the broker's name. Raises a DispatchError if that fails."""
         self._publisher.top_up(["default"])

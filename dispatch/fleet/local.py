@@ -8,11 +8,14 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TypedDict
 
 import psutil
 from pydantic import BaseModel, ValidationError
 
+from dispatch import disks, versions
+from dispatch.fleet import start_failures
 from dispatch.fleet.environments import FALLBACK, Environment, KeptEnvironments
 from dispatch.model.card import digest
 from dispatch.model.environment import base_environment
@@ -63,6 +66,8 @@ class FleetState(BaseModel):
     # A salted hash of what the supervisor was started with.
     salt: str = ""
     started_with: str = ""
+    # The size of the log when the fleet was started.
+    log_offset: int = 0
 
     @property
     def is_running(self) -> bool:
@@ -74,6 +79,19 @@ class LocalFleet:
         self._settings = settings
         self._folder = settings.home / "fleet"
         self.log_file = self._folder / "log.jsonl"
+
+    @property
+    def working_folder(self) -> Path:
+        return self._settings.project if self._settings.project.is_dir() else self._settings.home
+
+    def why_failing(self) -> str | None:
+        """Why its nodes do not start, or cannot work. None if nothing is known to be wrong."""
+        # On a full disk, the log cannot say.
+        if why := disks.why_full(*self._settings.written_folders):
+            return why
+        state = self.read()
+        failure = start_failures.last_failure(self.log_file, state.log_offset) if state.supervisor else None
+        return failure and self._settings.scrubber().prose(failure)
 
     def read(self) -> FleetState:
         try:
@@ -97,7 +115,7 @@ class LocalFleet:
                 draft.replace(self._folder / "state.json")
 
     def ensure(self, *, replace_stale: bool = False) -> None:
-        """Start a fleet unless one runs. A stale one has another interpreter, store or webhook than we do."""
+        """Start a fleet unless one runs. A stale one differs from us in its code, interpreter, store or webhook."""
         with self.editing() as state:
             self._ensure(state, replace_stale)
 
@@ -134,14 +152,16 @@ class LocalFleet:
         state.salt = secrets.token_hex(16)
         state.started_with = self._hash(state.salt)
         KeptEnvironments(self._settings).keep(FALLBACK, Environment.here(self._settings))
-        self._settings.project.mkdir(parents=True, exist_ok=True)
         with self.log_file.open("ab") as log:
+            # If the last supervisor crashed, the next may do so too, and its reason should stay in sight.
+            if state.supervisor is None or state.is_running:
+                state.log_offset = log.tell()
             supervisor = subprocess.Popen(
                 [sys.executable, "-P", "-m", "dispatch.fleet"],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                cwd=self._settings.project,
+                cwd=self.working_folder,
                 env=self._nodes_environment(),
                 start_new_session=True,
             )
@@ -164,7 +184,7 @@ class LocalFleet:
             for name, value in self._settings.environment().items()
             if name.startswith(_DECIDING_PREFIXES) or name.upper().endswith("_PROXY")
         }
-        return digest([salt, sys.prefix, settings, deciding])
+        return digest([salt, sys.prefix, versions.code_stamp(), settings, deciding])
 
 
 def _still_alive(processes: list[ProcessId]) -> list[psutil.Process]:

@@ -1,11 +1,13 @@
 """A node as a process: Celery, signals, and orders from the supervisor."""
 
 import json
+import logging
 import math
 import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NoReturn
@@ -15,8 +17,12 @@ from dispatch.fleet.celery.worker import CeleryWorker
 from dispatch.fleet.local import NodeOrder
 from dispatch.fleet.logs import log_to_stderr
 from dispatch.fleet.node import Node
+from dispatch.model.errors import StoreGone
 from dispatch.settings import Settings
+from dispatch.store.access import require_writable
 from dispatch.store.store import Store, database_for
+
+log = logging.getLogger(__name__)
 
 
 def serve(settings: Settings, queues: Sequence[str], *, supervised: bool) -> NoReturn:
@@ -24,9 +30,10 @@ def serve(settings: Settings, queues: Sequence[str], *, supervised: bool) -> NoR
         # .env may name a proxy or a certificate, which the node's own connections need too.
         os.environ.update(settings.environment())
     first_order = json.loads(sys.stdin.readline() or "{}") if supervised else {}
+    store = _open_store(settings, supervised)
     node = Node(
         settings,
-        Store(database_for(settings)),
+        store,
         partial(CeleryWorker, settings),
         queues,
         first_order.get("excluded", ()),
@@ -45,10 +52,36 @@ def serve(settings: Settings, queues: Sequence[str], *, supervised: bool) -> NoR
     signal.signal(signal.SIGINT, on_signal)
     if supervised:
         threading.Thread(target=_follow_orders, args=[node, settings], name="orders", daemon=True).start()
+    threading.Thread(target=_drain_if_moved, args=[node, store], name="watch", daemon=True).start()
     garbage.collect_as_usual()
-    was_healthy = node.run()
+    was_healthy = node.run() and _is_in_place(store)
     # Celery's threads have no quick way to stop, and hold nothing that needs closing.
     os._exit(0 if was_healthy else 1)
+
+
+def _open_store(settings: Settings, supervised: bool) -> Store:
+    if supervised:
+        settings.expect_home()
+    # The command that started a local fleet has made the store.
+    store = Store(database_for(settings, may_create=not supervised))
+    require_writable(store.database)
+    store.database.may_be_moved = True
+    return store
+
+
+def _drain_if_moved(node: Node, store: Store) -> None:
+    while _is_in_place(store):
+        time.sleep(1)
+    log.error("store_gone", extra={"store": str(store.database)})
+    node.drain(math.inf)
+
+
+def _is_in_place(store: Store) -> bool:
+    try:
+        store.database.require_in_place()
+    except StoreGone:
+        return False
+    return True
 
 
 def _follow_orders(node: Node, settings: Settings) -> None:

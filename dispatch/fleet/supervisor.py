@@ -17,7 +17,7 @@ from dispatch.fleet.local import FleetState, LocalFleet, NodeOrder, ProcessId
 from dispatch.fleet.logs import log_to_stderr
 from dispatch.fleet.node_process import NodeProcess
 from dispatch.model import bounds
-from dispatch.model.errors import StoreUnavailable
+from dispatch.model.errors import StoreGone, StoreUnavailable
 from dispatch.settings import Settings
 from dispatch.store import fleet_state, notices
 from dispatch.store.moves import sweep
@@ -66,11 +66,16 @@ class Supervisor:
             if not self._is_in_charge(state):
                 break
             self._scale_nodes(state)
-            with suppress(StoreUnavailable):
+            try:
                 if self._measure_demand():
                     self._worked_at = time.monotonic()
                 elif self._may_leave(state) and self._try_to_leave():
                     break
+            except StoreGone as error:
+                log.error("store_gone", extra={"error": str(error)})
+                break
+            except StoreUnavailable:
+                pass
             self._rotate_log()
             time.sleep(0.2)
         for node in self._managed.values():
@@ -82,7 +87,7 @@ class Supervisor:
     def _store(self) -> Store:
         # It is opened after the first nodes have been forked, as they must not inherit a connection.
         self._has_connected = True
-        return Store(database_for(self._settings))
+        return Store(database_for(self._settings, may_create=False))
 
     def _stop(self, *_: Any) -> None:
         self._is_told_to_stop = True
@@ -153,6 +158,8 @@ class Supervisor:
             node.process.send(order)
 
     def _start_node(self, queue: str, slots: int) -> NodeProcess:
+        # Ours may have been deleted.
+        os.chdir(self._fleet.working_folder)
         with self._fleet.editing() as state:
             process = NodeProcess(queue, slots, shares_modules=not self._has_connected)
             state.processes.append(ProcessId.of(process.pid))
@@ -175,6 +182,7 @@ class Supervisor:
 
 def supervise() -> None:
     settings = Settings.load()
+    settings.expect_home()
     log_to_stderr(settings, node="supervisor")
     garbage.collect_as_usual()
     Supervisor(settings).run()

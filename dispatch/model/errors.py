@@ -41,6 +41,13 @@ class StoreUnavailable(DispatchError):
     """The store cannot be reached, written or understood."""
 
 
+class StoreGone(StoreUnavailable):
+    """The store's file, or the home, has been moved or deleted. Waiting will not bring it back."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"{what} has been moved or deleted. If it was moved, go on from its new place.")
+
+
 class Retryable(DispatchError):
     """Raise this from your own code for a temporary error of the infrastructure, such as a 429."""
 

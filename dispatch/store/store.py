@@ -9,7 +9,8 @@ from typing import TypeVar
 
 from sqlalchemy import URL, Connection
 
-from dispatch.model.errors import StoreUnavailable
+from dispatch import disks
+from dispatch.model.errors import StoreGone, StoreUnavailable
 from dispatch.settings import Settings
 from dispatch.store import schema
 from dispatch.store.shared_transaction import SharedTransaction
@@ -23,11 +24,14 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
-def database_for(settings: Settings) -> Database:
+def database_for(settings: Settings, *, may_create: bool = True) -> Database:
+    if not may_create and settings.store_file and not settings.store_file.exists():
+        raise StoreGone(f"the store at {settings.store_file}")
     try:
         url = settings.store_url or URL.create("sqlite", database=str(settings.make_home() / "store.sqlite"))
     except OSError as error:
-        raise StoreUnavailable(f"{settings.home} cannot be created: {error.strerror}") from error
+        why = disks.why_failed(error, settings.home) or error.strerror
+        raise StoreUnavailable(f"{settings.home} cannot be created: {why}") from error
     database = Database(url, patience=max(settings.lease_seconds / 3, 1))
     if database.url.get_backend_name() == "sqlite":
         _make_private(str(database.url.database))

@@ -28,7 +28,9 @@ class FolderChannel(virtual.Channel):  # type: ignore[misc]
 
     def _put(self, queue: str, message: Any, **_: Any) -> None:
         file = self._folder(queue) / f"{time.time_ns()}-{uuid.uuid4().hex}.new"
-        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Not `parents`, which would make a project that has been moved again in its old place.
+        for folder in (file.parent.parent, file.parent):
+            folder.mkdir(mode=0o700, exist_ok=True)
         file.write_text(dumps(message))
         file.rename(file.with_suffix(".msg"))
 

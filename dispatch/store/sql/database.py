@@ -9,11 +9,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc
 
-from dispatch.model.errors import BadInput
+from dispatch.model.errors import BadInput, StoreGone
 from dispatch.store.sql import failures, round_trips, urls
 
 if TYPE_CHECKING:
@@ -63,6 +64,15 @@ class Database:
         else:
             self._engine = self._write_engine = _postgres_engine(self.url)
         self._patience = patience
+        # Which file a SQLite store was when it was first opened.
+        self._file_id: tuple[int, int] | None = None
+        # Connections that are open follow a file that is moved. A node uses them to record the cards in hand.
+        self.may_be_moved = False
+        if self.has_single_writer:
+            for engine in (self._engine, self._write_engine):
+                # SQLite would make a new, empty store in the old place.
+                event.listen(engine, "do_connect", lambda *_: self.require_in_place())
+                event.listen(engine, "first_connect", self._note_file)
         # This process's writers to SQLite queue here, so that they need one connection between them.
         self._writing = threading.Lock() if self.has_single_writer else nullcontext()
 
@@ -72,6 +82,11 @@ class Database:
     def close(self) -> None:
         self._engine.dispose()
         self._write_engine.dispose()
+
+    def require_in_place(self) -> None:
+        """Raises StoreGone if a SQLite store's file is no longer the one that was opened."""
+        if self._file_id is not None and self._file_id != _file_id(str(self.url.database)):
+            raise StoreGone(f"the store at {self}")
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -116,8 +131,13 @@ class Database:
 
         return read
 
+    def _note_file(self, *_: Any) -> None:
+        self._file_id = self._file_id or _file_id(str(self.url.database))
+
     @contextmanager
     def _connect(self, engine: Engine) -> Iterator[Connection]:
+        if not self.may_be_moved:
+            self.require_in_place()
         driver: Any = engine.dialect.loaded_dbapi
         is_connected = False
         try:
@@ -170,6 +190,14 @@ def _take_sqlites_lock(connection: Connection) -> None:
         except sqlite3.OperationalError as error:
             if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > give_up_at:
                 raise
+
+
+def _file_id(file: str) -> tuple[int, int] | None:
+    try:
+        status = Path(file).stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status.st_dev, status.st_ino
 
 
 def _require_capable_sqlite(url: URL) -> None:
