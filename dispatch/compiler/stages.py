@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,7 @@ class StageReader:
             self._add_stage(content, ("stages", index))
         for draft in self._drafts.values():
             self._link(draft)
+        self._check_card_count()
         if not self._report_cycles():
             link_loops(self._drafts, self._problem)
         return self._drafts
@@ -123,6 +125,16 @@ class StageReader:
         draft.depends_on = list(dict.fromkeys([*draft.depends_on, *draft.sources]))
         if stage.type == "human_gate":
             draft.stage["after"] = draft.depends_on
+
+    def _check_card_count(self) -> None:
+        """A list that an earlier stage makes is counted only as its cards are spawned."""
+        cards = len(self._drafts)
+        for draft in self._drafts.values():
+            cards += draft.rows.count(b"\n") if draft.rows else len(draft.stage.get("items", ()))
+            if cards > bounds.CARDS_PER_RUN:
+                message = f"takes the run to {cards:,} cards, past the limit of {bounds.CARDS_PER_RUN:,}"
+                self._problem(f"{message}. Split the work over several runs.", (*draft.place, "for_each"))
+                return
 
     def _link_revise(self, draft: StageDraft, revise: Revise) -> None:
         if not self._check_is_stage(revise.stage, (*draft.place, "revise", "stage")):
@@ -268,9 +280,9 @@ def _texts_in(value: Any) -> Iterator[str]:
 
 
 def _rows_as_json_lines(file: Path) -> bytes:
-    lines = bytearray()
+    lines = BytesIO()
     for _, row in files.read_rows(file):
-        lines += json.dumps(row).encode() + b"\n"
-    if not lines:
+        lines.write(json.dumps(row).encode() + b"\n")
+    if not lines.tell():
         raise BadInput(f"{file}: has no rows")
-    return bytes(lines)
+    return lines.getvalue()

@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from dispatch.model import bounds
+
 
 class TableRecord(NamedTuple):
     """One row of cells. It spans several lines if a quoted cell does."""
@@ -32,8 +34,13 @@ class StrayQuote(Exception):
         self.line = line
 
 
+class TooManyCells(Exception):
+    def __init__(self, line: int) -> None:
+        self.line = line
+
+
 def records(text: str, delimiter: str, first_line: int = 1, *, quoting: bool = True) -> Iterator[TableRecord]:
-    """Raises StrayQuote for a cell that opens a quote and does not end where the quote does."""
+    """Raises TooManyCells, or StrayQuote for a cell that opens a quote and does not end where the quote does."""
     quoted = re.compile(rf' *+"((?:[^"]++|"")*+)" *+(?=[{delimiter}\n]|\Z)')
     bare = re.compile(rf"[^{delimiter}\n]*+")
 
@@ -52,6 +59,8 @@ def records(text: str, delimiter: str, first_line: int = 1, *, quoting: bool = T
                 cells.append(_bare(cell[0]))
             if not text.startswith(delimiter, cell.end()):
                 return cells, cell.end()
+            if len(cells) >= bounds.DOCUMENT_VALUES:
+                raise TooManyCells(line)
             position = cell.end() + 1
 
     start = 0
@@ -64,6 +73,8 @@ def records(text: str, delimiter: str, first_line: int = 1, *, quoting: bool = T
         if quoting and '"' in written:
             cells, end = split_quoted(start, line)
             written = text[start:end]
+        elif written.count(delimiter) >= bounds.DOCUMENT_VALUES:
+            raise TooManyCells(line)
         else:
             cells = [_bare(cell) for cell in written.split(delimiter)]
         yield TableRecord(line, cells, written)
@@ -83,7 +94,7 @@ def tsv_has_quoting(text: str) -> bool:
                     has_bare_quote = True
                 elif any(character in cell for character in '"\t\n'):
                     needs_quoting = True
-    except StrayQuote:
+    except (StrayQuote, TooManyCells):
         return False
     return needs_quoting or not has_bare_quote
 

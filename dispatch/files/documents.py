@@ -6,17 +6,16 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from dispatch.files.limits import TOO_DEEP, checked
+from dispatch.files.limits import TOO_DEEP, TOO_MUCH, checked
 from dispatch.files.spelling import spelt_float
 from dispatch.files.text import format_of, likely_cause, read_text, refuse
-from dispatch.model import bounds
+from dispatch.model import bounds, json_text
 
 YAML_FORMATS = (".yaml", ".yml")
 
 # Strings are matched first, so that what looks like a comment or a comma inside one is left alone.
-_JSON_STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
-_COMMENT = re.compile(_JSON_STRING + r"|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
-_TRAILING_COMMA = re.compile(_JSON_STRING + r"|,(?=\s*+[\]}])")
+_COMMENT = re.compile(f"({json_text.STRING})|{json_text.COMMENT}", re.DOTALL)
+_TRAILING_COMMA = re.compile(rf"({json_text.STRING})|,(?=\s*+[\]}}])")
 
 
 def read_document(path: Path) -> Any:
@@ -36,6 +35,8 @@ def read_toml(path: Path) -> dict[str, Any]:
 def parse_json(text: str, source: Path | str, line: int | None = None, *, is_data: bool = False) -> Any:
     """`line` is where the text is, if it is one line of its file. In data, NaN is a missing value."""
     place = f"line {line}" if line else ""
+    if json_text.has_more_values(text, bounds.DOCUMENT_VALUES):
+        refuse(source, TOO_MUCH, place)
     decoder = _DATA_DECODER if is_data else _SETTINGS_DECODER
     without_comments = _COMMENT.sub(_blank, text)
     try:

@@ -14,6 +14,7 @@ from dispatch.model.errors import BadInput
 
 _LINE_FORMATS = (".jsonl", ".ndjson")
 _BINARY_FORMATS = (".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".arrow", ".feather", ".zip")
+_LINE = re.compile(r"^.*", re.MULTILINE)
 # A line that is neither blank nor a comment.
 _FILLED_LINE = re.compile(r"^[^\S\n]*+(?!//|#)\S.*", re.MULTILINE)
 _TOO_MANY = f"has more rows than the limit of {bounds.CARDS_PER_RUN:,} cards in a run"
@@ -82,8 +83,9 @@ def _entries(document: Any, path: Path) -> Iterable[tuple[str, Any]]:
 
 
 def _parse_lines(text: str, path: Path) -> Iterator[tuple[int, Any]]:
-    # Not splitlines(), which also splits at U+2028 inside a string.
-    for number, line in enumerate(text.split("\n"), start=1):
+    # One at a time. Nor would splitlines() do, which also splits at U+2028 inside a string.
+    lines = (found[0] for found in _LINE.finditer(text))
+    for number, line in enumerate(lines, start=1):
         if line.strip() == "[":
             refuse(path, "is one JSON list, not one value per line. Name it .json", f"line {number}")
         if _FILLED_LINE.match(line):

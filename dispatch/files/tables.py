@@ -7,8 +7,9 @@ from itertools import chain, islice, repeat, zip_longest
 from pathlib import Path
 from typing import NoReturn, TypeGuard
 
-from dispatch.files.cells import StrayQuote, TableRecord, records, tsv_has_quoting
+from dispatch.files.cells import StrayQuote, TableRecord, TooManyCells, records, tsv_has_quoting
 from dispatch.files.text import format_of, likely_cause, read_text, refuse
+from dispatch.model import bounds
 
 Row = dict[str, str | None]
 
@@ -102,7 +103,16 @@ class TableReader:
         self._refuse(record, message)
 
     def _records(self, delimiter: str, quoting: bool) -> Iterator[TableRecord]:
-        return records(self._body, delimiter, self._first_line, quoting=quoting)
+        return self._records_in(self._body, delimiter, self._first_line, quoting=quoting)
+
+    def _records_in(
+        self, text: str, delimiter: str, first_line: int, *, quoting: bool
+    ) -> Iterator[TableRecord]:
+        try:
+            yield from records(text, delimiter, first_line, quoting=quoting)
+        except TooManyCells as row:
+            message = f"the row has more cells than the limit of {bounds.DOCUMENT_VALUES:,} values"
+            refuse(self._path, message, f"line {row.line}")
 
     def _top(self, delimiter: str, quoting: bool) -> list[TableRecord]:
         return list(islice(self._records(delimiter, quoting), _MOST_TITLE_LINES))
@@ -134,7 +144,7 @@ class TableReader:
         last = self._preamble.removesuffix("\n").rpartition("\n")[2]
         if not last.startswith("#"):
             return None
-        (comment,) = records(last, self.delimiter, self._first_line - 1, quoting=False)
+        (comment,) = self._records_in(last, self.delimiter, self._first_line - 1, quoting=False)
         below = next((record for record in top if not record.is_blank), None)
         first, *others = comment.cells
         if not (below and others and len(comment.filled) == len(below.cells)):

@@ -3,13 +3,15 @@
 import math
 import re
 from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
-from ruamel.yaml.nodes import ScalarNode
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from dispatch.files.limits import TOO_DEEP, TOO_MUCH
 from dispatch.files.spelling import SpeltDict, SpeltList, spelt_float, spelt_int
@@ -43,18 +45,18 @@ class _TooMuch(Exception):
 
 
 class _Constructor(SafeConstructor):
-    # The entries of all mappings so far, with merges expanded.
-    merged = 0
     not_a_number: float | None = math.nan
+
+    def construct_document(self, node: Any) -> Any:
+        # Unlike other aliases, `<<` copies while the values are made, before `checked` can count.
+        if _entries_after_merging(node) > bounds.DOCUMENT_VALUES:
+            raise _TooMuch
+        return super().construct_document(node)
 
     def flatten_mapping(self, node: Any) -> None:
         # JSON's keys are text, so `3.10:` is not to become "3.1".
         node.value = [(_as_key(key), value) for key, value in node.value]
-        # Unlike other aliases, `<<` copies while the file is read, before `checked` can count.
         super().flatten_mapping(node)
-        self.merged += len(node.value)
-        if self.merged > bounds.DOCUMENT_VALUES:
-            raise _TooMuch
 
     def integer(self, node: Any) -> Any:
         return spelt_int(node.value) if _INTEGER.fullmatch(node.value) else node.value
@@ -88,6 +90,34 @@ class _Constructor(SafeConstructor):
 
 class _DataConstructor(_Constructor):
     not_a_number = None
+
+
+def _entries_after_merging(root: Node) -> int:
+    """How many entries all mappings will have together."""
+
+    @cache
+    def entries(node: Node) -> int:
+        if isinstance(node, SequenceNode):
+            return sum(map(entries, node.value))
+        if isinstance(node, MappingNode):
+            return sum(entries(value) if key.tag == f"{_TAG}merge" else 1 for key, value in node.value)
+        return 0
+
+    mappings = (node for node in _collections_in(root) if isinstance(node, MappingNode))
+    # In the file's order, what a mapping merges has been counted already, however long the chain.
+    return sum(map(entries, sorted(mappings, key=lambda node: node.start_mark.index)))
+
+
+def _collections_in(root: Node) -> set[Node]:
+    found: set[Node] = set()
+    waiting = [root]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, ScalarNode) or node in found:
+            continue
+        found.add(node)
+        waiting.extend(chain.from_iterable(node.value) if isinstance(node, MappingNode) else node.value)
+    return found
 
 
 def _as_key(node: Any) -> Any:

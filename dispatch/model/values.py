@@ -7,6 +7,8 @@ from typing import Any
 from dispatch.model import bounds
 from dispatch.model.errors import BadInput
 
+TOO_LARGE = f"is larger than the limit of {bounds.megabytes(bounds.OUTPUT_BYTES)}. Attach it as an artifact."
+
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
@@ -16,9 +18,7 @@ def to_json(value: Any, what: str) -> str:
     except (TypeError, ValueError, RecursionError) as error:
         raise BadInput(f"{what} is not JSON: {error}") from None
     if len(text) > bounds.OUTPUT_BYTES:
-        raise BadInput(
-            f"{what} is larger than the limit of {bounds.megabytes(bounds.OUTPUT_BYTES)}. Attach it as an artifact."
-        )
+        raise BadInput(f"{what} {TOO_LARGE}")
     if text.count("[") + text.count("{") > bounds.NESTING and _is_too_deep(value):
         raise BadInput(f"{what} is nested deeper than the limit of {bounds.NESTING} levels")
     return text

@@ -15,13 +15,18 @@ from typing import Any, NoReturn, TextIO
 
 from dispatch.model import bounds
 from dispatch.model.context import context_from_json
-from dispatch.model.errors import CodeFailed, Interrupted
+from dispatch.model.errors import BadInput, CodeFailed, Interrupted
+from dispatch.model.json_text import has_more_values
+from dispatch.model.values import TOO_LARGE
 from dispatch.runner import used_code, wire
 from dispatch.runner.loading import load_code
 from dispatch.runner.own_modules import put_first_on_path
 
 CHANNEL_FD = 3
 _PR_SET_CHILD_SUBREAPER = 36
+_WRAPPING_BYTES = 64 * 1024
+# The requests that hand the node a value to store, with what a message calls it.
+_STORED_VALUES = {"checkpoint": "the checkpoint", "put_record": "the record"}
 
 
 class NodeConnection:
@@ -45,8 +50,11 @@ class NodeConnection:
         """The port of a Context: one request to the node."""
         _flush()
         request = wire.ServiceRequest(id=os.urandom(4).hex(), service=service, arguments=arguments)
+        line = wire.encode(request)
+        if service in _STORED_VALUES and _is_surely_too_large(line):
+            raise BadInput(f"{_STORED_VALUES[service]} {TOO_LARGE}")
         with self._asking:
-            self.send(wire.encode(request))
+            self.send(line)
             reply: wire.ServiceReply = self.receive()
             # TERM can cut a request short; its reply then arrives during the next.
             while reply.get("id") != request["id"]:
@@ -134,14 +142,21 @@ def _open_streams() -> None:
 def _encode_answer(answer: wire.Answer) -> bytes:
     try:
         line = wire.encode(answer)
-        # Twice the limit leaves room for what a worker wraps around an output; the node checks the output itself.
-        if len(line) <= 2 * bounds.OUTPUT_BYTES:
+        if not _is_surely_too_large(line):
             return line
-        problem = f"it is larger than the limit of {bounds.megabytes(bounds.OUTPUT_BYTES)}. Attach it as an artifact."
+        problem = f"it {TOO_LARGE}"
     except (TypeError, ValueError, RecursionError) as error:
         problem = str(error)
     failure = CodeFailed("OUTPUT_INVALID", f"the return value cannot be stored: {problem}")
     return wire.encode(wire.Answer(error=wire.error_to_json(failure), reusable=answer["reusable"]))
+
+
+def _is_surely_too_large(line: bytes) -> bool:
+    """The node checks the value itself, but parsing it may take the node twenty times its size in memory."""
+    # A worker wraps more around an output. That adds few values, but may repeat its text as a summary.
+    if len(line) <= bounds.OUTPUT_BYTES + _WRAPPING_BYTES:
+        return False
+    return len(line) > 2 * bounds.OUTPUT_BYTES or has_more_values(line.decode(), bounds.DOCUMENT_VALUES)
 
 
 def _interrupt(*_: Any) -> None:
