@@ -15,7 +15,7 @@ from dispatch.model.errors import NotFound, Refused, unknown_name
 from dispatch.model.states import SUCCEEDED, State
 from dispatch.model.views import CardDetail, CardView, Event, LogChunk, RunSummary, RunView
 from dispatch.snapshots import folders
-from dispatch.store import inputs, queries, records, results
+from dispatch.store import forecasts, inputs, queries, records, results
 from dispatch.store.blobs import blob_size, read_blob, stream_blob
 
 _PAGE = 500
@@ -45,11 +45,13 @@ class RunReader:
             self._backend.waker.ensure_fleet(after_down=False)
         with self._store.read() as connection:
             stages = queries.stage_rows(connection, self.id)
+            summary = queries.run_summary(connection, self.id)
             return RunView(
-                **dict(queries.run_summary(connection, self.id)),
+                **dict(summary),
                 needs_person=queries.paths_needing_a_person(connection, self.id),
                 cards=self._backend.explainer(connection).explained(stages),
                 warnings=replaced_secret_warnings(connection, self.id),
+                forecast=forecasts.of_run(connection, summary),
             )
 
     def wait(self, timeout: float | None = None) -> RunView:

@@ -152,9 +152,12 @@ class Context(Card, RunsCode):
 
     # Money and limits
 
-    def charge(self, usd: float | None) -> None:
-        """Record cost as it is incurred. None says that something was bought at an unknown price."""
-        self._services.charge(usd)
+    def charge(self, usd: float | None, model: str | None = None) -> None:
+        """Record cost as it is incurred. None says that something was bought at an unknown price.
+
+        `dispatch costs` sums charges by their `model`.
+        """
+        self._services.charge(usd, None if model is None else str(model))
 
     def budget(self) -> Budget:
         return Budget(*self._services.budget())

@@ -4,7 +4,18 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from sqlalchemy import JSON, ColumnElement, Connection, cast, func, literal_column, select, type_coerce
+from sqlalchemy import (
+    JSON,
+    ColumnElement,
+    Connection,
+    Subquery,
+    cast,
+    func,
+    literal_column,
+    select,
+    type_coerce,
+)
+from sqlalchemy.dialects.postgresql import JSONB
 
 from dispatch.model.errors import NotFound, unknown_name
 from dispatch.model.plan import role_name
@@ -41,31 +52,28 @@ class Spending:
         if workflow is not None:
             _refuse_unknown_workflow(connection, workflow)
             self._chosen_runs.append(of_workflow(workflow))
-        # SQLite reads JSON from text, and its cast to a type that it does not know would make a number.
-        as_json = type_coerce if connection.dialect.name == "sqlite" else cast
-        self._detail = as_json(events.c.detail, JSON)
 
     def entries(self) -> list[Entry]:
         return [*self._charges(), *self._unknown_costs(self._period), *self._unknown_costs_without_events()]
 
     def _charges(self) -> Iterator[Entry]:
+        charges = self._events_of("charged", self._period)
+        detail = charges.c.detail
         # The charges of format 0001 do not name their role.
         role_of_card = select(lines.c.role).where(
-            cards.c.id == events.c.card_id, lines.c.id == cards.c.line_id
+            cards.c.id == charges.c.card_id, lines.c.id == cards.c.line_id
         )
-        for row in self._sums(
-            "charged",
-            self._period,
-            self._detail["usd"].as_float(),
-            role=func.coalesce(self._detail["role"].as_string(), role_of_card.scalar_subquery()),
-            estimated=self._detail["estimated"].as_boolean(),
-        ):
-            role = role_name(row.role or "")
-            yield Entry(row.run_id, row.workflow_id, role, row.model, row.total, row.estimated)
+        role = func.coalesce(detail["role"].as_string(), role_of_card.scalar_subquery())
+        estimated = detail["estimated"].as_boolean()
+        for row in self._sums(charges, detail["usd"].as_float(), role=role, estimated=estimated):
+            yield Entry(
+                row.run_id, row.workflow_id, role_name(row.role or ""), row.model, row.total, row.estimated
+            )
 
     def _unknown_costs(self, period: Period) -> Iterator[Entry]:
-        attempts = self._detail["attempts"].as_integer()
-        for row in self._sums("cost_unknown", period, attempts, role=self._detail["role"].as_string()):
+        unknown = self._events_of("cost_unknown", period)
+        detail = unknown.c.detail
+        for row in self._sums(unknown, detail["attempts"].as_integer(), role=detail["role"].as_string()):
             yield Entry(row.run_id, row.workflow_id, row.role, row.model, unknown_attempts=row.total)
 
     def _unknown_costs_without_events(self) -> Iterator[Entry]:
@@ -81,25 +89,31 @@ class Spending:
                 yield Entry(run_id, workflow_id, None, None, unknown_attempts=rest)
 
     def _sums(
-        self, kind: str, period: Period, amount: ColumnElement[Any], **keys: ColumnElement[Any]
+        self, source: Subquery, amount: ColumnElement[Any], **keys: ColumnElement[Any]
     ) -> Iterator[AnyRow]:
-        """The `total` of an amount in the events of a kind, by run, model and the other keys."""
-        keys |= {"run_id": events.c.run_id, "model": self._detail["model"].as_string()}
+        """The `total` of an amount in these events, by run, model and the other keys."""
+        keys |= {"run_id": source.c.run_id, "model": source.c.detail["model"].as_string()}
         columns = [column.label(name) for name, column in keys.items()]
-        each = select(*columns, amount.label("amount")).where(*self._events_of(kind, period)).subquery()
+        each = select(*columns, amount.label("amount")).subquery()
         groups = [each.c[name] for name in keys]
         sums = select(*groups, func.sum(each.c.amount).label("total")).group_by(*groups).subquery()
         # The join also leaves out the events of a run that is half imported, or half pruned.
         of_runs = select(sums, runs.c.workflow_id).join_from(sums, runs, runs.c.id == sums.c.run_id)
         return iter(self._connection.execute(of_runs.where(*self._chosen_runs)))
 
-    def _events_of(self, kind: str, period: Period) -> list[ColumnElement[bool]]:
-        in_period = within(events.c.at, period)
-        if self._run_id is not None:
+    def _events_of(self, kind: str, period: Period) -> Subquery:
+        """Their `run_id`, `card_id` and `detail`, whose fields SQL can read."""
+        chosen = select(events.c.run_id, events.c.card_id).where(*within(events.c.at, period))
+        if self._run_id is None:
+            # The index `events_of_costs` is partial, so the kind must be in the query's text.
+            chosen = chosen.where(events.c.kind == literal_column(f"'{kind}'"))
+        else:
             # Adding nothing to the kind makes the database use the run's index, and not that of all costs.
-            return [events.c.kind.concat("") == kind, events.c.run_id == self._run_id, *in_period]
-        # The index `events_of_costs` is partial, so the kind must be in the query's text.
-        return [events.c.kind == literal_column(f"'{kind}'"), *in_period]
+            chosen = chosen.where(events.c.kind.concat("") == kind, events.c.run_id == self._run_id)
+        if self._connection.dialect.name == "sqlite":
+            return chosen.add_columns(type_coerce(events.c.detail, JSON).label("detail")).subquery()
+        # With an offset, PostgreSQL parses each detail once, and not again for each field.
+        return chosen.add_columns(cast(events.c.detail, JSONB).label("detail")).offset(0).subquery()
 
 
 def _refuse_unknown_workflow(connection: Connection, workflow: str) -> None:

@@ -9,6 +9,7 @@ from fastapi.security import HTTPBearer
 from pydantic import BaseModel, Field
 
 from dispatch.board.run_statistics import Attempt
+from dispatch.model.costs import CostReport
 from dispatch.model.states import RunStatus, State
 from dispatch.model.views import (
     CardDetail,
@@ -21,7 +22,17 @@ from dispatch.model.views import (
     RunSummary,
     RunView,
 )
-from dispatch.web.parameters import Cursor, Limit, Moment, OptionalLimit, RunCursor, TheBoard, TheRun, Words
+from dispatch.web.parameters import (
+    Cursor,
+    Limit,
+    Moment,
+    OptionalLimit,
+    RunCursor,
+    TheBoard,
+    TheRun,
+    When,
+    Words,
+)
 from dispatch.web.responses import AsciiJson, download_headers
 
 router = APIRouter()
@@ -51,12 +62,37 @@ class Queue(QueueView):
 def list_runs(
     board: TheBoard,
     status: RunStatus | None = None,
+    workflow: str | None = None,
     search: Words = "",
+    since: When = None,
+    until: When = None,
     before: Moment = None,
     limit: Limit = 50,
 ) -> Response:
     """Runs, newest first."""
-    return AsciiJson(board.runs(status=status, search=search, before=before, limit=limit))
+    return AsciiJson(
+        board.runs(
+            status=status,
+            workflow=workflow,
+            search=search,
+            since=since,
+            until=until,
+            before=before,
+            limit=limit,
+        )
+    )
+
+
+@router.get("/costs", response_model=CostReport)
+def get_costs(
+    board: TheBoard,
+    run: str | None = None,
+    workflow: str | None = None,
+    since: When = None,
+    until: When = None,
+) -> Response:
+    """Spend by run, role and model, as `dispatch costs --json` prints it."""
+    return AsciiJson(board.costs(run, workflow=workflow, since=since, until=until))
 
 
 @router.get("/runs/{run_id}", response_model=RunView)

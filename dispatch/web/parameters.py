@@ -34,6 +34,9 @@ Limit = Annotated[int, Query(ge=1, le=1000)]
 OptionalLimit = Annotated[int | None, Query(ge=1, le=1000)]
 # PostgreSQL's text cannot hold NUL.
 Words = Annotated[str, Query(max_length=1000, pattern=r"^[^\x00]*$")]
+When = Annotated[
+    str | None, Query(max_length=100, description="A date, a time or an age, in the server's time zone.")
+]
 Moment = Annotated[
     float | None, Query(allow_inf_nan=False, description="The last `created_at` of the page before.")
 ]

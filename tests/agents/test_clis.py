@@ -7,6 +7,7 @@ import subprocess
 import tomllib
 from itertools import takewhile
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
@@ -384,6 +385,29 @@ def test_an_evaluation_scores_it_with_the_adapters_tool(cli, project, adapter):
 
     assert (summary["mean_score"], summary["errors"]) == (1, 0)
     assert summary["cost_usd"] == pytest.approx(2 * CALL_USD)
+
+
+@pytest.mark.parametrize("cli", [ClaudeCode()], indirect=True, ids=["claude-code"])
+def test_a_subagents_model_is_charged_its_own_part(cli, make_agent, tmp_path):
+    def script(request):
+        if "haiku" in request.body["model"] or request.turn:
+            return "done"
+        return Call(
+            "Agent", {"description": "Look", "prompt": "Look", "model": "haiku", "run_in_background": False}
+        )
+
+    card = mock.Mock(named_variables=[], workdir=tmp_path)
+    with ModelServer(script) as server, bound_to(card):
+        login = {
+            "ANTHROPIC_BASE_URL": server.model()["base_url"].removesuffix("/v1"),
+            "ANTHROPIC_API_KEY": "$LAB_KEY",
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": 1,
+        }
+        result = make_agent(cli.name, model="sonnet", env=login).run(TASK, None)
+
+    charges = {call.kwargs["model"]: call.args[0] for call in card.charge.call_args_list}
+    assert charges.keys() == {request.body["model"] for request in server.requests}
+    assert len(charges) == 2 and sum(charges.values()) == pytest.approx(result.cost_usd)
 
 
 def test_a_failed_card_keeps_the_workspace_without_the_key(cli, project, acting):

@@ -39,6 +39,7 @@ def test_the_budget_stops_a_card_between_two_calls_even_from_another_thread(proj
 
     assert len(server.requests) == 3
     assert run.poll().cost_usd == pytest.approx(3 * CALL_USD)
+    assert [each.model for each in board.costs().models] == [server.requests[0].body["model"]]
 
 
 def test_a_429_holds_back_other_cards_under_the_same_limit(project, board):

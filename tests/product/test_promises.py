@@ -63,6 +63,18 @@ def test_a_stored_run_opens_and_goes_on(project, version):
     assert {
         card.attempt for run in runs.values() for card in run.cards() if card.stage.startswith("squares/")
     } == {1}
+    assert_costs_agree(board)
+
+
+def assert_costs_agree(board):
+    """The charges of format 0001 name no role, and its attempts of unknown cost have no event."""
+    report = board.costs()
+    assert report.runs and all(each.role for each in report.roles if each.cost_usd)
+    assert {each.run_id: (each.cost_usd, each.unknown_cost_attempts) for each in report.runs} == {
+        each.run_id: (each.cost_usd, each.unknown_cost_attempts)
+        for each in board.runs()
+        if each.cost_usd != 0
+    }
 
 
 @pytest.mark.parametrize("database", ["sqlite", "postgres"])
@@ -95,6 +107,7 @@ def test_a_busy_store_of_the_release_migrates_and_carries_on(project, database, 
     assert running.summary().cost_usd == 7 * 0.25
     assert {card.attempt for card in running.cards()} == {1}
     assert runs["failed"].output("first") == ["release", "later version"]
+    assert_costs_agree(board)
     with board._store.read() as connection:
         assert list(miscounts(connection)) == []
 

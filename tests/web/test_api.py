@@ -119,6 +119,8 @@ def test_a_bad_move_changes_nothing_and_a_run_is_cancelled_and_retried(web):
         ("/api/stream?log_after=0", 400),
         ("/api/runs?status=odd", 400),
         ("/api/runs?limit=0", 400),
+        ("/api/runs?since=soon", 400),
+        ("/api/costs?workflow=%00", 404),
         ("/api/runs?before=nan", 400),
         ("/api/runs/last/cards?role=%00", 400),
         (f"/api/runs/last/events?after={2**63}", 400),

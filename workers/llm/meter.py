@@ -45,9 +45,9 @@ class Meter:
         else:
             time.sleep(seconds)
 
-    def charge(self, usd: float | None, tokens: int = 0) -> None:
+    def charge(self, usd: float | None, tokens: int = 0, model: str | None = None) -> None:
         if self.card:
-            self.card.charge(usd)
+            self.card.charge(usd, model=model)
         self.count(usd, tokens)
 
     def note_nothing_bought(self) -> None:

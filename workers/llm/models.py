@@ -101,7 +101,8 @@ class _MeteredModel:
                 meter.note_nothing_bought()
             raise
         reply = replace(reply, content=reply.content or "", cost_usd=self._cost_of(reply))
-        meter.charge(reply.cost_usd, reply.usage.total_tokens if reply.usage else 0)
+        tokens = reply.usage.total_tokens if reply.usage else 0
+        meter.charge(reply.cost_usd, tokens, self.config.model or self.config.provider)
         meter.stopped_by = reply.stopped_by
         meter.access_refused = None
         return self._checked(reply, messages)

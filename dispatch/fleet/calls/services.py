@@ -24,6 +24,7 @@ from dispatch.store.moves.admission import ROUNDING_USD
 from dispatch.store.transaction import Transaction
 
 _LONGEST_HOLD_SECONDS = 3600
+_MODEL_NAME_CHARS = 200
 _CANCELS_PER_TRANSACTION = 500
 
 
@@ -67,10 +68,11 @@ class NodeServices(Services):
 
     # Money and limits
 
-    def charge(self, usd: float | None) -> None:
+    def charge(self, usd: float | None, model: str | None) -> None:
         cost = None if usd is None else amount(usd, "a charge")
         receipt = secrets.token_hex(8)
-        self._call.save(lambda transaction: leases.charge(transaction, self._lease, cost, receipt))
+        name = _model_name(self._scrubber.text(model)) if model else None
+        self._call.save(lambda transaction: leases.charge(transaction, self._lease, cost, receipt, name))
 
     def budget(self) -> tuple[float | None, float]:
         run = self._call.read(lambda connection: queries.run_summary(connection, self._lease.run_id))
@@ -237,3 +239,10 @@ class NodeServices(Services):
 
     def _scope(self, shared: bool) -> str:
         return "" if shared else self._lease.run_id
+
+
+def _model_name(given: str) -> str:
+    """One short line. The money is spent already, so an odd name must not have its charge refused."""
+    if len(given) > _MODEL_NAME_CHARS:
+        given = given[: _MODEL_NAME_CHARS - 3] + "..."
+    return "".join(character if character.isprintable() else "?" for character in given)

@@ -63,7 +63,8 @@ def follow_and_report(
     summary = evaluation.summary
     if evaluation.card.state == "planned":
         first = next(evaluation.rows())["card"]
-        emit(summary, f"Planned {summary['runs']:,} runs. See one: dispatch show {run.id} {first}")
+        planned = f"Planned {summary['runs']:,} runs. See one: dispatch show {run.id} {first}"
+        emit({**summary, "forecast": view.forecast}, f"{planned}\n{view.forecast}")
         return
     folder = options.folder or _default_folder(evaluation, config)
     sys.exit(_report(board, evaluation, view, earlier, folder, options.material))

@@ -1,6 +1,7 @@
 """What the Codex and Claude Code agents share: one run of a program in a fresh workspace."""
 
 import json
+import math
 import os
 import shutil
 import tempfile
@@ -61,6 +62,8 @@ class CliReport:
     # Whether it used more tokens than `usage` says, as a run that is cut short does.
     has_unreported_usage: bool = False
     cost_usd: float | None = None
+    # The models that it used, if it names them, each with its part of the cost that the CLI reports.
+    cost_by_model: dict[str, float] = field(default_factory=dict)
     model_calls: int | None = None
 
 
@@ -209,10 +212,20 @@ class CliAgent(RegisteredAgent[SettingsT]):
         report.cost_usd = self._cost_of(report)
         meter = current_meter()
         if report.usage or report.answer is not None:
-            meter.charge(report.cost_usd, report.usage.total_tokens if report.usage else 0)
+            tokens = report.usage.total_tokens if report.usage else 0
+            for model, usd in self._charges(report).items():
+                meter.charge(usd, tokens, model)
+                tokens = 0
         if report.has_unreported_usage:
-            meter.charge(None)
+            meter.charge(None, model=self.model_id or self.program_name)
         return report
+
+    def _charges(self, report: CliReport) -> Mapping[str, float | None]:
+        """The run's cost by model. A CLI may give subagents another model than the one that it was told."""
+        parts = report.cost_by_model
+        if parts and report.cost_usd is not None and math.isclose(sum(parts.values()), report.cost_usd):
+            return parts
+        return {self.model_id or " + ".join(parts) or self.program_name: report.cost_usd}
 
     def _cost_of(self, report: CliReport) -> float | None:
         """A price that the user stated wins over the cost that the CLI reports, and that wins over a list price."""

@@ -122,6 +122,7 @@ class ClaudeCodeAgent(CliAgent[ClaudeCodeSettings]):
         # The result's own `usage` leaves the subagents out.
         by_model = result.get("modelUsage") or {}
         report.usage = _total(map(_model_usage, by_model.values()))
+        report.cost_by_model = {model: counts.get("costUSD", 0) for model, counts in by_model.items()}
         if report.usage:
             report.has_unreported_usage = False
         # For a model that is not Anthropic's, Claude Code makes a cost up.
