@@ -63,7 +63,7 @@ def test_a_stored_run_opens_and_goes_on(project, version):
     assert {
         card.attempt for run in runs.values() for card in run.cards() if card.stage.startswith("squares/")
     } == {1}
-    assert_costs_agree(board)
+    assert_costs_agree(project.board())
 
 
 def assert_costs_agree(board):
