@@ -2,27 +2,27 @@
 
 import io
 import os
-import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dotenv import dotenv_values
 from dotenv.parser import parse_stream
-from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, field_validator
 
-from dispatch import disks
-from dispatch.broker_url import BrokerUrl
+from dispatch import disks, setting_values
 from dispatch.files import read_text, read_toml
 from dispatch.model import bounds
 from dispatch.model.errors import BadInput, Problem, StoreGone
-from dispatch.model.keys import unknown_key
-from dispatch.model.role import Role
+from dispatch.model.keys import only_describes, unknown_key
 from dispatch.model.scrub import Scrubber
 from dispatch.model.urls import BOARD_PORT
 from dispatch.plugins import is_workers_table
-from dispatch.validation import parse
+
+if TYPE_CHECKING:
+    from dispatch.model.role import Role
 
 _FROM_ENVIRONMENT = (
     "home",
@@ -34,50 +34,46 @@ _FROM_ENVIRONMENT = (
     "webhook_url",
     "board_url",
 )
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "project": setting_values.path,
+    "home": setting_values.path,
+    "store_url": setting_values.text,
+    "broker_url": setting_values.broker_url,
+    "lease_seconds": partial(setting_values.number, least=1, most=3600),
+    "grace_seconds": partial(setting_values.number, least=0),
+    "slots": partial(setting_values.whole_number, least=1, most=bounds.SLOTS),
+    "webhook_url": setting_values.web_url,
+    "board_url": setting_values.board_url,
+    "mounts": setting_values.paths_by_name,
+    "preload": setting_values.texts,
+}
 
 
-class Settings(BaseModel):
-    # Other tables belong to workers, which read them through `Preflight.setting`.
-    model_config = ConfigDict(extra="allow")
-
+@dataclass
+class Settings:
     # The folder of dispatch.toml and .env.
     project: Path
     home: Path
     store_url: str | None = None
     broker_url: str | None = None
     # Too short, and a busy node loses its cards; too long, and a dead node's cards wait.
-    lease_seconds: float = Field(15, ge=1, le=3600)
+    lease_seconds: float = 15
     # How long a node that is told to stop lets its cards finish.
-    grace_seconds: float = Field(30, ge=0)
-    slots: int = Field(16, ge=1, le=bounds.SLOTS)
-    webhook_url: str | None = Field(None, pattern="^https?://")
+    grace_seconds: float = 30
+    slots: int = 16
+    webhook_url: str | None = None
     # Where people reach the web board, for the links in webhooks.
     board_url: str = f"http://127.0.0.1:{BOARD_PORT}"
     # Where this machine keeps the data that roles mount, by mount name.
-    mounts: dict[str, Path] = {}
+    mounts: dict[str, Path] = field(default_factory=dict)
     # Installed modules that runners import once, before they are forked.
-    preload: list[str] = []
+    preload: list[str] = field(default_factory=list)
+    # Workers' tables and x- keys, which workers read through `Preflight.setting`.
+    others: dict[str, Any] = field(default_factory=dict)
     # The .env files of the folders between the project and the one where the command was typed.
-    _inner_env_files: list[Path] = PrivateAttr(default_factory=list)
+    _inner_env_files: list[Path] = field(default_factory=list)
     # A home that is known to have existed. If the folder around it goes, it must not be made again in the old place.
-    _known_home: Path | None = PrivateAttr(default=None)
-
-    @field_validator("broker_url")
-    @classmethod
-    def _is_supported_broker(cls, url: str | None) -> str | None:
-        if url is not None:
-            BrokerUrl.parse(url)
-        return url
-
-    @field_validator("board_url")
-    @classmethod
-    def _is_bare_address(cls, url: str) -> str:
-        # The link that `dispatch board` prints has the token, which every webhook would then give away.
-        if not re.fullmatch(r"https?://[^\s/?#@]+/?", url):
-            raise ValueError(
-                "should be only the board's address, with no token, such as https://board.example.com"
-            )
-        return url.rstrip("/")
+    _known_home: Path | None = None
 
     @classmethod
     def load(cls, **flags: Any) -> "Settings":
@@ -100,9 +96,8 @@ class Settings(BaseModel):
         values |= {name: value for name, value in flags.items() if value is not None}
         defaults = {"project": project, "home": found_home or here / ".dispatch"}
 
-        settings = parse(cls, defaults | values, file or "settings")
-        settings._inner_env_files = inner_env_files
-        settings._check_other_keys(values, file)
+        known, others = _read(defaults | values, str(file or "settings"))
+        settings = cls(**known, others=others, _inner_env_files=inner_env_files)
         settings._make_paths_absolute(project)
         if os.path.isdir(settings.home):  # noqa: PTH112  (Path's raises for a folder that we may not enter)
             settings.expect_home()
@@ -116,19 +111,6 @@ class Settings(BaseModel):
         if url.startswith("sqlite:///") and ":memory:" not in url:
             database = Path(url.removeprefix("sqlite:///"))
             self.store_url = f"sqlite:///{database.absolute()}"
-
-    def _check_other_keys(self, written: Mapping[str, Any], file: Path | None) -> None:
-        others = self.model_extra
-        assert others is not None
-        problems = [
-            Problem(unknown_key(key, Settings.model_fields), str(file), key)
-            for key, value in others.items()
-            if not (isinstance(value, dict) and is_workers_table(key))
-        ]
-        if problems:
-            raise BadInput(*problems)
-        # Parsing drops these, but a user's own worker may read them.
-        others.update({key: value for key, value in written.items() if key.startswith("x-")})
 
     @property
     def embedded(self) -> bool:
@@ -156,7 +138,7 @@ class Settings(BaseModel):
         """The process's variables, over those in the project's .env."""
         return read_env_files(self.env_files) | dict(os.environ)
 
-    def scrubber(self, roles: Collection[Role] = ()) -> Scrubber:
+    def scrubber(self, roles: Collection["Role"] = ()) -> Scrubber:
         return scrubber_for(read_env_files(self.env_files), os.environ, roles)
 
     @property
@@ -218,6 +200,24 @@ class Settings(BaseModel):
         return folder
 
 
+def _read(written: Mapping[str, Any], file: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Our settings, and those that are kept for workers. Raises BadInput with every problem."""
+    known, others, problems = {}, {}, []
+    for key, value in written.items():
+        if key in _READERS:
+            try:
+                known[key] = _READERS[key](value)
+            except ValueError as error:
+                problems.append(Problem(str(error), file, key))
+        elif key.startswith("x-") or (isinstance(value, dict) and is_workers_table(key)):
+            others[key] = value
+        elif not only_describes(key):
+            problems.append(Problem(unknown_key(key, _READERS), file, key))
+    if problems:
+        raise BadInput(*problems)
+    return known, others
+
+
 def _from_environment(env_files: Iterable[Path]) -> dict[str, str]:
     environment = read_env_files(env_files) | dict(os.environ)
     values = {name: environment.get(f"DISPATCH_{name.upper()}") for name in _FROM_ENVIRONMENT}
@@ -235,7 +235,7 @@ def read_env_files(files: Iterable[Path]) -> dict[str, str]:
     return {name: value for name, value in written.items() if value is not None}
 
 
-def scrubber_for(written: Mapping[str, str], shell: Mapping[str, str], roles: Collection[Role]) -> Scrubber:
+def scrubber_for(written: Mapping[str, str], shell: Mapping[str, str], roles: Collection["Role"]) -> Scrubber:
     """For a run's roles, given the entries of its .env and the variables of its shell."""
     keys = {name for role in roles for name in role.secrets}
     named = {*written, *(name for role in roles for name in role.env)}

@@ -4,6 +4,7 @@ import tempfile
 import threading
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -33,13 +34,13 @@ def inline_board(
     """
     with tempfile.TemporaryDirectory(prefix="dispatch-test-") as scratch:
         # Whatever store the environment names, a test must not write to it.
-        own = {
+        own: dict[str, Any] = {
             "home": Path(home or scratch).absolute(),
             "store_url": store_url,
             "broker_url": None,
             "webhook_url": None,
         }
-        settings = Settings.load(slots=slots).model_copy(update=own)
+        settings = replace(Settings.load(slots=slots), **own)
         backend = Backend(settings)
         with Board(backend) as board:
             node = Node(settings, backend.store, _Threads, is_local=True)

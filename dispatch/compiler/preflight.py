@@ -77,7 +77,7 @@ class RolePreflight:
     def setting(self, name: str) -> Any:
         if name == "project":
             return str(self.settings.project)
-        return (self.settings.model_extra or {}).get(name)
+        return self.settings.others.get(name)
 
     def recorded(self, key: str) -> Any:
         return self.definition.config.get(key)

@@ -1,6 +1,7 @@
 """This machine's fleet, as commands see it: files in the home folder that name its processes and its size."""
 
 import fcntl
+import json
 import secrets
 import signal
 import subprocess
@@ -8,15 +9,14 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import TypedDict
 
 import psutil
-from pydantic import BaseModel, ValidationError
 
 from dispatch import disks, versions
 from dispatch.fleet import start_failures
-from dispatch.fleet.environments import FALLBACK, Environment, KeptEnvironments
 from dispatch.model.card import digest
 from dispatch.model.environment import base_environment
 from dispatch.settings import Settings
@@ -27,7 +27,8 @@ _NODE_PREFIXES = ("DISPATCH_", "PG", "KRB5", "PYTHON", "LD_", "DYLD_")
 _DECIDING_PREFIXES = ("DISPATCH_WEBHOOK_SECRET", "PG", "PYTHONPATH", "SSL_CERT_")
 
 
-class ProcessId(BaseModel):
+@dataclass
+class ProcessId:
     pid: int
     # A process id is reused; with its start time it is not.
     started_at: float
@@ -52,22 +53,33 @@ class NodeOrder(TypedDict):
     excluded: list[str]
 
 
-class FleetState(BaseModel):
+@dataclass
+class FleetState:
     supervisor: ProcessId | None = None
     # Every supervisor and node that may be alive, those still draining included.
-    processes: list[ProcessId] = []
+    processes: list[ProcessId] = field(default_factory=list)
     # Set by `up` and `scale`: the fleet stays when there is no work.
     stays_up: bool = False
     # Set by `down`: looking at a run does not bring the fleet back.
     was_stopped: bool = False
     slots: int | None = None
     # Queues with nodes of their own: the least and the most slots.
-    scale: dict[str, tuple[int, int]] = {}
+    scale: dict[str, tuple[int, int]] = field(default_factory=dict)
     # A salted hash of what the supervisor was started with.
     salt: str = ""
     started_with: str = ""
     # The size of the log when the fleet was started.
     log_offset: int = 0
+
+    @classmethod
+    def from_json(cls, text: bytes) -> "FleetState":
+        stored = json.loads(text)
+        # Another version of Dispatch may have written more.
+        state = cls(**{each.name: stored[each.name] for each in fields(cls) if each.name in stored})
+        state.supervisor = ProcessId(**stored["supervisor"]) if state.supervisor else None
+        state.processes = [ProcessId(**each) for each in stored["processes"]]
+        state.scale = {queue: (least, most) for queue, (least, most) in state.scale.items()}
+        return state
 
     @property
     def is_running(self) -> bool:
@@ -95,8 +107,8 @@ class LocalFleet:
 
     def read(self) -> FleetState:
         try:
-            return FleetState.model_validate_json((self._folder / "state.json").read_bytes())
-        except (FileNotFoundError, ValidationError):
+            return FleetState.from_json((self._folder / "state.json").read_bytes())
+        except (FileNotFoundError, ValueError, TypeError, KeyError):
             return FleetState()
 
     @contextmanager
@@ -106,12 +118,12 @@ class LocalFleet:
         with (self._folder / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             state = self.read()
-            before = state.model_dump()
+            before = asdict(state)
             yield state
-            if state.model_dump() != before:
+            if asdict(state) != before:
                 state.processes = [each for each in state.processes if each.find()]
                 draft = self._folder / "state.new"
-                draft.write_text(state.model_dump_json())
+                draft.write_text(json.dumps(asdict(state)))
                 draft.replace(self._folder / "state.json")
 
     def ensure(self, *, replace_stale: bool = False) -> None:
@@ -148,6 +160,9 @@ class LocalFleet:
     def _ensure(self, state: FleetState, replace_stale: bool) -> None:
         if state.is_running and not (replace_stale and state.started_with != self._hash(state.salt)):
             return
+        # This loads the cryptography, which a command that only reads the state does not need.
+        from dispatch.fleet.environments import FALLBACK, Environment, KeptEnvironments
+
         state.was_stopped = False
         state.salt = secrets.token_hex(16)
         state.started_with = self._hash(state.salt)
@@ -178,7 +193,8 @@ class LocalFleet:
         return base_environment(variables) | own | self._settings.as_environment()
 
     def _hash(self, salt: str) -> str:
-        settings = self._settings.model_dump(include={"store_url", "broker_url", "webhook_url", "board_url"})
+        names = ("store_url", "broker_url", "webhook_url", "board_url")
+        settings = {name: getattr(self._settings, name) for name in names}
         deciding = {
             name: value
             for name, value in self._settings.environment().items()

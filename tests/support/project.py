@@ -75,7 +75,7 @@ class Project:
     def fleet_pids(self):
         """The live supervisors and nodes of this project's local fleet."""
         state = self.home / "fleet" / "state.json"
-        processes = FleetState.model_validate_json(state.read_text()).processes if state.exists() else []
+        processes = FleetState.from_json(state.read_bytes()).processes if state.exists() else []
         return [each.pid for each in processes if each.find()]
 
     def kill_fleet(self):
