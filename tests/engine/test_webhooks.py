@@ -146,7 +146,9 @@ def test_a_webhook_that_still_fails_after_three_days_is_given_up_aloud(outbox, c
 
 def key_of(secret):
     with mock.patch.dict(os.environ, DISPATCH_WEBHOOK_SECRET=secret):
-        return signing_key(Settings(project=Path("/nowhere"), home=Path("/nowhere"), webhook_url="http://127.0.0.1/"))
+        return signing_key(
+            Settings(project=Path("/nowhere"), home=Path("/nowhere"), webhook_url="http://127.0.0.1/")
+        )
 
 
 @given(st.sampled_from(["whsec_", "whsec_", ""]), st.text("abcXYZ019+/" * 3 + "=-_ \né", max_size=12))
