@@ -29,15 +29,21 @@ def why_full(*folders: Path) -> str | None:
 
 def why_failed(error: BaseException, *folders: Path) -> str | None:
     """If the error is for lack of room, where and its cure. `folders` are those that may have been written to."""
-    if not isinstance(error, OSError):
+    if not is_lack_of_room(error):
         return None
-    if "No usable temporary directory" in str(error):
-        return why_full(temporary_folder())
-    if error.errno != errno.ENOSPC:
-        return None
-    if isinstance(error.filename, str | Path):
-        return full_message(Path(error.filename).absolute().parent)
+    # A big write that failed may have given back its room, so that no disk looks full now.
+    if len(folders) == 1:
+        return full_message(folders[0])
+    file = getattr(error, "filename", None)
+    if isinstance(file, str | Path):
+        return full_message(Path(file).absolute().parent)
     return why_full(*folders)
+
+
+def is_lack_of_room(error: BaseException) -> bool:
+    if not isinstance(error, OSError):
+        return False
+    return error.errno == errno.ENOSPC or "No usable temporary directory" in str(error)
 
 
 def full_message(folder: Path) -> str:

@@ -10,15 +10,21 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from dispatch import plugins
 
 _CODE_SUFFIXES = (".py", ".so")
 
 
+class _Plugins(NamedTuple):
+    versions: dict[str, str]
+    packages: set[Path]
+
+
 def versions() -> dict[str, str]:
     """Of "dispatch", "python", and each distribution that has a plug-in."""
-    found = plugins.distribution_versions()
+    found = dict(_plugins(_installed_distributions()).versions)
     own = found.pop(plugins.OUR_DISTRIBUTION, "unknown")
     return {"dispatch": own, "python": platform.python_version(), **dict(sorted(found.items()))}
 
@@ -32,7 +38,7 @@ def code_stamp() -> str:
 @lru_cache(maxsize=1)
 def _code_stamp(second: int) -> str:
     installed = _installed_distributions()
-    files = [file for package in sorted(_packages(installed)) for file in _code_files(package)]
+    files = [file for package in sorted(_plugins(installed).packages) for file in _code_files(package)]
     return hashlib.sha256(repr([sys.version, installed, files]).encode()).hexdigest()
 
 
@@ -47,11 +53,10 @@ def _installed_distributions() -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=1)
-def _packages(installed: tuple[str, ...]) -> set[Path]:
+def _plugins(installed: tuple[str, ...]) -> _Plugins:
     """A program that stays up, such as the board, must see what a new process would. So `installed` is the key."""
-    if _packages.cache_info().currsize:
-        plugins.find_again()
-    return plugins.packages()
+    plugins.find_again()
+    return _Plugins(plugins.distribution_versions(), plugins.packages())
 
 
 def _code_files(package: Path) -> Iterator[tuple[str, int, int]]:

@@ -23,6 +23,7 @@ from dispatch.model.values import amount
 from dispatch.model.views import CardView, LimitView, NodeView, QueueView, RunQuestions, RunSummary
 from dispatch.settings import Settings
 from dispatch.store import fleet_state, pruning, queries, questions, records
+from dispatch.store.access import require_writable
 from dispatch.store.moves import creation
 from dispatch.store.store import Store
 
@@ -152,6 +153,7 @@ class Board:
             signing_key(self._settings)
         store_bundle(compiled, self._store)
         self._waker.replace_stale_fleet()
+        warnings += self.version_mismatches()
         run_id = new_run_id()
         self._backend.environments.keep(run_id)
         with self._store.write(run_id, may_pause=key is None) as transaction:
@@ -196,7 +198,7 @@ class Board:
         `since` and `until` bound when a run was submitted. Each is a date, a time or an age such as "7d".
         """
         with self._store.read() as connection:
-            return queries.list_runs(
+            found = queries.list_runs(
                 connection,
                 status=status,
                 workflow=workflow,
@@ -205,6 +207,8 @@ class Board:
                 before=before,
                 limit=limit,
             )
+            self._backend.explainer(connection).mark_stalled(found)
+        return found
 
     def questions(self, run: str | None = None, *, limit_per_run: int = 20) -> list[RunQuestions]:
         """What `dispatch inbox` prints: every run that asks something of a person, oldest first."""
@@ -295,12 +299,19 @@ class Board:
             oldest_ready_seconds=None,
             slots=sum(node.slots for node in serving),
             nodes=len(serving),
+            versions=fleet_state.distinct_versions(serving),
             finished_last_minute=0,
         )
 
     def nodes(self) -> list[NodeView]:
         with self._store.read() as connection:
             return fleet_state.live_nodes(connection, self._store.now(connection))
+
+    def version_mismatches(self) -> list[str]:
+        """Where nodes run other versions of Dispatch or a plug-in than each other, or than this machine has."""
+        from dispatch.board.node_versions import mismatches
+
+        return mismatches(self.nodes())
 
     def limits(self) -> list[LimitView]:
         with self._store.read() as connection:
@@ -335,8 +346,12 @@ class Board:
             _check_slots(1, slots)
         # A bad webhook key or an unreachable store would stop the nodes, so they should fail this call.
         signing_key(self._settings)
-        self.nodes()
+        require_writable(self._store.database)
         return LocalFleet(self._settings).up(slots, ranges).scale
+
+    def why_nodes_fail(self) -> str | None:
+        """Why this machine's nodes do not start, if that is known."""
+        return self._waker.why_failing()
 
     def down(self) -> int:
         """Drain and stop this machine's nodes. Returns how many processes that was."""

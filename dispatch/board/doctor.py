@@ -2,17 +2,20 @@
 
 import platform
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Literal
 
-from dispatch import plugins
+from dispatch import disks, plugins
 from dispatch.board.backend import Backend
+from dispatch.board.node_versions import mismatches
 from dispatch.fleet.webhooks import signing_key
 from dispatch.model.errors import DispatchError
 from dispatch.model.worker import NodeCheck
 from dispatch.runner.pool import RunnerPool, RunnerSpec
 from dispatch.store import fleet_state
+from dispatch.store.access import require_writable
 from dispatch.store.schema import REVISIONS
 
 
@@ -27,9 +30,11 @@ class Diagnosis:
 def diagnose(backend: Backend) -> Iterator[Diagnosis]:
     settings = backend.settings
     yield Diagnosis("dispatch", "ok", f"{version('dispatch-fleet')} on Python {platform.python_version()}")
-    store = _tried("store", lambda: f"{backend.store.database}, version {REVISIONS[-1]}")
+    store = _tried("store", lambda: _store(backend))
     yield store
-    yield _tried("broker", lambda: backend.waker.check_broker())
+    if why := disks.why_full(*settings.written_folders):
+        yield Diagnosis("disk", "broken", why)
+    yield _tried("broker", lambda: _broker(backend))
     yield _tried("runners", lambda: _runners(backend))
     if store.status == "ok":
         yield from _nodes_and_queues(backend)
@@ -53,7 +58,22 @@ def _tried(name: str, check: Callable[[], str]) -> Diagnosis:
     try:
         return Diagnosis(name, "ok", check())
     except (DispatchError, OSError) as error:
-        return Diagnosis(name, "broken", str(error))
+        return Diagnosis(name, "broken", disks.why_failed(error) or str(error))
+
+
+def _store(backend: Backend) -> str:
+    database = backend.store.database
+    require_writable(database)
+    return f"{database}, version {REVISIONS[-1]}, on {database.product()}"
+
+
+def _broker(backend: Backend) -> str:
+    from dispatch.fleet.celery.app import App
+    from dispatch.fleet.celery.publisher import Publisher
+
+    with closing(Publisher(App(backend.settings))) as publisher:
+        publisher.top_up(["default"])
+        return publisher.name
 
 
 def _runners(backend: Backend) -> str:
@@ -72,11 +92,15 @@ def _nodes_and_queues(backend: Backend) -> Iterator[Diagnosis]:
         queues = fleet_state.queue_views(connection, now)
     if nodes:
         yield Diagnosis("nodes", "ok", f"{len(nodes)}, with {sum(node.slots for node in nodes)} slots")
+    elif why := backend.waker.why_failing():
+        yield Diagnosis("nodes", "broken", f"the local node cannot start: {why}")
     elif backend.settings.embedded:
         yield Diagnosis("nodes", "ok", "none now; they start when there is work")
     else:
         yield Diagnosis("nodes", "missing", "none. Start one with: dispatch worker")
+    yield from (Diagnosis("versions", "missing", line) for line in mismatches(nodes))
     for node in nodes:
+        yield Diagnosis(f"node {node.id}", "ok", node.versions_text)
         yield from (Diagnosis(f"node {node.id}", "missing", why) for why in node.unfit.values())
     for queue in queues:
         if queue.paused:

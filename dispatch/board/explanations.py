@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from dispatch.board.waker import Waker
+from dispatch.board.waker import Waker, may_be_alive
 from dispatch.model.role import run_role_key
 from dispatch.model.states import SUCCEEDED
-from dispatch.model.views import CardView, LimitView, NodeView
+from dispatch.model.views import CardView, LimitView, NodeView, RunSummary, Stall
 from dispatch.store import fleet_state, queries
 from dispatch.store.questions import after_synthesized, answer_command
-from dispatch.store.rows import AnyRow
+from dispatch.store.rows import AnyRow, CardGroup
 
 _SHOWN_PATHS = 5
 # A ready card that has had a free slot for this long is held up by something else.
@@ -41,6 +41,37 @@ class Explainer:
                 view.why = after_synthesized(view.synthesized_from, str(view.why))
         return views
 
+    def mark_stalled(self, runs: Sequence[RunSummary]) -> None:
+        """Fill in `stalled` for those that are running in name only."""
+        running = {run.run_id: run for run in runs if run.status == "running"}
+        if not running:
+            return
+        groups = fleet_state.active_groups_by_run(self._connection, list(running))
+        for run_id, run in running.items():
+            why, command = self._why_stalled(run_id, groups.get(run_id, []))
+            # What has no command to cure it, such as a node that is starting, passes by itself.
+            if why and command:
+                run.stalled = Stall(why=why, next_command=command)
+
+    def _why_stalled(self, run_id: str, groups: list[CardGroup]) -> Explanation:
+        obstacles = [self._why_group_stands(group) for group in groups]
+        if not all(obstacle.command for obstacle in obstacles):
+            return Explanation()
+        are_all_paused = bool(groups) and all(map(_is_held_by_pause, groups))
+        if not self._nodes and not are_all_paused and self._would_start and not self._local_failure:
+            return Explanation("no node is running", _command("poll", run_id, "--wait"))
+        if obstacles:
+            return obstacles[0]
+        # Its cards wait for a time to come, which any node notices.
+        return Explanation() if self._nodes else self._why_unserved("default")
+
+    def _why_group_stands(self, group: CardGroup) -> Explanation:
+        if group.running and any(node.has_queue(group.queue) for node in self._nodes):
+            return Explanation()
+        if _is_held_by_pause(group):
+            return _paused(group.queue)
+        return self._why_no_node(group)
+
     def _explain(self, row: AnyRow, unmet: list[str]) -> Explanation:
         match row.state:
             case "todo":
@@ -55,6 +86,9 @@ class Explainer:
                 return self._why_waiting(row)
             case "running" if row.lease_until <= self._now:
                 why = "its node is gone; the next node to look will resume it"
+                return Explanation(why, self._why_no_node(row).command)
+            case "running" if self._has_lost_its_node(row):
+                why = f"its node is gone; it can resume when its lease ends, in {row.lease_until - self._now:.0f} s"
                 return Explanation(why, self._why_no_node(row).command)
             case "failed" | "cancelled" if row.stop_at is not None:
                 no_node = self._why_no_node(row)
@@ -99,7 +133,7 @@ class Explainer:
         # A poll needs no slot, and goes on while its queue is paused.
         needs_slot = row.claim_as != "to_poll"
         if needs_slot and row.queue in self._paused:
-            return Explanation(f'queue "{row.queue}" is paused', _command("resume", row.queue))
+            return _paused(row.queue)
         no_node = self._why_no_node(row)
         if no_node.why:
             return no_node
@@ -128,16 +162,27 @@ class Explainer:
             return f"paced at {row.per_minute:g} a minute"
         return None
 
-    def _why_no_node(self, row: AnyRow) -> Explanation:
-        """Empty if some node can run the card."""
-        serving = self._nodes_on(row.queue)
-        start_a_node = _command("worker", "--queues", row.queue)
-        if not serving and self._waker.is_starting(row.queue):
-            if self._local_failure:
-                return Explanation(f"the local node cannot start: {self._local_failure}", _command("doctor"))
+    def _has_lost_its_node(self, row: AnyRow) -> bool:
+        """Whether a node of its queue is known to be dead, and all others started after its lease was last renewed."""
+        if not any(node.has_queue(row.queue) for node in self._dead_nodes):
+            return False
+        others = [node for node in self._nodes if node.has_queue(row.queue)]
+        return all(node.started_at > row.lease_until - node.lease_seconds for node in others)
+
+    def _why_unserved(self, queue: str) -> Explanation:
+        is_starting = self._waker.is_starting(queue)
+        if (is_starting or self._would_start) and self._local_failure:
+            return Explanation(f"the local node cannot start: {self._local_failure}", _command("doctor"))
+        if is_starting:
             return Explanation("a local node is starting")
+        return Explanation(f'no node on queue "{queue}"', _command("worker", "--queues", queue))
+
+    def _why_no_node(self, row: AnyRow | CardGroup) -> Explanation:
+        """Empty if some node can run the card, or the group's cards."""
+        serving = self._nodes_on(row.queue)
         if not serving:
-            return Explanation(f'no node on queue "{row.queue}"', start_a_node)
+            return self._why_unserved(row.queue)
+        start_a_node = _command("worker", "--queues", row.queue)
         key = run_role_key(row.run_id, row.role_digest)
         if all(key in node.unfit for node in serving):
             # The local fleet gets a run's variables from its submit or its latest retry.
@@ -149,8 +194,21 @@ class Explainer:
         return [node for node in self._nodes if node.serves(queue)]
 
     @cached_property
-    def _nodes(self) -> list[NodeView]:
+    def _listed_nodes(self) -> list[NodeView]:
         return fleet_state.live_nodes(self._connection, self._now)
+
+    @cached_property
+    def _dead_nodes(self) -> list[NodeView]:
+        # One that was started by hand may be in a container with this machine's name, but process ids of its own.
+        return [node for node in self._listed_nodes if node.is_local and not may_be_alive(node)]
+
+    @cached_property
+    def _nodes(self) -> list[NodeView]:
+        return [node for node in self._listed_nodes if node not in self._dead_nodes]
+
+    @cached_property
+    def _would_start(self) -> bool:
+        return self._waker.would_start()
 
     @cached_property
     def _local_failure(self) -> str | None:
@@ -163,6 +221,14 @@ class Explainer:
     @cached_property
     def _limits(self) -> dict[str, LimitView]:
         return {limit.name: limit for limit in fleet_state.limit_views(self._connection, self._now)}
+
+
+def _is_held_by_pause(group: CardGroup) -> bool:
+    return group.paused and not (group.running or group.to_poll or group.to_stop)
+
+
+def _paused(queue: str) -> Explanation:
+    return Explanation(f'queue "{queue}" is paused', _command("resume", queue))
 
 
 def _command(*words: str) -> str:

@@ -33,7 +33,9 @@ class RunReader:
     def summary(self) -> RunSummary:
         """The status and the counts, in one cheap read."""
         with self._store.read() as connection:
-            return queries.run_summary(connection, self.id)
+            summary = queries.run_summary(connection, self.id)
+            self._backend.explainer(connection).mark_stalled([summary])
+        return summary
 
     @property
     def statistics(self) -> RunStatistics:
@@ -41,15 +43,17 @@ class RunReader:
 
     def poll(self) -> RunView:
         """The run's board: one card per stage, each with the reason why it is not moving."""
-        if self.summary().status == "running":
+        if self._is_running():
             self._backend.waker.ensure_fleet(after_down=False)
         with self._store.read() as connection:
             stages = queries.stage_rows(connection, self.id)
             summary = queries.run_summary(connection, self.id)
+            explainer = self._backend.explainer(connection)
+            explainer.mark_stalled([summary])
             return RunView(
                 **dict(summary),
                 needs_person=queries.paths_needing_a_person(connection, self.id),
-                cards=self._backend.explainer(connection).explained(stages),
+                cards=explainer.explained(stages),
                 warnings=replaced_secret_warnings(connection, self.id),
                 forecast=forecasts.of_run(connection, summary),
             )

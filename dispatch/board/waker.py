@@ -84,14 +84,13 @@ class Waker:
         _, most_slots = state.scale.get(queue, (1, 1))
         return state.is_running and most_slots > 0
 
+    def would_start(self) -> bool:
+        """Whether there is no local fleet now, and waiting for a run would start one."""
+        return self._settings.embedded and not self._local.read().is_running
+
     def why_failing(self) -> str | None:
         """Why the local fleet's nodes do not start, if that is known."""
         return self._local.why_failing()
-
-    def check_broker(self) -> str:
-        """Send one wake-up, and return the broker's name. Raises a DispatchError if that fails."""
-        self._publisher.top_up(["default"])
-        return self._publisher.name
 
     def close(self) -> None:
         if "_publisher" in vars(self):
@@ -119,7 +118,7 @@ class Waker:
             by_hand = [
                 node
                 for node in fleet_state.live_nodes(connection, now)
-                if node.pid not in ours and _may_be_alive(node)
+                if node.pid not in ours and may_be_alive(node)
             ]
             # A webhook that is still to be sent needs a node too.
             if self._settings.webhook_url and not by_hand and notices.any_recent(connection, now - 5):
@@ -130,6 +129,11 @@ class Waker:
             )
 
 
-def _may_be_alive(node: NodeView) -> bool:
+def may_be_alive(node: NodeView) -> bool:
     """A killed node stays listed until its lease ends, but on this machine we can look."""
-    return node.host != socket.gethostname() or psutil.pid_exists(node.pid)
+    if node.host != socket.gethostname():
+        return True
+    try:
+        return psutil.Process(node.pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

@@ -3,13 +3,14 @@
 import os
 import sys
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import click
 
 from dispatch import garbage
 from dispatch.cli import output
-from dispatch.cli.options import common_options
+from dispatch.cli.options import common_options, load_settings
 from dispatch.model.errors import BadInput, DispatchError, Problem, StoreUnavailable, closest_name
 from dispatch.plugins import extension_names, load_extension
 
@@ -85,9 +86,18 @@ class _Dispatch(click.Group):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(output.DONE)
         except OSError as error:
-            problem = Problem(str(error.strerror or error), file=str(error.filename or ""))
-            output.report_error(BadInput(problem))
+            output.report_error(BadInput(_problem_of(error)))
             ctx.exit(output.BAD_INPUT)
+
+
+def _problem_of(error: OSError) -> Problem:
+    from dispatch import disks
+
+    if disks.is_lack_of_room(error) and (
+        why := disks.why_failed(error, *load_settings().written_folders, Path.cwd())
+    ):
+        return Problem(why)
+    return Problem(str(error.strerror or error), file=str(error.filename or ""))
 
 
 def _plugin_commands() -> list[str]:

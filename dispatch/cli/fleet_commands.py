@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from dispatch.cli.options import command, load_settings, open_board
-from dispatch.cli.output import emit, say
+from dispatch.cli.output import emit, say, warn
 from dispatch.model.errors import BadInput
 
 if TYPE_CHECKING:
@@ -114,15 +114,18 @@ def scale(sizes: tuple[str, ...]) -> None:
 
 @command()
 def queues() -> None:
-    """Show each queue's depth, oldest card, slots, nodes and rate.
+    """Show each queue's depth, oldest card, slots, nodes and rate, and each node's versions.
 
     \b
     Example:
       dispatch queues
     """
+    from rich.console import Group, RenderableType
+
     from dispatch.cli import renderables
 
-    found = open_board().queues()
+    board = open_board()
+    found = board.queues()
     rows = (
         [
             f"{each.name} (paused)" if each.paused else each.name,
@@ -135,12 +138,13 @@ def queues() -> None:
         ]
         for each in found
     )
-    emit(
-        found,
-        lambda: renderables.table(
-            ["QUEUE", "READY", "OLDEST", "RUNNING", "SLOTS", "NODES", "DONE/MIN"], rows
-        ),
-    )
+    parts: list[RenderableType] = [
+        renderables.table(["QUEUE", "READY", "OLDEST", "RUNNING", "SLOTS", "NODES", "DONE/MIN"], rows)
+    ]
+    if nodes := board.nodes():
+        parts += ["", renderables.nodes_table(nodes)]
+    emit(found, lambda: Group(*parts))
+    warn(board.version_mismatches())
 
 
 @command()
@@ -185,6 +189,10 @@ def _wait_for_local_nodes(board: "Board") -> list["NodeView"]:
         nodes = [node for node in board.nodes() if node.host == socket.gethostname() and not node.draining]
         if nodes:
             return nodes
+        if why := board.why_nodes_fail():
+            raise BadInput(
+                f"the local node cannot start: {why}\nThe fleet keeps trying. Stop it with: dispatch down"
+            )
         if time.monotonic() > give_up_at:
             raise BadInput(f"no node has started. See {board.home / 'fleet' / 'log.jsonl'}")
         time.sleep(0.1)

@@ -9,6 +9,8 @@ from dispatch.cli.options import command, open_board, wants_json
 from dispatch.cli.output import emit, printable, say
 from dispatch.model.times import local_time
 
+_MOST_STALLS_EXPLAINED = 3
+
 
 @command()
 @click.argument("run")
@@ -62,7 +64,7 @@ def runs(limit: int, **filters: Any) -> None:
         [
             run.run_id,
             run.workflow_id,
-            renderables.state(run.status),
+            renderables.run_status(run),
             "{:,}/{:,}".format(*renderables.progress(run)),
             renderables.cost(run),
             local_time(run.created_at),
@@ -74,6 +76,9 @@ def runs(limit: int, **filters: Any) -> None:
         found,
         lambda: renderables.table(["RUN", "WORKFLOW", "STATUS", "CARDS", "COST", "SUBMITTED", "GOAL"], rows),
     )
+    stalled = [(run.run_id, run.stalled) for run in found if run.stalled]
+    for run_id, stall in stalled[:_MOST_STALLS_EXPLAINED]:
+        say(f"{run_id} is stalled: {stall.why}\n  Next: {stall.next_command}")
     if has_more:
         say(f"These are the newest {limit:,}. For more, raise --limit.")
 

@@ -14,7 +14,7 @@ from rich.text import Text
 from dispatch.cli.output import printable
 from dispatch.model.money import format_usd
 from dispatch.model.states import COLUMNS, UNFINISHED
-from dispatch.model.views import CardDetail, CardView, RunSummary, RunView
+from dispatch.model.views import CardDetail, CardView, NodeView, RunSummary, RunView
 
 _COLOURS = {
     "ready": "cyan",
@@ -40,6 +40,23 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
 
 def state(name: str) -> Text:
     return Text(name, _COLOURS.get(name, "dim"))
+
+
+def run_status(run: RunSummary) -> Text:
+    return Text("stalled", "red") if run.stalled else state(run.status)
+
+
+def nodes_table(nodes: Iterable[NodeView]) -> Table:
+    rows = (
+        [
+            f"{node.id} (draining)" if node.draining else node.id,
+            "by the fleet" if node.is_local else "by hand",
+            f"{node.busy}/{node.slots}",
+            node.versions_text,
+        ]
+        for node in nodes
+    )
+    return table(["NODE", "STARTED", "BUSY", "VERSIONS"], rows)
 
 
 def cost(run: RunSummary) -> str:
@@ -81,7 +98,11 @@ def run_board(run: RunView) -> RenderableType:
     parts: list[RenderableType] = [_headline(run), table(["STAGE", "ROLE", "MODE", "STATE", "NOTE"], rows)]
     if run.forecast:
         parts.append(_text(f"\n{run.forecast}"))
-    commands = list(dict.fromkeys(card.next_command for card in run.cards if card.next_command))
+    commands = [card.next_command for card in run.cards if card.next_command]
+    if run.stalled:
+        parts.append(_text(f"\nStalled: {run.stalled.why}"))
+        commands.insert(0, run.stalled.next_command)
+    commands = list(dict.fromkeys(commands))
     if commands:
         parts.append(Text("\nNext:"))
     for command in commands[:10]:
@@ -164,7 +185,7 @@ def _headline(run: RunView) -> Text:
         "  ",
         _text(run.workflow_id),
         "  ",
-        state(run.status),
+        run_status(run),
         f"  {settled:,}/{total:,} cards  {spent}",
     )
 

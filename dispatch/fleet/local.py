@@ -136,6 +136,8 @@ class LocalFleet:
             state.stays_up = True
             state.slots = slots or state.slots
             state.scale |= scale
+            # Whoever asks anew may have mended what failed before.
+            state.log_offset = self.log_file.stat().st_size if self.log_file.exists() else 0
             self._ensure(state, replace_stale=True)
         return state
 

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from typing import Protocol
 
+from dispatch import versions
 from dispatch.fleet.abandoned_moves import AbandonedMoves
 from dispatch.fleet.calls.call import NodeResources
 from dispatch.fleet.calls.writes import CallWriter
@@ -81,6 +82,9 @@ class Node:
             draining=False,
             started_at=time.time(),
             unfit={},
+            versions=versions.versions(),
+            is_local=is_local,
+            lease_seconds=settings.lease_seconds,
         )
         self._settings = settings
         # It may read `view` now, and uses the rest of the node only after `open`.

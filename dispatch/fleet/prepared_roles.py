@@ -14,6 +14,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from dispatch import disks
 from dispatch.fleet.environments import Environment
 from dispatch.fleet.fingerprints import CodeHashes, deciding_variables, role_fingerprint
 from dispatch.model.errors import DispatchError, StoreUnavailable
@@ -132,7 +133,8 @@ class PreparedRole:
         except StoreUnavailable:
             raise
         except Exception as error:
-            self.problems.append(str(error) if isinstance(error, DispatchError) else repr(error))
+            said = str(error) if isinstance(error, DispatchError) else repr(error)
+            self.problems.append(disks.why_failed(error, disks.temporary_folder()) or said)
 
     def _unpack_snapshot(self) -> None:
         if snapshot := self.role.snapshot:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from weakref import WeakValueDictionary
 
+from dispatch import disks
 from dispatch.fleet.blob_cache import BlobCache
 from dispatch.fleet.environments import FALLBACK, Environment, KeptEnvironments
 from dispatch.fleet.prepared_roles import PreparedRole
@@ -173,7 +174,11 @@ class RoleCache:
             return _Entry(group.run_id, version, problems=[str(error)])
         with self._preparing_limit:
             role = roles[group.role]
-            prepared = PreparedRole(role, roles.values(), self._blobs.get, self._pools, environment)
+            try:
+                prepared = PreparedRole(role, roles.values(), self._blobs.get, self._pools, environment)
+            except OSError as error:
+                problem = disks.why_failed(error, disks.temporary_folder()) or str(error)
+                return _Entry(group.run_id, version, problems=[problem])
         if prepared.problems:
             prepared.remove()
             return _Entry(group.run_id, version, problems=prepared.problems)

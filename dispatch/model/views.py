@@ -78,6 +78,11 @@ class CardDetail(CardView):
     events: list[Event]
 
 
+class Stall(BaseModel):
+    why: str
+    next_command: str
+
+
 class RunSummary(BaseModel):
     run_id: str
     workflow_id: str
@@ -91,6 +96,8 @@ class RunSummary(BaseModel):
     budget_usd: float | None
     created_at: float
     finished_at: float | None
+    # Set while the status is "running" but no node will move the run, until someone sees to it.
+    stalled: Stall | None = None
 
 
 class RunView(RunSummary):
@@ -139,8 +146,21 @@ class NodeView(BaseModel):
     # Why it takes no cards of a role, by the role's digest.
     unfit: dict[str, str]
 
+    # Of "dispatch", "python", and each distribution that has a plug-in, when the node started.
+    versions: dict[str, str] = {}
+    # False for a node that was started by hand.
+    is_local: bool = False
+    lease_seconds: float = 0
+
+    def has_queue(self, queue: str) -> bool:
+        return queue in self.queues if self.queues else queue not in self.excluded
+
     def serves(self, queue: str) -> bool:
-        return not self.draining and (queue in self.queues if self.queues else queue not in self.excluded)
+        return not self.draining and self.has_queue(queue)
+
+    @property
+    def versions_text(self) -> str:
+        return ", ".join(f"{name} {version}" for name, version in self.versions.items())
 
 
 class QueueView(BaseModel):
@@ -152,6 +172,8 @@ class QueueView(BaseModel):
     slots: int
     nodes: int
     finished_last_minute: int
+    # Each set of versions that some of its nodes run.
+    versions: list[dict[str, str]] = []
 
 
 class LimitView(BaseModel):

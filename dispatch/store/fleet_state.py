@@ -7,7 +7,7 @@ from sqlalchemy import Connection, delete, func, select, text
 
 from dispatch.model.views import LimitView, NodeView, QueueView
 from dispatch.store.rows import CardGroup, ClaimAs
-from dispatch.store.sql import locks
+from dispatch.store.sql import locks, statements
 from dispatch.store.sql.database import upsert
 from dispatch.store.statistics import last_event_before
 from dispatch.store.tables import cards, events, lines, nodes, pauses, runs
@@ -51,6 +51,16 @@ def active_groups(connection: Connection) -> list[CardGroup]:
     return [CardGroup(*row) for row in connection.execute(SELECT_GROUPS.where(text("active")))]
 
 
+def active_groups_by_run(connection: Connection, run_ids: list[str]) -> dict[str, list[CardGroup]]:
+    found = defaultdict(list)
+    for row in connection.execute(
+        SELECT_GROUPS.where(text("active"), statements.among(lines.c.run_id, run_ids))
+    ):
+        group = CardGroup(*row)
+        found[group.run_id].append(group)
+    return found
+
+
 def runs_with_work(connection: Connection, among: list[str]) -> set[str]:
     """Those that are running, and those with outside work left to stop."""
     is_running = runs.c.finished_at.is_(None) & (runs.c.status == "running")
@@ -82,10 +92,15 @@ def queue_views(connection: Connection, now: float) -> list[QueueView]:
                 oldest_ready_seconds=None if oldest is None else round(max(now - oldest, 0), 3),
                 slots=sum(node.slots for node in serving),
                 nodes=len(serving),
+                versions=distinct_versions(serving),
                 finished_last_minute=finished[name],
             )
         )
     return views
+
+
+def distinct_versions(of_nodes: list[NodeView]) -> list[dict[str, str]]:
+    return list({node.versions_text: node.versions for node in of_nodes}.values())
 
 
 def limit_views(connection: Connection, now: float) -> list[LimitView]:

@@ -79,6 +79,7 @@ def fleet(request: Request, board: TheBoard) -> Response:
         revision=board.statistics.revision(),
         queues=board.queues(),
         nodes=board.nodes(),
+        version_mismatches=board.version_mismatches(),
         limits=board.limits(),
         minutes=board.statistics.throughput(),
     )

@@ -6,6 +6,7 @@ import subprocess
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
+from dispatch import versions
 from dispatch.board.fleet_statistics import FleetStatistics
 from tests.support.waiting import until
 from tests.web.work import TOKEN, Submitter, gate, roles_in, stage
@@ -46,6 +47,21 @@ def test_a_queue_s_backlog_is_there_for_an_autoscaler(empty_web, tmp_path):
     ]
     assert metrics["queue_oldest_ready_seconds", "default"] > 0
     assert (metrics["cards", "ready"], metrics["cards", "running"], metrics["runs", "running"]) == (3, 1, 2)
+
+
+def test_pages_show_a_stalled_run_and_the_nodes_versions(empty_web, monkeypatch):
+    web = empty_web
+    (node,) = until(web.board.nodes)
+    web.board.pause("default")
+    run = web.start(stage("a"))
+    assert ">stalled<" in web.client.get("/").text
+    assert "<code>dispatch resume default</code>" in web.client.get(f"/runs/{run.id}").text
+    assert web.client.get("/api/nodes").json()[0]["versions"] == versions.versions()
+
+    monkeypatch.setattr(versions, "versions", lambda: {"dispatch": "99"})
+    page = web.client.get("/fleet").text
+    assert node.versions_text in page and "dispatch is 99 on this machine, but" in page
+    assert "dispatch is 99 on this machine, but" in web.start(stage("b")).warnings[-1]
 
 
 def test_counters_count_each_attempt_once_and_outlast_pruning(empty_web):

@@ -6,7 +6,14 @@ import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from dispatch import DispatchError, Retryable, extension_names, load_code, load_extension
+from dispatch import (
+    DispatchError,
+    Retryable,
+    extension_names,
+    load_code,
+    load_extension,
+    with_certificate_advice,
+)
 from workers.base.extensions import unknown_extension
 from workers.llm import schemas
 from workers.llm.config import ModelConfig
@@ -175,8 +182,8 @@ class _MeteredModel:
         status = status_of(error)
         text = described(error)
         if refuses_access(error):
-            advice = "" if status else " Name the file of your certificate authority in SSL_CERT_FILE."
-            return AccessRefused(f"{self._name} cannot be used: {text}{advice}", status, provider_text=text)
+            message = with_certificate_advice(f"{self._name} cannot be used: {text}", error)
+            return AccessRefused(message, status, provider_text=text)
         if status:
             return ModelError(f"{self._name} refused the request: {text}", status, provider_text=text)
         return None

@@ -83,6 +83,12 @@ class Database:
         self._engine.dispose()
         self._write_engine.dispose()
 
+    def product(self) -> str:
+        """Such as "SQLite 3.45.1"."""
+        with self.read() as connection:
+            version = ".".join(map(str, connection.dialect.server_version_info or ()))
+        return f"{'SQLite' if self.has_single_writer else 'PostgreSQL'} {version}"
+
     def require_in_place(self) -> None:
         """Raises StoreGone if a SQLite store's file is no longer the one that was opened."""
         if self._file_id is not None and self._file_id != _file_id(str(self.url.database)):
