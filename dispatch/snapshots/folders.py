@@ -15,10 +15,11 @@ import posixpath
 import re
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import SpooledTemporaryFile
-from typing import Any
+from tempfile import SpooledTemporaryFile, gettempdir
+from typing import IO, Any
 
 from dispatch.files.text import check_size, chunks_of, read_chunks
 from dispatch.model import bounds
@@ -67,7 +68,7 @@ def pack_bytes(content: bytes, put: Put, kind: str = "file") -> str:
 
 def pack_chunks(chunks: Chunks, put: Put, kind: str = "file") -> str:
     # The hash is needed first. The content is copied meanwhile, because a file that is read twice may have changed.
-    with SpooledTemporaryFile(bounds.CHUNK_BYTES) as copy:
+    with _temporary_file() as copy:
         sha256 = hashlib.sha256()
         for chunk in chunks:
             sha256.update(chunk)
@@ -76,6 +77,16 @@ def pack_chunks(chunks: Chunks, put: Put, kind: str = "file") -> str:
         copy.seek(0)
         put(reference, chunks_of(copy))
     return reference
+
+
+@contextmanager
+def _temporary_file() -> Iterator[IO[bytes]]:
+    try:
+        with SpooledTemporaryFile(bounds.CHUNK_BYTES) as file:
+            yield file
+    except OSError as error:
+        message = f"cannot take a file on its way to the store: {error.strerror}. Make room, or set TMPDIR."
+        raise BadInput(Problem(message, gettempdir())) from None
 
 
 def pack_path(path: Path, put: Put, vet: Vet) -> str:

@@ -132,6 +132,12 @@ def test_a_file_past_the_limit_is_refused_before_anything_is_stored(tmp_path, sa
     assert not stored
 
 
+def test_a_temporary_folder_that_cannot_take_a_file_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "gone"))
+    with pytest.raises(BadInput, match=r"gone: cannot take a file.*TMPDIR"):
+        folders.pack_chunks([bytes(bounds.CHUNK_BYTES + 1)], {}.__setitem__)
+
+
 def test_a_file_that_changes_while_it_is_saved_is_stored_under_its_own_hash(tmp_path):
     file = tmp_path / "log"
     file.write_bytes(bytes(2 * bounds.CHUNK_BYTES))
