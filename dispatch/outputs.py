@@ -1,12 +1,14 @@
 """The one rule for folders that commands write: new, empty, or wholly ours and then wholly replaced.
 
-A marker file in such a folder lists what was written there, with a hash of each file.
+A marker file in such a folder lists what was written there, with a hash of each file. A backup is a single file,
+and has its marker in its header.
 """
 
 import hashlib
 import json
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +16,8 @@ from pathlib import Path
 from dispatch.model.errors import BadInput, Problem
 
 OUTPUT_MARKER = ".dispatch-output"
+# SQLite keeps these four bytes for the program that owns a file.
+BACKUP_APPLICATION_ID = b"DspB"
 # Python and file managers leave these wherever they look.
 _LITTER = {"__pycache__", ".DS_Store"}
 
@@ -52,6 +56,31 @@ def output_folder(folder: Path) -> Iterator[Path]:
         (folder / OUTPUT_MARKER).write_text(json.dumps(written, indent=1, sort_keys=True) + "\n")
 
 
+@contextmanager
+def output_file(file: Path) -> Iterator[Path]:
+    """Gives a private file to write, which takes the place of `file` once it is whole and on the disk."""
+    file = file.resolve()
+    file.parent.mkdir(parents=True, exist_ok=True)
+    descriptor, name = tempfile.mkstemp(dir=file.parent, prefix=f".{file.name}.", suffix=".partial")
+    temporary = Path(name)
+    try:
+        yield temporary
+        os.fsync(descriptor)
+        temporary.replace(file)
+        _sync_folder(file.parent)
+    finally:
+        os.close(descriptor)
+        temporary.unlink(missing_ok=True)
+
+
+def is_backup(file: Path) -> bool:
+    if not file.is_file():
+        return False
+    with file.open("rb") as content:
+        header = content.read(72)
+    return header.startswith(b"SQLite format 3\0") and header[68:] == BACKUP_APPLICATION_ID
+
+
 def mark_as_output(folder: Path) -> Path:
     """Create a folder that snapshots leave out whole. One that already holds files is left as it is."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -67,6 +96,14 @@ def written_files(folder: Path) -> dict[str, str] | None:
     except (OSError, ValueError):
         return None
     return written if isinstance(written, dict) else None
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _files_in(folder: Path, prefix: str = "") -> Iterator[tuple[str, Path]]:

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -25,12 +26,13 @@ from dispatch.settings import Settings
 from dispatch.store import fleet_state, pruning, queries, questions, records
 from dispatch.store.access import require_writable
 from dispatch.store.moves import creation
-from dispatch.store.store import Store
+from dispatch.store.store import Store, database_for
 
 if TYPE_CHECKING:
     from dispatch.board.doctor import Diagnosis
     from dispatch.compiler.compilation import Compiled
     from dispatch.model.costs import CostReport
+    from dispatch.store.backup import BackupContents
 
 Source = str | PathLike[str] | Mapping[str, Any]
 
@@ -258,11 +260,33 @@ class Board:
         """What cards have put in `Context.records` for the whole store."""
         return records.all_records(self._store, "", namespace, prefix)
 
-    def import_run(self, folder: str | PathLike[str]) -> Run:
-        """Bring in a run that `Run.export` wrote from another store."""
-        from dispatch.board.exports import import_run
+    # Keeping the store
 
-        return Run(self._backend, import_run(self._store, Path(folder)))
+    def import_run(self, folder: str | PathLike[str], *, take_over: bool = False) -> Run:
+        """Bring in a run that `Run.export` wrote. Unless `take_over`, its old store must give up an unfinished one."""
+        from dispatch.board.imports import import_run
+
+        return Run(self._backend, import_run(self._store, Path(folder), take_over=take_over))
+
+    def backup(self, file: str | PathLike[str], *, move: bool = False) -> "BackupContents":
+        """Write the whole store, as it is at one moment, to a file. With `move`, the store is closed for good."""
+        from dispatch.store.backup import back_up
+
+        store_file = self._settings.store_file
+        if store_file and not store_file.exists():
+            raise Refused(f"there is no store at {store_file}, so there is nothing to back up")
+        # Not `self._store`, which would refuse a store that has yet to be migrated.
+        with closing(database_for(self._settings)) as database:
+            return back_up(database, Path(file), move=move)
+
+    def restore(self, file: str | PathLike[str]) -> "BackupContents":
+        """Fill this store, which must be empty, from a backup of either kind of store."""
+        from dispatch.store.backup import restore
+
+        contents = restore(self._store, Path(file))
+        for run_id in contents["unfinished"]:
+            self._backend.environments.keep(run_id)
+        return contents
 
     def prune(self, older_than_days: float, *, dry_run: bool = False) -> Pruned:
         """Delete runs that ended this long ago, and blobs that nothing refers to any more."""

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 from dispatch.board.waker import Waker, may_be_alive
@@ -28,12 +28,16 @@ class Explainer:
         self._connection = connection
         self._now = now
         self._waker = waker
+        self._has_moved = cache(partial(queries.has_moved, connection))
 
     def explained(self, rows: Sequence[AnyRow], *, whole: bool = False) -> list[CardView]:
         """The cards' views, with `why` and `next_command` filled in."""
         views = queries.card_views(self._connection, rows, whole=whole)
         states = {row.path: row.state for row in rows}
         for row, view in zip(rows, views, strict=True):
+            if row.state not in SUCCEEDED and self._has_moved(row.run_id):
+                view.why = "its run has moved to another store"
+                continue
             unmet = [path for path in view.depends_on if states.get(path) not in SUCCEEDED]
             view.why, view.next_command = self._explain(row, unmet)
             # A person must know that they are asked about a mock's result, wherever the question is shown.

@@ -12,84 +12,85 @@ from dispatch.board.run_reader import RunReader
 from dispatch.model.errors import BadInput, Problem, Refused
 from dispatch.outputs import OUTPUT_MARKER, output_folder
 from dispatch.snapshots import folders
-from dispatch.store import schema, transfer
-from dispatch.store.blobs import BlobWriter, read_blob, with_contents
+from dispatch.store import handover, schema, transfer
+from dispatch.store.blobs import stream_blob, with_contents
 from dispatch.store.store import Store
 
+# An import leaves this file in store/ of a moved run, so that no second store takes the run too.
+RECEIPT = "imported.txt"
 _OUR_NAMES = {"run.json", "cards.jsonl", "events.jsonl", "store", "artifacts", OUTPUT_MARKER}
 
 
-class _ExportManifest(TypedDict):
+class ExportManifest(TypedDict):
     schema: str
     # The size in bytes of each table's file.
     sizes: dict[str, int]
     blobs: list[str]
+    # The old store has given the run up.
+    is_moved: bool
+    # With these, an import can take the run from a SQLite store that has not changed it since.
+    store_file: str | None
+    last_change: int
 
 
-def export_run(run: RunReader, store: Store, folder: Path) -> None:
+def export_run(run: RunReader, store: Store, folder: Path, *, move: bool, while_running: bool) -> None:
+    if move:
+        with store.read() as connection:
+            handover.check_at_rest(connection, run.id)
+    elif not while_running and run.summary().status == "running":
+        raise _still_running(run)
+    _refuse_only_copy(folder)
     with output_folder(folder):
+        manifest = _write_rows_and_blobs(store, run.id, folder / "store", is_moved=move)
         (folder / "run.json").write_text(json.dumps(run.summary().model_dump(), indent=2) + "\n")
         _write_lines(folder / "cards.jsonl", _cards_with_artifacts(run, store, folder))
         _write_lines(folder / "events.jsonl", _events(run))
-        _write_rows_and_blobs(store, run.id, folder / "store")
+        if move:
+            handover.give_up(store, run.id, manifest["last_change"])
+        # The manifest is written last, so that an export that was cut short is not mistaken for a whole one.
+        (folder / "store" / "manifest.json").write_text(json.dumps(manifest))
 
 
-def import_run(store: Store, folder: Path) -> str:
-    """Returns the run's id."""
+def blob_file_name(reference: str) -> str:
+    return reference.replace(":", "-")
+
+
+def _still_running(run: RunReader) -> Refused:
+    return Refused(
+        f"{run.id} is still running, so its export would be incomplete and could not be imported."
+        f" Wait for it with: dispatch poll {run.id} --wait. For its results so far, add --partial."
+    )
+
+
+def _refuse_only_copy(folder: Path) -> None:
     raw = folder / "store"
-    manifest = _checked_manifest(folder)
-    (run,) = map(json.loads, _read_lines(raw / "runs.jsonl"))
-    if run["status"] == "running":
-        raise Refused(
-            f"{run['id']} was exported while running, so its work would be done twice. Export it at rest."
+    if not (raw / "manifest.json").is_file() or (raw / RECEIPT).exists():
+        return
+    if files.read_document(raw / "manifest.json").get("is_moved"):
+        raise BadInput(
+            Problem("holds a moved run that has yet to be imported. Name another folder.", str(folder))
         )
-    writer = BlobWriter(store)
-    for name in manifest["blobs"]:
-        file = raw / "blobs" / name
-        kind = name.partition("-")[0]
-        reference = folders.pack_bytes(files.read_bytes(file), writer.put, kind)
-        if _blob_file_name(reference) != name:
-            raise BadInput(Problem("has changed since it was exported", str(file)))
-    writer.flush()
-    transfer.load(store, run, lambda table: _read_lines(raw / f"{table}.jsonl"))
-    return str(run["id"])
 
 
-def _write_rows_and_blobs(store: Store, run_id: str, raw: Path) -> None:
+def _write_rows_and_blobs(store: Store, run_id: str, raw: Path, *, is_moved: bool) -> ExportManifest:
     (raw / "blobs").mkdir(parents=True, exist_ok=True)
     references: set[str] = set()
     with store.read() as connection:
+        last_change = handover.last_change(connection, run_id)
         for table in transfer.TABLES:
             references |= _write_lines(raw / f"{table}.jsonl", transfer.dump(connection, table, run_id))
     for reference in with_contents(store, references):
-        (raw / "blobs" / _blob_file_name(reference)).write_bytes(read_blob(store, reference))
-    manifest = _ExportManifest(
+        with (raw / "blobs" / blob_file_name(reference)).open("wb") as file:
+            file.writelines(stream_blob(store, reference))
+    database = store.database
+    return ExportManifest(
         schema=schema.REVISIONS[-1],
         sizes={table: (raw / f"{table}.jsonl").stat().st_size for table in transfer.TABLES},
         blobs=sorted(file.name for file in (raw / "blobs").iterdir()),
+        is_moved=is_moved,
+        store_file=str(Path(str(database)).resolve()) if database.has_single_writer else None,
+        last_change=last_change,
     )
-    # The manifest is written last, so that an export that was cut short is not mistaken for a whole one.
-    (raw / "manifest.json").write_text(json.dumps(manifest))
-
-
-def _checked_manifest(folder: Path) -> _ExportManifest:
-    raw = folder / "store"
-    if not (raw / "manifest.json").is_file():
-        raise BadInput(
-            Problem("is not a whole export: make one with dispatch export RUN --output DIR", str(folder))
-        )
-    manifest: _ExportManifest = files.read_document(raw / "manifest.json")
-    if manifest["schema"] not in schema.REVISIONS:
-        raise BadInput(Problem("was exported by a newer Dispatch. Upgrade this one.", str(folder)))
-    for table in transfer.TABLES:
-        file = raw / f"{table}.jsonl"
-        if file.stat().st_size != manifest["sizes"][table]:
-            raise BadInput(Problem("has changed since it was exported", str(file)))
-    return manifest
-
-
-def _blob_file_name(reference: str) -> str:
-    return reference.replace(":", "-")
 
 
 def _cards_with_artifacts(run: RunReader, store: Store, folder: Path) -> Iterator[dict[str, Any]]:
@@ -109,7 +110,7 @@ def _cards_with_artifacts(run: RunReader, store: Store, folder: Path) -> Iterato
             written[name] = name if keeps_name else f"artifacts/{card.stage}/{name}"
             # A reviser repeats the artifacts of the try that it accepted.
             if not (keeps_name and (folder / name).exists()):
-                folders.unpack(reference, partial(read_blob, store), folder / written[name])
+                folders.unpack(reference, partial(stream_blob, store), folder / written[name])
         yield card.model_dump() | {"artifact_files": written}
 
 
@@ -144,8 +145,3 @@ def _write_lines(file: Path, rows: Iterable[dict[str, Any]]) -> set[str]:
             lines.write(line + "\n")
             references.update(folders.REFERENCE.findall(line))
     return references
-
-
-def _read_lines(file: Path) -> Iterator[str]:
-    with file.open() as lines:
-        yield from lines

@@ -14,7 +14,7 @@ from dispatch.model.errors import Refused
 from dispatch.model.scrub import Scrubber
 from dispatch.model.states import UNFINISHED, State
 from dispatch.model.views import RunView
-from dispatch.store import queries
+from dispatch.store import handover, queries
 from dispatch.store.moves import chunks, lifecycle
 
 
@@ -38,6 +38,7 @@ class Run(RunReader):
             message += f": {reason}"
         error = {"code": "CANCELLED", "message": self._scrubber().prose(message)}
         with self._store.write(self.id) as transaction:
+            handover.refuse_if_moved(transaction, self.id)
             card = None
             if stage is not None:
                 card = transaction.card(queries.find_card(transaction.connection, self.id, stage))
@@ -101,12 +102,15 @@ class Run(RunReader):
             document = files.read_document(Path(evidence))
         self._signal(stage, Signal("complete", by or signals.current_user(), evidence=document), source)
 
-    def export(self, folder: str | PathLike[str]) -> None:
-        """Write cards.jsonl, events.jsonl, the artifacts, and all that `Board.import_run` needs."""
+    def export(self, folder: str | PathLike[str], *, move: bool = False, partial: bool = False) -> None:
+        """Write cards.jsonl, events.jsonl, the artifacts, and all that `Board.import_run` needs.
+
+        With `move`, this store gives the run up. Unless `partial`, a run that is still running is refused.
+        """
         from dispatch.board.exports import export_run
 
         chunks.finish(self._store, self.id)
-        export_run(self, self._store, Path(folder))
+        export_run(self, self._store, Path(folder), move=move, while_running=partial)
 
     def export_fixtures(self, folder: str | PathLike[str]) -> Path:
         """Record the results, and return a mock runtime map with which the workflow replays them offline."""

@@ -24,7 +24,8 @@ _COMMANDS = {
     "answer_commands": ["approve", "reject", "complete"],
     "fleet_commands": ["worker", "up", "down", "scale", "queues", "pause", "resume"],
     "board_command": ["board"],
-    "store_commands": ["export", "import", "prune", "migrate", "extensions"],
+    "moving_commands": ["backup", "restore", "export", "import"],
+    "store_commands": ["prune", "migrate", "extensions"],
 }
 _MODULE_OF = {name: module for module, names in _COMMANDS.items() for name in names}
 _HELP_SECTIONS = {
@@ -32,7 +33,7 @@ _HELP_SECTIONS = {
     "Runs": _COMMANDS["run_commands"] + _COMMANDS["inspect_commands"] + _COMMANDS["costs_command"],
     "A person's moves": _COMMANDS["inbox_command"] + _COMMANDS["answer_commands"],
     "The fleet": _COMMANDS["fleet_commands"] + _COMMANDS["board_command"],
-    "The store": _COMMANDS["store_commands"],
+    "The store": _COMMANDS["moving_commands"] + _COMMANDS["store_commands"],
 }
 
 

@@ -23,6 +23,7 @@ _EXIT_CODES = {
     "planned": output.DONE,
     "failed": output.RUN_FAILED,
     "cancelled": output.RUN_FAILED,
+    "moved": output.RUN_FAILED,
 }
 _SECONDS_BETWEEN_VIEWS = 0.25
 _SECONDS_BETWEEN_COUNTS = 5
@@ -108,7 +109,7 @@ def follow(
 
 
 def exit_code(view: "RunView") -> int:
-    """0 done, 1 failed or cancelled, 3 it needs a person or more time."""
+    """0 done, 1 failed, cancelled or moved, 3 it needs a person or more time."""
     return _EXIT_CODES.get(view.status, output.NEEDS_PERSON_OR_TIME)
 
 

@@ -116,7 +116,7 @@ def cancel(run: str, stage: str | None, reason: str) -> None:
       dispatch cancel last --reason "wrong branch"
     """
     found = open_board().run(run)
-    if (status := found.summary().status) not in ("running", "waiting"):
+    if (status := found.summary().status) not in ("running", "waiting", "moved"):
         say(f"The run was already {status}.")
     with _explaining_ctrl_c("cancel", found.id):
         view = found.cancel(stage, reason=reason)

@@ -7,7 +7,8 @@ State = Literal[
     "todo", "ready", "running", "waiting", "completed", "planned", "failed", "blocked", "cancelled"
 ]
 WaitReason = Literal["approval", "evidence", "external", "children", "retry", "budget"]
-RunStatus = Literal["running", "waiting", "completed", "planned", "failed", "cancelled"]
+# A run is "moved" in a store that has given it up to another.
+RunStatus = Literal["running", "waiting", "completed", "planned", "failed", "cancelled", "moved"]
 Mode = Literal["dry-run", "mock", "live"]
 # What a node does next with a card: begin an attempt, or repeat or continue the one under way.
 Step = Literal["begin", "submit", "poll"]

@@ -40,7 +40,6 @@ Chunks = Iterable[bytes]
 Put = Callable[[str, Chunks], None]
 # If there is no such blob, it raises at once, and not when the first chunk is asked for.
 Get = Callable[[str], Chunks]
-_AnyGet = Callable[[str], Chunks | bytes]
 # Gives the content to store for a file, or refuses it.
 Vet = Callable[[Path, Chunks], Chunks]
 
@@ -137,7 +136,7 @@ def link_within(link: Path, folder: Path) -> Symlink | None:
     return Symlink(str(written))
 
 
-def unpack(reference: str, get: _AnyGet, target: Path) -> Path:
+def unpack(reference: str, get: Get, target: Path) -> Path:
     if reference.startswith("file:"):
         return _unpack_file(reference, get, target)
     target.mkdir(parents=True, exist_ok=True)
@@ -159,13 +158,9 @@ def unpack(reference: str, get: _AnyGet, target: Path) -> Path:
     return target
 
 
-def manifest_of(reference: str, get: _AnyGet) -> dict[str, Any]:
-    manifest: dict[str, Any] = json.loads(b"".join(_as_chunks(get(reference))))
+def manifest_of(reference: str, get: Get) -> dict[str, Any]:
+    manifest: dict[str, Any] = json.loads(b"".join(get(reference)))
     return manifest
-
-
-def _as_chunks(content: Chunks | bytes) -> Chunks:
-    return [content] if isinstance(content, bytes) else content
 
 
 def files_in(manifest: bytes) -> dict[str, str]:
@@ -214,9 +209,9 @@ def _manifest_entry(entry: Entry, put: Put, vet: Vet) -> Any:
     return [reference, bool(mode & stat.S_IXUSR)]
 
 
-def _unpack_file(reference: str, get: _AnyGet, target: Path, *, is_executable: bool = False) -> Path:
+def _unpack_file(reference: str, get: Get, target: Path, *, is_executable: bool = False) -> Path:
     blob = blob_of(reference)
-    chunks = _as_chunks(get(blob))
+    chunks = get(blob)
     target.parent.mkdir(parents=True, exist_ok=True)
     if target.is_symlink() or target.is_file():
         target.unlink()

@@ -10,7 +10,7 @@ from pathspec import GitIgnoreSpec
 
 from dispatch.model.errors import BadInput, Problem
 from dispatch.model.scrub import Scrubber
-from dispatch.outputs import OUTPUT_MARKER, written_files
+from dispatch.outputs import OUTPUT_MARKER, is_backup, written_files
 from dispatch.snapshots import folders
 from dispatch.snapshots.folders import Entry
 from dispatch.snapshots.gitignore import IgnoreRules, repository_of
@@ -141,7 +141,8 @@ class _Walk:
         if path.suffix in _SOURCE_SUFFIXES or not (path.is_file() and os.access(path, os.R_OK)):
             return False
         if path.stat().st_size > _SMALL_BYTES:
-            return False
+            # A backup holds every run's inputs and answers.
+            return is_backup(path)
         content = path.read_bytes()
         if found := self.files.scrubber.find(content):
             variable, position = found

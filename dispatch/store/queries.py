@@ -37,10 +37,12 @@ _FEW_CHILDREN = 200
 _MOST_PERSON_PATHS = 1000
 _IDS_PER_QUERY = 1000
 # A card that waits long on an outside system has thousands of these events.
-_POLL_EVENTS = ("poll_due", "polled", "still_waiting")
+POLL_EVENTS = ("poll_due", "polled", "still_waiting")
 
 # A run's counts name a reason only while a card waits for it.
-RUN_NEEDS_PERSON = or_(*(type_coerce(runs.c.counts, Text).contains(f'"{reason}"') for reason in NEEDS_PERSON))
+_HAS_QUESTION = or_(*(type_coerce(runs.c.counts, Text).contains(f'"{reason}"') for reason in NEEDS_PERSON))
+# The questions of a run that has moved are for its new store.
+RUN_NEEDS_PERSON = _HAS_QUESTION & (runs.c.status != "moved")
 
 _RUNS = select(*(column for column in runs.c if column.name not in ("roles", "origin")))
 _STATUS = CompiledStatement(select(runs.c.status).where(runs.c.id == bindparam("id")))
@@ -168,6 +170,10 @@ def runs_needing_a_person(connection: Connection, after: str | None, limit: int 
     return list(connection.scalars(page))
 
 
+def has_moved(connection: Connection, run_id: str) -> bool:
+    return _STATUS.rows(connection, id=run_id) == [("moved",)]
+
+
 def is_running(connection: Connection, run_id: str) -> bool:
     return _STATUS.rows(connection, id=run_id) == [("running",)]
 
@@ -271,8 +277,7 @@ def cards_needing_a_person(connection: Connection, run_id: str, limit: int) -> S
 
 
 def paths_needing_a_person(connection: Connection, run_id: str) -> list[str]:
-    counts = connection.scalar(select(runs.c.counts).where(runs.c.id == run_id))
-    if not counts.keys() & NEEDS_PERSON:
+    if not connection.scalar(select(RUN_NEEDS_PERSON).where(runs.c.id == run_id)):
         return []
     paths = select(cards.c.path).where(*_needs_a_person(run_id))
     return list(connection.scalars(paths.order_by(cards.c.id).limit(_MOST_PERSON_PATHS)))
@@ -300,7 +305,7 @@ def event_page(connection: Connection, run_id: str, card: int | None, after: int
 
 def latest_events(connection: Connection, card: int, limit: int) -> list[Event]:
     """A card's last events, oldest first, without its routine polls."""
-    history = _EVENTS.where(events.c.card_id == card, events.c.kind.not_in(_POLL_EVENTS))
+    history = _EVENTS.where(events.c.card_id == card, events.c.kind.not_in(POLL_EVENTS))
     newest_first = connection.execute(history.order_by(events.c.id.desc()).limit(limit)).all()
     return [_event(row) for row in reversed(newest_first)]
 

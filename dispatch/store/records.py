@@ -17,12 +17,14 @@ def get_record(connection: Connection, scope: str, namespace: str, key: str) -> 
     return connection.scalar(select(records.c.value).where(_within(scope, namespace), records.c.key == key))
 
 
-def put_record(connection: Connection, scope: str, namespace: str, key: str, value: Any) -> Any:
+def put_record(
+    connection: Connection, scope: str, namespace: str, key: str, value: Any, written_by: str | None = None
+) -> Any:
+    row = {"scope": scope, "namespace": namespace, "key": key, "value": value, "written_by": written_by}
     if not scope:
         # Nodes follow these by id, so they must be committed in that order.
         locks.take(connection, [f"records {namespace}"])
-    row = upsert(connection, records).values(scope=scope, namespace=namespace, key=key, value=value)
-    connection.execute(row.on_conflict_do_nothing())
+    connection.execute(upsert(connection, records).values(row).on_conflict_do_nothing())
     return get_record(connection, scope, namespace, key)
 
 

@@ -2,7 +2,8 @@
 
 import sqlite3
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from sqlalchemy import Column, Connection, MetaData, String, Table, inspect, select
@@ -15,6 +16,8 @@ from dispatch.store.tables import metadata, nodes
 # Oldest first. They are listed here because importing Alembic would slow every command.
 REVISIONS = ("0001", "0002")
 _SCHEMA_LOCK = "schema"
+# `backup --move` puts this before a store's version, so that no release opens the store.
+_MOVED = "moved-"
 
 version_table = Table("dispatch_version", MetaData(), Column("version_num", String(32), primary_key=True))
 
@@ -22,38 +25,64 @@ version_table = Table("dispatch_version", MetaData(), Column("version_num", Stri
 def require_current(database: Database) -> None:
     """Create the tables in an empty store; refuse one that is older or newer than this code."""
     with database.read() as connection:
-        found = _revision(connection)
+        found = _version(connection)
     if found is None:
         found = _create(database)
-    _refuse_newer(database, found)
+    _refuse_unknown(database, found)
     if found != REVISIONS[-1]:
         raise StoreUnavailable(f"the store at {database} is at version {found}. Run: dispatch migrate")
 
 
 def migrate(database: Database) -> tuple[str | None, str]:
     """Apply the migrations that the store lacks, in one transaction. Returns the old and new versions."""
+    _use_write_ahead_log(database)
+    with database.write(may_pause=True) as connection:
+        locks.take(connection, [_SCHEMA_LOCK])
+        found = _version(connection)
+        _refuse_unknown(database, found)
+        if found not in (None, REVISIONS[-1]):
+            _refuse_live_nodes(database, connection)
+        upgrade(connection, REVISIONS[-1])
+    return found, REVISIONS[-1]
+
+
+def upgrade(connection: Connection, revision: str) -> None:
     from alembic import command
     from alembic.config import Config
 
-    _use_write_ahead_log(database)
     config = Config()
     config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-    with database.write(may_pause=True) as connection:
+    config.attributes["connection"] = connection
+    command.upgrade(config, revision)
+
+
+def revision_of(connection: Connection) -> str | None:
+    """The version of the tables, also of a store that has moved. None where there is no store."""
+    found = _version(connection)
+    return found and found.removeprefix(_MOVED)
+
+
+@contextmanager
+def closed_for_move(database: Database) -> Iterator[None]:
+    """No command or node opens the store from now on, unless the block fails."""
+    with database.write() as connection:
         locks.take(connection, [_SCHEMA_LOCK])
-        found = _revision(connection)
-        _refuse_newer(database, found)
-        if found not in (None, REVISIONS[-1]):
-            _refuse_live_nodes(database, connection)
-        config.attributes["connection"] = connection
-        command.upgrade(config, "head")
-    return found, REVISIONS[-1]
+        _refuse_live_nodes(database, connection)
+        before = _version(connection)
+        connection.execute(version_table.update().values(version_num=f"{_MOVED}{revision_of(connection)}"))
+    try:
+        yield
+    except BaseException:
+        with database.write() as connection:
+            connection.execute(version_table.update().values(version_num=before))
+        raise
 
 
 def _create(database: Database) -> str:
     _use_write_ahead_log(database)
     with database.write(may_pause=True) as connection:
         locks.take(connection, [_SCHEMA_LOCK])
-        if found := _revision(connection):
+        if found := _version(connection):
             return found
         if taken := set(inspect(connection).get_table_names()) & set(metadata.tables):
             raise StoreUnavailable(f"{database} has another program's tables ({', '.join(sorted(taken))})")
@@ -78,7 +107,7 @@ def _use_write_ahead_log(database: Database) -> None:
             time.sleep(0.05)
 
 
-def _revision(connection: Connection) -> str | None:
+def _version(connection: Connection) -> str | None:
     if not inspect(connection).has_table(version_table.name):
         return None
     found: str | None = connection.scalar(select(version_table.c.version_num))
@@ -86,7 +115,7 @@ def _revision(connection: Connection) -> str | None:
 
 
 def _refuse_live_nodes(database: Database, connection: Connection) -> None:
-    """They would go on writing as the old version does."""
+    """They look at the store's version only when they start."""
     now = database.ask_time(connection)().now
     if alive := connection.scalars(select(nodes.c.id).where(nodes.c.alive_until > now)).all():
         raise Refused(
@@ -95,7 +124,16 @@ def _refuse_live_nodes(database: Database, connection: Connection) -> None:
         )
 
 
-def _refuse_newer(database: Database, found: str | None) -> None:
+def _refuse_unknown(database: Database, found: str | None) -> None:
+    if found is not None and found.startswith(_MOVED):
+        raise StoreUnavailable(
+            f"the store at {database} has moved. Set store_url to the one that its backup was restored into."
+            " If there is none, `dispatch backup FILE` still works here."
+        )
+    refuse_newer(database, found)
+
+
+def refuse_newer(database: Database, found: str | None) -> None:
     if found is not None and found not in REVISIONS:
         raise StoreUnavailable(
             f"the store at {database} is at version {found}, newer than this Dispatch knows"

@@ -105,7 +105,7 @@ def log_tail_cursor(connection: Connection, run_id: str, card_id: int | None, ch
 
 def people_awaited(connection: Connection, run_id: str | None = None) -> int:
     """One answer frees all the cards that a run's budget holds back, so they count as one."""
-    which = RUN_NEEDS_PERSON if run_id is None else runs.c.id == run_id
+    which = RUN_NEEDS_PERSON if run_id is None else RUN_NEEDS_PERSON & (runs.c.id == run_id)
     # Runs that wait at the same place have the same counts, so grouping leaves little to decode.
     alike = select(runs.c.counts, func.count()).where(which).group_by(runs.c.counts)
     answers = 0
@@ -118,7 +118,7 @@ def people_awaited(connection: Connection, run_id: str | None = None) -> int:
 
 def cards_awaiting_people(connection: Connection, run_id: str, size: int) -> list[int]:
     """The ids of the first cards that `people_awaited` counts."""
-    counts = connection.scalar(select(runs.c.counts).where(runs.c.id == run_id)) or {}
+    counts = connection.scalar(select(runs.c.counts).where(runs.c.id == run_id, RUN_NEEDS_PERSON)) or {}
     waiting = (
         select(cards.c.id).where(cards.c.run_id == run_id, cards.c.state == "waiting").order_by(cards.c.id)
     )
@@ -171,7 +171,8 @@ def census(connection: Connection) -> tuple[Counter[str], Counter[str], int]:
     unknown_costs = 0
     for status, counts, number, unknown in connection.execute(alike.group_by(runs.c.status, written)):
         by_status[status] += number
-        by_column.update({column: each * number for column, each in from_json(counts).items()})
+        if status != "moved":
+            by_column.update({column: each * number for column, each in from_json(counts).items()})
         unknown_costs += unknown
     return by_status, by_column, unknown_costs
 

@@ -259,6 +259,8 @@ records = Table(
     Column("namespace", String, nullable=False),
     Column("key", String, nullable=False),
     Column("value", Json),
+    # The run that put a record of the whole store. Its export carries the record.
+    Column("written_by", String),
     Index("records_by_key", "scope", "namespace", "key", unique=True),
     Index("records_in_order", "scope", "namespace", "id"),
 )

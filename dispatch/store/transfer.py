@@ -11,17 +11,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import Connection, Table, delete, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Table, and_, delete, insert, or_, select, update
 
 from dispatch.model.errors import BadInput, Refused, StoreUnavailable
 from dispatch.store import pruning, queries
 from dispatch.store.moves import chunks, creation
+from dispatch.store.records import put_record
 from dispatch.store.rows import GROUP_COUNTERS
 from dispatch.store.sql import locks
 from dispatch.store.sql.batches import insert_rows, update_rows
 from dispatch.store.sql.statements import among
 from dispatch.store.store import Store
-from dispatch.store.tables import cards, edges, imports, lines, metadata, runs
+from dispatch.store.tables import cards, edges, imports, lines, metadata, records, runs
 from dispatch.store.transaction import Transaction
 
 TABLES = ("runs", "lines", "cards", "edges", "events", "logs", "records")
@@ -43,7 +44,7 @@ def dump(connection: Connection, name: str, run_id: str) -> Iterator[Row]:
         return
     # Edges have no id or run of their own, so they are read by pages of their cards.
     paged = cards if table is edges else table
-    ours = paged.c["scope" if name == "records" else "run_id"] == run_id
+    ours = _records_of(run_id) if table is records else paged.c.run_id == run_id
     # Not every table has an index of the run and the id, so asking for each page in turn would sort for each.
     ids = array("q", connection.scalars(select(paged.c.id).where(ours).order_by(paged.c.id)))
     key = edges.c.card_id if table is edges else table.c.id
@@ -52,9 +53,27 @@ def dump(connection: Connection, name: str, run_id: str) -> Iterator[Row]:
         yield from map(dict, connection.execute(page).mappings())
 
 
-def load(store: Store, run: Row, lines_of: Callable[[str], Iterable[str]]) -> None:
-    """Insert a dumped run, with ids that are free here. `lines_of` gives a table's rows as JSON."""
-    _Import(store, run).load(lines_of)
+def _records_of(run_id: str) -> ColumnElement[bool]:
+    is_shared = and_(records.c.scope == "", records.c.written_by == run_id)
+    return or_(records.c.scope == run_id, is_shared)
+
+
+def load(
+    store: Store, run: Row, lines_of: Callable[[str], Iterable[str]], claim: Callable[[], None] | None = None
+) -> None:
+    """Insert a dumped run, with ids that are free here. `lines_of` gives a table's rows as JSON.
+
+    `claim` is called last before the run appears, and may refuse it.
+    """
+    _Import(store, run).load(lines_of, claim)
+
+
+def refuse_if_present(connection: Connection, run: Row) -> None:
+    """A run that has moved away may come back, and then replaces its record."""
+    if connection.scalar(select(runs.c.status).where(runs.c.id == run["id"])) not in (None, "moved"):
+        raise Refused(f"{run['id']} is already in this store")
+    if run["key"] and (other := queries.run_with_key(connection, run["key"])) not in (None, run["id"]):
+        raise Refused(f"{other} in this store has the same key as {run['id']}")
 
 
 class _NewIds:
@@ -88,7 +107,7 @@ class _Import:
         self._counters: dict[int, Row] = {}
         self._permits: dict[int, Row] = {}
 
-    def load(self, lines_of: Callable[[str], Iterable[str]]) -> None:
+    def load(self, lines_of: Callable[[str], Iterable[str]], claim: Callable[[], None] | None) -> None:
         self._begin()
         try:
             # An earlier import of this run may have been cut short, or its prune.
@@ -97,6 +116,11 @@ class _Import:
                 for rows in _chunks(lines_of(name)):
                     with self._write() as transaction:
                         self._insert(transaction, metadata.tables[name], rows)
+            if claim:
+                # An import that has lost to a later one must not take the run from its old store.
+                with self._write() as transaction:
+                    self._refuse_if_present(transaction.connection)
+                claim()
             self._end()
         except StoreUnavailable:
             raise
@@ -109,6 +133,7 @@ class _Import:
         with self._store.write(self._run_id) as transaction:
             connection = transaction.connection
             self._refuse_if_present(connection)
+            connection.execute(delete(runs).where(runs.c.id == self._run_id))
             connection.execute(delete(imports).where(imports.c.run_id == self._run_id))
             alive_until = transaction.now + _ABANDONED_SECONDS
             connection.execute(
@@ -126,6 +151,13 @@ class _Import:
             yield transaction
 
     def _insert(self, transaction: Transaction, table: Table, rows: list[Row]) -> None:
+        if table is records:
+            for row in rows:
+                if not row["scope"]:
+                    put_record(
+                        transaction.connection, "", row["namespace"], row["key"], row["value"], self._run_id
+                    )
+            rows = [row for row in rows if row["scope"]]
         if table in self._new_ids:
             self._new_ids[table].draw(transaction, rows)
         if table is lines:
@@ -150,7 +182,8 @@ class _Import:
             references["id"] = self._new_ids[table]
         elif "id" in names:
             names.remove("id")
-        rows = [{name: row[name] for name in names} for row in rows]
+        # An older export lacks the columns that have been added since.
+        rows = [{name: row.get(name) for name in names} for row in rows]
         for name in references.keys() & names:
             for row in rows:
                 if row[name]:
@@ -166,6 +199,9 @@ class _Import:
             update_rows(connection, lines, self._counters)
             update_rows(connection, cards, self._permits)
             transaction.run_event(self._run_id, "run_imported")
+            if self._run["status"] == "moved":
+                # The transaction then works out the status from the cards.
+                transaction.run(self._run_id).finished_at = None
 
     def _give_up(self) -> None:
         with self._store.write(self._run_id) as transaction:
@@ -179,12 +215,9 @@ class _Import:
         return bool(transaction.connection.execute(ours.values(alive_until=moment)).rowcount)
 
     def _refuse_if_present(self, connection: Connection) -> None:
-        if connection.scalar(select(runs.c.id).where(runs.c.id == self._run_id)):
-            raise Refused(f"{self._run_id} is already in this store")
         if key := self._run["key"]:
             locks.take(connection, [locks.of_key(key)])
-            if other := queries.run_with_key(connection, key):
-                raise Refused(f"{other} in this store has the same key as {self._run_id}")
+        refuse_if_present(connection, self._run)
 
 
 def _chunks(lines: Iterable[str]) -> Iterator[list[Row]]:

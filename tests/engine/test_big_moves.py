@@ -315,12 +315,12 @@ def test_a_killed_import_is_pruned_in_time_or_can_be_repeated_at_once(exported, 
 
     with pytest.raises(Killed):
         import_with(other, kill)
-    assert_is_copy(other.import_run("out"), exported)
+    assert_is_copy(other.import_run("out", take_over=True), exported)
 
 
 def test_of_two_imports_at_once_the_later_wins(exported, other):
     with pytest.raises(Refused, match="another has taken over"):
-        import_with(other, lambda: other.import_run("out"))
+        import_with(other, lambda: other.import_run("out", take_over=True))
     assert_is_copy(other.run(exported.id), exported)
 
 
@@ -334,14 +334,15 @@ def rewrite(table, change):
 
 
 def test_an_export_of_the_released_version_imports_and_one_that_fails_leaves_nothing(exported, project):
-    rewrite("lines", lambda row: {name: value for name, value in row.items() if name != "submitted_at"})
+    for table, added in [("lines", "submitted_at"), ("cards", "unpriced_model")]:
+        rewrite(table, lambda row, added=added: {name: value for name, value in row.items() if name != added})
     with Board.open(home=project.folder / "other") as other:
-        created_at = other.import_run("out").summary().created_at
+        created_at = other.import_run("out", take_over=True).summary().created_at
         with other._store.read() as connection:
             assert set(connection.scalars(select(lines.c.submitted_at))) == {created_at}
 
     rewrite("events", lambda row: row | {"card_id": 999})
     with Board.open(home=project.folder / "third") as third:
         with pytest.raises(BadInput, match="no row 999"):
-            third.import_run("out")
+            third.import_run("out", take_over=True)
         assert tables_in_use(third) <= {"blobs"}

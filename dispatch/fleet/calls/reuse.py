@@ -74,7 +74,7 @@ def _record_code_list(call: Call) -> str:
             name = f"{call.prepared.fingerprint}/{code_digest}"
             call.write(
                 lambda transaction: records.put_record(
-                    transaction.connection, _WHOLE_STORE, _NAMESPACE, name, code
+                    transaction.connection, _WHOLE_STORE, _NAMESPACE, name, code, call.lease.run_id
                 )
             )
             hashes.matching_lists.add(code_digest)

@@ -225,7 +225,12 @@ class NodeServices(Services):
         def put(transaction: Transaction) -> Any:
             leases.running_card(transaction, self._lease)
             return records.put_record(
-                transaction.connection, self._scope(shared), namespace, self._scrubber.text(key), value
+                transaction.connection,
+                self._scope(shared),
+                namespace,
+                self._scrubber.text(key),
+                value,
+                self._lease.run_id,
             )
 
         return self._call.write(put)

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from sqlalchemy import Connection, delete, exists, func, select, update
 
+from dispatch.store import handover
 from dispatch.store.moves import bulk, lifecycle, refresh, retries
 from dispatch.store.store import Store
 from dispatch.store.tables import bulk_moves
@@ -82,6 +83,7 @@ def write_after_moves(store: Store, run_id: str) -> Iterator[Transaction]:
     while True:
         with store.write(run_id) as transaction:
             if not is_moving(transaction.connection, run_id):
+                handover.refuse_if_moved(transaction, run_id)
                 yield transaction
                 return
         finish(store, run_id)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import Connection, and_, bindparam, exists, or_, select, text, union_all
+from sqlalchemy import Connection, and_, bindparam, exists, literal_column, or_, select, text, union_all
 
 from dispatch.store.moves import endings, lifecycle
 from dispatch.store.sql.statements import CompiledStatement
@@ -11,8 +11,8 @@ from dispatch.store.transaction import SELECT_CARDS, Transaction
 
 _BATCH = 1000
 _NOW = bindparam("now", type_=cards.c.due_at.type)
-# The cards of a run that is being imported or pruned are left alone.
-_HAS_RUN = exists().where(runs.c.id == cards.c.run_id)
+# The cards of a run that is being imported or pruned, or that has moved away, are left alone.
+_HAS_RUN = exists().where(runs.c.id == cards.c.run_id, runs.c.status != literal_column("'moved'"))
 # A new attempt waits until the last one's call has ended and its outside work is stopped.
 _DUE = and_(cards.c.due_at <= _NOW, cards.c.lease.is_(None), cards.c.stop_at.is_(None), _HAS_RUN)
 _ANY_DUE = CompiledStatement(select(exists().where(_DUE)))

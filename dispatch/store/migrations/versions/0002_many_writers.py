@@ -1,5 +1,7 @@
 """Many writers on PostgreSQL, claims that read only the oldest card groups, and moves that are made in chunks."""
 
+import re
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -44,10 +46,22 @@ def upgrade() -> None:
         ),
         sa.Column("on_until", sa.Double(), nullable=False),
     )
+    _add_writers_of_records()
     if op.get_bind().dialect.name == "postgresql":
         for table in ("cards", "lines"):
             op.execute(f"CREATE SEQUENCE {table}_ids")
             op.execute(f"SELECT setval('{table}_ids', max(id)) FROM {table}")
+
+
+def _add_writers_of_records() -> None:
+    """Where an older record names a run, as a refinement's uses of held-out tasks do, that run wrote it."""
+    op.add_column("records", sa.Column("written_by", sa.String(), nullable=True))
+    connection = op.get_bind()
+    naming_a_run = sa.text("SELECT id, value FROM records WHERE scope = '' AND value LIKE '%\"run_%'")
+    for record_id, value in connection.execute(naming_a_run).all():
+        if found := re.search(r'"(run_[0-9a-f]{8}_[0-9a-f]+)"', value):
+            set_writer = sa.text("UPDATE records SET written_by = :run_id WHERE id = :id")
+            connection.execute(set_writer, {"run_id": found[1], "id": record_id})
 
 
 def _partial_index(name: str, columns: list[sa.TextClause | str], where: str) -> None:

@@ -1,0 +1,128 @@
+"""Commands that take a run, or the whole store, out to files and back."""
+
+from pathlib import Path
+from shlex import quote
+from typing import TYPE_CHECKING
+
+import click
+
+from dispatch.cli.options import command, open_board
+from dispatch.cli.output import emit, say
+from dispatch.model.errors import BadInput
+from dispatch.outputs import check_output_folder
+
+if TYPE_CHECKING:
+    from dispatch.store.backup import BackupContents
+
+
+@command()
+@click.argument("run")
+@click.option(
+    "--output",
+    metavar="DIR",
+    type=click.Path(file_okay=False),
+    help="Write cards, events and artifacts here.",
+)
+@click.option(
+    "--fixtures",
+    metavar="DIR",
+    type=click.Path(file_okay=False),
+    help="Write fixtures, and a mock map that replays them.",
+)
+@click.option("--move", is_flag=True, help="Give the run up, so that it goes on only where it is imported.")
+@click.option("--partial", is_flag=True, help="Write the results so far of a run that is still running.")
+def export(run: str, output: str | None, fixtures: str | None, move: bool, partial: bool) -> None:
+    """Write a run to a folder, or record it for offline replay.
+
+    \b
+    Example:
+      dispatch export last --output results
+    """
+    if not output and not fixtures:
+        raise BadInput("say where to: --output DIR, --fixtures DIR, or both")
+    if (move or partial) and not output:
+        raise BadInput("--move and --partial need --output DIR")
+    if output and fixtures:
+        _check_both_folders(Path(output), Path(fixtures))
+    found = open_board().run(run)
+    lines = []
+    replay_map = None
+    if output:
+        found.export(output, move=move, partial=partial)
+        lines.append(f"Exported {found.id} to {output}.")
+    if move:
+        lines.append(
+            f"This store keeps only a record of it. To go on with it: dispatch import {quote(str(output))}"
+        )
+    if fixtures:
+        replay_map = found.export_fixtures(fixtures)
+        lines.append(f"Replay it offline with: --map {replay_map}")
+    emit({"run_id": found.id, "output": output, "runtime_map": replay_map}, "\n".join(lines))
+
+
+def _check_both_folders(output: Path, fixtures: Path) -> None:
+    first, second = output.resolve(), fixtures.resolve()
+    if first.is_relative_to(second) or second.is_relative_to(first):
+        raise BadInput("--output and --fixtures each replace a whole folder, so neither can be in the other")
+    # Otherwise the export would be written before the folder for fixtures is refused.
+    check_output_folder(fixtures)
+
+
+@command("import")
+@click.argument("folder", metavar="DIR", type=click.Path())
+@click.option(
+    "--take-over", is_flag=True, help="Go on with the run, although its old store has not given it up."
+)
+def import_(folder: str, take_over: bool) -> None:
+    """Bring an exported run into this store.
+
+    \b
+    Example:
+      dispatch import results
+    """
+    view = open_board().import_run(folder, take_over=take_over).poll()
+    if view.finished_at is None and not take_over:
+        say("The run goes on here. Its old store keeps only a record of it.")
+    emit(view, view.run_id)
+
+
+@command()
+@click.argument("file", type=click.Path())
+@click.option(
+    "--move", is_flag=True, help="Close this store for good, so that its runs go on only in the new one."
+)
+def backup(file: str, move: bool) -> None:
+    """Write the whole store to a file, while work goes on.
+
+    \b
+    Example:
+      dispatch backup ~/backups/dispatch.backup
+    """
+    contents = open_board().backup(file, move=move)
+    lines = [f"Backed up {_described(contents)} to {file}."]
+    if move:
+        lines.append(f"This store is closed. To go on: dispatch restore {quote(file)} --store-url URL")
+    emit({"file": file, **contents}, "\n".join(lines))
+
+
+@command()
+@click.argument("file", type=click.Path())
+def restore(file: str) -> None:
+    """Fill an empty store, SQLite or PostgreSQL, from a backup.
+
+    \b
+    Example:
+      dispatch restore ~/backups/dispatch.backup --store-url postgresql://db/dispatch
+    """
+    contents = open_board().restore(file)
+    lines = [f"Restored {_described(contents)}."]
+    if contents["unfinished"]:
+        lines.append(
+            "Those go on here once a node runs, so the old store must have no more nodes or answers."
+        )
+    emit({"file": file, **contents}, "\n".join(lines))
+
+
+def _described(contents: "BackupContents") -> str:
+    runs = "1 run" if contents["runs"] == 1 else f"{contents['runs']:,} runs"
+    return f"{runs} ({len(contents['unfinished']):,} unfinished)"

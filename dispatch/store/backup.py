@@ -1,0 +1,168 @@
+"""The whole store as one file, and back.
+
+A backup is a SQLite database with the store's tables, at the store's version, whichever database it came from.
+"""
+
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TypedDict
+
+from sqlalchemy import (
+    Connection,
+    NullPool,
+    create_engine,
+    delete,
+    exc,
+    func,
+    inspect,
+    select,
+    update,
+)
+
+from dispatch.files import missing_file
+from dispatch.model.errors import BadInput, Problem, Refused
+from dispatch.outputs import BACKUP_APPLICATION_ID, is_backup, output_file
+from dispatch.store import schema
+from dispatch.store.sql import copying, round_trips
+from dispatch.store.sql.database import Database
+from dispatch.store.store import Store
+from dispatch.store.tables import cards, id_sequences, metadata, nodes, pauses, runs, webhook
+
+# These describe a store's own nodes and version.
+_NOT_COPIED = (nodes.name, webhook.name, schema.version_table.name)
+
+
+class BackupContents(TypedDict):
+    runs: int
+    # The ids of those that had not ended.
+    unfinished: list[str]
+
+
+def back_up(database: Database, file: Path, *, move: bool) -> BackupContents:
+    """It takes a store of any version that we know, so that it can come before `migrate`."""
+    # Reading the store's own file, to see what it is, would drop this process's locks on it.
+    if file.exists() and (_is_store_file(database, file) or not is_backup(file)):
+        raise BadInput(Problem("exists, and is no backup. Name a new file.", str(file)))
+    with database.read() as connection:
+        revision = schema.revision_of(connection)
+    if revision is None:
+        raise Refused(f"{database} holds no store, so there is nothing to back up")
+    schema.refuse_newer(database, revision)
+    with ExitStack() as stack:
+        if move:
+            # The old store closes first, so that nothing can be done there that the backup lacks.
+            stack.enter_context(schema.closed_for_move(database))
+        temporary = stack.enter_context(output_file(file))
+        source = stack.enter_context(database.read())
+        target = stack.enter_context(_open(temporary, "rw", Problem("cannot be written", str(file))))
+        target.exec_driver_sql(f"PRAGMA application_id = {int.from_bytes(BACKUP_APPLICATION_ID)}")
+        schema.upgrade(target, revision)
+        _copy_tables(source, target, inspect(target).get_table_names())
+        return _contents(target)
+
+
+def restore(store: Store, file: Path) -> BackupContents:
+    """One transaction, so the store gets all of it or nothing."""
+    with store.read() as connection:
+        _refuse_unless_empty(store, connection)
+    with _open_at_this_version(file) as source, store.write(may_pause=True) as transaction:
+        target = transaction.connection
+        if round_trips.is_postgres(target):
+            tables = ", ".join(name for name in metadata.tables if name not in _NOT_COPIED)
+            round_trips.run(target, f"LOCK TABLE {tables} IN EXCLUSIVE MODE")
+        _refuse_unless_empty(store, target)
+        # A queue that was paused here beforehand stays paused.
+        target.execute(delete(pauses).where(pauses.c.queue.in_(source.scalars(select(pauses.c.queue)).all())))
+        _copy_tables(source, target, [*metadata.tables])
+        if round_trips.is_postgres(target):
+            _advance_sequences(target)
+        # No node of this store holds these leases, so their cards need not wait for them to end.
+        target.execute(
+            update(cards).where(cards.c.lease_until.is_not(None)).values(lease_until=transaction.now)
+        )
+        return _contents(source)
+
+
+def _is_store_file(database: Database, file: Path) -> bool:
+    return database.has_single_writer and file.samefile(str(database))
+
+
+def _copy_tables(source: Connection, target: Connection, tables: list[str]) -> None:
+    for table in tables:
+        if table not in _NOT_COPIED:
+            columns = [column["name"] for column in inspect(source).get_columns(table)]
+            copying.write_rows(target, table, columns, copying.read_rows(source, table, columns))
+
+
+def _contents(connection: Connection) -> BackupContents:
+    unfinished = select(runs.c.id).where(runs.c.finished_at.is_(None)).order_by(runs.c.created_at)
+    number = connection.scalar(select(func.count()).select_from(runs)) or 0
+    return BackupContents(runs=number, unfinished=list(connection.scalars(unfinished)))
+
+
+def _refuse_unless_empty(store: Store, connection: Connection) -> None:
+    for table in metadata.tables.values():
+        if table not in (nodes, webhook, pauses) and connection.scalar(select(select(table).exists())):
+            raise Refused(
+                f"the store at {store.database} is not empty. Restore into a new one, with --store-url or --home."
+            )
+
+
+def _advance_sequences(connection: Connection) -> None:
+    for table in metadata.tables.values():
+        if table in id_sequences:
+            connection.execute(select(func.setval(id_sequences[table].name, func.max(table.c.id))))
+        elif table.autoincrement_column is not None:
+            serial = func.pg_get_serial_sequence(table.name, "id")
+            connection.execute(select(func.setval(serial, func.max(table.c.id))))
+
+
+@contextmanager
+def _open_at_this_version(file: Path) -> Iterator[Connection]:
+    if not file.exists():
+        raise BadInput(Problem(missing_file(file), str(file)))
+    if not is_backup(file):
+        raise BadInput(Problem("is no backup. Make one with: dispatch backup FILE", str(file)))
+    with _open(file, "ro", Problem("is damaged", str(file))) as connection:
+        (verdict, *_) = connection.exec_driver_sql("PRAGMA quick_check(1)").scalars()
+        if verdict != "ok":
+            raise BadInput(Problem(f"is damaged: {' '.join(verdict.split())}", str(file)))
+        revision = schema.revision_of(connection)
+        if revision not in schema.REVISIONS:
+            raise BadInput(Problem("was made by a newer Dispatch. Upgrade this one.", str(file)))
+        if revision == schema.REVISIONS[-1]:
+            yield connection
+            return
+    # The backup itself is never changed.
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(shutil.copyfile(file, Path(folder, "backup")))
+        with _open(
+            copy, "rw", Problem("cannot be migrated in the temporary folder", str(file))
+        ) as connection:
+            schema.upgrade(connection, schema.REVISIONS[-1])
+            yield connection
+
+
+@contextmanager
+def _open(file: Path, mode: str, failure: Problem) -> Iterator[Connection]:
+    """SQLite's errors are raised as `failure`."""
+
+    def connect() -> sqlite3.Connection:
+        connection = sqlite3.connect(f"{file.absolute().as_uri()}?mode={mode}", uri=True)
+        # A file whose writing fails is thrown away, so nothing needs to be rolled back.
+        connection.execute("PRAGMA journal_mode = OFF")
+        return connection
+
+    try:
+        with create_engine("sqlite://", creator=connect, poolclass=NullPool).begin() as connection:
+            yield connection
+    except (sqlite3.Error, exc.DBAPIError) as error:
+        cause = getattr(error, "orig", error)
+        if not isinstance(cause, sqlite3.Error):
+            raise
+        raise BadInput(replace(failure, message=f"{failure.message}: {cause}")) from error

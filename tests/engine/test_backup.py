@@ -1,0 +1,174 @@
+"""Backing up a whole store, and restoring it into either database."""
+
+import sqlite3
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from sqlalchemy import select
+
+from dispatch import BadInput, Board, Refused, StoreUnavailable
+from dispatch.store.tables import metadata
+from dispatch.testing import inline_board
+from tests.chaos.counters import miscounts
+from tests.product.test_promises import restore as load_released_store, runs_by_goal
+from tests.support.waiting import until
+
+ODD_VALUES = """
+card.attach('big', bytes(range(256)) * 20_000)
+card.records('seen', shared=True).put('ключ', {'text': 'a\\\\b\\t\\0\\n😀'})
+card.charge(0.1 + 0.2)
+card.log('\\\\N\\r\\n\\\\.')
+output = ['\\0 é 😀', 1e-320]
+"""
+GATED = [{"id": "odd", "code": ODD_VALUES}, {"id": "gate", "type": "human_gate", "depends_on": ["odd"]}]
+
+
+@pytest.fixture(params=["to sqlite", "to postgres"])
+def new_url(request):
+    return request.getfixturevalue("postgres").new_database() if request.param == "to postgres" else None
+
+
+def rows_of(board):
+    with board._store.read() as connection:
+        return {
+            name: connection.execute(select(table).order_by(*table.primary_key)).all()
+            for name, table in metadata.tables.items()
+            if name != "nodes"
+        }
+
+
+def test_a_backup_of_a_busy_run_finishes_elsewhere_and_redoes_no_completed_card(
+    any_board, new_url, work, tmp_path
+):
+    many = {"id": "many", "role": "quick", "for_each": list(range(150))}
+    run = work.submit(any_board, {"id": "slow", "role": "held"}, many)
+    work.started(path="slow")
+    until(lambda: run.summary().counts.get("completed"))
+    assert any_board.backup("busy.backup") == {"runs": 1, "unfinished": [run.id]}
+    run.cancel()
+    until(lambda: not any(node.busy for node in any_board.nodes()))
+    work.release()
+
+    with Board.open(home=tmp_path / "new", store_url=new_url) as new:
+        new.restore("busy.backup")
+        completed = {card.stage for card in new.run(run.id).cards(state="completed")}
+    with inline_board(tmp_path / "new", store_url=new_url) as new:
+        restored = new.run(run.id)
+        assert restored.wait(60).status == "completed"
+        assert restored.output("many") == many["for_each"]
+        starts = Counter(mark["path"] for mark in work.marks("start"))
+        assert {starts[path] for path in completed - {"many"}} == {1}
+        assert {card.attempt for card in restored.cards()} == {1}
+        # New rows get ids after the restored ones.
+        assert work.finish(new, *GATED).card("odd").state == "completed"
+        with new._store.read() as connection:
+            assert list(miscounts(connection)) == []
+
+
+def test_every_row_of_every_table_arrives_as_it_was(project, store_url, new_url, work, tmp_path):
+    with inline_board(project.home, store_url=store_url) as board:
+        work.finish(board, *GATED)
+        board.pause("judges")
+    with Board.open(home=project.home, store_url=store_url) as old:
+        old.backup("all.backup")
+        with Board.open(home=tmp_path / "new", store_url=new_url) as new:
+            new.pause("judges")
+            new.restore("all.backup")
+            assert rows_of(new) == rows_of(old)
+            assert list(new.records("seen")) == [("ключ", {"text": "a\\b\t\0\n😀"})]
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgres"])
+def test_a_busy_store_of_the_release_is_backed_up_as_it_is_and_finishes_elsewhere(
+    project, database, new_url, tmp_path, request
+):
+    if database == "postgres":
+        project.env["DISPATCH_STORE_URL"] = request.getfixturevalue("postgres").new_database()
+    load_released_store(project, f"0001-busy-{database}")
+    project.board().backup("released.backup")
+    as_made = Path("released.backup").read_bytes()
+    with pytest.raises(StoreUnavailable, match="at version 0001"):
+        project.board().runs()
+
+    with inline_board(tmp_path / "new", store_url=new_url) as new:
+        assert new.restore("released.backup")["runs"] == 4
+        runs = runs_by_goal(new)
+        runs["gate"].approve("gate")
+        assert [runs[name].wait(60).status for name in ("running", "gate")] == ["completed", "completed"]
+        assert runs["running"].output("first") == ["release"] + 4 * ["later version"]
+        # Each of its seven cards is charged once.
+        assert runs["running"].summary().cost_usd == 7 * 0.25
+    assert Path("released.backup").read_bytes() == as_made
+
+
+def test_a_store_that_is_moved_takes_no_more_work_and_can_still_be_backed_up(
+    project, store_url, work, tmp_path
+):
+    with inline_board(project.home, store_url=store_url) as board:
+        run = work.finish(board, *GATED)
+        with pytest.raises(Refused, match="stop the store's nodes first"):
+            board.backup("moved.backup", move=True)
+    flags = ["--store-url", store_url] if store_url else []
+    project.run("backup", "moved.backup", "--move", *flags)
+    assert "has moved" in project.run("approve", "last", "gate", *flags, code=4).stderr
+    with Board.open(home=project.home, store_url=store_url) as old:
+        old.backup("again.backup")
+    with inline_board(tmp_path / "new") as new:
+        new.restore("again.backup")
+        new.run(run.id).approve("gate")
+        assert new.run(run.id).wait(60).status == "completed"
+
+
+def test_a_move_that_fails_leaves_the_store_open(project):
+    project.board().runs()
+    project.write("file", "not a folder")
+    with pytest.raises(OSError, match="file"):
+        project.board().backup("file/store.backup", move=True)
+    assert project.board().runs() == []
+
+
+def test_a_backup_replaces_only_a_backup_and_never_comes_from_a_store_that_is_not_there(project):
+    with pytest.raises(Refused, match="nothing to back up"):
+        project.board().backup("store.backup")
+    assert list(project.folder.iterdir()) == []
+    project.board().runs()
+    project.write("notes.txt", "mine")
+    for taken in ("notes.txt", ".dispatch", ".dispatch/store.sqlite"):
+        with pytest.raises(BadInput, match="is no backup"):
+            project.board().backup(taken)
+    for _ in range(2):
+        project.board().backup("nightly/store.backup")
+    assert [(each.name, each.stat().st_mode & 0o777) for each in Path("nightly").iterdir()] == [
+        ("store.backup", 0o600)
+    ]
+
+
+def test_what_is_no_whole_backup_is_refused_and_so_is_a_store_in_use(board, work, tmp_path):
+    work.finish(board, *GATED)
+    board.backup("good.backup")
+    whole = Path("good.backup").read_bytes()
+    Path("short.backup").write_bytes(whole[: len(whole) // 2])
+    Path("newer.backup").write_bytes(whole)
+    with closing(sqlite3.connect("newer.backup")) as newer, newer:
+        newer.execute("UPDATE dispatch_version SET version_num = '9999'")
+    with Board.open(home=tmp_path / "new") as new:
+        for file, cause in [
+            ("short.backup", "is damaged"),
+            ("newer.backup", "newer Dispatch"),
+            ("steps.py", "is no backup"),
+            ("god.backup", "good.backup"),
+        ]:
+            with pytest.raises(BadInput, match=cause):
+                new.restore(file)
+        new.restore("good.backup")
+        with pytest.raises(Refused, match="not empty"):
+            new.restore("good.backup")
+
+
+def test_a_backup_in_the_project_does_not_travel_with_a_run(board, work):
+    board.backup("nightly")
+    run = work.finish(board, {"code": "output = sorted(os.listdir(Path(__file__).parent))"})
+    assert "steps.py" in run.output("s0")
+    assert "nightly" not in run.output("s0")
