@@ -37,6 +37,7 @@ class Run(RunReader):
         if reason:
             message += f": {reason}"
         error = {"code": "CANCELLED", "message": self._scrubber().prose(message)}
+        self._backend.waker.turn_webhook_on()
         with self._store.write(self.id) as transaction:
             handover.refuse_if_moved(transaction, self.id)
             card = None

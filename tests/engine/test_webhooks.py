@@ -15,6 +15,7 @@ from dispatch import BadInput
 from dispatch.fleet.webhooks import WebhookSender, signature, signing_key
 from dispatch.settings import Settings
 from dispatch.store.tables import notices, webhook
+from dispatch.testing import inline_board
 from tests.engine.stores import HandDriven, commit, completed, stages
 from tests.support.waiting import until
 
@@ -72,6 +73,16 @@ def test_a_signed_webhook_tells_of_a_gate_and_of_the_end(project, work, received
     assert any(
         line.get("card") == "review" and line["run"] == end["data"]["run_id"] and line["node"] for line in log
     )
+
+
+def test_a_cancel_is_announced_though_no_node_has_had_the_webhook_yet(project, work, received):
+    with inline_board(project.home) as board:
+        work.finish(board, {"role": "quick"})
+        waiting = work.finish(board, {"id": "review", "type": "human_gate"})
+    project.run("cancel", waiting.id, env={"DISPATCH_WEBHOOK_SECRET": SECRET})
+    until(lambda: len(received) >= 2)
+    # The first request is refused. Any older notice would have been sent before its repeat.
+    assert [json.loads(body)["data"]["run_id"] for body, _ in received] == [waiting.id, waiting.id]
 
 
 class Outbox:

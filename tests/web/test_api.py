@@ -174,3 +174,10 @@ def test_an_artifact_of_several_parts_is_downloaded_whole_and_previewed_by_its_s
     preview = web.client.get(f"/runs/{run.id}/artifact", params=named).text
     assert "Download, 4.2 MB" in preview
     assert "This is the file's start" in preview
+
+
+def test_a_dry_runs_page_has_its_forecast_and_the_api_does_not_count_that_as_spent(web):
+    run = web.finish(stage("each", "priced", more={"for_each": [1, 2]}), stage("other"), mode="dry-run")
+    page = web.client.get(f"/runs/{run.id}").text
+    assert "<dt>Forecast</dt><dd>at least $2.00</dd>" in page and "leaves out 1 card of the role" in page
+    assert web.client.get("/api/costs", params={"run": run.id, "since": "1h"}).json()["runs"] == []
