@@ -111,7 +111,9 @@ def _distribution(entry: "EntryPoint") -> str:
 def distribution_versions() -> dict[str, str]:
     """Of each distribution that has a plug-in, ours included."""
     distributions = {entry.dist for entry in _installed() if entry.dist}
-    return {metadata["Name"]: metadata["Version"] for metadata in (each.metadata for each in distributions)}
+    # A record with a field missing must not keep a node from starting.
+    records = [each.metadata.json for each in distributions]
+    return {str(record.get("name", "unknown")): str(record.get("version", "unknown")) for record in records}
 
 
 def find_again() -> None:

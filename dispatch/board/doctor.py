@@ -93,7 +93,7 @@ def _nodes_and_queues(backend: Backend) -> Iterator[Diagnosis]:
     if nodes:
         yield Diagnosis("nodes", "ok", f"{len(nodes)}, with {sum(node.slots for node in nodes)} slots")
     elif why := backend.waker.why_failing():
-        yield Diagnosis("nodes", "broken", f"the local node cannot start: {why}")
+        yield Diagnosis("nodes", "broken", f"the local node cannot work: {why}")
     elif backend.settings.embedded:
         yield Diagnosis("nodes", "ok", "none now; they start when there is work")
     else:

@@ -176,7 +176,7 @@ class Explainer:
     def _why_unserved(self, queue: str) -> Explanation:
         is_starting = self._waker.is_starting(queue)
         if (is_starting or self._would_start) and self._local_failure:
-            return Explanation(f"the local node cannot start: {self._local_failure}", _command("doctor"))
+            return Explanation(f"the local node cannot work: {self._local_failure}", _command("doctor"))
         if is_starting:
             return Explanation("a local node is starting")
         return Explanation(f'no node on queue "{queue}"', _command("worker", "--queues", queue))

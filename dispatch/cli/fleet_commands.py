@@ -191,7 +191,7 @@ def _wait_for_local_nodes(board: "Board") -> list["NodeView"]:
             return nodes
         if why := board.why_nodes_fail():
             raise BadInput(
-                f"the local node cannot start: {why}\nThe fleet keeps trying. Stop it with: dispatch down"
+                f"the local node cannot work: {why}\nThe fleet keeps trying. Stop it with: dispatch down"
             )
         if time.monotonic() > give_up_at:
             raise BadInput(f"no node has started. See {board.home / 'fleet' / 'log.jsonl'}")

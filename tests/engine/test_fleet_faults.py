@@ -128,7 +128,7 @@ def test_a_node_that_cannot_start_shows_its_reason(project, work, site):
     # Only the fleet's processes get the settings as variables.
     broken = 'import os, sys\nif "DISPATCH_SLOTS" in os.environ:\n    sys.modules["celery"] = None\n'
     (site / "sitecustomize.py").write_text(broken)
-    reason = "the local node cannot start: ModuleNotFoundError"
+    reason = "the local node cannot work: ModuleNotFoundError"
     follower = project.start(
         "submit", *work.arguments({"role": "quick"}), "--wait", stderr=subprocess.PIPE, text=True
     )
