@@ -65,7 +65,7 @@ def run_workflow(
     """Run a workflow until it ends or needs a person. The view has every card, with its whole output."""
     with inline_board() as board:
         run = board.submit(workflow, runtime_map, **options)
-        return run.wait(timeout).model_copy(update={"cards": run.cards()})
+        return replace(run.wait(timeout), cards=run.cards())
 
 
 class _ThreadTask:

@@ -4,16 +4,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic import BaseModel
-
 from dispatch.board.backend import Backend
 from dispatch.model.card import Card, Signal
-from dispatch.model.costs import Forecast
 from dispatch.model.errors import BadInput
 from dispatch.model.plan import role_name
 from dispatch.model.scrub import REPLACED, replaced_in_result
 from dispatch.model.states import UNFINISHED
-from dispatch.model.views import CardView, Error, Event
+from dispatch.model.views import CardView, Error, Event, Forecast, View
 from dispatch.plugins import load_extension
 from dispatch.store import forecasts, inputs, queries, records, statistics
 
@@ -27,6 +24,7 @@ OUTCOME_OF_EVENT = {
 _SHOWN_WARNINGS = 5
 
 
+@dataclass(kw_only=True)
 class SampledCard(CardView):
     # What tells the children of a fan-out apart.
     item: Any
@@ -40,7 +38,8 @@ class Sample:
     cards: list[SampledCard] = field(default_factory=list)
 
 
-class Attempt(BaseModel):
+@dataclass(kw_only=True)
+class Attempt(View):
     number: int
     started_at: float
     # The node that began it.
@@ -52,7 +51,7 @@ class Attempt(BaseModel):
     cost_usd: float | None = None
     lost_leases: int = 0
     # People's moves: `signal`, `by` and `note` are in each one's detail.
-    signals: list[Event] = []
+    signals: list[Event] = field(default_factory=list)
 
 
 class RunStatistics:
@@ -182,4 +181,4 @@ def _add_to_attempts(attempts: list[Attempt], event: Event) -> None:
     elif event.kind in OUTCOME_OF_EVENT and latest.outcome is None:
         latest.outcome = OUTCOME_OF_EVENT[event.kind]
         latest.ended_at = event.at
-        latest.error = Error.model_validate(event.detail) if "code" in event.detail else None
+        latest.error = Error.from_stored(event.detail) if "code" in event.detail else None

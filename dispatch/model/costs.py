@@ -1,11 +1,12 @@
-"""What was spent, and what a dry run would cost, as the Python API returns them."""
+"""What was spent, as the Python API returns it."""
 
-from pydantic import BaseModel
+from dataclasses import dataclass
 
-from dispatch.model.money import format_usd
+from dispatch.model.views import View
 
 
-class Spend(BaseModel):
+@dataclass(kw_only=True)
+class Spend(View):
     # What is known, estimates included. None when work was done and none of its cost is known.
     cost_usd: float | None
     # The part of that which no card reported, and which the store estimated.
@@ -13,21 +14,25 @@ class Spend(BaseModel):
     unknown_cost_attempts: int
 
 
+@dataclass(kw_only=True)
 class RunSpend(Spend):
     run_id: str
     workflow_id: str
 
 
+@dataclass(kw_only=True)
 class RoleSpend(Spend):
     # None for what an earlier release stored without a role.
     role: str | None
 
 
+@dataclass(kw_only=True)
 class ModelSpend(Spend):
     # None for charges that name no model.
     model: str | None
 
 
+@dataclass(kw_only=True)
 class CostReport(Spend):
     """The total, and the same split three ways, dearest first."""
 
@@ -36,22 +41,3 @@ class CostReport(Spend):
     runs: list[RunSpend]
     roles: list[RoleSpend]
     models: list[ModelSpend]
-
-
-class Forecast(BaseModel):
-    """What a run's planned cards would cost live, at one attempt each. None of it has been spent."""
-
-    # None when something is left out and nothing is priced.
-    usd: float | None
-    priced_cards: int
-    # What `usd` leaves out, in a phrase each.
-    not_counted: list[str]
-
-    @property
-    def amount(self) -> str:
-        is_partial = self.usd is not None and self.not_counted
-        return f"at least {format_usd(self.usd)}" if is_partial else format_usd(self.usd)
-
-    def __str__(self) -> str:
-        left_out = (f"  Not counted: {each}" for each in self.not_counted)
-        return "\n".join([f"Forecast if run live: {self.amount}", *left_out])

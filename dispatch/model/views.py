@@ -1,19 +1,47 @@
 """What the Python API returns. The commands print the same fields with --json."""
 
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
 
-from pydantic import BaseModel
-
-from dispatch.model.costs import Forecast
+from dispatch.model.money import format_usd
 from dispatch.model.states import Mode, RunStatus, State, WaitReason
 
 
-class Error(BaseModel):
+@dataclass
+class View:
+    """Views are not pydantic models, so that a command which only reads a run need not load pydantic."""
+
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any]) -> Self:
+        """The store may hold more keys than the view has, such as those of a newer version."""
+        return cls(**{each.name: stored[each.name] for each in fields(cls) if each.name in stored})
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        """So `dict(view)` gives its fields."""
+        return iter(vars(self).items())
+
+    def model_dump(self) -> dict[str, Any]:
+        """As JSON values. It has pydantic's name, since commands and the web API print both kinds alike."""
+        return {name: _dumped(value) for name, value in self}
+
+
+def _dumped(value: Any) -> Any:
+    if isinstance(value, View):
+        return value.model_dump()
+    if isinstance(value, list):
+        return [each.model_dump() if isinstance(each, View) else each for each in value]
+    return value
+
+
+@dataclass(kw_only=True)
+class Error(View):
     code: str
     message: str
 
 
-class CardView(BaseModel):
+@dataclass(kw_only=True)
+class CardView(View):
     id: str
     # The card's path. For a stage, that is its id.
     stage: str
@@ -56,7 +84,8 @@ class CardView(BaseModel):
     cursor: int
 
 
-class Event(BaseModel):
+@dataclass(kw_only=True)
+class Event(View):
     id: int
     run_id: str
     stage: str | None
@@ -67,6 +96,7 @@ class Event(BaseModel):
     detail: dict[str, Any]
 
 
+@dataclass(kw_only=True)
 class CardDetail(CardView):
     params: dict[str, Any]
     inputs: dict[str, Any]
@@ -78,12 +108,14 @@ class CardDetail(CardView):
     events: list[Event]
 
 
-class Stall(BaseModel):
+@dataclass(kw_only=True)
+class Stall(View):
     why: str
     next_command: str
 
 
-class RunSummary(BaseModel):
+@dataclass(kw_only=True)
+class RunSummary(View):
     run_id: str
     workflow_id: str
     goal: str
@@ -100,16 +132,38 @@ class RunSummary(BaseModel):
     stalled: Stall | None = None
 
 
+@dataclass(kw_only=True)
+class Forecast(View):
+    """What a run's planned cards would cost live, at one attempt each. None of it has been spent."""
+
+    # None when something is left out and nothing is priced.
+    usd: float | None
+    priced_cards: int
+    # What `usd` leaves out, in a phrase each.
+    not_counted: list[str]
+
+    @property
+    def amount(self) -> str:
+        is_partial = self.usd is not None and self.not_counted
+        return f"at least {format_usd(self.usd)}" if is_partial else format_usd(self.usd)
+
+    def __str__(self) -> str:
+        left_out = (f"  Not counted: {each}" for each in self.not_counted)
+        return "\n".join([f"Forecast if run live: {self.amount}", *left_out])
+
+
+@dataclass(kw_only=True)
 class RunView(RunSummary):
     needs_person: list[str]
     cards: list[CardView]
     # Results in which a secret was replaced.
-    warnings: list[str] = []
+    warnings: list[str] = field(default_factory=list)
     # For a dry run, once it has come to rest.
     forecast: Forecast | None = None
 
 
-class Question(BaseModel):
+@dataclass(kw_only=True)
+class Question(View):
     """What a card asks of a person. One card stands for all that a run's budget holds back."""
 
     stage: str
@@ -119,20 +173,23 @@ class Question(BaseModel):
     command: str
 
 
+@dataclass(kw_only=True)
 class RunQuestions(RunSummary):
     # The first of them, if there are more than were asked for.
     questions: list[Question]
     question_count: int
 
 
-class LogChunk(BaseModel):
+@dataclass(kw_only=True)
+class LogChunk(View):
     id: int
     stage: str
     attempt: int
     text: str
 
 
-class NodeView(BaseModel):
+@dataclass(kw_only=True)
+class NodeView(View):
     id: str
     host: str
     pid: int
@@ -147,7 +204,7 @@ class NodeView(BaseModel):
     unfit: dict[str, str]
 
     # Of "dispatch", "python", and each distribution that has a plug-in, when the node started.
-    versions: dict[str, str] = {}
+    versions: dict[str, str] = field(default_factory=dict)
     # False for a node that was started by hand.
     is_local: bool = False
     lease_seconds: float = 0
@@ -163,7 +220,8 @@ class NodeView(BaseModel):
         return ", ".join(f"{name} {version}" for name, version in self.versions.items())
 
 
-class QueueView(BaseModel):
+@dataclass(kw_only=True)
+class QueueView(View):
     name: str
     paused: bool
     depth: int
@@ -173,10 +231,11 @@ class QueueView(BaseModel):
     nodes: int
     finished_last_minute: int
     # Each set of versions that some of its nodes run.
-    versions: list[dict[str, str]] = []
+    versions: list[dict[str, str]] = field(default_factory=list)
 
 
-class LimitView(BaseModel):
+@dataclass(kw_only=True)
+class LimitView(View):
     name: str
     concurrency: int | None
     per_minute: float | None

@@ -30,7 +30,7 @@ def remove_node(transaction: Transaction, node_id: str) -> None:
 
 def live_nodes(connection: Connection, now: float) -> list[NodeView]:
     reports = connection.scalars(select(nodes.c.report).where(nodes.c.alive_until > now).order_by(nodes.c.id))
-    return [NodeView.model_validate(report) for report in reports]
+    return [NodeView.from_stored(report) for report in reports]
 
 
 def set_paused(transaction: Transaction, queue: str, paused: bool) -> None:

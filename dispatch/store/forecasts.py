@@ -4,12 +4,11 @@ from collections import Counter
 
 from sqlalchemy import Connection, func, select
 
-from dispatch.model.costs import Forecast
 from dispatch.model.money import format_usd
 from dispatch.model.plan import role_name
 from dispatch.model.role import Role
 from dispatch.model.states import SUCCEEDED
-from dispatch.model.views import RunSummary
+from dispatch.model.views import Forecast, RunSummary
 from dispatch.store import queries
 from dispatch.store.rows import AnyRow
 from dispatch.store.tables import cards, lines

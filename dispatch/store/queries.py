@@ -25,7 +25,7 @@ from dispatch.model.plan import Origin, Spec, role_name, synthesized_origin
 from dispatch.model.role import Role
 from dispatch.model.states import LEGAL_MOVES, NEEDS_PERSON
 from dispatch.model.times import Period
-from dispatch.model.views import CardView, Event, LogChunk, RunSummary
+from dispatch.model.views import CardView, Error, Event, LogChunk, RunSummary
 from dispatch.store.records import starts_with
 from dispatch.store.results import card_id_at, output_of, replacement_of
 from dispatch.store.rows import AnyRow
@@ -386,7 +386,7 @@ def _card_view(connection: Connection, row: AnyRow, depends_on: list[str], whole
         summary=result.get("summary"),
         output=None if omitted else output_of(connection, row),
         output_omitted=omitted,
-        error=row.error,
+        error=Error.from_stored(row.error) if row.error else None,
         artifacts=result.get("artifacts", {}),
         source=result.get("source"),
         synthesized_from=result.get("synthesized_from") or synthesized_origin(row.spec),

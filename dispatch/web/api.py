@@ -1,6 +1,7 @@
 """The JSON API's reads. Each is one call of the Python API, with the fields that commands print."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from fastapi import APIRouter, Depends, Response
@@ -54,6 +55,7 @@ ERRORS: dict[int | str, dict[str, Any]] = {"4XX": {"model": ErrorAnswer}, 503: {
 _DOWNLOAD: dict[int | str, dict[str, Any]] = {200: {"content": {"application/octet-stream": {}}}}
 
 
+@dataclass(kw_only=True)
 class Queue(QueueView):
     backlog: int = Field(description="`depth` plus `running`: what an autoscaler should size the queue for.")
 

@@ -9,9 +9,8 @@ from fastapi import APIRouter, Depends, Request, Response
 
 from dispatch.board.run import Run
 from dispatch.board.run_statistics import Sample, SampledCard
-from dispatch.model.costs import Forecast
 from dispatch.model.states import COLUMNS, NEEDS_PERSON, State
-from dispatch.model.views import CardView, RunSummary
+from dispatch.model.views import CardView, Forecast, RunSummary
 from dispatch.web.card_pages import log_tail
 from dispatch.web.parameters import Cursor, TheBoard, TheRun, Words
 from dispatch.web.templating import page

@@ -39,9 +39,9 @@ def test_a_waiting_run_moves_to_another_store_and_goes_on(project, board, work, 
     ] == ["x", "xx"]
     with inline_board(tmp_path / "other", store_url=store_url) as other:
         work.finish(other, {"role": "quick"})
-        before = [card.model_dump(exclude={"cursor"}) for card in run.cards()]
+        before = [card.model_dump() | {"cursor": None} for card in run.cards()]
         moved = other.import_run("out")
-        assert [card.model_dump(exclude={"cursor"}) for card in moved.cards()] == before
+        assert [card.model_dump() | {"cursor": None} for card in moved.cards()] == before
         assert (moved.artifact("make/1", "out.txt"), moved.logs("make/0")[0].text) == (b"xx", "made\n")
         moved.approve("gate")
         moved.wait(60)
