@@ -295,8 +295,9 @@ class Board:
             old = pruning.prunable_runs(connection, self._store.now(connection) - age_seconds)
         if dry_run:
             return {"runs": old, "blobs": None}
-        pruning.delete_leftovers(self._store)
         deleted = [run_id for run_id in old if pruning.delete_run(self._store, run_id)]
+        # This comes second, because a deleted run may have been the last to take from an earlier one.
+        pruning.delete_leftovers(self._store)
         for run_id in deleted:
             shutil.rmtree(self._settings.home / "runs" / run_id, ignore_errors=True)
             self._backend.environments.forget(run_id)

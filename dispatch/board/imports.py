@@ -1,6 +1,7 @@
 """Bringing an exported run into this store, and taking it from the old one."""
 
 import json
+import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
@@ -86,7 +87,8 @@ def _import_blobs(store: Store, raw: Path, manifest: ExportManifest) -> None:
     for name in manifest["blobs"]:
         file = raw / "blobs" / name
         kind = name.partition("-")[0]
-        reference = folders.pack_chunks(read_chunks(file), writer.put, kind)
+        # A stored blob may be past a file's limit: a table grows when its rows become JSON.
+        reference = folders.pack_chunks(read_chunks(file, limit=math.inf), writer.put, kind)
         if blob_file_name(reference) != name:
             raise BadInput(Problem("has changed since it was exported", str(file)))
     writer.flush()

@@ -58,6 +58,8 @@ class Take:
 
     card: str
     part: str = "output"
+    # For a completed card of another run. `card` is then its whole path, and `prune` keeps that run's results.
+    run_id: str | None = None
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from dispatch.model.states import Mode
 SPEC_VERSION = 2
 
 # By the name under which a card gets it: the path of another card, and a part of that card's result.
+# For a card of another run, that run's id comes third.
 Takes = dict[str, list[str]]
 
 

@@ -1,11 +1,12 @@
 """Deleting old runs, and then the blobs that nothing refers to."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 
 from sqlalchemy import Connection, Table, Text, delete, exists, func, or_, select, type_coerce
 
 from dispatch.snapshots.folders import REFERENCE
+from dispatch.store import shared_results
 from dispatch.store.blobs import GRACE_SECONDS, with_contents
 from dispatch.store.moves import bulk, chunks
 from dispatch.store.sql import locks
@@ -32,10 +33,13 @@ _MAY_REFER = {
     cards: ("spec", "handle", "checkpoint", "wait", "signal", "result", "output"),
     records: ("value",),
 }
+_HISTORY = (events, logs, records)
+# Another run may still take from these. Groups go last, because leftovers are found by them.
+_RESULTS = (cards, lines)
 
 
 class _InUse(Exception):
-    """The rows are no leftovers: their run is being imported, or has been."""
+    """The rows are no leftovers: their run is being imported, or has been, or another run takes from them."""
 
 
 def prunable_runs(connection: Connection, ended_before: float) -> list[str]:
@@ -79,14 +83,28 @@ def delete_leftovers_of(store: Store, run_id: str) -> None:
                 raise _InUse
             yield transaction
 
+    @contextmanager
+    def write_unless_shared() -> Iterator[Transaction]:
+        with write() as transaction:
+            if shared_results.is_shared(transaction.connection, run_id):
+                raise _InUse
+            shared_results.forget(transaction.connection, run_id)
+            yield transaction
+
     with suppress(_InUse):
-        delete_rows(run_id, write)
+        _delete_from(_HISTORY, run_id, write)
+        _delete_from(_RESULTS, run_id, write_unless_shared)
 
 
 def delete_rows(run_id: str, write: Callable[[], AbstractContextManager[Transaction]]) -> None:
     """Delete in chunks what a run has in other tables than `runs`. `write` checks that each chunk may be made."""
-    # Groups go last, because leftovers are found by them.
-    left = [events, logs, records, cards, lines]
+    _delete_from([*_HISTORY, *_RESULTS], run_id, write)
+
+
+def _delete_from(
+    tables: Sequence[Table], run_id: str, write: Callable[[], AbstractContextManager[Transaction]]
+) -> None:
+    left = list(tables)
     while left:
         with write() as transaction:
             room = bulk.CHUNK_CARDS

@@ -14,7 +14,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Table, and_, delete, insert, or_, select, update
 
 from dispatch.model.errors import BadInput, Refused, StoreUnavailable
-from dispatch.store import pruning, queries
+from dispatch.store import inputs, pruning, queries
 from dispatch.store.moves import chunks, creation
 from dispatch.store.records import put_record
 from dispatch.store.rows import GROUP_COUNTERS
@@ -50,7 +50,10 @@ def dump(connection: Connection, name: str, run_id: str) -> Iterator[Row]:
     key = edges.c.card_id if table is edges else table.c.id
     for start in range(0, len(ids), _PAGE):
         page = select(table).where(among(key, ids[start : start + _PAGE])).order_by(key)
-        yield from map(dict, connection.execute(page).mappings())
+        for row in map(dict, connection.execute(page).mappings()):
+            if table is cards:
+                row["spec"] = inputs.self_contained(connection, run_id, row["spec"])
+            yield row
 
 
 def _records_of(run_id: str) -> ColumnElement[bool]:

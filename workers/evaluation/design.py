@@ -6,6 +6,11 @@ from pydantic import BaseModel
 RECORDS = "eval"
 
 
+def log_record(stage: str, trial: str) -> str:
+    """The key under which a rejudge keeps the log of a trial that it has no answer to judge for."""
+    return f"{stage}//log/{trial}"
+
+
 class StageAddress(BaseModel):
     run_id: str
     stage: str

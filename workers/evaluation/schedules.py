@@ -3,13 +3,15 @@
 import json
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from typing import Any
 
-from dispatch import Child, Context, Result
-from workers.evaluation.design import Design
+from dispatch import BadInput, Child, Context, Result, Take
+from workers.evaluation.design import RECORDS, Design, log_record
 from workers.evaluation.suite import Suite
 from workers.evaluation.tasks.reading import Task
 from workers.evaluation.trial_cards import TrialCards
 from workers.evaluation.trials import Trial, read_trial, read_trials
+from workers.pipelines.outputs import LOG_ARTIFACT
 
 
 class Schedule:
@@ -48,9 +50,11 @@ class RejudgeSchedule(Schedule):
 
     def cards(self) -> Iterator[Sequence[Child]]:
         for (task, _), act in zip(self.tasks_and_repeats(), self._acting_cards(), strict=False):
+            key = act.key.removesuffix("/act")
             if act.state == "completed" and act.source != "synthesized":
-                answer = {"result": act.output, "summary": act.summary, "artifacts": act.artifacts}
-                yield [self._cards.judging(act.key.removesuffix("/act"), task, answer)]
+                yield [self._cards.judging(key, task, self._answer_of(act))]
+            elif LOG_ARTIFACT in act.artifacts:
+                self._card.records(RECORDS).put(log_record(self._card.path, key), act.artifacts[LOG_ARTIFACT])
 
     def trials(self) -> Iterator[Trial]:
         for act in self._acting_cards():
@@ -60,7 +64,20 @@ class RejudgeSchedule(Schedule):
     def first_trials(self, count: int) -> list[Trial]:
         return list(islice((trial for trial in self.trials() if trial.was_judged), count))
 
+    def _answer_of(self, act: Result) -> dict[str, Any]:
+        """The output holds the whole transcript, so it is referred to and not copied."""
+        run_id = self.design.acted_in.run_id
+        return {
+            "result": Take(act.path, "output", run_id),
+            "summary": Take(act.path, "summary", run_id),
+            "artifacts": act.artifacts,
+        }
+
     def _acting_cards(self) -> Iterator[Result]:
         source = self.design.acted_in
+        if self._card.result(source.stage, run_id=source.run_id) is None:
+            raise BadInput(
+                f"the answers are those of {source.run_id}, which is not in this store. Import it too."
+            )
         stored = self._card.results(source.stage, run_id=source.run_id)
         return (child for child in stored if child.key.endswith("/act"))

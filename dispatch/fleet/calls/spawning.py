@@ -15,6 +15,7 @@ from dispatch.model.takes import PARTS
 from dispatch.model.values import to_json
 from dispatch.store import queries
 from dispatch.store.moves import creation, leases
+from dispatch.store.shared_results import share
 from dispatch.store.transaction import Transaction
 
 _FIRST_CHUNK_CARDS = 250
@@ -56,6 +57,8 @@ class _StageBuilder:
         self._call = call
         self._parent = call.lease.path
         self._templates: dict[str, Stage] = {}
+        # Those that the store has been told to keep results of.
+        self._other_runs: set[str] = set()
 
     def build(self, child: Child) -> Stage:
         self._check(child)
@@ -63,7 +66,7 @@ class _StageBuilder:
         self._add_values(spec, child)
         _add_settings(spec, child)
         given = [*child.inputs.values(), *child.folders.values()]
-        taken_from = [value.card for value in given if isinstance(value, Take)]
+        taken_from = [value.card for value in given if isinstance(value, Take) and not value.run_id]
         depends_on = list(dict.fromkeys([*child.after, *taken_from]))
         return Stage.model_construct(
             id=child.key, role=role, depends_on=depends_on, priority=self._priority(child), spec=spec
@@ -144,7 +147,13 @@ class _StageBuilder:
         first = take.part.partition(".")[0]
         if first not in PARTS:
             raise BadInput(unknown_name("part of a result", first, PARTS))
-        return [f"{self._parent}/{take.card}", take.part]
+        if not take.run_id:
+            return [f"{self._parent}/{take.card}", take.part]
+        if take.run_id not in self._other_runs:
+            call = self._call
+            call.retry_while_store_is_down(partial(share, call.node.store, take.run_id, call.lease.run_id))
+            self._other_runs.add(take.run_id)
+        return [take.card, take.part, take.run_id]
 
 
 def _add_settings(spec: Spec, child: Child) -> None:

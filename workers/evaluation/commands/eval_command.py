@@ -55,8 +55,6 @@ def rejudge(
     if source.card.state in UNFINISHED:
         raise Refused(f"{source.name} has not ended. Wait for it, or cancel it.")
     design = source.design
-    # This raises if the run that holds the answers has been pruned.
-    board.run(design.acted_in.run_id)
     all_overrides = overrides if file else [*design.overrides, *overrides]
     config = load_config(file or design.config, all_overrides)
     ignored_keys = [*_REFINING_KEYS, *_ACTING_KEYS]

@@ -54,7 +54,6 @@ def write_material(board: Board, evaluation: Evaluation, folder: Path) -> None:
     (folder / "README.md").write_text(_README)
     tasks = evaluation.tasks()
     names = _file_names(tasks)
-    acting_run = board.run(evaluation.design.acted_in.run_id)
     steps: dict[int, list[_TrialFigures]] = defaultdict(list)
     for row in evaluation.rows():
         score = row["judge"]["score"]
@@ -67,7 +66,7 @@ def write_material(board: Board, evaluation: Evaluation, folder: Path) -> None:
             trajectory = f"trajectories/{names[task_id]}"
             download = evaluation.save_log(board, row, step / "trajectories" / _DOWNLOAD)
             _move_log(download, row["log"], step / trajectory)
-        run = as_run_record(acting_run.card(evaluation.acting_card(row)).output)
+        run = as_run_record(evaluation.acting_output(board, row))
         _write(step / "tasks" / f"{names[task_id]}.json", _task_record(tasks[task_id], row, run, trajectory))
         steps[row["repeat"]].append(_TrialFigures(row["id"], score, row["cost_usd"], row["wall_s"] or 0))
 

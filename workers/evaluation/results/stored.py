@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from dispatch import BadInput, Board, CardDetail, NotFound, Problem, Refused, Run, unknown_name
-from workers.evaluation.design import RECORDS, Design
+from workers.evaluation.design import RECORDS, Design, log_record
 from workers.evaluation.request import STAGE
 from workers.evaluation.results.files import saved_summary
 from workers.evaluation.results.formats import ResultRow, Summary, json_line
@@ -123,9 +123,37 @@ class Evaluation:
         """Its path in the run `design.acted_in`."""
         return f"{self.design.acted_in.stage}/{trial_key(row['id'], row['repeat'])}/act"
 
+    def acting_output(self, board: Board, row: ResultRow) -> Any:
+        """The output of the row's acting card. A rejudge has those that it judged, even without their run."""
+        with suppress(NotFound):
+            return board.run(self.design.acted_in.run_id).card(self.acting_card(row)).output
+        return self._judged_inputs(row).get("result")
+
     def save_log(self, board: Board, row: ResultRow, target: Path) -> Path:
-        acting_run = board.run(self.design.acted_in.run_id)
+        try:
+            acting_run = board.run(self.design.acted_in.run_id)
+        except NotFound:
+            if reference := self._own_log(row):
+                return self.run.fetch(reference, target)
+            raise
         return acting_run.save_artifact(self.acting_card(row), LOG_ARTIFACT, target)
+
+    def _own_log(self, row: ResultRow) -> str | None:
+        """The reference that a rejudge has of the row's log."""
+        record = log_record(self.stage, trial_key(row["id"], row["repeat"]))
+        artifacts = self._judged_inputs(row).get("artifacts", {})
+        reference: str | None = artifacts.get(LOG_ARTIFACT) or self._unjudged_logs.get(record)
+        return reference
+
+    @cached_property
+    def _unjudged_logs(self) -> dict[str, str]:
+        return dict(self.run.records(RECORDS, log_record(self.stage, "")))
+
+    def _judged_inputs(self, row: ResultRow) -> dict[str, Any]:
+        try:
+            return self.run.card(f"{self.stage}/{trial_key(row['id'], row['repeat'])}/judge").inputs
+        except NotFound:
+            return {}
 
     def write(self, board: Board, folder: Path) -> None:
         """results.jsonl, summary.json, and the agents' logs under logs/."""

@@ -18,7 +18,7 @@ from workers.evaluation.tasks.reading import Task
 from workers.evaluation.trials import Trial
 from workers.pipelines.outputs import log_name
 
-# The store holds an artifact in memory, so a big evaluation's rows are kept in parts.
+# A big evaluation's rows are kept in parts, so that each is small enough to be written and read whole.
 _PART_BYTES = 2 * 1024 * 1024
 _MOST_FAILURE_GROUPS = 5
 
@@ -167,11 +167,8 @@ class _RowWriter:
         return {f"results-{number:04}.jsonl": part for number, part in enumerate(self._saved, start=1)}
 
     def _save(self) -> None:
-        # It is saved from a file, because bytes are copied several times more on their way to the store.
-        file = self._card.workdir / "part.jsonl"
-        file.write_bytes(self._part)
+        self._saved.append(self._card.save(bytes(self._part)))
         self._part.clear()
-        self._saved.append(self._card.save(file))
 
 
 def _extra_of(trial: Trial) -> Mapping[str, Any]:
