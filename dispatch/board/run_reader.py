@@ -83,7 +83,7 @@ class RunReader:
                 retry_in_outage(ensure_fleet, deadline)
                 fleet_checked = time.monotonic()
             yield
-            pause = (time.monotonic() - started) / 200
+            pause = (time.monotonic() - started) / 50
             time.sleep(min(max(pause, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS))
 
     def cards(

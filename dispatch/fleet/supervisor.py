@@ -58,6 +58,8 @@ class Supervisor:
 
     def run(self) -> None:
         signal.signal(signal.SIGTERM, self._stop)
+        # If whoever started us ignores this, we could not learn how a node ended.
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         # Whoever started us holds the lock until the state names us.
         with self._fleet.editing():
             pass

@@ -96,6 +96,15 @@ def test_the_supervisor_replaces_a_dead_node_and_down_leaves_nothing(project):
     assert not any(map(is_alive, pids))
 
 
+def test_a_supervisor_that_raises_exits_and_its_node_follows(project):
+    # A test run in the background ignores SIGINT, and the fleet would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    (node,) = project.json("up")["nodes"]
+    (supervisor,) = set(project.fleet_pids()) - {node["pid"]}
+    os.kill(supervisor, signal.SIGINT)
+    until(lambda: not is_alive(supervisor) and not is_alive(node["pid"]), timeout=20)
+
+
 def test_with_a_broker_nothing_starts_by_itself_and_poll_says_what_would(served, work):
     view = served.json(
         "submit", *work.arguments({"role": "quick"}, quick={"queue": "gpu"}), "--timeout", 0.5, code=3

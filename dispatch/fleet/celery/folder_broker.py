@@ -52,7 +52,7 @@ class FolderChannel(virtual.Channel):  # type: ignore[misc]
 class Transport(virtual.Transport):  # type: ignore[misc]
     Channel = FolderChannel
     driver_type = driver_name = "folder"
-    polling_interval = 0.01
+    polling_interval = 0.025
 
     def drain_events(self, connection: Any, timeout: float | None = None) -> Any:
         # Celery takes up a new queue only between these calls, and would ask for two seconds.
