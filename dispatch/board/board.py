@@ -17,7 +17,7 @@ from dispatch.fleet.local import LocalFleet
 from dispatch.fleet.webhooks import signing_key
 from dispatch.model import bounds
 from dispatch.model.errors import BadInput, Refused, unknown_name
-from dispatch.model.role import queue_name
+from dispatch.model.names import queue_name
 from dispatch.model.states import Mode, RunStatus
 from dispatch.model.times import Period, When
 from dispatch.model.values import amount

@@ -6,7 +6,7 @@ from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 from dispatch.board.waker import Waker, may_be_alive
-from dispatch.model.role import run_role_key
+from dispatch.model.names import run_role_key
 from dispatch.model.states import SUCCEEDED
 from dispatch.model.views import CardView, LimitView, NodeView, RunSummary, Stall
 from dispatch.store import fleet_state, queries

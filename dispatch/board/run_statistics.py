@@ -7,7 +7,7 @@ from typing import Any
 from dispatch.board.backend import Backend
 from dispatch.model.card import Card, Signal
 from dispatch.model.errors import BadInput
-from dispatch.model.plan import role_name
+from dispatch.model.names import role_name
 from dispatch.model.scrub import REPLACED, replaced_in_result
 from dispatch.model.states import UNFINISHED
 from dispatch.model.views import CardView, Error, Event, Forecast, View

@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 
 from dispatch.model.card import Card, Signal
 from dispatch.model.errors import BadInput, Problem, Refused
-from dispatch.model.plan import role_name
+from dispatch.model.names import role_name
 from dispatch.model.scrub import REDACTED, Scrubber
 from dispatch.model.values import storable
 from dispatch.plugins import load_extension

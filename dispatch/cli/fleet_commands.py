@@ -51,7 +51,7 @@ def worker(
       dispatch worker --queues pipelines,judges --concurrency 32
     """
     from dispatch.fleet.serve import serve
-    from dispatch.model.role import queue_name
+    from dispatch.model.names import queue_name
 
     settings = load_settings(slots=concurrency, grace_seconds=grace_seconds)
     for mount in mounts:

@@ -14,8 +14,10 @@ from dispatch.compiler.roles import CompiledRole, RoleCompiler, coordinator_role
 from dispatch.compiler.stages import StageReader
 from dispatch.model.card import Card, digest
 from dispatch.model.errors import Problem, unknown_name
-from dispatch.model.plan import Origin, Plan, Spec, Stage, role_key
+from dispatch.model.names import role_key
+from dispatch.model.plan import Origin, Plan, Stage
 from dispatch.model.role import Role
+from dispatch.model.spec import Spec
 from dispatch.model.states import Mode
 from dispatch.settings import Settings
 from dispatch.validation import Findings, spell_place

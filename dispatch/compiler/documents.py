@@ -13,7 +13,8 @@ from dispatch import files
 from dispatch.model import bounds
 from dispatch.model.card import is_safe_relative_path
 from dispatch.model.errors import BadInput
-from dispatch.model.role import QUEUE_NAME, RoleLimits
+from dispatch.model.names import QUEUE_NAME
+from dispatch.model.role import RoleLimits
 from dispatch.model.states import Mode
 from dispatch.validation import Findings, as_declared
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from dispatch.compiler.documents import StageDocument
 from dispatch.model.card import Card
-from dispatch.model.plan import Takes
+from dispatch.model.spec import Takes
 from dispatch.model.takes import placeholder
 from dispatch.validation import Place
 

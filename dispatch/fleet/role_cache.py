@@ -14,7 +14,7 @@ from dispatch.fleet.environments import FALLBACK, Environment, KeptEnvironments
 from dispatch.fleet.prepared_roles import PreparedRole
 from dispatch.model import bounds
 from dispatch.model.errors import DispatchError, Interrupted, StoreUnavailable
-from dispatch.model.role import run_role_key
+from dispatch.model.names import run_role_key
 from dispatch.runner.pools import RunnerPools
 from dispatch.store import fleet_state, queries
 from dispatch.store.blobs import stream_blob

@@ -1,6 +1,5 @@
 """A role after compiling: all that a node needs to work on its cards."""
 
-import re
 from functools import cached_property
 from pathlib import PurePath
 from typing import Any
@@ -8,10 +7,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from dispatch.model.card import digest
-from dispatch.model.errors import BadInput
 from dispatch.model.states import Mode
-
-QUEUE_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
 
 
 class RoleLimits(BaseModel):
@@ -98,14 +94,3 @@ class Role(BaseModel):
         """Covers what decides a result, and not where or how fast it is computed."""
         code = self.snapshot.reference if self.snapshot else None
         return digest([self.worker, self.module, self.mode, self.config, code, self.python, self.mounts])
-
-
-def run_role_key(run_id: str, role_digest: str) -> str:
-    """Names one run's role in a node's report of what it cannot serve."""
-    return f"{run_id}:{role_digest}"
-
-
-def queue_name(name: str) -> str:
-    if not re.fullmatch(QUEUE_NAME, name):
-        raise BadInput(f"{name!r} cannot name a queue: use letters, digits, dots, dashes and underscores")
-    return name

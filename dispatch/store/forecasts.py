@@ -5,7 +5,7 @@ from collections import Counter
 from sqlalchemy import Connection, func, select
 
 from dispatch.model.money import format_usd
-from dispatch.model.plan import role_name
+from dispatch.model.names import role_name
 from dispatch.model.role import Role
 from dispatch.model.states import SUCCEEDED
 from dispatch.model.views import Forecast, RunSummary

@@ -5,7 +5,7 @@ from typing import Any, cast
 from sqlalchemy import Connection
 
 from dispatch.model.card import Result
-from dispatch.model.plan import Spec, Takes
+from dispatch.model.spec import Spec, Takes
 from dispatch.model.states import SUCCEEDED
 from dispatch.model.takes import InputMissing, UnknownValue, placeholder, take
 from dispatch.store.results import results_at

@@ -21,8 +21,10 @@ from sqlalchemy import (
 
 from dispatch.model.card import card_id, idempotency_key
 from dispatch.model.errors import BadInput, NotFound, unknown_name
-from dispatch.model.plan import Origin, Spec, role_name, synthesized_origin
+from dispatch.model.names import role_name
+from dispatch.model.plan import Origin
 from dispatch.model.role import Role
+from dispatch.model.spec import Spec, synthesized_origin
 from dispatch.model.states import LEGAL_MOVES, NEEDS_PERSON
 from dispatch.model.times import Period
 from dispatch.model.views import CardView, Error, Event, LogChunk, RunSummary

@@ -4,7 +4,7 @@ import shlex
 
 from sqlalchemy import Connection
 
-from dispatch.model.plan import synthesized_origin
+from dispatch.model.spec import synthesized_origin
 from dispatch.model.views import Question, RunQuestions
 from dispatch.store import queries, statistics
 from dispatch.store.rows import AnyRow

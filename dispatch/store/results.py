@@ -10,7 +10,8 @@ from sqlalchemy import Connection, bindparam, exists, func, select
 
 from dispatch.model import bounds
 from dispatch.model.card import Result
-from dispatch.model.plan import Spec, role_name, tries_seen_by
+from dispatch.model.names import role_name
+from dispatch.model.spec import Spec, tries_seen_by
 from dispatch.store.records import starts_with
 from dispatch.store.rows import AnyRow
 from dispatch.store.sql.statements import CompiledStatement

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from sqlalchemy import Column, Row, Select, Table
 
-from dispatch.model.plan import Spec
+from dispatch.model.spec import Spec
 from dispatch.model.states import Mode, RunStatus, State, Step, WaitReason
 
 AnyRow = Row[*tuple[Any, ...]]

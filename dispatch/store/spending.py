@@ -18,7 +18,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import JSONB
 
 from dispatch.model.errors import NotFound, unknown_name
-from dispatch.model.plan import role_name
+from dispatch.model.names import role_name
 from dispatch.model.times import Period
 from dispatch.store.queries import of_workflow, within
 from dispatch.store.rows import AnyRow

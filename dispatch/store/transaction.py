@@ -23,7 +23,7 @@ from sqlalchemy import (
     update,
 )
 
-from dispatch.model.plan import Spec
+from dispatch.model.spec import Spec
 from dispatch.model.states import LEGAL_MOVES, NEEDS_PERSON, State, final_status, open_status
 from dispatch.store.rows import AnySelect, CardGroup, CardRow, Lease, RunRow, columns_of
 from dispatch.store.sql import locks

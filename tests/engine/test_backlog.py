@@ -3,7 +3,8 @@
 import pytest
 
 from dispatch import Spawned, Waiting
-from dispatch.model.role import RoleLimits, run_role_key
+from dispatch.model.names import run_role_key
+from dispatch.model.role import RoleLimits
 from dispatch.store import backlog, fleet_state
 from dispatch.store.moves import lifecycle
 from dispatch.store.moves.endings import Ending

@@ -12,8 +12,9 @@ from dispatch.model.errors import BadInput, Problem
 from dispatch.model.evidence import make_evidence, shape_problems
 from dispatch.model.fixtures import FIXTURE_SCHEMA, RUN_ID_MARK, fixture_names
 from dispatch.model.outcomes import Completed, Failed, Outcome, Waiting
-from dispatch.model.plan import Spec, synthesized_refusal, works_after_synthesized
+from dispatch.model.plan import synthesized_refusal, works_after_synthesized
 from dispatch.model.role import Role
+from dispatch.model.spec import Spec
 from dispatch.model.worker import Config, Worker
 from dispatch.snapshots.fixture_layouts import laid_out
 

@@ -13,8 +13,8 @@ from dispatch.model import bounds
 from dispatch.model.card import is_safe_relative_path
 from dispatch.model.context import Context, card_to_json
 from dispatch.model.errors import BadInput, BudgetExhausted, unknown_name
-from dispatch.model.plan import Spec
 from dispatch.model.services import ResultJson, Services
+from dispatch.model.spec import Spec
 from dispatch.model.values import amount, storable
 from dispatch.snapshots import folders
 from dispatch.store import queries, records, results

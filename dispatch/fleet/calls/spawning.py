@@ -9,8 +9,9 @@ from dispatch.model import bounds
 from dispatch.model.card import is_safe_relative_path
 from dispatch.model.errors import BadInput, unknown_name
 from dispatch.model.outcomes import Child, Take
-from dispatch.model.plan import INHERITED, Spec, Stage, Takes, part_of, spec_for_tries
+from dispatch.model.plan import Stage
 from dispatch.model.scrub import holds_secret
+from dispatch.model.spec import INHERITED, Spec, Takes, part_of, spec_for_tries
 from dispatch.model.takes import PARTS
 from dispatch.model.values import to_json
 from dispatch.store import queries

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypedDict
 from sqlalchemy import func, select
 
 from dispatch.model.money import format_usd
-from dispatch.model.plan import role_name
+from dispatch.model.names import role_name
 from dispatch.store.moves import pacing
 from dispatch.store.rows import CardGroup
 from dispatch.store.sql.statements import CompiledStatement, among, among_parameter

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import bindparam
 
-from dispatch.model.plan import Spec
+from dispatch.model.spec import Spec
 from dispatch.store.moves.admission import Admission, Holds
 from dispatch.store.rows import CardGroup, CardRow, ClaimAs, Lease
 from dispatch.store.sql.round_trips import Answer

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from dispatch.model.plan import role_name
+from dispatch.model.names import role_name
 from dispatch.store.rows import CardRow
 from dispatch.store.transaction import Transaction
 

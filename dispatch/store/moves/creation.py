@@ -8,8 +8,9 @@ from sqlalchemy import Connection, Table, func, insert, select
 
 from dispatch.model import bounds
 from dispatch.model.errors import BadInput, unknown_name
-from dispatch.model.plan import WRAPPER_WORKERS, Plan, Spec, Stage, part_of
+from dispatch.model.plan import Plan, Stage
 from dispatch.model.role import Role
+from dispatch.model.spec import WRAPPER_WORKERS, Spec, part_of
 from dispatch.model.states import SUCCEEDED, UNSUCCESSFUL, State
 from dispatch.store.rows import GROUP_COUNTERS, CardRow
 from dispatch.store.sql import locks

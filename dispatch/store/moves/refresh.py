@@ -8,18 +8,10 @@ from typing import Any, cast
 from sqlalchemy import Connection, and_, select, update
 
 from dispatch.model.errors import Refused
-from dispatch.model.plan import (
-    ADDED_AT_RUN_TIME,
-    INHERITED,
-    WRAPPER_WORKERS,
-    Plan,
-    Spec,
-    Stage,
-    part_of,
-    role_name,
-    spec_for_tries,
-)
+from dispatch.model.names import role_name
+from dispatch.model.plan import Plan, Stage
 from dispatch.model.role import Role
+from dispatch.model.spec import ADDED_AT_RUN_TIME, INHERITED, WRAPPER_WORKERS, Spec, part_of, spec_for_tries
 from dispatch.model.states import SUCCEEDED
 from dispatch.store import queries
 from dispatch.store.moves import bulk, creation

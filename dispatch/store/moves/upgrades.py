@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from sqlalchemy import select, update
 
 from dispatch.model.graph import StageGraph
-from dispatch.model.plan import SPEC_VERSION, Spec, synthesized_origin
+from dispatch.model.spec import SPEC_VERSION, Spec, synthesized_origin
 from dispatch.model.states import SUCCEEDED
 from dispatch.store import queries
 from dispatch.store.moves import lifecycle, revisions

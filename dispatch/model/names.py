@@ -1,0 +1,27 @@
+"""How roles and queues are named in the store."""
+
+import re
+
+from dispatch.model.errors import BadInput
+
+QUEUE_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
+
+
+def role_key(role: str | None, coordinator: str) -> str:
+    """The key of a role that the compiler adds to run a gate, a report, a fan-out or a revise loop."""
+    return f"{role or ''}:{coordinator}"
+
+
+def role_name(key: str) -> str | None:
+    return key.partition(":")[0] or None
+
+
+def run_role_key(run_id: str, role_digest: str) -> str:
+    """Names one run's role in a node's report of what it cannot serve."""
+    return f"{run_id}:{role_digest}"
+
+
+def queue_name(name: str) -> str:
+    if not re.fullmatch(QUEUE_NAME, name):
+        raise BadInput(f"{name!r} cannot name a queue: use letters, digits, dots, dashes and underscores")
+    return name
