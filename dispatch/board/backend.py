@@ -3,16 +3,15 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from dispatch.board.environments import RunEnvironments
 from dispatch.board.explanations import Explainer
 from dispatch.board.waker import Waker
 from dispatch.settings import Settings
 from dispatch.store import queries
-from dispatch.store.moves import chunks
 from dispatch.store.store import Store, database_for
 from dispatch.store.transaction import Transaction
 
 if TYPE_CHECKING:
+    from dispatch.board.environments import RunEnvironments
     from dispatch.board.submission import LocalChecks
 
 
@@ -31,7 +30,9 @@ class Backend:
         return Waker(self.settings, self.store)
 
     @cached_property
-    def environments(self) -> RunEnvironments:
+    def environments(self) -> "RunEnvironments":
+        from dispatch.board.environments import RunEnvironments
+
         return RunEnvironments(self.settings)
 
     @cached_property
@@ -46,6 +47,8 @@ class Backend:
 
     def finish_moves(self, run_id: str, committed: Transaction) -> list[str]:
         """Make the chunks that a transaction has left for later, and wake the nodes. Returns warnings."""
+        from dispatch.store.moves import chunks
+
         queues = committed.woken_queues
         if committed.run(run_id).is_moving:
             # Nodes stop outside work meanwhile, and take over if this process dies.

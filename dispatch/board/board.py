@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, get_args
 
 from dispatch.board.backend import Backend
-from dispatch.board.fleet_statistics import FleetStatistics
 from dispatch.board.run import Run
 from dispatch.board.waker import Waker
 from dispatch.fleet.local import LocalFleet
@@ -23,13 +22,13 @@ from dispatch.model.times import Period, When
 from dispatch.model.values import amount
 from dispatch.model.views import CardView, LimitView, NodeView, QueueView, RunQuestions, RunSummary
 from dispatch.settings import Settings
-from dispatch.store import fleet_state, pruning, queries, questions, records
+from dispatch.store import fleet_state, queries, questions, records
 from dispatch.store.access import require_writable
-from dispatch.store.moves import creation
 from dispatch.store.store import Store, database_for
 
 if TYPE_CHECKING:
     from dispatch.board.doctor import Diagnosis
+    from dispatch.board.fleet_statistics import FleetStatistics
     from dispatch.compiler.compilation import Compiled
     from dispatch.model.costs import CostReport
     from dispatch.store.backup import BackupContents
@@ -140,6 +139,7 @@ class Board:
     ) -> Run:
         """Start a run from paths or dicts. Of several maps, later ones override roles of earlier ones."""
         from dispatch.board.submission import new_run_id, store_bundle
+        from dispatch.store.moves import creation
 
         if budget_usd is not None:
             amount(budget_usd, "the budget")
@@ -290,6 +290,8 @@ class Board:
 
     def prune(self, older_than_days: float, *, dry_run: bool = False) -> Pruned:
         """Delete runs that ended this long ago, and blobs that nothing refers to any more."""
+        from dispatch.store import pruning
+
         age_seconds = amount(older_than_days, "the age") * 86400
         with self._store.read() as connection:
             old = pruning.prunable_runs(connection, self._store.now(connection) - age_seconds)
@@ -343,7 +345,9 @@ class Board:
             return fleet_state.limit_views(connection, self._store.now(connection))
 
     @cached_property
-    def statistics(self) -> FleetStatistics:
+    def statistics(self) -> "FleetStatistics":
+        from dispatch.board.fleet_statistics import FleetStatistics
+
         return FleetStatistics(self._store)
 
     def pause(self, queue: str) -> None:

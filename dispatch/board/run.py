@@ -15,7 +15,6 @@ from dispatch.model.scrub import Scrubber
 from dispatch.model.states import UNFINISHED, State
 from dispatch.model.views import RunView
 from dispatch.store import handover, queries
-from dispatch.store.moves import chunks, lifecycle
 
 
 class Run(RunReader):
@@ -33,6 +32,8 @@ class Run(RunReader):
 
     def cancel(self, stage: str | None = None, *, reason: str = "", by: str | None = None) -> RunView:
         """Cancel the run, or one card and all below it. What has already ended is left as it is."""
+        from dispatch.store.moves import lifecycle
+
         message = f"cancelled by {by or signals.current_user()}"
         if reason:
             message += f": {reason}"
@@ -109,6 +110,7 @@ class Run(RunReader):
         With `move`, this store gives the run up. Unless `partial`, a run that is still running is refused.
         """
         from dispatch.board.exports import export_run
+        from dispatch.store.moves import chunks
 
         chunks.finish(self._store, self.id)
         export_run(self, self._store, Path(folder), move=move, while_running=partial)
@@ -120,6 +122,8 @@ class Run(RunReader):
         return export_fixtures(self._store, self.id, Path(folder))
 
     def _signal(self, stage: str, signal: Signal, source: str = "") -> None:
+        from dispatch.store.moves import chunks
+
         scrubber = self._scrubber()
         self._backend.waker.replace_stale_fleet()
         # An imported run has no variables yet.

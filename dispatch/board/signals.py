@@ -12,7 +12,6 @@ from dispatch.model.scrub import REDACTED, Scrubber
 from dispatch.model.values import storable
 from dispatch.plugins import load_extension
 from dispatch.store import inputs, queries
-from dispatch.store.moves import lifecycle
 from dispatch.store.rows import AnyRow
 from dispatch.store.transaction import Transaction
 
@@ -27,6 +26,8 @@ def send_signal(
     transaction: Transaction, run_id: str, path: str, signal: Signal, scrubber: Scrubber, source: str = ""
 ) -> list[str]:
     """`source` is the file that the evidence came from, for messages. Returns warnings."""
+    from dispatch.store.moves import lifecycle
+
     row = queries.card_at(transaction.connection, run_id, path)
     _refuse_unless_awaited(transaction, row, signal)
     stored = replace(

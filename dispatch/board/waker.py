@@ -14,7 +14,6 @@ from dispatch.model.errors import DispatchError
 from dispatch.model.views import NodeView
 from dispatch.settings import Settings
 from dispatch.store import fleet_state, notices
-from dispatch.store.moves import sweep
 from dispatch.store.store import Store
 
 if TYPE_CHECKING:
@@ -112,6 +111,8 @@ class Waker:
         return all(process.pid in draining for process in processes)
 
     def _has_unserved_work(self) -> bool:
+        from dispatch.store.moves import sweep
+
         ours = {process.pid for process in self._local.read().processes}
         with self._store.read() as connection:
             now = self._store.now(connection)

@@ -58,10 +58,10 @@ class _Dispatch(click.Group):
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         name = args[0]
-        known = self.list_commands(ctx)
-        if name not in known and not name.startswith("-") and not ctx.resilient_parsing:
+        is_known = name in _MODULE_OF or name in _plugin_commands()
+        if not is_known and not name.startswith("-") and not ctx.resilient_parsing:
             message = f'unknown command "{name}".'
-            if nearest := closest_name(name, known):
+            if nearest := closest_name(name, self.list_commands(ctx)):
                 message += f' Did you mean "{nearest}"?'
             ctx.fail(message)
         return super().resolve_command(ctx, args)

@@ -115,16 +115,21 @@ def exit_code(view: "RunView") -> int:
 
 def print_run(view: "RunView") -> None:
     """The run's board, or its JSON, on stdout."""
-    from dispatch.cli import renderables
-
     _warn_once(view)
-    output.emit(view, lambda: renderables.run_board(view))
+    output.emit(view, lambda: _board_of(view))
 
 
 def wait_and_exit(run: "Run", timeout: float | None = None) -> None:
     view = follow(run, timeout)
     print_run(view)
     sys.exit(exit_code(view))
+
+
+def _board_of(view: "RunView") -> object:
+    # This loads rich, which JSON does not need.
+    from dispatch.cli import renderables
+
+    return renderables.run_board(view)
 
 
 def _warn_once(view: "RunView") -> None:

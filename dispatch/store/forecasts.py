@@ -1,17 +1,20 @@
 """What the cards that a dry run planned would cost live, by their roles' `cost_per_card_usd`."""
 
 from collections import Counter
+from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection, func, select
 
 from dispatch.model.money import format_usd
 from dispatch.model.names import role_name
-from dispatch.model.role import Role
 from dispatch.model.states import SUCCEEDED
 from dispatch.model.views import Forecast, RunSummary
 from dispatch.store import queries
 from dispatch.store.rows import AnyRow
 from dispatch.store.tables import cards, lines
+
+if TYPE_CHECKING:
+    from dispatch.model.role import Role
 
 
 def of_run(connection: Connection, run: RunSummary) -> Forecast | None:
@@ -99,7 +102,7 @@ class _Forecaster:
         return "item_unknown" in self._connection.execute(child).scalar_one().get("stage", {})
 
 
-def _pays(role: Role) -> bool:
+def _pays(role: "Role") -> bool:
     return role.traits.paid and not role.traits.coordinates
 
 

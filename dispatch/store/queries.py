@@ -4,7 +4,7 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import (
     ColumnElement,
@@ -22,8 +22,6 @@ from sqlalchemy import (
 from dispatch.model.card import card_id, idempotency_key
 from dispatch.model.errors import BadInput, NotFound, unknown_name
 from dispatch.model.names import role_name
-from dispatch.model.plan import Origin
-from dispatch.model.role import Role
 from dispatch.model.spec import Spec, synthesized_origin
 from dispatch.model.states import LEGAL_MOVES, NEEDS_PERSON
 from dispatch.model.times import Period
@@ -33,6 +31,10 @@ from dispatch.store.results import card_id_at, output_of, replacement_of
 from dispatch.store.rows import AnyRow
 from dispatch.store.sql.statements import CompiledStatement
 from dispatch.store.tables import cards, edges, events, full_path, lines, logs, runs
+
+if TYPE_CHECKING:
+    from dispatch.model.plan import Origin
+    from dispatch.model.role import Role
 
 _SMALL_OUTPUT_BYTES = 16 * 1024
 _FEW_CHILDREN = 200
@@ -151,12 +153,17 @@ def of_workflow(workflow: str) -> ColumnElement[bool]:
     return runs.c.workflow_id == workflow
 
 
-def roles_of(connection: Connection, run_id: str) -> dict[str, Role]:
+def roles_of(connection: Connection, run_id: str) -> dict[str, "Role"]:
+    # These models load pydantic, which most reads do not need.
+    from dispatch.model.role import Role
+
     stored = connection.scalar(select(runs.c.roles).where(runs.c.id == run_id)) or {}
     return {key: Role.model_validate(role) for key, role in stored.items()}
 
 
-def origin_of(connection: Connection, run_id: str) -> Origin:
+def origin_of(connection: Connection, run_id: str) -> "Origin":
+    from dispatch.model.plan import Origin
+
     return Origin.model_validate(connection.scalar(select(runs.c.origin).where(runs.c.id == run_id)))
 
 

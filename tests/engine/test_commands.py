@@ -12,11 +12,41 @@ from tests.support.commands import every_command
 from tests.support.servers import free_port
 
 
+def modules_imported_by(project, *arguments):
+    lines = project.run(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr.splitlines()
+    names = [line.rpartition("|")[2].strip().split(".") for line in lines]
+    # What `import_module` is asked for is not listed, but the modules within it are.
+    return {".".join(parts[: depth + 1]) for parts in names for depth in range(len(parts))}
+
+
 def test_help_imports_nothing_heavy(project):
-    imported = project.run("--help", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-    packages = {line.rpartition("|")[2].strip().partition(".")[0] for line in imported.splitlines()}
+    packages = modules_imported_by(project, "--help")
     assert "click" in packages
     assert not packages & {"celery", "sqlalchemy", "numpy", "openai", "anthropic", "fastapi"}
+
+
+def test_poll_imports_nothing_heavy(project, work):
+    heavy = {
+        "celery",
+        "kombu",
+        "pydantic",
+        "cryptography",
+        "ruamel.yaml",
+        "jinja2",
+        "httpx",
+        "numpy",
+        "alembic",
+    }
+    heavy |= {"sqlalchemy.orm", "sqlalchemy.dialects.postgresql", "dispatch.compiler.compilation"}
+    project.run("submit", *work.arguments({"role": "held"}))
+    work.started()
+    while_running = modules_imported_by(project, "poll", "last")
+    work.release()
+    project.run("poll", "last", "--wait")
+    as_json = modules_imported_by(project, "poll", "last", "--json")
+    assert "sqlalchemy" in while_running & as_json
+    assert not while_running & heavy
+    assert not as_json & {*heavy, "rich"}
 
 
 def test_every_command_takes_json_and_shows_an_example():
