@@ -27,14 +27,14 @@ from sqlalchemy import (
 from dispatch.files import missing_file
 from dispatch.model.errors import BadInput, Problem, Refused
 from dispatch.outputs import BACKUP_APPLICATION_ID, is_backup, output_file
-from dispatch.store import schema
+from dispatch.store import notices, schema
 from dispatch.store.sql import copying, round_trips
 from dispatch.store.sql.database import Database
 from dispatch.store.store import Store
 from dispatch.store.tables import cards, id_sequences, metadata, nodes, pauses, runs, webhook
 
 # These describe a store's own nodes and version.
-_NOT_COPIED = (nodes.name, webhook.name, schema.version_table.name)
+_NOT_COPIED = (nodes.name, schema.version_table.name)
 
 
 class BackupContents(TypedDict):
@@ -78,7 +78,13 @@ def restore(store: Store, file: Path) -> BackupContents:
         _refuse_unless_empty(store, target)
         # A queue that was paused here beforehand stays paused.
         target.execute(delete(pauses).where(pauses.c.queue.in_(source.scalars(select(pauses.c.queue)).all())))
+        has_webhook = notices.is_on(target, transaction.now)
+        target.execute(delete(webhook))
         _copy_tables(source, target, [*metadata.tables])
+        if has_webhook:
+            # Its nodes must not announce the runs that ended while the old store had none.
+            notices.drop_unwanted(transaction)
+            notices.keep_on(transaction)
         if round_trips.is_postgres(target):
             _advance_sequences(target)
         # No node of this store holds these leases, so their cards need not wait for them to end.

@@ -29,14 +29,17 @@ def turn_on(store: Store) -> None:
     """Call this before a move that may raise a notice."""
     with store.write() as transaction:
         locks.take(transaction.connection, ["notices"])
-        off_since = _on_until(transaction.connection)
-        if off_since < transaction.now:
-            # One that has been tried was raised for a webhook, even in a release that did not note that.
-            is_untried = notices.c.due_at == notices.c.raised_at
-            transaction.connection.execute(
-                delete(notices).where(notices.c.raised_at >= off_since, is_untried)
-            )
+        drop_unwanted(transaction)
         keep_on(transaction)
+
+
+def drop_unwanted(transaction: Transaction) -> None:
+    """Delete the notices that were raised while the webhook was off."""
+    off_since = _on_until(transaction.connection)
+    if off_since < transaction.now:
+        # One that has been tried was raised for a webhook, even in a release that did not note that.
+        is_untried = notices.c.due_at == notices.c.raised_at
+        transaction.connection.execute(delete(notices).where(notices.c.raised_at >= off_since, is_untried))
 
 
 def keep_on(transaction: Transaction) -> None:
@@ -47,10 +50,14 @@ def keep_on(transaction: Transaction) -> None:
 
 def turn_off(store: Store) -> None:
     with store.read() as connection:
-        is_on = _on_until(connection) > store.now(connection)
-    if is_on:
+        was_on = is_on(connection, store.now(connection))
+    if was_on:
         with store.write() as transaction:
             transaction.connection.execute(update(webhook).values(on_until=transaction.now))
+
+
+def is_on(connection: Connection, now: float) -> bool:
+    return _on_until(connection) > now
 
 
 def any_due(connection: Connection, now: float) -> bool:

@@ -9,6 +9,7 @@ import pytest
 from sqlalchemy import select
 
 from dispatch import BadInput, Board, Refused, StoreUnavailable
+from dispatch.store import notices
 from dispatch.store.tables import metadata
 from dispatch.testing import inline_board
 from tests.chaos.counters import miscounts
@@ -165,6 +166,19 @@ def test_what_is_no_whole_backup_is_refused_and_so_is_a_store_in_use(board, work
         new.restore("good.backup")
         with pytest.raises(Refused, match="not empty"):
             new.restore("good.backup")
+
+
+@pytest.mark.parametrize("had_webhook", [True, False])
+def test_a_restore_leaves_to_be_sent_only_what_was_raised_for_a_webhook(board, work, had_webhook, tmp_path):
+    if had_webhook:
+        notices.turn_on(board._store)
+    work.finish(board, {"role": "quick"})
+    board.backup("store.backup")
+    with Board.open(home=tmp_path / "new") as new:
+        notices.turn_on(new._store)
+        new.restore("store.backup")
+        with new._store.read() as connection:
+            assert notices.any_due(connection, new._store.now(connection)) == had_webhook
 
 
 def test_a_backup_in_the_project_does_not_travel_with_a_run(board, work):
