@@ -34,6 +34,17 @@ _FIND_OVERDUE = _OF_RUN.where(_OVERDUE)
 # A renewal takes no lock on the run, so these rows are locked.
 _FIND_EXPIRED = _OF_RUN.where(_EXPIRED).with_for_update()
 _LOCK_DUE = SELECT_CARDS.where(_DUE).order_by(cards.c.due_at).limit(_BATCH).with_for_update(skip_locked=True)
+_UNPAUSED = lines.c.queue.not_in(select(pauses.c.queue))
+_QUEUES = select(lines.c.queue)
+# A supervisor asks five times a second, and building these takes longer than running them.
+_QUEUES_WITH_WORK = (
+    _QUEUES.where(text("active"), or_(_UNPAUSED, lines.c.to_poll + lines.c.running + lines.c.to_stop > 0)),
+    *(
+        _QUEUES.where(lines.c.id.in_(select(cards.c.line_id).where(timer.is_not(None), _HAS_RUN)))
+        for timer in (cards.c.due_at, cards.c.deadline_at, cards.c.lease_until)
+    ),
+    _QUEUES.where(lines.c.run_id.in_(select(bulk_moves.c.run_id))),
+)
 
 
 class ToSweep(NamedTuple):
@@ -74,12 +85,4 @@ def wake_due(transaction: Transaction) -> None:
 
 def queues_with_work(connection: Connection) -> set[str]:
     """Queues on which something is ready, running, timed, awaiting a stop, or part of a move that is not done."""
-    unpaused = lines.c.queue.not_in(select(pauses.c.queue))
-    moving = or_(unpaused, lines.c.to_poll + lines.c.running + lines.c.to_stop > 0)
-    queues = set(connection.scalars(select(lines.c.queue).where(text("active"), moving)))
-    for timer in (cards.c.due_at, cards.c.deadline_at, cards.c.lease_until):
-        timed = lines.c.id.in_(select(cards.c.line_id).where(timer.is_not(None), _HAS_RUN))
-        queues |= set(connection.scalars(select(lines.c.queue).where(timed)))
-    being_moved = lines.c.run_id.in_(select(bulk_moves.c.run_id))
-    queues |= set(connection.scalars(select(lines.c.queue).where(being_moved)))
-    return queues
+    return {queue for query in _QUEUES_WITH_WORK for queue in connection.scalars(query)}
