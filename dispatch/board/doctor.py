@@ -16,7 +16,8 @@ from dispatch.model.worker import NodeCheck
 from dispatch.runner.pool import RunnerPool, RunnerSpec
 from dispatch.store import fleet_state
 from dispatch.store.access import require_writable
-from dispatch.store.schema import REVISIONS
+from dispatch.store.schema import REVISIONS, encoding_of
+from dispatch.store.sql.failures import MOVE_TO_UTF8
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ def diagnose(backend: Backend) -> Iterator[Diagnosis]:
     yield _tried("broker", lambda: _broker(backend))
     yield _tried("runners", lambda: _runners(backend))
     if store.status == "ok":
+        yield from _encoding(backend)
         yield from _nodes_and_queues(backend)
     if settings.webhook_url:
         yield _tried("webhook", lambda: f"signed with a key of {len(signing_key(settings))} bytes")
@@ -65,6 +67,13 @@ def _store(backend: Backend) -> str:
     database = backend.store.database
     require_writable(database)
     return f"{database}, version {REVISIONS[-1]}, on {database.product()}"
+
+
+def _encoding(backend: Backend) -> Iterator[Diagnosis]:
+    with backend.store.read() as connection:
+        encoding = encoding_of(connection)
+    if encoding != "UTF8":
+        yield Diagnosis("encoding", "missing", f"{encoding} cannot hold every name or key. {MOVE_TO_UTF8}")
 
 
 def _broker(backend: Backend) -> str:

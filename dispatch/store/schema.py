@@ -9,7 +9,7 @@ from pathlib import Path
 from sqlalchemy import Column, Connection, MetaData, String, Table, inspect, select
 
 from dispatch.model.errors import Refused, StoreUnavailable
-from dispatch.store.sql import failures, locks
+from dispatch.store.sql import failures, locks, round_trips
 from dispatch.store.sql.database import Database
 from dispatch.store.tables import metadata, nodes
 
@@ -40,7 +40,9 @@ def migrate(database: Database) -> tuple[str | None, str]:
         locks.take(connection, [_SCHEMA_LOCK])
         found = _version(connection)
         _refuse_unknown(database, found)
-        if found not in (None, REVISIONS[-1]):
+        if found is None:
+            _require_utf8(database, connection)
+        elif found != REVISIONS[-1]:
             _refuse_live_nodes(database, connection)
         upgrade(connection, REVISIONS[-1])
     return found, REVISIONS[-1]
@@ -60,6 +62,13 @@ def revision_of(connection: Connection) -> str | None:
     """The version of the tables, also of a store that has moved. None where there is no store."""
     found = _version(connection)
     return found and found.removeprefix(_MOVED)
+
+
+def encoding_of(connection: Connection) -> str:
+    """In PostgreSQL's words."""
+    if not round_trips.is_postgres(connection):
+        return "UTF8"
+    return str(connection.exec_driver_sql("SHOW server_encoding").scalar_one())
 
 
 @contextmanager
@@ -84,12 +93,21 @@ def _create(database: Database) -> str:
         locks.take(connection, [_SCHEMA_LOCK])
         if found := _version(connection):
             return found
+        _require_utf8(database, connection)
         if taken := set(inspect(connection).get_table_names()) & set(metadata.tables):
             raise StoreUnavailable(f"{database} has another program's tables ({', '.join(sorted(taken))})")
         metadata.create_all(connection, checkfirst=False)
         version_table.create(connection)
         connection.execute(version_table.insert().values(version_num=REVISIONS[-1]))
     return REVISIONS[-1]
+
+
+def _require_utf8(database: Database, connection: Connection) -> None:
+    """Only of a new store. One that a release made in another encoding opens, and the server converts its text."""
+    encoding = encoding_of(connection)
+    if encoding != "UTF8":
+        why = f"its encoding is {encoding}, and a new store needs UTF8"
+        raise failures.cannot_use(database.url, f"{why}. Make another database: {failures.CREATE_DATABASE}")
 
 
 def _use_write_ahead_log(database: Database) -> None:

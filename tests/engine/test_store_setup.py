@@ -8,10 +8,13 @@ import psycopg
 import pytest
 
 from dispatch import BadInput, Board, StoreUnavailable
+from dispatch.board import doctor
+from dispatch.store import schema
 from dispatch.store.access import require_writable
 from dispatch.store.sql import postgres as postgres_engine, urls
 from dispatch.store.sql.database import Database
 from dispatch.testing import inline_board
+from tests.product.test_promises import dump_of
 from tests.support.servers import Postgres, free_port
 
 
@@ -52,15 +55,34 @@ def test_an_old_postgres_is_refused(project, postgres, monkeypatch):
 
 
 @pytest.mark.parametrize("encoding", ["SQL_ASCII", "LATIN1"])
-def test_a_database_that_is_not_utf8_is_refused(project, postgres, encoding):
-    server = postgres.new_database().rpartition("/")[0]
-    name = encoding.lower()
-    as_owner(f"{server}/postgres", f"CREATE DATABASE {name} ENCODING '{encoding}' TEMPLATE template0")
-    line = refusal(f"{server}/{name}")
+def test_no_store_is_made_in_a_database_that_is_not_utf8(project, postgres, encoding):
+    url = postgres.new_database(encoding)
+    line = refusal(url)
     assert f"its encoding is {encoding}" in line
-    as_owner(f"{server}/postgres", line[line.index("CREATE") :].replace("name", f"{name}_anew"))
+    with closing(Database(url)) as database, pytest.raises(StoreUnavailable, match="needs UTF8"):
+        schema.migrate(database)
+    server, _, name = url.rpartition("/")
+    as_owner(url, line[line.index("CREATE") :].replace("name", f"{name}_anew"))
     with Board.open(store_url=f"{server}/{name}_anew") as board:
         assert board.runs() == []
+
+
+def test_a_latin1_store_of_the_release_goes_on_and_moves_with_its_text_whole(project, postgres, work):
+    url = postgres.new_database("LATIN1")
+    as_owner(url, dump_of("0001-busy-postgres"))
+    as_owner(url, "UPDATE public.runs SET workflow_id = 'café'")
+    with closing(Database(url)) as database:
+        schema.migrate(database)
+    with inline_board(project.home, store_url=url) as old:
+        run = work.finish(old, {"code": "output = 'ключ é'"}, key="clé")
+        with pytest.raises(BadInput, match=r"cannot hold a name.*dispatch backup"):
+            work.submit(old, {"role": "quick"}, key="ключ")
+        assert any("LATIN1 cannot hold" in each.detail for each in doctor._encoding(old._backend))
+        old.backup("latin1.backup")
+    with Board.open(store_url=postgres.new_database()) as new:
+        new.restore("latin1.backup")
+        assert len(new.runs(workflow="café")) == 4
+        assert new.run(run.id).output("s0") == "ключ é"
 
 
 @pytest.mark.parametrize("revoked", ["CREATE", "ALL"])

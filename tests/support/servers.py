@@ -119,12 +119,12 @@ class Postgres:
         finally:
             standby.remove()
 
-    def new_database(self):
+    def new_database(self, encoding="UTF8"):
         import psycopg
 
         name, server = f"test_{uuid.uuid4().hex}", f"postgresql://dispatch@{self.host}:{self.port}"
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} ENCODING '{encoding}' TEMPLATE template0")
         return f"{server}/{name}"
 
     def _run(self, program, *arguments):

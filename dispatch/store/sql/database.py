@@ -164,6 +164,7 @@ class Database:
                     raise
         except (exc.DBAPIError, exc.TimeoutError, driver.Error) as error:
             cause = getattr(error, "orig", error)
+            failures.refuse_text_outside_encoding(self.url, cause)
             is_about_statement = isinstance(
                 cause, driver.IntegrityError | driver.ProgrammingError | driver.DataError
             )

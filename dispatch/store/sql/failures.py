@@ -8,7 +8,7 @@ from sqlalchemy import URL
 
 from dispatch import disks
 from dispatch.model.certificates import with_certificate_advice
-from dispatch.model.errors import StoreUnavailable
+from dispatch.model.errors import BadInput, StoreUnavailable
 from dispatch.store.sql import urls
 
 READ_ONLY = "25006"
@@ -17,12 +17,15 @@ _NO_PRIVILEGE = "42501"
 # No schema on the search path may be used.
 _NO_SCHEMA = "3F000"
 _DISK_FULL = "53100"
+_UNTRANSLATABLE = "22P05"
 # The driver counts these among a program's mistakes, but they are the server's settings.
 BAD_SETUP = (_NO_PRIVILEGE, _NO_SCHEMA)
 
 USE_THE_PRIMARY = (
     "Name the primary server in the URL, or list all servers and add ?target_session_attrs=read-write"
 )
+CREATE_DATABASE = "CREATE DATABASE name ENCODING 'UTF8' LC_COLLATE 'C' LC_CTYPE 'C' TEMPLATE template0"
+MOVE_TO_UTF8 = "Move the store to a UTF8 database, with dispatch backup --move and dispatch restore"
 _SQLITE_DISK_ERRORS = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN")
 _HOSTS_FAILURE = re.compile(r"^- host: .*?hostaddr: \S+: (.*)", re.MULTILINE)
 
@@ -46,6 +49,15 @@ def from_driver(url: URL, error: BaseException) -> StoreUnavailable:
         why = f"{why.rstrip('.')}. {cure}"
     failure = cannot_use(url, with_certificate_advice(why, error, "the URL's option sslrootcert"))
     return Deadlock(str(failure)) if state == _DEADLOCK_DETECTED else failure
+
+
+def refuse_text_outside_encoding(url: URL, error: BaseException) -> None:
+    """Not as StoreUnavailable, since a node would wait for that to pass."""
+    why = str(error).partition("\n")[0]
+    if state_of(error) == _UNTRANSLATABLE and "encoding" in why:
+        raise BadInput(
+            f"the store at {urls.name_of(url)} cannot hold a name: {why}. {MOVE_TO_UTF8}"
+        ) from error
 
 
 def state_of(error: BaseException) -> str | None:

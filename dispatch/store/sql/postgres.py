@@ -6,7 +6,7 @@ Behind a pooler such as PgBouncer, they keep no state between transactions: neit
 import select
 from typing import Any, Self
 
-from psycopg import ClientCursor, ConnectionInfo, pq
+from psycopg import ClientCursor, pq
 from sqlalchemy import URL, Engine, create_engine, event, exc
 
 from dispatch.model.errors import BadInput, closest_name
@@ -44,10 +44,13 @@ def make_engine(url: URL, **options: Any) -> Engine:
         raise BadInput("the store URL's options should give one port, a number, for each host") from None
 
     @event.listens_for(engine, "connect", insert=True)
-    def refuse_unfit_server(connection: Any, _: Any) -> None:
-        if why := _why_unfit(connection.info):
+    def refuse_old_server(connection: Any, _: Any) -> None:
+        # The server has said this in its greeting, so asking costs no round trip.
+        if connection.info.server_version < OLDEST_POSTGRES * 10_000:
+            version = connection.info.parameter_status("server_version")
             connection.close()
-            raise failures.cannot_use(url, why)
+            why = f"it is PostgreSQL {version}, and Dispatch needs {OLDEST_POSTGRES} or later"
+            raise failures.cannot_use(url, f"{why}. Upgrade the server")
 
     @event.listens_for(engine, "connect")
     def add_outbox(connection: Any, record: Any) -> None:
@@ -80,19 +83,3 @@ def _check_options(url: URL) -> None:
             raise BadInput(f"{message} {advice}")
         if len(values) > 1 and name != "host":
             raise BadInput(f'the store URL has the option "{name}" twice. Remove one.')
-
-
-def _why_unfit(server: ConnectionInfo) -> str | None:
-    """The server has said all this in its greeting, so asking costs no round trip."""
-    if server.server_version < OLDEST_POSTGRES * 10_000:
-        version = server.parameter_status("server_version")
-        return (
-            f"it is PostgreSQL {version}, and Dispatch needs {OLDEST_POSTGRES} or later. Upgrade the server"
-        )
-    encoding = server.parameter_status("server_encoding")
-    if encoding != "UTF8":
-        return (
-            f"its encoding is {encoding}, and Dispatch needs UTF8. Make another database, and copy any runs to it"
-            " with pg_dump: CREATE DATABASE name ENCODING 'UTF8' LC_COLLATE 'C' LC_CTYPE 'C' TEMPLATE template0"
-        )
-    return None
