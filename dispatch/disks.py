@@ -4,6 +4,7 @@ import errno
 import os
 from pathlib import Path
 
+FULL = "the disk is full at"
 # A write that fails gives back what it took, so a full disk may have a little room again.
 _LEAST_FREE_BYTES = 1024 * 1024
 
@@ -47,7 +48,7 @@ def is_lack_of_room(error: BaseException) -> bool:
 
 
 def full_message(folder: Path) -> str:
-    message = f"the disk is full at {folder}. Free some space there"
+    message = f"{FULL} {folder}. Free some space there"
     if folder == temporary_folder():
         message += ", or set TMPDIR to a folder on another disk"
     return message

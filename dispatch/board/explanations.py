@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cache, cached_property, partial
 from typing import NamedTuple
 
+from dispatch import disks
 from dispatch.board.waker import Waker, may_be_alive
 from dispatch.model.names import run_role_key
 from dispatch.model.states import SUCCEEDED
@@ -186,13 +187,21 @@ class Explainer:
         serving = self._nodes_on(row.queue)
         if not serving:
             return self._why_unserved(row.queue)
-        start_a_node = _command("worker", "--queues", row.queue)
         key = run_role_key(row.run_id, row.role_digest)
         if all(key in node.unfit for node in serving):
-            # The local fleet gets a run's variables from its submit or its latest retry.
-            command = _command("retry", row.run_id) if self._waker.is_starting(row.queue) else start_a_node
-            return Explanation(f"no node can run it: on {serving[0].host}, {serving[0].unfit[key]}", command)
+            problem = serving[0].unfit[key]
+            why = f"no node can run it: on {serving[0].host}, {problem}"
+            return Explanation(why, self._command_for_unfit(row, problem))
         return Explanation()
+
+    def _command_for_unfit(self, row: AnyRow | CardGroup, problem: str) -> str:
+        if not self._waker.is_starting(row.queue):
+            return _command("worker", "--queues", row.queue)
+        if disks.FULL in problem:
+            # The node goes on by itself once there is room.
+            return _command("poll", row.run_id, "--wait")
+        # The local fleet gets a run's variables from its submit or its latest retry.
+        return _command("retry", row.run_id)
 
     def _nodes_on(self, queue: str) -> list[NodeView]:
         return [node for node in self._nodes if node.serves(queue)]

@@ -65,6 +65,7 @@ def fill_the_temporary_folder_and_then_the_home(project):
     run = work.submit(board, {"role": "quick"})
     stall = until(lambda: run.summary().stalled)
     assert f"the disk is full at {temporary}. Free some space there, or set TMPDIR" in stall.why, stall
+    assert stall.next_command == f"dispatch poll {run.id} --wait"
 
     fill(project.home)
     (message,) = project.run("submit", *work.arguments({"role": "quick"}), code=2).stderr.splitlines()
