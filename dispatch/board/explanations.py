@@ -150,7 +150,8 @@ class Explainer:
                 f'every slot on queue "{row.queue}" is busy', _command("scale", f"{row.queue}=N")
             )
         could_start_at = max(row.ready_at, min(node.started_at for node in serving))
-        if self._now - could_start_at > _SLOW_START_SECONDS:
+        is_slow = self._now - could_start_at > _SLOW_START_SECONDS
+        if is_slow and queries.run_summary(self._connection, row.run_id).budget_usd is not None:
             why = "a slot is free, so it waits for reserved budget"
             return Explanation(why, _command("doctor"))
         return Explanation("about to start")

@@ -1,6 +1,8 @@
 import pytest
 
+from dispatch.store import queries
 from tests.engine.work import states
+from tests.support.waiting import until
 
 TEN = list(range(10))
 REFUSED = "import dispatch; raise dispatch.Retryable('429')"
@@ -111,3 +113,16 @@ def test_an_attempt_of_unknown_cost_counts_as_the_dearest_of_its_role(board, wor
     code = "mark(card, 'start'); card.charge(None if card.item else 0.25); assert not card.item"
     run = work.finish(board, {"code": code, "for_each": TEN}, budget_usd=1)
     assert (run.summary().cost_usd, len(work.marks("start"))) == (1, 4)
+
+
+@pytest.mark.parametrize(("budget_usd", "why"), [(None, "about to start"), (5, "waits for reserved budget")])
+def test_a_late_start_is_put_down_to_the_budget_only_if_there_is_one(board, work, budget_usd, why):
+    until(board.nodes)
+    board.pause("default")
+    run = work.submit(board, {"role": "quick"}, budget_usd=budget_usd)
+    with board._store.read() as connection:
+        explainer = board._backend.explainer(connection)
+        assert explainer._nodes
+        explainer._paused = set()
+        explainer._now += 60
+        assert why in explainer.explained(queries.stage_rows(connection, run.id))[0].why
