@@ -1,7 +1,7 @@
 # Redis, PostgreSQL, a node per queue and the web board. docs/fleet.md says how to start it.
 name: dispatch
 
-x-dispatch: &dispatch
+x-service: &service
   build: {context: .., dockerfile: deploy/Dockerfile}
   # Providers' keys go in deploy/.env too.
   env_file: [{path: .env, required: false}]
@@ -9,14 +9,11 @@ x-dispatch: &dispatch
     DISPATCH_STORE_URL: postgresql://dispatch:${POSTGRES_PASSWORD:?}@postgres/dispatch
     DISPATCH_BROKER_URL: redis://:${REDIS_PASSWORD:?}@redis
     DISPATCH_BOARD_TOKEN: ${DISPATCH_BOARD_TOKEN:?}
-
-x-service: &service
-  <<: *dispatch
   restart: unless-stopped
   # Longer than a node's own 30 s, after which it hands its cards back.
   stop_grace_period: 45s
   depends_on:
-    migrate: {condition: service_completed_successfully}
+    postgres: {condition: service_healthy}
     redis: {condition: service_started}
 
 services:
@@ -39,12 +36,6 @@ services:
     # It holds only wake-ups, so it needs no disk.
     command: [redis-server, --save, "", --requirepass, "${REDIS_PASSWORD:?}"]
     ports: ["127.0.0.1:6379:6379"]
-
-  migrate:
-    <<: *dispatch
-    command: [migrate]
-    depends_on:
-      postgres: {condition: service_healthy}
 
   general:
     <<: *service
