@@ -204,6 +204,8 @@ class Node:
                 event.clear()
                 try:
                     task()
+                    if was_failing:
+                        log.info("store_available")
                     was_failing = False
                 except StoreUnavailable as error:
                     if not was_failing:

@@ -14,14 +14,14 @@ _ERROR_LINE = re.compile(r"error: (.+)|((?:\w+\.)*[A-Z]\w*(?:Error|Exception)(?:
 
 
 def last_failure(log_file: Path, since: int) -> str | None:
-    """What went wrong after the offset `since`, unless a node has started or stopped in good order after that."""
+    """What went wrong after the offset `since`, unless a node has since started, recovered or stopped in good order."""
     exit_codes = []
     for line in reversed(_last_lines(log_file, since)):
         if found := _ERROR_LINE.fullmatch(line):
             return (found[1] or found[2])[:_REASON_CHARS]
         record = _record(line)
         match record.get("event"):
-            case "node_started" | "node_stopped":
+            case "node_started" | "node_stopped" | "store_available":
                 break
             case "store_unavailable":
                 return str(record.get("error"))[:_REASON_CHARS]

@@ -151,6 +151,7 @@ KILLED = event("node_died", exit_code="-9")
         (["error: no key", event("node_died", exit_code="2")], "no key"),
         (["Traceback (most recent call last):", "  ...", "a.b.SomeError: no"], "a.b.SomeError: no"),
         ([event("node_started"), event("store_unavailable", error="it is away")], "it is away"),
+        ([event("store_unavailable", error="it is away"), event("store_available")], None),
         (["error: no key", event("node_started")], None),
         ([event("node_started"), KILLED], None),
         ([event("node_started"), KILLED, KILLED], "it keeps being ended by signal 9 (Killed)"),
