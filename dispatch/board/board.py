@@ -209,7 +209,7 @@ class Board:
                 before=before,
                 limit=limit,
             )
-            self._backend.explainer(connection).mark_stalled(found)
+            self._backend.explainer(connection).explain_runs(found)
         return found
 
     def questions(self, run: str | None = None, *, limit_per_run: int = 20) -> list[RunQuestions]:

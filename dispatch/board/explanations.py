@@ -10,7 +10,7 @@ from dispatch.board.waker import Waker, may_be_alive
 from dispatch.model.names import run_role_key
 from dispatch.model.states import SUCCEEDED
 from dispatch.model.views import CardView, LimitView, NodeView, RunSummary, Stall
-from dispatch.store import fleet_state, queries
+from dispatch.store import fleet_state, forecasts, queries
 from dispatch.store.questions import after_synthesized, answer_command
 from dispatch.store.rows import AnyRow, CardGroup
 
@@ -46,8 +46,10 @@ class Explainer:
                 view.why = after_synthesized(view.synthesized_from, str(view.why))
         return views
 
-    def mark_stalled(self, runs: Sequence[RunSummary]) -> None:
-        """Fill in `stalled` for those that are running in name only."""
+    def explain_runs(self, runs: Sequence[RunSummary]) -> None:
+        """Fill in `forecast` for dry runs, and `stalled` for those that are running in name only."""
+        for run in runs:
+            run.forecast = forecasts.of_run(self._connection, run)
         running = {run.run_id: run for run in runs if run.status == "running"}
         if not running:
             return

@@ -15,7 +15,7 @@ from dispatch.model.errors import NotFound, Refused, unknown_name
 from dispatch.model.states import SUCCEEDED, State
 from dispatch.model.views import CardDetail, CardView, Event, LogChunk, RunSummary, RunView
 from dispatch.snapshots import folders
-from dispatch.store import forecasts, inputs, queries, records, results
+from dispatch.store import inputs, queries, records, results
 from dispatch.store.blobs import blob_size, read_blob, stream_blob
 
 _PAGE = 500
@@ -34,7 +34,7 @@ class RunReader:
         """The status and the counts, in one cheap read."""
         with self._store.read() as connection:
             summary = queries.run_summary(connection, self.id)
-            self._backend.explainer(connection).mark_stalled([summary])
+            self._backend.explainer(connection).explain_runs([summary])
         return summary
 
     @property
@@ -49,13 +49,12 @@ class RunReader:
             stages = queries.stage_rows(connection, self.id)
             summary = queries.run_summary(connection, self.id)
             explainer = self._backend.explainer(connection)
-            explainer.mark_stalled([summary])
+            explainer.explain_runs([summary])
             return RunView(
                 **dict(summary),
                 needs_person=queries.paths_needing_a_person(connection, self.id),
                 cards=explainer.explained(stages),
                 warnings=replaced_secret_warnings(connection, self.id),
-                forecast=forecasts.of_run(connection, summary),
             )
 
     def wait(self, timeout: float | None = None) -> RunView:

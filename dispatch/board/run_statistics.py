@@ -10,9 +10,9 @@ from dispatch.model.errors import BadInput
 from dispatch.model.names import role_name
 from dispatch.model.scrub import REPLACED, replaced_in_result
 from dispatch.model.states import UNFINISHED
-from dispatch.model.views import CardView, Error, Event, Forecast, View
+from dispatch.model.views import CardView, Error, Event, View
 from dispatch.plugins import load_extension
-from dispatch.store import forecasts, inputs, queries, records, statistics
+from dispatch.store import inputs, queries, records, statistics
 
 OUTCOME_OF_EVENT = {
     "completed": "completed",
@@ -69,11 +69,6 @@ class RunStatistics:
         """Those of `Run.poll`, without reading the stages."""
         with self._store.read() as connection:
             return replaced_secret_warnings(connection, self._run_id)
-
-    def forecast(self) -> Forecast | None:
-        """That of `Run.poll`, without reading the stages."""
-        with self._store.read() as connection:
-            return forecasts.of_run(connection, queries.run_summary(connection, self._run_id))
 
     def by_state(self, size: int) -> dict[str, Sample]:
         """Up to `size` cards of each state: the oldest or, of finished ones, the stages and the newest."""

@@ -66,7 +66,7 @@ def runs(limit: int, **filters: Any) -> None:
             run.workflow_id,
             renderables.run_status(run),
             "{:,}/{:,}".format(*renderables.progress(run)),
-            renderables.cost(run),
+            renderables.cost_and_forecast(run),
             local_time(run.created_at),
             run.goal[:60],
         ]

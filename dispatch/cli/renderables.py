@@ -70,6 +70,13 @@ def cost(run: RunSummary) -> str:
     return text
 
 
+def cost_and_forecast(run: RunSummary) -> str:
+    if run.forecast is None:
+        return cost(run)
+    forecast = f"forecast {run.forecast.amount}"
+    return forecast if run.is_unspent_dry_run else f"{cost(run)}, {forecast}"
+
+
 def progress(run: RunSummary) -> tuple[int, int]:
     """How many cards have settled, and how many there are."""
     settled = sum(number for name, number in run.counts.items() if name not in UNFINISHED)
@@ -178,8 +185,7 @@ def _history(card: CardDetail) -> Table:
 
 def _headline(run: RunView) -> Text:
     settled, total = progress(run)
-    is_free_dry_run = run.forecast and run.cost_usd == 0
-    spent = "nothing spent" if is_free_dry_run else f"cost {cost(run)}"
+    spent = "nothing spent" if run.is_unspent_dry_run else f"cost {cost(run)}"
     return Text.assemble(
         (run.run_id, "bold"),
         "  ",

@@ -115,24 +115,6 @@ class Stall(View):
 
 
 @dataclass(kw_only=True)
-class RunSummary(View):
-    run_id: str
-    workflow_id: str
-    goal: str
-    status: RunStatus
-    # Cards at any depth, by state.
-    counts: dict[str, int]
-    # The known cost; None when work was done and none of its cost is known.
-    cost_usd: float | None
-    unknown_cost_attempts: int
-    budget_usd: float | None
-    created_at: float
-    finished_at: float | None
-    # Set while the status is "running" but no node will move the run, until someone sees to it.
-    stalled: Stall | None = None
-
-
-@dataclass(kw_only=True)
 class Forecast(View):
     """What a run's planned cards would cost live, at one attempt each. None of it has been spent."""
 
@@ -153,13 +135,36 @@ class Forecast(View):
 
 
 @dataclass(kw_only=True)
+class RunSummary(View):
+    run_id: str
+    workflow_id: str
+    goal: str
+    status: RunStatus
+    # Cards at any depth, by state.
+    counts: dict[str, int]
+    # The known cost; None when work was done and none of its cost is known.
+    cost_usd: float | None
+    unknown_cost_attempts: int
+    budget_usd: float | None
+    created_at: float
+    finished_at: float | None
+    # Set while the status is "running" but no node will move the run, until someone sees to it.
+    stalled: Stall | None = None
+    # For a dry run, once it has come to rest.
+    forecast: Forecast | None = None
+
+    @property
+    def is_unspent_dry_run(self) -> bool:
+        """Then a cost of $0.00 would be read as its forecast."""
+        return self.forecast is not None and self.cost_usd == 0
+
+
+@dataclass(kw_only=True)
 class RunView(RunSummary):
     needs_person: list[str]
     cards: list[CardView]
     # Results in which a secret was replaced.
     warnings: list[str] = field(default_factory=list)
-    # For a dry run, once it has come to rest.
-    forecast: Forecast | None = None
 
 
 @dataclass(kw_only=True)

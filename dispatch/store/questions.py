@@ -6,7 +6,7 @@ from sqlalchemy import Connection
 
 from dispatch.model.spec import synthesized_origin
 from dispatch.model.views import Question, RunQuestions
-from dispatch.store import queries, statistics
+from dispatch.store import forecasts, queries, statistics
 from dispatch.store.rows import AnyRow
 
 _PLAIN_QUESTIONS = {
@@ -18,8 +18,10 @@ _PLAIN_QUESTIONS = {
 
 def of_run(connection: Connection, run_id: str, limit: int) -> RunQuestions:
     ids = statistics.cards_awaiting_people(connection, run_id, limit)
+    summary = queries.run_summary(connection, run_id)
+    summary.forecast = forecasts.of_run(connection, summary)
     return RunQuestions(
-        **dict(queries.run_summary(connection, run_id)),
+        **dict(summary),
         questions=[_question(row) for row in queries.cards_with_ids(connection, ids)],
         question_count=statistics.people_awaited(connection, run_id),
     )

@@ -111,3 +111,5 @@ def test_a_forecast_says_what_it_could_not_count(project, board, work):
     said = project.run("poll", "last").stdout
     assert "nothing spent" in said and "Forecast if run live: at least $1.00" in said and "$0.00" not in said
     assert work.finish(board, {"role": "quick"}, mode="dry-run").poll().forecast.usd is None
+    listed = project.run("runs").stdout
+    assert "forecast at least $1.00" in listed and "forecast unknown" in listed and "$0.00" not in listed

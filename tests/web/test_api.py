@@ -180,4 +180,5 @@ def test_a_dry_runs_page_has_its_forecast_and_the_api_does_not_count_that_as_spe
     run = web.finish(stage("each", "priced", more={"for_each": [1, 2]}), stage("other"), mode="dry-run")
     page = web.client.get(f"/runs/{run.id}").text
     assert "<dt>Forecast</dt><dd>at least $2.00</dd>" in page and "leaves out 1 card of the role" in page
+    assert "forecast</span> at least $2.00" in web.client.get("/").text
     assert web.client.get("/api/costs", params={"run": run.id, "since": "1h"}).json()["runs"] == []
