@@ -8,6 +8,9 @@ from typing import Generic, TypeVar
 
 RequestT = TypeVar("RequestT")
 
+# A commit that has sat out a lock or an outage says nothing about the next one.
+_LONGEST_WAIT_SECONDS = 0.05
+
 
 @dataclass(eq=False)
 class _Waiter(Generic[RequestT]):
@@ -60,7 +63,7 @@ class GroupCommit(Generic[RequestT]):
             ended = time.monotonic()
             with self._lock:
                 self._expected = len(self._pending) + coming_back
-                self._expected_until = ended + (ended - began)
+                self._expected_until = ended + min(ended - began, _LONGEST_WAIT_SECONDS)
             for waiter in batch:
                 waiter.is_committed = True
                 waiter.wake_up.release()
