@@ -261,7 +261,7 @@ class Node:
 
     def _send_logs(self) -> None:
         calls = [call for call in list(self._scheduler.held.values()) if call.log.has_new_lines]
-        if calls:
+        if calls or self._store.has_unsent_logs:
             self._store.send_logs(calls)
 
     def _check_for_work(self) -> None:

@@ -140,6 +140,10 @@ class NodeStore:
             running = leases.ask_running(connection, [call.lease for call in calls])
         return {token for (token,) in running()}
 
+    @property
+    def has_unsent_logs(self) -> bool:
+        return bool(self._unsent_logs)
+
     def send_logs(self, calls: Collection[Call]) -> None:
         def append(transaction: Transaction) -> None:
             leases.append_logs(transaction, list(self._unsent_logs.items()))

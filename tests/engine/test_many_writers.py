@@ -353,3 +353,17 @@ def test_plans_made_for_a_small_store_read_little_of_a_big_one(hand, monkeypatch
     monkeypatch.setattr(round_trips, "commit", count_and_end)
     work_on_a_chain()
     assert 0 < max(most_read.values()) < 200, most_read
+
+
+def test_log_lines_that_met_an_outage_are_sent_although_no_more_follow(board, work, monkeypatch):
+    append_logs = leases.append_logs
+
+    def fail_once(_, texts):
+        if texts:
+            monkeypatch.setattr(leases, "append_logs", append_logs)
+            raise StoreUnavailable("the store is restarting")
+
+    monkeypatch.setattr(leases, "append_logs", fail_once)
+    run = work.submit(board, {"code": "print('waiting'); time.sleep(600)"})
+    assert [chunk.text for chunk in until(run.logs)] == ["waiting\n"]
+    run.cancel()
