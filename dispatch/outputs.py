@@ -52,8 +52,13 @@ def output_folder(folder: Path) -> Iterator[Path]:
     try:
         yield folder
     finally:
-        written = {name: _hash(path) for name, path in _files_in(folder)}
-        (folder / OUTPUT_MARKER).write_text(json.dumps(written, indent=1, sort_keys=True) + "\n")
+        _record(folder, {name: _hash(path) for name, path in _files_in(folder)})
+
+
+def add_to_output(folder: Path, name: str) -> None:
+    """Record a file that was put into such a folder later as ours too."""
+    if written := written_files(folder):
+        _record(folder, written | {name: _hash(folder / name)})
 
 
 @contextmanager
@@ -96,6 +101,10 @@ def written_files(folder: Path) -> dict[str, str] | None:
     except (OSError, ValueError):
         return None
     return written if isinstance(written, dict) else None
+
+
+def _record(folder: Path, written: dict[str, str]) -> None:
+    (folder / OUTPUT_MARKER).write_text(json.dumps(written, indent=1, sort_keys=True) + "\n")
 
 
 def _sync_folder(folder: Path) -> None:

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from dispatch import files
 from dispatch.board.exports import RECEIPT, ExportManifest, blob_file_name
 from dispatch.files.text import read_chunks
 from dispatch.model.errors import BadInput, DispatchError, Problem, Refused
+from dispatch.outputs import add_to_output
 from dispatch.snapshots import folders
 from dispatch.store import handover, schema, transfer
 from dispatch.store.blobs import BlobWriter
@@ -33,6 +34,10 @@ def import_run(store: Store, folder: Path, *, take_over: bool) -> str:
         claim = None if take_over else _prepare_claim(store, raw, manifest, run, opened)
         _import_blobs(store, raw, manifest)
         transfer.load(store, run, lambda table: _read_lines(raw / f"{table}.jsonl"), claim)
+    if take_over and manifest.get("is_moved"):
+        # The folder may have a receipt already, or be read-only.
+        with suppress(OSError):
+            _write_receipt(raw, store)
     return str(run["id"])
 
 
@@ -44,7 +49,7 @@ def _prepare_claim(
         if (raw / RECEIPT).exists():
             first = files.read_text(raw / RECEIPT).strip()
             raise Refused(f"{run['id']} has already been imported, into {first}. {_TAKE_OVER}")
-        return partial(_write_receipt, raw / RECEIPT, store)
+        return partial(_write_receipt, raw, store)
     if run["status"] == "running":
         raise Refused(
             f"{run['id']} was exported while running, so its work would be done twice. {_TAKE_OVER}"
@@ -66,7 +71,9 @@ def _prepare_claim(
 
 
 def _open_old_store(manifest: ExportManifest, opened: ExitStack) -> Store:
-    file = manifest.get("store_file")
+    if "store_file" not in manifest:
+        raise Refused("an earlier version exported it, and did not name that store")
+    file = manifest["store_file"]
     if file is None or not Path(file).is_file():
         raise Refused("that is not a file on this machine")
     database = opened.enter_context(closing(Database(URL.create("sqlite", database=file))))
@@ -77,9 +84,10 @@ def _open_old_store(manifest: ExportManifest, opened: ExitStack) -> Store:
     return Store(database)
 
 
-def _write_receipt(file: Path, store: Store) -> None:
-    with file.open("x", encoding="utf-8") as receipt:
+def _write_receipt(raw: Path, store: Store) -> None:
+    with (raw / RECEIPT).open("x", encoding="utf-8") as receipt:
         receipt.write(f"{store.database}\n")
+    add_to_output(raw.parent, f"{raw.name}/{RECEIPT}")
 
 
 def _import_blobs(store: Store, raw: Path, manifest: ExportManifest) -> None:

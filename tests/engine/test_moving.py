@@ -72,6 +72,18 @@ def test_a_run_that_is_exported_to_move_goes_into_one_store_only(any_board, othe
         third.import_run("out")
 
 
+def test_a_move_that_was_taken_over_is_not_imported_again_and_its_folder_is_free(
+    board, other, work, tmp_path
+):
+    run = work.finish(board, *STAGES)
+    run.export("out", move=True)
+    away = other.import_run("out", take_over=True)
+    with Board.open(home=tmp_path / "third") as third, pytest.raises(Refused, match="already been imported"):
+        third.import_run("out")
+    away.export("out", move=True)
+    assert_goes_on_only_in(board.import_run("out"), away, work)
+
+
 def test_a_run_can_move_back(board, other, work):
     run = work.submit(board, *STAGES, key="nightly")
     run.wait(60)
