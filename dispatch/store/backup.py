@@ -6,8 +6,9 @@ A backup is a SQLite database with the store's tables, at the store's version, w
 import shutil
 import sqlite3
 import tempfile
+import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TypedDict
@@ -35,6 +36,9 @@ from dispatch.store.tables import cards, id_sequences, metadata, nodes, pauses, 
 
 # These describe a store's own nodes and version.
 _NOT_COPIED = (nodes.name, schema.version_table.name)
+# SQLite checks a file's structure and not its values, so the header's user version holds a CRC of all that follows.
+_CHECKSUM_OFFSET = 60
+_CHECKSUM_BYTES = 4
 
 
 class BackupContents(TypedDict):
@@ -58,12 +62,15 @@ def back_up(database: Database, file: Path, *, move: bool) -> BackupContents:
             # The old store closes first, so that nothing can be done there that the backup lacks.
             stack.enter_context(schema.closed_for_move(database))
         temporary = stack.enter_context(output_file(file))
-        source = stack.enter_context(database.read())
-        target = stack.enter_context(_open(temporary, "rw", Problem("cannot be written", str(file))))
-        target.exec_driver_sql(f"PRAGMA application_id = {int.from_bytes(BACKUP_APPLICATION_ID)}")
-        schema.upgrade(target, revision)
-        _copy_tables(source, target, inspect(target).get_table_names())
-        return _contents(target)
+        failure = Problem("cannot be written", str(file))
+        with database.read() as source, _open(temporary, "rw", failure) as target:
+            copying.allow_any_duration(source)
+            target.exec_driver_sql(f"PRAGMA application_id = {int.from_bytes(BACKUP_APPLICATION_ID)}")
+            schema.upgrade(target, revision)
+            _copy_tables(source, target, inspect(target).get_table_names())
+            contents = _contents(target)
+        _write_checksum(temporary)
+    return contents
 
 
 def restore(store: Store, file: Path) -> BackupContents:
@@ -72,6 +79,7 @@ def restore(store: Store, file: Path) -> BackupContents:
         _refuse_unless_empty(store, connection)
     with _open_at_this_version(file) as source, store.write(may_pause=True) as transaction:
         target = transaction.connection
+        copying.allow_any_duration(target)
         if round_trips.is_postgres(target):
             tables = ", ".join(name for name in metadata.tables if name not in _NOT_COPIED)
             round_trips.run(target, f"LOCK TABLE {tables} IN EXCLUSIVE MODE")
@@ -102,7 +110,26 @@ def _copy_tables(source: Connection, target: Connection, tables: list[str]) -> N
     for table in tables:
         if table not in _NOT_COPIED:
             columns = [column["name"] for column in inspect(source).get_columns(table)]
-            copying.write_rows(target, table, columns, copying.read_rows(source, table, columns))
+            with closing(copying.read_rows(source, table, columns)) as rows:
+                copying.write_rows(target, table, columns, rows)
+
+
+def _write_checksum(file: Path) -> None:
+    _, checksum = _checksums(file)
+    with file.open("r+b") as content:
+        content.seek(_CHECKSUM_OFFSET)
+        content.write(checksum)
+
+
+def _checksums(file: Path) -> tuple[bytes, bytes]:
+    """The one in the header, and the one that the content has."""
+    with file.open("rb") as content:
+        content.seek(_CHECKSUM_OFFSET)
+        written = content.read(_CHECKSUM_BYTES)
+        actual = 0
+        while chunk := content.read(2**20):
+            actual = zlib.crc32(chunk, actual)
+    return written, actual.to_bytes(_CHECKSUM_BYTES)
 
 
 def _contents(connection: Connection) -> BackupContents:
@@ -134,10 +161,10 @@ def _open_at_this_version(file: Path) -> Iterator[Connection]:
         raise BadInput(Problem(missing_file(file), str(file)))
     if not is_backup(file):
         raise BadInput(Problem("is no backup. Make one with: dispatch backup FILE", str(file)))
-    with _open(file, "ro", Problem("is damaged", str(file))) as connection:
-        (verdict, *_) = connection.exec_driver_sql("PRAGMA quick_check(1)").scalars()
-        if verdict != "ok":
-            raise BadInput(Problem(f"is damaged: {' '.join(verdict.split())}", str(file)))
+    written, actual = _checksums(file)
+    if written != actual:
+        raise BadInput(Problem("is damaged: it is incomplete, or has changed since it was made", str(file)))
+    with _open(file, "ro", Problem("cannot be read", str(file))) as connection:
         revision = schema.revision_of(connection)
         if revision not in schema.REVISIONS:
             raise BadInput(Problem("was made by a newer Dispatch. Upgrade this one.", str(file)))

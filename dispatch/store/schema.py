@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from sqlalchemy import Column, Connection, MetaData, String, Table, inspect, sel
 from dispatch.model.errors import Refused, StoreUnavailable
 from dispatch.store.sql import failures, locks, round_trips
 from dispatch.store.sql.database import Database
+from dispatch.store.sql.statements import CompiledStatement
 from dispatch.store.tables import metadata, nodes
 
 # Oldest first. They are listed here because importing Alembic would slow every command.
@@ -20,6 +21,7 @@ _SCHEMA_LOCK = "schema"
 _MOVED = "moved-"
 
 version_table = Table("dispatch_version", MetaData(), Column("version_num", String(32), primary_key=True))
+_SELECT_VERSION = CompiledStatement(select(version_table.c.version_num))
 
 
 def require_current(database: Database) -> None:
@@ -31,6 +33,12 @@ def require_current(database: Database) -> None:
     _refuse_unknown(database, found)
     if found != REVISIONS[-1]:
         raise StoreUnavailable(f"the store at {database} is at version {found}. Run: dispatch migrate")
+
+
+def ask_still_usable(database: Database, connection: Connection) -> Callable[[], None]:
+    """Calling the result refuses a store that has been moved, or migrated past this code, since it was opened."""
+    answer = _SELECT_VERSION.ask(connection)
+    return lambda: _refuse_unknown(database, answer()[0][0])
 
 
 def migrate(database: Database) -> tuple[str | None, str]:
@@ -73,9 +81,12 @@ def encoding_of(connection: Connection) -> str:
 
 @contextmanager
 def closed_for_move(database: Database) -> Iterator[None]:
-    """No command or node opens the store from now on, unless the block fails."""
+    """No command or node opens the store or writes to it from now on, unless the block fails."""
+    # Waiting for the lock would hold up the nodes, only to refuse.
+    with database.read() as connection:
+        _refuse_live_nodes(database, connection)
     with database.write() as connection:
-        locks.take(connection, [_SCHEMA_LOCK])
+        locks.take(connection, [_SCHEMA_LOCK, locks.STORE])
         _refuse_live_nodes(database, connection)
         before = _version(connection)
         connection.execute(version_table.update().values(version_num=f"{_MOVED}{revision_of(connection)}"))
@@ -133,7 +144,7 @@ def _version(connection: Connection) -> str | None:
 
 
 def _refuse_live_nodes(database: Database, connection: Connection) -> None:
-    """They look at the store's version only when they start."""
+    """They could not record the work that they have in hand."""
     now = database.ask_time(connection)().now
     if alive := connection.scalars(select(nodes.c.id).where(nodes.c.alive_until > now)).all():
         raise Refused(

@@ -69,10 +69,11 @@ class Store:
     ) -> Iterator[Transaction]:
         """One transaction, which has the run to itself and must change no other. `node` signs its events."""
         with self.database.write(may_pause=may_pause) as connection:
-            if run_id is not None:
-                locks.take(connection, [locks.of_run(run_id)])
+            locks.take(connection, [] if run_id is None else [locks.of_run(run_id)], [locks.STORE])
+            require_usable = schema.ask_still_usable(self.database, connection)
             transaction = Transaction(connection, self.database.ask_time, node)
             yield transaction
+            require_usable()
             transaction.close()
 
     def write_shared(
@@ -92,13 +93,15 @@ class Store:
         if self.database.has_single_writer:
             with self.write(node=node) as transaction:
                 return move(transaction)
-        shared = [locks.of_run(run_id) for run_id in run_ids]
+        shared = [locks.STORE, *map(locks.of_run, run_ids)]
         while True:
             try:
                 with self.database.write(wait_seconds=wait_seconds) as connection:
                     locks.take(connection, [f"writer {writer}"], shared)
+                    require_usable = schema.ask_still_usable(self.database, connection)
                     transaction = SharedTransaction(connection, self.database.ask_time, node, run_ids)
                     result = move(transaction)
+                    require_usable()
                     transaction.close()
                 return result
             except Deadlock:

@@ -1,18 +1,23 @@
 """Backing up a whole store, and restoring it into either database."""
 
-import sqlite3
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
+import psycopg
 import pytest
-from sqlalchemy import select
+from sqlalchemy import select, text, update
 
 from dispatch import BadInput, Board, Refused, StoreUnavailable
-from dispatch.store import notices
+from dispatch.store import backup, notices, schema
+from dispatch.store.sql import copying
 from dispatch.store.tables import metadata
 from dispatch.testing import inline_board
 from tests.chaos.counters import miscounts
+from tests.engine.stores import HandDriven, commit, stages
+from tests.engine.test_lock_waits import WAITERS
 from tests.product.test_promises import restore as load_released_store, runs_by_goal
 from tests.support.waiting import until
 
@@ -122,6 +127,51 @@ def test_a_store_that_is_moved_takes_no_more_work_and_can_still_be_backed_up(
         assert new.run(run.id).wait(60).status == "completed"
 
 
+def test_a_command_or_node_that_had_the_store_open_writes_nothing_after_its_move(store_url, tmp_path):
+    hand = HandDriven(store_url or f"sqlite:///{tmp_path}/store.sqlite")
+    with closing(hand.store.database) as database:
+        run_id = hand.submit(stages("a"))
+        # It does not count as alive, like a node on a laptop that sleeps.
+        node = hand.node()
+        backup.back_up(database, tmp_path / "moved.backup", move=True)
+        for write in (lambda: commit(node, slots=1), lambda: hand.submit(stages("b"))):
+            with pytest.raises(StoreUnavailable, match="has moved"):
+                write()
+        assert hand.states(run_id) == {"a": "ready"}
+
+
+def test_a_move_waits_for_a_write_that_is_under_way(postgres, tmp_path):
+    hand = HandDriven(postgres.new_database(), patience=60)
+
+    def someone_waits():
+        with hand.store.read() as connection:
+            return connection.scalar(WAITERS)
+
+    with closing(hand.store.database) as database, ThreadPoolExecutor() as threads:
+        run_id = hand.submit(stages("a"))
+        with hand.store.write(run_id) as transaction:
+            transaction.connection.execute(
+                update(metadata.tables["runs"]).values(finished_at=transaction.now)
+            )
+            moving = threads.submit(backup.back_up, database, tmp_path / "moved.backup", move=True)
+            until(lambda: someone_waits() or moving.done())
+        assert moving.result() == {"runs": 1, "unfinished": []}
+
+
+def test_a_servers_limit_on_statements_does_not_stop_a_restore(board, postgres, tmp_path, monkeypatch):
+    board.backup("all.backup")
+    url = postgres.new_database()
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute(f"ALTER DATABASE {connection.info.dbname} SET statement_timeout = '1min'")
+    limits = set()
+    monkeypatch.setattr(
+        copying, "write_rows", lambda target, *_: limits.add(target.scalar(text("SHOW statement_timeout")))
+    )
+    with Board.open(home=tmp_path / "new", store_url=url) as new:
+        new.restore("all.backup")
+    assert limits == {"0"}
+
+
 def test_a_move_that_fails_leaves_the_store_open(project):
     project.board().runs()
     project.write("file", "not a folder")
@@ -146,23 +196,26 @@ def test_a_backup_replaces_only_a_backup_and_never_comes_from_a_store_that_is_no
     ]
 
 
-def test_what_is_no_whole_backup_is_refused_and_so_is_a_store_in_use(board, work, tmp_path):
+def test_what_is_no_whole_backup_is_refused_and_so_is_a_store_in_use(board, work, tmp_path, monkeypatch):
     work.finish(board, *GATED)
     board.backup("good.backup")
     whole = Path("good.backup").read_bytes()
     Path("short.backup").write_bytes(whole[: len(whole) // 2])
-    Path("newer.backup").write_bytes(whole)
-    with closing(sqlite3.connect("newer.backup")) as newer, newer:
-        newer.execute("UPDATE dispatch_version SET version_num = '9999'")
+    Path("changed.backup").write_bytes(whole.replace(b"1e-320", b"9e-320"))
     with Board.open(home=tmp_path / "new") as new:
         for file, cause in [
             ("short.backup", "is damaged"),
-            ("newer.backup", "newer Dispatch"),
+            ("changed.backup", "is damaged"),
             ("steps.py", "is no backup"),
             ("god.backup", "good.backup"),
         ]:
             with pytest.raises(BadInput, match=cause):
                 new.restore(file)
+        with monkeypatch.context() as older, pytest.raises(BadInput, match="newer Dispatch"):
+            older.setattr(
+                backup, "schema", SimpleNamespace(REVISIONS=("0001",), revision_of=schema.revision_of)
+            )
+            new.restore("good.backup")
         new.restore("good.backup")
         with pytest.raises(Refused, match="not empty"):
             new.restore("good.backup")

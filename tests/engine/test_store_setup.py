@@ -104,8 +104,12 @@ def test_a_user_without_rights_on_the_tables_is_given_the_grants(project, postgr
     as_owner(owner, on_tables)
     assert "lacks USAGE on" in refusal(user, check_writable)
     as_owner(owner, on_sequences)
+    with inline_board(project.folder / "old") as old:
+        work.finish(old, {"role": "quick"})
+        old.backup("old.backup")
     with inline_board(project.home, store_url=user) as board:
         check_writable(board)
+        board.restore("old.backup")
         assert work.finish(board, {"role": "quick"}).poll().status == "completed"
 
 

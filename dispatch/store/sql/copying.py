@@ -1,6 +1,6 @@
 """Whole tables as streams of rows, from either database to either. Values pass as the drivers give them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -11,7 +11,14 @@ from dispatch.store.sql import round_trips
 Row = Sequence[Any]
 
 
-def read_rows(connection: Connection, table: str, columns: Sequence[str]) -> Iterator[Row]:
+def allow_any_duration(connection: Connection) -> None:
+    """A table is one statement, however big it is. Servers often limit a statement's time."""
+    if round_trips.is_postgres(connection):
+        round_trips.run(connection, "SET LOCAL statement_timeout = 0")
+        round_trips.run(connection, "SET LOCAL idle_in_transaction_session_timeout = 0")
+
+
+def read_rows(connection: Connection, table: str, columns: Sequence[str]) -> Generator[Row, None, None]:
     query = f"SELECT {_listed(columns)} FROM {table}"
     with closing(_cursor(connection)) as cursor:
         yield from cursor.stream(query) if round_trips.is_postgres(connection) else cursor.execute(query)

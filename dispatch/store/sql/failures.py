@@ -69,7 +69,7 @@ def grant_of_tables(url: URL, schema: str = "public") -> str:
     user = _user(url)
     return (
         f"As the tables' owner, run: GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA {schema} TO {user};"
-        f" GRANT USAGE ON ALL SEQUENCES IN SCHEMA {schema} TO {user}"
+        f" GRANT USAGE, UPDATE ON ALL SEQUENCES IN SCHEMA {schema} TO {user}"
     )
 
 

@@ -2,8 +2,8 @@
 
 Nodes *share* the lock of each run whose cards they work on, so they do not wait for each other. A move that reaches
 further, such as a cancel, takes the run's lock *exclusively*. To keep from deadlock, a writer waits in one order:
-for runs, PAUSES, the rows of dependents and of its own cards, limits and budgets, the rows of parents, the rows of
-runs, and then the rest. It never waits for a card that it claims.
+for runs, STORE, PAUSES, the rows of dependents and of its own cards, limits and budgets, the rows of parents, the rows
+of runs, and then the rest. It never waits for a card that it claims.
 """
 
 from collections.abc import Collection
@@ -13,6 +13,8 @@ from sqlalchemy import Boolean, ColumnElement, Connection, func, literal_column
 
 from dispatch.store.sql import round_trips
 
+# Shared by all writers, so that none commits after `backup --move` has closed the store.
+STORE = "store"
 # Shared by claims, so that no card starts after a pause has returned.
 PAUSES = "pauses"
 # Shared by those who put blobs, so that `prune` does not delete one that is being put again.
