@@ -12,6 +12,7 @@ from dispatch import Board, StoreUnavailable, versions
 from dispatch.board.node_versions import mismatches
 from dispatch.fleet.start_failures import last_failure
 from dispatch.model.views import NodeView
+from dispatch.testing import inline_board
 from tests.support.waiting import is_alive, until
 
 PLUG_IN = """
@@ -50,14 +51,14 @@ def test_a_project_that_is_renamed_under_a_wait_is_not_made_again(project, work)
     old = project.folder
     project.folder = old.rename(old.with_name("renamed"))
     project.home = project.folder / ".dispatch"
-    project.env["DISPATCH_HOME"] = str(project.home)
 
     assert "has been moved or deleted" in follower.communicate(timeout=60)[1].splitlines()[-1]
     assert follower.returncode == 4
     work.release()
     until(lambda: not any(map(is_alive, pids)))
     assert not old.exists()
-    assert project.json("poll", "last", "--wait")["status"] == "completed"
+    with inline_board(project.home) as board:
+        assert board.run("last").wait(60).status == "completed"
     assert len(work.marks("start", "s0")) == 1
 
 

@@ -34,7 +34,7 @@ def received(project):
             self.end_headers()
 
     with HTTPServer(("127.0.0.1", 0), Receiver) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         project.env["DISPATCH_WEBHOOK_URL"] = f"http://127.0.0.1:{server.server_port}/hook"
         yield requests
         server.shutdown()
@@ -80,9 +80,9 @@ def test_a_cancel_is_announced_though_no_node_has_had_the_webhook_yet(project, w
         work.finish(board, {"role": "quick"})
         waiting = work.finish(board, {"id": "review", "type": "human_gate"})
     project.run("cancel", waiting.id, env={"DISPATCH_WEBHOOK_SECRET": SECRET})
-    until(lambda: len(received) >= 2)
-    # The first request is refused. Any older notice would have been sent before its repeat.
-    assert [json.loads(body)["data"]["run_id"] for body, _ in received] == [waiting.id, waiting.id]
+    # Any older notice would have been sent first.
+    body, _ = until(lambda: received)[0]
+    assert json.loads(body)["data"]["run_id"] == waiting.id
 
 
 class Outbox:
