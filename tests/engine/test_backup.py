@@ -172,6 +172,19 @@ def test_a_servers_limit_on_statements_does_not_stop_a_restore(board, postgres, 
     assert limits == {"0"}
 
 
+def test_ctrl_c_in_the_middle_of_a_statement_ends_a_restore_cleanly(board, postgres, tmp_path, monkeypatch):
+    def interrupt(target, *_):
+        target.connection.pgconn.send_query(b"COPY pauses FROM STDIN")
+        raise KeyboardInterrupt
+
+    board.backup("all.backup")
+    with Board.open(home=tmp_path / "new", store_url=postgres.new_database()) as new:
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(copying, "write_rows", interrupt)
+            new.restore("all.backup")
+        assert new.restore("all.backup")["runs"] == 0
+
+
 def test_a_move_that_fails_leaves_the_store_open(project):
     project.board().runs()
     project.write("file", "not a folder")

@@ -7,7 +7,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, nullcontext
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -156,8 +156,11 @@ class Database:
                     connection.invalidate()
                     raise
                 except BaseException as error:
-                    with suppress(exc.SQLAlchemyError, driver.Error):
+                    try:
                         round_trips.roll_back(connection)
+                    except (exc.SQLAlchemyError, driver.Error):
+                        # As after Ctrl-C in the middle of a statement. Closing the connection rolls back too.
+                        connection.invalidate()
                     if failures.state_of(error) == failures.READ_ONLY:
                         # After a failover, a new connection may find the new primary.
                         connection.invalidate()
