@@ -8,6 +8,7 @@ import time
 import pytest
 
 from dispatch.fleet.environments import FALLBACK, Environment, KeptEnvironments
+from dispatch.fleet.start_failures import last_failure
 from dispatch.settings import Settings
 from tests.engine.work import kinds
 from tests.support.freezing import freeze
@@ -121,9 +122,11 @@ def test_term_to_a_node_and_its_runners_together_costs_no_attempt(served, work):
     assert kinds(run, "s0") == ["started", "handed_back"]
 
 
-def test_a_restart_of_postgres_costs_a_card_nothing(served, postgres, work):
+def test_a_restart_of_postgres_costs_a_card_nothing(served, postgres, work, tmp_path):
     served.env["DISPATCH_LEASE_SECONDS"] = "60"
-    served.node()
+    log = tmp_path / "node.log"
+    with log.open("w") as stderr:
+        served.node(stderr=stderr)
     run = work.submit(served.board(), {"role": "held"})
     follower = served.start("poll", "last", "--wait", stderr=subprocess.PIPE, text=True)
     assert "running" in follower.stderr.readline()
@@ -132,9 +135,11 @@ def test_a_restart_of_postgres_costs_a_card_nothing(served, postgres, work):
     try:
         work.release()
         assert "cannot be used" in served.run("poll", "last", code=4).stderr
+        until(lambda: last_failure(log, 0))
     finally:
         postgres.start()
     assert (run.wait(60).status, len(work.marks("start")), follower.wait(60)) == ("completed", 1, 0)
+    until(lambda: last_failure(log, 0) is None, what="the outage to be no reason for a later stall")
 
 
 def test_a_node_back_from_an_outage_claims_nothing_until_it_may_start_runners(board, work):
