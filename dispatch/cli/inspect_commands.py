@@ -1,12 +1,13 @@
 """Commands that only read."""
 
-from typing import Any
+from typing import Any, get_args
 
 import click
 
 from dispatch.cli.following import LogReader
 from dispatch.cli.options import command, open_board, wants_json
 from dispatch.cli.output import emit, printable, say
+from dispatch.model.states import RunStatus
 from dispatch.model.times import local_time
 
 _MOST_STALLS_EXPLAINED = 3
@@ -31,9 +32,7 @@ def show(run: str, stage: str) -> None:
 
 
 @command()
-@click.option(
-    "--status", type=click.Choice(["running", "waiting", "completed", "planned", "failed", "cancelled"])
-)
+@click.option("--status", type=click.Choice(get_args(RunStatus)))
 @click.option("--workflow", metavar="NAME", help="Only runs of this workflow.")
 @click.option("--since", metavar="WHEN", help="Submitted at or after this date, time or age.")
 @click.option(

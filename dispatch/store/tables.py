@@ -181,7 +181,7 @@ cards = Table(
     Column("attempt_cost_usd", Double),
     Column("attempt_has_unknown_cost", Boolean, nullable=False),
     # While that is so, the first model that the attempt paid at an unknown price.
-    Column("unpriced_model", String),
+    Column("unpriced_model", Json),
     # The receipt of the latest charge, so that one which is sent again is not counted twice.
     Column("last_charge", String),
     # Set once the card has completed live.

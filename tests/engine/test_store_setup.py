@@ -74,7 +74,7 @@ def test_a_latin1_store_of_the_release_goes_on_and_moves_with_its_text_whole(pro
     with closing(Database(url)) as database:
         schema.migrate(database)
     with inline_board(project.home, store_url=url) as old:
-        run = work.finish(old, {"code": "output = 'ключ é'"}, key="clé")
+        run = work.finish(old, {"code": "card.charge(None, model='модель'); output = 'ключ é'"}, key="clé")
         with pytest.raises(BadInput, match=r"cannot hold a name.*dispatch backup"):
             work.submit(old, {"role": "quick"}, key="ключ")
         assert any("LATIN1 cannot hold" in each.detail for each in doctor._encoding(old._backend))

@@ -34,7 +34,7 @@ def upgrade() -> None:
         sa.Column("token", sa.String(), nullable=False),
         sa.Column("alive_until", sa.Double(), nullable=False),
     )
-    op.add_column("cards", sa.Column("unpriced_model", sa.String(), nullable=True))
+    op.add_column("cards", sa.Column("unpriced_model", sa.Text(), nullable=True))
     of_costs = sa.text("kind = 'charged' OR kind = 'cost_unknown'")
     op.create_index(
         "events_of_costs", "events", ["kind", "at"], sqlite_where=of_costs, postgresql_where=of_costs
