@@ -27,9 +27,14 @@ def check_output_folder(folder: Path) -> None:
     nearest = next(each for each in (folder.absolute(), *folder.absolute().parents) if os.path.lexists(each))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise BadInput(Problem(f"cannot be written: {nearest} is not a writable folder", str(folder)))
-    written = written_files(folder) or {}
+    written = written_files(folder)
     for name, path in _files_in(folder):
-        if name not in written:
+        if written is None and (folder / OUTPUT_MARKER).exists():
+            # An earlier release left it so, or a command that was killed. Either way, the files may have been edited.
+            cause = f"holds {name}, and no list of the files that Dispatch wrote"
+            advice = "Delete the folder if nothing in it is yours, or name another."
+            raise BadInput(Problem(f"{cause}. {advice}", str(folder)))
+        if not written or name not in written:
             cause = f"holds {name}, which Dispatch did not write"
         elif written[name] != _hash(path):
             cause = f"holds {name}, which has been changed since Dispatch wrote it"

@@ -43,6 +43,12 @@ def test_a_write_that_failed_halfway_can_be_done_again(tmp_path):
         assert names(tmp_path) == []
 
 
+def test_an_output_of_the_last_release_is_kept_and_not_called_a_stranger(tmp_path):
+    (mark_as_output(tmp_path) / "results.jsonl").write_text("perhaps edited")
+    with pytest.raises(BadInput, match=r"results\.jsonl, and no list .* Delete the folder"):
+        check_output_folder(tmp_path)
+
+
 def test_a_file_in_the_way_is_refused(tmp_path):
     (tmp_path / "notes").write_text("mine")
     for folder in (tmp_path / "notes", tmp_path / "notes" / "below"):
