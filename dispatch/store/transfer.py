@@ -14,7 +14,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Table, and_, delete, insert, or_, select, update
 
 from dispatch.model.errors import BadInput, Refused, StoreUnavailable
-from dispatch.store import inputs, pruning, queries
+from dispatch.store import inputs, pruning, queries, shared_results
 from dispatch.store.moves import chunks, creation
 from dispatch.store.records import put_record
 from dispatch.store.rows import GROUP_COUNTERS
@@ -111,6 +111,8 @@ class _Import:
         self._permits: dict[int, Row] = {}
 
     def load(self, lines_of: Callable[[str], Iterable[str]], claim: Callable[[], None] | None) -> None:
+        # Cards that a prune or a move left here are about to be replaced, perhaps by fewer.
+        shared_results.unshare(self._store, self._run_id)
         self._begin()
         try:
             # An earlier import of this run may have been cut short, or its prune.
@@ -136,6 +138,8 @@ class _Import:
         with self._store.write(self._run_id) as transaction:
             connection = transaction.connection
             self._refuse_if_present(connection)
+            shared_results.refuse_if_shared(connection, self._run_id)
+            shared_results.forget(connection, self._run_id)
             connection.execute(delete(runs).where(runs.c.id == self._run_id))
             connection.execute(delete(imports).where(imports.c.run_id == self._run_id))
             alive_until = transaction.now + _ABANDONED_SECONDS

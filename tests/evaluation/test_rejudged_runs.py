@@ -6,8 +6,11 @@ from pathlib import Path
 import pytest
 from sqlalchemy import Text, func, select, type_coerce, update
 
+from dispatch import BadInput, Refused
+from dispatch.store import transfer
 from dispatch.store.tables import blobs, cards, records, runs
 from dispatch.testing import inline_board
+from tests.support.waiting import until
 from workers.evaluation.results.stored import Evaluation
 
 AGENT = """
@@ -16,7 +19,7 @@ AGENT = """
     from workers.pipelines.agents.base import output_folder
 
     def run(task, adapter, params):
-        if task["id"] == "t11":
+        if task["id"] == "t11" and not pathlib.Path(params["outside"], "mended").exists():
             (output_folder(pathlib.Path()) / "trace.txt").write_text("trace of t11")
             raise ValueError("crashed")
         log = pathlib.Path(tempfile.mkdtemp(dir=params["outside"]), "trace.txt")
@@ -109,3 +112,59 @@ def test_an_export_of_a_rejudge_holds_what_it_judged(lab, original, tmp_path):
     lab.board.import_run(tmp_path / "export")
     assert_is_whole(lab.board, rejudged.id, tmp_path / "results")
     assert f"those of {original.id}, which is not in this store" in lab.run("rejudge", "last", code=1).stdout
+
+
+@pytest.mark.parametrize("board", ["postgres"], indirect=True)
+def test_a_failed_import_of_the_pruned_original_leaves_its_rejudge_whole(lab, original, tmp_path):
+    board = lab.board
+    (lab.outside / "broken").touch()
+    rejudged = board.run(lab.json("rejudge", "last", code=1)["run_id"])
+    original.export(tmp_path / "export")
+    prune(board, original)
+
+    rows = tmp_path / "export" / "store" / "cards.jsonl"
+    whole = rows.read_text()
+    rows.write_text(whole.replace('"line_id": ', '"line_id":-'))
+    with pytest.raises(BadInput, match="has been changed"):
+        board.import_run(tmp_path / "export")
+    assert_is_whole(board, rejudged.id, tmp_path / "results")
+
+    rows.write_text(whole)
+    board.import_run(tmp_path / "export")
+    (lab.outside / "broken").unlink()
+    rejudged.retry(errors=True)
+    assert rejudged.wait().cards[0].output["mean_score"] == pytest.approx(11 / 12, abs=1e-3)
+
+
+@pytest.mark.parametrize("board", ["sqlite"], indirect=True)
+def test_answers_are_neither_replaced_under_a_rejudge_nor_judged_when_half_imported(lab, original, tmp_path):
+    board = lab.board
+    original.export(tmp_path / "export")
+    board.pause("judges")
+    rejudged = board.run(lab.json("rejudge", "last", "--detach")["run_id"])
+    until(lambda: rejudged.card("eval").children)
+    prune(board, original)
+    with pytest.raises(Refused, match=f"{rejudged.id} is using"):
+        board.import_run(tmp_path / "export")
+    board.resume("judges")
+    assert rejudged.wait().status == "completed"
+
+    def first_half(table):
+        if table == "edges":
+            raise KeyboardInterrupt
+        rows = (tmp_path / "export" / "store" / f"{table}.jsonl").read_text().splitlines()
+        return rows[:12] if table == "cards" else rows
+
+    run = json.loads((tmp_path / "export" / "store" / "runs.jsonl").read_text())
+    with pytest.raises(KeyboardInterrupt):
+        transfer.load(board._store, run, first_half)
+    assert "which is not in this store" in lab.run("rejudge", rejudged.id, code=1).stdout
+
+
+@pytest.mark.parametrize("board", ["sqlite"], indirect=True)
+def test_a_rejudge_keeps_the_log_of_a_crash_that_the_original_has_redone(lab, original, tmp_path):
+    rejudged = lab.board.run(lab.json("rejudge", "last")["run_id"])
+    (lab.outside / "mended").touch()
+    original.retry(errors=True)
+    assert original.wait().cards[0].output["mean_score"] == 1
+    assert_is_whole(lab.board, rejudged.id, tmp_path / "results")

@@ -17,7 +17,7 @@ from dispatch.model.services import ResultJson, Services
 from dispatch.model.spec import Spec
 from dispatch.model.values import amount, storable
 from dispatch.snapshots import folders
-from dispatch.store import queries, records, results
+from dispatch.store import queries, records, results, shared_results
 from dispatch.store.blobs import BlobWriter, stream_blob
 from dispatch.store.moves import leases, lifecycle, pacing
 from dispatch.store.moves.admission import ROUNDING_USD
@@ -171,6 +171,8 @@ class NodeServices(Services):
         return [(cursor, vars(result)) for cursor, result in page]
 
     def result(self, run_id: str | None, path: str) -> ResultJson | None:
+        if run_id and not self._call.read(lambda connection: shared_results.is_whole(connection, run_id)):
+            return None
         found = self._call.read(
             lambda connection: results.results_at(
                 connection, run_id or self._lease.run_id, [path], self._seen_by(run_id)

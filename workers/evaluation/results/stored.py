@@ -130,13 +130,11 @@ class Evaluation:
         return self._judged_inputs(row).get("result")
 
     def save_log(self, board: Board, row: ResultRow, target: Path) -> Path:
-        try:
-            acting_run = board.run(self.design.acted_in.run_id)
-        except NotFound:
-            if reference := self._own_log(row):
-                return self.run.fetch(reference, target)
-            raise
-        return acting_run.save_artifact(self.acting_card(row), LOG_ARTIFACT, target)
+        acted_in = self.design.acted_in.run_id
+        # Since a rejudge, the original may have been pruned, or have redone a trial that crashed.
+        if acted_in != self.run.id and (reference := self._own_log(row)):
+            return self.run.fetch(reference, target)
+        return board.run(acted_in).save_artifact(self.acting_card(row), LOG_ARTIFACT, target)
 
     def _own_log(self, row: ResultRow) -> str | None:
         """The reference that a rejudge has of the row's log."""
