@@ -168,3 +168,6 @@ def test_a_rejudge_keeps_the_log_of_a_crash_that_the_original_has_redone(lab, or
     original.retry(errors=True)
     assert original.wait().cards[0].output["mean_score"] == 1
     assert_is_whole(lab.board, rejudged.id, tmp_path / "results")
+    evaluation = Evaluation(rejudged)
+    *_, answered, crashed = (evaluation.acting_output(lab.board, row) for row in evaluation.rows())
+    assert (answered["messages"][0]["content"], crashed) == ("transcript of t10", None)

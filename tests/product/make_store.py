@@ -71,6 +71,7 @@ if __name__ == "__main__":
         with closing(sqlite3.connect(made.home / "store.sqlite")) as store:
             dump = "\n".join(["PRAGMA journal_mode = WAL;", *store.iterdump()])
             # Tracebacks, and the records of the code that cards used, name the environment and the checkout.
-            dump = dump.replace(sys.prefix, ".venv").replace(str(STORES.parents[2]), ".")
+            dump = dump.replace(sys.prefix, ".venv").replace(sys.base_prefix, ".python")
+            dump = dump.replace(str(STORES.parents[2]), ".")
         with (STORES / f"{REVISIONS[-1]}.sql.gz").open("xb") as file:
             file.write(gzip.compress(dump.encode(), mtime=0))

@@ -125,16 +125,25 @@ class Evaluation:
 
     def acting_output(self, board: Board, row: ResultRow) -> Any:
         """The output of the row's acting card. A rejudge has those that it judged, even without their run."""
-        with suppress(NotFound):
-            return board.run(self.design.acted_in.run_id).card(self.acting_card(row)).output
-        return self._judged_inputs(row).get("result")
+        try:
+            act = board.run(self.design.acted_in.run_id).card(self.acting_card(row))
+        except NotFound:
+            return self._judged_inputs(row).get("result")
+        # Since a rejudge, the original may have redone a trial that crashed.
+        is_later_try = row["status"] == "error" and act.state == "completed" and self._is_rejudge
+        return None if is_later_try else act.output
+
+    @property
+    def _is_rejudge(self) -> bool:
+        return self.design.acted_in.run_id != self.run.id
 
     def save_log(self, board: Board, row: ResultRow, target: Path) -> Path:
-        acted_in = self.design.acted_in.run_id
         # Since a rejudge, the original may have been pruned, or have redone a trial that crashed.
-        if acted_in != self.run.id and (reference := self._own_log(row)):
+        if self._is_rejudge and (reference := self._own_log(row)):
             return self.run.fetch(reference, target)
-        return board.run(acted_in).save_artifact(self.acting_card(row), LOG_ARTIFACT, target)
+        return board.run(self.design.acted_in.run_id).save_artifact(
+            self.acting_card(row), LOG_ARTIFACT, target
+        )
 
     def _own_log(self, row: ResultRow) -> str | None:
         """The reference that a rejudge has of the row's log."""
