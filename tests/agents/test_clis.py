@@ -315,7 +315,8 @@ def test_when_time_runs_out_all_that_it_started_is_ended(cli, make_agent, tmp_pa
     pid_file, wait = tmp_path / "pid", subprocess.Popen.wait
 
     def time_out_once_it_is_busy(process, timeout=None):
-        if timeout != 77:
+        # The program gets what is left of its 77 seconds.
+        if timeout is None or not 60 < timeout <= 77:
             return wait(process, timeout)
         until(lambda: pid_file.exists() and pid_file.read_text())
         return wait(process, 0)

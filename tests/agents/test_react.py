@@ -212,7 +212,7 @@ class StoredCard:
                 return self.records.setdefault(namespace, {}).setdefault(key, value)
             case "scan_records", namespace, _, _, after:
                 return [[n, *item] for n, item in enumerate(self.records[namespace].items(), 1) if n > after]
-            case "charge", _:
+            case "charge", _, _:
                 self.charges += 1
             case ("workdir",):
                 return str(self.folder)
