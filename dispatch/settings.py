@@ -182,7 +182,7 @@ class Settings:
         except FileNotFoundError:
             if self.home != self._known_home:
                 raise
-            raise StoreGone(f"the folder {self.home.parent}") from None
+            raise StoreGone.missing(f"the folder {self.home.parent}") from None
         self.expect_home()
         if not any(self.home.iterdir()):
             # A volume may belong to another user.

@@ -190,6 +190,8 @@ class RunReader:
 
     def _is_running(self) -> bool:
         with self._store.read() as connection:
+            # A run that was running when its store moved would seem to be so for ever.
+            self._store.require_usable(connection)
             return queries.is_running(connection, self.id)
 
     def _result(self, stage: str, own: bool = False) -> Result:

@@ -105,6 +105,7 @@ class Supervisor:
     def _measure_demand(self) -> bool:
         """Note how many slots each queue could use, and return whether there is any work."""
         with self._store.read() as connection:
+            self._store.require_usable(connection)
             demand = Counter(dict.fromkeys(sweep.queues_with_work(connection), 1))
             cards: Counter[str] = Counter()
             for group in fleet_state.active_groups(connection):

@@ -42,10 +42,11 @@ class StoreUnavailable(DispatchError):
 
 
 class StoreGone(StoreUnavailable):
-    """The store's file, or the home, has been moved or deleted. Waiting will not bring it back."""
+    """The store, or the home, has been moved or deleted. Waiting will not bring it back."""
 
-    def __init__(self, what: str) -> None:
-        super().__init__(f"{what} has been moved or deleted. If it was moved, go on from its new place.")
+    @classmethod
+    def missing(cls, what: str) -> "StoreGone":
+        return cls(f"{what} has been moved or deleted. If it was moved, go on from its new place.")
 
 
 class Retryable(DispatchError):

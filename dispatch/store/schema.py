@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sqlalchemy import Column, Connection, MetaData, String, Table, inspect, select
 
-from dispatch.model.errors import Refused, StoreUnavailable
+from dispatch.model.errors import Refused, StoreGone, StoreUnavailable
 from dispatch.store.sql import failures, locks, round_trips
 from dispatch.store.sql.database import Database
 from dispatch.store.sql.statements import CompiledStatement
@@ -155,7 +155,7 @@ def _refuse_live_nodes(database: Database, connection: Connection) -> None:
 
 def _refuse_unknown(database: Database, found: str | None) -> None:
     if found is not None and found.startswith(_MOVED):
-        raise StoreUnavailable(
+        raise StoreGone(
             f"the store at {database} has moved. Set store_url to the one that its backup was restored into."
             " If there is none, `dispatch backup FILE` still works here."
         )

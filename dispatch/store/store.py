@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 def database_for(settings: Settings, *, may_create: bool = True) -> Database:
     if not may_create and settings.store_file and not settings.store_file.exists():
-        raise StoreGone(f"the store at {settings.store_file}")
+        raise StoreGone.missing(f"the store at {settings.store_file}")
     try:
         url = settings.store_url or URL.create("sqlite", database=str(settings.make_home() / "store.sqlite"))
     except OSError as error:
@@ -106,6 +106,10 @@ class Store:
                 return result
             except Deadlock:
                 log.warning("deadlock_retried", extra={"runs": sorted(run_ids)})
+
+    def require_usable(self, connection: Connection) -> None:
+        """For those who wait and only read. Every write checks this by itself."""
+        schema.ask_still_usable(self.database, connection)()
 
     def now(self, connection: Connection) -> float:
         return self.database.ask_time(connection)().now

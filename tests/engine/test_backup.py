@@ -11,6 +11,7 @@ import pytest
 from sqlalchemy import select, text, update
 
 from dispatch import BadInput, Board, Refused, StoreUnavailable
+from dispatch.fleet.local import LocalFleet
 from dispatch.store import backup, notices, schema
 from dispatch.store.sql import copying
 from dispatch.store.tables import metadata
@@ -183,6 +184,19 @@ def test_ctrl_c_in_the_middle_of_a_statement_ends_a_restore_cleanly(board, postg
             patch.setattr(copying, "write_rows", interrupt)
             new.restore("all.backup")
         assert new.restore("all.backup")["runs"] == 0
+
+
+def test_those_who_wait_on_a_store_give_up_when_it_moves(project, work):
+    board = project.board()
+    board.pause("default")
+    run = work.submit(board, {"role": "quick"})
+    board.down()
+    board.backup("moved.backup", move=True)
+    with pytest.raises(StoreUnavailable, match="has moved"):
+        run.wait(60)
+    # As if it had been starting at that moment.
+    LocalFleet(board._settings).up(None, {})
+    until(lambda: not project.fleet_pids())
 
 
 def test_a_move_that_fails_leaves_the_store_open(project):

@@ -92,7 +92,7 @@ class Database:
     def require_in_place(self) -> None:
         """Raises StoreGone if a SQLite store's file is no longer the one that was opened."""
         if self._file_id is not None and self._file_id != _file_id(str(self.url.database)):
-            raise StoreGone(f"the store at {self}")
+            raise StoreGone.missing(f"the store at {self}")
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
