@@ -17,6 +17,7 @@ from sqlalchemy import (
     or_,
     select,
     type_coerce,
+    union_all,
 )
 
 from dispatch.model.card import card_id, idempotency_key
@@ -29,7 +30,7 @@ from dispatch.model.views import CardView, Error, Event, LogChunk, RunSummary
 from dispatch.store.records import starts_with
 from dispatch.store.results import card_id_at, output_of, replacement_of
 from dispatch.store.rows import AnyRow
-from dispatch.store.sql.statements import CompiledStatement
+from dispatch.store.sql.statements import CompiledStatement, among
 from dispatch.store.tables import cards, edges, events, full_path, lines, logs, runs
 
 if TYPE_CHECKING:
@@ -233,6 +234,10 @@ def card_page(
     whole: bool = False,
 ) -> Sequence[AnyRow]:
     """The cards that pass every filter that is given. The parent "" has the stages as its children."""
+    if limit and parent is None and state is None and role is None and not search:
+        return card_rows(
+            connection, among(cards.c.id, _next_ids(connection, run_id, after, limit)), whole=whole
+        )
     where = [cards.c.run_id == run_id, cards.c.id > after]
     if parent is not None:
         parent_id = find_card(connection, run_id, parent) if parent else 0
@@ -245,6 +250,13 @@ def card_page(
     if search:
         where.append(cards.c.path.icontains(search, autoescape=True))
     return card_rows(connection, *where, limit=limit, whole=whole)
+
+
+def _next_ids(connection: Connection, run_id: str, after: int, limit: int) -> list[int]:
+    """No index has a whole run in order, so every page would sort it. Each state's cards are in order."""
+    later = select(cards.c.id).where(cards.c.run_id == run_id, cards.c.id > after).order_by(cards.c.id)
+    by_state = [select(later.where(cards.c.state == state).limit(limit).subquery()) for state in LEGAL_MOVES]
+    return sorted(connection.scalars(union_all(*by_state)))[:limit]
 
 
 def first_child_in(connection: Connection, parent: AnyRow, states: Sequence[str]) -> AnyRow | None:

@@ -195,3 +195,17 @@ def test_a_full_disk_gives_a_clear_error_and_leaves_the_store_whole(tmp_path):
         check=True,
         cwd=Path(__file__).parents[2],
     )
+
+
+def test_pages_of_a_runs_cards_come_in_order_whatever_their_states(any_board, work):
+    run = work.finish(
+        any_board,
+        {"code": "assert card.item % 3", "for_each": list(range(10))},
+        STAGES[1] | {"depends_on": ["s0"]},
+    )
+    work.finish(any_board, {"role": "quick"})
+    pages = [run.cards(limit=5)]
+    while page := run.cards(after=pages[-1][-1].cursor, limit=5):
+        pages.append(page)
+    assert [len(page) for page in pages] == [5, 5, 2]
+    assert [card for page in pages for card in page] == run.cards()
