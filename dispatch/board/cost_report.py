@@ -6,13 +6,11 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 from dispatch.model.costs import CostReport, ModelSpend, RoleSpend, RunSpend
+from dispatch.model.money import known_usd, rounded_usd
 from dispatch.model.times import Period
 from dispatch.store.spending import Entry
 
 K = TypeVar("K", bound=Hashable)
-
-# As in a run's summary.
-_DECIMALS = 10
 
 
 def cost_report(entries: Sequence[Entry], period: Period) -> CostReport:
@@ -44,7 +42,7 @@ def _spend(entries: Sequence[Entry]) -> dict[str, Any]:
     estimated = math.fsum(entry.usd for entry in entries if entry.is_estimated)
     unknown = sum(entry.unknown_attempts for entry in entries)
     return {
-        "cost_usd": None if unknown and not known else round(known, _DECIMALS),
-        "estimated_usd": round(estimated, _DECIMALS),
+        "cost_usd": known_usd(known, has_unknown=unknown > 0),
+        "estimated_usd": rounded_usd(estimated),
         "unknown_cost_attempts": unknown,
     }

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from dispatch import versions
+from dispatch.model.errors import listed
 from dispatch.model.views import NodeView
 
 _HERE = "this machine"
@@ -26,11 +27,7 @@ def mismatches(nodes: Sequence[NodeView]) -> list[str]:
 
 
 def _line(name: str, places_by_version: Mapping[str, list[str]]) -> str:
-    where = ", but ".join(f"{version} on {_listed(places)}" for version, places in places_by_version.items())
+    where = ", but ".join(
+        f"{version} on {listed(places, _MOST_NAMED)}" for version, places in places_by_version.items()
+    )
     return f"{name} is {where}. Install one version everywhere, and restart the nodes."
-
-
-def _listed(places: list[str]) -> str:
-    shown = ", ".join(places[:_MOST_NAMED])
-    more = len(places) - _MOST_NAMED
-    return f"{shown} and {more:,} more" if more > 0 else shown

@@ -31,7 +31,7 @@ class RunReader:
         self._store = backend.store
 
     def summary(self) -> RunSummary:
-        """The status and the counts, in one cheap read."""
+        """The status and the counts, without the cards."""
         with self._store.read() as connection:
             summary = queries.run_summary(connection, self.id)
             self._backend.explainer(connection).explain_runs([summary])

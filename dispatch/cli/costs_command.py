@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dispatch.cli.options import command, open_board
+from dispatch.cli.options import command, limit_option, open_board
 from dispatch.cli.output import emit
 from dispatch.model.money import format_usd
 from dispatch.model.times import Period
@@ -21,14 +21,7 @@ if TYPE_CHECKING:
 @click.option("--workflow", metavar="NAME", help="Only runs of this workflow.")
 @click.option("--since", metavar="WHEN", help="Spent at or after this date, time or age.")
 @click.option("--until", metavar="WHEN", help="Spent before this time or age, or by the end of this date.")
-@click.option(
-    "--limit",
-    type=click.IntRange(1, 1_000_000),
-    default=10,
-    show_default=True,
-    metavar="N",
-    help="The rows of each table. The rest are summed in one more; --json has them all.",
-)
+@limit_option(10, help="The rows of each table. The rest are summed in one more; --json has them all.")
 def costs(limit: int, **filters: Any) -> None:
     """Show spend by run, role and model.
 

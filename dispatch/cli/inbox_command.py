@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dispatch.cli.options import command, open_board
+from dispatch.cli.options import command, limit_option, open_board
 from dispatch.cli.output import emit, printable
 
 if TYPE_CHECKING:
@@ -16,14 +16,7 @@ if TYPE_CHECKING:
 
 @command()
 @click.argument("run", required=False)
-@click.option(
-    "--limit",
-    type=click.IntRange(1, 1_000_000),
-    default=20,
-    show_default=True,
-    metavar="N",
-    help="How many questions of each run to show.",
-)
+@limit_option(20, help="How many questions of each run to show.")
 def inbox(run: str | None, limit: int) -> None:
     """List what waits for a person, and how to answer.
 

@@ -5,7 +5,7 @@ from typing import Any, get_args
 import click
 
 from dispatch.cli.following import LogReader
-from dispatch.cli.options import command, open_board, wants_json
+from dispatch.cli.options import command, limit_option, open_board, wants_json
 from dispatch.cli.output import emit, printable, say
 from dispatch.model.states import RunStatus
 from dispatch.model.times import local_time
@@ -39,7 +39,7 @@ def show(run: str, stage: str) -> None:
     "--until", metavar="WHEN", help="Submitted before this time or age, or by the end of this date."
 )
 @click.option("--search", default="", help="Text in the id, the workflow's name or the goal.")
-@click.option("--limit", type=click.IntRange(1, 1_000_000), default=50, show_default=True, metavar="N")
+@limit_option(50)
 def runs(limit: int, **filters: Any) -> None:
     """List runs, newest first.
 

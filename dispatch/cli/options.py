@@ -93,6 +93,11 @@ def run_options(function: F) -> F:
     return function
 
 
+def limit_option(default: int, help: str | None = None) -> Callable[[F], F]:
+    most = click.IntRange(1, 1_000_000)
+    return click.option("--limit", type=most, default=default, show_default=True, metavar="N", help=help)
+
+
 def load_settings(**more: Any) -> "Settings":
     from dispatch.settings import Settings
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from dispatch.model.errors import BadInput, Problem
+from dispatch.model.errors import BadInput, Problem, listed
 from dispatch.model.role import Role
 from dispatch.model.scrub import holds_secret, is_written_credential
 from dispatch.settings import Settings
@@ -83,9 +83,7 @@ class Bundle:
 
     def _report_withheld(self, folder: Path, *, is_empty: bool) -> None:
         withheld = [str(path.relative_to(folder)) for path in self._files.withheld]
-        shown = ", ".join(withheld[:_SHOWN_PATHS])
-        if len(withheld) > _SHOWN_PATHS:
-            shown += f" and {len(withheld) - _SHOWN_PATHS:,} more"
+        shown = listed(withheld, _SHOWN_PATHS)
         message = f"is handed over without what is private or ignored by git: {shown}"
         if is_empty:
             advice = "That leaves no file. Track them in git, or give the role a mount."

@@ -17,7 +17,6 @@ from dispatch.fleet.celery.worker import CeleryWorker
 from dispatch.fleet.local import NodeOrder
 from dispatch.fleet.logs import log_to_stderr
 from dispatch.fleet.node import Node
-from dispatch.model.errors import StoreGone
 from dispatch.settings import Settings
 from dispatch.store.access import require_writable
 from dispatch.store.store import Store, database_for
@@ -54,7 +53,7 @@ def serve(settings: Settings, queues: Sequence[str], *, supervised: bool) -> NoR
         threading.Thread(target=_follow_orders, args=[node, settings], name="orders", daemon=True).start()
     threading.Thread(target=_drain_if_moved, args=[node, store], name="watch", daemon=True).start()
     garbage.collect_as_usual()
-    was_healthy = node.run() and _is_in_place(store)
+    was_healthy = node.run() and store.database.is_in_place()
     # Celery's threads have no quick way to stop, and hold nothing that needs closing.
     os._exit(0 if was_healthy else 1)
 
@@ -70,18 +69,10 @@ def _open_store(settings: Settings, supervised: bool) -> Store:
 
 
 def _drain_if_moved(node: Node, store: Store) -> None:
-    while _is_in_place(store):
+    while store.database.is_in_place():
         time.sleep(1)
     log.error("store_gone", extra={"store": str(store.database)})
     node.drain(math.inf)
-
-
-def _is_in_place(store: Store) -> bool:
-    try:
-        store.database.require_in_place()
-    except StoreGone:
-        return False
-    return True
 
 
 def _follow_orders(node: Node, settings: Settings) -> None:

@@ -1,6 +1,6 @@
 """Every error that Dispatch raises on purpose."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
@@ -82,6 +82,13 @@ class BudgetExhausted(BaseException):
 def closest_name(name: str, known: Iterable[str]) -> str | None:
     matches = get_close_matches(name, known, n=1, cutoff=0.5)
     return matches[0] if matches else None
+
+
+def listed(names: Sequence[str], most: int) -> str:
+    """For a message: the first `most` names, and how many more there are."""
+    shown = ", ".join(names[:most])
+    more = len(names) - most
+    return f"{shown} and {more:,} more" if more > 0 else shown
 
 
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> str:

@@ -1,6 +1,16 @@
-"""How an amount of money is shown."""
+"""How an amount of money is reported and shown."""
 
 import math
+
+
+def rounded_usd(amount: float) -> float:
+    """Without the noise that adding floats leaves."""
+    return round(amount, 10)
+
+
+def known_usd(amount: float, *, has_unknown: bool) -> float | None:
+    """A sum of what is known. None if nothing is, since $0 would say that the work was free."""
+    return None if has_unknown and not amount else rounded_usd(amount)
 
 
 def format_usd(amount: float | None) -> str:

@@ -25,7 +25,7 @@ from sqlalchemy import (
     update,
 )
 
-from dispatch.files import missing_file
+from dispatch.files.text import chunks_of, missing_file
 from dispatch.model.errors import BadInput, Problem, Refused
 from dispatch.outputs import BACKUP_APPLICATION_ID, is_backup, output_file
 from dispatch.store import notices, schema
@@ -127,7 +127,7 @@ def _checksums(file: Path) -> tuple[bytes, bytes]:
         content.seek(_CHECKSUM_OFFSET)
         written = content.read(_CHECKSUM_BYTES)
         actual = 0
-        while chunk := content.read(2**20):
+        for chunk in chunks_of(content):
             actual = zlib.crc32(chunk, actual)
     return written, actual.to_bytes(_CHECKSUM_BYTES)
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection, func, select
 
-from dispatch.model.money import format_usd
+from dispatch.model.money import format_usd, known_usd
 from dispatch.model.names import role_name
 from dispatch.model.states import SUCCEEDED
 from dispatch.model.views import Forecast, RunSummary
@@ -55,9 +55,8 @@ class _Forecaster:
                 priced_cards += number
         if unplanned := sum(number for state, number in self._run.counts.items() if state not in SUCCEEDED):
             self._not_counted.append(f"{_cards(unplanned)} that the run did not get to plan")
-        is_unknown = bool(self._not_counted) and not usd
         return Forecast(
-            usd=None if is_unknown else round(usd, 10),
+            usd=known_usd(usd, has_unknown=bool(self._not_counted)),
             priced_cards=priced_cards,
             not_counted=self._not_counted,
         )

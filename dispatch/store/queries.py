@@ -22,6 +22,7 @@ from sqlalchemy import (
 
 from dispatch.model.card import card_id, idempotency_key
 from dispatch.model.errors import BadInput, NotFound, unknown_name
+from dispatch.model.money import known_usd
 from dispatch.model.names import role_name
 from dispatch.model.spec import Spec, synthesized_origin
 from dispatch.model.states import LEGAL_MOVES, NEEDS_PERSON
@@ -378,7 +379,7 @@ def _summary(row: AnyRow) -> RunSummary:
         goal=row.goal,
         status=row.status,
         counts={state: counts[state] for state in LEGAL_MOVES if counts[state]},
-        cost_usd=None if row.unknown_cost_attempts and not row.cost_usd else round(row.cost_usd, 10),
+        cost_usd=known_usd(row.cost_usd, has_unknown=row.unknown_cost_attempts > 0),
         unknown_cost_attempts=row.unknown_cost_attempts,
         budget_usd=row.budget_usd,
         created_at=row.created_at,

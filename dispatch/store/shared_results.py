@@ -5,7 +5,7 @@ from sqlalchemy import ColumnElement, Connection, Select, and_, delete, exists, 
 from dispatch.model.errors import NotFound, Refused
 from dispatch.store import inputs
 from dispatch.store.moves import chunks
-from dispatch.store.sql.database import upsert
+from dispatch.store.records import put_record
 from dispatch.store.sql.statements import among
 from dispatch.store.store import Store
 from dispatch.store.tables import cards, records, runs
@@ -21,8 +21,7 @@ def share(store: Store, source_id: str, taker_id: str) -> None:
         connection = transaction.connection
         if not is_whole(connection, source_id):
             raise NotFound(f"{source_id} is not in this store, so its results cannot be taken")
-        note = {"scope": "", "namespace": _namespace(source_id), "key": taker_id, "value": True}
-        connection.execute(upsert(connection, records).values(note).on_conflict_do_nothing())
+        put_record(connection, "", _namespace(source_id), taker_id, value=True)
 
 
 def is_whole(connection: Connection, source_id: str) -> bool:

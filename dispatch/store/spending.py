@@ -54,7 +54,11 @@ class Spending:
             self._chosen_runs.append(of_workflow(workflow))
 
     def entries(self) -> list[Entry]:
-        return [*self._charges(), *self._unknown_costs(self._period), *self._unknown_costs_without_events()]
+        unknown = list(self._unknown_costs(self._period))
+        unknown_until_now = unknown
+        if self._period.until is not None:
+            unknown_until_now = list(self._unknown_costs(Period(since=self._period.since)))
+        return [*self._charges(), *unknown, *self._unknown_costs_without_events(unknown_until_now)]
 
     def _charges(self) -> Iterator[Entry]:
         charges = self._events_of("charged", self._period)
@@ -76,13 +80,13 @@ class Spending:
         for row in self._sums(unknown, detail["attempts"].as_integer(), role=detail["role"].as_string()):
             yield Entry(row.run_id, row.workflow_id, row.role, row.model, unknown_attempts=row.total)
 
-    def _unknown_costs_without_events(self) -> Iterator[Entry]:
+    def _unknown_costs_without_events(self, recorded: list[Entry]) -> Iterator[Entry]:
         """Format 0001 only counted them on the run. They are dated when it was submitted."""
         counted = select(*runs.c["id", "workflow_id", "unknown_cost_attempts"]).where(
             *self._chosen_runs, *within(runs.c.created_at, self._period), runs.c.unknown_cost_attempts > 0
         )
         with_events: Counter[str] = Counter()
-        for entry in self._unknown_costs(Period(since=self._period.since)):
+        for entry in recorded:
             with_events[entry.run_id] += entry.unknown_attempts
         for run_id, workflow_id, attempts in self._connection.execute(counted):
             if rest := attempts - with_events[run_id]:

@@ -71,7 +71,7 @@ class Database:
         if self.has_single_writer:
             for engine in (self._engine, self._write_engine):
                 # SQLite would make a new, empty store in the old place.
-                event.listen(engine, "do_connect", lambda *_: self.require_in_place())
+                event.listen(engine, "do_connect", lambda *_: self._require_in_place())
                 event.listen(engine, "first_connect", self._note_file)
         # This process's writers to SQLite queue here, so that they need one connection between them.
         self._writing = threading.Lock() if self.has_single_writer else nullcontext()
@@ -89,9 +89,12 @@ class Database:
             version = ".".join(map(str, connection.dialect.server_version_info or ()))
         return f"{'SQLite' if self.has_single_writer else 'PostgreSQL'} {version}"
 
-    def require_in_place(self) -> None:
-        """Raises StoreGone if a SQLite store's file is no longer the one that was opened."""
-        if self._file_id is not None and self._file_id != _file_id(str(self.url.database)):
+    def is_in_place(self) -> bool:
+        """False if a SQLite store's file is no longer the one that was opened."""
+        return self._file_id is None or self._file_id == _file_id(str(self.url.database))
+
+    def _require_in_place(self) -> None:
+        if not self.is_in_place():
             raise StoreGone.missing(f"the store at {self}")
 
     @contextmanager
@@ -143,7 +146,7 @@ class Database:
     @contextmanager
     def _connect(self, engine: Engine) -> Iterator[Connection]:
         if not self.may_be_moved:
-            self.require_in_place()
+            self._require_in_place()
         driver: Any = engine.dialect.loaded_dbapi
         is_connected = False
         try:
