@@ -3,17 +3,21 @@
 import base64
 import hashlib
 import hmac
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
 from urllib.parse import quote, urlencode
 
-from fastapi import Request, Response
+from fastapi import Depends, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from dispatch.model.callers import BOARD_TOKEN, Caller, Right
 from dispatch.web.responses import error_response
 from dispatch.web.templating import render
 
 _READ_METHODS = ("GET", "HEAD")
+_HEALTH_PATH = "/healthz"
 _NEEDS_TOKEN = (
     "This needs the board's token. Open the link that the board printed, or send it as a Bearer token."
 )
@@ -21,6 +25,41 @@ _WRONG_TOKEN = (
     "That is not this board's token. Unless DISPATCH_BOARD_TOKEN is set, each start makes a new one."
 )
 _FOREIGN = "The request did not come from one of the board's own pages."
+
+_Endpoint = TypeVar("_Endpoint", bound=Callable[..., Any])
+_RIGHTS_NEEDED: dict[Callable[..., Any], Right] = {}
+
+
+def caller_of(request: Request) -> Caller:
+    """Whose token came with the request. A page's template has it as `caller`."""
+    caller: Caller = request.state.caller
+    return caller
+
+
+TheCaller = Annotated[Caller, Depends(caller_of)]
+
+
+def needs(right: Right) -> Callable[[_Endpoint], _Endpoint]:
+    """Every route that is not a GET must say which right it needs, or nobody may call it."""
+
+    def declare(endpoint: _Endpoint) -> _Endpoint:
+        _RIGHTS_NEEDED[endpoint] = right
+        return endpoint
+
+    return declare
+
+
+async def authorize(request: Request) -> None:
+    """Runs before every route."""
+    if request.scope["path"] == _HEALTH_PATH:
+        return
+    default: Right | None = "view" if request.method in _READ_METHODS else None
+    right = _RIGHTS_NEEDED.get(request.scope["endpoint"], default)
+    if right is None:
+        raise HTTPException(403, "This route does not say which right it needs, so nobody may call it.")
+    caller = caller_of(request)
+    if not caller.can(right):
+        raise HTTPException(403, f'This needs a token that can {right}, and "{caller.name}" cannot.')
 
 
 class Guard:
@@ -45,11 +84,12 @@ class Guard:
                     headers.setdefault(name, value)
             await send(message)
 
-        is_open = scope["type"] == "lifespan" or scope["path"] == "/healthz"
+        is_open = scope["type"] == "lifespan" or scope["path"] == _HEALTH_PATH
         answer = None if is_open else self._intercept(Request(scope))
         await (answer or self._app)(scope, receive, send_protected)
 
     def _intercept(self, request: Request) -> Response | None:
+        request.state.caller = BOARD_TOKEN
         if _is_foreign(request):
             return error_response(request, 403, [_FOREIGN])
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
@@ -14,7 +14,7 @@ from dispatch.board.board import Board
 from dispatch.model import bounds
 from dispatch.model.errors import BadInput, DispatchError, NotFound, Problem, Refused, StoreUnavailable
 from dispatch.web import api, card_pages, metrics, moves, pages, run_pages, stream
-from dispatch.web.access import Guard
+from dispatch.web.access import Guard, authorize
 from dispatch.web.news import NewsReader
 from dispatch.web.responses import AsciiJson, error_response
 
@@ -36,6 +36,7 @@ def create_app(board: Board, token: str, is_stopping: Callable[[], bool] = lambd
         # FastAPI's own pages load their scripts from the internet.
         docs_url=None,
         redoc_url=None,
+        dependencies=[Depends(authorize)],
         default_response_class=AsciiJson,
         generate_unique_id_function=lambda route: route.name,
     )

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from dispatch.board.run import Run
 from dispatch.model.errors import BadInput
 from dispatch.rendering.formats import count
+from dispatch.web.access import TheCaller, needs
 from dispatch.web.api import Queue, get_queue
 from dispatch.web.parameters import RunName, TheBoard, TheRun
 
@@ -18,7 +19,8 @@ router = APIRouter()
 
 Stage = Annotated[str, Field(description="A card's path.")]
 Remark = Annotated[str, Field(max_length=100_000)]
-Person = Annotated[str | None, Field(max_length=200, description="Default: the user who runs the board.")]
+_BY_IS_UNUSED = "`by` is not recorded: a move is recorded under the name of its token."
+Person = Annotated[str | None, Field(max_length=200, description=_BY_IS_UNUSED)]
 
 
 class _Move(BaseModel):
@@ -86,36 +88,45 @@ WaitingRun = Annotated[Run, Depends(_run_to_answer)]
 
 
 @router.post("/runs/{run_id}/approve")
-def approve(run: WaitingRun, move: Approval) -> Done:
+@needs("decide")
+def approve(run: WaitingRun, move: Approval, caller: TheCaller) -> Done:
     """Let a gate pass, or pick one of its choices."""
-    run.approve(**dict(move))
+    run.approve(**dict(move) | {"by": caller.name})
     return _done(
-        run, f"Approved {move.stage}." if move.choice is None else f"Chose {move.choice} at {move.stage}."
+        run,
+        f"Approved {move.stage}." if move.choice is None else f"Chose {move.choice} at {move.stage}.",
+        move.by,
     )
 
 
 @router.post("/runs/{run_id}/reject")
-def reject(run: WaitingRun, move: Rejection) -> Done:
+@needs("decide")
+def reject(run: WaitingRun, move: Rejection, caller: TheCaller) -> Done:
     """Fail a gate or, with `needs_changes`, send the work back with the note."""
-    run.reject(**dict(move))
+    run.reject(**dict(move) | {"by": caller.name})
     return _done(
-        run, f"Asked for changes at {move.stage}." if move.needs_changes else f"Rejected {move.stage}."
+        run,
+        f"Asked for changes at {move.stage}." if move.needs_changes else f"Rejected {move.stage}.",
+        move.by,
     )
 
 
 @router.post("/runs/{run_id}/complete")
-def complete(run: WaitingRun, move: Completion) -> Done:
+@needs("decide")
+def complete(run: WaitingRun, move: Completion, caller: TheCaller) -> Done:
     """Hand a waiting card its evidence."""
-    run.complete(**dict(move))
-    return _done(run, f"Evidence for {move.stage} accepted.")
+    run.complete(**dict(move) | {"by": caller.name})
+    return _done(run, f"Evidence for {move.stage} accepted.", move.by)
 
 
 @router.post(
     "/runs/{run_id}/evidence",
     openapi_extra={"requestBody": {"required": True, "content": {"application/octet-stream": {}}}},
 )
+@needs("decide")
 def upload_evidence(
     run: WaitingRun,
+    caller: TheCaller,
     stage: str,
     content: Annotated[bytes, Depends(_raw_body)],
     name: Annotated[
@@ -130,15 +141,16 @@ def upload_evidence(
         file = Path(folder, "evidence.yaml" if is_yaml else "evidence.json")
         file.write_bytes(content)
         try:
-            run.complete(stage, file, by=by)
+            run.complete(stage, file, by=caller.name)
         except BadInput as error:
             # The client knows the file by its own name, and not by the temporary one.
             problems = [replace(each, file=name) if each.file else each for each in error.problems]
             raise type(error)(*problems) from None
-    return _done(run, f"Evidence for {stage} accepted.")
+    return _done(run, f"Evidence for {stage} accepted.", by)
 
 
 @router.post("/runs/{run_id}/retry")
+@needs("operate")
 def retry(run: TheRun, move: RetryRequest | None = None) -> Done:
     """Redo what did not complete in a run, or at and below one card. `budget_usd` sets a new budget."""
     reopened = run.retry(**dict(move or RetryRequest()))
@@ -147,6 +159,7 @@ def retry(run: TheRun, move: RetryRequest | None = None) -> Done:
 
 
 @router.post("/runs/{run_id}/rerun")
+@needs("operate")
 def rerun(run: TheRun, move: RerunRequest) -> Done:
     """Start a run with today's files that takes over what does not depend on the stage. The reply names the new run."""
     new = run.rerun(move.stage, parameters=move.parameters, budget_usd=move.budget_usd)
@@ -154,14 +167,16 @@ def rerun(run: TheRun, move: RerunRequest) -> Done:
 
 
 @router.post("/runs/{run_id}/cancel")
-def cancel(run: TheRun, move: Cancellation | None = None) -> Done:
+@needs("operate")
+def cancel(run: TheRun, caller: TheCaller, move: Cancellation | None = None) -> Done:
     """Cancel a run, or one card and all below it."""
     move = move or Cancellation()
-    status = run.cancel(**dict(move)).status
-    return _done(run, f"Cancelled {move.stage}." if move.stage else f"The run is {status}.")
+    status = run.cancel(**dict(move) | {"by": caller.name}).status
+    return _done(run, f"Cancelled {move.stage}." if move.stage else f"The run is {status}.", move.by)
 
 
 @router.post("/queues/{name}/pause")
+@needs("operate")
 def pause(board: TheBoard, name: str) -> Queue:
     """Start no more cards on a queue. Running cards, polls and stops go on."""
     board.pause(name)
@@ -169,11 +184,13 @@ def pause(board: TheBoard, name: str) -> Queue:
 
 
 @router.post("/queues/{name}/resume")
+@needs("operate")
 def resume(board: TheBoard, name: str) -> Queue:
     """Let a paused queue start cards again."""
     board.resume(name)
     return get_queue(board, name)
 
 
-def _done(run: Run, message: str) -> Done:
-    return Done(run_id=run.id, message=message, warnings=run.warnings)
+def _done(run: Run, message: str, by: str | None = None) -> Done:
+    warnings = [*run.warnings, _BY_IS_UNUSED] if by else run.warnings
+    return Done(run_id=run.id, message=message, warnings=warnings)

@@ -40,5 +40,9 @@ def render(template: str, **context: Any) -> bytes:
 def page(request: Request, template: str, **context: Any) -> HTMLResponse:
     """A whole page, with what the bar at its top shows."""
     board: Board = request.app.state.board
-    shared = {"now": board.statistics.now(), "people_awaited": board.statistics.people_awaited()}
+    shared = {
+        "now": board.statistics.now(),
+        "people_awaited": board.statistics.people_awaited(),
+        "caller": request.state.caller,
+    }
     return HTMLResponse(render(template, **shared | context))

@@ -56,11 +56,12 @@ def test_an_approval_is_tied_to_what_was_seen_and_counts_once(web):
     approve, move = f"/api/runs/{run.id}/approve", {"stage": "review", "by": "ci", "note": "fine"}
 
     assert problem(web.client.post(approve, json=move | {"subject": "something else"})) == (409, "REFUSED")
-    assert web.client.post(approve, json=move | {"subject": run.card("review").subject}).status_code == 200
+    done = web.client.post(approve, json=move | {"subject": run.card("review").subject}).json()
+    assert "`by` is not recorded" in done["warnings"][0]
     assert problem(web.client.post(approve, json=move)) == (409, "REFUSED")
 
     assert run.wait().status == "completed"
-    assert run.card("review").summary == "Approved by ci: fine"
+    assert run.card("review").summary == "Approved by board token: fine"
 
 
 def test_the_last_run_is_not_guessed_when_several_wait(web):
