@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from workers.meta_harness.refine.promotion import CONFIRM_REPEATS, confirm
-from workers.meta_harness.refine.racing import Scores, race
+from workers.stats.racing import Scores, race
 
 CASES = ("equal", "worse", "mixed", "+5", "+10")
 CANDIDATES, TASKS, STUDIES = 16, 200, 2000

@@ -9,7 +9,7 @@ from scipy import stats
 
 from benchmarks.refinement import CASES, simulate
 from workers.meta_harness.refine.promotion import confirm, detectable_gain
-from workers.meta_harness.refine.racing import comparison_points, race
+from workers.stats.racing import comparison_points, race
 
 rates_of = cache(simulate)
 

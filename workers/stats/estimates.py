@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Literal
 
+from workers.stats.scales import Scale
+
 # Differences smaller than this are floating point's, not the agents'.
 ROUNDING = 1e-12
 
@@ -15,6 +17,7 @@ class Mean:
     # The value needs one task with a score, and the standard error needs two.
     value: float | None
     standard_error: float | None
+    tasks: int
 
 
 @dataclass(frozen=True)
@@ -47,13 +50,33 @@ def clustered_mean(scores_by_task: Iterable[Sequence[float]]) -> Mean:
     """The mean of all scores, with the cluster-robust standard error."""
     tasks = [(math.fsum(scores), len(scores)) for scores in scores_by_task if scores]
     if not tasks:
-        return Mean(None, None)
+        return Mean(None, None, 0)
     runs = sum(count for _, count in tasks)
     mean = math.fsum(total for total, _ in tasks) / runs
     if len(tasks) == 1:
-        return Mean(mean, None)
+        return Mean(mean, None, 1)
     spread = math.hypot(*(total - count * mean for total, count in tasks))
-    return Mean(mean, spread * math.sqrt(len(tasks) / (len(tasks) - 1)) / runs)
+    return Mean(mean, spread * math.sqrt(len(tasks) / (len(tasks) - 1)) / runs, len(tasks))
+
+
+def mean_interval(mean: Mean, scale: Scale, confidence: float = 0.95) -> tuple[float, float] | None:
+    """On a scale with both ends, Wilson's interval for as many passes and fails as would give this standard error.
+
+    Unlike Student's, it stays within the scale, and does not shrink to nothing when every task passes.
+    """
+    if mean.value is None or mean.standard_error is None:
+        return None
+    t = _t_quantile(mean.tasks - 1, confidence)
+    if scale.lowest is None or not scale.width:
+        return mean.value - t * mean.standard_error, mean.value + t * mean.standard_error
+    share = (mean.value - scale.lowest) / scale.width
+    error = mean.standard_error / scale.width
+    size = share * (1 - share) / error**2 if error > ROUNDING else mean.tasks
+    weight = t**2 / size
+    centre = (share + weight / 2) / (1 + weight)
+    margin = math.sqrt(weight * max(share * (1 - share), 0) + weight**2 / 4) / (1 + weight)
+    low, high = max(centre - margin, 0), min(centre + margin, 1)
+    return scale.lowest + low * scale.width, scale.lowest + high * scale.width
 
 
 def paired_difference(
@@ -89,13 +112,17 @@ def mean_difference(
     if mean is None or error is None:
         return Difference(tasks, mean, None, None, None, confidence)
     if error > ROUNDING:
-        # SciPy takes half a second to import, and most callers want only a mean.
-        from scipy.special import stdtrit
-
-        margin = float(stdtrit(tasks - 1, (1 + confidence) / 2)) * error
+        margin = _t_quantile(tasks - 1, confidence) * error
     else:
         # Tasks that all agree show no spread, which is no proof that there is none. `unseen` is the share of
         # all tasks that could differ and still have been missed. For a gain, this equals the sign test.
         unseen = 1 - ((1 - confidence) / 2) ** (1 / tasks)
         margin = unseen * (2 * abs(mean) if abs(mean) > ROUNDING else score_range)
     return Difference(tasks, mean, error, mean - margin, mean + margin, confidence)
+
+
+def _t_quantile(degrees: int, confidence: float) -> float:
+    # SciPy is slow to import, and a command that only reads results has no need of it.
+    from scipy.special import stdtrit
+
+    return float(stdtrit(degrees, (1 + confidence) / 2))

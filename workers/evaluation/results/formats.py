@@ -1,7 +1,7 @@
 """The JSON of an evaluation's results. docs/workers/evaluation.md says what the fields mean to a user."""
 
 import json
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from workers.evaluation.trials import Status
 
@@ -10,6 +10,12 @@ class RowVerdict(TypedDict):
     score: float | None
     feedback: str
     extra: dict[str, Any]
+
+
+class NamedVerdict(RowVerdict):
+    """One of several judges' verdicts. If the judge failed, `feedback` says how."""
+
+    status: Status
 
 
 class ResultRow(TypedDict):
@@ -21,7 +27,10 @@ class ResultRow(TypedDict):
     error: str | None
     output: Any
     stopped_by: str | None
+    # Of the judge that gives the score.
     judge: RowVerdict
+    # Of every judge, by name, if there are several.
+    judges: NotRequired[dict[str, NamedVerdict]]
     cost_usd: float | None
     wall_s: float | None
     api_speed: dict[str, Any] | None
@@ -42,17 +51,47 @@ class FailureGroup(TypedDict):
     runs: int
 
 
-class ScoreFigures(TypedDict):
+class MeanFigures(TypedDict):
     mean_score: float | None
     standard_error: float | None
-    mean_score_without_failures: float | None
-    solved_once: float | None
-    # The lowest and the highest score, where they are known.
-    score_range: list[float | None]
+    # The 95% interval of the mean.
+    interval: list[float] | None
     # How many of the planned trials have no score.
     missing: int
     # Why there is no mean score.
     no_verdict: str | None
+
+
+class GroupFigures(MeanFigures):
+    tasks: int
+    pass_at: dict[str, float | None]
+
+
+class ScoreFigures(MeanFigures):
+    # By k.
+    pass_at: dict[str, float | None]
+    mean_score_without_failures: float | None
+    solved_once: float | None
+    # The lowest and the highest score, where they are known.
+    score_range: list[float | None]
+
+
+class Latency(TypedDict):
+    median: float
+    p95: float
+
+
+class RowFigures(ScoreFigures):
+    """All that can be worked out from the rows alone. Summaries from before `judges` lack those that it adds."""
+
+    group_by: str | None
+    # By the value of that field, as text.
+    groups: dict[str, GroupFigures]
+    # By name. The first gives the score.
+    judges: dict[str, MeanFigures]
+    # Each is None if no trial reported it.
+    tokens: int | None
+    latency_s: Latency | None
 
 
 class CountFigures(TypedDict):
@@ -72,14 +111,23 @@ class CountFigures(TypedDict):
     tool_results_cut: int | None
     # Harbor tasks on which the agent ran out of time.
     timed_out: int
+    # Trials whose answer came from an earlier run. What it cost then is part of `cost_usd`.
+    reused: int
     failures: list[FailureGroup]
 
 
-class Summary(ScoreFigures, CountFigures):
+class Summary(RowFigures, CountFigures):
     """summary.json, which is also the output of the evaluation's card."""
 
     run_id: str
     stage: str
+    # In a matrix: its name there, and its values by their keys.
+    arm: str | None
+    settings: dict[str, Any]
+    # After how many tasks a race dropped it.
+    dropped_after: int | None
+    model: str | None
+    prompt: str | None
     adapter: str
     commit: str | None
     split: str
@@ -94,6 +142,34 @@ class Summary(ScoreFigures, CountFigures):
     judge_digest: str | None
     tasks_digest: str | None
     wall_s: float
+
+
+class Standing(TypedDict):
+    # "tied" cannot be told apart from the best. None if it is not ranked.
+    verdict: Literal["best", "tied", "worse", "dropped"] | None
+    # It minus the best, paired by task, with an interval at the ranking's confidence.
+    difference: float | None
+    interval: list[float] | None
+    is_best_for_cost: bool
+
+
+class Ranking(TypedDict):
+    best: str | None
+    # Why there is no best.
+    no_verdict: str | None
+    confidence: float | None
+    standings: dict[str, Standing]
+
+
+class MatrixSummary(TypedDict):
+    """A matrix's summary.json, which is also the output of its card."""
+
+    run_id: str
+    stage: str
+    arms: list[Summary]
+    # By the arms' names.
+    ranking: Ranking
+    raced: bool
 
 
 class ComparedSide(TypedDict):

@@ -14,8 +14,8 @@ from workers.meta_harness.refine.journal import Journal
 from workers.meta_harness.refine.planning import forecast
 from workers.meta_harness.refine.planning.plan import RefinementPlan, RefinementTasks
 from workers.meta_harness.refine.proposers.offers import Offer, Proposer
-from workers.meta_harness.refine.racing import Race, Scores, comparison_points, race
 from workers.meta_harness.refine.state import BASELINE, Candidate, Forecast, Refinement, Round, StopReason
+from workers.stats.racing import Race, Scores, comparison_points, race
 
 # Every candidate starts with so many tasks, which show whether it runs at all and what a trial costs.
 _PILOT_TASKS = 5

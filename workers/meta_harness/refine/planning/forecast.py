@@ -7,8 +7,8 @@ from typing import Any, TypedDict
 from dispatch import format_usd
 from workers.meta_harness.refine.planning.plan import RefinementPlan, RefinementTasks, most_trials
 from workers.meta_harness.refine.promotion import detectable_gain
-from workers.meta_harness.refine.racing import comparison_points
 from workers.meta_harness.refine.state import Forecast
+from workers.stats.racing import comparison_points
 
 # Reads the records that all runs share, given a namespace and the start of their keys.
 Scan = Callable[[str, str], Iterable[tuple[str, Any]]]

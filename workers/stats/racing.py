@@ -37,10 +37,10 @@ def comparison_points(tasks: int) -> list[int]:
     return [*range(first, tasks, step), tasks]
 
 
-def race(incumbent: str, challengers: Sequence[str], tasks: int, measure: Measure) -> Race:
-    """The incumbent keeps its place unless a challenger beats it on all the tasks that both ran."""
-    running = [incumbent, *challengers]
-    leader = incumbent
+def eliminate(names: Sequence[str], tasks: int, measure: Measure) -> Race:
+    """Runs them until one is left, or no task is."""
+    running = list(names)
+    leader = running[0]
     dropped: dict[str, int] = {}
     for seen in comparison_points(tasks):
         if len(running) == 1:
@@ -53,8 +53,15 @@ def race(incumbent: str, challengers: Sequence[str], tasks: int, measure: Measur
         if seen < tasks:
             dropped |= dict.fromkeys(behind, seen)
             running = [name for name in running if name not in behind]
-    if leader == incumbent:
-        return Race(incumbent, dropped)
+    return Race(leader, dropped)
+
+
+def race(incumbent: str, challengers: Sequence[str], tasks: int, measure: Measure) -> Race:
+    """The incumbent keeps its place unless a challenger beats it on all the tasks that both ran."""
+    heat = eliminate([incumbent, *challengers], tasks, measure)
+    leader, dropped = heat.winner, heat.dropped
+    if leader == incumbent or heat.out_of_budget:
+        return heat
     # The winner runs every task, so that rounds can be compared and the next proposer sees all its failures.
     scores = measure([incumbent, leader], tasks)
     if scores is None:

@@ -1,0 +1,105 @@
+"""Which of several evaluations is best, which cannot be told apart from it, and which are best for their cost."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import comb
+from statistics import fmean
+
+from workers.evaluation.results.formats import Ranking, Standing
+from workers.evaluation.results.scoring import with_copies_merged
+from workers.stats import paired_difference
+from workers.stats.estimates import ROUNDING
+
+# Among equal arms, the chance that any at all is called worse.
+ERROR_RATE = 0.05
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    # By task. Empty if it has no mean score.
+    scores: Mapping[str, list[float]]
+    # The agent's mean cost of a trial, if that is known.
+    cost_usd: float | None
+    # A race stopped it for its low scores, so they are too low to be tested.
+    was_dropped: bool = False
+
+
+def rank(
+    entries: Sequence[Entry], *, originals: Mapping[str, str] | None = None, largest: float | None = None
+) -> Ranking:
+    """Ranks on the tasks that each pair has scored.
+
+    `originals` maps each copy of a task to the first, and `largest` is the width of the judge's scale.
+    """
+    ranked = [entry for entry in entries if entry.scores and not entry.was_dropped]
+    if not ranked:
+        return unranked(entries, "none has a mean score")
+    shared = [task for task in ranked[0].scores if all(task in entry.scores for entry in ranked)]
+    if not shared:
+        return unranked(entries, "they have no scored task in common")
+    means = {entry.name: _mean_on(shared, entry, originals or {}) for entry in ranked}
+    best = next(entry for entry in ranked if means[entry.name] >= max(means.values()) - ROUNDING)
+    # Any arm could have come out best, so every pair counts, and not only those with this one (Bonferroni).
+    confidence = 1 - ERROR_RATE / max(comb(len(entries), 2), 1)
+    standings = {entry.name: _unranked_standing(entry) for entry in entries}
+    for entry in ranked:
+        standing = standings[entry.name]
+        standing["is_best_for_cost"] = _is_best_for_cost(entry, ranked, means)
+        if entry is best:
+            standing["verdict"] = "best"
+        else:
+            _compare_with_best(standing, entry, best, originals or {}, confidence, largest)
+    return {"best": best.name, "no_verdict": None, "confidence": confidence, "standings": standings}
+
+
+def unranked(entries: Sequence[Entry], reason: str) -> Ranking:
+    standings = {entry.name: _unranked_standing(entry) for entry in entries}
+    return {"best": None, "no_verdict": reason, "confidence": None, "standings": standings}
+
+
+def _unranked_standing(entry: Entry) -> Standing:
+    verdict = "dropped" if entry.was_dropped else None
+    return Standing(verdict=verdict, difference=None, interval=None, is_best_for_cost=False)
+
+
+def _by_original(tasks: Sequence[str], entry: Entry, originals: Mapping[str, str]) -> dict[str, list[float]]:
+    return with_copies_merged({task: [fmean(entry.scores[task])] for task in tasks}, originals)
+
+
+def _mean_on(tasks: Sequence[str], entry: Entry, originals: Mapping[str, str]) -> float:
+    return fmean(map(fmean, _by_original(tasks, entry, originals).values()))
+
+
+def _compare_with_best(
+    standing: Standing,
+    entry: Entry,
+    best: Entry,
+    originals: Mapping[str, str],
+    confidence: float,
+    largest: float | None,
+) -> None:
+    shared = [task for task in entry.scores if task in best.scores]
+    difference = paired_difference(
+        _by_original(shared, best, originals),
+        _by_original(shared, entry, originals),
+        confidence,
+        largest=largest,
+    )
+    standing["verdict"] = "worse" if difference.verdict == "worse" else "tied"
+    standing["difference"] = difference.mean
+    standing["interval"] = list(difference.interval) if difference.interval else None
+
+
+def _is_best_for_cost(entry: Entry, ranked: Sequence[Entry], means: Mapping[str, float]) -> bool:
+    """Whether no other scores higher for as little, or as high for less."""
+    if entry.cost_usd is None:
+        return False
+    for other in ranked:
+        if other.cost_usd is None:
+            continue
+        gain = means[other.name] - means[entry.name]
+        saving = entry.cost_usd - other.cost_usd
+        if min(gain, saving) >= -ROUNDING and max(gain, saving) > ROUNDING:
+            return False
+    return True

@@ -1,0 +1,192 @@
+"""Several evaluations side by side, as the tables that the terminal, the board and the reports all show."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from dispatch import format_usd
+from dispatch.views import Cell, Note, Table, Tone
+from workers.evaluation.results.formats import Ranking, Standing, Summary
+
+# By name, as in the ranking.
+Summaries = Mapping[str, Summary]
+_Column = Callable[[Summary], Cell]
+
+_SETTING_CHARS = 40
+_TONES: dict[str | None, Tone] = {"best": "good", "worse": "bad", "dropped": "warning"}
+
+
+def arms_table(summaries: Summaries, ranking: Ranking, title: str = "Arms") -> Table:
+    """The best comes first. A figure that no arm has gets no column."""
+    settings = varied_settings(summaries)
+    keys = list(next(iter(settings.values())))
+    figures = {
+        heading: column
+        for heading, column in _figure_columns(summaries).items()
+        if any(column(summary) is not None for summary in summaries.values())
+    }
+    rows = []
+    for name in in_order(summaries, ranking):
+        summary = summaries[name]
+        standing = _standing(ranking["standings"][name], summary)
+        cells = [column(summary) for column in figures.values()]
+        rows.append([name, *settings[name].values(), _score_and_interval(summary), standing, *cells])
+    return Table(title, ["Arm", *_short_keys(keys), "Score (95%)", "Standing", *figures], rows)
+
+
+def groups_table(summaries: Summaries) -> Table | None:
+    """A row for each value of `group_by`, and a column for each arm."""
+    grouped = {name: summary for name, summary in summaries.items() if summary.get("groups")}
+    if not grouped:
+        return None
+    rows: list[list[Cell]] = []
+    for value in dict.fromkeys(value for summary in grouped.values() for value in summary["groups"]):
+        groups = [summary["groups"].get(value) for summary in grouped.values()]
+        tasks = max(group["tasks"] for group in groups if group)
+        rows.append([value, tasks, *(group and _score_and_interval(group) for group in groups)])
+    field = next(iter(grouped.values()))["group_by"] or ""
+    columns = list(grouped) if len(summaries) > 1 else ["Score (95%)"]
+    return Table(f"By {field}", [field, "Tasks", *columns], rows)
+
+
+def findings(summaries: Summaries, ranking: Ranking) -> Iterator[str]:
+    """What the table of arms comes to, a sentence at a time."""
+    labels = arm_labels(summaries)
+    standings = ranking["standings"]
+
+    def having(verdict: str | None) -> list[str]:
+        return [name for name in in_order(summaries, ranking) if standings[name]["verdict"] == verdict]
+
+    if dropped := having("dropped"):
+        yield (
+            f"The race dropped {len(dropped):,} of {len(summaries):,} arms, which were too far behind to win."
+            " Their scores are from fewer tasks, and likely too low."
+        )
+    if ranking["best"] is None:
+        yield f"There is no ranking: {ranking['no_verdict']}."
+        return
+    yield f"Best: {labels[ranking['best']]}."
+    if tied := having("tied"):
+        yield f"Cannot be told apart from it, allowing for all the comparisons: {', '.join(tied)}."
+    elif having("worse"):
+        yield f"It is better than {', '.join(having('worse'))}, allowing for all the comparisons."
+    if lacking := having(None):
+        yield f"Not ranked, for lack of a score: {', '.join(lacking)}."
+    if frontier := [name for name in in_order(summaries, ranking) if standings[name]["is_best_for_cost"]]:
+        yield f"Best for their cost, as no other scores as high for less: {', '.join(frontier)}."
+
+
+def in_order(summaries: Summaries, ranking: Ranking) -> list[str]:
+    def place(name: str) -> tuple[bool, bool, float]:
+        verdict = ranking["standings"][name]["verdict"]
+        return verdict != "best", verdict in ("dropped", None), -(summaries[name]["mean_score"] or 0)
+
+    return sorted(summaries, key=place)
+
+
+def arm_labels(summaries: Summaries) -> dict[str, str]:
+    """Each name with what sets it apart, as in "arm-2 (lab/small, steps.md)"."""
+    labels = {}
+    for name, settings in varied_settings(summaries).items():
+        values = ", ".join(filter(None, settings.values()))
+        labels[name] = f"{name} ({values})" if values else name
+    return labels
+
+
+def varied_settings(summaries: Summaries) -> dict[str, dict[str, str]]:
+    """For each, the keys of its matrix or else its model, prompt and adapter, where any has one."""
+    keys_of_each = {tuple(summary.get("settings") or ()) for summary in summaries.values()}
+    if len(keys_of_each) == 1 and any(keys_of_each):
+        return {
+            name: {key: setting_text(value) for key, value in summary["settings"].items()}
+            for name, summary in summaries.items()
+        }
+    named = {name: what_ran(summary) for name, summary in summaries.items()}
+    keys = dict.fromkeys(key for values in named.values() for key in values)
+    return {name: {key: values.get(key, "") for key in keys} for name, values in named.items()}
+
+
+def what_ran(summary: Summary) -> dict[str, str]:
+    """The model, the prompt, the adapter and any other key of a matrix, where there is one."""
+    adapter = None if summary["adapter"] == "none" else summary["adapter"]
+    named = {"model": summary.get("model"), "prompt": summary.get("prompt"), "adapter": adapter}
+    for key, value in (summary.get("settings") or {}).items():
+        if setting_text(value) not in named.values():
+            named[key] = setting_text(value)
+    return {key: value for key, value in named.items() if value}
+
+
+def setting_text(value: Any) -> str:
+    """On one short line. An object that describes a model is known by the model's name."""
+    if isinstance(value, Mapping) and value.keys() == {"backend", "model"}:
+        value = f"{value['backend']}/{value['model']}"
+    text = " ".join((value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)).split())
+    return text if len(text) <= _SETTING_CHARS else f"{text[:_SETTING_CHARS]}..."
+
+
+def _short_keys(keys: list[str]) -> list[str]:
+    last_words = [key.rpartition(".")[2] for key in keys]
+    return last_words if len(set(last_words)) == len(keys) else keys
+
+
+def _figure_columns(summaries: Summaries) -> dict[str, _Column]:
+    columns: dict[str, _Column] = {}
+    for summary in summaries.values():
+        for name in list(summary.get("judges") or ())[1:]:
+            columns[f"Judge {name}"] = _figure("judges", name, "mean_score", as_text=_score)
+    for summary in summaries.values():
+        for k in summary.get("pass_at") or ():
+            columns[f"pass@{k}"] = _figure("pass_at", k, as_text=_score)
+    return columns | {
+        "Cost": _cost,
+        "Tokens": _figure("tokens", as_text="{:,}".format),
+        "Median": _figure("latency_s", "median", as_text=_seconds),
+        "p95": _figure("latency_s", "p95", as_text=_seconds),
+        "Cut off": _figure("cut_off", as_text="{:,}".format),
+        "Failed": lambda summary: f"{summary['errors']:,}" if summary["errors"] else None,
+    }
+
+
+def _figure(*keys: str, as_text: Callable[[Any], str]) -> _Column:
+    """A summary that an earlier version stored lacks some."""
+
+    def column(summary: Summary) -> Cell:
+        value: Any = summary
+        for key in keys:
+            value = value and value.get(key)
+        return None if value is None or value == {} else as_text(value)
+
+    return column
+
+
+def _standing(standing: Standing, summary: Summary) -> Cell:
+    verdict = standing["verdict"]
+    if verdict is None:
+        return None
+    text = f"dropped at {summary['dropped_after']:,}" if verdict == "dropped" else verdict
+    if standing["is_best_for_cost"]:
+        text += ", best for cost"
+    return Note(text, _TONES.get(verdict, "plain"))
+
+
+def _score_and_interval(figures: Mapping[str, Any]) -> str:
+    if figures["mean_score"] is None:
+        return "none"
+    if not figures.get("interval"):
+        return _score(figures["mean_score"])
+    low, high = figures["interval"]
+    return f"{_score(figures['mean_score'])} ({_score(low)} to {_score(high)})"
+
+
+def _cost(summary: Summary) -> str:
+    if summary["cost_usd"] is not None:
+        return format_usd(summary["cost_usd"])
+    return f"{format_usd(summary['known_cost_usd'])}+" if summary["known_cost_usd"] else "unknown"
+
+
+def _score(value: float) -> str:
+    return f"{value:.3f}"
+
+
+def _seconds(value: float) -> str:
+    return f"{value:.2f} s"
