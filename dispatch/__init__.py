@@ -42,6 +42,7 @@ if TYPE_CHECKING:
         failed_validation as failed_validation,
         make_evidence as make_evidence,
     )
+    from dispatch.model.expressions import Condition as Condition
     from dispatch.model.json_forms import as_json as as_json
     from dispatch.model.keys import misspelling_of as misspelling_of, only_describes as only_describes
     from dispatch.model.money import format_usd as format_usd

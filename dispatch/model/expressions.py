@@ -137,6 +137,19 @@ def evaluate(code: str, names: Mapping[str, Any], *, is_condition: bool = False)
         raise BadInput(str(error)) from None
 
 
+class Condition:
+    """An expression that is true or false of some named values. Raises BadInput if it could never be evaluated."""
+
+    def __init__(self, code: str) -> None:
+        self._code = code
+        self.names = list(dict.fromkeys(name for name, _ in references_in(code)))
+
+    def holds(self, values: Mapping[str, Any]) -> bool:
+        """Raises BadInput with the cause."""
+        used = {name: values[name] for name in self.names if name in values}
+        return bool(evaluate(self._code, used, is_condition=True))
+
+
 def _as_json(value: Any) -> Any:
     if isinstance(value, UnknownValue):
         raise DependsOnUnknown

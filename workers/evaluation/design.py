@@ -25,6 +25,8 @@ class Design(BaseModel):
     # The reference of the chosen rows, as JSON lines.
     tasks: str
     task_count: int
+    # If the tasks are a sample of their split.
+    sample_seed: int | None = None
     repeats: int
     adapter: str
     adapter_reference: str | None

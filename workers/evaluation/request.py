@@ -24,12 +24,15 @@ def evaluation_request(config: str | Path, **settings: Any) -> RunRequest:
 
 
 def rejudge_request(design: Design, config: str | Path, overrides: Sequence[str]) -> RunRequest:
+    is_sample = design.sample_seed is not None
     request = evaluation_request(
         config,
         overrides=list(overrides),
         rejudge=design.acted_in.model_dump(),
         split=design.split,
-        limit=design.task_count,
+        limit=None if is_sample else design.task_count,
+        sample=design.task_count if is_sample else None,
+        seed=design.sample_seed,
     )
     stage = {"id": STAGE, "role": "eval", "inputs": {"design": design.model_dump()}}
     return replace(request, workflow={"workflow_id": f"rejudge-{_name_of(config)}", "stages": [stage]})

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from dispatch import ShippedPath, digest
+from workers.evaluation.config.sections import SplitSection
 from workers.evaluation.tasks.reading import Task, TaskSet, load_tasks
 from workers.judges.code.tasks import with_prompt
 from workers.pipelines.stage_tasks import question_of
@@ -33,6 +34,8 @@ class Suite(BaseModel):
     judging_role: str
     tasks_file: ShippedPath
     split_files: dict[str, ShippedPath]
+    seeded_split: SplitSection | None = None
+    task_filter: str | None = None
     repeats: int
     concurrency: int
     retries: int
@@ -66,4 +69,6 @@ class Suite(BaseModel):
         return digest([self.judge_digest, *(file.read_bytes().hex() for file in self.judge_sources)])
 
     def load_tasks(self) -> TaskSet:
-        return load_tasks(self.tasks_file, self.split_files)
+        loaded = load_tasks(self.tasks_file, self.split_files)
+        loaded.divide(self.seeded_split, self.task_filter)
+        return loaded

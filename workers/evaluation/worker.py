@@ -15,6 +15,7 @@ from workers.evaluation.results.printing import headline
 from workers.evaluation.results.summary import summarize
 from workers.evaluation.schedules import RejudgeSchedule, Schedule
 from workers.evaluation.suite import Suite
+from workers.evaluation.tasks.choosing import choose_tasks
 from workers.evaluation.tasks.reading import Task
 from workers.evaluation.trials import Trial, first_refusal
 from workers.llm.errors import ACCESS_REFUSED
@@ -121,7 +122,7 @@ class EvalWorker(Worker[EvalSettings]):
     def _new_design(self, card: Context) -> Design:
         settings = self.config
         tasks = self._suite.load_tasks()
-        chosen = tasks.split(settings.split)[: settings.limit]
+        chosen = choose_tasks(tasks, settings)
         # A folder that an earlier stage hands on takes the place of the role's own adapter.
         if reference := card.folders.get("adapter"):
             label, commit = "folders.adapter", None
@@ -135,6 +136,7 @@ class EvalWorker(Worker[EvalSettings]):
             split=settings.split or tasks.default_split,
             tasks=_save_tasks(card, chosen),
             task_count=len(chosen),
+            sample_seed=(settings.seed or 0) if settings.sample else None,
             repeats=settings.repeats or self._suite.repeats,
             adapter=label,
             adapter_reference=reference,

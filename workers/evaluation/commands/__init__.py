@@ -35,6 +35,8 @@ detach_option = click.option("--detach", is_flag=True, help="Print the run's id 
     "--repeats", type=click.IntRange(min=1), metavar="N", help="Default: the config's eval.repeats."
 )
 @click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Only the split's first N tasks.")
+@click.option("--sample", type=click.IntRange(min=1), metavar="N", help="Only N random tasks of the split.")
+@click.option("--seed", type=int, metavar="N", help="Of the sample. Default: 0.")
 @_output_option
 @click.option(
     "--material", type=_FOLDER, metavar="DIR", help="Also write learning material in hermit's layout."
@@ -53,6 +55,8 @@ def evaluate(
     split: str | None,
     repeats: int | None,
     limit: int | None,
+    sample: int | None,
+    seed: int | None,
     output: Path | None,
     material: Path | None,
     detach: bool,
@@ -67,9 +71,9 @@ def evaluate(
     \b
     Examples:
       dispatch eval run.yaml --adapter adapter --baseline none --repeats 3
-      dispatch eval run.yaml --limit 5 agent.params.temperature=0
+      dispatch eval run.yaml --sample 50 agent.params.temperature=0
     """
-    for_new_run = [config, adapter, baseline, split, repeats, limit, *options.values()]
+    for_new_run = [config, adapter, baseline, split, repeats, limit, sample, seed, *options.values()]
     if collect and (detach or check or any(value not in (None, ()) for value in for_new_run)):
         raise click.UsageError("--collect goes only with --output and --material.")
     if not (collect or config):
@@ -81,7 +85,7 @@ def evaluate(
     if config is None:
         eval_command.collect(str(collect), output_options)
         return
-    flags = eval_command.EvalFlags(adapter, baseline, split, repeats, limit)
+    flags = eval_command.EvalFlags(adapter, baseline, split, repeats, limit, sample, seed)
     action = eval_command.check if check else eval_command.evaluate
     action(config.absolute(), list(overrides), flags, options, output_options)
 

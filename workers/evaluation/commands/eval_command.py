@@ -18,11 +18,21 @@ from workers.evaluation.results.comparison import require_verdict, shared_tasks
 from workers.evaluation.results.files import saved_summary
 from workers.evaluation.results.scoring import NoVerdict
 from workers.evaluation.results.stored import Evaluation
+from workers.evaluation.tasks.choosing import choose_tasks
 from workers.evaluation.tasks.reading import TaskSet, tasks_of
 
 _REFINING_KEYS = ("refine", "start_from")
 # Keys of the config that have done their work once the answers are stored.
-_ACTING_KEYS = ("agent", "pipeline", "eval.repeats", "data.train", "data.val", "data.test")
+_ACTING_KEYS = (
+    "agent",
+    "pipeline",
+    "eval.repeats",
+    "data.train",
+    "data.val",
+    "data.test",
+    "data.split",
+    "data.filter",
+)
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,8 @@ class EvalFlags:
     split: str | None
     repeats: int | None
     limit: int | None
+    sample: int | None
+    seed: int | None
 
 
 def evaluate(
@@ -109,8 +121,8 @@ def _print_check(file: Path, tasks: TaskSet, warnings: list[str]) -> None:
     if warnings:
         outcome = f"it can run, with {len(warnings)} warning{'s' if len(warnings) > 1 else ''}"
     sizes = {name: len(ids) for name, ids in tasks.splits.items()}
-    counts = [f"tasks {len(tasks.tasks):,}", *(f"{name} {size:,}" for name, size in sizes.items())]
-    checked = {"ok": True, "tasks": len(tasks.tasks), "splits": sizes, "warnings": warnings}
+    counts = [f"tasks {len(tasks.kept):,}", *(f"{name} {size:,}" for name, size in sizes.items())]
+    checked = {"ok": True, "tasks": len(tasks.kept), "splits": sizes, "warnings": warnings}
     emit(checked, f"{shown_path(file)}: {outcome} ({', '.join(counts)}).")
 
 
@@ -147,7 +159,7 @@ def _earlier_baseline(board: Board, config: EvalConfig, flags: EvalFlags) -> Eva
     except NoVerdict as reason:
         raise BadInput(f"--baseline: {reason}") from None
     # Tasks that cannot be paired are refused now, before the new evaluation is paid for.
-    chosen = {str(task["id"]): task for task in tasks_of(config).split(flags.split)[: flags.limit]}
+    chosen = {str(task["id"]): task for task in choose_tasks(tasks_of(config), flags)}
     label = f"the baseline {earlier.name} (split {earlier.design.split})"
     shared_tasks(label, earlier.tasks(), "this evaluation", chosen)
     return earlier

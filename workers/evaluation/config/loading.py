@@ -68,6 +68,9 @@ def _data_problems(config: EvalConfig) -> Iterator[Problem]:
         yield config.problem("is required: a file of rows. Or give data.harbor.", "data.tasks")
     elif data.tasks and config.container.model_fields_set:
         yield config.problem("is only for Harbor tasks, which data.harbor names", "container")
+    if data.split and config.split_files:
+        files = " and ".join(f"data.{name}" for name in config.split_files)
+        yield config.problem(f"draws the splits, so it cannot go with {files}. Keep one.", "data.split")
 
 
 def _harbor_problems(config: EvalConfig) -> Iterator[Problem]:

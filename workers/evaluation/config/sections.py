@@ -1,10 +1,11 @@
 """The eval config: hermit's run.yaml, in which the keys that only training needs are optional."""
 
+import math
 import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, PrivateAttr, WrapValidator
+from pydantic import AfterValidator, Field, PrivateAttr, WrapValidator, model_validator
 
 from dispatch import Problem, parse
 from workers.evaluation.config.sandbox import SandboxSection
@@ -20,6 +21,29 @@ def _without_nul(text: str) -> str:
 PathText = Annotated[str, AfterValidator(_without_nul)]
 
 
+class SplitSection(Section):
+    """Each split's share of the tasks."""
+
+    train: float = Field(0, ge=0, le=1)
+    val: float = Field(0, ge=0, le=1)
+    test: float = Field(0, ge=0, le=1)
+    seed: int = 0
+    # Rows that agree in these fields land in the same split. By default, those that ask the same question do.
+    by: list[str] | None = Field(None, min_length=1)
+
+    @model_validator(mode="after")
+    def _covers_all_tasks(self) -> Self:
+        total = sum(self.shares.values())
+        if not math.isclose(total, 1, abs_tol=0.011):
+            raise ValueError(f"the shares of train, val and test should add up to 1, not {total:g}")
+        return self
+
+    @property
+    def shares(self) -> dict[str, float]:
+        written = {"train": self.train, "val": self.val, "test": self.test}
+        return {name: share for name, share in written.items() if share}
+
+
 class DataSection(Section):
     # One of the two: a file of rows, or a folder of Harbor tasks.
     tasks: PathText | None = Field(None, min_length=1)
@@ -27,6 +51,10 @@ class DataSection(Section):
     train: PathText | None = None
     val: PathText | None = None
     test: PathText | None = None
+    # Instead of those three files of ids.
+    split: SplitSection | None = None
+    # An expression over a task's fields. Only the tasks for which it holds are used.
+    filter: str | None = Field(None, min_length=1)
     # For an agent that gets the whole row: the fields that make two rows the same task.
     question_fields: list[str] | None = Field(None, min_length=1)
     step_size: int = 8
@@ -134,6 +162,11 @@ class EvalConfig(Section):
     def split_files(self) -> dict[str, Path]:
         written = {"train": self.data.train, "val": self.data.val, "test": self.data.test}
         return {name: self.path(file) for name, file in written.items() if file}
+
+    @property
+    def seeded_split(self) -> SplitSection | None:
+        split = self.data.split
+        return split.model_copy(update={"by": split.by or self.data.question_fields}) if split else None
 
     @property
     def judge_file(self) -> Path | None:

@@ -1,7 +1,5 @@
 """The settings of an `eval` role, and its preflight."""
 
-from itertools import islice
-
 from pydantic import BaseModel, ConfigDict, Field
 
 from dispatch import BadInput, Config, NodePath, Preflight, Worker
@@ -14,6 +12,7 @@ from workers.evaluation.preflight.setup import define_suite
 from workers.evaluation.preflight.task_checks import check_tasks, refuse_overlap
 from workers.evaluation.results.comparison import different_judges
 from workers.evaluation.suite import Suite
+from workers.evaluation.tasks.choosing import choose_tasks, likely_answered
 from workers.evaluation.tasks.fields import question_fields
 
 # A run holds two million cards, and a trial takes two.
@@ -36,6 +35,9 @@ class EvalSettings(Config):
     split: str | None = None
     repeats: int | None = Field(None, ge=1)
     limit: int | None = Field(None, ge=1)
+    sample: int | None = Field(None, ge=1)
+    # Of the sample.
+    seed: int | None = None
     reuse: bool = False
     # Files and folders that the agent's and the judge's snapshots leave out.
     leave_out: list[NodePath] = []
@@ -65,14 +67,13 @@ def prepare_evaluation(worker: Worker[EvalSettings], check: Preflight) -> Prepar
     if earlier and earlier.judge_digest not in (None, suite.judge_digest):
         raise different_judges(earlier.name, "this evaluation")
     if settings.rejudge:
-        # The stored rows are the first of their split, unless that has changed since.
-        task_ids = tasks.splits.get(settings.split or "all", tasks.tasks)
-        answered = [tasks.tasks[task_id] for task_id in islice(task_ids, settings.limit)]
-        check_tasks(check, suite, config, answered, acts=False)
+        check_tasks(check, suite, config, likely_answered(tasks, settings), acts=False)
         return PreparedEvaluation(suite=suite)
 
     split = settings.split or tasks.default_split
-    chosen = tasks.split(split)[: settings.limit]
+    chosen = choose_tasks(tasks, settings)
+    if settings.sample and settings.sample > len(chosen):
+        check.warn(f"a sample of {settings.sample:,} is asked for, but there are only {len(chosen):,} tasks")
     refuse_overlap(config, tasks, split)
     check_tasks(check, suite, config, chosen)
     for warning in tasks.warnings:

@@ -47,7 +47,7 @@ def ship_tasks(check: Preflight, suite: Suite, config: EvalConfig, chosen: Seque
         if len(paths) > 1:
             advice = [
                 f"{len(refused):,} of {len(tasks):,} tasks cannot run: {', '.join(task.path.name for task in refused)}",
-                "To leave tasks out, list the others' names in a file, and give it as data.test.",
+                "To leave tasks out, use data.filter, or list the others' names in a file and give it as data.test.",
             ]
         problems = [problem for task in refused for problem in task.problems]
         more = len(problems) - _MOST_PROBLEMS

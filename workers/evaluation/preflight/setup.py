@@ -30,6 +30,8 @@ def define_suite(
         judging_role=config.judge.get("role") or f"{name}.judge",
         tasks_file=check.ship(rows_file(config, tasks) if config.data.harbor else config.tasks_path),
         split_files={split: check.ship(file) for split, file in config.split_files.items()},
+        seeded_split=config.seeded_split,
+        task_filter=config.data.filter,
         concurrency=config.agent.concurrency,
         **config.eval.model_dump(),
         briefing=_role_prompt(config) if config.agent.role and acts else None,

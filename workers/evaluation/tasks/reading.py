@@ -2,15 +2,18 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 from dispatch import BadInput, Problem, digest, files, unknown_name
-from workers.evaluation.config.sections import EvalConfig, shown_path
+from workers.evaluation.config.sections import EvalConfig, SplitSection, shown_path
 from workers.evaluation.harbor.task_folders import read_task, task_folders
+from workers.evaluation.tasks.filtering import matching_ids
+from workers.evaluation.tasks.seeded import draw_splits
 from workers.pipelines.stage_tasks import field_of
 
 Task = dict[str, Any]
@@ -22,11 +25,17 @@ _ROW_FORMATS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".yaml", ".yml")
 
 @dataclass
 class TaskSet:
-    # By id as text. A row's own `id` keeps its type.
+    # Every row of the file, by id as text. A row's own `id` keeps its type.
     tasks: dict[str, Task]
+    # Without the ids that the filter leaves out.
     splits: dict[str, list[str]]
     # Overlapping splits and repeated ids do not stop an evaluation, but may inflate its score.
     warnings: list[str] = field(default_factory=list)
+    filtered_out: set[str] = field(default_factory=set)
+
+    @property
+    def kept(self) -> list[str]:
+        return [task_id for task_id in self.tasks if task_id not in self.filtered_out]
 
     @property
     def default_split(self) -> str:
@@ -37,15 +46,42 @@ class TaskSet:
         name = name or self.default_split
         if name != "all" and name not in self.splits:
             raise BadInput(f"{unknown_name('split', name, [*self.splits, 'all'])} Choose one with --split.")
-        rows = [self.tasks[each] for each in self.splits.get(name, self.tasks)]
+        rows = [self.tasks[each] for each in self.splits.get(name, self.kept)]
         if not rows:
-            raise BadInput(f'the split "{name}" has no tasks')
+            reason = " that match data.filter" if self.filtered_out else ""
+            raise BadInput(" ".join([f'the split "{name}" has no tasks{reason}.', *self.warnings]))
         return rows
+
+    def divide(self, split: SplitSection | None, expression: str | None, config_file: str = "") -> None:
+        """Applies `data.filter` and `data.split`. Raises BadInput."""
+        if expression:
+            with _reported_at(config_file, "data.filter"):
+                self.filtered_out = self.tasks.keys() - matching_ids(expression, self.tasks)
+            for name, ids in self.splits.items():
+                self.splits[name] = [task_id for task_id in ids if task_id not in self.filtered_out]
+        if split:
+            with _reported_at(config_file, "data.split"):
+                self.splits, warnings = draw_splits({each: self.tasks[each] for each in self.kept}, split)
+            self.warnings += warnings
+
+
+@contextmanager
+def _reported_at(file: str, key: str) -> Iterator[None]:
+    try:
+        yield
+    except BadInput as error:
+        raise BadInput(Problem(str(error), file, key)) from None
 
 
 def tasks_of(config: EvalConfig) -> TaskSet:
-    if not config.data.harbor:
-        return load_tasks(config.tasks_path, config.split_files)
+    loaded = (
+        _harbor_tasks(config) if config.data.harbor else load_tasks(config.tasks_path, config.split_files)
+    )
+    loaded.divide(config.seeded_split, config.data.filter, shown_path(config.file))
+    return loaded
+
+
+def _harbor_tasks(config: EvalConfig) -> TaskSet:
     folders, others = task_folders(config.tasks_path)
     loaded = TaskSet({folder.name: read_task(folder).row for folder in folders}, {})
     if others:

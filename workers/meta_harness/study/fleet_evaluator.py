@@ -86,7 +86,8 @@ class FleetEvaluator:
         if score_range and not score_range[0] < score_range[1]:
             raise ValueError(f"score_range should be (lowest, highest), not {score_range}")
         loaded = load_config(Path(config), overrides)
-        split = split or next((name for name in ("val", "train") if name in loaded.split_files), None)
+        splits = loaded.data.split.shares if loaded.data.split else loaded.split_files
+        split = split or next((name for name in ("val", "train") if name in splits), None)
         self._config = loaded
         self._overrides = list(overrides)
         self._maps = list(maps)

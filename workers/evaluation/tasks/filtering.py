@@ -1,0 +1,36 @@
+"""`data.filter`: an expression over a task's fields, in the language of a workflow's `when`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from dispatch import BadInput, Condition, unknown_name
+
+# The whole row, for fields whose names are no identifiers: task["Question Type"].
+_WHOLE_ROW = "task"
+
+
+def matching_ids(expression: str, tasks: Mapping[str, Mapping[str, Any]]) -> set[str]:
+    """Raises BadInput for an unknown field, for a task that the expression fails on, and if no task matches."""
+    condition = Condition(expression)
+    fields = dict.fromkeys(name for task in tasks.values() for name in task)
+    for name in condition.names:
+        if name not in fields and name != _WHOLE_ROW:
+            raise BadInput(f"{unknown_name('field', name, fields)} Text goes in quotes.")
+    matching = set()
+    for task_id, task in tasks.items():
+        try:
+            if _matches(condition, task if _WHOLE_ROW in fields else {**task, _WHOLE_ROW: task}):
+                matching.add(task_id)
+        except BadInput as error:
+            raise BadInput(f'fails on the task "{task_id}": {error}') from None
+    if not matching:
+        raise BadInput(f"matches none of the {len(tasks):,} tasks")
+    return matching
+
+
+def _matches(condition: Condition, values: Mapping[str, Any]) -> bool:
+    try:
+        return condition.holds(values)
+    except BadInput:
+        # A field that only other rows have is null, as it would be in a table. But `is defined` has to come first.
+        return condition.holds({**dict.fromkeys(condition.names), **values})
