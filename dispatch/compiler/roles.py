@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any, Literal
 
@@ -69,10 +69,16 @@ class RoleCompiler:
                 continue
             compiled[name] = done
             for added, definition in done.check.added_roles.items():
-                override = self.runtime_map.roles.get(added)
-                definitions[added] = definition.overridden_by(override) if override else definition
-                pending = [added, *(each for each in pending if each != added)]
+                entries = self._entries_for(added)
+                definitions[added] = reduce(Definition.overridden_by, entries.values(), definition)
+                applied = {added, *(name for name, entry in entries.items() if not entry.names_a_worker)}
+                pending = [added, *(each for each in pending if each not in applied)]
         return compiled
+
+    def _entries_for(self, added: str) -> dict[str, Definition]:
+        """The map's entries that override a role that a worker adds: for NAME@VARIANT, that of NAME comes first."""
+        roles = self.runtime_map.roles
+        return {name: roles[name] for name in (added.partition("@")[0], added) if name in roles}
 
     def _compile(self, name: str, definition: Definition) -> CompiledRole | None:
         if (document := salvage(RoleDocument, definition.content)) is None:

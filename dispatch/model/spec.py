@@ -87,6 +87,7 @@ class Spec(TypedDict, total=False):
     result_codes: list[str]
     stop_codes: list[str]
     cache_key: str
+    reuse: str
     replaces: str
 
     # The path of a made-up result that this card comes after.

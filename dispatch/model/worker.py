@@ -125,6 +125,7 @@ class Preflight(Protocol):
         """Define a role for children, as a runtime map would. The map's entry of that name overrides it.
 
         It starts from the map's role `like`, or else from this role's mode, env, python, mounts and sandbox.
+        A role named NAME@VARIANT takes the map's entry NAME too.
         """
 
 

@@ -97,11 +97,23 @@ def last_result(connection: Connection, card_id: int, input_hash: str) -> Result
     return _result(connection, row, "") if (row.result or {}).get("input_hash") == input_hash else None
 
 
-def cached_result(connection: Connection, cache_key: str) -> Result | None:
+def cached_result(
+    connection: Connection, cache_keys: Collection[str], *, with_findings: bool
+) -> tuple[str, Result] | None:
+    """The newest result under any of the keys, with its key."""
+    is_usable = cards.c.state == "completed"
+    if with_findings:
+        # A parent that failed may have done so for these very failures, whose cause is then likely to be mended.
+        parent = cards.alias()
+        was_reported = exists().where(parent.c.id == cards.c.parent_id, parent.c.state == "completed")
+        is_usable |= (cards.c.state == "failed") & (cards.c.kept_as == "result") & was_reported
     # A card without a run is part of an import or a prune that is half done, so its children may be missing.
     has_run = exists().where(runs.c.id == cards.c.run_id)
-    row = connection.execute(_RESULTS.where(cards.c.cache_key == cache_key, has_run).limit(1)).first()
-    return _result(connection, row, "") if row else None
+    found = _RESULTS.add_columns(cards.c.cache_key).where(
+        cards.c.cache_key.in_(cache_keys), is_usable, has_run
+    )
+    row = connection.execute(found.order_by(cards.c.id.desc()).limit(1)).first()
+    return (row.cache_key, _result(connection, row, "")) if row else None
 
 
 def child_counts(

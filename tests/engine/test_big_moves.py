@@ -298,7 +298,7 @@ def test_an_import_under_way_is_invisible_and_outlasts_a_prune(exported, other):
             transaction.connection.execute(update(cards).values(cache_key="key"))
         with other._store.read() as connection:
             assert sweep.queues_with_work(connection) == set()
-            assert results.cached_result(connection, "key") is None
+            assert results.cached_result(connection, ["key"], with_findings=False) is None
         assert (other.runs(), other.inbox()) == ([], {})
 
     import_with(other, look)

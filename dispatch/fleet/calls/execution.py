@@ -68,8 +68,8 @@ def _outcome(call: Call, card: Context) -> modes.Sourced:
         return worker.poll(card), "run"
     if refusal := modes.refuse_synthesized(call.prepared.role, card, call.lease.spec):
         return refusal, "run"
-    if earlier := reuse.find_result(call, card):
-        return Completed(earlier.summary, earlier.output, earlier.artifacts), "cache"
+    if earlier := reuse.earlier_outcome(call, card):
+        return earlier, "cache"
     if taken := earlier_results.of_work(call, card):
         return taken, "cache"
     outcome = worker.submit(card)
@@ -231,7 +231,9 @@ def _result(call: Call, card: Context, outcome: Completed | Failed, source: str)
     except (BadInput, RecursionError) as error:
         return Ending(call.lease, _rejected(outcome, "OUTPUT_INVALID", str(error), retryable=False))
     if isinstance(outcome, Failed):
-        return Ending(call.lease, _checked_failure(call, outcome), output, source)
+        is_finding = outcome.is_result or outcome.code in call.lease.spec.get("result_codes", ())
+        cache_key = reuse.key_for_result(call, card) if is_finding else None
+        return Ending(call.lease, _checked_failure(call, outcome), output, source, cache_key)
     is_held_to_contract = source not in ("plan", "synthesized") and not call.prepared.role.traits.coordinates
     if is_held_to_contract and (breach := _breach_of_contract(call, card, outcome)):
         return Ending(call.lease, breach, output, source)

@@ -9,6 +9,7 @@ from functools import partial
 
 from dispatch.fleet.calls.call import Call
 from dispatch.model.card import Card, Result, asked_of, digest, input_hash
+from dispatch.model.outcomes import Completed, Failed
 from dispatch.model.spec import WRAPPER_WORKERS
 from dispatch.plugins import worker_packages
 from dispatch.store import records, results
@@ -18,19 +19,28 @@ _NAMESPACE = "dispatch.used-code"
 _WHOLE_STORE = ""
 
 
-def find_result(call: Call, card: Card) -> Result | None:
+def earlier_outcome(call: Call, card: Card) -> Completed | Failed | None:
     """An earlier result that may answer for this card."""
     is_work = card.mode == "live" and not call.prepared.role.traits.coordinates
     if is_work and (own := _result_if_asked_the_same(call, card)):
-        return own
-    if not _may_be_reused(call, card):
+        return Completed(own.summary, own.output, own.artifacts)
+    reuse = call.lease.spec.get("reuse")
+    if reuse == "nothing" or not _may_be_reused(call, card):
         return None
-    for code_digest in (*_matching_code_lists(call), card.run_id):
-        key = _key(call, card, code_digest)
-        if result := call.read(partial(results.cached_result, cache_key=key)):
-            call.reused_key = key
-            return result
-    return None
+    keys = [_key(call, card, code_digest) for code_digest in (*_matching_code_lists(call), card.run_id)]
+    # A later attempt is there to redo a failure.
+    with_findings = reuse == "findings" and card.attempt == 1
+    found = call.read(partial(results.cached_result, cache_keys=keys, with_findings=with_findings))
+    if found is None:
+        return None
+    call.reused_key, result = found
+    if result.state == "completed":
+        return Completed(result.summary, result.output, result.artifacts)
+    assert result.error is not None
+    code, message = result.error["code"], result.error["message"]
+    return Failed(
+        code, message, is_result=True, output=result.output, artifacts=result.artifacts, cost_usd=0.0
+    )
 
 
 def hash_for_redo(call: Call, card: Card) -> str | None:

@@ -199,5 +199,6 @@ def _add_settings(spec: Spec, child: Child) -> None:
         spec["stop_codes"] = list(child.stop_codes)
     if child.cache_key:
         spec["cache_key"] = child.cache_key
+        spec["reuse"] = child.reuse
     if child.replaces:
         spec["replaces"] = child.replaces

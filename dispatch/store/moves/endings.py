@@ -175,6 +175,8 @@ def _fail(transaction: Transaction, card: CardRow, outcome: Failed, ending: Endi
         result = {"summary": "", "artifacts": outcome.artifacts, "source": ending.source, "gather": False}
         result |= revisions.earlier_verdicts(transaction, card, ending.lease.spec)
         transaction.change(card, result=result, output=ending.output)
+    if ending.cache_key:
+        transaction.change(card, cache_key=ending.cache_key)
     lifecycle.fail(
         transaction,
         card,
