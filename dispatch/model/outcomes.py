@@ -104,6 +104,8 @@ class Child:
     stop_codes: Sequence[str] = ()
     # It is the stage with this key, of the group that its parent is.
     inner: bool = False
+    # The `cache_key` covers all that matters of the `item`, so a card with another item may answer too.
+    key_covers_item: bool = False
 
 
 @dataclass(frozen=True)

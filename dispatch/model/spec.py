@@ -87,6 +87,7 @@ class Spec(TypedDict, total=False):
     result_codes: list[str]
     stop_codes: list[str]
     cache_key: str
+    key_covers_item: bool
     reuse: str
     replaces: str
 

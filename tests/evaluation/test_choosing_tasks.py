@@ -8,6 +8,7 @@ import pytest
 
 from dispatch import BadInput
 from workers.evaluation.config.loading import config_from, load_config
+from workers.evaluation.request import evaluation_request
 from workers.evaluation.tasks.choosing import choose_tasks
 from workers.evaluation.tasks.reading import tasks_of
 
@@ -142,3 +143,19 @@ def test_an_evaluation_and_its_rejudge_cover_a_sample_of_the_filtered_split(lab)
     assert [train[task_id] for task_id in lab.calls()] == ["train"] * 3
     lab.json("rejudge", "last")
     assert sorted(row["id"] for row in lab.rows()) == lab.calls()
+
+
+def test_an_inserted_row_is_all_that_runs_again_when_ids_are_positions(lab):
+    def evaluate(*answers):
+        lab.write([{"id": None, "says": answer} for answer in answers])
+        evaluation_request(lab.project.folder / "run.yaml", reuse=True).submit(lab.board).wait(120)
+        return [(row["id"], row["output"]) for row in lab.rows()]
+
+    evaluate("right", "wrong", "wrong")
+    assert evaluate("new", "right", "wrong", "wrong") == [
+        (1, "new"),
+        (2, "right"),
+        (3, "wrong"),
+        (4, "wrong"),
+    ]
+    assert lab.calls() == ["1", "1", "2", "3"]

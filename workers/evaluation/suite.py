@@ -36,6 +36,8 @@ class Suite(BaseModel):
     split_files: dict[str, ShippedPath]
     seeded_split: SplitSection | None = None
     task_filter: str | None = None
+    # If the tasks' ids are only their positions: by id, how many rows before it are exactly the same, if any are.
+    copy_numbers: dict[str, int] | None = None
     repeats: int
     concurrency: int
     retries: int
@@ -64,6 +66,12 @@ class Suite(BaseModel):
         if self.hidden_fields is None:
             return task
         return {name: value for name, value in with_prompt(task).items() if name not in self.hidden_fields}
+
+    def reusable(self, task: Task) -> Task:
+        """The task as a cache key holds it: without a position, which changes when a row is inserted before it."""
+        if self.copy_numbers is None:
+            return task
+        return task | {"id": {"copy": self.copy_numbers.get(str(task["id"]), 0)}}
 
     def judge_version(self) -> str:
         return digest([self.judge_digest, *(file.read_bytes().hex() for file in self.judge_sources)])

@@ -18,6 +18,7 @@ class TrialCards:
     def __init__(self, card: Context, suite: Suite, *, reuse: bool = False) -> None:
         self._card = card
         self._suite = suite
+        self._has_moving_ids = reuse and suite.copy_numbers is not None
         # By their tasks' ids, the archives that have been saved.
         self._archives: dict[str, str] = {}
         # Of the roles whose results may be reused.
@@ -58,6 +59,7 @@ class TrialCards:
             folders={"adapter": adapter} if adapter else {},
             item=prompt.item(shown) if prompt else shown,
             cache_key=acting_cache_key,
+            key_covers_item=self._has_moving_ids,
             **self._on_failure,
         )
         answer = {
@@ -77,6 +79,7 @@ class TrialCards:
             inputs=inputs,
             item=task,
             cache_key=cache_key,
+            key_covers_item=self._has_moving_ids,
             **self._on_failure,
         )
 
@@ -97,6 +100,7 @@ class TrialCards:
         if not agent:
             return None, None
         prompt = self._suite.briefing.model_dump() if self._suite.briefing else None
-        acting_key = digest(["act", agent, prompt, adapter, params, task, repeat])
+        seen = [self._suite.reusable(task), self._suite.hidden_fields]
+        acting_key = digest(["act", agent, prompt, adapter, params, *seen, repeat])
         judging_key = digest(["judge", judge, acting_key]) if judge else None
         return acting_key, judging_key

@@ -5,6 +5,7 @@ the snapshot it uses is known only once it has run, so each result's key also co
 its hashes. The lists are kept as records, and a later card tries the keys of those that still match the disk.
 """
 
+from dataclasses import replace
 from functools import partial
 
 from dispatch.fleet.calls.call import Call
@@ -85,6 +86,8 @@ def _may_be_reused(call: Call, card: Card) -> bool:
 
 
 def _key(call: Call, card: Card, code_digest: str) -> str:
+    if call.lease.spec.get("key_covers_item"):
+        card = replace(card, item=None)
     return digest([call.lease.spec["cache_key"], call.prepared.fingerprint, code_digest, asked_of(card)])
 
 

@@ -200,5 +200,7 @@ def _add_settings(spec: Spec, child: Child) -> None:
     if child.cache_key:
         spec["cache_key"] = child.cache_key
         spec["reuse"] = child.reuse
+    if child.key_covers_item:
+        spec["key_covers_item"] = True
     if child.replaces:
         spec["replaces"] = child.replaces

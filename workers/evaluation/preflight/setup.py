@@ -9,6 +9,7 @@ from workers.evaluation.preflight.harbor_tasks import rows_file
 from workers.evaluation.preflight.judge_identity import JudgeIdentity
 from workers.evaluation.suite import RolePrompt, Suite
 from workers.evaluation.tasks.fields import withheld_fields
+from workers.evaluation.tasks.identity import copy_numbers
 from workers.evaluation.tasks.reading import TaskSet, tasks_of
 from workers.pipelines.agents.prompts import text_or_file
 
@@ -32,6 +33,7 @@ def define_suite(
         split_files={split: check.ship(file) for split, file in config.split_files.items()},
         seeded_split=config.seeded_split,
         task_filter=config.data.filter,
+        copy_numbers=copy_numbers(tasks.tasks.values()) if tasks.is_numbered else None,
         concurrency=config.agent.concurrency,
         **config.eval.model_dump(),
         briefing=_role_prompt(config) if config.agent.role and acts else None,

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -37,6 +38,18 @@ def tasks_digest(tasks: Iterable[Task]) -> str:
         content = {name: task[name] for name in task if name.lower() not in _LABELS}
         digests.append(digest(content or task))
     return digest(sorted(digests))[:16]
+
+
+def copy_numbers(tasks: Iterable[Task]) -> dict[str, int]:
+    """By id, for each row that repeats earlier rows in all but its id: how many those are."""
+    seen: Counter[str] = Counter()
+    numbers = {}
+    for task in tasks:
+        content = digest(task | {"id": None})
+        if seen[content]:
+            numbers[str(task["id"])] = seen[content]
+        seen[content] += 1
+    return numbers
 
 
 class Identities:

@@ -32,6 +32,8 @@ class TaskSet:
     # Overlapping splits and repeated ids do not stop an evaluation, but may inflate its score.
     warnings: list[str] = field(default_factory=list)
     filtered_out: set[str] = field(default_factory=set)
+    # Whether the file has no ids, so that each row's is its position.
+    is_numbered: bool = False
 
     @property
     def kept(self) -> list[str]:
@@ -95,7 +97,7 @@ def _harbor_tasks(config: EvalConfig) -> TaskSet:
 def load_tasks(tasks_file: Path, split_files: Mapping[str, Path]) -> TaskSet:
     """Raises BadInput with the problems of every file."""
     problems: list[Problem] = []
-    return _with_splits(TaskSet(_read_tasks(tasks_file, problems), {}), split_files, problems)
+    return _with_splits(_read_tasks(tasks_file, problems), split_files, problems)
 
 
 def _with_splits(loaded: TaskSet, split_files: Mapping[str, Path], problems: list[Problem]) -> TaskSet:
@@ -124,7 +126,7 @@ def task_key(task_id: object) -> str:
     return key if key == text else f"{key}~{digest(text)[:10]}"
 
 
-def _read_tasks(file: Path, problems: list[Problem]) -> dict[str, Task]:
+def _read_tasks(file: Path, problems: list[Problem]) -> TaskSet:
     rows = list(files.read_rows(file))
     if len(rows) == 1 and isinstance(rows[0][1], list):
         # A JSON list on one line, in a file that is named as JSON lines.
@@ -142,7 +144,7 @@ def _read_tasks(file: Path, problems: list[Problem]) -> dict[str, Task]:
             problems.append(Problem(message, shown_path(file), place))
         else:
             tasks[str(task_id)] = row | {"id": task_id}
-    return tasks
+    return TaskSet(tasks, {}, is_numbered=not has_ids)
 
 
 def _id_of(row: Task) -> Any:
