@@ -20,7 +20,7 @@ from dispatch.model.names import queue_name
 from dispatch.model.states import Mode, RunStatus
 from dispatch.model.times import Period, When
 from dispatch.model.values import amount
-from dispatch.model.views import CardView, LimitView, NodeView, QueueView, RunQuestions, RunSummary
+from dispatch.model.views import CardView, Holdup, LimitView, NodeView, QueueView, RunQuestions, RunSummary
 from dispatch.settings import Settings
 from dispatch.store import fleet_state, queries, questions, records
 from dispatch.store.access import require_writable
@@ -335,6 +335,11 @@ class Board:
             finished_last_minute=0,
         )
 
+    def holdups(self) -> list[Holdup]:
+        """Why queues are backed up: by queue, the reason that holds most cards first."""
+        with self._store.read() as connection:
+            return self._backend.explainer(connection).holdups()
+
     def nodes(self) -> list[NodeView]:
         with self._store.read() as connection:
             return fleet_state.live_nodes(connection, self._store.now(connection))
@@ -382,6 +387,26 @@ class Board:
         signing_key(self._settings)
         require_writable(self._store.database)
         return LocalFleet(self._settings).up(slots, ranges).scale
+
+    def runs_fleet(self) -> bool:
+        """Whether this machine's fleet is up, or is the one that would start."""
+        if LocalFleet(self._settings).read().is_running:
+            return True
+        return self._settings.embedded and not self.nodes()
+
+    def add_slots(self, queue: str, slots: int) -> int:
+        """Scale a queue to more slots than this machine gives it now, and return how many that makes."""
+        queue = queue_name(queue)
+        if not self.runs_fleet():
+            command = f"dispatch worker --queues {queue} --concurrency {slots}"
+            raise Refused(f"this machine does not run the fleet. Start a node where it should run: {command}")
+        _check_slots(1, slots)
+        state = LocalFleet(self._settings).read()
+        shared = state.slots or self._settings.slots
+        least, most = state.scale.get(queue, (shared, shared))
+        # A queue that follows its backlog goes on doing so.
+        self.up(scale={queue: (most + slots if least == most else least, most + slots)})
+        return most + slots
 
     def why_nodes_fail(self) -> str | None:
         """Why this machine's nodes do not start, if that is known."""

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from dispatch import disks
 from dispatch.board.waker import Waker, may_be_alive
 from dispatch.model.errors import listed
-from dispatch.model.names import run_role_key
+from dispatch.model.names import role_name, run_role_key
 from dispatch.model.states import SUCCEEDED
-from dispatch.model.views import CardView, LimitView, NodeView, RunSummary, Stall
+from dispatch.model.views import CardView, Holdup, LimitView, NodeView, RunSummary, Stall
 from dispatch.store import fleet_state, forecasts, queries
 from dispatch.store.questions import after_synthesized, answer_command
 from dispatch.store.rows import AnyRow, CardGroup
@@ -64,6 +64,71 @@ class Explainer:
             # What has no command to cure it, such as a node that is starting, passes by itself.
             if why and command:
                 run.stalled = Stall(why=why, next_command=command)
+
+    def holdups(self) -> list[Holdup]:
+        """Why ready cards do not start, and which wait for a budget. Those held up alike are counted together."""
+        from dispatch.store import budgets
+
+        found: dict[tuple[str, str, str | None], Holdup] = {}
+        for group in fleet_state.active_groups(self._connection):
+            if holdup := self._holdup_of(group):
+                first = found.setdefault((holdup.queue, holdup.why, holdup.run_id), holdup)
+                if first is not holdup:
+                    first.cards += holdup.cards
+        spent = [
+            Holdup(
+                queue=queue,
+                cause="budget",
+                why="the run's budget does not cover another card",
+                cards=number,
+                next_command=_command("retry", run_id, "--budget-usd", "N"),
+                run_id=run_id,
+            )
+            for queue, run_id, number in budgets.held_by_queue(self._connection)
+        ]
+        return sorted([*found.values(), *spent], key=lambda holdup: (holdup.queue, -holdup.cards))
+
+    def _holdup_of(self, group: CardGroup) -> Holdup | None:
+        from dispatch.store import budgets
+
+        need_slots = group.to_admit + group.to_resume
+        holdup = partial(Holdup, queue=group.queue, cards=need_slots)
+        if need_slots and group.paused:
+            why, command = _paused(group.queue)
+            return holdup(cause="paused", why=str(why), next_command=command)
+        serving = self._nodes_on(group.queue)
+        why, command = self._why_no_node(group)
+        if why and (ready := need_slots + group.to_poll):
+            if serving:
+                return holdup(
+                    cause="cannot run", why=why, cards=ready, next_command=command, run_id=group.run_id
+                )
+            return holdup(cause="no node", why=why, cards=ready, next_command=command)
+        if not need_slots:
+            return None
+        is_full = self._are_slots_full(group)
+        # A rate is always in force, so it is to blame only while a slot is free.
+        why = self._why_limited(group) if group.to_admit else None
+        if why and not (is_full and self._is_only_paced(group)):
+            owner = group.run_id if group.limit_name.startswith(group.run_id) else None
+            subject = f'role "{role_name(group.role)}"' if owner else f'limit "{group.limit_name}"'
+            return holdup(cause="limit", why=f"{subject}: {why}", run_id=owner)
+        if group.to_admit and budgets.is_reserved(self._connection, group):
+            why = "cards in flight have reserved the rest of the run's budget"
+            return holdup(cause="budget", why=why, run_id=group.run_id)
+        if is_full:
+            why, command = _slots_are_full(group.queue)
+            return holdup(cause="slots", why=str(why), next_command=command)
+        return None
+
+    def _are_slots_full(self, row: AnyRow | CardGroup) -> bool:
+        """On the nodes that can run its role."""
+        key = run_role_key(row.run_id, row.role_digest)
+        return all(node.busy >= node.slots for node in self._nodes_on(row.queue) if key not in node.unfit)
+
+    def _is_only_paced(self, group: CardGroup) -> bool:
+        limit = self._limits[group.limit_name]
+        return not limit.backed_off_seconds and not (group.concurrency and limit.in_use >= group.concurrency)
 
     def _why_stalled(self, run_id: str, groups: list[CardGroup]) -> Explanation:
         obstacles = [self._why_group_stands(group) for group in groups]
@@ -150,13 +215,11 @@ class Explainer:
         no_node = self._why_no_node(row)
         if no_node.why:
             return no_node
-        if why := self._why_limited(row):
+        if row.claim_as == "to_admit" and (why := self._why_limited(row)):
             return Explanation(why)
         serving = self._nodes_on(row.queue)
-        if needs_slot and all(node.busy >= node.slots for node in serving):
-            return Explanation(
-                f'every slot on queue "{row.queue}" is busy', _command("scale", f"{row.queue}=N")
-            )
+        if needs_slot and self._are_slots_full(row):
+            return _slots_are_full(row.queue)
         could_start_at = max(row.ready_at, min(node.started_at for node in serving))
         is_slow = self._now - could_start_at > _SLOW_START_SECONDS
         if is_slow and queries.run_summary(self._connection, row.run_id).budget_usd is not None:
@@ -164,8 +227,8 @@ class Explainer:
             return Explanation(why, _command("doctor"))
         return Explanation("about to start")
 
-    def _why_limited(self, row: AnyRow) -> str | None:
-        if row.claim_as != "to_admit" or row.limit_name not in self._limits:
+    def _why_limited(self, row: AnyRow | CardGroup) -> str | None:
+        if row.limit_name not in self._limits:
             return None
         limit = self._limits[row.limit_name]
         if limit.backed_off_seconds:
@@ -259,6 +322,10 @@ def _is_held_by_pause(group: CardGroup) -> bool:
 
 def _paused(queue: str) -> Explanation:
     return Explanation(f'queue "{queue}" is paused', _command("resume", queue))
+
+
+def _slots_are_full(queue: str) -> Explanation:
+    return Explanation(f'every slot on queue "{queue}" is busy', _command("scale", f"{queue}=N"))
 
 
 def _command(*words: str) -> str:

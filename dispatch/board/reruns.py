@@ -7,6 +7,7 @@ from dispatch.board import starting
 from dispatch.board.backend import Backend
 from dispatch.board.rerun_choices import EarlierRun, RerunChoices
 from dispatch.compiler.documents import Source, load
+from dispatch.model.advice import Advice, Option
 from dispatch.model.errors import Refused
 from dispatch.model.spec import EarlierResults
 from dispatch.model.states import Mode
@@ -62,8 +63,10 @@ class Rerun:
         warnings += starting.check_here(backend, self._compiled)
         if summary.status in ("running", "waiting"):
             warnings.append(
-                f"{earlier_id} has not ended, so what is left of it can happen in both runs."
-                f" To stop it: dispatch cancel {earlier_id}"
+                Advice(
+                    f"{earlier_id} has not ended, so what is left of it can happen in both runs. To stop it: ",
+                    Option("cancel", f"dispatch cancel {earlier_id}"),
+                )
             )
         self.report = self._choices.report()
         self.report.warnings = warnings

@@ -3,17 +3,24 @@
 from dataclasses import dataclass
 
 from dispatch.board.backend import Backend
+from dispatch.board.signals import refuse_if_answered
 from dispatch.board.submission import store_bundle
 from dispatch.compiler.compilation import Compiled, compile_run, retake_snapshots
+from dispatch.model.advice import Advice, Option
 from dispatch.model.errors import BadInput, Refused
+from dispatch.model.money import format_usd, rounded_up_usd
 from dispatch.model.states import SUCCEEDED
 from dispatch.model.values import amount
-from dispatch.store import queries
+from dispatch.store import budgets, queries
 from dispatch.store.moves import chunks, refresh, retries, upgrades
 from dispatch.store.transaction import Transaction
 
-_FILES_HAVE_CHANGED = (
-    "the run's files have changed since it was submitted. It keeps the old ones; --refresh takes the new."
+_BUDGET = Option("budget_usd", "--budget-usd N")
+_ERRORS = Option("errors", "--errors")
+_FILES_HAVE_CHANGED = Advice(
+    "the run's files have changed since it was submitted. It keeps the old ones; ",
+    Option("refresh", "--refresh"),
+    " takes the new.",
 )
 
 
@@ -32,6 +39,8 @@ def retry(
     take_files: bool,
     errors: bool,
     budget_usd: float | None,
+    by: str,
+    question_id: int | None,
 ) -> RetryReport:
     if budget_usd is not None:
         amount(budget_usd, "the budget")
@@ -45,18 +54,26 @@ def retry(
         card_id = None if stage is None else queries.find_card(connection, run_id, stage)
         forecast = retries.forecast(connection, run_id, card_id, errors=errors)
         work = refresh.open_work(connection, run_id, forecast) if today else None
+        need = None if budget_usd is None else budgets.need_of(connection, run_id)
     with chunks.write_after_moves(backend.store, run_id) as transaction:
+        if stage is not None:
+            refuse_if_answered(
+                transaction, queries.card_at(transaction.connection, run_id, stage), question_id
+            )
         card = None if card_id is None else transaction.card(card_id)
         reopened = retries.retry(transaction, run_id, card, errors=errors) if forecast.cards else 0
         if transaction.run(run_id).is_moving:
             reopened = forecast.cards
         edits = _refresh(transaction, run_id, today, work) if today and work else refresh.Edits()
+        is_only_budget = not reopened and not edits.applied and transaction.run(run_id).counts.get("budget")
+        if budget_usd is not None and is_only_budget and need and not need.starts_a_card(budget_usd):
+            raise Refused(f"{_starts_no_card(budget_usd, need)} The budget of {run_id} is unchanged.")
         # The variables are renewed before the commit, so that no reopened card starts with the old values.
         has_work = reopened or transaction.run(run_id).finished_at is None
         if has_work and backend.environments.renew(run_id, variables, is_reopened=reopened > 0):
             edits.applied.append("today's variables")
         if budget_usd is not None:
-            retries.set_budget(transaction, run_id, budget_usd)
+            retries.set_budget(transaction, run_id, budget_usd, by)
         if budget_usd is not None or edits.applied:
             reopened += retries.release_budget_waits(transaction, run_id)
         elif not reopened:
@@ -65,10 +82,37 @@ def retry(
             if today:
                 cause += ", and there is no edit that it can take"
             hint = "" if errors else _hint(run.counts)
-            raise Refused("\n".join([f"nothing to retry: {cause}{hint}", *_not_applied(edits)]))
+            raise Refused(
+                Advice(f"nothing to retry: {cause}", hint, *(f"\n{each}" for each in _not_applied(edits)))
+            )
     warnings += _not_applied(edits)
     warnings += backend.finish_moves(run_id, transaction)
+    warnings += _budget_warnings(backend, run_id, transaction.run(run_id).budget_usd)
     return RetryReport(reopened, edits.applied, warnings)
+
+
+def _budget_warnings(backend: Backend, run_id: str, budget_usd: float | None) -> list[str]:
+    """Cards that were reopened may yet have to wait."""
+    if budget_usd is None:
+        return []
+    with backend.store.read() as connection:
+        need = budgets.need_of(connection, run_id)
+    if need and not need.starts_a_card(budget_usd):
+        return [_starts_no_card(budget_usd, need)]
+    if need and not need.covers_all(budget_usd):
+        whole = format_usd(need.whole_budget_usd)
+        return [
+            f"{format_usd(budget_usd)} may not last: the cards that are left to start may need a budget of {whole}."
+        ]
+    return []
+
+
+def _starts_no_card(budget_usd: float, need: budgets.BudgetNeed) -> str:
+    cause = f"a budget of {format_usd(budget_usd)} lets no further card start: {format_usd(need.spent_usd)} is spent"
+    if need.cheapest_usd is None:
+        return f"{cause}. It must be more than that."
+    least = format_usd(rounded_up_usd(need.least_budget_usd))
+    return f"{cause}, and a card may cost {format_usd(need.cheapest_usd)}. It must be at least {least}."
 
 
 def _todays_files(backend: Backend, run_id: str, take_files: bool) -> tuple[Compiled | None, list[str]]:
@@ -103,8 +147,10 @@ def _not_applied(edits: refresh.Edits) -> list[str]:
 
 def _hint(counts: dict[str, int]) -> str:
     if counts.get("budget"):
-        return ". Raise its budget with --budget-usd N."
-    return ". --errors also redoes failures that count as results." if counts.get("failed") else ""
+        return Advice(". Raise its budget with ", _BUDGET, ".")
+    if counts.get("failed"):
+        return Advice(". ", _ERRORS, " also redoes failures that count as results.")
+    return ""
 
 
 def _compile_again(backend: Backend, run_id: str) -> Compiled:

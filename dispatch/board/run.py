@@ -13,8 +13,8 @@ from dispatch.model.card import Signal
 from dispatch.model.errors import Refused
 from dispatch.model.scrub import Scrubber
 from dispatch.model.states import UNFINISHED, Mode, State
-from dispatch.model.views import RerunReport, RunView
-from dispatch.store import handover, queries
+from dispatch.model.views import CancelledRun, RerunReport
+from dispatch.store import cancelling, handover, queries
 
 if TYPE_CHECKING:
     from dispatch.board.list_exports import ExportedList
@@ -47,8 +47,11 @@ class Run(RunReader):
     def __repr__(self) -> str:
         return f"<Run {self.id}>"
 
-    def cancel(self, stage: str | None = None, *, reason: str = "", by: str | None = None) -> RunView:
-        """Cancel the run, or one card and all below it. What has already ended is left as it is."""
+    def cancel(self, stage: str | None = None, *, reason: str = "", by: str | None = None) -> CancelledRun:
+        """Cancel the run, or one card and all below it. What has already ended is left as it is.
+
+        The view's `cancel` says what was stopped and what was kept.
+        """
         from dispatch.store.moves import lifecycle
 
         message = f"cancelled by {by or signals.current_user()}"
@@ -65,11 +68,14 @@ class Run(RunReader):
             is_undecided = transaction.run(self.id).is_moving
             if card is not None and not is_undecided:
                 _refuse_ended(card.path, card.state)
+            cancelled_at = transaction.now
             lifecycle.cancel_on_request(transaction, self.id, card, error)
         self.warnings = self._backend.finish_moves(self.id, transaction)
         if card is not None and is_undecided:
             _refuse_ended(card.path, self.card(card.path).state)
-        return self.poll()
+        with self._store.read() as connection:
+            report = cancelling.report(connection, self.id, card.path if card else None, cancelled_at)
+        return CancelledRun(**dict(self.poll()), cancel=report)
 
     def retry(
         self,
@@ -78,15 +84,27 @@ class Run(RunReader):
         refresh: bool = False,
         errors: bool = False,
         budget_usd: float | None = None,
+        by: str | None = None,
+        question_id: int | None = None,
     ) -> int:
         """Redo what did not complete, and return how many cards that reopened.
 
         `refresh` takes today's files; `errors` also redoes failures that a worker counted as results.
+        A budget with which no waiting card could start is refused. `question_id` is as for `approve`.
         """
         # This imports the compiler, which a command that only reads should not wait for.
         from dispatch.board.retries import retry
 
-        done = retry(self._backend, self.id, stage, take_files=refresh, errors=errors, budget_usd=budget_usd)
+        done = retry(
+            self._backend,
+            self.id,
+            stage,
+            take_files=refresh,
+            errors=errors,
+            budget_usd=budget_usd,
+            by=by or signals.current_user(),
+            question_id=question_id,
+        )
         self.applied_edits = done.applied_edits
         self.warnings = done.warnings
         return done.reopened
@@ -117,13 +135,15 @@ class Run(RunReader):
         note: str = "",
         by: str | None = None,
         subject: str | None = None,
+        question_id: int | None = None,
     ) -> None:
         """A gate with `choose` needs a `choice`, counted from 0.
 
         With `subject`, the hash from `card`, it is refused if the gate now asks about something else.
+        With `question_id`, also from `card`, it is refused if anyone has answered since.
         """
         by = by or signals.current_user()
-        self._signal(stage, Signal("approve", by, note=note, subject=subject, choice=choice))
+        self._signal(stage, Signal("approve", by, note=note, subject=subject, choice=choice), question_id)
 
     def reject(
         self,
@@ -133,21 +153,34 @@ class Run(RunReader):
         note: str = "",
         by: str | None = None,
         subject: str | None = None,
+        question_id: int | None = None,
     ) -> None:
         kind: Literal["needs_changes", "reject"] = "needs_changes" if needs_changes else "reject"
-        self._signal(stage, Signal(kind, by or signals.current_user(), note=note, subject=subject))
+        self._signal(
+            stage, Signal(kind, by or signals.current_user(), note=note, subject=subject), question_id
+        )
 
     def complete(
-        self, stage: str, evidence: str | PathLike[str] | Mapping[str, Any], *, by: str | None = None
+        self,
+        stage: str,
+        evidence: str | PathLike[str] | Mapping[str, Any],
+        *,
+        note: str = "",
+        by: str | None = None,
+        question_id: int | None = None,
     ) -> None:
-        """Hand a waiting card its evidence: a document, or the path of one."""
+        """Hand a waiting card its evidence: a document, or the path of one.
+
+        `note` is recorded with it, and a `manual` card adds it to the summary.
+        """
         if isinstance(evidence, Mapping):
             source = "evidence"
             document = files.checked(evidence, source)
         else:
             source = str(Path(evidence))
             document = files.read_document(Path(evidence))
-        self._signal(stage, Signal("complete", by or signals.current_user(), evidence=document), source)
+        signal = Signal("complete", by or signals.current_user(), note=note, evidence=document)
+        self._signal(stage, signal, question_id, source)
 
     def export(self, folder: str | PathLike[str], *, move: bool = False, partial: bool = False) -> None:
         """Write cards.jsonl, events.jsonl, the artifacts, and all that `Board.import_run` needs.
@@ -185,7 +218,7 @@ class Run(RunReader):
 
         return export_fixtures(self._store, self.id, Path(folder))
 
-    def _signal(self, stage: str, signal: Signal, source: str = "") -> None:
+    def _signal(self, stage: str, signal: Signal, question_id: int | None, source: str = "") -> None:
         from dispatch.store.moves import chunks
 
         scrubber = self._scrubber()
@@ -193,7 +226,7 @@ class Run(RunReader):
         # An imported run has no variables yet.
         self._backend.environments.keep(self.id)
         with chunks.write_after_moves(self._store, self.id) as transaction:
-            warnings = signals.send_signal(transaction, self.id, stage, signal, scrubber, source)
+            warnings = signals.send_signal(transaction, self.id, stage, signal, scrubber, source, question_id)
         self.warnings = warnings + self._backend.waker.wake(())
 
     def _scrubber(self) -> Scrubber:

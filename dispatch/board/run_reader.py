@@ -14,8 +14,9 @@ from dispatch.board.run_statistics import RunStatistics, replaced_secret_warning
 from dispatch.model.card import Result
 from dispatch.model.checkout import is_checkout
 from dispatch.model.errors import NotFound, Refused, unknown_name
-from dispatch.model.states import SUCCEEDED, State
+from dispatch.model.states import NEEDS_PERSON, SUCCEEDED, State
 from dispatch.model.views import (
+    Answer,
     CardDetail,
     CardView,
     Choice,
@@ -27,7 +28,7 @@ from dispatch.model.views import (
 )
 from dispatch.snapshots import folders, references
 from dispatch.snapshots.git import checkouts
-from dispatch.store import inputs, queries, questions, records, results
+from dispatch.store import answers, inputs, queries, questions, records, results
 from dispatch.store.blobs import blob_size, read_blob, stream_blob
 
 _PAGE = 500
@@ -108,13 +109,15 @@ class RunReader:
         state: State | None = None,
         role: str | None = None,
         search: str = "",
+        in_content: bool = False,
         after: int = 0,
         limit: int | None = None,
         whole: bool = True,
     ) -> list[CardView]:
         """Cards at any depth, or one card's children, oldest first. The parent "" has the stages as children.
 
-        `search` is text in the path. Unless `whole`, large outputs are left out.
+        `search` is text in the path or, with `in_content`, also in the item, the summary or the error.
+        Unless `whole`, large outputs are left out.
         """
         with self._store.read() as connection:
             rows = queries.card_page(
@@ -124,6 +127,7 @@ class RunReader:
                 state=state,
                 role=role,
                 search=search,
+                in_content=in_content,
                 after=after,
                 limit=limit,
                 whole=whole,
@@ -155,11 +159,18 @@ class RunReader:
                 subject=wait.get("subject"),
                 events=queries.latest_events(connection, row.id, _LATEST_EVENTS),
             )
+        if card.waiting_for in NEEDS_PERSON:
+            card.question_id = max((each.id for each in card.events if each.kind == "waiting"), default=0)
         if questions.is_choice(row):
             card.choices = [Choice.from_stored(choice) for choice in card.details["choices"]]
             card.details = card.details["details"] or None
         add_diffs(self._store, card, whole=whole)
         return card
+
+    def answer(self, stage: str, question_id: int) -> Answer | None:
+        """Who decided what, for a `question_id` that `card` gave. None while that question is open."""
+        with self._store.read() as connection:
+            return answers.answer_to(connection, queries.card_at(connection, self.id, stage), question_id)
 
     def output(self, stage: str) -> Any:
         """A stage that was revised gives the output of its accepted try. So do its artifacts, unless `own`."""

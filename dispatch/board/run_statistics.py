@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
 from dispatch.board.backend import Backend
 from dispatch.model.card import Card, Signal
@@ -13,6 +14,9 @@ from dispatch.model.states import UNFINISHED
 from dispatch.model.views import CardView, Error, Event, View
 from dispatch.plugins import load_extension
 from dispatch.store import inputs, queries, records, statistics
+
+if TYPE_CHECKING:
+    from dispatch.store.budgets import BudgetNeed
 
 OUTCOME_OF_EVENT = {
     "completed": "completed",
@@ -125,6 +129,47 @@ class RunStatistics:
         """The paths of the cards above this one, from its stage down."""
         with self._store.read() as connection:
             return queries.paths_above(connection, self._run_id, stage)
+
+    def with_items(self, cards: Sequence[CardView]) -> list[SampledCard]:
+        with self._store.read() as connection:
+            rows = queries.cards_with_ids(connection, [card.cursor for card in cards])
+        items = {row.id: row.spec.get("item") for row in rows}
+        return [SampledCard(**dict(card), item=items.get(card.cursor)) for card in cards]
+
+    def stage_settings(self, card: CardView) -> dict[str, Any]:
+        """A gate's own settings, such as `revise`."""
+        with self._store.read() as connection:
+            spec, _ = queries.spec_and_handle(connection, card.cursor)
+        return spec.get("stage", {})
+
+    def retry_that_works(self, card: CardView | None = None) -> Literal["plain", "errors"] | None:
+        """The plainest retry of the run, or of one card, that would reopen anything."""
+        with self._store.read() as connection:
+            if (
+                card is not None
+                and queries.card_at(connection, self._run_id, card.stage).kept_as == "outdated"
+            ):
+                return None
+            if card is not None and card.state in ("failed", "cancelled"):
+                return "plain"
+            if card is not None and not card.children:
+                return None
+            below = card.cursor if card else 0
+            if statistics.can_reopen(connection, self._run_id, below, errors=False):
+                return "plain"
+            return "errors" if statistics.can_reopen(connection, self._run_id, below, errors=True) else None
+
+    def can_rerun(self) -> bool:
+        """Whether the files that the run came from are on this machine."""
+        with self._store.read() as connection:
+            origin = queries.origin_of(connection, self._run_id)
+        return origin.map_files is not None and Path(origin.workflow_file or "").is_file()
+
+    def budget_need(self) -> "BudgetNeed | None":
+        from dispatch.store import budgets
+
+        with self._store.read() as connection:
+            return budgets.need_of(connection, self._run_id)
 
     def can_revise(self, card: CardView) -> bool:
         """Whether the waiting card's worker takes a request for changes. True if it cannot be loaded here."""

@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 
 from dispatch.model.card import Card, Signal
-from dispatch.model.errors import BadInput, Problem, Refused
+from dispatch.model.errors import BadInput, Problem, Refused, listed
 from dispatch.model.names import role_name
 from dispatch.model.scrub import REDACTED, Scrubber
 from dispatch.model.values import storable
 from dispatch.plugins import load_extension
-from dispatch.store import inputs, queries
+from dispatch.store import answers, inputs, queries
 from dispatch.store.rows import AnyRow
 from dispatch.store.transaction import Transaction
 
@@ -23,7 +23,13 @@ def current_user() -> str:
 
 
 def send_signal(
-    transaction: Transaction, run_id: str, path: str, signal: Signal, scrubber: Scrubber, source: str = ""
+    transaction: Transaction,
+    run_id: str,
+    path: str,
+    signal: Signal,
+    scrubber: Scrubber,
+    source: str = "",
+    question_id: int | None = None,
 ) -> list[str]:
     """`source` is the file that the evidence came from, for messages. Returns warnings."""
     from dispatch.store.moves import lifecycle
@@ -31,6 +37,7 @@ def send_signal(
     if isinstance(signal.choice, bool) or not isinstance(signal.choice, int | None):
         raise BadInput(f"a choice is a whole number from 0, not {signal.choice!r:.100}")
     row = queries.card_at(transaction.connection, run_id, path)
+    refuse_if_answered(transaction, row, question_id)
     _refuse_unless_awaited(transaction, row, signal)
     stored = replace(
         signal,
@@ -51,15 +58,31 @@ def send_signal(
     return []
 
 
+def refuse_if_answered(transaction: Transaction, row: AnyRow, question_id: int | None) -> None:
+    if question_id is not None and (answer := answers.answer_to(transaction.connection, row, question_id)):
+        raise Refused(
+            f'"{row.path}" of {row.run_id} no longer asks this, so nothing was changed. {answer.text}'
+        )
+
+
 def _refuse_unless_awaited(transaction: Transaction, row: AnyRow, signal: Signal) -> None:
     needed = "evidence" if signal.kind == "complete" else "approval"
     if row.waiting_for != needed:
         state = f"waiting for {row.waiting_for}" if row.waiting_for else row.state
         others = queries.paths_needing_a_person(transaction.connection, row.run_id)
-        hint = f" Waiting for a person: {', '.join(others[:10])}." if others else ""
-        raise Refused(f'"{row.path}" is {state}, not waiting for {needed}.{hint}')
+        hint = f" Waiting for a person: {listed(others, 10)}." if others else ""
+        message = f'"{row.path}" of {row.run_id} is {state}, not waiting for {needed}.{hint}'
+        raise Refused(_with_latest_answer(transaction, row, message))
     if signal.subject is not None and signal.subject != row.wait["subject"]:
-        raise Refused(f'"{row.path}" now asks about something other than what you saw. Look again.')
+        message = (
+            f'"{row.path}" of {row.run_id} now asks about something other than what you saw. Look again.'
+        )
+        raise Refused(_with_latest_answer(transaction, row, message))
+
+
+def _with_latest_answer(transaction: Transaction, row: AnyRow, message: str) -> str:
+    answer = answers.latest_answer(transaction.connection, row)
+    return f"{message} {answer.text}" if answer else message
 
 
 def _workers_objections(transaction: Transaction, row: AnyRow, signal: Signal) -> list[str]:

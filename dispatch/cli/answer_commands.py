@@ -64,8 +64,9 @@ def reject(run: str, stage: str, needs_changes: bool, note: str, subject: str | 
 @click.option(
     "--evidence", required=True, metavar="FILE", type=click.Path(), help="The result, as JSON or YAML."
 )
+@click.option("--note", default="", help="Recorded with your name, and added to the evidence's summary.")
 @wait_option
-def complete(run: str, stage: str, evidence: str, wait: bool) -> None:
+def complete(run: str, stage: str, evidence: str, note: str, wait: bool) -> None:
     """Hand a waiting card its evidence.
 
     \b
@@ -73,7 +74,7 @@ def complete(run: str, stage: str, evidence: str, wait: bool) -> None:
       dispatch complete last draft_prices --evidence prices.json
     """
     found = open_board().run_to_answer(run)
-    found.complete(stage, evidence)
+    found.complete(stage, evidence, note=note)
     _report(found, f"Evidence for {stage} accepted.", wait)
 
 

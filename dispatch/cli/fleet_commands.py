@@ -114,7 +114,7 @@ def scale(sizes: tuple[str, ...]) -> None:
 
 @command()
 def queues() -> None:
-    """Show each queue's depth, oldest card, slots, nodes and rate, and each node's versions.
+    """Show each queue's depth, oldest card, slots and rate, why it is backed up, and the nodes.
 
     \b
     Example:
@@ -141,6 +141,9 @@ def queues() -> None:
     parts: list[RenderableType] = [
         renderables.table(["QUEUE", "READY", "OLDEST", "RUNNING", "SLOTS", "NODES", "DONE/MIN"], rows)
     ]
+    if holdups := board.holdups():
+        reasons = ([each.queue, each.cards, each.run_id, each.why, each.next_command] for each in holdups)
+        parts += ["", renderables.table(["QUEUE", "HELD UP", "RUN", "WHY", "TO MOVE THEM"], reasons)]
     if nodes := board.nodes():
         parts += ["", renderables.nodes_table(nodes)]
     emit(found, lambda: Group(*parts))

@@ -248,7 +248,10 @@ def _column(cards: list[CardView]) -> RenderableType:
             )
         )
         if card.children and card.state in UNFINISHED:
-            lines += [Text(f"  {card.settled_children:,}/{card.children:,}", "dim")]
+            failed = f", {card.failed_children:,} failed" if card.failed_children else ""
+            lines.append(
+                Text.assemble((f"  {card.settled_children:,}/{card.children:,}", "dim"), (failed, "red"))
+            )
         if card.next_command or (card.state in ("waiting", "failed") and not card.children):
             lines.append(_text(f"  {note(card)[:100]}", "dim"))
     if len(cards) > _CARDS_PER_COLUMN:

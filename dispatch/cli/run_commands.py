@@ -137,6 +137,8 @@ def cancel(run: str, stage: str | None, reason: str) -> None:
         say(f"The run was already {status}.")
     with _explaining_ctrl_c("cancel", found.id):
         view = found.cancel(stage, reason=reason)
+    warn(found.warnings)
+    say(str(view.cancel))
     print_run(view)
 
 

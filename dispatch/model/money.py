@@ -8,6 +8,11 @@ def rounded_usd(amount: float) -> float:
     return round(amount, 10)
 
 
+def rounded_up_usd(amount: float) -> float:
+    """To the next cent, so that a person who types what they are shown has typed enough."""
+    return math.ceil(round(amount * 100, 6)) / 100
+
+
 def known_usd(amount: float, *, has_unknown: bool) -> float | None:
     """A sum of what is known. None if nothing is, since $0 would say that the work was free."""
     return None if has_unknown and not amount else rounded_usd(amount)

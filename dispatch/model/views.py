@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from dispatch.model.checkout import is_checkout
 from dispatch.model.money import format_usd
@@ -75,6 +75,7 @@ class CardView(View):
     depends_on: list[str]
     children: int
     settled_children: int
+    failed_children: int = 0
     started_at: float | None
     finished_at: float | None
     # What is being asked, or what the outside system last said.
@@ -156,6 +157,8 @@ class CardDetail(CardView):
     # What a waiting card asks about, and the hash to which an approval is tied.
     details: Any
     subject: str | None
+    # While it waits for a person. It is a new one each time that the card asks.
+    question_id: int | None = None
     events: list[Event]
     # What a waiting gate with `choose` offers.
     choices: list[Choice] = field(default_factory=list)
@@ -275,6 +278,65 @@ class RunView(RunSummary):
 
 
 @dataclass(kw_only=True)
+class CancelReport(View):
+    """Numbers of cards, at and below `stage` or in the whole run."""
+
+    stage: str | None
+    # Those that had begun, and the paths of the first few.
+    stopped: int
+    first_stopped: list[str]
+    not_started: int
+    # They come after the cancelled card, and cannot start without it.
+    blocked: int
+    # Their results stand.
+    kept: int
+    # Their work outside Dispatch has yet to be stopped by a node.
+    still_stopping: int
+
+    @property
+    def changed_nothing(self) -> bool:
+        return not self.stopped and not self.not_started
+
+    def __str__(self) -> str:
+        sentences = []
+        if self.stopped:
+            more = self.stopped - len(self.first_stopped)
+            names = ", ".join(self.first_stopped) + (f" and {more:,} more" if more else "")
+            sentences.append(f"Stopped {_cards(self.stopped)} that had begun: {names}.")
+        if self.not_started:
+            sentences.append(f"{_cards(self.not_started)} will not start.")
+        if self.changed_nothing:
+            sentences.append("Nothing was left to stop.")
+        if self.blocked:
+            sentences.append(f"That blocks {_cards(self.blocked)}.")
+        if self.still_stopping:
+            sentences.append(f"The outside work of {_cards(self.still_stopping)} is still to be stopped.")
+        sentences.append(
+            f"Kept the results of {_cards(self.kept)}." if self.kept else "No card had completed."
+        )
+        return " ".join(sentences)
+
+
+def _cards(number: int) -> str:
+    return f"{number:,} card{'' if number == 1 else 's'}"
+
+
+@dataclass(kw_only=True)
+class CancelledRun(RunView):
+    cancel: CancelReport
+
+
+@dataclass(kw_only=True)
+class Answer(View):
+    """What became of a question to a person."""
+
+    # A kind of `Signal`, "budget" or "cancel". None if the card moved on by itself.
+    move: str | None
+    by: str | None
+    text: str
+
+
+@dataclass(kw_only=True)
 class Question(View):
     """What a card asks of a person. One card stands for all that a run's budget holds back."""
 
@@ -344,6 +406,20 @@ class QueueView(View):
     finished_last_minute: int
     # Each set of versions that some of its nodes run.
     versions: list[dict[str, str]] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class Holdup(View):
+    """One reason why cards of a queue do not start."""
+
+    queue: str
+    cause: Literal["paused", "no node", "cannot run", "limit", "slots", "budget"]
+    why: str
+    cards: int
+    # What would move them, if anything but time does.
+    next_command: str | None = None
+    # If the cause lies with one run.
+    run_id: str | None = None
 
 
 @dataclass(kw_only=True)

@@ -28,7 +28,7 @@ from dispatch.model.spec import Spec, synthesized_origin
 from dispatch.model.states import LEGAL_MOVES, NEEDS_PERSON, UNFINISHED
 from dispatch.model.times import Period
 from dispatch.model.views import CardView, Error, Event, LogChunk, RerunReport, RunSummary
-from dispatch.store import gathering
+from dispatch.store import gathering, searching
 from dispatch.store.records import starts_with
 from dispatch.store.results import card_id_at, replacement_of
 from dispatch.store.rows import AnyRow
@@ -246,6 +246,7 @@ def card_page(
     state: str | None = None,
     role: str | None = None,
     search: str = "",
+    in_content: bool = False,
     after: int = 0,
     limit: int | None = None,
     whole: bool = False,
@@ -265,7 +266,8 @@ def card_page(
         # The parent card of a role's fan-out or revise loop has the key ROLE:WORKER.
         where.append(or_(lines.c.role == role, starts_with(lines.c.role, f"{role}:")))
     if search:
-        where.append(cards.c.path.icontains(search, autoescape=True))
+        in_path = cards.c.path.icontains(search, autoescape=True)
+        where.append(in_path | searching.holds(connection, search) if in_content else in_path)
     return card_rows(connection, *where, limit=limit, whole=whole)
 
 
@@ -328,7 +330,23 @@ def card_views(connection: Connection, rows: Sequence[AnyRow], *, whole: bool = 
         of_batch = paths.where(edges.c.card_id.in_(batch)).order_by(cards.c.id)
         for dependant, path in connection.execute(of_batch):
             dependencies[dependant].append(path)
-    return [_card_view(connection, row, dependencies[row.id], whole) for row in rows]
+    views = [_card_view(connection, row, dependencies[row.id], whole) for row in rows]
+    failed = _failed_children(connection, [row for row in rows if row.children > row.open_children])
+    for view in views:
+        view.failed_children = failed.get(view.cursor, 0)
+    return views
+
+
+def _failed_children(connection: Connection, parents: Sequence[AnyRow]) -> dict[int, int]:
+    """By parent, for cards of one run."""
+    if not parents:
+        return {}
+    # Adding zero makes the database use the index of states, and not that of parents.
+    is_child = among(cards.c.parent_id + 0, [parent.id for parent in parents])
+    failed = select(cards.c.parent_id, func.count()).where(
+        cards.c.run_id == parents[0].run_id, cards.c.state == "failed", is_child, gathering.IS_CURRENT
+    )
+    return dict(connection.execute(failed.group_by(cards.c.parent_id)).all())
 
 
 # Events and logs

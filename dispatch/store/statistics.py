@@ -8,6 +8,7 @@ from typing import NamedTuple
 from sqlalchemy import (
     ColumnElement,
     Connection,
+    FromClause,
     Integer,
     Text,
     and_,
@@ -85,6 +86,24 @@ def group_samples(connection: Connection, run_id: str, size: int) -> list[GroupS
         ids = connection.scalars(members.order_by(cards.c.id).limit(min(size, total))).all()
         samples.append(GroupSample(role_of[group_id], state, total, ids))
     return samples
+
+
+def can_reopen(connection: Connection, run_id: str, card_id: int, *, errors: bool) -> bool:
+    """Whether a retry would find a card to reopen below this one, or below 0 in the run. It stops at the first."""
+
+    def is_looked_at(table: FromClause) -> ColumnElement[bool]:
+        is_plain = table.c.kept_as.is_(None)
+        return is_plain | table.c.kept_as.in_(("result", "continued")) if errors else is_plain
+
+    has_ended = cards.c.state.in_(("failed", "cancelled"))
+    ended = select(cards.c.parent_id).where(cards.c.run_id == run_id, has_ended, is_looked_at(cards))
+    # A retry goes down from the top, and passes by all that is below a card which it keeps.
+    above = ended.cte(recursive=True)
+    parent = cards.alias()
+    above = above.union(
+        select(parent.c.parent_id).where(parent.c.id == above.c.parent_id, is_looked_at(parent))
+    )
+    return connection.scalar(select(above).where(above.c.parent_id == card_id).limit(1)) is not None
 
 
 def log_tail_cursor(connection: Connection, run_id: str, card_id: int | None, characters: int) -> int:

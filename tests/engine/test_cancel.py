@@ -39,6 +39,7 @@ def test_a_card_that_ignores_term_goes_with_its_grandchild(anywhere, work):
     run = anywhere.json("cancel", "last", "--reason", "wrong branch")
     assert (run["status"], run["counts"]) == ("cancelled", {"cancelled": 2})
     assert "wrong branch" in run["cards"][0]["error"]["message"]
+    assert (run["cancel"]["first_stopped"], run["cancel"]["not_started"]) == (["s0"], 1)
     until(lambda: not is_alive(started["pid"]) and not is_alive(started["child"]))
 
 

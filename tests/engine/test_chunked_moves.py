@@ -172,7 +172,7 @@ class History:
     def raise_budget(self, transaction):
         run = transaction.run(self.run_id)
         if run.budget_usd is not None and not run.is_moving:
-            retries.set_budget(transaction, self.run_id, run.cost_usd + 3)
+            retries.set_budget(transaction, self.run_id, run.cost_usd + 3, "test")
             retries.release_budget_waits(transaction, self.run_id)
 
     def state(self, connection):

@@ -220,7 +220,7 @@ class Moves(RuleBasedStateMachine):
                 lifecycle.wake(transaction, transaction.card(card_id))
             for run_id in self.run_ids:
                 if transaction.run(run_id).counts.get("budget"):
-                    retries.set_budget(transaction, run_id, 1000)
+                    retries.set_budget(transaction, run_id, 1000, "test")
                     retries.release_budget_waits(transaction, run_id)
 
     @invariant()

@@ -30,9 +30,20 @@ class ManualWorker(Worker[Config]):
     def poll(self, card: Context) -> Outcome:
         if card.signal is None:
             return Waiting("evidence")
-        evidence = make_evidence(card, card.signal.evidence)
+        evidence = make_evidence(card, _with_note(card.signal))
         return Completed(evidence["summary"], evidence)
 
     @classmethod
     def check_signal(cls, card: Card, signal: Signal) -> Iterable[str]:
-        return evidence_problems(card, signal.evidence)
+        return evidence_problems(card, _with_note(signal))
+
+
+def _with_note(signal: Signal) -> Any:
+    """The evidence, with what the person wrote beside it at the end of its summary."""
+    document = signal.evidence
+    if not signal.note or not isinstance(document, dict):
+        return document
+    summary = document.get("summary") or ""
+    if not isinstance(summary, str):
+        return document
+    return document | {"summary": f"{summary}\n\n{signal.note}" if summary else signal.note}

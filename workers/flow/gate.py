@@ -53,7 +53,7 @@ class GateWorker(Worker[Config]):
         other_inputs = {name: value for name, value in card.inputs.items() if name not in repeated}
         if other_inputs:
             details["inputs"] = other_inputs
-        return _ask(card, details)
+        return _ask(card, details, {"try": latest.number})
 
     def poll(self, card: Context) -> Outcome:
         signal = card.signal
@@ -82,18 +82,28 @@ class GateWorker(Worker[Config]):
     def check_signal(cls, card: Card, signal: Signal) -> Iterable[str]:
         if signal.kind == "needs_changes" and "revise" not in card.stage:
             yield f'"{card.path}" has no revise: {{stage, max}}, so it can only be approved or rejected outright'
+        elif signal.kind == "needs_changes" and _is_last_try(card):
+            yield (
+                f'"{card.path}" has used up its revisions (max: {card.stage["revise"]["max"]}),'
+                " so this last try can only be approved or rejected"
+            )
         if signal.kind == "approve" and "choose" in card.stage:
             yield from choices.objections(card.path, card.handle["errors"], signal.choice)
         elif signal.choice is not None:
             yield f'"{card.path}" has no choose, so it takes no choice'
 
 
-def _ask(card: Context, details: dict[str, Any]) -> Waiting:
+def _is_last_try(card: Card) -> bool:
+    return bool(card.handle and card.handle.get("try", 0) > card.stage["revise"]["max"])
+
+
+def _ask(card: Context, details: dict[str, Any], handle: dict[str, Any] | None = None) -> Waiting:
+    """`handle` is for `check_signal`, which cannot read other cards."""
     if "choose" not in card.stage:
-        return Waiting("approval", message=card.instruction, details=details, subject=digest(details))
+        return Waiting("approval", handle, message=card.instruction, details=details, subject=digest(details))
     offered = choices.of_gate(card)
     asked = {"choices": offered, "details": details}
-    handle = {"errors": [choice["error"] for choice in offered]}
+    handle = {**(handle or {}), "errors": [choice["error"] for choice in offered]}
     subject = digest(asked)[:_CHOICE_SUBJECT_CHARS]
     return Waiting("approval", handle, message=card.instruction, details=asked, subject=subject)
 

@@ -170,7 +170,7 @@ class Admission:
 
     def _estimate(self, group: CardGroup) -> float | None:
         observed = self._transaction.run(group.run_id).highest_costs.get(group.role)
-        return max((cost for cost in (group.cost_per_card_usd, observed) if cost is not None), default=None)
+        return estimate_of(group.cost_per_card_usd, observed)
 
     def _stayed_unknown(self, group: CardGroup) -> bool:
         return (
@@ -184,6 +184,11 @@ class Admission:
 
     def _reservations(self, group: CardGroup) -> Counter[int]:
         return self._usage.reserved[group.run_id]
+
+
+def estimate_of(declared_usd: float | None, observed_usd: float | None) -> float | None:
+    """What a card may cost, by its role's `cost_per_card_usd` and by the dearest attempt so far."""
+    return max((cost for cost in (declared_usd, observed_usd) if cost is not None), default=None)
 
 
 def wait_for_budget(transaction: Transaction, run_id: str) -> None:

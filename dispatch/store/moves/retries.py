@@ -89,9 +89,9 @@ def forecast(connection: Connection, run_id: str, card_id: int | None, *, errors
     return result
 
 
-def set_budget(transaction: Transaction, run_id: str, budget_usd: float) -> None:
+def set_budget(transaction: Transaction, run_id: str, budget_usd: float, by: str) -> None:
     transaction.run(run_id).budget_usd = budget_usd
-    transaction.run_event(run_id, "budget_set", {"usd": budget_usd})
+    transaction.run_event(run_id, "budget_set", {"usd": budget_usd, "by": by})
 
 
 def release_budget_waits(transaction: Transaction, run_id: str) -> int:

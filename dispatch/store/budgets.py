@@ -1,0 +1,97 @@
+"""What it would take for a run's budget to let its cards start. This only reads; moves/admission.py decides."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, Text, func, select, type_coerce
+
+from dispatch.model.money import rounded_usd
+from dispatch.store.moves.admission import ROUNDING_USD, estimate_of
+from dispatch.store.rows import AnyRow, CardGroup
+from dispatch.store.tables import cards, lines, runs
+
+
+@dataclass(frozen=True)
+class BudgetNeed:
+    """Of the paid cards that are ready or wait for the budget."""
+
+    cards: int
+    spent_usd: float
+    # What the cheapest may cost. None if the cost of some is unknown, as one of those may then start with any rest.
+    cheapest_usd: float | None
+    # What all of them may cost, if that is known.
+    total_usd: float | None
+
+    @property
+    def least_budget_usd(self) -> float:
+        return rounded_usd(self.spent_usd + (self.cheapest_usd or 0))
+
+    @property
+    def whole_budget_usd(self) -> float | None:
+        return None if self.total_usd is None else rounded_usd(self.spent_usd + self.total_usd)
+
+    def starts_a_card(self, budget_usd: float) -> bool:
+        if self.cheapest_usd is None:
+            return budget_usd > self.spent_usd + ROUNDING_USD
+        return self.cheapest_usd == 0 or budget_usd + ROUNDING_USD >= self.least_budget_usd
+
+    def covers_all(self, budget_usd: float) -> bool:
+        """As far as is known."""
+        return not self.total_usd or budget_usd + ROUNDING_USD >= self.spent_usd + self.total_usd
+
+
+def need_of(connection: Connection, run_id: str) -> BudgetNeed | None:
+    """None if no paid card is about to start."""
+    run = connection.execute(select(runs.c.cost_usd, runs.c.highest_costs).where(runs.c.id == run_id)).one()
+    held = _held_by_group(connection, run_id)
+    paid = select(*lines.c["id", "role", "to_admit", "cost_per_card_usd"]).where(
+        lines.c.run_id == run_id, lines.c.paid
+    )
+    estimates = [
+        (number, estimate_of(group.cost_per_card_usd, run.highest_costs.get(group.role)))
+        for group in connection.execute(paid)
+        if (number := group.to_admit + held[group.id])
+    ]
+    if not estimates:
+        return None
+    total = sum(number for number, _ in estimates)
+    known = [(number, usd) for number, usd in estimates if usd is not None]
+    if len(known) < len(estimates):
+        return BudgetNeed(total, run.cost_usd, None, None)
+    cheapest = min(usd for _, usd in known)
+    return BudgetNeed(total, run.cost_usd, cheapest, sum(number * usd for number, usd in known))
+
+
+def held_by_queue(connection: Connection) -> Sequence[AnyRow]:
+    """The cards that wait for a new budget: their queue, their run, and how many they are."""
+    is_spent = type_coerce(runs.c.counts, Text).contains('"budget"') & (runs.c.status != "moved")
+    waiting = (
+        select(lines.c.queue, cards.c.run_id, func.count())
+        .join_from(cards, lines, lines.c.id == cards.c.line_id)
+        .where(cards.c.run_id.in_(select(runs.c.id).where(is_spent)))
+        .where(cards.c.state == "waiting", cards.c.waiting_for == "budget")
+    )
+    return connection.execute(waiting.group_by(lines.c.queue, cards.c.run_id)).all()
+
+
+def is_reserved(connection: Connection, group: CardGroup) -> bool:
+    """Whether cards in flight have reserved so much of the run's budget that none of this group's can start."""
+    columns = runs.c["budget_usd", "cost_usd", "highest_costs"]
+    run = connection.execute(select(*columns).where(runs.c.id == group.run_id)).one()
+    if run.budget_usd is None or not group.paid:
+        return False
+    reserving = select(func.sum(cards.c.reserved_usd)).where(
+        cards.c.run_id == group.run_id, cards.c.reserved_usd.is_not(None)
+    )
+    reserved = connection.scalar(reserving) or 0
+    estimate = estimate_of(group.cost_per_card_usd, run.highest_costs.get(group.role))
+    need = BudgetNeed(1, run.cost_usd, estimate, estimate)
+    return reserved > 0 and not need.starts_a_card(run.budget_usd - reserved)
+
+
+def _held_by_group(connection: Connection, run_id: str) -> Counter[int]:
+    waiting = select(cards.c.line_id, func.count()).where(
+        cards.c.run_id == run_id, cards.c.state == "waiting", cards.c.waiting_for == "budget"
+    )
+    return Counter(dict(connection.execute(waiting.group_by(cards.c.line_id)).all()))
