@@ -49,5 +49,5 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed
-	$(INSTALL) --editable '.[postgres,hermit]' --group dev
+	$(INSTALL) --editable '.[postgres,hermit,parquet]' --group dev
 	touch $@

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from dispatch.files.documents import YAML_FORMATS, parse_json, parse_yaml
+from dispatch.files.parquet import read_parquet
 from dispatch.files.tables import TABLE_FORMATS, TableReader
 from dispatch.files.text import format_of, read_text, refuse
 from dispatch.model import bounds
 from dispatch.model.errors import BadInput
 
 _LINE_FORMATS = (".jsonl", ".ndjson")
-_BINARY_FORMATS = (".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".arrow", ".feather", ".zip")
+_BINARY_FORMATS = (".xlsx", ".xls", ".ods", ".numbers", ".arrow", ".feather", ".zip")
 _LINE = re.compile(r"^.*", re.MULTILINE)
 # A line that is neither blank nor a comment.
 _FILLED_LINE = re.compile(r"^[^\S\n]*+(?!//|#)\S.*", re.MULTILINE)
@@ -21,7 +22,7 @@ _TOO_MANY = f"has more rows than the limit of {bounds.CARDS_PER_RUN:,} cards in 
 
 
 def read_rows(path: Path) -> Iterator[tuple[str, Any]]:
-    """The place, such as "line 3", and the value of each row of CSV, TSV, JSON lines, or a JSON or YAML list."""
+    """The place, such as "line 3", and the value of each row of a table, JSON lines, or a JSON or YAML list."""
     for count, row in enumerate(_rows(path), start=1):
         if count >= bounds.CARDS_PER_RUN:
             refuse(path, _TOO_MANY)
@@ -37,6 +38,8 @@ def _rows(path: Path) -> Iterable[tuple[str, Any]]:
     kind = format_of(path)
     if kind in _BINARY_FORMATS:
         refuse(path, f"{kind} files are not read. Save the rows as CSV or JSON lines.")
+    if kind == ".parquet":
+        return read_parquet(path)
     if kind in YAML_FORMATS:
         return _entries(parse_yaml(read_text(path, bounds.YAML_BYTES), path, is_data=True), path)
     text = read_text(path)

@@ -107,7 +107,8 @@ def test_any_quoted_cells_are_read_back(tmp_path, cells, delimiter):
         ("t.csv", "```\nq\none\n```", "Remove the ``` lines"),
         ("t.json", '{"data": [{"q": 1}, {"q": 2}]}', "should hold a list"),
         ("t.jsonl", '{"q": Infinity}', "line 1: inf is not a JSON value"),
-        ("t.parquet", "PAR1", "Save the rows as CSV or JSON lines"),
+        ("t.xlsx", "PK", "Save the rows as CSV or JSON lines"),
+        ("t.parquet", "PAR1", "is not a whole Parquet file"),
     ],
 )
 def test_an_unclear_table_is_refused_with_the_cause(saved, name, content, cause):

@@ -106,6 +106,10 @@ def test_a_model_applies_the_rubric_and_is_paid_for_even_when_it_gives_no_verdic
         assert json.loads(request.prompt)["answer"] == "draft"
         assert request.body["response_format"]["type"] == "json_schema"
         assert request.body["top_p"] == 0.5
+        task = {"question": "Why?", "answer": "Because.", "rubric": "It says because."}
+        judged(config | {"fields": ["question"]}, params=task)
+        assert json.loads(server.requests[-1].prompt)["task"] == {"question": "Why?"}
+        assert "because" not in server.requests[-1].system
 
         server.script = ["Looks good to me."]
         card = judged(config).card("check")
@@ -117,6 +121,12 @@ def test_a_model_applies_the_rubric_and_is_paid_for_even_when_it_gives_no_verdic
         assert "stopped by max_tokens" in judged(config).card("check").error.message
         server.script = [Status(503)]
         assert judged(config).card("check").error.code == "RETRYABLE"
+
+
+def test_a_schema_is_read_from_its_file(project, judged):
+    project.write("person.yaml", {"type": "object", "required": ["name"]})
+    run = judged({"judge": "json", "schema": "person.yaml"}, inputs={"result": {"value": '{"age": 3}'}})
+    assert "'name' is a required property" in run.card("check").error.message
 
 
 def test_a_pattern_that_never_finishes_is_stopped(judged):
@@ -136,6 +146,9 @@ def test_a_mock_judge_passes_without_judging(judged):
         ({"judge": "regex", "pattern": "("}, "not a regular expression"),
         ({"judge": "exact", "tolerance": 1}, "not a setting of the judge exact"),
         ({"judge": "rubric", "rubric": "Be fair."}, "model: is required"),
+        ({"judge": "json", "schema": {"name": "string"}}, "fields go under properties"),
+        ({"judge": "exact", "schema": {"type": "object"}}, "schema: not a setting of the judge exact"),
+        ({"judge": "choice", "expected": 7}, "cannot score the stage check"),
         ({"judge": "numeric", "expected": "many"}, "cannot score the stage check"),
         ({"judge": "steps.py:write"}, r"a function of \(task, output\)"),
     ],

@@ -9,9 +9,11 @@ from typing import Any, NotRequired, TypedDict
 
 from dispatch import Context, load_code
 from workers.base.awaiting import awaited
+from workers.judges.choice import judge_by_choice
 from workers.judges.code.judge import judge_by_tests
 from workers.judges.matching import MATCHERS, judge_by_reference
 from workers.judges.settings import JudgeSettings
+from workers.judges.structured import judge_json
 from workers.llm.meter import bound_to
 from workers.pipelines.faults import Fault, fault_of
 from workers.pipelines.outputs import AgentRunRecord, as_json
@@ -68,6 +70,10 @@ def _call_judge(request: JudgeRequest) -> Any:
     name = settings["judge"]
     if name in MATCHERS:
         return judge_by_reference(name, settings, request["task"], request["run"]["output"])
+    if name == "choice":
+        return judge_by_choice(settings, request["task"], request["run"]["output"])
+    if name == "json":
+        return judge_json(settings, request["task"], request["run"]["output"])
     if name == "rubric":
         from workers.judges.rubric import judge_by_rubric
 

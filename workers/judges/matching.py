@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from fractions import Fraction
 from string import ascii_uppercase
@@ -24,35 +24,44 @@ _SHOWN_CHARS = 200
 def judge_by_reference(name: str, settings: JudgeSettings, task: Task, output: Any) -> JudgeResult:
     """A reference that is a list accepts any of its entries."""
     accepted = references(name, settings, task)
-    answer = without_thinking(as_text(output))
-    if tag := settings.get("answer_tag"):
-        tagged = _last_tagged(answer, tag)
-        if tagged is None:
-            return JudgeResult(0.0, f"the answer has no <{tag}>...</{tag}>")
-        answer = tagged
+    answer = answer_in(output, settings)
+    if answer is None:
+        return without_tag(settings)
     # Two equal objects may differ as text, in the order of their keys.
     is_same_structure = (
-        name == "exact" and isinstance(output, list | dict) and output == _reference(settings, task)
+        name == "exact" and isinstance(output, list | dict) and output == stated_reference(settings, task)
     )
     if is_same_structure or any(MATCHERS[name].matches(answer, each, settings) for each in accepted):
         return JudgeResult(1.0, "correct")
     return JudgeResult(0.0, _mismatch_feedback(name, accepted, answer))
 
 
+def answer_in(output: Any, settings: JudgeSettings) -> str | None:
+    """The text that is judged. None if it lacks the `answer_tag`."""
+    answer = without_thinking(as_text(output))
+    tag = settings.get("answer_tag")
+    return _last_tagged(answer, tag) if tag else answer
+
+
+def without_tag(settings: JudgeSettings) -> JudgeResult:
+    tag = settings["answer_tag"]
+    return JudgeResult(0.0, f"the answer has no <{tag}>...</{tag}>")
+
+
 def _mismatch_feedback(name: str, accepted: list[Any], answer: str) -> str:
     if name == "numeric":
-        expected = " or ".join(_brief(each.written) for each in accepted)
+        expected = " or ".join(brief(each.written) for each in accepted)
         given = answer_number(answer)
-        got = _brief(given.written) if given else f"no number as the answer in {_brief(answer)}"
+        got = brief(given.written) if given else f"no number as the answer in {brief(answer)}"
     else:
-        expected = " or ".join(_brief(as_text(each)) for each in accepted)
-        got = _brief(answer)
+        expected = " or ".join(brief(as_text(each)) for each in accepted)
+        got = brief(answer)
     return f"expected {MATCHERS[name].wanted}{expected}, got {got}"
 
 
 def references(name: str, settings: JudgeSettings, task: Task) -> list[Any]:
     """What the judge accepts for this task. Raises LookupError or ValueError if it can score no answer."""
-    reference = _reference(settings, task)
+    reference = stated_reference(settings, task)
     if name == "exact" and reference == "" and settings.get("expected") is None:
         raise ValueError('the reference is empty. If the right answer is the empty text, write [""].')
     if reference == [] and name == "exact":
@@ -65,12 +74,13 @@ def references(name: str, settings: JudgeSettings, task: Task) -> list[Any]:
     return [_usable(name, each) for each in accepted]
 
 
-def _reference(settings: JudgeSettings, task: Task) -> Any:
+def stated_reference(settings: JudgeSettings, task: Task, usual: Sequence[str] = REFERENCE_FIELDS) -> Any:
+    """The judge's own, or that in its `field`, or else in the first of the `usual` fields. Raises LookupError."""
     for stated in (settings.get("pattern"), settings.get("expected")):
         if stated is not None:
             return stated
     named_field = settings.get("field")
-    fields = (named_field,) if named_field else REFERENCE_FIELDS
+    fields = (named_field,) if named_field else usual
     for field in fields:
         reference = field_of(task, field)
         if reference is not None:
@@ -89,7 +99,7 @@ def _usable(name: str, reference: Any) -> Any:
         number = reference_number(text)
         if number is None:
             raise ValueError(
-                f"the reference {_brief(text)} is not a number, and marks none with #### or \\boxed"
+                f"the reference {brief(text)} is not a number, and marks none with #### or \\boxed"
             )
         return number
     # White space means something in a pattern, but is trimmed from any other reference.
@@ -99,13 +109,13 @@ def _usable(name: str, reference: Any) -> Any:
         try:
             re.compile(text)
         except (re.error, OverflowError, RecursionError) as error:
-            raise ValueError(f"the reference {_brief(text)} is not a regular expression: {error}") from None
+            raise ValueError(f"the reference {brief(text)} is not a regular expression: {error}") from None
     return text
 
 
-def _forms_of_choice(reference: Any, field: str, task: Task) -> list[str]:
+def _forms_of_choice(reference: Any, field: str | list[str], task: Task) -> list[str]:
     """The ways to name the right choice. The reference is its letter, or its position from 0."""
-    choices = field_of(task, field)
+    choices = field_of(task, str(field))
     if not isinstance(choices, list):
         raise LookupError(f'the task has no list of choices in "{field}" for its reference')
     lettered = dict(zip(ascii_uppercase, map(as_text, choices), strict=False))
@@ -117,7 +127,7 @@ def _forms_of_choice(reference: Any, field: str, task: Task) -> list[str]:
                 forms.append(text)
             return forms
     raise ValueError(
-        f"the reference {_brief(as_text(reference))} is not the letter, or the position from 0,"
+        f"the reference {brief(as_text(reference))} is not the letter, or the position from 0,"
         f" of one of the {len(lettered)} choices"
     )
 
@@ -130,7 +140,7 @@ def _last_tagged(answer: str, tag: str) -> str | None:
     return opened_parts[-1] if opened_parts else None
 
 
-def _plain(text: str, settings: JudgeSettings) -> str:
+def plain_text(text: str, settings: JudgeSettings) -> str:
     text = text.casefold() if settings.get("ignore_case") else text
     return unicodedata.normalize("NFC", text).replace("\r\n", "\n").strip()
 
@@ -142,11 +152,11 @@ def _exact(answer: str, reference: Any, settings: JudgeSettings) -> bool:
             return float(answer) == reference
     if isinstance(reference, bool):
         answer = answer.lower()
-    return _plain(answer, settings) == _plain(as_text(reference), settings)
+    return plain_text(answer, settings) == plain_text(as_text(reference), settings)
 
 
 def _contains(answer: str, reference: str, settings: JudgeSettings) -> bool:
-    return _plain(reference, settings) in _plain(answer, settings)
+    return plain_text(reference, settings) in plain_text(answer, settings)
 
 
 def _regex(answer: str, reference: str, settings: JudgeSettings) -> bool:
@@ -175,7 +185,7 @@ def _is_near(given: Fraction, expected: Fraction, settings: JudgeSettings) -> bo
     return abs(given - expected) <= max(absolute_margin, relative_margin)
 
 
-def _brief(text: str) -> str:
+def brief(text: str) -> str:
     if len(text) > _SHOWN_CHARS:
         # The cut is made at a space, because half of a secret would not be recognised and scrubbed.
         text = text[:_SHOWN_CHARS].rpartition(" ")[0] + " ..."

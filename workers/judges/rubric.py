@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from dispatch import unknown_name
 from workers.base.answers import verdict_in, without_thinking
 from workers.judges.settings import JudgeSettings
 from workers.llm import BadReply, ModelConfig, make_model
@@ -40,7 +41,7 @@ def judge_by_rubric(settings: JudgeSettings, task: Mapping[str, Any], output: An
     system_prompt = _SYSTEM_PROMPT.format(rubric=rubric_for(settings, task), max_score=settings["max_score"])
     model = ModelConfig.model_validate(settings["model"] | {"output_schema": _VERDICT_SCHEMA})
     shown = {
-        "task": {name: value for name, value in task.items() if name.lower() != "rubric"},
+        "task": shown_fields(settings, task),
         "answer": without_thinking(output) if isinstance(output, str) else output,
     }
     question = {"role": "user", "content": json.dumps(shown, ensure_ascii=False, indent=1)}
@@ -54,6 +55,15 @@ def judge_by_rubric(settings: JudgeSettings, task: Mapping[str, Any], output: An
     return read_verdict(reply.content, settings["max_score"], shown)
 
 
+def shown_fields(settings: JudgeSettings, task: Mapping[str, Any]) -> dict[str, Any]:
+    """What the model sees of the task. Raises LookupError if the task lacks one of the `fields`."""
+    fields = settings.get("fields")
+    for name in fields or ():
+        if name not in task:
+            raise LookupError(f"fields: {unknown_name('field', name, task)}")
+    return {name: task[name] for name in (task if fields is None else fields) if name.lower() != "rubric"}
+
+
 def rubric_for(settings: JudgeSettings, task: Mapping[str, Any]) -> str:
     """The judge's rubric and the task's own. Raises LookupError or ValueError if they cannot be used."""
     own = settings.get("rubric") or ""
@@ -61,10 +71,13 @@ def rubric_for(settings: JudgeSettings, task: Mapping[str, Any]) -> str:
         name = found["name"]
         if name is None or name.lower() in _NAMES_FOR_THE_ANSWER or field_of(task, name) is not None:
             raise ValueError(
-                f"the rubric has {found[0]}, but it is not a template. The model is shown the whole task and"
+                f"the rubric has {found[0]}, but it is not a template. The model is shown the task and"
                 " the answer, so refer to them in words."
             )
-    parts = [part for part in (own, as_text(field_of(task, "rubric"))) if part.strip()]
+    fields = settings.get("fields")
+    is_left_out = own and fields is not None and "rubric" not in map(str.lower, fields)
+    of_task = "" if is_left_out else as_text(field_of(task, "rubric"))
+    parts = [part for part in (own, of_task) if part.strip()]
     if not parts:
         raise LookupError("there is no rubric. Give the judge a `rubric`, or the task a field of that name.")
     return "\n\n".join(parts)

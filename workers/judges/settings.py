@@ -9,7 +9,9 @@ BUILT_IN = {
     "contains": _REFERENCE_SETTINGS | {"ignore_case"},
     "regex": {"pattern", "field", "answer_tag", "ignore_case"},
     "numeric": _REFERENCE_SETTINGS | {"tolerance", "relative_tolerance"},
-    "rubric": {"rubric", "model", "backends", "max_score"},
+    "choice": _REFERENCE_SETTINGS | {"choices", "reference_is"},
+    "json": _REFERENCE_SETTINGS | {"fields", "schema", "ignore_case", "tolerance"},
+    "rubric": {"rubric", "fields", "model", "backends", "max_score"},
     "tests": {"field", "timeout_s", "memory_mb", "workdir", "file"},
 }
 
@@ -23,7 +25,11 @@ class JudgeSettings(TypedDict, total=False):
     expected: Any
     pattern: str | None
     field: str | None
-    choices: str | None
+    choices: str | list[str] | None
+    reference_is: str | None
+    fields: list[str] | None
+    # The schema itself, also where the config named a file.
+    schema: dict[str, Any] | None
     answer_tag: str | None
     ignore_case: bool
     tolerance: float

@@ -26,7 +26,7 @@ from dispatch import (
 )
 from workers.base.prompt_files import text_or_file
 from workers.base.workdirs import WORKDIR_ARTIFACT
-from workers.judges.checks import task_problem
+from workers.judges.checks import read_schema, task_problem
 from workers.judges.in_runner import JudgeReply, JudgeRequest, judge
 from workers.judges.settings import BUILT_IN, JudgeSettings
 from workers.llm import ModelConfig, model_problems, set_up_model
@@ -39,8 +39,8 @@ _function_problems = RunnerFunction[str, list[str]]("workers.judges.in_runner:fu
 _judge_in_runner = RunnerFunction[JudgeRequest, JudgeReply]("workers.judges.in_runner:judge")
 
 # These judges need no runner: they run none of the user's code, and take time in proportion to the text.
-# "regex" is not among them, because a pattern might never finish.
-_IN_THE_NODE = ("exact", "contains", "numeric")
+# "regex" and "json" are not among them, because a pattern, also one in a schema, might never finish.
+_IN_THE_NODE = ("exact", "contains", "numeric", "choice")
 # The inputs that describe what is judged. All other inputs are fields of the task.
 _RESULT_INPUTS = ("result", "summary", "artifacts")
 # What a sandbox needs for our own processes.
@@ -61,15 +61,19 @@ class JudgeConfig(Config, Threshold):
     model_config = ConfigDict(extra="forbid")
 
     judge: Annotated[CodeRef, built_in_or_code("judge", BUILT_IN)]
-    # Where `rubric` is looked for. A judge of your own may read anything in it.
+    # Where `rubric` and `schema` are looked for. A judge of your own may read anything in it.
     base: NodePath | None = None
     timeout_min: Minutes = 60
 
     expected: Any = None
     pattern: str | None = None
     field: str | None = None
-    # The task's field that lists the choices of a multiple-choice question.
-    choices: str | None = None
+    # The task's field that lists the choices of a multiple-choice question, or one field for each.
+    choices: str | list[str] | None = None
+    reference_is: Literal["letter", "index", "number", "text"] | None = None
+    # For `json`, the fields of the answer that are compared. For `rubric`, those of the task that the model sees.
+    fields: list[str] | None = None
+    answer_schema: Annotated[Any, Field(alias="schema")] = None
     answer_tag: str | None = None
     ignore_case: bool = False
     tolerance: Finite = Field(0, ge=0)
@@ -101,8 +105,11 @@ class JudgeConfig(Config, Threshold):
     @model_validator(mode="after")
     def _fits_the_judge(self) -> Self:
         of_others = set().union(*BUILT_IN.values()) - BUILT_IN.get(self.judge, {"workdir"})
-        if stray := sorted(of_others & self.model_fields_set):
+        given = {JudgeConfig.model_fields[name].alias or name for name in self.model_fields_set}
+        if stray := sorted(of_others & given):
             raise ValueError(f"{', '.join(stray)}: not a setting of the judge {Path(self.judge).name}")
+        if self.judge == "json" and self.fields == []:
+            raise ValueError("fields: is empty, so nothing would be compared")
         if self.file and not self.workdir:
             raise ValueError("file: is looked for in the agent's folder, so it needs workdir: true")
         if self.file and (Path(self.file).is_absolute() or ".." in Path(self.file).parts):
@@ -137,6 +144,14 @@ class JudgeWorker(Worker[JudgeConfig]):
             self._threshold(card)
         if self.config.judge == "rubric":
             self._prepare_rubric(check)
+        elif self.config.answer_schema is not None:
+            try:
+                self.config.answer_schema = read_schema(
+                    self.config.answer_schema, self.path(self.config.base or ".")
+                )
+            except BadInput as error:
+                check.problem(str(error), "schema")
+                return
         elif self.config.base and self.config.judge not in BUILT_IN:
             check.ship(self.config.base, code=True)
         if self.config.judge in BUILT_IN and self.role.mode != "mock":
@@ -216,7 +231,8 @@ class JudgeWorker(Worker[JudgeConfig]):
     @property
     def _settings(self) -> JudgeSettings:
         names = {"judge", *BUILT_IN.get(self.config.judge, ())}
-        return cast(JudgeSettings, self.config.model_dump(include=names))
+        settings = self.config.model_dump(by_alias=True)
+        return cast(JudgeSettings, {name: settings[name] for name in names})
 
     def _score(self, card: Context, result: dict[str, Any]) -> JudgeReply:
         config = self.config

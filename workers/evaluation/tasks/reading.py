@@ -187,6 +187,8 @@ def _read_split(file: Path, loaded: TaskSet, problems: list[Problem]) -> list[st
 
 def _split_entries(file: Path, tasks: Mapping[str, Task]) -> list[tuple[str, str]]:
     """The place and the text of each id: one on each line, or one for each row of a file of rows."""
+    if files.format_of(file) == ".parquet":
+        return _ids_in_rows(file)
     lines = [
         (f"line {number}", line)
         for number, line in enumerate(map(str.strip, files.read_text(file).split("\n")), start=1)
@@ -195,6 +197,10 @@ def _split_entries(file: Path, tasks: Mapping[str, Task]) -> list[tuple[str, str
     starts_with_id = bool(lines) and lines[0][1] in tasks
     if not lines or starts_with_id or files.format_of(file) not in _ROW_FORMATS:
         return lines
+    return _ids_in_rows(file)
+
+
+def _ids_in_rows(file: Path) -> list[tuple[str, str]]:
     entries = []
     for place, row in files.read_rows(file):
         task_id = _id_of(row) if isinstance(row, dict) else row

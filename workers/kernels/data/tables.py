@@ -10,7 +10,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, BeforeValidator
 
 from dispatch import as_json, unknown_name
-from dispatch.files import format_of, open_table, read_document
+from dispatch.files import format_of, open_table, read_document, read_rows
 from workers.kernels.data.columns import (
     Cells,
     Column,
@@ -73,6 +73,8 @@ class DataTable:
     @classmethod
     def read(cls, path: Path, most_rows: int | None = None) -> Self:
         """pandas' row numbers are kept, so that predictions can be matched to them."""
+        if format_of(path) == ".parquet":
+            return cls._read_parquet(path, most_rows)
         opened = open_table(path, row_numbers_as=ROW_NUMBERS)
         # One row past the limit is enough to tell that there are too many.
         rows_to_read = most_rows + 1 if most_rows else None
@@ -87,6 +89,17 @@ class DataTable:
         cells = (_text(cell) for row in rows.values() for cell in row.values())
         decimal_mark = decimal_mark_among(cells) if opened.delimiter == ";" else "."
         return cls(str(path), names, rows, opened.delimiter, decimal_mark)
+
+    @classmethod
+    def _read_parquet(cls, path: Path, most_rows: int | None) -> Self:
+        rows: dict[int, Row] = {}
+        for number, (_, row) in enumerate(read_rows(path), start=1):
+            if most_rows and number > most_rows:
+                refuse(path, TOO_MANY_POINTS)
+            rows[number] = {name: _cell_of(value) for name, value in row.items()}
+        if not rows:
+            refuse(path, "has no rows")
+        return cls(str(path), list(rows[1]), rows, row_unit="row")
 
     @classmethod
     def read_for_training(cls, path: Path, choice: ColumnChoice) -> Self:
@@ -170,7 +183,7 @@ class DataTable:
 
 
 def is_table(source: Any) -> bool:
-    return isinstance(source, str | Path) and format_of(Path(source)) in (".csv", ".tsv")
+    return isinstance(source, str | Path) and format_of(Path(source)) in (".csv", ".tsv", ".parquet")
 
 
 def read_dataset(source: Any, choice: ColumnChoice | None = None) -> Dataset:
