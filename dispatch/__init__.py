@@ -80,8 +80,10 @@ if TYPE_CHECKING:
     )
     from dispatch.outputs import (
         check_output_folder as check_output_folder,
+        check_report_file as check_report_file,
         mark_as_output as mark_as_output,
         output_folder as output_folder,
+        write_report as write_report,
     )
     from dispatch.plugins import extension_names as extension_names, load_extension as load_extension
     from dispatch.runner.loading import load_code as load_code

@@ -51,6 +51,8 @@ class Link:
     run_id: str | None = None
     # Becomes `ViewRequest.query` there.
     query: Mapping[str, str] = field(default_factory=dict)
+    # To the card's view alone, as on the run's Results tab, and not to the card's page.
+    view_only: bool = False
 
 
 @dataclass(frozen=True)

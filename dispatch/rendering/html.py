@@ -50,12 +50,13 @@ def html_for_board(
     return _render(blocks, link_url, query, at_most=lambda limit: limit)
 
 
-def html_report(title: str, blocks: Iterable[Block]) -> str:
+def html_report(title: str, blocks: Iterable[Block], *, wide: bool = False) -> str:
     """A whole page that needs no server and no other file. A link is only its text."""
     static = files("dispatch.rendering") / "static"
     style = "\n".join((static / name).read_text("utf-8") for name in _STYLE_SHEETS)
     content = _render(blocks, None, {}, at_most=lambda limit: sys.maxsize)
-    return _templates.get_template("report.html").render(title=title, style=Markup(style), content=content)
+    page = _templates.get_template("report.html")
+    return page.render(title=title, style=Markup(style), content=content, wide=wide)
 
 
 def _render(

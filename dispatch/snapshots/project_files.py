@@ -10,7 +10,7 @@ from pathspec import GitIgnoreSpec
 
 from dispatch.model.errors import BadInput, Problem
 from dispatch.model.scrub import Scrubber
-from dispatch.outputs import OUTPUT_MARKER, is_backup, written_files
+from dispatch.outputs import OUTPUT_MARKER, is_backup, is_report, written_files
 from dispatch.snapshots import folders
 from dispatch.snapshots.folders import Entry
 from dispatch.snapshots.gitignore import IgnoreRules, repository_of
@@ -133,7 +133,7 @@ class _Walk:
         if _matches(_GENERATED, path) or path.name == OUTPUT_MARKER or path in self.files.state:
             return True
         is_environment = os.path.exists(path / "pyvenv.cfg") or os.path.exists(path / "conda-meta")  # noqa: PTH110
-        return is_environment or _is_only_our_output(path)
+        return is_environment or _is_only_our_output(path) or is_report(path)
 
     def _is_private(self, path: Path) -> bool:
         if _matches(_PRIVATE, path):

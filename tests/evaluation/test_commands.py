@@ -156,7 +156,7 @@ def test_the_view_shows_the_figures_the_lowest_runs_and_the_tasks_that_flipped(a
     assert shown(Facts)[0].values["Mean score"].startswith("0.900 ± 0.100")
     assert list(shown(Choice)[0].options) == [f"{run.id}:baseline", earlier, ""]
     flipped, lowest = shown(Table)
-    assert [flipped.rows[0][0], *(link.text for link in flipped.rows[0][3:])] == ["t1", "wrong", "right"]
+    assert [flipped.rows[0][0], *(link.text for link in flipped.rows[0][3:])] == ["t9", "a", "right"]
     assert run.card(lowest.rows[0][0].stage).item["id"] == "t9"
     assert shown(Note)[0].tone == "good"
     assert "tasks paired: 2" in shown(Note, against=earlier)[0].text

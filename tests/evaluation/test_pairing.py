@@ -142,7 +142,11 @@ def test_copies_of_two_tasks_are_two_wins_and_a_folder_used_again_holds_one_run(
     compared = lab.evaluate("--adapter", "adapter", "--baseline", "none", "--output", "out")["comparison"]
     assert (compared["verdict"], compared["tasks"], compared["interval"][1]) == ("inconclusive", 2, 1)
     lab.evaluate("--limit", 1, "--output", "out")
-    assert sorted(each.name for each in Path("out").glob("[!.]*")) == ["results.jsonl", "summary.json"]
+    assert sorted(each.name for each in Path("out").glob("[!.]*")) == [
+        "results.jsonl",
+        "scores.json",
+        "summary.json",
+    ]
 
 
 def test_question_fields_say_which_rows_are_copies_in_a_comparison(lab):

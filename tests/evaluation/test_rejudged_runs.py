@@ -11,6 +11,7 @@ from dispatch.store import transfer
 from dispatch.store.tables import blobs, cards, records, runs
 from dispatch.testing import inline_board
 from tests.support.waiting import until
+from workers.evaluation.results.folder import write_results
 from workers.evaluation.results.stored import Evaluation
 
 AGENT = """
@@ -72,7 +73,7 @@ def prune(board, *old):
 def assert_is_whole(board, run_id, folder):
     run = board.run(run_id)
     assert run.card("eval/t7/1/judge").inputs["result"]["messages"][0]["content"] == "transcript of t7"
-    Evaluation(run).write(board, folder)
+    write_results(board, Evaluation(run), folder)
     rows = map(json.loads, (folder / "results.jsonl").read_text().splitlines())
     *answered, crashed = (Path(row["log"]) for row in rows)
     traces = [log.read_text() for log in [*answered, crashed / "trace.txt"]]

@@ -1,22 +1,28 @@
 """`dispatch eval`, `rejudge` and `compare`. What does their work is slow to import, so it is imported on use."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
-from dispatch.commands import command, emit, open_board, run_options, say, warn
+from dispatch.commands import command, open_board, run_options
+from workers.evaluation.commands.output_flags import (
+    fail_on_option,
+    gate_and_report_options,
+    markdown_option,
+    report_option,
+    take_output_options,
+)
 
 if TYPE_CHECKING:
     from workers.base.starting import RunOptions
 
-_NO_VERDICT = 1
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 _output_option = click.option(
     "--output",
     type=_FOLDER,
     metavar="DIR",
-    help="For results.jsonl, summary.json and logs. Default: under runs/.",
+    help="For the results, which can be committed as a baseline. Default: under runs/.",
 )
 detach_option = click.option("--detach", is_flag=True, help="Print the run's id and leave it running.")
 
@@ -28,7 +34,7 @@ detach_option = click.option("--detach", is_flag=True, help="Print the run's id 
 @click.option(
     "--baseline",
     metavar="none|PATH|RUN",
-    help="Compare with this adapter, or with an earlier run or its results.",
+    help="Compare with this adapter, an earlier run or a results folder.",
 )
 @click.option("--split", metavar="S", help="train, val, test or all. Default: test.")
 @click.option(
@@ -46,6 +52,8 @@ detach_option = click.option("--detach", is_flag=True, help="Print the run's id 
     "--collect", metavar="RUN", help="Start nothing: wait for this evaluation and write its results."
 )
 @click.option("--check", is_flag=True, help="Try the config on its tasks and callables, and run nothing.")
+@fail_on_option
+@gate_and_report_options
 @run_options
 def evaluate(
     config: Path | None,
@@ -62,32 +70,34 @@ def evaluate(
     detach: bool,
     collect: str | None,
     check: bool,
-    **options: "Unpack[RunOptions]",
+    **options: Any,
 ) -> None:
     """Evaluate an agent: act on and judge each task, with error bars.
 
-    It exits 1 if it stopped early, if every run failed, or if over a tenth have no score.
+    It exits 1 if it stopped early, if every run failed, if over a tenth have no score, or if a gate fails.
 
     \b
     Examples:
       dispatch eval run.yaml --adapter adapter --baseline none --repeats 3
       dispatch eval run.yaml --sample 50 agent.params.temperature=0
+      dispatch eval run.yaml --baseline baseline --fail-on worse --report report.html
     """
-    for_new_run = [config, adapter, baseline, split, repeats, limit, sample, seed, *options.values()]
+    output_options = take_output_options(options, output, material, detach)
+    for_new_run = [config, adapter, split, repeats, limit, sample, seed, *options.values()]
     if collect and (detach or check or any(value not in (None, ()) for value in for_new_run)):
-        raise click.UsageError("--collect goes only with --output and --material.")
+        raise click.UsageError(
+            "--collect goes only with --output, --material, --baseline, a gate and reports."
+        )
     if not (collect or config):
         raise click.UsageError("Missing argument 'CONFIG'.")
     from workers.evaluation.commands import eval_command
-    from workers.evaluation.commands.output import OutputOptions
 
-    output_options = OutputOptions(output, material, detach)
     if config is None:
-        eval_command.collect(str(collect), output_options)
+        eval_command.collect(str(collect), baseline, output_options)
         return
     flags = eval_command.EvalFlags(adapter, baseline, split, repeats, limit, sample, seed)
     action = eval_command.check if check else eval_command.evaluate
-    action(config.absolute(), list(overrides), flags, options, output_options)
+    action(config.absolute(), list(overrides), flags, cast("RunOptions", options), output_options)
 
 
 @command()
@@ -98,6 +108,7 @@ def evaluate(
 )
 @_output_option
 @detach_option
+@gate_and_report_options
 @run_options
 def rejudge(
     run: str,
@@ -105,7 +116,7 @@ def rejudge(
     config: Path | None,
     output: Path | None,
     detach: bool,
-    **options: "Unpack[RunOptions]",
+    **options: Any,
 ) -> None:
     """Score an evaluation's stored answers with today's judge.
 
@@ -116,34 +127,27 @@ def rejudge(
       dispatch rejudge last judge.path=stricter.py
     """
     from workers.evaluation.commands import eval_command
-    from workers.evaluation.commands.output import OutputOptions
 
-    eval_command.rejudge(run, config, list(overrides), options, OutputOptions(output, None, detach))
+    output_options = take_output_options(options, output, None, detach)
+    eval_command.rejudge(run, config, list(overrides), cast("RunOptions", options), output_options)
 
 
 @command()
-@click.argument("run_a")
-@click.argument("run_b")
-def compare(run_a: str, run_b: str) -> None:
-    """Say whether evaluation B is better than A, paired by task.
+@click.argument("evaluations", nargs=-1, required=True, metavar="RUN|FOLDER...")
+@report_option
+@markdown_option
+def compare(evaluations: tuple[str, ...], report: Path | None, markdown: Path | None) -> None:
+    """Say whether evaluation B is better than A, paired by task, or rank several.
 
-    Write RUN:STAGE for a run with several evaluations, as in last:baseline. A folder of results stands for
-    its run. It exits 1 if scores are lacking, and 2 if the tasks or the judges differ.
+    Write RUN:STAGE for a run with several evaluations, as in last:baseline or last:eval/arm-2. A matrix stands
+    for its arms. It exits 1 if scores are lacking, and 2 if the tasks or the judges differ.
 
     \b
-    Example:
+    Examples:
       dispatch compare run_3f2a last
+      dispatch compare results/small results/large results/tuned --report report.html
     """
-    from workers.evaluation.results import comparison, printing
-    from workers.evaluation.results.scoring import NoVerdict
-    from workers.evaluation.results.stored import Evaluation
+    from workers.evaluation.commands import compare_command
+    from workers.evaluation.commands.report_files import ReportFiles
 
-    board = open_board()
-    try:
-        compared = comparison.compare(Evaluation.find(board, run_a), Evaluation.find(board, run_b))
-    except NoVerdict as reason:
-        say(f"error: there is no verdict: {reason}")
-        emit({"verdict": None, "no_verdict": str(reason)})
-        raise click.exceptions.Exit(_NO_VERDICT) from None
-    warn(compared["warnings"])
-    emit(compared, printing.comparison_text(compared))
+    compare_command.compare(open_board(), evaluations, ReportFiles(report, markdown))

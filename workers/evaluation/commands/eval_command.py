@@ -3,20 +3,23 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from dispatch import UNFINISHED, BadInput, Board, NotFound, Problem, Refused
+from dispatch import UNFINISHED, BadInput, Board, Problem, Refused
 from dispatch.commands import emit, open_board, warn
 from workers.base.starting import RunOptions, RunRequest
+from workers.evaluation.commands.baselines import (
+    earlier_baseline,
+    find_baseline,
+    refuse_replacing_baseline,
+    refuse_unfit_baseline,
+)
 from workers.evaluation.commands.output import OutputOptions, follow_and_report
 from workers.evaluation.commands.shared import submit
 from workers.evaluation.config.loading import load_config
 from workers.evaluation.config.overrides import refuse_unused_overrides
 from workers.evaluation.config.sections import EvalConfig, shown_path
-from workers.evaluation.preflight.arms import find_arm
 from workers.evaluation.preflight.task_checks import refuse_changed_questions
 from workers.evaluation.request import evaluation_request, rejudge_request
-from workers.evaluation.results.comparison import require_verdict, shared_tasks
-from workers.evaluation.results.files import saved_summary
-from workers.evaluation.results.scoring import NoVerdict
+from workers.evaluation.results.source import Results
 from workers.evaluation.results.stored import Evaluation
 from workers.evaluation.tasks.choosing import choose_tasks
 from workers.evaluation.tasks.reading import TaskSet, tasks_of
@@ -54,7 +57,7 @@ def evaluate(
     config = _load(file, overrides)
     board = open_board()
     output.check()
-    earlier = _earlier_baseline(board, config, flags)
+    earlier = _checked_baseline(board, config, flags, output)
     run = submit(board, _request(file, overrides, flags, earlier), options)
     follow_and_report(board, Evaluation(run), output, config, earlier)
 
@@ -85,10 +88,13 @@ def rejudge(
     follow_and_report(board, Evaluation(run), output, config)
 
 
-def collect(name: str, output: OutputOptions) -> None:
+def collect(name: str, baseline: str | None, output: OutputOptions) -> None:
     board = open_board()
     output.check()
-    follow_and_report(board, Evaluation.find(board, name), output)
+    evaluation = Evaluation.find(board, name)
+    earlier = find_baseline(board, baseline) if baseline is not None else None
+    refuse_replacing_baseline(earlier, output)
+    follow_and_report(board, evaluation, output, earlier=earlier)
 
 
 def check(
@@ -99,7 +105,7 @@ def check(
     config = _load(file, overrides)
     problems = _task_info_problems(config)
     output.check()
-    earlier = _earlier_baseline(open_board(), config, flags)
+    earlier = _checked_baseline(open_board(), config, flags, output)
     try:
         tasks = tasks_of(config)
     except BadInput as error:
@@ -142,33 +148,26 @@ def _task_info_problems(config: EvalConfig) -> list[Problem]:
     return []
 
 
-def _earlier_baseline(board: Board, config: EvalConfig, flags: EvalFlags) -> Evaluation | None:
-    """The evaluation that `--baseline` names, if it is not an adapter to be run."""
-    written = flags.baseline
-    if written is None or written == "none":
-        return None
-    paths = [config.path(written, Path.cwd()), config.path(written)]
-    results = next((str(path) for path in paths if saved_summary(path)), None)
-    if not results and find_arm(written, config, Path.cwd()):
-        return None
-    try:
-        earlier = Evaluation.find(board, results or written)
-        require_verdict(earlier)
-    except NotFound as error:
-        raise BadInput(f'--baseline: "{written}" is not "none", an adapter or a run. {error}') from None
-    except NoVerdict as reason:
-        raise BadInput(f"--baseline: {reason}") from None
-    # Tasks that cannot be paired are refused now, before the new evaluation is paid for.
-    chosen = {str(task["id"]): task for task in choose_tasks(tasks_of(config), flags)}
-    label = f"the baseline {earlier.name} (split {earlier.design.split})"
-    shared_tasks(label, earlier.tasks(), "this evaluation", chosen)
+def _checked_baseline(
+    board: Board, config: EvalConfig, flags: EvalFlags, output: OutputOptions
+) -> Results | None:
+    """The results that `--baseline` names. What would spoil the comparison or the gate is refused now."""
+    if output.gate and output.gate.fails_on_worse and flags.baseline is None:
+        raise BadInput("--fail-on worse needs --baseline")
+    earlier = earlier_baseline(board, config, flags.baseline)
+    if earlier:
+        refuse_replacing_baseline(earlier, output)
+        refuse_unfit_baseline(earlier, [({}, choose_tasks(tasks_of(config), flags))], output.gate)
     return earlier
 
 
-def _request(file: Path, overrides: list[str], flags: EvalFlags, earlier: Evaluation | None) -> RunRequest:
+def _request(file: Path, overrides: list[str], flags: EvalFlags, earlier: Results | None) -> RunRequest:
     settings = asdict(flags)
     if earlier:
         # It takes the place of the baseline's arm.
         settings["baseline"] = None
-        settings["compared_with"] = {"name": earlier.name, "judge_digest": earlier.summary["judge_digest"]}
+        settings["compared_with"] = {
+            "name": earlier.name,
+            "judge_digest": earlier.arms[0].summary["judge_digest"],
+        }
     return evaluation_request(file, overrides=overrides, **settings)

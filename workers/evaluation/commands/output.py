@@ -1,21 +1,26 @@
 """Follows an evaluation to its end, writes its results, and tells the user."""
 
 import json
+import re
+import shlex
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from dispatch import BadInput, Board, Refused, RunView, check_output_folder, mark_as_output
+from dispatch import BadInput, Board, RunView, check_output_folder, mark_as_output
 from dispatch.commands import emit, exit_code, follow, print_run, say, warn
+from workers.evaluation.commands.report_files import ReportFiles
 from workers.evaluation.commands.shared import results_folder, with_folders
 from workers.evaluation.config.loading import load_config
 from workers.evaluation.config.sections import EvalConfig, shown_path
 from workers.evaluation.request import BASELINE_STAGE, STAGE
 from workers.evaluation.results import printing
-from workers.evaluation.results.comparison import compare
-from workers.evaluation.results.formats import Comparison
+from workers.evaluation.results.findings import Findings
+from workers.evaluation.results.folder import COMPARISON, KEPT_OUT_OF_GIT, write_results
+from workers.evaluation.results.gate import Gate, check_text
+from workers.evaluation.results.lineup import Lineup
 from workers.evaluation.results.material import write_material
-from workers.evaluation.results.scoring import NoVerdict
+from workers.evaluation.results.source import Results
 from workers.evaluation.results.stored import Evaluation
 from workers.evaluation.tasks.reading import task_key
 
@@ -27,16 +32,24 @@ class OutputOptions:
     folder: Path | None
     material: Path | None
     detach: bool
+    reports: ReportFiles = field(default_factory=ReportFiles)
+    gate: Gate | None = None
 
     def check(self) -> None:
-        """Raises BadInput for a folder that cannot be used, so that this is known before anything is paid for."""
+        """Raises BadInput for what cannot be done, so that this is known before anything is paid for."""
+        if self.detach and (self.gate or self.reports.paths):
+            raise BadInput(
+                "--detach returns before there are results to check or to report."
+                " Give the gate's and the reports' flags to `dispatch eval --collect RUN`."
+            )
         if self.folder and self.material:
             one, other = self.folder.resolve(), self.material.resolve()
             if one.is_relative_to(other) or other.is_relative_to(one):
                 raise BadInput("--output and --material need two folders, neither inside the other")
-        for folder in (self.folder, self.material):
-            if folder:
-                check_output_folder(folder)
+        folders = [folder for folder in (self.folder, self.material) if folder]
+        for folder in folders:
+            check_output_folder(folder)
+        self.reports.check(folders)
 
 
 def follow_and_report(
@@ -44,105 +57,135 @@ def follow_and_report(
     evaluation: Evaluation,
     options: OutputOptions,
     config: EvalConfig | None = None,
-    earlier: Evaluation | None = None,
+    earlier: Results | None = None,
 ) -> None:
     """`earlier` is the evaluation to compare with, if the baseline is not a stage of this run."""
     run = evaluation.run
-    later = with_folders(_collect_command(evaluation), output=options.folder, material=options.material)
+    later = with_folders(
+        _collect_command(evaluation, earlier), output=options.folder, material=options.material
+    )
     if options.detach:
         emit(run.poll(), run.id)
         say(f"Get its results: {later}")
-        if earlier:
-            say(f"Compare: dispatch compare {earlier.name} {run.id}")
         return
     say(f"Run {run.id}. If you leave, get its results with: {later}")
+    options.reports.remove_earlier()
     view = follow(run)
+    # What was read of it before it ended is out of date.
+    evaluation = Evaluation(run, evaluation.stage)
+    baseline_stage = _baseline_stage(evaluation, view)
+    findings = Findings.of(evaluation, earlier or baseline_stage, options.gate)
+    # They are made now, as the results may be about to replace the baseline's folder.
+    reports = options.reports.made_of(findings)
     if not evaluation.has_results:
         print_run(view)
-        sys.exit(exit_code(view))
-    summary = evaluation.summary
-    if evaluation.card.state == "planned":
-        first = next(evaluation.rows())["card"]
-        planned = f"Planned {summary['runs']:,} runs. See one: dispatch show {run.id} {first}"
-        emit({**summary, "forecast": view.forecast}, f"{planned}\n{view.forecast}")
-        return
-    folder = options.folder or _default_folder(evaluation, config)
-    sys.exit(_report(board, evaluation, view, earlier, folder, options.material))
+        code = exit_code(view)
+    elif evaluation.card.state == "planned":
+        _print_plan(findings, view)
+        code = 0
+    else:
+        folder = options.folder or _default_folder(evaluation, config)
+        _write_results(board, findings, baseline_stage, folder, options.material)
+        code = _print_results(findings, baseline_stage, folder)
+        if view.status == "waiting" and baseline_stage and not baseline_stage.has_results:
+            code = exit_code(view)
+    options.reports.write(reports)
+    has_passed = _print_gate(findings)
+    sys.exit(code or (0 if has_passed else _RUN_FAILED))
 
 
-def _report(
-    board: Board,
-    evaluation: Evaluation,
-    view: RunView,
-    earlier: Evaluation | None,
-    folder: Path,
-    material: Path | None,
-) -> int:
-    """Writes and prints the results, and returns the exit code."""
-    summary = evaluation.summary
-    baseline_stage = _baseline_stage(evaluation, view)
+def _print_plan(findings: Findings, view: RunView) -> None:
+    arms = findings.evaluation.arms
+    runs = sum(arm.summary["runs"] for arm in arms)
+    first = next(arms[0].rows())["card"]
+    planned = f"Planned {runs:,} runs. See one: dispatch show {view.run_id} {first}"
+    emit({**findings.as_json(), "forecast": view.forecast}, f"{planned}\n{view.forecast}")
+
+
+def _print_results(findings: Findings, baseline_stage: Evaluation | None, folder: Path) -> int:
+    """Returns the exit code."""
+    evaluation = findings.evaluation
     errors = [
         f"{each.stage}: {each.card.error.message}"
         for each in (evaluation, baseline_stage)
         if each and each.card.error
     ]
-    text = printing.summary_text(summary)
-    baseline = earlier or baseline_stage
-    comparison = None
-    if baseline:
-        try:
-            comparison = compare(baseline, evaluation)
-        except (BadInput, NoVerdict, Refused) as reason:
-            if not (errors or summary["rehearsal"]):
-                errors.append(f"there is no comparison: {reason}")
-            text += "\n\nThere is no comparison with the baseline."
-        else:
-            warn(comparison["warnings"])
-            text += f"\n\n{printing.comparison_text(comparison)}"
-
-    _write_results(board, evaluation, baseline_stage, comparison, folder)
-    if material:
-        with results_folder(material, _collect_command(evaluation)):
-            write_material(board, evaluation, material)
-    for remark in printing.remarks(summary):
+    has_failed = bool(errors)
+    if evaluation.is_matrix:
+        lineup = Lineup.of_matrix(evaluation)
+        parts = [
+            printing.matrix_heading(lineup.summaries),
+            printing.lineup_text(lineup.summaries, lineup.ranking),
+        ]
+    else:
+        parts = [printing.summary_text(evaluation.summary)]
+    remarks: list[str] = []
+    for arm in findings.arms:
+        summary = arm.evaluation.summary
+        remarks += printing.remarks(summary)
+        if arm.comparison:
+            warn(arm.comparison["warnings"])
+            parts.append(printing.comparison_text(arm.comparison))
+        elif arm.no_comparison:
+            subject = f" of {arm.evaluation.arm}" if arm.evaluation.arm else ""
+            parts.append(f"There is no comparison{subject} with the baseline.")
+            if not (has_failed or summary["rehearsal"] or summary.get("dropped_after")):
+                errors.append(f"there is no comparison{subject}: {arm.no_comparison}")
+    for remark in dict.fromkeys(remarks):
         say(remark)
     say(f"Results: {shown_path(folder)}")
     for error in errors:
         say(f"error: {error}")
-    emit({**summary, "comparison": comparison} if baseline else summary, text)
-    if view.status == "waiting" and baseline_stage and not baseline_stage.has_results:
-        return exit_code(view)
+    emit(findings.as_json(), "\n\n".join(parts))
     return _RUN_FAILED if errors else 0
+
+
+def _print_gate(findings: Findings) -> bool:
+    """Returns False if there is a gate and it failed."""
+    gate = findings.gate
+    if gate is None:
+        return True
+    say("The gate passed:" if gate["passed"] else "error: the gate failed:")
+    for check in gate["checks"]:
+        if check["passed"] == gate["passed"]:
+            say(f"  {check_text(check)}")
+    return gate["passed"]
 
 
 def _baseline_stage(evaluation: Evaluation, view: RunView) -> Evaluation | None:
     """The evaluation that `--baseline ADAPTER` has added to the same run."""
     has_one = any(card.stage == BASELINE_STAGE and card.worker == "eval" for card in view.cards)
-    return Evaluation(evaluation.run, BASELINE_STAGE) if has_one and evaluation.stage == STAGE else None
+    return Evaluation(evaluation.run, BASELINE_STAGE) if has_one and evaluation.card.stage == STAGE else None
 
 
 def _write_results(
-    board: Board,
-    evaluation: Evaluation,
-    baseline_stage: Evaluation | None,
-    comparison: Comparison | None,
-    folder: Path,
+    board: Board, findings: Findings, baseline_stage: Evaluation | None, folder: Path, material: Path | None
 ) -> None:
-    with results_folder(folder, _collect_command(evaluation)):
-        evaluation.write(board, folder)
+    evaluation = findings.evaluation
+    # Within the folder, where each arm's files go.
+    places = [(arm, str(arm.evaluation.arm) if evaluation.is_matrix else ".") for arm in findings.arms]
+    with results_folder(folder, _collect_command(evaluation), KEPT_OUT_OF_GIT):
+        write_results(board, evaluation, folder)
         if baseline_stage and baseline_stage.has_results:
-            baseline_stage.write(board, folder / BASELINE_STAGE)
-        if comparison:
-            (folder / "comparison.json").write_text(json.dumps(comparison, indent=2) + "\n")
+            write_results(board, baseline_stage, folder / BASELINE_STAGE)
+        for arm, place in places:
+            if arm.comparison:
+                (folder / place / COMPARISON).write_text(json.dumps(arm.comparison, indent=2) + "\n")
+    if material:
+        with results_folder(material, _collect_command(evaluation)):
+            for arm, place in places:
+                (material / place).mkdir(exist_ok=True)
+                write_material(board, arm.evaluation, material / place)
 
 
-def _collect_command(evaluation: Evaluation) -> str:
-    return f"dispatch eval --collect {evaluation.name}"
+def _collect_command(evaluation: Evaluation, earlier: Results | None = None) -> str:
+    command = f"dispatch eval --collect {evaluation.name}"
+    return f"{command} --baseline {shlex.quote(earlier.name)}" if earlier else command
 
 
 def _default_folder(evaluation: Evaluation, config: EvalConfig | None) -> Path:
     """Beside hermit's results, with the run's id in the name so that nothing is overwritten."""
-    design = evaluation.design
+    design = evaluation.arms[0].design
     try:
         config = config or load_config(design.config, design.overrides)
         parent = config.path(config.trainer.output_dir) / config.run_name / "eval"
@@ -150,4 +193,4 @@ def _default_folder(evaluation: Evaluation, config: EvalConfig | None) -> Path:
         parent = Path("runs", "eval")
     mark_as_output(parent)
     adapter = task_key(Path(design.adapter).name or "adapter")
-    return parent / f"{adapter}-{evaluation.name.replace(':', '-')}"
+    return parent / f"{adapter}-{re.sub('[:/]', '-', evaluation.name)}"

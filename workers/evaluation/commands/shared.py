@@ -1,7 +1,7 @@
 """What `dispatch eval` and `dispatch refine` do alike: submit a run, and write its results to folders."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -23,11 +23,13 @@ def with_folders(command: str, **folders: Path | None) -> str:
 
 
 @contextmanager
-def results_folder(folder: Path, collect_command: str) -> Iterator[None]:
+def results_folder(
+    folder: Path, collect_command: str, ignored_by_git: Collection[str] = ()
+) -> Iterator[None]:
     """Empties the folder for the block. If writing fails, the error says how to get the results all the same."""
     advice = f"Nothing is lost: {collect_command} --output DIR"
     try:
-        with output_folder(folder):
+        with output_folder(folder, ignored_by_git=ignored_by_git):
             yield
     except BadInput as error:
         raise BadInput(*error.problems, advice) from None

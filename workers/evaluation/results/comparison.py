@@ -1,44 +1,42 @@
 """Two evaluations, paired by task."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean
 
 from dispatch import BadInput, digest
 from workers.evaluation.results.formats import ComparedSide, Comparison, Summary, TaskPair
-from workers.evaluation.results.scoring import NoVerdict, Scores, are_too_many_missing, with_copies_merged
-from workers.evaluation.results.stored import Evaluation
-from workers.evaluation.tasks.identity import difference_between, originals_of
-from workers.evaluation.tasks.reading import Task
-from workers.stats import Scale, paired_difference
+from workers.evaluation.results.scoring import NoVerdict, are_too_many_missing, with_copies_merged
+from workers.evaluation.results.sheet import ScoreSheet
+from workers.evaluation.results.source import Results
+from workers.evaluation.tasks.identity import difference_between
+from workers.stats import Difference, Scale, paired_difference
 from workers.stats.estimates import ROUNDING
 
+# By task id, a digest of each field.
+TaskFields = Mapping[str, Mapping[str, str]]
 
-def compare(a: Evaluation, b: Evaluation) -> Comparison:
+
+def compare(a: Results, b: Results) -> Comparison:
     """B minus A, over the tasks that both scored.
 
     Raises BadInput for evaluations that measure different things, and NoVerdict if scores are lacking.
     """
     require_verdict(a)
     require_verdict(b)
-    tasks_of_a, tasks_of_b = a.tasks(), b.tasks()
-    shared = shared_tasks(a.name, tasks_of_a, b.name, tasks_of_b)
-    if _have_different_judges(a, b):
-        raise different_judges(a.name, b.name)
-
-    declared_range = a.design.score_range or b.design.score_range
-    scores_of_a, scores_of_b = Scores(declared_range, a.rows()), Scores(declared_range, b.rows())
-    scale = Scale.of(declared_range, [*scores_of_a.judged, *scores_of_b.judged])
-    pairs = _paired_means(shared, scores_of_a.by_task(scale), scores_of_b.by_task(scale))
+    require_same_measure(a, b)
+    pairs = task_pairs(a.sheet, b.sheet)
+    shared = len(a.sheet.tasks.keys() & b.sheet.tasks.keys())
+    missing = shared - len(pairs)
+    if are_too_many_missing(missing, shared):
+        raise NoVerdict(f"{missing:,} of the {shared:,} shared tasks lack a score on one side, over a tenth")
     flipped = [pair for pair in pairs if abs(pair["b"] - pair["a"]) > ROUNDING]
-    if flipped and a.design.acted_in == b.design.acted_in:
+    if flipped and a.sheet.acted_in == b.sheet.acted_in:
         raise BadInput(f"{a.name} and {b.name} hold the same answers, so only their judging differs")
 
-    originals = originals_of([tasks_of_a[pair["id"]] for pair in pairs], _question_fields(a, b))
-    before = with_copies_merged({pair["id"]: [pair["a"]] for pair in pairs}, originals)
-    after = with_copies_merged({pair["id"]: [pair["b"]] for pair in pairs}, originals)
-    difference = paired_difference(before, after, largest=scale.width)
-    left_out = len(tasks_of_a.keys() | tasks_of_b.keys()) - len(pairs)
+    before, after = _merged(pairs, [a.sheet, b.sheet])
+    difference = paired_difference(before, after, largest=scale_of([a.sheet, b.sheet]).width)
+    left_out = len(a.sheet.tasks.keys() | b.sheet.tasks.keys()) - len(pairs)
     return {
         "verdict": difference.verdict,
         "difference": difference.mean,
@@ -49,26 +47,55 @@ def compare(a: Evaluation, b: Evaluation) -> Comparison:
         "a": _side(a.summary, before),
         "b": _side(b.summary, after),
         "cost_difference_usd": _cost_difference(a.summary, b.summary),
-        "flipped": sorted(flipped, key=lambda pair: -abs(pair["b"] - pair["a"])),
+        "flipped": sorted(flipped, key=lambda pair: (pair["b"] > pair["a"], -abs(pair["b"] - pair["a"]))),
         "warnings": _warnings((a, b), left_out, copies=len(pairs) - difference.tasks),
     }
 
 
-def require_verdict(evaluation: Evaluation) -> None:
+def difference_of(a: ScoreSheet, b: ScoreSheet, confidence: float) -> Difference:
+    """The figures of `compare` alone, without its checks."""
+    before, after = _merged(task_pairs(a, b), [a, b])
+    return paired_difference(before, after, confidence, largest=scale_of([a, b]).width)
+
+
+def baseline_of(arm: Results, baseline: Results) -> Results:
+    """What an arm is compared with: the baseline or, if that is a matrix, its arm with the same settings."""
+    if not baseline.is_matrix:
+        return baseline
+    return arm_with(arm.summary.get("settings") or {}, baseline)
+
+
+def arm_with(settings: Mapping[str, object], matrix: Results) -> Results:
+    if not settings:
+        matrix.require_single()
+    for arm in matrix.arms:
+        if arm.summary["settings"] == settings:
+            return arm
+    written = ", ".join(f"{key}={value}" for key, value in settings.items())
+    raise BadInput(f"the baseline {matrix.name} has no arm with {written}")
+
+
+def require_same_measure(a: Results, b: Results) -> None:
+    shared_tasks(a.name, a.sheet.fields, b.name, b.sheet.fields)
+    if _have_different_judges(a, b):
+        raise different_judges(a.name, b.name)
+
+
+def require_verdict(evaluation: Results) -> None:
     if reason := evaluation.summary["no_verdict"]:
         raise NoVerdict(f"{evaluation.name} has no mean score: {reason}")
 
 
-def shared_tasks(
-    name: str, tasks: Mapping[str, Task], other_name: str, others: Mapping[str, Task]
-) -> list[str]:
+def shared_tasks(name: str, tasks: TaskFields, other_name: str, others: TaskFields) -> list[str]:
     """The ids that both have. Raises BadInput if there are none, or if one stands for two different tasks."""
     shared = [task for task in tasks if task in others]
     if not shared:
         raise BadInput(f"{name} and {other_name} have no task in common")
     differences = {}
     for task in shared:
-        if fields := difference_between(tasks[task], others[task]):
+        if tasks[task] == others[task]:
+            continue
+        if fields := difference_between(dict(tasks[task]), dict(others[task])):
             differences[task] = fields
     if differences:
         counts = Counter(field for fields in differences.values() for field in fields)
@@ -89,26 +116,52 @@ def different_judges(name: str, other_name: str) -> BadInput:
     )
 
 
-def _paired_means(
-    shared: list[str], scores_of_a: Mapping[str, list[float]], scores_of_b: Mapping[str, list[float]]
-) -> list[TaskPair]:
-    pairs = [
-        TaskPair(id=task, a=fmean(scores_of_a[task]), b=fmean(scores_of_b[task]))
-        for task in shared
-        if task in scores_of_a and task in scores_of_b
+def scale_of(sheets: Sequence[ScoreSheet]) -> Scale:
+    declared = next((sheet.score_range for sheet in sheets if sheet.score_range), None)
+    return Scale.of(declared, [score for sheet in sheets for score in sheet.judged])
+
+
+def scores_on_one_scale(sheets: Sequence[ScoreSheet]) -> list[dict[str, list[float]]]:
+    """Each sheet's scores by task. Raises NoVerdict if it is not known what a crash counts as."""
+    scale = scale_of(sheets)
+    has_crashes = any("error" in task.trials for sheet in sheets for task in sheet.tasks.values())
+    if scale.lowest is None and has_crashes:
+        raise NoVerdict("there are negative scores, and no judge.score_range says what a crash counts as")
+    return [sheet.scores(scale) for sheet in sheets]
+
+
+def task_pairs(a: ScoreSheet, b: ScoreSheet) -> list[TaskPair]:
+    before, after = scores_on_one_scale([a, b])
+    return [
+        TaskPair(id=task, a=fmean(before[task]), b=fmean(after[task])) for task in before if task in after
     ]
-    missing = len(shared) - len(pairs)
-    if are_too_many_missing(missing, len(shared)):
-        raise NoVerdict(
-            f"{missing:,} of the {len(shared):,} shared tasks lack a score on one side, over a tenth"
-        )
-    return pairs
+
+
+def originals_in(sheets: Sequence[ScoreSheet], task_ids: Collection[str]) -> dict[str, str]:
+    """For each of these tasks, the first that asks the same. Rows are copies only if no agent could tell them apart."""
+    first_ids: dict[tuple[str, ...], str] = {}
+    originals = {}
+    for task in task_ids:
+        question = tuple(sheet.original_of(task) for sheet in sheets)
+        originals[task] = first_ids.setdefault(question, task)
+    return originals
+
+
+def _merged(
+    pairs: Sequence[TaskPair], sheets: Sequence[ScoreSheet]
+) -> tuple[dict[str, list[float]], dict[str, list[float]]]:
+    originals = originals_in(sheets, [pair["id"] for pair in pairs])
+    before = with_copies_merged({pair["id"]: [pair["a"]] for pair in pairs}, originals)
+    after = with_copies_merged({pair["id"]: [pair["b"]] for pair in pairs}, originals)
+    return before, after
 
 
 def _side(summary: Summary, scores_by_task: Mapping[str, list[float]]) -> ComparedSide:
     return {
         "run_id": summary["run_id"],
         "stage": summary["stage"],
+        "model": summary.get("model"),
+        "prompt": summary.get("prompt"),
         "adapter": summary["adapter"],
         "runs": summary["runs"],
         "errors": summary["errors"],
@@ -125,13 +178,7 @@ def _cost_difference(a: Summary, b: Summary) -> float | None:
     return round(b["cost_usd"] - a["cost_usd"], 10)
 
 
-def _question_fields(a: Evaluation, b: Evaluation) -> set[str] | None:
-    """Rows are copies only if neither agent could tell them apart."""
-    of_a, of_b = a.design.question_fields, b.design.question_fields
-    return {*of_a, *of_b} if of_a and of_b else None
-
-
-def _have_different_judges(a: Evaluation, b: Evaluation) -> bool:
+def _have_different_judges(a: Results, b: Results) -> bool:
     judges = {each.summary["judge_digest"] for each in (a, b)}
     if None not in judges:
         return len(judges) > 1
@@ -140,7 +187,7 @@ def _have_different_judges(a: Evaluation, b: Evaluation) -> bool:
     return any(scores.isdisjoint(after[answer]) for answer, scores in before.items() if answer in after)
 
 
-def _scores_by_answer(evaluation: Evaluation) -> dict[str, set[float | None]]:
+def _scores_by_answer(evaluation: Results) -> dict[str, set[float | None]]:
     scores = defaultdict(set)
     for row in evaluation.rows():
         if row["status"] == "ok":
@@ -148,15 +195,18 @@ def _scores_by_answer(evaluation: Evaluation) -> dict[str, set[float | None]]:
     return scores
 
 
-def _warnings(evaluations: Collection[Evaluation], left_out: int, copies: int) -> list[str]:
+def _warnings(evaluations: Collection[Results], left_out: int, copies: int) -> list[str]:
     warnings = []
     if left_out:
         warnings.append(f"tasks that are not scored in both are left out: {left_out:,}")
     if copies:
         warnings.append(f"copies of another task count as its repeats: {copies:,}")
-    for each in evaluations:
-        if each.summary["judge_digest"] is None:
-            warnings.append(
-                f"{each.name} did not record its judge. To be sure of it: dispatch rejudge {each.name}"
-            )
-    return warnings
+    return warnings + unrecorded_judges(evaluations)
+
+
+def unrecorded_judges(evaluations: Collection[Results]) -> list[str]:
+    return [
+        f"{each.name} did not record its judge. To be sure of it: dispatch rejudge {each.name}"
+        for each in evaluations
+        if each.summary["judge_digest"] is None
+    ]

@@ -9,7 +9,15 @@ from dispatch import BadInput
 from dispatch.files import read_document
 from workers.pipelines.adapters.manifest import CONTEXT_FILE
 
-_RESULT_FILES = ("summary.json", "results.jsonl", "comparison.json", "refinement.json", "index.jsonl")
+_RESULT_FILES = (
+    "summary.json",
+    "scores.json",
+    "results.jsonl",
+    "comparison.json",
+    "refinement.json",
+    "index.jsonl",
+)
+_SIGNS_OF_RESULTS = ("results.jsonl", "scores.json", "arm-1/scores.json", "index.jsonl")
 
 
 def saved_summary(path: Path) -> dict[str, Any] | None:
@@ -18,12 +26,12 @@ def saved_summary(path: Path) -> dict[str, Any] | None:
         return None
     if path.is_dir():
         path = path / "summary.json"
-    elif path.name == "results.jsonl":
+    elif path.name in ("results.jsonl", "scores.json"):
         path = path.with_name("summary.json")
     if path.suffix == ".json" and path.is_file():
         with suppress(BadInput):
             document = read_document(path)
-            if isinstance(document, dict) and "mean_score" in document:
+            if isinstance(document, dict) and ("mean_score" in document or "ranking" in document):
                 return document
     return None
 
@@ -32,6 +40,6 @@ def is_results(path: Path) -> bool:
     """Whether an evaluation or a refinement, ours or hermit's, wrote this file or folder."""
     if not path.is_dir():
         return path.name in _RESULT_FILES or saved_summary(path) is not None
-    has_results = any((path / name).is_file() for name in ("results.jsonl", "index.jsonl"))
+    has_results = any((path / name).is_file() for name in _SIGNS_OF_RESULTS)
     is_adapter = any((path / name).exists() for name in (CONTEXT_FILE, "adapter.yaml", ".hermit"))
     return has_results and not is_adapter

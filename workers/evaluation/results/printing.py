@@ -1,10 +1,15 @@
 """Summaries and comparisons as plain text."""
 
+import shutil
+import sys
 from collections.abc import Iterator
 
 from dispatch import format_usd
-from workers.evaluation.results.formats import ComparedSide, Comparison, Summary, TaskPair
+from dispatch.views import Cell, Link, Note, Table
+from workers.evaluation.results import tables
+from workers.evaluation.results.formats import ComparedSide, Comparison, Ranking, ResultRow, Summary, TaskPair
 
+_GAP = "  "
 _FLIPS_SHOWN = 10
 _MEANINGS = {
     "error": "the agent failed, which counts as the lowest score",
@@ -26,15 +31,29 @@ def headline(summary: Summary) -> str:
 
 def summary_facts(summary: Summary) -> dict[str, str]:
     facts = {
-        "Adapter": summary["adapter"],
+        **_what_ran(summary),
         "Runs": "{runs:,} (tasks {tasks:,}, repeats {repeats:,}, split {split})".format_map(summary),
         "Mean score": _mean_score(summary),
     }
+    if summary.get("dropped_after"):
+        facts["Dropped"] = f"by the race, after {summary['dropped_after']:,} tasks"
+    for name, judge in list(summary.get("judges", {}).items())[1:]:
+        facts[f"Judge {name}"] = _score(judge["mean_score"])
+        if judge["missing"]:
+            facts[f"Judge {name}"] += f" ({judge['missing']:,} runs lack its score)"
+    for k, share in summary.get("pass_at", {}).items():
+        facts[f"pass@{k}"] = _score(share)
     if summary["solved_once"] is not None:
         facts["Solved once"] = _score(summary["solved_once"])
     facts["Cost"] = _cost(summary)
     if summary["judge_cost_usd"]:
         facts["Cost"] += f", and {format_usd(summary['judge_cost_usd'])} to judge"
+    if summary.get("reused"):
+        facts["Reused"] = f"{summary['reused']:,} of the answers, whose cost was paid earlier"
+    if summary.get("tokens"):
+        facts["Tokens"] = f"{summary['tokens']:,}"
+    if latency := summary.get("latency_s"):
+        facts["Latency"] = "median {median:.2f} s, p95 {p95:.2f} s".format_map(latency)
     if summary["cut_off"]:
         facts["Cut off"] = f"{summary['cut_off']:,} of the answers, at the model's limit on tokens"
     if summary["refused"]:
@@ -54,9 +73,76 @@ def summary_facts(summary: Summary) -> dict[str, str]:
 
 
 def summary_text(summary: Summary) -> str:
-    facts = {"Run": summary["run_id"]} | summary_facts(summary)
+    text = _facts_text({"Run": summary["run_id"]} | summary_facts(summary))
+    groups = tables.groups_table({"": summary})
+    return f"{text}\n\n{table_text(groups)}" if groups else text
+
+
+def matrix_heading(summaries: tables.Summaries) -> str:
+    arms = list(summaries.values())
+    size = "arms {}, tasks {tasks:,}, repeats {repeats:,}, split {split}"
+    longest = max(arms, key=lambda arm: arm["tasks"])
+    facts = {
+        "Run": longest["run_id"],
+        "Runs": f"{sum(arm['runs'] for arm in arms):,} ({size.format(len(arms), **longest)})",
+    }
+    if reused := sum(arm["reused"] for arm in arms):
+        facts["Reused"] = f"{reused:,} of the answers, whose cost was paid earlier"
+    if judging := sum(arm["judge_cost_usd"] for arm in arms):
+        facts["Judging"] = format_usd(judging)
+    return _facts_text(facts)
+
+
+def lineup_text(summaries: tables.Summaries, ranking: Ranking) -> str:
+    shown = [tables.arms_table(summaries, ranking), tables.groups_table(summaries)]
+    parts = [table_text(table) for table in shown if table]
+    return "\n\n".join([*parts, "\n".join(tables.findings(summaries, ranking))])
+
+
+def table_text(table: Table) -> str:
+    """Columns that do not fit the terminal go on below, after the first column again."""
+    from rich.cells import cell_len, set_cell_size
+
+    lines = [[_cell_text(cell) for cell in row] for row in (table.columns, *table.rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    parts = [[0]]
+    for column in range(1, len(widths)):
+        used = sum(widths[each] + len(_GAP) for each in parts[-1])
+        if len(parts[-1]) > 1 and used + widths[column] > room:
+            parts.append([0])
+        parts[-1].append(column)
+
+    def line_text(line: list[str], columns: list[int]) -> str:
+        return _GAP.join(set_cell_size(line[column], widths[column]) for column in columns).rstrip()
+
+    return "\n\n".join("\n".join(line_text(line, columns) for line in lines) for columns in parts)
+
+
+def reason_of(row: ResultRow) -> str:
+    return row["error"] or row["judge"]["feedback"]
+
+
+def clipped(text: str, most: int | None) -> str:
+    return text if most is None or len(text) <= most else f"{text[:most]}..."
+
+
+def _cell_text(cell: Cell) -> str:
+    if cell is None:
+        return "-"
+    text = cell.text if isinstance(cell, Note | Link) else str(cell)
+    return " ".join(text.split())
+
+
+def _facts_text(facts: dict[str, str]) -> str:
     width = max(map(len, facts))
     return "\n".join(f"{label:{width}}  {value}" for label, value in facts.items())
+
+
+def _what_ran(summary: Summary | ComparedSide) -> dict[str, str]:
+    """Summaries that an earlier version stored name only the adapter."""
+    named = {"Model": summary.get("model"), "Prompt": summary.get("prompt"), "Adapter": summary["adapter"]}
+    return {label: str(value) for label, value in named.items() if value}
 
 
 def remarks(summary: Summary) -> Iterator[str]:
@@ -64,7 +150,7 @@ def remarks(summary: Summary) -> Iterator[str]:
     run = summary["run_id"]
     acting_run = summary["rejudged_from"] or run
     for group in summary["failures"]:
-        card_run = run if group["card"].endswith("/judge") else acting_run
+        card_run = run if group["card"].rpartition("/")[2].startswith("judge") else acting_run
         yield (
             f"{group['runs']:,} x {_MEANINGS[group['status']]}: {group['error']:.500}\n"
             f"  dispatch show {card_run} {group['card']}"
@@ -91,7 +177,7 @@ def remarks(summary: Summary) -> Iterator[str]:
 
 def side_facts(side: ComparedSide) -> dict[str, str]:
     return {
-        "Adapter": side["adapter"],
+        **_what_ran(side),
         "Mean score": _score(side["mean_score"]),
         "Failed runs": f"{side['errors']:,} of {side['runs']:,}",
         "Cost": _cost(side),
@@ -114,10 +200,10 @@ def comparison_text(comparison: Comparison) -> str:
         "",
         verdict_sentence(comparison),
     ]
-    if gained := [task for task in comparison["flipped"] if task["b"] > task["a"]]:
-        lines.append(f"Gained on {_task_list(gained)}")
     if lost := [task for task in comparison["flipped"] if task["b"] < task["a"]]:
         lines.append(f"Lost on {_task_list(lost)}")
+    if gained := [task for task in comparison["flipped"] if task["b"] > task["a"]]:
+        lines.append(f"Gained on {_task_list(gained)}")
     return "\n".join(lines)
 
 
@@ -129,7 +215,7 @@ def _side_line(letter: str, side: ComparedSide) -> str:
 def _task_list(tasks: list[TaskPair]) -> str:
     shown = [f"{task['id']} ({task['a']:.3g} -> {task['b']:.3g})" for task in tasks[:_FLIPS_SHOWN]]
     if len(tasks) > _FLIPS_SHOWN:
-        shown.append("... (--json lists all)")
+        shown.append(f"and {len(tasks) - _FLIPS_SHOWN:,} more (--json and --report list all)")
     return f"{len(tasks):,}: {', '.join(shown)}"
 
 

@@ -1,7 +1,9 @@
 """A stored evaluation, read through the Python API."""
 
 import json
-from collections.abc import Iterator
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from io import BytesIO
@@ -12,14 +14,21 @@ from dispatch import BadInput, Board, CardDetail, NotFound, Problem, Refused, Ru
 from workers.evaluation.design import RECORDS, Design, log_record
 from workers.evaluation.request import STAGE
 from workers.evaluation.results.files import saved_summary
-from workers.evaluation.results.formats import ResultRow, Summary, json_line
+from workers.evaluation.results.formats import ResultRow, Summary
 from workers.evaluation.results.scoring import Scores
+from workers.evaluation.results.sheet import ScoreSheet
+from workers.evaluation.results.source import Results
 from workers.evaluation.tasks.reading import Task
 from workers.evaluation.trials import trial_key
 from workers.pipelines.outputs import LOG_ARTIFACT
 
+_CARDS_SAMPLED = 50
+_ARM = re.compile(r"(.+)/(arm-\d+)")
 
-class Evaluation:
+
+class Evaluation(Results):
+    """`stage` is the path of an `eval` card, or that and an arm's name, as in eval/arm-1."""
+
     def __init__(self, run: Run, stage: str = STAGE) -> None:
         self.run = run
         self.stage = stage
@@ -33,14 +42,21 @@ class Evaluation:
         run = board.run(run_name)
         stages = [card.stage for card in run.poll().cards if card.worker == "eval"]
         if stage:
-            if run.card(stage).worker != "eval":
-                raise BadInput(unknown_name("evaluation", stage, stages))
-            return cls(run, stage)
+            return cls(run, stage)._checked(stages)
         if not stages:
             raise BadInput(f"{run.id} has no evaluation")
         if len(stages) > 1 and STAGE not in stages:
             raise BadInput(f"{run.id} has several evaluations ({', '.join(stages)}). Name one as RUN:STAGE.")
         return cls(run, STAGE if STAGE in stages else stages[0])
+
+    def _checked(self, stages: list[str]) -> "Evaluation":
+        if self.card.worker != "eval":
+            raise BadInput(unknown_name("evaluation", self.stage, stages))
+        if self.arm:
+            arms = [each.stage for each in Evaluation(self.run, self.card.stage).arms]
+            if self.stage not in arms:
+                raise BadInput(unknown_name("evaluation", self.stage, arms))
+        return self
 
     @classmethod
     def _saved_in(cls, board: Board, path: Path, summary: dict[str, Any]) -> "Evaluation":
@@ -55,7 +71,34 @@ class Evaluation:
 
     @cached_property
     def card(self) -> CardDetail:
-        return self.run.card(self.stage)
+        """An arm has no card of its own, and gives its matrix's."""
+        try:
+            return self.run.card(self.stage)
+        except NotFound:
+            if named := _ARM.fullmatch(self.stage):
+                return self.run.card(named[1])
+            raise
+
+    @property
+    def arm(self) -> str | None:
+        """Its name within its matrix."""
+        return self.stage[len(self.card.stage) + 1 :] or None
+
+    @cached_property
+    def arms(self) -> Sequence["Evaluation"]:
+        if self.arm:
+            return [self]
+        if self.has_results:
+            stages = [arm["stage"] for arm in self.card.output.get("arms", ())]
+        else:
+            recorded = (key for key, _ in self.run.records(RECORDS, f"{self.stage}/arm-"))
+            stages = [key for key in recorded if re.fullmatch(r"/arm-\d+", key.removeprefix(self.stage))]
+            stages.sort(key=lambda stage: (len(stage), stage))
+        arms = [Evaluation(self.run, stage) for stage in stages]
+        for arm in arms:
+            # One reading serves all, so that they cannot disagree about a run that is going on.
+            arm.card = self.card
+        return arms or [self]
 
     @property
     def has_results(self) -> bool:
@@ -63,14 +106,16 @@ class Evaluation:
         return card.state in ("completed", "planned", "failed") and "summary.json" in card.artifacts
 
     @cached_property
-    def summary(self) -> Summary:
+    def document(self) -> Any:
         if not self.has_results:
             command = "retry" if self.card.state in ("failed", "blocked", "cancelled") else "poll"
             raise Refused(
                 f"{self.name} has no results yet: it is {self.card.state}. Run: dispatch {command} {self.run.id} --wait"
             )
-        stored: Summary = self.card.output
-        return stored if "no_verdict" in stored else self._upgraded(stored)
+        stored = self.card.output
+        if self.arm:
+            return next(arm for arm in stored["arms"] if arm["stage"] == self.stage)
+        return stored if "no_verdict" in stored or "arms" in stored else self._upgraded(stored)
 
     def _upgraded(self, stored: Summary) -> Summary:
         """Summaries from before `no_verdict` count a judge's error as 0, so their scores are worked out again."""
@@ -93,15 +138,35 @@ class Evaluation:
             "rehearsal": stored["synthesized"] == stored["runs"],
         }
 
+    @property
+    def no_results(self) -> str:
+        """Why there are none."""
+        card = self.card
+        cause = card.error.message if card.error else card.why
+        return f"{self.name} has no results: it is {card.state}" + (f" ({cause})" if cause else "")
+
     @cached_property
     def design(self) -> Design:
+        self.require_single()
         for key, value in self.run.records(RECORDS, self.stage):
             if key == self.stage:
                 return Design(**value)
         raise Refused(f"{self.name} has not begun")
 
+    @property
+    def ran_live(self) -> bool:
+        """False if a mock or a replay stood in for the agent or a judge. A role has one mode, so a few cards tell."""
+        cards = self.run.cards(
+            parent=self.card.stage, search=f"{self.stage}/", limit=_CARDS_SAMPLED, whole=False
+        )
+        return all(card.mode == "live" for card in cards)
+
+    @cached_property
+    def sheet(self) -> ScoreSheet:
+        return ScoreSheet.of(self.design, self.tasks(), self.rows())
+
     def rows(self) -> Iterator[ResultRow]:
-        """The lines of results.jsonl. What a crash counts as is known only once all are in."""
+        # What a crash counts as is known only once all rows are in.
         lowest = self.summary["score_range"][0]
         for row in self._stored_rows():
             if row["status"] != "ok":
@@ -109,17 +174,16 @@ class Evaluation:
             yield row
 
     def _stored_rows(self) -> Iterator[ResultRow]:
-        for name in sorted(name for name in self.card.artifacts if name.startswith("results")):
-            yield from map(json.loads, BytesIO(self.run.artifact(self.stage, name)))
+        prefix = f"{self.arm}/" if self.arm else ""
+        for name in sorted(name for name in self.card.artifacts if name.startswith(f"{prefix}results")):
+            yield from map(json.loads, BytesIO(self.run.artifact(self.card.stage, name)))
 
     def tasks(self) -> dict[str, Task]:
-        """By id. An evaluation that was cancelled wrote no list, but its judging cards hold the rows."""
-        if self.has_results:
-            rows = [json.loads(line) for line in self.run.artifact(self.stage, "tasks.jsonl").splitlines()]
-        else:
-            paths = [card.stage for card in self.run.iter_cards(parent=self.stage)]
-            rows = [self.run.card(path).item for path in paths if path.endswith("/1/judge")]
-        return {str(row["id"]): row for row in rows}
+        """By id. The design has them even if the evaluation has not ended."""
+        with tempfile.TemporaryDirectory() as scratch:
+            file = self.run.fetch(self.design.tasks, Path(scratch, "tasks.jsonl"))
+            with file.open("rb") as lines:
+                return {str(task["id"]): task for task in map(json.loads, lines)}
 
     def acting_card(self, row: ResultRow) -> str:
         """Its path in the run `design.acted_in`."""
@@ -163,15 +227,3 @@ class Evaluation:
             return self.run.card(f"{self.stage}/{trial_key(row['id'], row['repeat'])}/judge").inputs
         except NotFound:
             return {}
-
-    def write(self, board: Board, folder: Path) -> None:
-        """results.jsonl, summary.json, and the agents' logs under logs/."""
-        summary = self.summary
-        folder.mkdir(parents=True, exist_ok=True)
-        with (folder / "results.jsonl").open("wb") as lines:
-            for row in self.rows():
-                if row["log"]:
-                    target = folder.absolute() / "logs" / trial_key(row["id"], row["repeat"]) / row["log"]
-                    row["log"] = str(self.save_log(board, row, target))
-                lines.write(json_line(row))
-        (folder / "summary.json").write_text(json.dumps(summary, indent=2) + "\n")

@@ -31,6 +31,11 @@ def difference_between(one: Task, other: Task) -> list[str]:
     return min(changed_fields(one, other), changed_fields(other, one), key=len)
 
 
+def field_digests(task: Task) -> dict[str, str]:
+    """A stand-in for the row in `difference_between`, which gives away none of its text."""
+    return {name: digest(_as_text(value))[:12] for name, value in task.items() if name.lower() not in _LABELS}
+
+
 def tasks_digest(tasks: Iterable[Task]) -> str:
     """The same for the same rows, whatever their order and their ids."""
     digests = []
