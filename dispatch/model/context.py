@@ -249,9 +249,11 @@ class Context(Card, RunsCode):
         """Cancel children whose results are no longer wanted. A retry of the run leaves them alone."""
         self._services.cancel_children(list(keys))
 
-    def results(self, parent: str | None = None, *, run_id: str | None = None) -> Iterator[Result]:
+    def results(
+        self, parent: str | None = None, *, run_id: str | None = None, prefix: str = ""
+    ) -> Iterator[Result]:
         """The stages, or the children of the card at `parent`, of this run or another."""
-        return self._results(run_id, parent, "", None)
+        return self._results(run_id, parent, prefix, None)
 
     def result(self, path: str, *, run_id: str | None = None) -> Result | None:
         found = self._services.result(run_id, path)

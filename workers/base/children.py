@@ -18,7 +18,6 @@ from dispatch import (
     Outcome,
     Result,
     Spawned,
-    Waiting,
 )
 
 Arguments = ParamSpec("Arguments")
@@ -27,7 +26,7 @@ Arguments = ParamSpec("Arguments")
 class Pause(Exception):
     """The parent cannot go on in this call, which ends with `outcome`."""
 
-    def __init__(self, outcome: Spawned | Waiting | Failed) -> None:
+    def __init__(self, outcome: Outcome) -> None:
         self.outcome = outcome
 
 

@@ -30,12 +30,13 @@ class RunRequest:
     config: dict[str, Any]
     # Settings of any role, by its name, that the user's maps may override.
     defaults: dict[str, dict[str, Any]] = field(default_factory=dict)
+    goal: str = ""
 
     def submit(self, board: Board, *, goal: str = "", **options: Unpack[RunOptions]) -> Run:
         return board.submit(
             self.workflow,
             self._maps(options),
-            goal=goal,
+            goal=goal or self.goal,
             mode=options.get("mode"),
             key=options.get("key"),
             budget_usd=options.get("budget_usd"),

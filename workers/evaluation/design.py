@@ -1,8 +1,12 @@
 """What an evaluation covers: its tasks, its repeats, its adapter and its judge."""
 
+from typing import Any, Literal
+
 from pydantic import BaseModel
 
-# The namespace of the run's records. An evaluation's design is kept under the path of its card.
+Reuse = Literal["nothing", "completed", "findings"]
+
+# The namespace of the run's records. An evaluation's design is kept under its stage.
 RECORDS = "eval"
 
 
@@ -13,7 +17,19 @@ def log_record(stage: str, trial: str) -> str:
 
 class StageAddress(BaseModel):
     run_id: str
+    # For an arm of a matrix, the path of the matrix's card and then the arm's name.
     stage: str
+    arm: str | None = None
+
+    @property
+    def card(self) -> str:
+        """The path of the trials' parent."""
+        return self.stage.removesuffix(f"/{self.arm}") if self.arm else self.stage
+
+    @property
+    def prefix(self) -> str:
+        """With which the keys of its trials start."""
+        return f"{self.arm}/" if self.arm else ""
 
 
 class Design(BaseModel):
@@ -41,3 +57,19 @@ class Design(BaseModel):
     # The fields that make two rows the same task, if they are known.
     question_fields: list[str] | None = None
     ran_in_containers: bool = False
+    judge_name: str = "judge"
+    # The score ranges of the judges after the first, by name.
+    other_judges: dict[str, tuple[float, float] | None] = {}
+    pass_score: float | None = None
+    pass_at: list[int] = []
+    group_by: str | None = None
+    model: str | None = None
+    prompt: str | None = None
+    # For an arm of a matrix: its values, by their keys.
+    settings: dict[str, Any] = {}
+    # In a race: after how many tasks the arms are compared. Each stretch has all its repeats before the next.
+    stops: list[int] = []
+    # Set only in a rejudge, as a design is recorded before its race.
+    dropped_after: int | None = None
+    # What may answer for its trials, as in `Child.reuse`, if the role's `reuse` does not settle that.
+    reuse: Reuse | None = None

@@ -1,6 +1,6 @@
 """What a parent card keeps of an eval config once it has been checked: the roles, the tasks and the settings."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -27,6 +27,13 @@ class RolePrompt(BaseModel):
         return {name: task[name] for name in task if self.fields == "all" or name in ("id", *self.fields)}
 
 
+class Judge(BaseModel):
+    role: str
+    # For a role of the user's own, which may be an agent that has to be told what to do.
+    instruction: str = ""
+    score_range: tuple[float, float] | None = None
+
+
 class Suite(BaseModel):
     """A parent keeps this among what it has prepared, so that on a node its paths lead into the snapshot."""
 
@@ -42,10 +49,19 @@ class Suite(BaseModel):
     concurrency: int
     retries: int
     backoff_ms: int
+    pass_at: list[int] = []
+    group_by: str | None = None
+    # For the reader: what the agent runs with and, in a matrix, the arm's values by their keys.
+    model: str | None = None
+    prompt: str | None = None
+    settings: dict[str, Any] = {}
     # Only for an agent that is a role of the user's own.
     briefing: RolePrompt | None = None
     # For a judge that is a role of the user's own, which may be an agent that has to be told what to do.
     judging_instruction: str = ""
+    judge_name: str = "judge"
+    # Those after the first, which do not give the score.
+    other_judges: dict[str, Judge] = {}
     judge_digest: str | None = None
     # The code of the user's own judge, by which the parent notices that `retry --refresh` has changed it.
     judge_sources: list[ShippedPath] = []
@@ -60,6 +76,10 @@ class Suite(BaseModel):
     task_archives: dict[str, ShippedPath] = {}
     # For the judge `tests`, and for Harbor tasks: the fields of a task that the agent does not get.
     hidden_fields: list[str] | None = None
+
+    @property
+    def judging_roles(self) -> list[str]:
+        return [self.judging_role, *(judge.role for judge in self.other_judges.values())]
 
     def shown(self, task: Task) -> Task:
         """The task as the acting role gets it."""

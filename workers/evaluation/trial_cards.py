@@ -1,21 +1,28 @@
-"""The two cards of a trial: one acts on the task, and one judges the answer."""
+"""The cards of a trial: one acts on the task, and one for each judge scores the answer."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from dispatch import Child, Context, Take, digest
+from workers.evaluation.design import Reuse
 from workers.evaluation.harbor.task_folders import ARCHIVE
-from workers.evaluation.suite import Suite
+from workers.evaluation.suite import Judge, Suite
 from workers.evaluation.tasks.reading import Task
-from workers.evaluation.trials import trial_key
+from workers.evaluation.trials import judge_part, trial_key
 from workers.llm.errors import ACCESS_REFUSED
 from workers.pipelines.outputs import RESULT_CODES
 
 
 class TrialCards:
-    """With `reuse`, a trial that has completed anywhere in the store is not run again."""
+    """With `reuse`, a trial that has completed anywhere in the store is not run again.
 
-    def __init__(self, card: Context, suite: Suite, *, reuse: bool = False) -> None:
+    `earlier` then says more exactly what may answer for an acting card.
+    """
+
+    def __init__(
+        self, card: Context, suite: Suite, *, reuse: bool = False, earlier: Reuse = "completed"
+    ) -> None:
+        self._earlier = earlier
         self._card = card
         self._suite = suite
         self._has_moving_ids = reuse and suite.copy_numbers is not None
@@ -24,7 +31,7 @@ class TrialCards:
         # Of the roles whose results may be reused.
         self._fingerprints: dict[str, str] = {}
         if reuse:
-            roles = {suite.acting_role, suite.judging_role} - set(suite.unrepeatable_roles)
+            roles = {suite.acting_role, *suite.judging_roles} - set(suite.unrepeatable_roles)
             self._fingerprints = {role: card.fingerprint(role) for role in roles}
         # What every card of a trial does when it fails, as arguments of Child.
         self._on_failure: dict[str, Any] = {
@@ -43,14 +50,27 @@ class TrialCards:
         prefix: str = "",
         params: Mapping[str, Any] | None = None,
     ) -> tuple[Child, Child]:
-        """The cards PREFIX + TASK/REPEAT/act and .../judge.
+        """Those of `trial`, with the first judge alone."""
+        acting, judging, *_ = self.trial(task, repeat, adapter, prefix=prefix, params=params)
+        return acting, judging
+
+    def trial(
+        self,
+        task: Task,
+        repeat: int,
+        adapter: str | None,
+        *,
+        prefix: str = "",
+        params: Mapping[str, Any] | None = None,
+    ) -> list[Child]:
+        """The cards PREFIX + TASK/REPEAT/act, .../judge and, for each further judge, .../judge.NAME.
 
         `adapter` is a folder's reference, and `params` are laid over the agent's own.
         """
         key = prefix + trial_key(task["id"], repeat)
         prompt = self._suite.briefing
         shown = self._suite.shown(task)
-        acting_cache_key, judging_cache_key = self._cache_keys(task, repeat, adapter, params or {})
+        acting_cache_key = self._acting_cache_key(task, repeat, adapter, params or {})
         acting = Child(
             f"{key}/act",
             self._suite.acting_role,
@@ -59,6 +79,7 @@ class TrialCards:
             folders={"adapter": adapter} if adapter else {},
             item=prompt.item(shown) if prompt else shown,
             cache_key=acting_cache_key,
+            reuse=self._earlier,
             key_covers_item=self._has_moving_ids,
             **self._on_failure,
         )
@@ -67,21 +88,31 @@ class TrialCards:
             "summary": Take(acting.key, "summary"),
             "artifacts": Take(acting.key, "artifacts"),
         }
-        return acting, self.judging(key, task, answer, judging_cache_key)
+        return [acting, *self.judging(key, task, answer, acting_cache_key)]
 
-    def judging(self, key: str, task: Task, inputs: Mapping[str, Any], cache_key: str | None = None) -> Child:
-        return Child(
-            f"{key}/judge",
-            self._suite.judging_role,
-            instruction=self._suite.judging_instruction,
-            # A low score is this card's finding, not its failure.
-            params={"on_fail": "continue"},
-            inputs=inputs,
-            item=task,
-            cache_key=cache_key,
-            key_covers_item=self._has_moving_ids,
-            **self._on_failure,
-        )
+    def judging(
+        self, key: str, task: Task, inputs: Mapping[str, Any], acting_cache_key: str | None = None
+    ) -> list[Child]:
+        suite = self._suite
+        judges = {"judge": Judge(role=suite.judging_role, instruction=suite.judging_instruction)}
+        judges |= {judge_part(name): judge for name, judge in suite.other_judges.items()}
+        return [
+            Child(
+                f"{key}/{part}",
+                judge.role,
+                instruction=judge.instruction,
+                # A low score is this card's finding, not its failure.
+                params={"on_fail": "continue"},
+                inputs=inputs,
+                item=task,
+                cache_key=self._judging_cache_key(judge, acting_cache_key),
+                # A judge's error is no score, so there is no harm in trying again.
+                reuse="nothing" if self._earlier == "nothing" else "completed",
+                key_covers_item=self._has_moving_ids,
+                **self._on_failure,
+            )
+            for part, judge in judges.items()
+        ]
 
     def _acting_params(self, task: Task, agent_params: Mapping[str, Any] | None) -> dict[str, Any]:
         params: dict[str, Any] = {"agent_params": agent_params} if agent_params else {}
@@ -91,16 +122,17 @@ class TrialCards:
             params[ARCHIVE] = {"reference": self._archives[task["id"]], "hash": task["files"]}
         return params
 
-    def _cache_keys(
+    def _acting_cache_key(
         self, task: Task, repeat: int, adapter: str | None, params: Mapping[str, Any]
-    ) -> tuple[str | None, str | None]:
-        """Of the acting and the judging card. A verdict can be reused only together with the answer."""
+    ) -> str | None:
         agent = self._fingerprints.get(self._suite.acting_role)
-        judge = self._fingerprints.get(self._suite.judging_role)
         if not agent:
-            return None, None
+            return None
         prompt = self._suite.briefing.model_dump() if self._suite.briefing else None
         seen = [self._suite.reusable(task), self._suite.hidden_fields]
-        acting_key = digest(["act", agent, prompt, adapter, params, *seen, repeat])
-        judging_key = digest(["judge", judge, acting_key]) if judge else None
-        return acting_key, judging_key
+        return digest(["act", agent, prompt, adapter, params, *seen, repeat])
+
+    def _judging_cache_key(self, judge: Judge, acting_key: str | None) -> str | None:
+        """A verdict can be reused only together with the answer."""
+        fingerprint = self._fingerprints.get(judge.role)
+        return digest(["judge", fingerprint, acting_key]) if fingerprint and acting_key else None

@@ -1,9 +1,10 @@
-"""A trial is one task and repeat: an acting card and a judging card. This reads how it went."""
+"""A trial is one task and repeat: an acting card, and a judging card for each judge. This reads how it went."""
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any, Literal
 
 from dispatch import UNFINISHED, Result
@@ -13,6 +14,9 @@ from workers.llm.errors import ACCESS_REFUSED
 from workers.pipelines.outputs import LOG_ARTIFACT, RESULT_CODES, as_run_record
 
 Status = Literal["ok", "error", "judge_error", "unscored", "synthesized", "planned", "pending"]
+
+# By the names of judges.
+ScoreRanges = Mapping[str, Sequence[float] | None]
 
 _ERROR_CHARS = 500
 
@@ -39,6 +43,14 @@ class Trial:
     judge_cost_usd: float = 0.0
     # Whether the outcome is the judging card's, and not the acting card's.
     was_judged: bool = False
+    was_reused: bool = False
+    # The same trial as each judge after the first sees it, by the judge's name.
+    others: dict[str, "Trial"] = field(default_factory=dict)
+
+    @property
+    def first_failure(self) -> "Trial | None":
+        """Itself if it has failed, or else as the first other judge that failed sees it."""
+        return next((each for each in (self, *self.others.values()) if each.has_failed), None)
 
     @property
     def has_failed(self) -> bool:
@@ -48,7 +60,7 @@ class Trial:
     def failure_kind(self) -> tuple[str, str]:
         """Equal for failures that differ only in ids and numbers, such as a provider's request id."""
         words = re.split(r"([\w.-]+)", (self.error or "")[:_ERROR_CHARS])
-        task = self.key.partition("/")[0]
+        task = self.key.split("/")[-2]
         masked = ("#" if word == task or any(map(str.isdigit, word)) else word for word in words)
         return self.status, "".join(masked)
 
@@ -57,15 +69,41 @@ def trial_key(task_id: object, repeat: int) -> str:
     return f"{task_key(task_id)}/{repeat}"
 
 
-def read_trials(children: Iterable[Result], score_range: Sequence[float] | None) -> Iterator[Trial]:
+def judge_part(name: str) -> str:
+    """The last part of the key of a judging card, for a judge after the first."""
+    return f"judge.{name}"
+
+
+def read_trials(
+    children: Iterable[Result],
+    score_range: Sequence[float] | None,
+    other_judges: ScoreRanges = MappingProxyType({}),
+) -> Iterator[Trial]:
     """The trials among a parent's children, in the order spawned. Other children are passed over."""
-    acting: dict[str, Result] = {}
+    last_part = ["judge", *map(judge_part, other_judges)][-1]
+    begun: dict[str, dict[str, Result]] = {}
     for child in children:
         key, _, part = child.key.rpartition("/")
         if part == "act":
-            acting[key] = child
-        elif part == "judge" and key in acting:
-            yield read_trial(acting.pop(key), child, score_range)
+            begun[key] = {}
+        if key in begun:
+            begun[key][part] = child
+            if part == last_part:
+                cards = begun.pop(key)
+                yield read_judged(cards["act"], cards.get, score_range, other_judges)
+
+
+def read_judged(
+    act: Result,
+    card_of: Callable[[str], Result | None],
+    score_range: Sequence[float] | None,
+    other_judges: ScoreRanges,
+) -> Trial:
+    """With all its judges. `card_of` gives the trial's card whose key has this last part."""
+    trial = read_trial(act, card_of("judge"), score_range)
+    for name, its_range in other_judges.items():
+        trial.others[name] = read_trial(act, card_of(judge_part(name)), its_range)
+    return trial
 
 
 def read_trial(act: Result, judge: Result | None, score_range: Sequence[float] | None) -> Trial:
@@ -104,6 +142,7 @@ def _unjudged_trial(act: Result) -> Trial:
         log=act.artifacts.get(LOG_ARTIFACT),
         cost_usd=cost,
         known_cost_usd=known_cost or 0.0,
+        was_reused=act.source == "cache",
     )
 
 

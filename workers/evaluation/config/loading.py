@@ -1,6 +1,7 @@
 """Reads an eval config, applies its overrides, and checks the keys that depend on each other."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
@@ -8,7 +9,8 @@ from typing import Any
 
 from dispatch import BadInput, Problem
 from dispatch.files import read_document
-from workers.evaluation.config.overrides import apply_override
+from workers.evaluation.config.matrix import Settings, arms_of, matrix_problems
+from workers.evaluation.config.overrides import apply_override, set_key
 from workers.evaluation.config.sections import AgentSection, EvalConfig, PipelineSection, shown_path
 from workers.pipelines.agents.registry import REGISTERED
 
@@ -18,39 +20,100 @@ _HARBOR_JUDGE_KEYS = ("reward", "score_range", "pass_score")
 
 
 def load_config(file: str | Path, overrides: Sequence[str] = ()) -> EvalConfig:
-    """Raises BadInput."""
+    """For a matrix, that of its first arm. Raises BadInput."""
     return config_from(read_document(Path(file)), file, overrides)
 
 
 def config_from(document: Any, file: str | Path, overrides: Sequence[str] = ()) -> EvalConfig:
     """A config as if `file` held it."""
+    return next(iter(_arms_in(document, Path(file), overrides, None).values()))
+
+
+def load_arms(
+    file: str | Path, overrides: Sequence[str] = (), arms: Mapping[str, Settings] | None = None
+) -> dict[str, EvalConfig]:
+    """The config of each arm, by its name. Without a matrix there is one, whose name is empty. Raises BadInput.
+
+    `arms` take the place of those of the matrix.
+    """
+    return _arms_in(read_document(Path(file)), Path(file), overrides, arms)
+
+
+def _arms_in(
+    document: Any, file: Path, overrides: Sequence[str], arms: Mapping[str, Settings] | None
+) -> dict[str, EvalConfig]:
+    shown = shown_path(file.absolute())
     if not isinstance(document, Mapping):
         message = "is empty" if document is None else "should be an object with data, agent and judge"
-        raise BadInput(Problem(message, shown_path(Path(file).absolute())))
+        raise BadInput(Problem(message, shown))
     written = deepcopy(dict(document))
     _expand_short_forms(written)
     for override in overrides:
         apply_override(written, override)
         _expand_short_forms(written)
-    config = EvalConfig.in_file(written, Path(file))
+    matrix = written.get("matrix") or {}
+    if problems := [Problem(message, shown, key) for message, key in matrix_problems(matrix, overrides)]:
+        raise BadInput(*problems)
+    own_arms = arms_of(matrix) if matrix else {"": {}}
+    arms = arms or own_arms
+    # If each arm's model judged its own answers, their scores could not be compared.
+    first_arms = [next(iter(each.values())) for each in (own_arms, arms)]
+    models = [written.get("model"), *(_with_settings(written, each).get("model") for each in first_arms)]
+    judges_model = next(filter(None, models), None)
+    return {name: _config(written, file, settings, judges_model) for name, settings in arms.items()}
+
+
+def _with_settings(written: dict[str, Any], settings: Settings) -> dict[str, Any]:
+    changed = deepcopy(written)
+    # A section is set before the keys within it.
+    for key in sorted(settings, key=lambda key: key.count(".")):
+        value = deepcopy(settings[key])
+        is_agents_name = key == "agent" and isinstance(value, str)
+        set_key(changed, "agent.name" if is_agents_name else key, value)
+        _expand_short_forms(changed)
+    return changed
+
+
+def _config(written: dict[str, Any], file: Path, settings: Settings, judges_model: Any) -> EvalConfig:
+    config = EvalConfig.in_file(_with_settings(written, settings), file, settings, judges_model)
     if config.pipeline and config.pipeline.model_fields_set:
         if config.agent.name or config.agent.role:
             message = "is the older spelling of agent, and would be ignored beside it. Keep one."
             raise BadInput(config.problem(message, "pipeline"))
         config.agent = _from_older_spelling(config.agent, config.pipeline)
+    if config.judges:
+        config = _with_first_judge(config)
     problems = [*_data_problems(config), *_agent_problems(config)]
-    problems += _harbor_problems(config) if config.data.harbor else _judge_problems(config)
+    judged = [config.with_judge(name) for name in config.judges] or [config]
+    for each in judged:
+        problems += _harbor_problems(each) if config.data.harbor else _judge_problems(each)
     if problems:
-        raise BadInput(*problems)
-    _check_score_range(config)
+        raise BadInput(*dict.fromkeys(problems))
+    for each in judged:
+        _check_score_range(each)
     return config
 
 
+def _with_first_judge(config: EvalConfig) -> EvalConfig:
+    first = next(iter(config.judges))
+    if config.judge:
+        message = f"cannot go with judges. Name one of those, as in judges.{first}."
+        raise BadInput(config.problem(message, "judge"))
+    for name in config.judges:
+        if not re.fullmatch(r"\w[\w-]{0,39}", name):
+            message = f'"{name}" cannot name a judge: use up to 40 letters, digits, dashes and underscores'
+            raise BadInput(config.problem(message, "judges"))
+    return config.with_judge(first)
+
+
 def _expand_short_forms(written: dict[str, Any]) -> None:
-    """`agent: react` and `judge: exact` are short for sections with a name."""
-    for section in ("agent", "judge"):
-        if isinstance(written.get(section), str):
-            written[section] = {"name": written[section]}
+    """`agent: react` and `judge: exact` are short for sections with a name. So is each of `judges`."""
+    places = [(written, "agent"), (written, "judge")]
+    if isinstance(judges := written.get("judges"), dict):
+        places += [(judges, name) for name in judges]
+    for section, key in places:
+        if isinstance(section.get(key), str):
+            section[key] = {"name": section[key]}
 
 
 def _from_older_spelling(agent: AgentSection, older: PipelineSection) -> AgentSection:

@@ -9,7 +9,7 @@ from dispatch import BadInput
 from dispatch.files import parse_yaml
 
 # A config that hermit reads too may hold these, but nothing here reads them.
-_TRAINING_KEYS = (
+TRAINING_KEYS = (
     "data.shuffle",
     "data.shuffle_seed",
     "data.step_size",
@@ -21,27 +21,40 @@ _TRAINING_KEYS = (
 
 
 def apply_override(written: dict[str, Any], override: str) -> None:
-    key, equals, value = override.partition("=")
-    names = key.strip().split(".")
-    if not equals or not all(names):
+    key = key_of(override)
+    _, equals, value = override.partition("=")
+    if not equals or not all(key.split(".")):
         raise BadInput(f'"{override}" should look like key.sub=value')
+    set_key(written, key, parse_yaml(value, key))
+
+
+def set_key(written: dict[str, Any], key: str, value: Any) -> None:
+    # The keys of a matrix have dots of their own.
+    *sections, name = key.split(".", 1) if is_within(key, "matrix") else key.split(".")
     section = written
-    for name in names[:-1]:
-        if section.get(name) is None:
-            section[name] = {}
-        section = section[name]
+    for each in sections:
+        if section.get(each) is None:
+            section[each] = {}
+        section = section[each]
         if not isinstance(section, dict):
-            raise BadInput(f'{key}: "{name}" is not a section')
-    section[names[-1]] = parse_yaml(value, key)
+            raise BadInput(f'{key}: "{each}" is not a section')
+    if value is None and sections in (["matrix"], ["judges"]) and name in section:
+        del section[name]
+    else:
+        section[name] = value
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].strip()
 
 
 def refuse_unused_overrides(overrides: Sequence[str], ignored_keys: Sequence[str] = ()) -> None:
     """Raises BadInput for an override that a later one undoes, or of a key that the command does not read."""
-    keys = [override.partition("=")[0].strip() for override in overrides]
+    keys = list(map(key_of, overrides))
     for position, key in enumerate(keys):
-        if any(_is_within(key, later) for later in keys[position + 1 :]):
+        if any(is_within(key, later) for later in keys[position + 1 :]):
             raise BadInput(f"{key} is given twice, and the later value would replace the first")
-        if any(_is_within(key, ignored) for ignored in (*ignored_keys, *_TRAINING_KEYS)):
+        if any(is_within(key, ignored) for ignored in (*ignored_keys, *TRAINING_KEYS)):
             raise BadInput(f"{key} would have no effect on this command")
 
 
@@ -52,5 +65,5 @@ def overrides_for(params: Mapping[str, Any]) -> str:
     )
 
 
-def _is_within(key: str, section: str) -> bool:
+def is_within(key: str, section: str) -> bool:
     return key == section or key.startswith(f"{section}.")

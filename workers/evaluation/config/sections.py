@@ -81,6 +81,9 @@ class PipelineSection(AgentSection):
 
 class EvalSection(Retries):
     repeats: int = Field(1, ge=1, le=1_000_000)
+    pass_at: list[Annotated[int, Field(ge=1)]] = Field([], max_length=100)
+    # A field of the tasks.
+    group_by: str | None = Field(None, min_length=1)
 
 
 def _switch_or_section(written: Any, _: object) -> bool | SandboxSection | None:
@@ -117,6 +120,10 @@ class EvalConfig(Section):
     pipeline: PipelineSection | None = None
     # {path, name}, {role}, or a built-in judge's name and settings. The judge worker checks all but score_range.
     judge: dict[str, Any] = {}
+    # Several of those, by name. Once the config is loaded, `judge` is the first.
+    judges: dict[str, dict[str, Any]] = {}
+    # For keys of this config, the values to try.
+    matrix: dict[str, list[Any]] = {}
     eval: EvalSection = EvalSection()
     task_info: PathText | None = None
     model: Any = None
@@ -134,13 +141,48 @@ class EvalConfig(Section):
     trainer: TrainerSection = TrainerSection()
 
     _file: Path = PrivateAttr()
+    _settings: dict[str, Any] = PrivateAttr()
+    _judges_model: Any = PrivateAttr()
+    # Where the user wrote `judge`.
+    _judge_key: str = PrivateAttr("judge")
 
     @classmethod
-    def in_file(cls, written: dict[str, Any], file: Path) -> Self:
+    def in_file(
+        cls, written: dict[str, Any], file: Path, settings: dict[str, Any], judges_model: Any
+    ) -> Self:
         """The config that `file` holds, where its relative paths start. Raises BadInput."""
         config = parse(cls, written, shown_path(file.absolute()))
         config._file = Path(os.path.normpath(file.absolute()))
+        config._settings = settings
+        config._judges_model = judges_model
         return config
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """For an arm of a matrix: its values, by their keys."""
+        return self._settings
+
+    @property
+    def judges_model(self) -> Any:
+        """The model of a judge that names none. It is `model`, but the same in every arm."""
+        return self._judges_model
+
+    def varies(self, *sections: str) -> bool:
+        """Whether it is an arm that sets a key in one of these sections."""
+        return any(key.partition(".")[0] in sections for key in self._settings)
+
+    def with_judge(self, name: str) -> Self:
+        """As if this one of `judges` were its `judge`."""
+        config = self.model_copy(update={"judge": self.judges[name]})
+        config._judge_key = f"judges.{name}"
+        return config
+
+    def by_judge(self) -> dict[str, Self]:
+        """A config for each judge, by the judge's name. The first gives the score."""
+        if self.judges:
+            return {name: self.with_judge(name) for name in self.judges}
+        written = self.judge.get("role") or self.judge.get("path") or self.judge.get("name") or "reward"
+        return {Path(written.partition(":")[0]).stem: self}
 
     @property
     def file(self) -> Path:
@@ -177,6 +219,10 @@ class EvalConfig(Section):
         return self.code_file(source or path or "")
 
     @property
+    def judge_files(self) -> list[Path]:
+        return [each.judge_file for each in self.by_judge().values() if each.judge_file]
+
+    @property
     def has_built_in_judge(self) -> bool:
         if self.data.harbor:
             return False
@@ -184,7 +230,8 @@ class EvalConfig(Section):
 
     @property
     def judge_takes_default_model(self) -> bool:
-        return self.judge.get("name") == "rubric" and not self.judge.get("model")
+        judges = self.judges.values() or [self.judge]
+        return any(judge.get("name") == "rubric" and not judge.get("model") for judge in judges)
 
     @property
     def score_range(self) -> tuple[float, float] | None:
@@ -231,7 +278,14 @@ class EvalConfig(Section):
         return self._file.stem
 
     def problem(self, message: str, key: str) -> Problem:
-        return Problem(message, shown_path(self._file), key)
+        return Problem(message, shown_path(self._file), self.written_key(key))
+
+    def written_key(self, key: str) -> str:
+        """Where the user wrote what is now at this key."""
+        section, dot, below = key.partition(".")
+        if section == "judge":
+            key = self._judge_key + dot + below
+        return f"matrix.{key}" if key in self._settings else key
 
 
 def shown_path(path: Path) -> str:

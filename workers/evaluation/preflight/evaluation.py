@@ -1,12 +1,17 @@
 """The settings of an `eval` role, and its preflight."""
 
+from collections.abc import Sequence
+from itertools import product
+from typing import Any, Literal
+
 from pydantic import BaseModel, ConfigDict, Field
 
 from dispatch import BadInput, Config, NodePath, Preflight, Worker
-from workers.evaluation.config.loading import load_config
+from workers.evaluation.config.loading import load_arms
 from workers.evaluation.config.sections import EvalConfig
 from workers.evaluation.design import StageAddress
 from workers.evaluation.preflight.arms import Arm, find_arm, refuse_other_params
+from workers.evaluation.preflight.matrix_checks import check_matrix
 from workers.evaluation.preflight.roles import acting_settings
 from workers.evaluation.preflight.setup import define_suite
 from workers.evaluation.preflight.task_checks import check_tasks, refuse_overlap
@@ -14,9 +19,11 @@ from workers.evaluation.results.comparison import different_judges
 from workers.evaluation.suite import Suite
 from workers.evaluation.tasks.choosing import choose_tasks, likely_answered
 from workers.evaluation.tasks.fields import question_fields
+from workers.evaluation.tasks.groups import grouping_problem
+from workers.evaluation.tasks.reading import Task, TaskSet, tasks_of
 
-# A run holds two million cards, and a trial takes two.
-_MOST_TRIALS = 990_000
+# A run holds two million cards. A trial takes one, and one for each judge.
+_MOST_CARDS = 1_980_000
 
 
 class EarlierRun(BaseModel):
@@ -38,51 +45,118 @@ class EvalSettings(Config):
     sample: int | None = Field(None, ge=1)
     # Of the sample.
     seed: int | None = None
-    reuse: bool = False
+    # "additions" reuses trials only if the evaluation adds to an earlier one, and not if it repeats one.
+    reuse: bool | Literal["additions"] = False
+    # Reuse nothing this time, but leave the trials for later evaluations.
+    fresh: bool = False
+    race: bool = False
     # Files and folders that the agent's and the judge's snapshots leave out.
     leave_out: list[NodePath] = []
     # The evaluation whose stored answers are judged again. No agent runs.
     rejudge: StageAddress | None = None
+    # The settings that its arms had, by name. Today's matrix may be another.
+    rejudged_arms: dict[str, dict[str, Any]] = {}
     # An evaluation that this one must be comparable with.
     compared_with: EarlierRun | None = None
 
 
 class PreparedEvaluation(BaseModel):
-    suite: Suite
-    # By name: "adapter" and, if there is one, "baseline".
+    # One of the two: the suite, or that of each arm of a matrix.
+    suite: Suite | None = None
+    matrix: dict[str, Suite] = {}
+    # The adapters, by name: "adapter" and, if there is one, "baseline".
     arms: dict[str, Arm] = {}
+
+    @property
+    def suites(self) -> dict[str, Suite]:
+        """By arm. Without a matrix, the one name is empty."""
+        return {"": self.suite} if self.suite else self.matrix
 
 
 def prepare_evaluation(worker: Worker[EvalSettings], check: Preflight) -> PreparedEvaluation:
     settings = worker.config
-    config = load_config(settings.config, settings.overrides)
-    suite, tasks = define_suite(
-        check, str(worker.role.name), config, worker.environment, acts=not settings.rejudge
+    configs = load_arms(settings.config, settings.overrides, settings.rejudged_arms)
+    prepared = PreparedEvaluation()
+    # The arms seldom differ in their data, and a file of tasks may be large.
+    loaded: dict[str, TaskSet] = {}
+    trials = 0
+    for name, config in configs.items():
+        data = config.data.model_dump_json()
+        if data not in loaded:
+            loaded[data] = tasks_of(config)
+        suite = _prepare_suite(worker, check, name, config, loaded[data])
+        prepared.matrix[name] = suite
+        if not settings.rejudge:
+            trials += _check_trials(check, settings, suite, config, loaded[data])
+            prepared.arms = _prepare_arms(worker, check, suite, config)
+    if not settings.rejudge:
+        check_matrix(
+            check, configs, prepared.matrix, is_raced=settings.race, has_baseline=bool(settings.baseline)
+        )
+    _check_size(
+        check,
+        trials * len(prepared.arms),
+        max(len(suite.judging_roles) for suite in prepared.matrix.values()),
+    )
+    prepared.suite = prepared.matrix.pop("", None)
+    return prepared
+
+
+def _prepare_suite(
+    worker: Worker[EvalSettings], check: Preflight, arm: str, config: EvalConfig, tasks: TaskSet
+) -> Suite:
+    settings = worker.config
+    suite, _ = define_suite(
+        check,
+        str(worker.role.name),
+        config,
+        worker.environment,
+        acts=not settings.rejudge,
+        arm=arm,
+        tasks=tasks,
     )
     suite.question_fields = question_fields(config, list(tasks.tasks.values()))
-    for path in settings.leave_out:
-        check.exclude(path, role=suite.acting_role)
-        check.exclude(path, role=suite.judging_role)
+    for path, role in product(settings.leave_out, [suite.acting_role, *suite.judging_roles]):
+        check.exclude(path, role=role)
     earlier = settings.compared_with
     if earlier and earlier.judge_digest not in (None, suite.judge_digest):
         raise different_judges(earlier.name, "this evaluation")
     if settings.rejudge:
-        check_tasks(check, suite, config, likely_answered(tasks, settings), acts=False)
-        return PreparedEvaluation(suite=suite)
+        answered = likely_answered(tasks, settings)
+        check_tasks(check, suite, config, answered, acts=False)
+        _check_figures(config, answered, settings.repeats or config.eval.repeats)
+    return suite
 
-    split = settings.split or tasks.default_split
+
+def _check_trials(
+    check: Preflight, settings: EvalSettings, suite: Suite, config: EvalConfig, tasks: TaskSet
+) -> int:
+    """Returns how many there will be."""
     chosen = choose_tasks(tasks, settings)
     if settings.sample and settings.sample > len(chosen):
         check.warn(f"a sample of {settings.sample:,} is asked for, but there are only {len(chosen):,} tasks")
-    refuse_overlap(config, tasks, split)
+    refuse_overlap(config, tasks, settings.split or tasks.default_split)
     check_tasks(check, suite, config, chosen)
+    repeats = settings.repeats or config.eval.repeats
+    _check_figures(config, chosen, repeats)
     for warning in tasks.warnings:
         check.warn(warning)
-    arms = _prepare_arms(worker, check, suite, config)
-    trials = len(chosen) * (settings.repeats or config.eval.repeats) * len(arms)
-    if trials > _MOST_TRIALS:
-        check.problem(f"{trials:,} runs are more than the limit of {_MOST_TRIALS:,}")
-    return PreparedEvaluation(suite=suite, arms=arms)
+    return len(chosen) * repeats
+
+
+def _check_figures(config: EvalConfig, tasks: Sequence[Task], repeats: int) -> None:
+    k = max(config.eval.pass_at, default=1)
+    if k > repeats:
+        message = f"pass@{k} needs {k} repeats, not {repeats}. Give --repeats {k}, or 'eval.pass_at=[1]'"
+        raise BadInput(config.problem(message, "eval.pass_at"))
+    if config.eval.group_by and (problem := grouping_problem(tasks, config.eval.group_by)):
+        raise BadInput(config.problem(problem, "eval.group_by"))
+
+
+def _check_size(check: Preflight, trials: int, judges: int) -> None:
+    most = _MOST_CARDS // (1 + judges)
+    if trials > most:
+        check.problem(f"{trials:,} runs are more than the limit of {most:,}")
 
 
 def _prepare_arms(

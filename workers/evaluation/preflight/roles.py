@@ -1,10 +1,11 @@
 """The acting and the judging role that an eval config stands for."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from dispatch import Preflight, RoleOrigin
+from dispatch import Preflight, RoleOrigin, digest
 from workers.evaluation.config.sections import EvalConfig, shown_path
+from workers.evaluation.suite import Suite
 
 
 def pipeline_role(config: EvalConfig) -> dict[str, Any]:
@@ -20,7 +21,7 @@ def pipeline_role(config: EvalConfig) -> dict[str, Any]:
         # An answer that was cut off is still judged, and counted as such.
         "keep_unfinished": True,
     }
-    if config.judge.get("workdir") is True:
+    if any(each.judge.get("workdir") is True for each in config.by_judge().values()):
         settings["keep_workdir"] = True
     if config.data.harbor:
         container = config.container
@@ -30,7 +31,15 @@ def pipeline_role(config: EvalConfig) -> dict[str, Any]:
             "adapter_code": container.adapter_code,
         }
     worker = "harbor-trial" if config.data.harbor else "pipeline"
-    return {"adapter": worker, "config": settings, "limits": {"concurrency": agent.concurrency}}
+    limits = {"concurrency": agent.concurrency, **_shared_by_arms(config)}
+    return {"adapter": worker, "config": settings, "limits": limits}
+
+
+def _shared_by_arms(config: EvalConfig) -> dict[str, str]:
+    """Each arm has a role of its own, so only a limit with a name holds for them together."""
+    if not config.settings:
+        return {}
+    return {"name": f"{config.file.name:.100} {digest([str(config.file), config.agent.concurrency])[:6]}"}
 
 
 def add_acting_role(check: Preflight, name: str, config: EvalConfig, more_keys: Mapping[str, Any]) -> None:
@@ -46,6 +55,8 @@ def add_acting_role(check: Preflight, name: str, config: EvalConfig, more_keys: 
     has_own_limit = isinstance(limits, dict) and (limits.get("concurrency") or limits.get("name"))
     if "concurrency" in agent.model_fields_set or not has_own_limit:
         changes["limits"] = {"concurrency": agent.concurrency}
+    if config.settings and not (isinstance(limits, dict) and limits.get("name")):
+        changes["limits"] = changes.get("limits", {}) | _shared_by_arms(config)
     if agent.timeout_min:
         changes["config"] = {"deadline_ms": max(round(agent.timeout_min * 60_000), 1)}
     if mapped_worker(check, name, like=agent.role) == "pipeline":
@@ -72,9 +83,21 @@ def judging_settings(check: Preflight, role: str, config: EvalConfig) -> dict[st
     return _settings_with_changes(definition, mapped_role(check, role))
 
 
+def judges_with_settings(
+    check: Preflight, suite: Suite, config: EvalConfig
+) -> Iterator[tuple[EvalConfig, dict[str, Any]]]:
+    """For each judge: the config in which it is `judge`, and the config that its role will have."""
+    for role, each in zip(suite.judging_roles, config.by_judge().values(), strict=True):
+        yield each, judging_settings(check, role, each)
+
+
 def mapped_role(check: Preflight, role: str) -> Mapping[str, Any]:
     """What the runtime map says of a role, which may be nothing."""
-    definition: Mapping[str, Any] = check.map_section("roles").get(role, {})
+    roles = check.map_section("roles")
+    general, own = roles.get(role.partition("@")[0], {}), roles.get(role, {})
+    definition: dict[str, Any] = general | own
+    if isinstance(general.get("config"), dict) and isinstance(own.get("config"), dict):
+        definition["config"] = general["config"] | own["config"]
     return definition
 
 
@@ -86,7 +109,7 @@ def mapped_worker(check: Preflight, role: str, like: str | None = None) -> str |
 
 def origin_in(config: EvalConfig, key: str, **renamed: str) -> RoleOrigin:
     """Has a role's problems reported at this key of the config, where the user can correct them."""
-    return RoleOrigin(shown_path(config.file), key, renamed)
+    return RoleOrigin(shown_path(config.file), config.written_key(key), renamed)
 
 
 def agent_origin(config: EvalConfig) -> RoleOrigin:
@@ -108,7 +131,7 @@ def _judge_role(config: EvalConfig) -> dict[str, Any]:
     settings["judge"] = config.code_reference(judge)
     settings["base"] = str(config.base)
     if judge == "rubric":
-        settings = {"model": config.model, "backends": config.backends} | settings
+        settings = {"model": config.judges_model, "backends": config.backends} | settings
     return {"adapter": "judge", "config": settings, **role_keys}
 
 

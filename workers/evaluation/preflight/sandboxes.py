@@ -67,32 +67,34 @@ def hidden_from_agent(
     hidden: list[Path] = []
     if isinstance(section := section_of(config), SandboxSection):
         hidden += map(config.path, section.agent_profile(has_learner=bool(config.evolver)).mask)
-    judge = config.judge_file
-    if judge and judge.resolve() not in named:
-        hidden.append(judge)
+    hidden += [judge for judge in config.judge_files if judge.resolve() not in named]
     return hidden + only_the_judges(config, judge_sources, named)
 
 
 def only_the_judges(config: EvalConfig, judge_sources: Iterable[Path], named: Collection[Path]) -> list[Path]:
     """Those of the judge's modules that the code among the `named` files does not lead to."""
-    # What a script in another language starts cannot be told.
-    if any(file.suffix in _OTHER_SCRIPTS and file.is_relative_to(config.base.resolve()) for file in named):
+    if has_other_scripts(config, named):
         return []
     needed = code_reached_from(named, config.base)
     return [file for file in judge_sources if file.resolve() not in needed]
+
+
+def has_other_scripts(config: EvalConfig, named: Iterable[Path]) -> bool:
+    """What a script in another language starts or reads cannot be told."""
+    return any(file.suffix in _OTHER_SCRIPTS and file.is_relative_to(config.base.resolve()) for file in named)
 
 
 def files_of_role(config: EvalConfig, definition: Mapping[str, Any]) -> set[Path]:
     """The files that a role's definition names, as paths or as code."""
     settings = definition.get("config")
     settings = settings if isinstance(settings, Mapping) else {}
-    code = [definition.get("module"), settings.get("agent"), settings.get("function")]
+    code = [definition.get("module"), *map(settings.get, ("agent", "function", "judge"))]
     named = files_named(settings, config.base)
     files = {file.resolve() for file in named if os.path.isfile(file)}  # noqa: PTH113 - a setting may be any text
-    return files | _files_of_code(config, code)
+    return files | files_of_code(config, code)
 
 
-def _files_of_code(config: EvalConfig, references: Iterable[Any]) -> set[Path]:
+def files_of_code(config: EvalConfig, references: Iterable[Any]) -> set[Path]:
     """The files that those of these values name which are "file.py:name" or "module:name"."""
     files = set()
     for reference in references:
@@ -118,7 +120,7 @@ def _keys(
 
     # They are left out of the snapshot, but may also lie in a folder that is shown.
     records = filter(Path.exists, config.record_folders)
-    answers = [*config.data_files, *records, *filter(None, [config.judge_file])]
+    answers = [*config.data_files, *records, *config.judge_files]
     hosts = [] if profile.network == "none" else [each for host in profile.allow for each in _addresses(host)]
     models = _models(config, environment)
     # As in hermit, code that has a client of its own can always reach the config's model.

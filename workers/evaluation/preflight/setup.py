@@ -4,10 +4,12 @@ from collections.abc import Mapping
 
 from dispatch import BadInput, Preflight
 from workers.evaluation.config.sections import EvalConfig
+from workers.evaluation.labels import model_and_prompt
 from workers.evaluation.preflight import roles, sandboxes
 from workers.evaluation.preflight.harbor_tasks import rows_file
 from workers.evaluation.preflight.judge_identity import JudgeIdentity
-from workers.evaluation.suite import RolePrompt, Suite
+from workers.evaluation.preflight.unread_files import unread_files
+from workers.evaluation.suite import Judge, RolePrompt, Suite
 from workers.evaluation.tasks.fields import withheld_fields
 from workers.evaluation.tasks.identity import copy_numbers
 from workers.evaluation.tasks.reading import TaskSet, tasks_of
@@ -22,13 +24,33 @@ _REUSABLE_WORKERS = ("command", "function", "judge", "pipeline")
 
 
 def define_suite(
-    check: Preflight, name: str, config: EvalConfig, environment: Mapping[str, str], *, acts: bool = True
+    check: Preflight,
+    name: str,
+    config: EvalConfig,
+    environment: Mapping[str, str],
+    *,
+    acts: bool = True,
+    arm: str = "",
+    tasks: TaskSet | None = None,
 ) -> tuple[Suite, TaskSet]:
-    """Adds the roles NAME.judge and, if the agent `acts`, NAME.act, and ships the tasks. Raises BadInput."""
-    tasks = tasks_of(config)
+    """Adds the roles NAME.judge and, if the agent `acts`, NAME.act, and ships the tasks. Raises BadInput.
+
+    Each further judge is NAME.judge.JUDGE. A role that differs from `arm` to arm ends in @ARM.
+    """
+    tasks = tasks or tasks_of(config)
+    variant = f"@{arm}" if arm else ""
+    judges_variant = variant if config.varies("judge", "judges", "backends") else ""
+    (judge_name, first), *others = config.by_judge().items()
+    judge = _add_judge(check, f"{name}.judge{judges_variant}", first)
     suite = Suite(
-        acting_role=f"{name}.act",
-        judging_role=config.judge.get("role") or f"{name}.judge",
+        acting_role=f"{name}.act{variant}",
+        judging_role=judge.role,
+        judging_instruction=judge.instruction,
+        score_range=judge.score_range,
+        judge_name=judge_name,
+        other_judges={
+            other: _add_judge(check, f"{name}.judge.{other}{judges_variant}", each) for other, each in others
+        },
         tasks_file=check.ship(rows_file(config, tasks) if config.data.harbor else config.tasks_path),
         split_files={split: check.ship(file) for split, file in config.split_files.items()},
         seeded_split=config.seeded_split,
@@ -36,16 +58,20 @@ def define_suite(
         copy_numbers=copy_numbers(tasks.tasks.values()) if tasks.is_numbered else None,
         concurrency=config.agent.concurrency,
         **config.eval.model_dump(),
+        settings=config.settings,
         briefing=_role_prompt(config) if config.agent.role and acts else None,
-        score_range=config.score_range,
     )
-    _set_up_judge(check, suite, config)
     _identify_judge(check, suite, config, environment)
-    judge = roles.judging_settings(check, suite.judging_role, config)
-    suite.hidden_fields = withheld_fields(config, judge, list(tasks.tasks.values()))
+    rows = list(tasks.tasks.values())
+    for each, settings in roles.judges_with_settings(check, suite, config):
+        if (hidden := withheld_fields(each, settings, rows)) is not None:
+            suite.hidden_fields = sorted({*hidden, *(suite.hidden_fields or ())})
     if acts:
         _set_up_agent(check, suite, config, environment)
-    for role, like in ((suite.acting_role, config.agent.role), (suite.judging_role, None)):
+        suite.model, suite.prompt = model_and_prompt(
+            config, roles.acting_settings(check, suite.acting_role, config)
+        )
+    for role, like in {suite.acting_role: config.agent.role, **dict.fromkeys(suite.judging_roles)}.items():
         if roles.mapped_worker(check, role, like) not in (None, *_REUSABLE_WORKERS):
             suite.unrepeatable_roles.append(role)
     return suite, tasks
@@ -62,15 +88,16 @@ def _role_prompt(config: EvalConfig) -> RolePrompt:
     return RolePrompt(template=template, fields=config.agent.fields)
 
 
-def _set_up_judge(check: Preflight, suite: Suite, config: EvalConfig) -> None:
-    if config.judge.get("role"):
-        check.use_role(suite.judging_role)
-        lowest, highest = suite.score_range or (0, 1)
-        suite.judging_instruction = _JUDGING_INSTRUCTION.format(lowest, highest)
-        return
-    roles.add_judging_role(check, suite.judging_role, config)
-    for folder in config.record_folders:
-        check.exclude(folder, role=suite.judging_role)
+def _add_judge(check: Preflight, name: str, config: EvalConfig) -> Judge:
+    if role := config.judge.get("role"):
+        check.use_role(role)
+        instruction = _JUDGING_INSTRUCTION.format(*config.score_range or (0, 1))
+        return Judge(role=role, instruction=instruction, score_range=config.score_range)
+    roles.add_judging_role(check, name, config)
+    named = sandboxes.files_of_role(config, {"config": roles.judging_settings(check, name, config)})
+    for path in [*config.record_folders, *unread_files(config, named, config.data_files)]:
+        check.exclude(path, role=name)
+    return Judge(role=name, score_range=config.score_range)
 
 
 def _identify_judge(
@@ -102,5 +129,5 @@ def _set_up_agent(check: Preflight, suite: Suite, config: EvalConfig, environmen
     unwanted = [file for file in config.data_files if file.resolve() not in wanted]
     if definition.get("sandbox") not in (None, False):
         unwanted += sandboxes.hidden_from_agent(config, wanted, suite.judge_sources)
-    for path in [*unwanted, *config.record_folders]:
+    for path in [*unwanted, *config.record_folders, *unread_files(config, wanted)]:
         check.exclude(path, role=role)

@@ -6,7 +6,7 @@ from typing import Any
 from dispatch import BadInput, Preflight, Problem
 from workers.evaluation.config.sections import EvalConfig
 from workers.evaluation.preflight.harbor_tasks import ship_tasks
-from workers.evaluation.preflight.roles import acting_settings, judging_settings, mapped_worker
+from workers.evaluation.preflight.roles import acting_settings, judges_with_settings, mapped_worker
 from workers.evaluation.suite import RolePrompt, Suite
 from workers.evaluation.tasks.fields import question_fields, reference_fields
 from workers.evaluation.tasks.identity import changed_fields
@@ -27,17 +27,17 @@ def check_tasks(
     if config.data.harbor:
         ship_tasks(check, suite, config, tasks)
     problems = _question_field_problems(config, tasks)
-    judge = judging_settings(check, suite.judging_role, config)
-    if isinstance(judge.get("judge"), str):
-        problems += [config.problem(each, "judge") for each in judge_checks.task_problems(judge, tasks)]
+    for judged, judge in judges_with_settings(check, suite, config):
+        if isinstance(judge.get("judge"), str):
+            problems += [judged.problem(each, "judge") for each in judge_checks.task_problems(judge, tasks)]
+        if acts and judge.get("workdir") is True:
+            problems += _workdir_problems(check, suite, judged)
     shown = list(map(suite.shown, tasks))
     if suite.briefing:
         problems += _role_prompt_problems(config, suite.briefing, shown)
     elif acts:
         agent = acting_settings(check, suite.acting_role, config)
         problems += agent_problems(config, agent.get("agent", ""), agent.get("params", {}), shown)
-    if acts and judge.get("workdir") is True:
-        problems += _workdir_problems(check, suite, config)
     if problems:
         raise BadInput(*problems)
 
@@ -75,7 +75,7 @@ def refuse_overlap(config: EvalConfig, tasks: TaskSet, split: str) -> None:
 def refuse_changed_questions(config: EvalConfig, answered: Mapping[str, Task], today: TaskSet) -> None:
     """Stored answers may be judged by a corrected reference, but not as answers to other questions."""
     asked = question_fields(config, list(answered.values()))
-    references = reference_fields(config)
+    references = {name for each in config.by_judge().values() for name in reference_fields(each)}
     changes = {}
     for task_id, task in answered.items():
         changed = changed_fields(task, today.tasks.get(task_id, task))

@@ -68,8 +68,6 @@ class GroupFigures(MeanFigures):
 
 
 class ScoreFigures(MeanFigures):
-    # By k.
-    pass_at: dict[str, float | None]
     mean_score_without_failures: float | None
     solved_once: float | None
     # The lowest and the highest score, where they are known.
@@ -84,6 +82,8 @@ class Latency(TypedDict):
 class RowFigures(ScoreFigures):
     """All that can be worked out from the rows alone. Summaries from before `judges` lack those that it adds."""
 
+    # By k.
+    pass_at: dict[str, float | None]
     group_by: str | None
     # By the value of that field, as text.
     groups: dict[str, GroupFigures]

@@ -59,8 +59,12 @@ def unranked(entries: Sequence[Entry], reason: str) -> Ranking:
 
 
 def _unranked_standing(entry: Entry) -> Standing:
-    verdict = "dropped" if entry.was_dropped else None
-    return Standing(verdict=verdict, difference=None, interval=None, is_best_for_cost=False)
+    return Standing(
+        verdict="dropped" if entry.was_dropped else None,
+        difference=None,
+        interval=None,
+        is_best_for_cost=False,
+    )
 
 
 def _by_original(tasks: Sequence[str], entry: Entry, originals: Mapping[str, str]) -> dict[str, list[float]]:

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
 from dispatch import DispatchError
-from workers.evaluation.results.formats import ResultRow, ScoreFigures
-from workers.stats import Scale, clustered_mean
+from workers.evaluation.results.formats import MeanFigures, ResultRow, ScoreFigures
+from workers.stats import Scale, clustered_mean, mean_interval, pass_at
 
 # The statuses of trials that say something about the agent.
 SCORED = ("ok", "error")
@@ -43,16 +43,22 @@ class Scores:
             self.add(row)
 
     def add(self, row: ResultRow) -> None:
-        self.statuses[row["status"]] += 1
-        if row["status"] not in SCORED:
+        self.add_score(str(row["id"]), row["status"], row["judge"]["score"])
+
+    def add_score(self, task: str, status: str, score: float | None) -> None:
+        self.statuses[status] += 1
+        if status not in SCORED:
             return
-        task = str(row["id"])
         # A task on which the agent only crashed is scored too, so it gets its list in either case.
         scores = self._judged.setdefault(task, [])
-        if row["status"] == "error":
+        if status == "error":
             self._crashes[task] += 1
-        elif row["judge"]["score"] is not None:
-            scores.append(row["judge"]["score"])
+        elif score is not None:
+            scores.append(score)
+
+    @property
+    def scale(self) -> Scale:
+        return Scale.of(self._score_range, self.judged)
 
     @property
     def judged(self) -> list[float]:
@@ -68,11 +74,28 @@ class Scores:
         return {task: scores + [scale.lowest] * self._crashes[task] for task, scores in self._judged.items()}
 
     def figures(
-        self, planned: int, *, originals: Mapping[str, str], pass_score: float | None = None
+        self,
+        planned: int,
+        *,
+        originals: Mapping[str, str],
+        pass_score: float | None = None,
     ) -> ScoreFigures:
         """For the summary of `planned` trials. `originals` maps each copy of a task to the first."""
         judged = self.judged
-        scale = Scale.of(self._score_range, judged)
+        scale = self.scale
+        mean = self.mean_figures(planned, originals)
+        passes = self._passes(pass_score, scale) if mean["mean_score"] is not None else []
+        return {
+            **mean,
+            "mean_score_without_failures": fmean(judged) if judged else None,
+            "solved_once": fmean(map(any, passes)) if passes else None,
+            "score_range": [scale.lowest, scale.highest],
+        }
+
+    def mean_figures(
+        self, planned: int, originals: Mapping[str, str], scale: Scale | None = None
+    ) -> MeanFigures:
+        scale = scale or self.scale
         missing = planned - sum(self.statuses[status] for status in SCORED)
         scores: dict[str, list[float]] = {}
         no_verdict = None
@@ -82,19 +105,36 @@ class Scores:
         except NoVerdict as reason:
             no_verdict = str(reason)
         mean = clustered_mean(with_copies_merged(scores, originals).values())
-        solved_at = scale.highest if pass_score is None else pass_score
-        solved_once = None
-        if scores and solved_at is not None:
-            solved_once = fmean(any(score >= solved_at for score in task) for task in self._judged.values())
+        interval = mean_interval(mean, scale)
         return {
             "mean_score": mean.value,
             "standard_error": mean.standard_error,
-            "mean_score_without_failures": fmean(judged) if judged else None,
-            "solved_once": solved_once,
-            "score_range": [scale.lowest, scale.highest],
+            "interval": list(interval) if interval else None,
             "missing": missing,
             "no_verdict": no_verdict,
         }
+
+    def pass_at(
+        self, ks: Sequence[int], tasks: int, pass_score: float | None, scale: Scale
+    ) -> dict[str, float | None]:
+        """A task with fewer than k scores is left out. None if that is over a tenth of the `tasks`."""
+        passes = self._passes(pass_score, scale) if ks else []
+        figures = {}
+        for k in ks:
+            chances = [pass_at(k, passed) for passed in passes if len(passed) >= k]
+            is_known = chances and not are_too_many_missing(tasks - len(chances), tasks)
+            figures[str(k)] = fmean(chances) if is_known else None
+        return figures
+
+    def _passes(self, pass_score: float | None, scale: Scale) -> list[list[bool]]:
+        """For each scored task, which of its trials passed. Empty if it is not known what passes."""
+        solved_at = scale.highest if pass_score is None else pass_score
+        if solved_at is None:
+            return []
+        return [
+            [score >= solved_at for score in scores] + [False] * self._crashes[task]
+            for task, scores in self._judged.items()
+        ]
 
     def _refuse_too_few(self, missing: int, planned: int) -> None:
         if not are_too_many_missing(missing, planned):

@@ -4,18 +4,28 @@ import json
 import math
 import time
 from array import array
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from dispatch import Context, digest
 from workers.evaluation.design import Design
-from workers.evaluation.results.formats import CountFigures, FailureGroup, ResultRow, Summary, json_line
-from workers.evaluation.results.scoring import Scores
+from workers.evaluation.results.figures import RowTotals
+from workers.evaluation.results.formats import (
+    CountFigures,
+    FailureGroup,
+    MatrixSummary,
+    NamedVerdict,
+    ResultRow,
+    Summary,
+    json_line,
+)
 from workers.evaluation.schedules import Schedule
 from workers.evaluation.suite import Suite
-from workers.evaluation.tasks.identity import originals_of, tasks_digest
+from workers.evaluation.tasks.identity import tasks_digest
 from workers.evaluation.tasks.reading import Task
-from workers.evaluation.trials import Trial
+from workers.evaluation.trials import Trial, judge_part, trial_key
 from workers.pipelines.outputs import log_name
 
 # A big evaluation's rows are kept in parts, so that each is small enough to be written and read whole.
@@ -23,50 +33,60 @@ _PART_BYTES = 2 * 1024 * 1024
 _MOST_FAILURE_GROUPS = 5
 
 
-def summarize(
-    card: Context, schedule: Schedule, suite: Suite, *, started_at: float, stopped_early: bool
-) -> tuple[Summary, dict[str, str]]:
-    """The summary, and the artifacts of the evaluation's card."""
+@dataclass(frozen=True)
+class ArmResults:
+    summary: Summary
+    # By name, without the arm's prefix.
+    artifacts: dict[str, str]
+    totals: RowTotals
+
+
+def summarize(card: Context, schedule: Schedule, *, started_at: float, stopped_early: bool) -> ArmResults:
     design = schedule.design
-    totals = _Totals(design.score_range)
+    tasks = schedule.tasks()
+    totals = RowTotals(design, tasks)
+    counts = _Counts()
     rows = _RowWriter(card)
     for (task, repeat), trial in zip(schedule.tasks_and_repeats(), schedule.trials(), strict=False):
-        if trial.was_judged and trial.has_failed:
-            card_path = f"{card.path}/{trial.key}/judge"
-        else:
-            card_path = f"{design.acted_in.stage}/{trial.key}/act"
-        row = _result_row(task, repeat, trial, card_path)
+        row = result_row(task, repeat, trial, design, schedule.address.stage)
         rows.add(row)
-        totals.add(row, trial)
+        totals.add(row)
+        counts.add(row, trial, schedule.address.stage)
 
-    tasks = schedule.tasks()
     statuses = totals.scores.statuses
-    planned = design.task_count * design.repeats
-    is_all_made_up = card.mode == "mock" and statuses["synthesized"] == planned
-    originals = originals_of(tasks, design.question_fields)
+    is_all_made_up = card.mode == "mock" and statuses["synthesized"] == len(tasks) * design.repeats
     summary: Summary = {
         "run_id": card.run_id,
-        "stage": card.path,
+        "stage": schedule.address.stage,
+        "arm": schedule.address.arm,
+        "settings": design.settings,
+        "model": design.model,
+        "prompt": design.prompt,
         "split": design.split,
         "adapter": design.adapter,
         "commit": design.commit,
-        "tasks": design.task_count,
+        "tasks": len(tasks),
+        "dropped_after": design.dropped_after,
         "repeats": design.repeats,
         "runs": statuses.total(),
-        **totals.scores.figures(planned, originals=originals, pass_score=suite.pass_score),
         **totals.figures(),
+        **counts.figures(statuses),
         "stopped_early": stopped_early,
         "rehearsal": statuses["planned"] > 0 or is_all_made_up,
         "rejudged_from": None if design.acted_in.run_id == card.run_id else design.acted_in.run_id,
         "ran_in_containers": design.ran_in_containers,
-        "judge_digest": _judge_digest(design, suite),
+        "judge_digest": _judge_digest(design, schedule.suite),
         "tasks_digest": tasks_digest(tasks),
         "wall_s": round(time.time() - started_at, 1),
     }
     artifacts = rows.artifacts()
-    artifacts["summary.json"] = card.save(json.dumps(summary, indent=2).encode() + b"\n")
+    artifacts["summary.json"] = save_summary(card, summary)
     artifacts["tasks.jsonl"] = design.tasks
-    return summary, artifacts
+    return ArmResults(summary, artifacts, totals)
+
+
+def save_summary(card: Context, summary: Summary | MatrixSummary) -> str:
+    return card.save(json.dumps(summary, indent=2).encode() + b"\n")
 
 
 def _judge_digest(design: Design, suite: Suite) -> str | None:
@@ -76,9 +96,12 @@ def _judge_digest(design: Design, suite: Suite) -> str | None:
     return digest([design.judge_version, suite.judge_version()])[:16]
 
 
-def _result_row(task: Task, repeat: int, trial: Trial, card_path: str) -> ResultRow:
+def result_row(task: Task, repeat: int, trial: Trial, design: Design, stage: str) -> ResultRow:
+    """`stage` is that of the evaluation, which has the judging cards."""
     run = trial.run
-    return {
+    key = trial_key(task["id"], repeat)
+    has_judge_failed = trial.was_judged and trial.has_failed
+    row: ResultRow = {
         "repeat": repeat,
         "id": task["id"],
         "status": trial.status,
@@ -92,15 +115,23 @@ def _result_row(task: Task, repeat: int, trial: Trial, card_path: str) -> Result
         "tokens": run["tokens"],
         "log": log_name(run) if trial.log else None,
         "traceback": trial.traceback,
-        "card": card_path,
+        "card": f"{stage}/{key}/judge" if has_judge_failed else f"{design.acted_in.stage}/{key}/act",
     }
+    if trial.others:
+        judged = {design.judge_name: trial, **trial.others}
+        row["judges"] = {name: _named_verdict(each) for name, each in judged.items()}
+    return row
 
 
-class _Totals:
-    """Adds up trials one at a time, so that they need not all be in memory."""
+def _named_verdict(trial: Trial) -> NamedVerdict:
+    feedback = trial.feedback or trial.error or ""
+    return NamedVerdict(status=trial.status, score=trial.score, feedback=feedback, extra=trial.judge_extra)
 
-    def __init__(self, score_range: Sequence[float] | None) -> None:
-        self.scores = Scores(score_range)
+
+class _Counts:
+    """Adds up what the rows do not say, one trial at a time."""
+
+    def __init__(self) -> None:
         self._costs = array("d")
         self._judge_costs = array("d")
         self._unknown_costs = 0
@@ -108,30 +139,32 @@ class _Totals:
         self._refused = 0
         self._timed_out = 0
         self._tool_results_cut = 0
-        self._failures: dict[tuple[str, str], FailureGroup] = {}
+        self._reused = 0
+        self._failures: dict[tuple[str, ...], FailureGroup] = {}
 
-    def add(self, row: ResultRow, trial: Trial) -> None:
-        self.scores.add(row)
+    def add(self, row: ResultRow, trial: Trial, stage: str) -> None:
         self._costs.append(trial.known_cost_usd)
-        self._judge_costs.append(trial.judge_cost_usd)
+        self._judge_costs.extend(each.judge_cost_usd for each in (trial, *trial.others.values()))
         self._unknown_costs += trial.cost_usd is None
         self._cut_off += row["stopped_by"] == "max_tokens"
         self._refused += row["stopped_by"] == "refusal"
         self._timed_out += row["stopped_by"] == "timeout"
         self._tool_results_cut += bool(_extra_of(trial).get("tool_results_cut"))
+        self._reused += trial.was_reused
         if trial.has_failed:
-            self._add_failure(row, trial.failure_kind)
+            self._add_failure(trial, row["card"])
+        for name, other in trial.others.items():
+            if other.was_judged and other.has_failed:
+                self._add_failure(other, f"{stage}/{trial_key(row['id'], row['repeat'])}/{judge_part(name)}")
 
-    def _add_failure(self, row: ResultRow, kind: tuple[str, str]) -> None:
+    def _add_failure(self, trial: Trial, card: str) -> None:
+        kind = (*trial.failure_kind, card.rpartition("/")[2])
         if kind in self._failures:
             self._failures[kind]["runs"] += 1
         elif len(self._failures) < _MOST_FAILURE_GROUPS:
-            self._failures[kind] = FailureGroup(
-                status=row["status"], error=row["error"], card=row["card"], runs=1
-            )
+            self._failures[kind] = FailureGroup(status=trial.status, error=trial.error, card=card, runs=1)
 
-    def figures(self) -> CountFigures:
-        statuses = self.scores.statuses
+    def figures(self, statuses: Counter[str]) -> CountFigures:
         known_cost = _usd(self._costs)
         return {
             "cost_usd": None if self._unknown_costs else known_cost,
@@ -147,6 +180,7 @@ class _Totals:
             "refused": self._refused,
             "timed_out": self._timed_out,
             "tool_results_cut": self._tool_results_cut,
+            "reused": self._reused,
             "failures": list(self._failures.values()),
         }
 

@@ -1,18 +1,17 @@
 """Several evaluations side by side, as the tables that the terminal, the board and the reports all show."""
 
-import json
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from dispatch import format_usd
 from dispatch.views import Cell, Note, Table, Tone
+from workers.evaluation.labels import setting_text
 from workers.evaluation.results.formats import Ranking, Standing, Summary
 
 # By name, as in the ranking.
 Summaries = Mapping[str, Summary]
 _Column = Callable[[Summary], Cell]
 
-_SETTING_CHARS = 40
 _TONES: dict[str | None, Tone] = {"best": "good", "worse": "bad", "dropped": "warning"}
 
 
@@ -111,17 +110,9 @@ def what_ran(summary: Summary) -> dict[str, str]:
     adapter = None if summary["adapter"] == "none" else summary["adapter"]
     named = {"model": summary.get("model"), "prompt": summary.get("prompt"), "adapter": adapter}
     for key, value in (summary.get("settings") or {}).items():
-        if setting_text(value) not in named.values():
+        if value not in named.values() and setting_text(value) not in named.values():
             named[key] = setting_text(value)
     return {key: value for key, value in named.items() if value}
-
-
-def setting_text(value: Any) -> str:
-    """On one short line. An object that describes a model is known by the model's name."""
-    if isinstance(value, Mapping) and value.keys() == {"backend", "model"}:
-        value = f"{value['backend']}/{value['model']}"
-    text = " ".join((value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)).split())
-    return text if len(text) <= _SETTING_CHARS else f"{text[:_SETTING_CHARS]}..."
 
 
 def _short_keys(keys: list[str]) -> list[str]:

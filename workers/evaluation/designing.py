@@ -1,0 +1,136 @@
+"""Makes the `Design` of each arm when an evaluation begins, and records it."""
+
+import json
+from collections.abc import Iterable, Mapping
+
+from dispatch import Context, digest
+from workers.evaluation.design import RECORDS, Design, StageAddress
+from workers.evaluation.preflight.evaluation import EvalSettings, PreparedEvaluation
+from workers.evaluation.request import design_input
+from workers.evaluation.results.formats import json_line
+from workers.evaluation.suite import Suite
+from workers.evaluation.tasks.choosing import choose_tasks
+from workers.evaluation.tasks.reading import Task
+from workers.stats.racing import comparison_points
+
+# The store's records of which agents have been evaluated, and on what.
+_HISTORY = "eval.history"
+
+
+def address_of(card: Context, arm: str) -> StageAddress:
+    return StageAddress(run_id=card.run_id, stage=f"{card.path}/{arm}" if arm else card.path, arm=arm or None)
+
+
+def recorded_designs(
+    card: Context, settings: EvalSettings, prepared: PreparedEvaluation
+) -> dict[str, Design]:
+    """By arm. They are made once, so that no later attempt changes what the evaluation covers."""
+    records = card.records(RECORDS)
+    stages = {arm: address_of(card, arm).stage for arm in prepared.suites}
+    recorded = {arm: records.get(stage) for arm, stage in stages.items()}
+    if None in recorded.values():
+        designs = _new_designs(card, settings, prepared)
+        recorded = {arm: records.put(stages[arm], design.model_dump()) for arm, design in designs.items()}
+    return {arm: Design(**design) for arm, design in recorded.items()}
+
+
+def _new_designs(card: Context, settings: EvalSettings, prepared: PreparedEvaluation) -> dict[str, Design]:
+    designs = {}
+    for arm, suite in prepared.suites.items():
+        if settings.rejudge:
+            designs[arm] = _rejudge_design(card, settings, suite, arm)
+        else:
+            designs[arm] = _acting_design(card, settings, prepared, arm)
+        _note_judging(designs[arm], suite)
+    if settings.fresh or settings.reuse == "additions":
+        _settle_reuse(card, designs, prepared.suites, is_fresh=settings.fresh)
+    return designs
+
+
+def _acting_design(card: Context, settings: EvalSettings, prepared: PreparedEvaluation, arm: str) -> Design:
+    suite = prepared.suites[arm]
+    tasks = suite.load_tasks()
+    chosen = choose_tasks(tasks, settings)
+    if settings.race:
+        # A file is often sorted by topic or by difficulty, and its first tasks would then decide the race.
+        chosen = sorted(chosen, key=lambda task: digest(suite.reusable(task)))
+    # A folder that an earlier stage hands on takes the place of the role's own adapter.
+    if reference := card.folders.get("adapter"):
+        label, commit = "folders.adapter", None
+    else:
+        adapter = prepared.arms[card.params.get("arm", "adapter")]
+        label, commit = adapter.label, adapter.commit
+        reference = card.save(adapter.path) if adapter.path else None
+    return Design(
+        config=str(settings.config),
+        overrides=settings.overrides,
+        settings=suite.settings,
+        model=suite.model,
+        prompt=suite.prompt,
+        split=settings.split or tasks.default_split,
+        tasks=_save_tasks(card, chosen),
+        task_count=len(chosen),
+        sample_seed=(settings.seed or 0) if settings.sample else None,
+        repeats=settings.repeats or suite.repeats,
+        stops=comparison_points(len(chosen)) if settings.race else [],
+        adapter=label,
+        adapter_reference=reference,
+        commit=commit,
+        acted_in=address_of(card, arm),
+        ran_in_containers=bool(suite.task_archives),
+    )
+
+
+def _rejudge_design(card: Context, settings: EvalSettings, suite: Suite, arm: str) -> Design:
+    """The earlier evaluation's design, with today's config."""
+    design = Design(**card.inputs[design_input(arm)])
+    design.config = str(settings.config)
+    design.overrides = settings.overrides
+    # A corrected reference answer is part of today's judge.
+    today = suite.load_tasks().tasks
+    with card.fetch(design.tasks).open() as lines:
+        answered = map(json.loads, lines)
+        design.tasks = _save_tasks(card, (today.get(str(task["id"]), task) for task in answered))
+    return design
+
+
+def _note_judging(design: Design, suite: Suite) -> None:
+    design.judge_name = suite.judge_name
+    design.other_judges = {name: judge.score_range for name, judge in suite.other_judges.items()}
+    design.judge_digest = suite.judge_digest
+    design.judge_version = suite.judge_version()
+    design.score_range = suite.score_range
+    design.question_fields = suite.question_fields
+    design.pass_score = suite.pass_score
+    design.pass_at = suite.pass_at
+    design.group_by = suite.group_by
+
+
+def _settle_reuse(
+    card: Context, designs: Mapping[str, Design], suites: Mapping[str, Suite], *, is_fresh: bool
+) -> None:
+    """Whoever adds an arm, tasks, repeats or a judge wants the rest kept. Whoever adds nothing wants a new sample."""
+    history = card.records(_HISTORY, shared=True)
+    own_stage = f"{card.run_id}/{card.path}"
+    known_agents = set()
+    adds_something = False
+    for arm, design in designs.items():
+        suite = suites[arm]
+        briefing = suite.briefing.model_dump() if suite.briefing else None
+        agent = digest([card.fingerprint(suite.acting_role), briefing, design.adapter_reference])
+        judges = list(map(card.fingerprint, suite.judging_roles))
+        coverage = digest([design.tasks, design.repeats, judges])
+        # A record keeps the first value that was put.
+        if history.put(agent, card.run_id) != card.run_id:
+            known_agents.add(arm)
+        if history.put(f"{agent}/{coverage}", own_stage) == own_stage:
+            adds_something = True
+    for arm, design in designs.items():
+        design.reuse = "findings" if adds_something and arm in known_agents and not is_fresh else "nothing"
+
+
+def _save_tasks(card: Context, tasks: Iterable[Task]) -> str:
+    file = card.workdir / "tasks.jsonl"
+    with file.open("wb") as lines:
+        lines.writelines(map(json_line, tasks))
+    return card.save(file)
