@@ -38,10 +38,14 @@ CASES = [
 ]
 
 
-def true_difference(case):
+def true_mean(case, level):
     points, weights = np.polynomial.hermite_e.hermegauss(100)
     spread = np.hypot(DIFFICULTY_SD, case.noise_sd)
-    before, after = (np.average(expit(level + spread * points), weights=weights) for level in case.levels)
+    return np.average(expit(level + spread * points), weights=weights)
+
+
+def true_difference(case):
+    before, after = (true_mean(case, level) for level in case.levels)
     return after - before
 
 
@@ -49,13 +53,13 @@ def coverage(case, studies=4000, seed=0):
     random, truth, covered = np.random.default_rng(seed), true_difference(case), 0
     for _ in range(studies):
         difficulty = random.normal(0, DIFFICULTY_SD, (case.tasks, 1))
-        before, after = (_scores(case, level + difficulty, random) for level in case.levels)
+        before, after = (draw_scores(case, level + difficulty, random) for level in case.levels)
         found = paired_difference(before, after, largest=1)
         covered += found.low <= truth <= found.high
     return covered / studies
 
 
-def _scores(case, ease, random):
+def draw_scores(case, ease, random):
     chance = expit(ease + random.normal(0, case.noise_sd, ease.shape)).repeat(case.repeats, axis=1)
     scores = (
         random.beta(4 * chance, 4 * (1 - chance)) if case.graded else random.random(chance.shape) < chance

@@ -58,8 +58,8 @@ def findings(summaries: Summaries, ranking: Ranking) -> Iterator[str]:
 
     if dropped := having("dropped"):
         yield (
-            f"The race dropped {len(dropped):,} of {len(summaries):,} arms, which were too far behind to win."
-            " Their scores are from fewer tasks, and likely too low."
+            f"The race dropped {len(dropped):,} of {len(summaries):,} arms, which were unlikely to come first."
+            " That does not prove them worse. Their scores are from fewer tasks, and likely too low."
         )
     if ranking["best"] is None:
         yield f"There is no ranking: {ranking['no_verdict']}."
