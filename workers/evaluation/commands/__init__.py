@@ -43,6 +43,8 @@ detach_option = click.option("--detach", is_flag=True, help="Print the run's id 
 @click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Only the split's first N tasks.")
 @click.option("--sample", type=click.IntRange(min=1), metavar="N", help="Only N random tasks of the split.")
 @click.option("--seed", type=int, metavar="N", help="Of the sample. Default: 0.")
+@click.option("--race", is_flag=True, default=None, help="Drop the arms of a matrix that cannot win.")
+@click.option("--fresh", is_flag=True, default=None, help="Reuse no trial of an earlier evaluation.")
 @_output_option
 @click.option(
     "--material", type=_FOLDER, metavar="DIR", help="Also write learning material in hermit's layout."
@@ -65,6 +67,8 @@ def evaluate(
     limit: int | None,
     sample: int | None,
     seed: int | None,
+    race: bool | None,
+    fresh: bool | None,
     output: Path | None,
     material: Path | None,
     detach: bool,
@@ -80,10 +84,11 @@ def evaluate(
     Examples:
       dispatch eval run.yaml --adapter adapter --baseline none --repeats 3
       dispatch eval run.yaml --sample 50 agent.params.temperature=0
+      dispatch eval run.yaml --race 'matrix.model=[lab/small, lab/large]'
       dispatch eval run.yaml --baseline baseline --fail-on worse --report report.html
     """
     output_options = take_output_options(options, output, material, detach)
-    for_new_run = [config, adapter, split, repeats, limit, sample, seed, *options.values()]
+    for_new_run = [config, adapter, split, repeats, limit, sample, seed, race, fresh, *options.values()]
     if collect and (detach or check or any(value not in (None, ()) for value in for_new_run)):
         raise click.UsageError(
             "--collect goes only with --output, --material, --baseline, a gate and reports."
@@ -95,7 +100,9 @@ def evaluate(
     if config is None:
         eval_command.collect(str(collect), baseline, output_options)
         return
-    flags = eval_command.EvalFlags(adapter, baseline, split, repeats, limit, sample, seed)
+    # On stored trials, a gate would pass during an outage.
+    fresh = True if output_options.gate else fresh
+    flags = eval_command.EvalFlags(adapter, baseline, split, repeats, limit, sample, seed, race, fresh)
     action = eval_command.check if check else eval_command.evaluate
     action(config.absolute(), list(overrides), flags, cast("RunOptions", options), output_options)
 

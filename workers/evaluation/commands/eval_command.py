@@ -1,6 +1,6 @@
 """What `dispatch eval` and `dispatch rejudge` check and submit."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from dispatch import UNFINISHED, BadInput, Board, Problem, Refused
@@ -14,9 +14,11 @@ from workers.evaluation.commands.baselines import (
 )
 from workers.evaluation.commands.output import OutputOptions, follow_and_report
 from workers.evaluation.commands.shared import submit
-from workers.evaluation.config.loading import load_config
+from workers.evaluation.config.loading import load_arms
 from workers.evaluation.config.overrides import refuse_unused_overrides
 from workers.evaluation.config.sections import EvalConfig, shown_path
+from workers.evaluation.design import Design
+from workers.evaluation.labels import goal_of
 from workers.evaluation.preflight.task_checks import refuse_changed_questions
 from workers.evaluation.request import evaluation_request, rejudge_request
 from workers.evaluation.results.source import Results
@@ -29,6 +31,7 @@ _REFINING_KEYS = ("refine", "start_from")
 _ACTING_KEYS = (
     "agent",
     "pipeline",
+    "matrix",
     "eval.repeats",
     "data.train",
     "data.val",
@@ -49,17 +52,19 @@ class EvalFlags:
     limit: int | None
     sample: int | None
     seed: int | None
+    race: bool | None
+    fresh: bool | None
 
 
 def evaluate(
     file: Path, overrides: list[str], flags: EvalFlags, options: RunOptions, output: OutputOptions
 ) -> None:
-    config = _load(file, overrides)
+    configs = _load(file, overrides)
     board = open_board()
     output.check()
-    earlier = _checked_baseline(board, config, flags, output)
-    run = submit(board, _request(file, overrides, flags, earlier), options)
-    follow_and_report(board, Evaluation(run), output, config, earlier)
+    earlier = _checked_baseline(board, configs, flags, output)
+    run = submit(board, _request(configs, overrides, flags, earlier), options)
+    follow_and_report(board, Evaluation(run), output, configs[0], earlier)
 
 
 def rejudge(
@@ -69,10 +74,28 @@ def rejudge(
     source = Evaluation.find(board, name)
     if source.card.state in UNFINISHED:
         raise Refused(f"{source.name} has not ended. Wait for it, or cancel it.")
-    design = source.design
-    all_overrides = overrides if file else [*design.overrides, *overrides]
-    config = load_config(file or design.config, all_overrides)
-    if config.data.harbor or design.ran_in_containers:
+    # One arm that is judged again by itself is no matrix.
+    arms = {str(arm.arm): arm for arm in source.arms} if source.is_matrix else {"": source}
+    designs = {arm: _design_as_run(each) for arm, each in arms.items()}
+    first = next(iter(designs.values()))
+    all_overrides = overrides if file else [*first.overrides, *overrides]
+    configs = load_arms(file or first.config, all_overrides, {arm: designs[arm].settings for arm in arms})
+    for arm, config in configs.items():
+        _check_rejudge(arms[arm], config, overrides)
+    output.check()
+    config = next(iter(configs.values()))
+    request = rejudge_request(designs, config.file, all_overrides)
+    run = submit(board, replace(request, goal=source.run.poll().goal), options)
+    follow_and_report(board, Evaluation(run), output, config)
+
+
+def _design_as_run(evaluation: Evaluation) -> Design:
+    dropped_after = evaluation.summary.get("dropped_after") if evaluation.has_results else None
+    return evaluation.design.model_copy(update={"dropped_after": dropped_after})
+
+
+def _check_rejudge(source: Evaluation, config: EvalConfig, overrides: list[str]) -> None:
+    if config.data.harbor or source.design.ran_in_containers:
         raise Refused(
             "Harbor tasks cannot be judged again: a verifier needs the container in which the agent worked,"
             " and that is gone. Evaluate again."
@@ -81,11 +104,7 @@ def rejudge(
     if not config.judge_takes_default_model:
         ignored_keys.append("model")
     refuse_unused_overrides(overrides, ignored_keys)
-    today = tasks_of(config)
-    refuse_changed_questions(config, source.tasks(), today)
-    output.check()
-    run = submit(board, rejudge_request(design, config.file, all_overrides), options)
-    follow_and_report(board, Evaluation(run), output, config)
+    refuse_changed_questions(config, source.tasks(), tasks_of(config))
 
 
 def collect(name: str, baseline: str | None, output: OutputOptions) -> None:
@@ -102,10 +121,11 @@ def check(
 ) -> None:
     from dispatch.testing import inline_board
 
-    config = _load(file, overrides)
+    configs = _load(file, overrides)
+    config = configs[0]
     problems = _task_info_problems(config)
     output.check()
-    earlier = _checked_baseline(open_board(), config, flags, output)
+    earlier = _checked_baseline(open_board(), configs, flags, output)
     try:
         tasks = tasks_of(config)
     except BadInput as error:
@@ -113,33 +133,36 @@ def check(
     try:
         # A board of its own imports the callables here, even when the real nodes are elsewhere.
         with inline_board() as board:
-            report = _request(file, overrides, flags, earlier).check(board, **options)
+            report = _request(configs, overrides, flags, earlier).check(board, **options)
     except BadInput as error:
         problems += error.problems
     if problems:
         raise BadInput(*problems)
-    _print_check(file, tasks, report.warnings)
+    _print_check(file, tasks, len(configs), report.warnings)
 
 
-def _print_check(file: Path, tasks: TaskSet, warnings: list[str]) -> None:
+def _print_check(file: Path, tasks: TaskSet, arms: int, warnings: list[str]) -> None:
     warn(warnings)
     outcome = "no problems"
     if warnings:
         outcome = f"it can run, with {len(warnings)} warning{'s' if len(warnings) > 1 else ''}"
     sizes = {name: len(ids) for name, ids in tasks.splits.items()}
     counts = [f"tasks {len(tasks.kept):,}", *(f"{name} {size:,}" for name, size in sizes.items())]
-    checked = {"ok": True, "tasks": len(tasks.kept), "splits": sizes, "warnings": warnings}
+    if arms > 1:
+        counts.append(f"arms {arms}")
+    checked = {"ok": True, "tasks": len(tasks.kept), "splits": sizes, "arms": arms, "warnings": warnings}
     emit(checked, f"{shown_path(file)}: {outcome} ({', '.join(counts)}).")
 
 
-def _load(file: Path, overrides: list[str]) -> EvalConfig:
-    config = load_config(file, overrides)
+def _load(file: Path, overrides: list[str]) -> list[EvalConfig]:
+    """The config of each arm."""
+    configs = list(load_arms(file, overrides).values())
     ignored_keys = list(_REFINING_KEYS)
-    agent_has_its_model = config.agent.role or config.agent.params.get("model")
-    if agent_has_its_model and not config.judge_takes_default_model:
+    agents_have_their_models = all(each.agent.role or each.agent.params.get("model") for each in configs)
+    if agents_have_their_models and not configs[0].judge_takes_default_model:
         ignored_keys.append("model")
     refuse_unused_overrides(overrides, ignored_keys)
-    return config
+    return configs
 
 
 def _task_info_problems(config: EvalConfig) -> list[Problem]:
@@ -149,19 +172,22 @@ def _task_info_problems(config: EvalConfig) -> list[Problem]:
 
 
 def _checked_baseline(
-    board: Board, config: EvalConfig, flags: EvalFlags, output: OutputOptions
+    board: Board, configs: list[EvalConfig], flags: EvalFlags, output: OutputOptions
 ) -> Results | None:
     """The results that `--baseline` names. What would spoil the comparison or the gate is refused now."""
     if output.gate and output.gate.fails_on_worse and flags.baseline is None:
         raise BadInput("--fail-on worse needs --baseline")
-    earlier = earlier_baseline(board, config, flags.baseline)
+    earlier = earlier_baseline(board, configs[0], flags.baseline)
     if earlier:
         refuse_replacing_baseline(earlier, output)
-        refuse_unfit_baseline(earlier, [({}, choose_tasks(tasks_of(config), flags))], output.gate)
+        arms = [(config.settings, choose_tasks(tasks_of(config), flags)) for config in configs]
+        refuse_unfit_baseline(earlier, arms, output.gate)
     return earlier
 
 
-def _request(file: Path, overrides: list[str], flags: EvalFlags, earlier: Results | None) -> RunRequest:
+def _request(
+    configs: list[EvalConfig], overrides: list[str], flags: EvalFlags, earlier: Results | None
+) -> RunRequest:
     settings = asdict(flags)
     if earlier:
         # It takes the place of the baseline's arm.
@@ -170,4 +196,6 @@ def _request(file: Path, overrides: list[str], flags: EvalFlags, earlier: Result
             "name": earlier.name,
             "judge_digest": earlier.arms[0].summary["judge_digest"],
         }
-    return evaluation_request(file, overrides=overrides, **settings)
+    request = evaluation_request(configs[0].file, overrides=overrides, **settings)
+    defaults = {request.role: {"config": {"reuse": "additions"}}}
+    return replace(request, goal=goal_of(configs, flags.adapter), defaults=defaults)

@@ -15,7 +15,7 @@ def unread_files(config: EvalConfig, named: Collection[Path], more: Iterable[Pat
     values = [value for values in config.matrix.values() for value in values]
     of_arms = files_of_role(config, {"config": config.matrix}) | files_of_code(config, values)
     code = code_reached_from(named, config.base)
-    source = b"\n".join(file.read_bytes() for file in code)
+    source = b"\n".join(file.read_bytes() for file in code if file.is_file())
     return [
         file
         for file in (config.file, *sorted(of_arms), *more)

@@ -11,6 +11,7 @@ from workers.evaluation.results.formats import ComparedSide, Comparison, Ranking
 
 _GAP = "  "
 _FLIPS_SHOWN = 10
+_REUSED = "{:,} of the answers, whose cost was paid earlier. --fresh asks again"
 _MEANINGS = {
     "error": "the agent failed, which counts as the lowest score",
     "judge_error": "the judge failed, not scored",
@@ -49,7 +50,7 @@ def summary_facts(summary: Summary) -> dict[str, str]:
     if summary["judge_cost_usd"]:
         facts["Cost"] += f", and {format_usd(summary['judge_cost_usd'])} to judge"
     if summary.get("reused"):
-        facts["Reused"] = f"{summary['reused']:,} of the answers, whose cost was paid earlier"
+        facts["Reused"] = _REUSED.format(summary["reused"])
     if summary.get("tokens"):
         facts["Tokens"] = f"{summary['tokens']:,}"
     if latency := summary.get("latency_s"):
@@ -87,7 +88,7 @@ def matrix_heading(summaries: tables.Summaries) -> str:
         "Runs": f"{sum(arm['runs'] for arm in arms):,} ({size.format(len(arms), **longest)})",
     }
     if reused := sum(arm["reused"] for arm in arms):
-        facts["Reused"] = f"{reused:,} of the answers, whose cost was paid earlier"
+        facts["Reused"] = _REUSED.format(reused)
     if judging := sum(arm["judge_cost_usd"] for arm in arms):
         facts["Judging"] = format_usd(judging)
     return _facts_text(facts)
