@@ -62,6 +62,7 @@ if TYPE_CHECKING:
     from dispatch.model.scrub import scrub_credentials as scrub_credentials
     from dispatch.model.secrets import looks_secret as looks_secret
     from dispatch.model.states import SUCCEEDED as SUCCEEDED, UNFINISHED as UNFINISHED, Mode as Mode
+    from dispatch.model.summaries import summary_of as summary_of
     from dispatch.model.views import (
         CardDetail as CardDetail,
         CardView as CardView,

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Response
+from fastapi import APIRouter, Depends, Query, Response
 from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel, Field
@@ -13,9 +13,11 @@ from dispatch.board.run_statistics import Attempt
 from dispatch.model.costs import CostReport
 from dispatch.model.states import RunStatus, State
 from dispatch.model.views import (
+    Answer,
     CardDetail,
     CardView,
     Event,
+    Holdup,
     LimitView,
     LogChunk,
     NodeView,
@@ -24,6 +26,7 @@ from dispatch.model.views import (
     RunView,
 )
 from dispatch.web.parameters import (
+    LARGEST_ID,
     Cursor,
     Limit,
     Moment,
@@ -113,13 +116,17 @@ def list_cards(
     after: Cursor = 0,
     limit: Limit = 100,
 ) -> Response:
-    """Cards at any depth, or one card's children, oldest first. Large outputs are left out."""
+    """Cards at any depth, or one card's children, oldest first. Large outputs are left out.
+
+    `search` looks in the path, the item, the summary and the error.
+    """
     return AsciiJson(
         run.cards(
             parent=parent,
             state=state,
             role=role or None,
             search=search,
+            in_content=True,
             after=after,
             limit=limit,
             whole=False,
@@ -131,6 +138,12 @@ def list_cards(
 def get_card(run: TheRun, stage: str) -> Response:
     """One card in full, by its path."""
     return AsciiJson(run.card(stage))
+
+
+@router.get("/runs/{run_id}/answer", response_model=Answer | None)
+def get_answer(run: TheRun, stage: str, question_id: Annotated[int, Query(ge=0, le=LARGEST_ID)]) -> Response:
+    """Who decided what, for a card's `question_id`. Null while that question is open."""
+    return AsciiJson(run.answer(stage, question_id))
 
 
 @router.get("/runs/{run_id}/attempts", response_model=list[Attempt])
@@ -201,6 +214,12 @@ def list_queues(board: TheBoard) -> list[Queue]:
 def get_queue(board: TheBoard, name: str) -> Queue:
     """One queue. A queue that has never been used has zeros."""
     return _with_backlog(board.queue(name))
+
+
+@router.get("/holdups", response_model=list[Holdup])
+def list_holdups(board: TheBoard) -> Response:
+    """Why each queue is backed up."""
+    return AsciiJson(board.holdups())
 
 
 @router.get("/nodes", response_model=list[NodeView])

@@ -11,8 +11,12 @@ from fastapi import APIRouter, Request, Response
 
 from dispatch.board.run import Run
 from dispatch.model import bounds
+from dispatch.model.states import NEEDS_PERSON
 from dispatch.model.views import LogChunk
+from dispatch.web.access import caller_of
+from dispatch.web.children import first_children
 from dispatch.web.parameters import TheBoard, TheRun
+from dispatch.web.questions import Question, card_with_output
 from dispatch.web.templating import page
 from dispatch.web.worker_views import rendered_view
 
@@ -51,10 +55,9 @@ def log_tail(request: Request, run: Run, stage: str | None) -> LogTail:
 @router.get("/cards/{stage:path}")
 def card(request: Request, board: TheBoard, run: TheRun, stage: str) -> Response:
     revision = run.statistics.revision()
-    found = run.card(stage, whole=False)
-    # A large fan-out's output would be assembled from every child, which the page links to instead.
-    if found.output_omitted and found.children <= _CHILDREN_SHOWN:
-        found = run.card(stage)
+    found = card_with_output(run, stage, _CHILDREN_SHOWN)
+    summary = run.summary()
+    is_asking = found.waiting_for in NEEDS_PERSON and summary.status != "moved"
     artifacts = run.artifact_names(stage, own=True) if found.artifacts else []
     output = found.output
     if isinstance(output, dict) and _is_transcript(output.get("messages")):
@@ -66,15 +69,15 @@ def card(request: Request, board: TheBoard, run: TheRun, stage: str) -> Response
         request,
         "card.html",
         revision=revision,
-        run=run.summary(),
+        run=summary,
         card=found,
+        asked=Question(run, found, caller_of(request)) if is_asking else None,
         output=output,
-        summary_repeats_output=_repeats(found.summary, found.output),
         params={name: value for name, value in found.params.items() if name != "instruction"},
         messages=messages,
         artifacts=artifacts,
         attempts=run.statistics.attempts([found])[stage],
-        children=run.cards(parent=stage, limit=_CHILDREN_SHOWN, whole=False) if found.children else [],
+        children=run.statistics.with_items(first_children(run, found, _CHILDREN_SHOWN)),
         ancestors=run.statistics.ancestors(stage),
         log=log_tail(request, run, stage),
         view=rendered_view(request, board, run, found),
@@ -99,15 +102,6 @@ def artifact(request: Request, run: TheRun, stage: str, name: str) -> Response:
         text=None if is_image or b"\0" in head else head.decode("utf-8-sig", "replace"),
         is_cut=len(head) < size,
     )
-
-
-def _repeats(summary: str | None, output: Any) -> bool:
-    """Whether the summary is the output, its `summary` field, or its JSON, whole or in part."""
-    if summary == output or (isinstance(output, dict) and output.get("summary") == summary):
-        return True
-    if not summary or not summary.startswith(("{", "[")):
-        return False
-    return summary.removesuffix(" ...") in json.dumps(output, ensure_ascii=False)
 
 
 def _is_transcript(value: Any) -> bool:

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from dispatch.model.states import UNFINISHED
+from dispatch.model.summaries import summary_of
 from dispatch.model.views import CardView, RunSummary
 from dispatch.rendering.formats import clip
 
@@ -43,12 +44,14 @@ def note(card: CardView, item: Any = None) -> str:
     if card.waiting_for in ("approval", "evidence"):
         status = card.message or card.instruction or card.why
     news = " · ".join(filter(None, [status, _error_text(card)])) or card.summary
-    label = ""
-    # An item that is a whole record would crowd out the news.
-    if isinstance(item, str | int | float):
-        label = clip(item, 40 if news else 240)
-    parts = [label] if label == news else [label, news]
+    label = summary_of(item)
+    parts = [label] if label == news else [clip(label, 60 if news else 240), news]
     return clip(" · ".join(filter(None, parts)) or card.instruction, 240)
+
+
+def summary_repeats_output(card: CardView) -> bool:
+    """Whether the summary was made from the output, and so adds nothing to it."""
+    return card.summary == summary_of(card.output)
 
 
 def elapsed(card: CardView, now: float) -> str:

@@ -1,19 +1,25 @@
 """The JSON API's moves. The pages' buttons call these too."""
 
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Base64Bytes, BaseModel, ConfigDict, Field
 
 from dispatch.board.run import Run
 from dispatch.model.errors import BadInput
+from dispatch.model.money import format_usd
+from dispatch.model.views import CancelReport
 from dispatch.rendering.formats import count
 from dispatch.web.access import TheCaller, needs
 from dispatch.web.api import Queue, get_queue
-from dispatch.web.parameters import RunName, TheBoard, TheRun
+from dispatch.web.parameters import LARGEST_ID, RunName, TheBoard, TheRun
+from dispatch.web.wording import worded_for
 
 router = APIRouter()
 
@@ -21,6 +27,10 @@ Stage = Annotated[str, Field(description="A card's path.")]
 Remark = Annotated[str, Field(max_length=100_000)]
 _BY_IS_UNUSED = "`by` is not recorded: a move is recorded under the name of its token."
 Person = Annotated[str | None, Field(max_length=200, description=_BY_IS_UNUSED)]
+QuestionId = Annotated[
+    int | None,
+    Field(ge=0, le=LARGEST_ID, description="The card's `question_id`. Refused if anyone has answered since."),
+]
 
 
 class _Move(BaseModel):
@@ -34,6 +44,7 @@ class _Answer(_Move):
     subject: str | None = Field(
         None, description="The card's `subject`. Refused if it now asks about another."
     )
+    question_id: QuestionId = None
     by: Person = None
 
 
@@ -45,9 +56,17 @@ class Rejection(_Answer):
     needs_changes: bool = False
 
 
+class EvidenceFile(_Move):
+    name: str = Field(max_length=255, description="Its ending tells YAML from JSON.")
+    content: Base64Bytes
+
+
 class Completion(_Move):
     stage: Stage
-    evidence: dict[str, Any]
+    evidence: dict[str, Any] | None = None
+    file: EvidenceFile | None = None
+    note: Remark = ""
+    question_id: QuestionId = None
     by: Person = None
 
 
@@ -56,6 +75,7 @@ class RetryRequest(_Move):
     refresh: bool = False
     errors: bool = False
     budget_usd: float | None = None
+    question_id: QuestionId = None
 
 
 class RerunRequest(_Move):
@@ -70,10 +90,24 @@ class Cancellation(_Move):
     by: Person = None
 
 
+class MoreSlots(_Move):
+    slots: int = Field(ge=1)
+
+
 class Done(BaseModel):
     run_id: str
     message: str
     warnings: list[str]
+
+
+class Cancelled(Done):
+    cancel: CancelReport
+
+
+class Scaled(BaseModel):
+    queue: str
+    slots: int
+    message: str
 
 
 def _run_to_answer(board: TheBoard, run_id: RunName) -> Run:
@@ -89,34 +123,35 @@ WaitingRun = Annotated[Run, Depends(_run_to_answer)]
 
 @router.post("/runs/{run_id}/approve")
 @needs("decide")
-def approve(run: WaitingRun, move: Approval, caller: TheCaller) -> Done:
+def approve(request: Request, run: WaitingRun, move: Approval, caller: TheCaller) -> Done:
     """Let a gate pass, or pick one of its choices."""
-    run.approve(**dict(move) | {"by": caller.name})
-    return _done(
-        run,
-        f"Approved {move.stage}." if move.choice is None else f"Chose {move.choice} at {move.stage}.",
-        move.by,
-    )
+    run.approve(**move.model_dump(exclude={"by"}), by=caller.name)
+    what = "Approved" if move.choice is None else f"Chose {move.choice} at"
+    return _done(request, run, f"{what} {_named(run, move.stage)}.", move.by)
 
 
 @router.post("/runs/{run_id}/reject")
 @needs("decide")
-def reject(run: WaitingRun, move: Rejection, caller: TheCaller) -> Done:
+def reject(request: Request, run: WaitingRun, move: Rejection, caller: TheCaller) -> Done:
     """Fail a gate or, with `needs_changes`, send the work back with the note."""
-    run.reject(**dict(move) | {"by": caller.name})
-    return _done(
-        run,
-        f"Asked for changes at {move.stage}." if move.needs_changes else f"Rejected {move.stage}.",
-        move.by,
-    )
+    run.reject(**move.model_dump(exclude={"by"}), by=caller.name)
+    what = "Asked for changes at" if move.needs_changes else "Rejected"
+    return _done(request, run, f"{what} {_named(run, move.stage)}.", move.by)
 
 
 @router.post("/runs/{run_id}/complete")
 @needs("decide")
-def complete(run: WaitingRun, move: Completion, caller: TheCaller) -> Done:
-    """Hand a waiting card its evidence."""
-    run.complete(**dict(move) | {"by": caller.name})
-    return _done(run, f"Evidence for {move.stage} accepted.", move.by)
+def complete(request: Request, run: WaitingRun, move: Completion, caller: TheCaller) -> Done:
+    """Hand a waiting card its evidence, as a document or as a file."""
+    hand_in = partial(run.complete, move.stage, note=move.note, by=caller.name, question_id=move.question_id)
+    if move.evidence is not None and move.file is None:
+        hand_in(move.evidence)
+    elif move.file is not None and move.evidence is None:
+        with _as_file(move.file.name, move.file.content) as file:
+            hand_in(file)
+    else:
+        raise BadInput("give either `evidence` or `file`")
+    return _done(request, run, f"Evidence for {_named(run, move.stage)} accepted.", move.by)
 
 
 @router.post(
@@ -125,6 +160,7 @@ def complete(run: WaitingRun, move: Completion, caller: TheCaller) -> Done:
 )
 @needs("decide")
 def upload_evidence(
+    request: Request,
     run: WaitingRun,
     caller: TheCaller,
     stage: str,
@@ -135,44 +171,41 @@ def upload_evidence(
     by: Annotated[str | None, Query(max_length=200)] = None,
 ) -> Done:
     """Like `complete`, with an evidence file as the request's body."""
-    is_yaml = PurePosixPath(name).suffix.lower() in (".yaml", ".yml")
-    # Through a file, so that it is read exactly as `dispatch complete` would read it.
-    with tempfile.TemporaryDirectory(prefix="dispatch-evidence-") as folder:
-        file = Path(folder, "evidence.yaml" if is_yaml else "evidence.json")
-        file.write_bytes(content)
-        try:
-            run.complete(stage, file, by=caller.name)
-        except BadInput as error:
-            # The client knows the file by its own name, and not by the temporary one.
-            problems = [replace(each, file=name) if each.file else each for each in error.problems]
-            raise type(error)(*problems) from None
-    return _done(run, f"Evidence for {stage} accepted.", by)
+    with _as_file(name, content) as file:
+        run.complete(stage, file, by=caller.name)
+    return _done(request, run, f"Evidence for {_named(run, stage)} accepted.", by)
 
 
 @router.post("/runs/{run_id}/retry")
 @needs("operate")
-def retry(run: TheRun, move: RetryRequest | None = None) -> Done:
+def retry(request: Request, run: TheRun, caller: TheCaller, move: RetryRequest | None = None) -> Done:
     """Redo what did not complete in a run, or at and below one card. `budget_usd` sets a new budget."""
-    reopened = run.retry(**dict(move or RetryRequest()))
-    applied = "".join(f" Applied {edit}." for edit in run.applied_edits)
-    return _done(run, f"Reopened {count(reopened, 'card')}.{applied}")
+    move = move or RetryRequest()
+    reopened = run.retry(**dict(move), by=caller.name)
+    sentences = [f"Reopened {count(reopened, 'card')} of {_named(run)}."]
+    if move.budget_usd is not None:
+        sentences.append(f"Its budget is now {format_usd(move.budget_usd)}.")
+    sentences += [f"Applied {edit}." for edit in run.applied_edits]
+    return _done(request, run, " ".join(sentences))
 
 
 @router.post("/runs/{run_id}/rerun")
 @needs("operate")
-def rerun(run: TheRun, move: RerunRequest) -> Done:
+def rerun(request: Request, run: TheRun, move: RerunRequest) -> Done:
     """Start a run with today's files that takes over what does not depend on the stage. The reply names the new run."""
     new = run.rerun(move.stage, parameters=move.parameters, budget_usd=move.budget_usd)
-    return _done(new, f"Started {new.id}.")
+    return _done(request, new, f"Started {new.id}.")
 
 
 @router.post("/runs/{run_id}/cancel")
 @needs("operate")
-def cancel(run: TheRun, caller: TheCaller, move: Cancellation | None = None) -> Done:
-    """Cancel a run, or one card and all below it."""
+def cancel(request: Request, run: TheRun, caller: TheCaller, move: Cancellation | None = None) -> Cancelled:
+    """Cancel a run, or one card and all below it. The reply says what was stopped and what was kept."""
     move = move or Cancellation()
-    status = run.cancel(**dict(move) | {"by": caller.name}).status
-    return _done(run, f"Cancelled {move.stage}." if move.stage else f"The run is {status}.", move.by)
+    view = run.cancel(move.stage, reason=move.reason, by=caller.name)
+    name = _named(run, move.stage)
+    what = f"{name} had already ended." if view.cancel.changed_nothing else f"Cancelled {name}."
+    return Cancelled(**dict(_done(request, run, f"{what} {view.cancel}", move.by)), cancel=view.cancel)
 
 
 @router.post("/queues/{name}/pause")
@@ -191,6 +224,37 @@ def resume(board: TheBoard, name: str) -> Queue:
     return get_queue(board, name)
 
 
-def _done(run: Run, message: str, by: str | None = None) -> Done:
-    warnings = [*run.warnings, _BY_IS_UNUSED] if by else run.warnings
+@router.post("/queues/{name}/slots")
+@needs("operate")
+def add_slots(board: TheBoard, name: str, move: MoreSlots) -> Scaled:
+    """Give a queue more slots of its own, if the board's machine runs the fleet."""
+    slots = board.add_slots(name, move.slots)
+    message = f'Queue "{name}" now gets {count(slots, "slot")} on this machine, until `dispatch down`.'
+    return Scaled(queue=name, slots=slots, message=message)
+
+
+@contextmanager
+def _as_file(name: str, content: bytes) -> Iterator[Path]:
+    """So that evidence is read exactly as `dispatch complete` would read it."""
+    is_yaml = PurePosixPath(name).suffix.lower() in (".yaml", ".yml")
+    with tempfile.TemporaryDirectory(prefix="dispatch-evidence-") as folder:
+        file = Path(folder, "evidence.yaml" if is_yaml else "evidence.json")
+        file.write_bytes(content)
+        try:
+            yield file
+        except BadInput as error:
+            # The client knows the file by its own name, and not by the temporary one.
+            problems = [replace(each, file=name) if each.file else each for each in error.problems]
+            raise type(error)(*problems) from None
+
+
+def _named(run: Run, stage: str | None = None) -> str:
+    name = f"{run.summary().workflow_id} ({run.id})"
+    return f"{stage} of {name}" if stage else name
+
+
+def _done(request: Request, run: Run, message: str, by: str | None = None) -> Done:
+    warnings = [worded_for(request, warning) for warning in run.warnings]
+    if by:
+        warnings.append(_BY_IS_UNUSED)
     return Done(run_id=run.id, message=message, warnings=warnings)

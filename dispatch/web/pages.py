@@ -6,10 +6,11 @@ from typing import Any, Literal, get_args
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
-from dispatch.board.run_statistics import RunStatistics
-from dispatch.model.states import RunStatus
-from dispatch.model.views import CardDetail, RunSummary
+from dispatch.model.states import NEEDS_PERSON, RunStatus
+from dispatch.model.views import RunSummary
+from dispatch.web.access import TheCaller
 from dispatch.web.parameters import Moment, RunCursor, TheBoard, Words
+from dispatch.web.questions import Question
 from dispatch.web.templating import page
 
 router = APIRouter()
@@ -17,15 +18,15 @@ router = APIRouter()
 _RUNS_PER_PAGE = 50
 _INBOX_PER_RUN = 10
 _INBOX_RUNS_PER_PAGE = 30
+_INBOX_CHARACTERS_PER_QUESTION = 200_000
 
 
 @dataclass(frozen=True)
 class _InboxGroup:
     run: RunSummary
-    cards: list[CardDetail]
+    questions: list[Question]
     # How many more of the run's questions there are.
     more: int
-    statistics: RunStatistics
 
 
 @router.get("/")
@@ -57,7 +58,7 @@ def redirect_to_runs() -> Response:
 
 
 @router.get("/inbox")
-def inbox(request: Request, board: TheBoard, after: RunCursor = None) -> Response:
+def inbox(request: Request, board: TheBoard, caller: TheCaller, after: RunCursor = None) -> Response:
     revision = board.statistics.revision()
     run_ids = list(board.inbox(after=after, limit=_INBOX_RUNS_PER_PAGE + 1, limit_per_run=0))
     groups = []
@@ -65,10 +66,19 @@ def inbox(request: Request, board: TheBoard, after: RunCursor = None) -> Respons
         run = board.run(run_id)
         waiting = run.statistics.awaiting_people(_INBOX_PER_RUN)
         cards = [run.card(card.stage, whole=False) for card in waiting.cards]
-        more = waiting.total - len(cards)
-        groups.append(_InboxGroup(run.summary(), cards, more, run.statistics))
+        # A card may have been answered since it was listed.
+        questions = [Question(run, card, caller) for card in cards if card.waiting_for in NEEDS_PERSON]
+        groups.append(_InboxGroup(run.summary(), questions, waiting.total - len(cards)))
     has_more = len(run_ids) > _INBOX_RUNS_PER_PAGE
-    return page(request, "inbox.html", revision=revision, groups=groups, has_more=has_more, after=after)
+    return page(
+        request,
+        "inbox.html",
+        revision=revision,
+        groups=groups,
+        has_more=has_more,
+        after=after,
+        most_characters=_INBOX_CHARACTERS_PER_QUESTION,
+    )
 
 
 @router.get("/fleet")
@@ -78,6 +88,8 @@ def fleet(request: Request, board: TheBoard) -> Response:
         "fleet.html",
         revision=board.statistics.revision(),
         queues=board.queues(),
+        holdups=board.holdups(),
+        runs_fleet=board.runs_fleet(),
         nodes=board.nodes(),
         version_mismatches=board.version_mismatches(),
         limits=board.limits(),

@@ -1,8 +1,8 @@
 """A run's tabs. Each shows a bounded number of cards, however many the run has."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 from typing import Annotated, Any, Literal, TypedDict, get_args
 
 from fastapi import APIRouter, Depends, Request, Response
@@ -23,7 +23,7 @@ _PER_COLUMN = 12
 _PER_LANE_CELL = 3
 _PER_PAGE = 100
 _PEOPLE_NAMED = 5
-_VIEW_TABS = 5
+_FAILURES_SHOWN = 10
 
 
 class _Heading(TypedDict):
@@ -38,10 +38,14 @@ class _Heading(TypedDict):
     stages_with_errors: list[CardView]
     # The stages that get a Results tab.
     stages_with_views: list[CardView]
+    # The plainest retry that would reopen anything.
+    retry: str | None
+    # Who cancelled the run, and why.
+    cancel_message: str | None
 
 
 class _CardPage(TypedDict):
-    cards: list[CardView]
+    cards: Sequence[CardView]
     # The query of this page, and that of the next one if there is one.
     filters: dict[str, Any]
     next_page: dict[str, Any] | None
@@ -58,7 +62,8 @@ class _BoardColumn:
 def _heading(run: TheRun) -> _Heading:
     # The revision is read first, so that a move made while the page is put together makes it refresh.
     revision = run.statistics.revision()
-    stages = run.cards(parent="", limit=_PER_PAGE, whole=False)
+    stages = run.cards(parent="", whole=False)
+    cancels = (card.error.message for card in stages if card.state == "cancelled" and card.error)
     return {
         "revision": revision,
         "run": run.summary(),
@@ -67,7 +72,9 @@ def _heading(run: TheRun) -> _Heading:
         "rerun": run.rerun_report(),
         "parameters": run.statistics.parameters(),
         "stages_with_errors": run.statistics.stages_with_errors(),
-        "stages_with_views": list(islice((card for card in stages if view_name(run, card)), _VIEW_TABS)),
+        "stages_with_views": [card for card in stages if view_name(run, card)],
+        "retry": run.statistics.retry_that_works(),
+        "cancel_message": next(cancels, None),
     }
 
 
@@ -120,7 +127,9 @@ def cards(
     shown = _page_of_cards(
         run, parent=parent or None, state=state or None, role=role or None, search=search, after=after
     )
-    return page(request, "run/cards.html", **heading, **shown, states=get_args(State))
+    is_plain_list = parent and not (state or role or search or after)
+    failures = _failures_below(run, parent) if is_plain_list else None
+    return page(request, "run/cards.html", **heading, **shown, failures=failures, states=get_args(State))
 
 
 @router.get("/log")
@@ -150,7 +159,13 @@ def _in_columns(samples: Mapping[str, Sample], size: int) -> dict[str, _BoardCol
     return columns
 
 
+def _failures_below(run: Run, parent: str) -> Sample | None:
+    total = run.card(parent, whole=False).failed_children
+    first = run.cards(parent=parent, state="failed", limit=_FAILURES_SHOWN, whole=False) if total else []
+    return Sample(total, run.statistics.with_items(first)) if first else None
+
+
 def _page_of_cards(run: Run, **filters: Any) -> _CardPage:
-    found = run.cards(**filters, limit=_PER_PAGE + 1, whole=False)
+    found = run.cards(**filters, in_content=True, limit=_PER_PAGE + 1, whole=False)
     next_page = filters | {"after": found[_PER_PAGE - 1].cursor} if len(found) > _PER_PAGE else None
-    return {"cards": found[:_PER_PAGE], "filters": filters, "next_page": next_page}
+    return {"cards": run.statistics.with_items(found[:_PER_PAGE]), "filters": filters, "next_page": next_page}

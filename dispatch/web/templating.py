@@ -8,22 +8,28 @@ from jinja2 import PackageLoader
 
 from dispatch.board.board import Board
 from dispatch.model import urls
-from dispatch.model.money import format_usd
+from dispatch.model.money import format_usd, rounded_up_usd
 from dispatch.model.states import NEEDS_PERSON, UNFINISHED
 from dispatch.rendering.html import template_environment
+from dispatch.store.answers import answer_in_signal
 from dispatch.web import formats
+from dispatch.web.wording import CONTROLS
 
 _templates = template_environment(PackageLoader("dispatch.web"))
 _templates.filters |= {
+    "answer": answer_in_signal,
     "duration": formats.duration,
     "elapsed": formats.elapsed,
     "log_text": formats.log_text,
     "money": format_usd,
     "note": formats.note,
+    "rounded_up": rounded_up_usd,
     "settled": formats.settled,
+    "summary_repeats_output": formats.summary_repeats_output,
     "utc": formats.utc,
 }
 _templates.globals |= {
+    "CONTROLS": CONTROLS,
     "NEEDS_PERSON": NEEDS_PERSON,
     "UNFINISHED": UNFINISHED,
     "with_query": urls.with_query,

@@ -1,10 +1,11 @@
 """The rows and the scale of a run's timeline."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dispatch.board.run import Run
 from dispatch.board.run_statistics import Attempt
 from dispatch.model.views import CardView
+from dispatch.web.children import first_children
 
 _INLINE_CHILDREN = 12
 _OPENED_PARENTS = 20
@@ -22,8 +23,8 @@ class TimelineRow:
     card: CardView
     attempts: list[Attempt]
     is_child: bool
-    # On a parent's last shown child: the parent, if it has more.
-    more_of: CardView | None
+    # On the last row of a parent whose children are not all shown: that parent.
+    more_of: CardView | None = None
 
 
 @dataclass(frozen=True)
@@ -45,16 +46,15 @@ class Timeline:
 def timeline(run: Run, siblings: list[CardView], now: float) -> Timeline:
     """The cards, each followed by its first children."""
     parents = [card for card in siblings if card.children][:_OPENED_PARENTS]
-    below = {
-        card.stage: run.cards(parent=card.stage, limit=_INLINE_CHILDREN, whole=False) for card in parents
-    }
+    below = {card.stage: first_children(run, card, _INLINE_CHILDREN) for card in parents}
     attempts = run.statistics.attempts([*siblings, *(child for some in below.values() for child in some)])
     rows = []
     for card in siblings:
-        rows.append(TimelineRow(card, attempts[card.stage], False, None))
-        for position, child in enumerate(below.get(card.stage, []), start=1):
-            is_cut = position == _INLINE_CHILDREN and card.children > _INLINE_CHILDREN
-            rows.append(TimelineRow(child, attempts[child.stage], True, card if is_cut else None))
+        children = below.get(card.stage, [])
+        family = [TimelineRow(each, attempts[each.stage], each is not card) for each in (card, *children)]
+        if card.children > len(children):
+            family[-1] = replace(family[-1], more_of=card)
+        rows += family
     all_attempts = [attempt for row in rows for attempt in row.attempts]
     start = min((attempt.started_at for attempt in all_attempts), default=now)
     end = max((attempt.ended_at or now for attempt in all_attempts), default=now)

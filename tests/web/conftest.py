@@ -102,10 +102,10 @@ def browser():
         yield launched
 
 
-@pytest.fixture
-def page(browser, fleet):
-    """A signed-in tab. The test fails if a script throws, the page's policy is broken, or a request leaves loopback."""
-    context = browser.new_context(base_url=fleet.url)
+@contextmanager
+def signed_in(browser, link):
+    """A tab. The test fails if a script throws, the page's policy is broken, or a request leaves loopback."""
+    context = browser.new_context(base_url=link.partition("/?")[0])
     context.set_default_timeout(_PATIENCE_MS)
     faults = []
     context.on("weberror", lambda fault: faults.append(fault.error))
@@ -114,7 +114,13 @@ def page(browser, fleet):
         "request",
         lambda asked: asked.url.startswith(("http://127.0.0.1:", "data:")) or faults.append(asked.url),
     )
-    context.request.get(fleet.link, max_redirects=0)
+    context.request.get(link, max_redirects=0)
     yield context.new_page()
     context.close()
     assert not faults
+
+
+@pytest.fixture
+def page(browser, fleet):
+    with signed_in(browser, fleet.link) as tab:
+        yield tab

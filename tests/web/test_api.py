@@ -99,8 +99,10 @@ def test_a_bad_move_changes_nothing_and_a_run_is_cancelled_and_retried(web):
     assert web.client.post(**upload, content=b" " * (bounds.DOCUMENT_BYTES + 1)).status_code == 413
     assert run.summary().status == "waiting"
 
-    assert web.client.post(f"{base}/cancel").json()["message"] == "The run is cancelled."
-    assert web.client.post(f"{base}/retry").json()["message"] == "Reopened 1 card."
+    stopped = "Stopped 1 card that had begun: task. No card had completed."
+    assert web.client.post(f"{base}/cancel").json()["message"] == f"Cancelled test ({run.id}). {stopped}"
+    assert "had already ended. Nothing was left" in web.client.post(f"{base}/cancel").json()["message"]
+    assert web.client.post(f"{base}/retry").json()["message"] == f"Reopened 1 card of test ({run.id})."
     until(lambda: run.summary().status == "waiting")
     assert (
         web.client.post(**upload, content=b'\xef\xbb\xbf{"summary": "ok", // checked\r\n}').status_code == 200
@@ -155,7 +157,7 @@ def test_the_reference_describes_every_route_and_its_token(web):
     assert open_paths == ["/healthz"]
     reference = web.client.get("/api").text
     assert all(path in reference for path in described["paths"])
-    assert "stage, note, subject, by, needs_changes" in reference
+    assert "stage, note, subject, question_id, by, needs_changes" in reference
 
 
 def test_last_is_refused_for_an_answer_while_several_runs_wait(empty_web):

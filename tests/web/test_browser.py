@@ -55,28 +55,6 @@ def test_a_card_changes_column_without_a_reload(page, fleet, tmp_path):
     assert was_never_reloaded(page)
 
 
-def test_a_gate_is_sent_back_and_then_approved_from_the_inbox(page, fleet):
-    review = gate("review", "draft", revise={"stage": "draft", "max": 2})
-    run = fleet.finish(stage("draft", output="A long draft"), review)
-    open_live(page, "/inbox")
-    question = page.locator(f"#{run.id}")
-    expect(question).to_contain_text("A long draft")
-
-    question.get_by_label("Note").fill("Shorter, please")
-    button(question, "Ask for changes").click()
-    expect(question.locator(".subject")).to_contain_text("review/try-2")
-    question.get_by_label("Note").fill("Reads well")
-    button(question, "Approve").click()
-
-    expect(question).to_have_count(0)
-    until(lambda: run.summary().status == "completed")
-    assert run.output("review") == "Shorter, please"
-    page.goto(f"/runs/{run.id}/cards/review")
-    expect(page.locator("#attempts")).to_contain_text(
-        re.compile("Changes asked by .*: Shorter, please.*Approved by .*: Reads well", re.S)
-    )
-
-
 def test_a_half_written_note_outlasts_refreshes_and_goes_with_a_rejection(page, fleet):
     run = fleet.finish(stage("draft"), gate("review", "draft"), stage("other", "person"))
     open_live(page, "/inbox")
@@ -84,7 +62,7 @@ def test_a_half_written_note_outlasts_refreshes_and_goes_with_a_rejection(page, 
     note.fill("Not like")
 
     run.complete("other", {"summary": "done"})
-    expect(page.locator(f"#{run.id} .question")).to_have_count(1)
+    expect(page.locator(f"#{run.id} .decided")).to_have_count(1)
     page.keyboard.type(" this")
     expect(button(page.locator(f"#{run.id}"), "Ask for changes")).to_have_count(0)
     button(page.locator(f"#{run.id}"), "Reject").click()
@@ -92,23 +70,25 @@ def test_a_half_written_note_outlasts_refreshes_and_goes_with_a_rejection(page, 
     assert until(lambda: run.card("review").error).message.endswith(": Not like this")
 
 
-def test_evidence_is_typed_or_sent_as_a_file(page, fleet, tmp_path):
+def test_evidence_is_typed_or_sent_as_a_file_with_its_text(page, fleet, tmp_path):
     run = fleet.finish(stage("typed", "person"), stage("filed", "person"))
     open_live(page, f"/runs/{run.id}/cards/typed")
     button(page, "Supply evidence").click()
-    expect(page.get_by_role("alert")).to_contain_text("summary: say in a sentence what was done")
+    expect(page.get_by_role("alert")).to_contain_text("Write what was done in “Evidence”, or choose a file.")
     page.get_by_role("textbox", name="Evidence").fill("Called the supplier")
     button(page, "Supply evidence").click()
     expect(state_shown(page)).to_have_text("completed")
 
     (tmp_path / "prices.yaml").write_bytes("\ufeffsummary: Prüfung\r\nfields: {price: 3}\r\n".encode())
     page.goto(f"/runs/{run.id}/cards/filed")
-    page.get_by_label("or send a file").set_input_files(tmp_path / "prices.yaml")
+    page.get_by_role("textbox", name="Evidence").fill("Prices are net")
+    page.get_by_label("With a file").set_input_files(tmp_path / "prices.yaml")
     button(page, "Supply evidence").click()
     expect(state_shown(page)).to_have_text("completed")
 
     assert run.output("typed")["summary"] == "Called the supplier"
-    assert (run.output("filed")["summary"], run.output("filed")["fields"]) == ("Prüfung", {"price": 3})
+    assert run.output("filed")["summary"] == "Prüfung\n\nPrices are net"
+    assert run.output("filed")["fields"] == {"price": 3}
 
 
 def test_a_failure_is_retried_and_each_attempt_keeps_its_error(page, fleet):
@@ -137,6 +117,8 @@ def test_a_run_shows_its_parameters_and_errors_and_retries_them(page, fleet):
     expect(page.locator("#parameters")).to_contain_text(f"word={MARKUP[:20]}")
     expect(page.locator("#errors")).to_contain_text("went on after 2 errors")
     expect(page.locator(".tile.skipped")).to_have_count(2)
+    # A plain retry would be refused.
+    expect(button(page, "Retry")).to_have_count(0)
 
     button(page, "Retry the errors").click()
 
@@ -196,19 +178,6 @@ def test_a_queue_is_paused_and_resumed(page, fleet):
     button(page, "Resume default").click()
 
     until(lambda: run.summary().status == "completed")
-
-
-def test_a_spent_budget_is_one_question_and_is_raised_in_the_inbox(page, fleet):
-    run = fleet.finish(stage("all", "priced", usd=1, more={"for_each": [1, 2, 3, 4]}), budget_usd=1.5)
-    open_live(page, "/inbox")
-    question = page.locator(f"#{run.id} .question")
-    expect(question).to_have_count(1)
-
-    question.get_by_label("New budget").fill("4.5")
-    page.keyboard.press("Enter")
-
-    until(lambda: run.summary().status == "completed")
-    assert run.summary().budget_usd == 4.5
 
 
 def test_the_keyboard_finds_a_run_and_walks_through_it(page, fleet):

@@ -55,6 +55,8 @@ def test_the_api_lists_the_choices_and_takes_only_one_of_them(web):
 
     for move in ({}, {"choice": 2}, {"choice": True}, {"choice": 1, "subject": "earlier"}):
         assert approve(**move).is_client_error
-    assert approve(choice=1, subject=card["subject"]).json()["message"] == "Chose 1 at pick."
+    assert (
+        approve(choice=1, subject=card["subject"]).json()["message"] == f"Chose 1 at pick of test ({run.id})."
+    )
     run.wait(120)
     assert run.output("pick") == "b"

@@ -21,12 +21,12 @@ from dispatch import (
     SandboxNeeds,
     Worker,
     as_json,
+    summary_of,
     unknown_name,
 )
 from dispatch.containers import ContainerSpec, container_for, engine_problems
 from workers.base.workdirs import keep_workdir
 from workers.basic import starting_folders, verdicts
-from workers.basic.function import summary_of
 from workers.basic.in_container import ContainerRequest
 from workers.basic.in_runner import ProgramRequest
 

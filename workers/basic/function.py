@@ -1,6 +1,5 @@
 """Calls a user's Python function in a runner."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +13,8 @@ from dispatch import (
     Outcome,
     RunnerFunction,
     Worker,
+    summary_of,
 )
-
-_SUMMARY_CHARS = 200
 
 # Both take the function's reference.
 _CHECK_FUNCTION = RunnerFunction[str, None]("workers.basic.in_runner:check_function")
@@ -54,16 +52,3 @@ class FunctionWorker(Worker[FunctionConfig]):
     @property
     def _name(self) -> str:
         return Path(self.config.function).name
-
-
-def summary_of(output: Any) -> str:
-    """Text is its own summary, and an object may have one. Anything else is shown in brief."""
-    if isinstance(output, dict) and isinstance(output.get("summary"), str):
-        return str(output["summary"])
-    if isinstance(output, str) or output is None:
-        return output or ""
-    brief = json.dumps(output, ensure_ascii=False)
-    if len(brief) <= _SUMMARY_CHARS:
-        return brief
-    # The cut falls at a space, because half of a secret would not be recognised and scrubbed.
-    return brief[:_SUMMARY_CHARS].rpartition(" ")[0] + " ..."

@@ -1,6 +1,7 @@
 import { listenForKeys } from "./keys.js";
 import { followTheStore, refresh, showLocalTimes } from "./live.js";
-import { sendMove } from "./moves.js";
+import { sendMove, showEarlierWarnings } from "./moves.js";
+import { watchThePointer } from "./steady.js";
 
 function switchTheme() {
   const root = document.documentElement;
@@ -32,14 +33,12 @@ document.addEventListener("submit", (event) => {
 document.addEventListener("input", ({ target }) => {
   if (target.form?.matches("[data-submits-itself]")) applyFilters(target.form);
 });
-document.addEventListener("click", (event) => {
-  // A card that was answered leaves the inbox, and a double click must not answer the one that moves up.
-  if (event.detail > 1 && event.target.closest("form[method=post] button")) event.preventDefault();
-});
 document.getElementById("theme").addEventListener("click", switchTheme);
 
 pinTheRun();
 showLocalTimes(document);
 document.querySelector(".tabs [aria-current]")?.scrollIntoView({ block: "nearest", inline: "nearest" });
+showEarlierWarnings();
+watchThePointer();
 listenForKeys();
 followTheStore();

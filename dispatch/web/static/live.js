@@ -1,5 +1,7 @@
 // Keeps the page current. The server's stream says that something changed, and the page fetches itself again.
 import { morph } from "./morph.js";
+import { answersMissingFrom, showAnswer } from "./questions.js";
+import { keepingSteady } from "./steady.js";
 
 const TICK_MS = 3000;
 const RECONNECT_MS = 2000;
@@ -38,15 +40,19 @@ async function fetchAndMorph() {
   const html = response?.ok && (await response.text().catch(() => null));
   if (!html) return showConnection("waiting", "Reconnecting");
   if (stream?.readyState === EventSource.OPEN) showConnection("completed", "Live");
-  if (address !== location.href) return;
   const fresh = new DOMParser().parseFromString(html, "text/html");
-  const focusedId = document.activeElement.closest("[data-item]")?.closest("[id]").id;
+  const answers = await answersMissingFrom(fresh);
+  if (address !== location.href) return;
+  const focusedId = document.activeElement.closest("a[data-item]")?.closest("[id]").id;
   showLocalTimes(fresh);
   document.title = fresh.title;
-  for (const id of ["places", "main"]) morph(document.getElementById(id), fresh.getElementById(id));
+  keepingSteady(() => {
+    for (const [question, answer] of answers) showAnswer(question, answer);
+    for (const id of ["places", "main"]) morph(document.getElementById(id), fresh.getElementById(id));
+  });
   // The focus follows a card into its new column.
   if (focusedId && document.activeElement === document.body) {
-    document.getElementById(focusedId)?.querySelector("[data-item]")?.focus({ preventScroll: true });
+    document.getElementById(focusedId)?.querySelector("a[data-item]")?.focus({ preventScroll: true });
   }
 }
 
@@ -81,7 +87,10 @@ function appendToLog(chunk) {
   piece.textContent = chunk.text;
   if (piece.dataset.source !== (text.lastElementChild?.dataset.source ?? "attempt 1")) piece.className = "new-source";
   text.append(piece);
-  if (text.childElementCount > MOST_LOG_CHUNKS) text.firstElementChild.remove();
+  if (text.childElementCount > MOST_LOG_CHUNKS) {
+    text.firstElementChild.remove();
+    log.querySelector("[data-if-cut]").hidden = false;
+  }
   if (wasAtEnd) text.scrollTop = text.scrollHeight;
   log.dataset.after = chunk.id;
 }

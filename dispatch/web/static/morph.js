@@ -1,8 +1,15 @@
 // Makes the page look like a newer copy of itself by changing only what differs, so that focus, scroll
 // positions, selections, open dialogs and half-written notes survive.
 
+// A form or a button never turns into that of another move, which would inherit the focus.
+const MOVE_ATTRIBUTES = ["action", "formaction", "name", "value", "popovertarget"];
+// The reader opens details and sends forms, and steady.js disarms buttons. The server's copy knows of none of that.
+const SET_IN_BROWSER = ["open", "aria-busy", "aria-disabled"];
+
 function isAlike(present, wanted) {
-  return present.nodeName === wanted.nodeName && idOf(present) === idOf(wanted);
+  if (present.nodeName !== wanted.nodeName || idOf(present) !== idOf(wanted)) return false;
+  if (!present.matches?.("form, button")) return true;
+  return MOVE_ATTRIBUTES.every((name) => present.getAttribute(name) === wanted.getAttribute(name));
 }
 
 function idOf(node) {
@@ -10,8 +17,7 @@ function idOf(node) {
 }
 
 function morphAttributes(present, wanted) {
-  // The reader opens details and sends forms, and the server's copy knows of neither.
-  const isSetInBrowser = (name) => name === "open" || name === "aria-busy";
+  const isSetInBrowser = (name) => SET_IN_BROWSER.includes(name);
   for (const { name } of [...present.attributes]) {
     if (!wanted.hasAttribute(name) && !isSetInBrowser(name)) present.removeAttribute(name);
   }
@@ -40,6 +46,15 @@ function morphChildren(present, wanted) {
   while (next) next = removeAndGoOn(next);
 }
 
+// For a list in which nothing may leave or move: what is new goes to its end.
+function appendChildren(present, wanted) {
+  const byId = new Map([...present.children].map((child) => [idOf(child), child]));
+  for (const child of [...wanted.children]) {
+    if (byId.has(child.id)) morph(byId.get(child.id), child);
+    else present.append(child);
+  }
+}
+
 function removeAndGoOn(node) {
   const following = node.nextSibling;
   node.remove();
@@ -51,6 +66,7 @@ export function morph(present, wanted) {
     if (present.data !== wanted.data) present.data = wanted.data;
   } else if (!present.hasAttribute("data-keep") && !present.isEqualNode(wanted)) {
     morphAttributes(present, wanted);
-    morphChildren(present, wanted);
+    if (present.hasAttribute("data-append-only")) appendChildren(present, wanted);
+    else morphChildren(present, wanted);
   }
 }

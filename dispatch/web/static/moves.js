@@ -1,55 +1,89 @@
 // Sends a form to the JSON API, and says what came of it.
 import { refresh } from "./live.js";
+import { keepingSteady } from "./steady.js";
 
 const TOAST_MS = 5000;
+const TOAST_MS_PER_CHARACTER = 50;
+const CARRIED_OVER = "dispatch-warnings";
 
 function toast(text, tone) {
   const note = Object.assign(document.createElement("p"), { className: `note ${tone}`, textContent: text });
+  const remove = () => keepingSteady(() => note.remove());
   document.getElementById("toasts").append(note);
-  note.addEventListener("click", () => note.remove());
+  note.addEventListener("click", remove);
   // Bad news stays until it is clicked or the next move is made.
-  if (tone === "good") setTimeout(() => note.remove(), TOAST_MS);
+  if (tone === "good") setTimeout(remove, TOAST_MS + TOAST_MS_PER_CHARACTER * text.length);
   else note.role = "alert";
 }
 
-function jsonRequest(form, button) {
+function fieldsOf(form, button) {
   const fields = {};
-  for (const field of form.querySelectorAll("input, textarea")) {
+  for (const field of form.querySelectorAll("input:not([type=file]), textarea")) {
     if (field.type === "checkbox") fields[field.name] = field.checked;
-    else if (field.value) fields[field.name] = field.type === "number" ? field.valueAsNumber : field.value;
+    else if (field.value) fields[field.name] = field.matches("[type=number], [data-number]") ? Number(field.value) : field.value;
   }
   if (button?.name) fields[button.name] = button.value ? Number(button.value) : true;
-  const url = button?.getAttribute("formaction") ?? form.action;
-  return [url, { headers: { "Content-Type": "application/json" }, body: JSON.stringify(fields) }];
+  return fields;
 }
 
-function evidenceRequest(form) {
+function base64Of(blob) {
+  return new Promise((resolve, reject) => {
+    const reader = Object.assign(new FileReader(), {
+      onload: () => resolve(reader.result.split(",")[1] ?? ""),
+      onerror: () => reject(new Error(`${blob.name} could not be read. If it has been saved since, choose it again.`)),
+    });
+    reader.readAsDataURL(blob);
+  });
+}
+
+// Text that comes with a file is a note on it. Alone, it is the evidence.
+async function withEvidence({ note = "", ...fields }, form) {
   const [file] = form.elements.file.files;
-  if (file) return [`${form.action}&${new URLSearchParams({ name: file.name })}`, { body: file }];
-  const text = form.elements.summary.value.trim();
-  return [`${form.action}&name=evidence`, { body: text.startsWith("{") ? text : JSON.stringify({ summary: text }) }];
+  const text = note.trim();
+  const label = form.elements.note.ariaLabel;
+  if (file) return { ...fields, note: text, file: { name: file.name, content: await base64Of(file) } };
+  if (!text) throw new Error(`Write what was done in “${label}”, or choose a file.`);
+  const typed = text.startsWith("{") ? text : JSON.stringify({ summary: text });
+  return { ...fields, file: { name: label, content: await base64Of(new Blob([typed])) } };
+}
+
+async function post(form, button) {
+  const fields = "evidence" in form.dataset ? await withEvidence(fieldsOf(form, button), form) : fieldsOf(form, button);
+  const response = await fetch(button?.getAttribute("formaction") ?? form.action, {
+    method: "POST",
+    // With Dispatch-Form, messages name the page's controls.
+    headers: { "Content-Type": "application/json", "Dispatch-Form": "1" },
+    body: JSON.stringify(fields),
+  }).catch(() => null);
+  if (!response) throw new Error("The board did not answer. Once it is back, look whether the move was made.");
+  const answer = await response.json().catch(() => ({}));
+  if (!response.ok) throw new Error(answer.error?.message ?? `The board answered ${response.status} ${response.statusText}.`);
+  return answer;
 }
 
 export async function sendMove(form, button) {
-  if (form.ariaBusy) return;
+  if (form.ariaBusy || form.closest(".decided")) return;
   form.ariaBusy = "true";
   document.getElementById("toasts").replaceChildren();
-  const [url, request] = "evidence" in form.dataset ? evidenceRequest(form) : jsonRequest(form, button);
   try {
-    const response = await fetch(url, { method: "POST", ...request });
-    const answer = await response.json().catch(() => ({}));
-    if (response.ok) {
-      if ("opensRun" in form.dataset) return location.assign(`/runs/${encodeURIComponent(answer.run_id)}`);
-      form.reset();
-      if (form.popover) form.hidePopover();
-      if (answer.message) toast(answer.message, "good");
-      for (const warning of answer.warnings ?? []) toast(warning, "warning");
-    } else {
-      toast(answer.error?.message ?? `The board answered ${response.status} ${response.statusText}.`, "bad");
+    const { message, warnings = [], run_id: run } = await post(form, button);
+    if ("opensRun" in form.dataset) {
+      sessionStorage.setItem(CARRIED_OVER, JSON.stringify(warnings));
+      return location.assign(`/runs/${encodeURIComponent(run)}`);
     }
-  } catch {
-    toast("The board did not answer. Once it is back, look whether the move was made.", "bad");
+    form.reset();
+    if (form.matches(":popover-open")) keepingSteady(() => form.hidePopover());
+    if (message) toast(message, warnings.length ? "plain" : "good");
+    for (const warning of warnings) toast(warning, "warning");
+  } catch (error) {
+    toast(error.message, "bad");
   }
   form.ariaBusy = null;
   refresh({ atOnce: true });
+}
+
+// Those of a move that led to this page.
+export function showEarlierWarnings() {
+  for (const warning of JSON.parse(sessionStorage.getItem(CARRIED_OVER) ?? "[]")) toast(warning, "warning");
+  sessionStorage.removeItem(CARRIED_OVER);
 }

@@ -19,10 +19,10 @@ from dispatch import (
     Preflight,
     RunnerFunction,
     Worker,
+    summary_of,
 )
 from dispatch.files import read_document
 from workers.base.prompt_files import text_or_file
-from workers.basic.function import summary_of
 from workers.basic.llm.in_runner import BAD_REPLY, Answer, Question
 from workers.basic.llm.prompts import Prompts, is_check
 from workers.basic.llm.reply_schemas import VERDICT, example_of, schema_problems
