@@ -48,7 +48,7 @@ def _column_names(schema: Any, path: Path) -> dict[str, str]:
     """By the stored name. As in CSV, pandas' row numbers are dropped, and any other unnamed index is `index`."""
     import pyarrow as pa
 
-    names = {}
+    names: dict[str, str] = {}
     for column in schema:
         is_index = _PANDAS_INDEX.fullmatch(column.name)
         if is_index and pa.types.is_integer(column.type):

@@ -24,7 +24,7 @@ def test_a_promotion_waits_for_an_approval_of_that_candidate_and_later_stages_ge
     )
     gate, standing = run.card("refine"), latest(run, "refine")
     assert (run.poll().needs_person, gate.queue, standing.promoted) == (["refine"], "meta-harness", False)
-    assert "-Answer.\n+apples pears plums" in gate.details and "95% interval" in gate.details
+    assert "-Answer.\n+apples pears plums" in gate.details and "96.5% interval" in gate.details
     assert gate.subject == standing.candidate("r1-2").hash
     assert run.artifact("refine/finalist", "finalist/ADAPTER.md") == b"apples pears plums\n"
     with pytest.raises(Refused, match="something other"):
@@ -57,6 +57,36 @@ def test_a_promotion_waits_for_an_approval_of_that_candidate_and_later_stages_ge
     assert {Diff, Figure, Graph} <= set(map(type, shown)) and "Promoted by ann" in shown[0].text
 
 
+def test_a_later_stage_takes_the_approved_params(study):
+    study.configure({"grid": {"hint": ["apples pears plums"]}})
+    user = {"agent": "agent.py:run", "params": {"calls": str(study.calls_file)}}
+    stage = {
+        "id": "use",
+        "role": "user",
+        "params": {"topic": "plums", "question": "Ripe?", "answer": "Yes."},
+        "folders": {"adapter": "refine.artifacts.adapter"},
+        "inputs": {"agent_params": "refine.output.params"},
+    }
+    run = study.submit({"user": {"adapter": "pipeline", "config": user}}, [stage])
+    assert latest(run, "refine").params == {}
+    run.approve("refine")
+    assert run.wait(250).status == "completed"
+    assert run.output("use")["output"] == "Yes."
+
+
+def test_a_cancelled_refinement_does_not_wait_for_approval(study):
+    run = study.refine({"variants": [ALL]})
+
+    def headline():
+        return view(ViewRequest(study.board, run, run.card("refine")))[0].text
+
+    assert headline().endswith("waits for approval.")
+    run.cancel()
+    run.wait(250)
+    assert "Not promoted, as the refinement was cancelled" in headline()
+    assert b"waits" not in run.artifact("refine/finalist", "report.md")
+
+
 def test_without_a_finalist_the_held_out_tasks_stay_unused(study):
     run = study.refine({"variants": [{"prompt": "cherries"}]})
     result = run.output("refine")
@@ -74,7 +104,7 @@ def test_used_held_out_tasks_are_warned_of_and_only_another_finalist_widens_the_
     assert first.id in again["warnings"][0] and again["evidence"] == first.output("refine")["evidence"]
     assert study.calls == calls
     other = study.refine({"variants": [{"prompt": "pears"}]}).output("refine")
-    assert other["evidence"]["confidence"] == pytest.approx(0.975)
+    assert other["evidence"]["confidence"] == pytest.approx(0.9925)
 
 
 def test_a_grid_varies_params_and_the_finalist_exports_them(study):

@@ -84,7 +84,7 @@ def test_the_interval_is_the_paired_t_interval():
     baseline, finalist = [0, 1, 0, 0.5, 0] * 6, [1, 1, 0.5, 0, 1] * 6
     evidence = confirm(baseline, finalist)
     assert evidence.interval == pytest.approx(
-        tuple(stats.ttest_rel(finalist, baseline).confidence_interval())
+        tuple(stats.ttest_rel(finalist, baseline).confidence_interval(0.965))
     )
     assert (evidence.verdict, evidence.better, evidence.worse) == ("improved", 18, 6)
 
@@ -114,3 +114,9 @@ def test_the_detectable_gain_lies_between_the_gains_that_the_simulation_misses_a
     assert rates_of("+5").promotes_best < 0.8 < rates_of("+10").promotes_best
     assert detectable_gain(200, 3) < detectable_gain(200, 3, earlier_uses=2) < detectable_gain(200, 1)
     assert detectable_gain(5, 100) is None
+
+
+def test_all_uses_of_held_out_tasks_together_spend_at_most_five_percent():
+    spent = [1 - confirm([0, 0, 1], [1, 0, 1], earlier_uses=uses).confidence for uses in range(200)]
+    assert spent == sorted(spent, reverse=True)
+    assert 0.049 < sum(spent) <= 0.05

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from dispatch import Card
+from dispatch import BadInput, Card
 from workers.pipelines.outputs import as_run_record
 from workers.pipelines.templates import fields_used
 
@@ -13,8 +13,10 @@ PROMPT_FIELDS = ("prompt", "question", "instruction", "input")
 LEFT_OUT = "_left_out"
 # What `revise` hands to every try but the first.
 _REVISION_INPUTS = ("feedback", "previous")
+# The param or the input that is laid over the agent's own params.
+AGENT_PARAMS = "agent_params"
 # A card's params that are meant for its worker, and are no fields of the task.
-_NOT_FIELDS = ("instruction", "evidence_contract", "agent_params", "on_fail", "pass_score")
+_NOT_FIELDS = ("instruction", "evidence_contract", AGENT_PARAMS, "on_fail", "pass_score")
 
 
 def field_of(row: Mapping[str, Any], name: str) -> Any:
@@ -84,6 +86,16 @@ def agent_task(card: Card, folders: Mapping[str, str], template: str = "") -> di
     return task
 
 
+def param_changes(card: Card) -> dict[str, Any]:
+    """What the card lays over the agent's params: its input, as a refinement hands it on, and then its param."""
+    changes: dict[str, Any] = {}
+    for given in (card.inputs.get(AGENT_PARAMS), card.params.get(AGENT_PARAMS)):
+        if not isinstance(given, dict | None):
+            raise BadInput(f"{AGENT_PARAMS} should be an object, such as a refinement's STAGE.output.params")
+        changes |= given or {}
+    return changes
+
+
 def _task_params(card: Card) -> dict[str, Any]:
     return {name: value for name, value in card.params.items() if name not in _NOT_FIELDS}
 
@@ -101,7 +113,7 @@ def _briefing(card: Card, texts: list[str], folders: Mapping[str, str], data: Ma
 
 def _row_and_inputs(card: Card, without: Collection[str]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The row is the card's `for_each` item or its input `task`, if that is an object."""
-    inputs = {name: value for name, value in card.inputs.items() if name not in without}
+    inputs = {name: value for name, value in card.inputs.items() if name not in (*without, AGENT_PARAMS)}
     if isinstance(card.item, dict):
         return card.item, inputs
     if card.item is not None:

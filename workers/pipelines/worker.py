@@ -40,8 +40,9 @@ from workers.pipelines.agents.registry import REGISTERED, RegisteredAgent, regis
 from workers.pipelines.faults import failure, fault_of_runner
 from workers.pipelines.in_runner import ActReply, ActRequest, AgentRequest
 from workers.pipelines.outputs import LOG_ARTIFACT, LOGS_FOLDER, AgentRunRecord, as_text, run_record
+from workers.pipelines.prompt_adapters import with_adapters_prompt
 from workers.pipelines.settings import PARAMS_REFUSED, Minutes, built_in_or_code, unapplied_params
-from workers.pipelines.stage_tasks import agent_task
+from workers.pipelines.stage_tasks import agent_task, param_changes
 
 _agent_problems = RunnerFunction[AgentRequest, list[str]]("workers.pipelines.in_runner:agent_problems")
 _act = RunnerFunction[ActRequest, ActReply]("workers.pipelines.in_runner:act")
@@ -136,7 +137,7 @@ class PipelineWorker(Worker[PipelineConfig]):
     def plan(self, card: Context) -> Any:
         return {
             "agent": self._name,
-            "params": self.config.params | card.params.get("agent_params", {}),
+            "params": self.config.params | param_changes(card),
             "task": agent_task(card, {name: f"<{name}>" for name in card.folders if name != "adapter"}),
             "has_adapter": "adapter" in card.folders or self.config.adapter is not None,
         }
@@ -147,9 +148,8 @@ class PipelineWorker(Worker[PipelineConfig]):
 
     def submit(self, card: Context) -> Outcome:
         folders = {name: str(card.folder(name)) for name in card.folders if name != "adapter"}
-        adapter = self._private_adapter(card)
         try:
-            params = self._params_for(card, adapter)
+            params, adapter = self._params_and_adapter(card)
             task = self._task_for(card, folders, params)
         except BadInput as error:
             # Params that do not fit say nothing about the agent, so this must not be scored as its error.
@@ -205,6 +205,13 @@ class PipelineWorker(Worker[PipelineConfig]):
 
     # For each card
 
+    def _params_and_adapter(self, card: Context) -> tuple[dict[str, Any], Path | None]:
+        """As the agent gets them. Raises BadInput."""
+        adapter = self._private_adapter(card)
+        params = self._params_for(card, adapter)
+        prompts = self._prompts(params) if adapter else None
+        return with_adapters_prompt(prompts, params, adapter) if prompts and adapter else (params, adapter)
+
     def _private_adapter(self, card: Context) -> Path | None:
         """A copy that goes away with the call, so that nothing a run writes there reaches another."""
         if "adapter" in card.folders:
@@ -216,7 +223,7 @@ class PipelineWorker(Worker[PipelineConfig]):
     def _params_for(self, card: Context, adapter: Path | None) -> dict[str, Any]:
         """The role's params with the card's changes, as a refinement makes them. Raises BadInput."""
         params = self.config.params
-        changes = card.params.get("agent_params") or {}
+        changes = param_changes(card)
         if changes:
             params = self._prepare(params | changes).params
         if adapter and (problem := self._untested_params(adapter, params, changes)):
@@ -291,7 +298,10 @@ class PipelineWorker(Worker[PipelineConfig]):
             if self._prepare(params | differing).params == params:
                 return None
         shown = json.dumps(differing, ensure_ascii=False)
-        return f"the adapter was tested with other params: {shown}. Set them in the role's params."
+        return (
+            f"the adapter was tested with other params: {shown}. Set them in the role's params, or take them"
+            " from the refinement, as in inputs: {agent_params: STAGE.output.params}."
+        )
 
     def _prompts(self, params: dict[str, Any]) -> AgentPrompts | None:
         """None for an agent of the user's own."""

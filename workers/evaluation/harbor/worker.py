@@ -130,8 +130,7 @@ class HarborTrialWorker(PipelineWorker):
 
     def _act_request(self, card: Context) -> ActRequest:
         """Raises BadInput."""
-        adapter = self._private_adapter(card)
-        params = self._params_for(card, adapter)
+        params, adapter = self._params_and_adapter(card)
         prompts = self._prompts(params)
         if prompts and (problems := prompts.problems(card.item)):
             raise BadInput(f"params.{problems[0]}")

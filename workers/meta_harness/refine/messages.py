@@ -14,6 +14,7 @@ STOP_REASONS = {
     "budget": "the rest of the budget is set aside for the confirmation",
     "proposer_failed": "the proposer failed",
 }
+_ENDINGS = {"cancelled": "was cancelled", "failed": "failed"}
 
 
 def format_score(value: float | None, sign: str = "") -> str:
@@ -69,7 +70,8 @@ def forecast_warnings(forecast: Forecast) -> list[str]:
 def params_warning(finalist: Candidate) -> str:
     return (
         f"{finalist.id} was tested with other params, so a later stage and `dispatch eval` refuse its adapter"
-        f" without them. Set them in the agent's role, or add these overrides: {overrides_for(finalist.params)}"
+        " without them. Give the stage the input agent_params: STAGE.output.params, or add these overrides:"
+        f" {overrides_for(finalist.params)}"
     )
 
 
@@ -99,7 +101,7 @@ def evidence_line(evidence: HeldOutEvidence) -> str:
     interval = "no interval"
     if evidence.interval:
         low, high = evidence.interval
-        interval = f"{round(evidence.confidence * 100, 1):g}% interval {low:+.3f} to {high:+.3f}"
+        interval = f"{evidence.confidence * 100:g}% interval {low:+.3f} to {high:+.3f}"
     return (
         f"{evidence.finalist:.3f} to the baseline's {evidence.baseline:.3f} on {evidence.tasks:,} held-out tasks,"
         f" {evidence.difference:+.3f} ({interval}); {evidence.better:,} better, {evidence.worse:,} worse"
@@ -107,6 +109,8 @@ def evidence_line(evidence: HeldOutEvidence) -> str:
 
 
 def headline(refinement: Refinement) -> str:
+    if refinement.verdict is None and refinement.card_state in _ENDINGS:
+        return f"No verdict, as it {_ENDINGS[refinement.card_state]}. The best until then is {refinement.finalist}."
     if refinement.verdict is None:
         return f"No verdict yet. The best so far is {refinement.finalist}."
     evidence = refinement.evidence
@@ -138,7 +142,14 @@ def _why_no_finalist(refinement: Refinement) -> str:
 def _promotion_status(refinement: Refinement) -> str:
     decision = refinement.decision
     if decision is None:
-        return "Its promotion waits for approval." if refinement.verdict == "improved" else "Not promoted."
+        if refinement.verdict != "improved":
+            return "Not promoted."
+        if refinement.card_state in _ENDINGS:
+            return f"Not promoted, as the refinement {_ENDINGS[refinement.card_state]} before anyone decided."
+        # A stored report is read long after it was written.
+        return (
+            "Its promotion waits for approval." if refinement.card_state else "Only an approval promotes it."
+        )
     verb = "Promoted" if decision.approved else "Rejected"
     ending = f": {decision.note}" if decision.note else "."
     return f"{verb} by {decision.by}{ending}"

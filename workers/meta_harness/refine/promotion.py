@@ -12,7 +12,9 @@ from workers.stats.estimates import ROUNDING
 
 Verdict = Literal["improved", "inconclusive", "no_gain"]
 
+# Of all the confirmations on the same held-out tasks together. Most tasks are used once, so the first gets the most.
 ERROR_RATE = 0.05
+_FIRST_ERROR_RATE = 0.035
 CONFIRM_REPEATS = 3
 _POWER = 0.8
 # The variance of one task's paired difference, for pass/fail scores near 50%: the part that is the task's
@@ -93,8 +95,11 @@ def detectable_gain(
 
 
 def _error_rate(earlier_uses: int) -> float:
-    # Each finalist that is tried on the same tasks is another chance of a lucky result.
-    return ERROR_RATE / (earlier_uses + 1)
+    """Each finalist that is tried on the same tasks is another chance of a lucky result, and spends some error."""
+    if earlier_uses == 0:
+        return _FIRST_ERROR_RATE
+    # 1/2 + 1/6 + 1/12 + ... adds up to 1.
+    return (ERROR_RATE - _FIRST_ERROR_RATE) / (earlier_uses * (earlier_uses + 1))
 
 
 def _fewest_wins(error_rate: float) -> int:

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from dispatch import digest
 from workers.meta_harness.refine.promotion import HeldOutEvidence, Verdict
@@ -107,6 +107,10 @@ class Refinement(BaseModel):
     verdict: Verdict | None = None
     decision: Decision | None = None
     promoted: bool = False
+    # For later stages, beside the artifact `adapter`: the finalist's changes to the params, once it is promoted.
+    params: dict[str, Any] = {}
+    # The state of the refinement's card, which only a reader of the run knows.
+    card_state: str | None = Field(None, exclude=True)
     # Whether mocks made up every trial, so that nothing has a score.
     rehearsal: bool = False
     # By purpose: proposals, search and confirmation.

@@ -21,7 +21,9 @@ def latest(run: Run, stage: str) -> Refinement | None:
     found = None
     for _, standing in run.records(JOURNAL, f"{stage}/standing/"):
         found = standing
-    return Refinement.model_validate(found) if found else None
+    if not found:
+        return None
+    return Refinement.model_validate(found | {"card_state": run.card(stage, whole=False).state})
 
 
 def blocks(refinement: Refinement) -> Iterator[Block]:

@@ -54,6 +54,9 @@ class RefineWorker(Worker[RefineConfig]):
         suite, tasks = define_suite(check, str(self.role.name), config, self.environment)
         plan = make_plan(config, section, tasks, str(self.role.name))
         check_plan(config, section, tasks, plan)
+        plan.own_prompt = roles.agents_prompt(check, suite.acting_role, config, plan)
+        for warning in tasks.warnings:
+            check.warn(warning)
         self.prepared = PreparedRefinement(suite=suite, plan=plan)
         chosen = RefinementTasks.of(plan, tasks)
         rows = [*chosen.search, *chosen.held_out]

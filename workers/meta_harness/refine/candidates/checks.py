@@ -14,6 +14,7 @@ from dispatch.files import parse_yaml, read_document, read_text
 from workers.meta_harness.refine.candidates.folders import changed_files, files_in
 from workers.pipelines.adapters import check_adapter
 from workers.pipelines.adapters.manifest import FRONT_MATTER
+from workers.pipelines.prompt_adapters import REPLACES_FILE
 from workers.pipelines.settings import PARAMS_FILE
 
 _MANIFESTS = ("adapter.yaml", ".hermit/adapter.yaml")
@@ -54,6 +55,10 @@ def problems_of(proposed: Path, parent: Path | None) -> list[str]:
         if parent:
             if PARAMS_FILE in changed:
                 problems.append(f"{PARAMS_FILE} records the params that were tested, and cannot be proposed")
+            if REPLACES_FILE in changed:
+                problems.append(
+                    f"{REPLACES_FILE} says which of the agent's prompts this is, and cannot change"
+                )
             problems += _structure_problems(proposed, parent, changed)
     except BadInput as error:
         problems = list(map(str, error.problems))

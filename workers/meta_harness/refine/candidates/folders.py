@@ -9,6 +9,7 @@ from pathlib import Path
 from dispatch import BadInput, Context
 from workers.meta_harness.refine.state import Candidate
 from workers.pipelines.adapters.manifest import CONTEXT_FILE
+from workers.pipelines.prompt_adapters import REPLACES_FILE, OwnPrompt
 from workers.pipelines.settings import PARAMS_FILE
 
 _DIFF_CHARS = 200_000
@@ -28,6 +29,14 @@ def copy_of(card: Context, adapter: Path | str | None) -> Path:
         shutil.copytree(source, folder, symlinks=True, dirs_exist_ok=True)
     else:
         shutil.copyfile(source, folder / CONTEXT_FILE)
+    return folder
+
+
+def of_own_prompt(card: Context, prompt: OwnPrompt) -> Path:
+    """An adapter with which the agent is just as it is without one."""
+    folder = new_folder(card)
+    (folder / CONTEXT_FILE).write_text(prompt.text, "utf-8", "replace")
+    (folder / REPLACES_FILE).write_text(prompt.model_dump_json(include={"replaces"}) + "\n")
     return folder
 
 

@@ -120,7 +120,8 @@ def _export(run: Run, stage: str, refinement: Refinement, folder: Path) -> None:
             # `adapter` is for later stages, and repeats the finalist or the baseline.
             for name in holder.artifacts.keys() - {"adapter"}:
                 run.save_artifact(holder.stage, name, folder / name)
-        if not (holder and "report.md" in holder.artifacts):
+        # A child's report was written before the refinement's fate was known.
+        if not (holder and holder.stage == stage and "report.md" in holder.artifacts):
             write_report(refinement, folder)
 
 

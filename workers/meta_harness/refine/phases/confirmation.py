@@ -26,7 +26,7 @@ def confirm_finalist(
     use_count = journal.once("held-out", uses.record)
     journal.say("confirming", f"Confirming {state.finalist} on {len(scorer.tasks):,} held-out tasks.")
     scorer.run(arms, len(scorer.tasks), lambda batch: _require_scores(scorer, batch))
-    use_count += journal.once("held-out-again", uses.record_repetition)
+    use_count += journal.once("held-out-again", lambda: uses.record_repetition(use_count))
 
     baseline, finalist = scorer.scores_of(BASELINE), scorer.scores_of(state.finalist)
     clusters = _scored_clusters(tasks.clusters(plan.cluster_by), baseline, finalist)
@@ -99,12 +99,14 @@ class _HeldOutUses:
         """Records this comparison, and returns how many others have been made on these tasks."""
         if self._card.mode != "live":
             return 0
-        others = {use["comparison"] for use in self._earlier()} - {self._comparison}
         self._put(self._comparison, [self._card.run_id, self._card.path])
-        return len(others)
+        return self._count_others()
 
-    def record_repetition(self) -> int:
-        """Records one more use, and returns 1, if another run has made this comparison with other trials."""
+    def record_repetition(self, counted: int) -> int:
+        """Records one more use if another run has made this comparison with other trials.
+
+        Returns how many uses that adds to the `counted` ones.
+        """
         card = self._card
         is_repeated = any(
             use["comparison"] == self._comparison and use["run_id"] != card.run_id for use in self._earlier()
@@ -113,7 +115,11 @@ class _HeldOutUses:
         if not (card.mode == "live" and is_repeated and has_new_trials):
             return 0
         self._put(digest([self._comparison, card.run_id]), [card.run_id, card.path, "again"])
-        return 1
+        return self._count_others() - counted
+
+    def _count_others(self) -> int:
+        """Called after the use is recorded, so that two confirmations at once cannot both be the first."""
+        return len({use["comparison"] for use in self._earlier()}) - 1
 
     def _earlier(self) -> list[HeldOutUse]:
         return earlier_uses(self._tasks, self._scorer.journal.scan_shared)

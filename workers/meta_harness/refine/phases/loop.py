@@ -52,6 +52,8 @@ class RefinementLoop:
         baseline = Candidate(id=BASELINE, status="baseline")
         if given := self._card.folders.get("adapter") or self._plan.adapter:
             baseline.adapter = folders.save_adapter(self._card, folders.copy_of(self._card, given), given)
+        elif self._plan.own_prompt:
+            baseline.adapter = self._card.save(folders.of_own_prompt(self._card, self._plan.own_prompt))
         baseline.set_hash()
         return baseline
 
@@ -104,6 +106,7 @@ class RefinementLoop:
             Decision, "approval", lambda: self._await_approval(export)
         )
         self._state.promoted = True
+        self._state.params = self._state.best.params
         self._journal.publish("promoted", self._state)
 
     def _await_approval(self, export: Child) -> Decision:

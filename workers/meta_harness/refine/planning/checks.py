@@ -38,14 +38,22 @@ def _task_problems(config: EvalConfig, plan: RefinementPlan, tasks: TaskSet) -> 
     purposes[plan.confirm_split] = "confirm the finalist on"
     missing = [name for name in purposes if not tasks.splits.get(name)]
     for name in missing:
-        yield config.problem(f"is required, and must list the tasks to {purposes[name]}", f"data.{name}")
+        if config.data.split:
+            message = f"leaves no {name} tasks to {purposes[name]}. Give that split a share, or a larger one."
+            yield config.problem(" ".join([message, *tasks.warnings]), "data.split")
+        else:
+            message = (
+                f"is required, and must list the tasks to {purposes[name]}."
+                " Or draw the splits, as in data.split: {train: 0.3, test: 0.7}."
+            )
+            yield config.problem(message, f"data.{name}")
     if missing:
         return
     chosen = RefinementTasks.of(plan, tasks)
     # The test split must stay unseen even if the finalist is confirmed on another.
     for name in dict.fromkeys([plan.confirm_split, "test"]):
         if message := _overlap_with_search(chosen, tasks, name):
-            yield config.problem(message, f"data.{name}")
+            yield config.problem(message, "data.split" if config.data.split else f"data.{name}")
     trials = sum(most_trials(plan, chosen))
     if trials > _MOST_TRIALS:
         yield config.problem(f"could take {trials:,} trials. The limit is {_MOST_TRIALS:,}.", "refine")

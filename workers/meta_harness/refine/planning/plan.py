@@ -14,6 +14,7 @@ from workers.evaluation.tasks.fields import question_fields, unread_fields
 from workers.evaluation.tasks.identity import Identities
 from workers.evaluation.tasks.reading import Task, TaskSet
 from workers.meta_harness.refine.planning.settings import RefineSection, WrittenVariant
+from workers.pipelines.prompt_adapters import OwnPrompt
 
 ProposerKind = Literal["variants", "grid", "function", "model", "role"]
 
@@ -30,6 +31,8 @@ class Variant(BaseModel):
 
 class RefinementPlan(BaseModel):
     adapter: ShippedPath | None
+    # Without an adapter, the search starts from this.
+    own_prompt: OwnPrompt | None = None
     task_info: ShippedPath | None
     proposer: ProposerKind
     # The listed variants, or the points of the grid. With these, no proposer's card runs.

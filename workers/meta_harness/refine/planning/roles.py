@@ -22,6 +22,7 @@ from workers.meta_harness.refine.planning.settings import RefineSection, problem
 from workers.pipelines.agents.agent_check import PreparedAgent
 from workers.pipelines.agents.preflight import preflight_agent
 from workers.pipelines.agents.registry import registered_agent
+from workers.pipelines.prompt_adapters import OwnPrompt, own_prompt
 
 
 def code_reference(config: EvalConfig, written: str, key: str) -> str:
@@ -48,6 +49,26 @@ def sandbox_proposed_code(check: Preflight, role: str, config: EvalConfig, secti
     if config.sandbox is None and sandboxes.takes_default(check, config) and not has_stricter_default:
         # It hides the node's files, and leaves the agent its network and its variables.
         config.sandbox = SandboxSection(network="open", inherit_env=True)
+
+
+def agents_prompt(check: Preflight, role: str, config: EvalConfig, plan: RefinementPlan) -> OwnPrompt | None:
+    """The prompt to start from, if the agent is built in and no listed variant needs it to stay a param."""
+    settings = acting_settings(check, role, config)
+    agent = registered_agent(str(settings.get("agent")))
+    compares_folders = any(each.adapter and each.adapter.is_dir() for each in plan.variants)
+    if agent is None or config.agent.role or plan.adapter or compares_folders:
+        return None
+    varied = {key for variant in plan.variants for key in variant.params}
+    has_only_params = plan.variants and not any(
+        each.adapter or each.prompt is not None for each in plan.variants
+    )
+    if has_only_params or varied & {agent.system_setting, agent.message_setting}:
+        return None
+    try:
+        return own_prompt(agent, settings.get("params", {}), config.base)
+    except BadInput:
+        # The agent's own check reports a prompt that cannot be read.
+        return None
 
 
 def price_agent(

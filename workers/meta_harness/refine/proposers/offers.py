@@ -8,6 +8,7 @@ from typing import TypedDict
 from pydantic import BaseModel
 
 from dispatch import BadInput, Child, CodeFailed, Context, Result
+from dispatch.files import read_text
 from workers.base.children import await_children, result_of
 from workers.evaluation.trials import first_refusal
 from workers.llm.errors import ACCESS_REFUSED
@@ -23,6 +24,7 @@ from workers.meta_harness.refine.proposers.proposals import ProposerAnswer
 from workers.meta_harness.refine.proposers.request import ProposerInputs
 from workers.meta_harness.refine.state import Candidate, Spending
 from workers.pipelines.adapters.manifest import read_adapter
+from workers.pipelines.prompt_adapters import refuse_other_fields, replaced_by
 
 _RETRIES = 2
 _CHECK_SECONDS = 300
@@ -39,6 +41,8 @@ change will be judged on other tasks, so remembering these tasks' answers gains 
 of {count} that are made side by side. End with one sentence that names the cause and the change.
 
 {guidance}"""
+
+_TEMPLATE_GUIDANCE = "The prompt is a template. Keep each of its fields in braces, and add no others."
 
 
 class Offer(BaseModel):
@@ -88,6 +92,13 @@ class Proposer:
             offer.candidates.append(candidate)
         return offer
 
+    @property
+    def _template(self) -> str:
+        """The agent's own, if that is what the search improves."""
+        own = self.plan.own_prompt
+        is_improved = own and own.replaces == "message" and "adapter" not in self.card.folders
+        return own.text if own and is_improved else ""
+
     def _ask(self, round_number: int, parent: Candidate, earlier: Sequence[Candidate]) -> list[Result]:
         """Spawns the proposer's cards, and pauses until they have finished."""
         files = self.journal.once(f"history/{round_number}", lambda: self._save_files(parent, earlier))
@@ -120,6 +131,8 @@ class Proposer:
         if self.scorer.score_range and self.scorer.score_range != (0, 1):
             inputs["score_range"] = self.scorer.score_range
         instruction = self.plan.instruction
+        if self._template and self.plan.proposer != "function":
+            instruction = f"{instruction}\n\n{_TEMPLATE_GUIDANCE}".strip()
         if self.plan.proposer == "role":
             instruction = _ROLE_INSTRUCTION.format(**inputs, guidance=instruction).strip()
         return Child(
@@ -151,11 +164,20 @@ class Proposer:
             # Params name the model's address and the agent's command line, which are the owner's to set.
             raise BadInput("a role may change only the adapter's files, not the agent's params")
         before = folders.copy_of(self.card, parent.adapter)
-        after = proposals.apply_proposal(self.card, proposal, answer.folder or parent.adapter)
+        start = answer.folder or parent.adapter
+        if replaced_by(before):
+            setting = self.plan.own_prompt.setting if self.plan.own_prompt else None
+            if setting in proposal.params:
+                raise BadInput(f"params.{setting} would have no effect. Propose the new text as `prompt`.")
+            if isinstance(start, Path) and start.is_file():
+                # A listed prompt file takes the place of the agent's prompt, as the baseline's text does.
+                proposal.prompt = read_text(start) if proposal.prompt is None else proposal.prompt
+                start = parent.adapter
+        after = proposals.apply_proposal(self.card, proposal, start)
         candidate.adapter = parent.adapter
         if folders.changed_files(before, after):
             # A listed variant keeps its own form, as a file or a folder. Any other takes its parent's.
-            original = answer.folder if isinstance(answer.folder, Path) else parent.adapter
+            original = start if isinstance(start, Path) else parent.adapter
             candidate.adapter = folders.save_adapter(self.card, after, original)
         candidate.params = parent.params | proposal.params
         candidate.set_hash()
@@ -165,6 +187,8 @@ class Proposer:
         # The user's own variants may differ from the baseline in any way.
         if problems := problems_of(after, None if self.plan.variants else before):
             raise BadInput(*problems)
+        if self._template and replaced_by(after):
+            refuse_other_fields(read_adapter(after).context(), self._template)
         if objection := self._users_objection(after):
             raise BadInput(objection)
 
