@@ -70,11 +70,17 @@ def test_a_search_scores_baselines_first_and_charges_each_call(fleet, tmp_path):
         block.title for block in view(ViewRequest(fleet, run, run.card("s"))) if hasattr(block, "title")
     ]
     assert titles == [
+        "Winner",
         "Conversations",
         "Each point, predicted from the others: waves0",
         "Ranking",
         "Score against runtime",
     ]
+    said, winner, *_ = view(ViewRequest(fleet, run, run.card("s")))
+    baseline = output["best_baseline"]
+    assert said.text.startswith(f"The baseline {baseline['name']} wins")
+    source = view(ViewRequest(fleet, run, run.card("s"), winner.values["Source"].query))[1]
+    assert source.text == baseline["candidate"]["source"]
 
 
 def test_a_spent_budget_pauses_a_conversation_and_no_turn_is_bought_twice(fleet):
@@ -86,7 +92,7 @@ def test_a_spent_budget_pauses_a_conversation_and_no_turn_is_bought_twice(fleet)
     assert [request.turn for request in server.requests] == [0, 1, 2]
 
 
-def test_conversations_run_side_by_side_and_build_on_the_shared_archive(fleet):
+def test_conversations_run_side_by_side_and_build_on_the_shared_archive_and_replay(fleet, tmp_path):
     together = threading.Barrier(2, timeout=120)
 
     def script(request):
@@ -106,6 +112,9 @@ def test_conversations_run_side_by_side_and_build_on_the_shared_archive(fleet):
     assert sorted(each["model"] for each in output["conversations"][:4]) == ["a", "a", "b", "b"]
     assert "You have 10 replies" in server.requests[0].system
     assert any(isinstance(block, Graph) for block in view(ViewRequest(fleet, run, run.card("s"))))
+    replay = fleet.submit({"stages": [{"id": "s", "role": "r"}]}, run.export_fixtures(tmp_path / "fixtures"))
+    assert replay.wait(240).status == "completed"
+    assert replay.output("s") == output
 
 
 def test_a_recorded_search_replays_with_its_discoveries(fleet, tmp_path):

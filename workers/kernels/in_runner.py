@@ -29,6 +29,7 @@ from workers.kernels.sandbox.executor import KernelExecutor
 from workers.kernels.scorer import Scorer, policy_for
 from workers.kernels.search.baselines import score_baselines
 from workers.kernels.search.conversation import Conversation
+from workers.kernels.search.plans import plan_of
 from workers.kernels.search.safety import require_sandbox
 from workers.kernels.search.settings import Campaign, label_of
 from workers.kernels.tasks import Task, load_baselines, load_task
@@ -119,7 +120,7 @@ def converse(card: Context, request: ConversationRequest) -> ConversationOutput:
         require_sandbox([model], scorer.executor)
     search_path, _, name = card.path.rpartition("/")
     archive = Archive(card.records(namespace_of(search_path)))
-    conversation = Conversation(name, scorer, archive, campaign, card.params.get("niche"))
+    conversation = Conversation(name, scorer, archive, campaign, plan_of(card).get("niche"))
     with bound_to(card):
         output = conversation.run(make_model(model), label_of(model), request["context"])
     card.attach("transcript.json", json.dumps(conversation.messages).encode())

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Any, Literal, TypedDict
 
 from dispatch import digest
@@ -158,7 +159,10 @@ class Archive:
 
     def _newest_results(self, kind: Kind, prefix: str) -> dict[str, dict[str, Any]]:
         """By candidate id."""
-        return {result["candidate_id"]: result for _, result in self.scan(kind, prefix)}
+        results = [result for _, result in self.scan(kind, prefix)]
+        # By their own time, since a replay adds them in another order.
+        results.sort(key=lambda result: datetime.fromisoformat(result["created_at"]))
+        return {result["candidate_id"]: result for result in results}
 
 
 def entry_from_json(document: EntryDocument) -> Entry:
@@ -186,7 +190,7 @@ def ranking(entries: Iterable[Entry]) -> list[RankingRow]:
     rows = []
     frontier_score = math.nan
     frontier_runtime = math.inf
-    for entry in sorted(entries, key=lambda entry: entry.rank):
+    for entry in sorted(entries, key=lambda entry: (entry.rank, entry.candidate.candidate_id)):
         row: RankingRow = {**entry.row(), "on_frontier": False}
         if entry.is_ranked and entry.evaluation:
             score = entry.evaluation.score
@@ -202,5 +206,8 @@ def ranking(entries: Iterable[Entry]) -> list[RankingRow]:
 
 
 def best_of(entries: Iterable[Entry], origin: str) -> Entry | None:
-    ranked = (entry for entry in entries if entry.is_ranked and entry.candidate.origin == origin)
+    """Of equals, the one that was scored first."""
+    scored = [(entry.evaluation.created_at, entry) for entry in entries if entry.evaluation]
+    scored.sort(key=lambda pair: pair[0])
+    ranked = (entry for _, entry in scored if entry.is_ranked and entry.candidate.origin == origin)
     return max(ranked, key=lambda entry: entry.selection_score, default=None)

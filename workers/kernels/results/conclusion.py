@@ -1,6 +1,6 @@
 """Says in words what won a ranking, and what its score means."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from workers.kernels.records import FITTED_LIKELIHOOD, GRID_LIKELIHOOD, HELD_OUT_CRPS, EvaluationRecord
 from workers.kernels.results.archive import Entry
@@ -29,6 +29,31 @@ def conclusion(entries: Iterable[Entry]) -> str:
     if best.objective == FITTED_LIKELIHOOD and gap < _WEAK_GAP:
         lead += ", which is too little to tell them apart"
     return f"{lead}. {meaning}"
+
+
+def winner_of(entries: Iterable[Entry]) -> Entry | None:
+    """The accepted kernel with the highest score, be it a discovery or a baseline."""
+    return min((entry for entry in entries if entry.is_ranked), key=lambda entry: entry.rank, default=None)
+
+
+def outcome(entries: Sequence[Entry], *, is_final: bool) -> str:
+    """Whether a search has found anything better than its baselines."""
+    baseline = winner_of(entry for entry in entries if entry.candidate.origin == "baseline")
+    discovery = winner_of(entry for entry in entries if entry.candidate.origin == "discovered")
+    verb = "wins" if is_final else "leads"
+    winner = winner_of(entries)
+    if not (winner and winner.evaluation):
+        return "Nothing wins, as no kernel was both accepted and scored in full." if is_final else ""
+    kinds = ("discovery", "baseline") if winner is discovery else ("baseline", "discovery")
+    other = baseline if winner is discovery else discovery
+    lead = f"The {kinds[0]} {winner.candidate.name} {verb} with {winner.evaluation.score:.6g}"
+    if not (other and other.evaluation):
+        return f"{lead}. No {kinds[1]} has been accepted and scored."
+    gap = winner.evaluation.score - other.evaluation.score
+    lead += f", {gap:.3g} above the best {kinds[1]}, {other.candidate.name}"
+    if winner.evaluation.objective == FITTED_LIKELIHOOD and gap < _WEAK_GAP:
+        lead += ", which is too little to tell them apart"
+    return f"{lead}."
 
 
 def _meaning(evaluation: EvaluationRecord) -> str:

@@ -8,8 +8,16 @@ from dispatch.rendering import html_report
 from dispatch.views import Block
 from workers.kernels import plots
 from workers.kernels.output_files import CHECKSUM, write_output_file
+from workers.kernels.results.conclusion import winner_of
 from workers.kernels.results.stage import StageResults, best_first, has_verdict, plot_of, verdicts_in
-from workers.kernels.results.view import archive_blocks, held_out_blocks, search_blocks, verdict_blocks
+from workers.kernels.results.view import (
+    archive_blocks,
+    held_out_blocks,
+    search_blocks,
+    source_blocks,
+    verdict_blocks,
+    winner_blocks,
+)
 
 _SHOWN_CANDIDATES = 20
 
@@ -36,9 +44,15 @@ def _first_plot(run: Run, cards: Sequence[CardView], file: Path) -> str:
 
 
 def _blocks(run: Run, results: StageResults, cards: Sequence[CardView]) -> Iterator[Block]:
+    entries = results.archive.entries()
     if results.search:
+        yield from winner_blocks(results.search, entries)
+        winner = winner_of(entries)
+        # The source of a kernel that has a card follows below.
+        if winner and all(card.output["candidate_id"] != winner.candidate.candidate_id for card in cards):
+            yield from source_blocks(winner.candidate.as_file())
         yield from search_blocks(results.search)
-    yield from archive_blocks(results.archive.entries())
+    yield from archive_blocks(entries)
     yield from held_out_blocks([verdict for card in results.cards for verdict in verdicts_in(card)])
     for card in cards[:_SHOWN_CANDIDATES]:
         yield from verdict_blocks(run, card)

@@ -1,11 +1,11 @@
 """The blocks that show a verdict or a search, on the web board and in a report."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 from dispatch import CardView, Run
-from dispatch.views import Block, Facts, Figure, Graph, Note, Table, Text, Vertex, ViewRequest
+from dispatch.views import Block, Cell, Facts, Figure, Graph, Link, Note, Table, Text, Vertex, ViewRequest
 from workers.kernels import plots
 from workers.kernels.results.archive import (
     Entry,
@@ -16,7 +16,7 @@ from workers.kernels.results.archive import (
     rank_key,
     ranking,
 )
-from workers.kernels.results.conclusion import conclusion
+from workers.kernels.results.conclusion import conclusion, outcome, winner_of
 from workers.kernels.results.search_output import ConversationRow, SearchOutput, child_role, winners_of
 from workers.kernels.results.stage import best_first, has_verdict, plot_of, search_archive, verdicts_in
 from workers.kernels.results.verdicts import (
@@ -30,12 +30,14 @@ from workers.kernels.results.verdicts import (
 )
 
 _SHOWN_ROWS = 100
+# In a search's query: the id of the kernel whose source is shown.
+_KERNEL = "kernel"
 
 
 def view(request: ViewRequest) -> Sequence[Block]:
     run, card = request.run, request.card
     if card.worker == "kernel-search":
-        return list(_search_view(run, card))
+        return list(_search_view(run, card, request.query.get(_KERNEL)))
     if card.worker == "for-each":
         return list(_for_each_view(run, card))
     if has_verdict(card):
@@ -43,15 +45,64 @@ def view(request: ViewRequest) -> Sequence[Block]:
     return list(_ranking_blocks(verdicts_in(card)))
 
 
-def _search_view(run: Run, card: CardView) -> Iterator[Block]:
+def _search_view(run: Run, card: CardView, kernel_id: str | None) -> Iterator[Block]:
+    entries = search_archive(run, card.stage).entries()
+    if kernel_id:
+        yield from _kernel_page(entries, kernel_id, card.stage)
+        return
+    yield from winner_blocks(card, entries)
     yield from search_blocks(card)
     evaluations = run.cards(parent=card.stage, role=child_role(card.role, "best"))
     best = [child for child in evaluations if has_verdict(child)]
     if best:
         yield from _plot_blocks(run, best[-1])
-    entries = search_archive(run, card.stage).entries()
-    yield from archive_blocks(entries)
+    yield from archive_blocks(entries, card.stage)
     yield from _lineage(entries)
+
+
+def winner_blocks(search: CardView, entries: Sequence[Entry]) -> Iterator[Block]:
+    winner = winner_of(entries)
+    is_final = search.state == "completed"
+    if words := outcome(entries, is_final=is_final):
+        yield Note(
+            words, "good" if is_final and winner and winner.candidate.origin == "discovered" else "plain"
+        )
+    if winner:
+        facts: dict[str, Cell] = {
+            "Kernel": winner.candidate.name,
+            "Origin": winner.candidate.origin,
+            "Score": figure(winner.row()["score"]),
+            "Source": _source_link(
+                winner.candidate.candidate_id, winner.candidate.candidate_id, search.stage
+            ),
+        }
+        yield Facts("Winner" if is_final else "Best so far", facts)
+
+
+def _source_link(text: str, candidate_id: str, search: str) -> Link:
+    return Link(text, search, query={_KERNEL: candidate_id}, view_only=True)
+
+
+def _kernel_page(entries: Sequence[Entry], candidate_id: str, search: str) -> Iterator[Block]:
+    entry = next((each for each in entries if each.candidate.candidate_id == candidate_id), None)
+    if entry is None:
+        yield Note(f"This search has no kernel with the id {candidate_id}.", "warning")
+        return
+    facts: dict[str, Cell] = {
+        "Origin": entry.candidate.origin,
+        "Verdict": _status(entry.figures()),
+        "Score": figure(entry.row()["score"]),
+        "Id": candidate_id,
+        "Search": Link("All its kernels", search, view_only=True),
+    }
+    yield Facts(entry.candidate.name, facts)
+    yield from source_blocks(entry.candidate.as_file())
+
+
+def source_blocks(candidate: Mapping[str, Any]) -> Iterator[Block]:
+    yield Text(f"Source of {candidate['name']} ({candidate['contract']})", candidate["source"])
+    if parameters := candidate.get("parameters"):
+        yield Text("Parameters", json.dumps(parameters, indent=2, ensure_ascii=False))
 
 
 def _for_each_view(run: Run, card: CardView) -> Iterator[Block]:
@@ -91,9 +142,7 @@ def verdict_blocks(run: Run, card: CardView) -> Iterator[Block]:
             yield Table(title, ["Check", "Result", "Detail"], rows)
     if verdict["isolation"]:
         yield Note(f"Isolation: {verdict['isolation']}.")
-    yield Text(f"Source ({verdict['contract']})", verdict["candidate"]["source"])
-    if parameters := verdict["candidate"].get("parameters"):
-        yield Text("Parameters", json.dumps(parameters, indent=2, ensure_ascii=False))
+    yield from source_blocks(verdict["candidate"])
 
 
 def _verdict_facts(verdict: Verdict) -> Facts:
@@ -157,7 +206,8 @@ def _conversation_cells(row: ConversationRow) -> list[str | int | None]:
     ]
 
 
-def archive_blocks(entries: Sequence[Entry]) -> Iterator[Block]:
+def archive_blocks(entries: Sequence[Entry], search: str | None = None) -> Iterator[Block]:
+    """With the stage of their `search`, each kernel links to its source."""
     rows = ranking(entries)
     if not rows:
         return
@@ -166,7 +216,7 @@ def archive_blocks(entries: Sequence[Entry]) -> Iterator[Block]:
         ["Kernel", "Id", "Origin", "Verdict", "Score", "Seconds", "Frontier"],
         [
             [
-                row["name"],
+                _source_link(row["name"], row["candidate_id"], search) if search else row["name"],
                 row["candidate_id"],
                 row["origin"],
                 _status(row),

@@ -6,6 +6,7 @@ from dispatch import BadInput, Completed, Context, DispatchError, NodeCheck, Out
 from workers.kernels import requests
 from workers.kernels.config import TaskConfig, TaskFiles, report_problems
 from workers.kernels.results.search_output import ConversationOutput
+from workers.kernels.search.plans import plan_of
 from workers.kernels.search.settings import Campaign, label_of
 from workers.kernels.tasks.options import BUILT_IN_TASKS
 from workers.llm import ModelConfig, model_problems
@@ -55,7 +56,8 @@ class ConversationWorker(Worker[ConversationConfig]):
             check.problem(str(error))
 
     def plan(self, card: Context) -> Any:
-        return {"model": self._label(card), "assignment": card.inputs, **self.config.campaign.model_dump()}
+        assignment = plan_of(card).get("assignment", "")
+        return {"model": self._label(card), "assignment": assignment, **self.config.campaign.model_dump()}
 
     def synthesize(self, card: Context) -> Completed:
         output = ConversationOutput(
@@ -70,11 +72,12 @@ class ConversationWorker(Worker[ConversationConfig]):
 
     def submit(self, card: Context) -> Outcome:
         config = self.config
+        plan = plan_of(card)
         request = requests.ConversationRequest(
             task=self.prepared.request(config, self.path),
-            model=config.models[card.params["model"]],
+            model=config.models[plan["model"]],
             campaign=config.campaign.model_dump(),
-            context=[config.context, card.instruction, card.inputs.get("assignment", "")],
+            context=[config.context, card.instruction, plan.get("assignment", "")],
             allow_unsandboxed=self._may_run_unsandboxed,
         )
         output = requests.converse(card, request)
@@ -91,4 +94,4 @@ class ConversationWorker(Worker[ConversationConfig]):
         return [ModelConfig.model_validate(model) for model in self.config.models]
 
     def _label(self, card: Context) -> str:
-        return label_of(self._models()[card.params["model"]])
+        return label_of(self._models()[plan_of(card)["model"]])

@@ -5,7 +5,8 @@ Each call works out what is due from its children and its archive, so it can go 
 
 import random
 from collections.abc import Callable, Iterator
-from typing import Any, NotRequired, TypedDict, cast
+from dataclasses import replace
+from typing import Any, cast
 
 from dispatch import (
     BadInput,
@@ -38,6 +39,7 @@ from workers.kernels.results.search_output import (
 from workers.kernels.results.verdicts import Verdict
 from workers.kernels.search import prompts
 from workers.kernels.search.evolution import choose_model, plan_next
+from workers.kernels.search.plans import PLAN, ConversationPlan
 from workers.kernels.search.settings import Evolution, Tables, label_of, weight_of
 from workers.kernels.tasks.options import BUILT_IN_TASKS, check_built_in
 from workers.llm import ModelConfig, set_up_model
@@ -48,14 +50,6 @@ _ONE_CONVERSATION = Evolution(conversations=1, parallel=1)
 # When a child fails with one of these codes, the search fails with the same.
 _PASSED_ON_CODES = (BASELINE_REJECTED, ACCESS_REFUSED)
 _CONTEXT_BYTES = 1 << 20
-
-
-class _ConversationPlan(TypedDict):
-    # An index into the ensemble.
-    model: int
-    # Only an evolutionary search has these two.
-    niche: NotRequired[str]
-    assignment: NotRequired[str]
 
 
 class SearchConfig(Tables, TaskConfig):
@@ -193,7 +187,7 @@ class KernelSearchWorker(Worker[SearchConfig]):
         if count <= 0:
             return
         stored_plans = card.records(f"{namespace_of(card.path)}.plans")
-        plans: dict[str, _ConversationPlan] = dict(stored_plans.scan())
+        plans: dict[str, ConversationPlan] = dict(stored_plans.scan())
         entries = archive.entries()
         results = [(plans[child.key]["model"], _best_score(child)) for child in started if child.is_finished]
         weights = [weight_of(model) for model in self._models()]
@@ -201,7 +195,7 @@ class KernelSearchWorker(Worker[SearchConfig]):
         for number in range(first, first + count):
             rng = random.Random(f"{self.config.campaign.seed}/{number}")
             assigned = [earlier["model"] for earlier in plans.values()]
-            plan = _ConversationPlan(model=choose_model(weights, assigned, results, self.config.bandit, rng))
+            plan = ConversationPlan(model=choose_model(weights, assigned, results, self.config.bandit, rng))
             if self.config.evolution:
                 niches = [earlier["niche"] for earlier in plans.values() if "niche" in earlier]
                 assignment = plan_next(entries, niches, rng)
@@ -213,14 +207,16 @@ class KernelSearchWorker(Worker[SearchConfig]):
             # If a plan was stored before a crash, `put` keeps that one and returns it.
             plan = stored_plans.put(key, plan)
             plans[key] = plan
-            yield Child(
-                key,
-                self._role("conversation"),
-                instruction=card.instruction,
-                params={"model": plan["model"], "niche": plan.get("niche")},
-                inputs={"assignment": plan.get("assignment", "")},
-                retries=2,
-            )
+            yield self._conversation(card, key, plan)
+
+    def _conversation(self, card: Context, key: str, plan: ConversationPlan) -> Child:
+        child = Child(key, self._role("conversation"), instruction=card.instruction, retries=2)
+        if self.config.evolution and self.config.evolution.parallel > 1:
+            # The plan depends on which conversations happened to end first, and a replay's end in another order.
+            # A fixture is held to a card's params and inputs, but not to its stage.
+            return replace(child, stage={PLAN: plan})
+        params = {"model": plan["model"], "niche": plan.get("niche")}
+        return replace(child, params=params, inputs={"assignment": plan.get("assignment", "")})
 
     def _finish(self, card: Context, archive: Archive) -> Outcome:
         """Evaluates the best discovery again, for its plot, and the winners on held-out data if there is any."""
