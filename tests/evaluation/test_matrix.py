@@ -78,7 +78,13 @@ def test_models_by_prompts_give_one_table_whose_figures_equal_an_independent_cal
         config = {
             "data": {"tasks": "test.jsonl"},
             "agent": {"name": "react", "concurrency": 1},
-            "backends": {"lab": {"base_url": server.url, "prices": dict.fromkeys(["small", "large"], PRICE)}},
+            "backends": {
+                "lab": {
+                    "base_url": server.url,
+                    "key_required": False,
+                    "prices": dict.fromkeys(["small", "large"], PRICE),
+                }
+            },
             "matrix": {"model": ["lab/small", "lab/large"], "agent.params.prompt": ["direct.md", "steps.md"]},
             "judges": {
                 "correct": "numeric",

@@ -35,7 +35,7 @@ OWN_CLIENT = """
 
 
 def figures(summary):
-    return {name: value for name, value in summary.items() if name not in ("run_id", "wall_s")}
+    return {name: value for name, value in summary.items() if name not in ("run_id", "wall_s", "latency_s")}
 
 
 def test_killing_the_whole_fleet_halfway_redoes_no_result_and_changes_no_figure(project):
