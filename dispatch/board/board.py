@@ -29,7 +29,9 @@ from dispatch.store.store import Store, database_for
 if TYPE_CHECKING:
     from dispatch.board.doctor import Diagnosis
     from dispatch.board.fleet_statistics import FleetStatistics
-    from dispatch.compiler.compilation import Compiled
+    from dispatch.board.registry.schedules import Schedules
+    from dispatch.board.registry.tokens import Tokens
+    from dispatch.board.registry.workflows import Workflows
     from dispatch.model.costs import CostReport
     from dispatch.store.backup import BackupContents
 
@@ -143,29 +145,12 @@ class Board:
         budget_usd: float | None = None,
     ) -> Run:
         """Start a run from paths or dicts. Of several maps, later ones override roles of earlier ones."""
-        from dispatch.board.starting import check_here, compile_request, prepare_run
-        from dispatch.store.moves import creation
+        from dispatch.board.starting import compile_request, start_run
 
-        if budget_usd is not None:
-            amount(budget_usd, "the budget")
-        if key is not None:
-            existing = self._run_with_key(key)
-            if existing:
-                asked = compile_request(self._settings, workflow, runtime_map, goal, mode, parameters)
-                self._refuse_other_request(key, existing, asked)
-                self._waker.ensure_fleet()
-                return Run(self._backend, existing)
         compiled = compile_request(self._settings, workflow, runtime_map, goal, mode, parameters)
-        warnings = check_here(self._backend, compiled)
-        run_id = prepare_run(self._backend, compiled)
-        warnings += self.version_mismatches()
-        with self._store.write(run_id, may_pause=key is None) as transaction:
-            run = Run(self._backend, creation.create_run(transaction, run_id, compiled.plan, key, budget_usd))
-        if key is not None and run.id != run_id:
-            # Another submit took the key meanwhile.
-            self._backend.environments.forget(run_id)
-            self._refuse_other_request(key, run.id, compiled)
-        run.warnings = warnings + self._waker.wake(transaction.woken_queues)
+        run_id, warnings = start_run(self._backend, compiled, key, budget_usd, None)
+        run = Run(self._backend, run_id)
+        run.warnings = warnings
         return run
 
     def rerun(self, run: str, stage: str, **changes: Unpack[RerunChanges]) -> Run:
@@ -264,6 +249,26 @@ class Board:
     def records(self, namespace: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
         """What cards have put in `Context.records` for the whole store."""
         return records.all_records(self._store, "", namespace, prefix)
+
+    # Starting from anywhere
+
+    @cached_property
+    def workflows(self) -> "Workflows":
+        from dispatch.board.registry.workflows import Workflows
+
+        return Workflows(self._backend)
+
+    @cached_property
+    def schedules(self) -> "Schedules":
+        from dispatch.board.registry.schedules import Schedules
+
+        return Schedules(self._backend)
+
+    @cached_property
+    def tokens(self) -> "Tokens":
+        from dispatch.board.registry.tokens import Tokens
+
+        return Tokens(self._backend)
 
     # Keeping the store
 
@@ -430,18 +435,6 @@ class Board:
     @property
     def _waker(self) -> Waker:
         return self._backend.waker
-
-    def _run_with_key(self, key: str) -> str | None:
-        if not key or not key.isprintable() or len(key) > bounds.PATH_CHARS:
-            raise BadInput(f"a key must be one line of 1 to {bounds.PATH_CHARS} characters")
-        with self._store.read() as connection:
-            return queries.run_with_key(connection, key)
-
-    def _refuse_other_request(self, key: str, run_id: str, compiled: "Compiled") -> None:
-        from dispatch.board.submission import refuse_other_request
-
-        with self._store.read() as connection:
-            refuse_other_request(connection, key, run_id, compiled.plan)
 
 
 def _check_slots(least: int, most: int) -> None:

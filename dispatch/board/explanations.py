@@ -9,6 +9,7 @@ from dispatch import disks
 from dispatch.board.waker import Waker, may_be_alive
 from dispatch.model.errors import listed
 from dispatch.model.names import role_name, run_role_key
+from dispatch.model.spec import approvers_of
 from dispatch.model.states import SUCCEEDED
 from dispatch.model.views import CardView, Holdup, LimitView, NodeView, RunSummary, Stall
 from dispatch.store import fleet_state, forecasts, queries
@@ -181,7 +182,9 @@ class Explainer:
         message = wait.get("message")
         match row.waiting_for:
             case "approval":
-                why = f"needs a person's approval: {message}" if message else "needs a person's approval"
+                approvers = " or ".join(approvers_of(row.spec))
+                needed = f"needs the approval of {approvers}" if approvers else "needs a person's approval"
+                why = f"{needed}: {message}" if message else needed
                 return Explanation(why, answer_command(row))
             case "evidence":
                 return Explanation(message or "needs evidence from a person", answer_command(row))

@@ -12,7 +12,7 @@ from dispatch.model.graph import StageGraph
 from dispatch.model.names import role_name
 from dispatch.model.plan import Origin, Plan, Stage
 from dispatch.model.role import Role
-from dispatch.model.spec import Spec
+from dispatch.model.spec import Spec, approvers_of
 from dispatch.model.views import RedoneStage, RerunReport, TakenStage
 from dispatch.snapshots import folders
 from dispatch.store.moves import refresh
@@ -99,6 +99,9 @@ class RerunChoices:
             if why := self._why_not_taken(stage):
                 self._why_redone[name] = why
         after = self._after_redone()
+        while gates := self._approvals_before_redone():
+            self._why_redone |= dict.fromkeys(gates, "its approvers decide on what runs after it")
+            after |= self._after_redone()
         for name, stage in self._today.items():
             if name not in self._why_redone:
                 self.taken[name] = self.earlier.stages[name]
@@ -122,6 +125,13 @@ class RerunChoices:
                 after.add(name)
                 pending.append(name)
         return after
+
+    def _approvals_before_redone(self) -> set[str]:
+        """The stages that hold a gate with `approvers`, and would be taken although something runs after them."""
+        graph = StageGraph({name: stage.depends_on for name, stage in self._today.items()})
+        gates = {name.partition("/")[0] for name, stage in self._by_name.items() if approvers_of(stage.spec)}
+        redone = self._why_redone.keys()
+        return {name for name in gates - redone if graph.downstream([name]) & redone}
 
     def _why_not_taken(self, stage: Stage) -> str | None:
         earlier = self.earlier.stages.get(stage.id)

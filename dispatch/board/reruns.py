@@ -1,17 +1,20 @@
 """`Run.rerun`: a new run with today's files, which takes over what does not depend on one stage."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from dispatch.board import starting
 from dispatch.board.backend import Backend
 from dispatch.board.rerun_choices import EarlierRun, RerunChoices
 from dispatch.compiler.documents import Source, load
+from dispatch.fleet.registered import RegisteredWorkflow
 from dispatch.model.advice import Advice, Option
+from dispatch.model.callers import Author
 from dispatch.model.errors import Refused
 from dispatch.model.spec import EarlierResults
 from dispatch.model.states import Mode
-from dispatch.model.values import amount
+from dispatch.model.values import amount, as_given_by
 from dispatch.store import queries, takeover
 from dispatch.store.blobs import read_blob
 from dispatch.store.moves import chunks, upgrades
@@ -33,6 +36,7 @@ class Rerun:
         mode: Mode | None = None,
         parameters: Mapping[str, Any] | None = None,
         budget_usd: float | None = None,
+        by: Author = None,
     ) -> None:
         self._backend = backend
         store = backend.store
@@ -44,20 +48,26 @@ class Rerun:
             roles = queries.roles_of(connection, earlier_id)
         self._budget_usd = summary.budget_usd if budget_usd is None else amount(budget_usd, "the budget")
 
-        workflow = workflow or origin.workflow_file
-        maps = starting.as_list(runtime_map) or origin.map_files
-        if workflow is None or maps is None:
-            missing, option = ("workflow", "--workflow") if workflow is None else ("runtime map", "--map")
-            raise Refused(f"{earlier_id} did not get its {missing} from a file. Give today's with {option}.")
-        given, warnings = _still_declared(origin.submitted_parameters, workflow)
-        self._compiled = starting.compile_request(
-            backend.settings,
-            workflow,
-            maps,
-            summary.goal if goal is None else goal,
-            mode or origin.mode,
-            {**given, **(parameters or {})},
-        )
+        self._by = by
+        submitted = origin.submitted_parameters(partial(read_blob, store))
+        changed = as_given_by(by, parameters)
+        goal = summary.goal if goal is None else goal
+        if origin.registered and not (workflow or runtime_map or mode):
+            latest = RegisteredWorkflow.latest(store, origin.registered.name)
+            given, warnings = _still_declared(submitted, [each.name for each in latest.view.parameters])
+            self._compiled = starting.compile_registered(backend, latest, given | changed, goal, by)
+        else:
+            workflow = workflow or origin.workflow_file
+            maps = starting.as_list(runtime_map) or origin.map_files
+            if workflow is None or maps is None:
+                missing, option = ("workflow", "--workflow") if workflow is None else ("runtime map", "--map")
+                raise Refused(
+                    f"{earlier_id} did not get its {missing} from a file. Give today's with {option}."
+                )
+            given, warnings = _still_declared(submitted, _parameters_of(workflow))
+            self._compiled = starting.compile_request(
+                backend.settings, workflow, maps, goal, mode or origin.mode, given | changed
+            )
         self._earlier = EarlierRun(earlier_id, origin, roles, takeover.earlier_stages(store, earlier_id))
         self._choices = RerunChoices(self._earlier, self._compiled.plan, stage, self._read_blob)
         warnings += starting.check_here(backend, self._compiled)
@@ -81,7 +91,7 @@ class Rerun:
         for stage in plan.stages:
             if stage.id in choices.taken_in_part:
                 stage.spec["earlier_run"] = EarlierResults(run_id=earlier.id, redone=choices.redone_names)
-        run_id = starting.prepare_run(self._backend, self._compiled)
+        run_id = starting.prepare_run(self._backend, self._compiled, self._by)
         copy = takeover.Takeover(
             self._backend.store, run_id, plan, self._budget_usd, earlier.id, choices.taken
         )
@@ -98,10 +108,14 @@ class Rerun:
         return blobs.read(reference) if reference in blobs else read_blob(self._backend.store, reference)
 
 
-def _still_declared(given: Mapping[str, Any], workflow: Source) -> tuple[dict[str, Any], list[str]]:
-    """The parameters that the workflow still takes, and a warning for each of the others."""
+def _parameters_of(workflow: Source) -> list[str]:
     # A workflow that cannot be read is reported when it is compiled.
     loaded = load(workflow, "workflow", Findings())
     declared = loaded.content.get("parameters") if loaded else None
-    kept = {name: value for name, value in given.items() if isinstance(declared, dict) and name in declared}
+    return list(declared) if isinstance(declared, dict) else []
+
+
+def _still_declared(given: Mapping[str, Any], declared: list[str]) -> tuple[dict[str, Any], list[str]]:
+    """The parameters that the workflow still takes, and a warning for each of the others."""
+    kept = {name: value for name, value in given.items() if name in declared}
     return kept, [f'the workflow no longer has the parameter "{name}"' for name in given if name not in kept]

@@ -1,18 +1,23 @@
 """`Run.retry`: noticing changed files, and reopening cards."""
 
 from dataclasses import dataclass
+from functools import partial
 
+from dispatch.board import starting
 from dispatch.board.backend import Backend
 from dispatch.board.signals import refuse_if_answered
-from dispatch.board.submission import store_bundle
 from dispatch.compiler.compilation import Compiled, compile_run, retake_snapshots
+from dispatch.fleet.registered import RegisteredWorkflow
 from dispatch.model.advice import Advice, Option
+from dispatch.model.callers import Author, name_of
 from dispatch.model.errors import BadInput, Refused
 from dispatch.model.money import format_usd, rounded_up_usd
 from dispatch.model.states import SUCCEEDED
 from dispatch.model.values import amount
 from dispatch.store import budgets, queries
+from dispatch.store.blobs import put_spooled, read_blob
 from dispatch.store.moves import chunks, refresh, retries, upgrades
+from dispatch.store.registry import workflows
 from dispatch.store.transaction import Transaction
 
 _BUDGET = Option("budget_usd", "--budget-usd N")
@@ -39,18 +44,19 @@ def retry(
     take_files: bool,
     errors: bool,
     budget_usd: float | None,
-    by: str,
+    by: Author,
     question_id: int | None,
 ) -> RetryReport:
     if budget_usd is not None:
         amount(budget_usd, "the budget")
     upgrades.upgrade_run(backend.store, run_id)
-    today, warnings = _todays_files(backend, run_id, take_files)
+    today, warnings = _todays_files(backend, run_id, take_files, by)
     variables = _named_variables(backend, run_id)
     backend.settings.check_env_files()
     backend.waker.replace_stale_fleet()
     chunks.finish(backend.store, run_id)
     with backend.store.read() as connection:
+        workflow = queries.run_summary(connection, run_id).registered_as
         card_id = None if stage is None else queries.find_card(connection, run_id, stage)
         forecast = retries.forecast(connection, run_id, card_id, errors=errors)
         work = refresh.open_work(connection, run_id, forecast) if today else None
@@ -70,10 +76,12 @@ def retry(
             raise Refused(f"{_starts_no_card(budget_usd, need)} The budget of {run_id} is unchanged.")
         # The variables are renewed before the commit, so that no reopened card starts with the old values.
         has_work = reopened or transaction.run(run_id).finished_at is None
-        if has_work and backend.environments.renew(run_id, variables, is_reopened=reopened > 0):
+        if has_work and backend.environments.renew(
+            run_id, variables, is_reopened=reopened > 0, workflow=workflow, by=by
+        ):
             edits.applied.append("today's variables")
         if budget_usd is not None:
-            retries.set_budget(transaction, run_id, budget_usd, by)
+            retries.set_budget(transaction, run_id, budget_usd, name_of(by))
         if budget_usd is not None or edits.applied:
             reopened += retries.release_budget_waits(transaction, run_id)
         elif not reopened:
@@ -115,13 +123,15 @@ def _starts_no_card(budget_usd: float, need: budgets.BudgetNeed) -> str:
     return f"{cause}, and a card may cost {format_usd(need.cheapest_usd)}. It must be at least {least}."
 
 
-def _todays_files(backend: Backend, run_id: str, take_files: bool) -> tuple[Compiled | None, list[str]]:
+def _todays_files(
+    backend: Backend, run_id: str, take_files: bool, by: Author
+) -> tuple[Compiled | None, list[str]]:
     """The run compiled again, if its files are to be taken, and warnings."""
     if not take_files:
         return None, [_FILES_HAVE_CHANGED] if _files_have_changed(backend, run_id) else []
-    today = _compile_again(backend, run_id)
-    warnings = [*map(str, today.warnings), *backend.local_checks.run(today)]
-    store_bundle(today, backend.store)
+    today = _compile_again(backend, run_id, by)
+    warnings = starting.check_here(backend, today)
+    put_spooled(backend.store, today.bundle.blobs)
     return today, warnings
 
 
@@ -153,11 +163,19 @@ def _hint(counts: dict[str, int]) -> str:
     return ""
 
 
-def _compile_again(backend: Backend, run_id: str) -> Compiled:
+def _compile_again(backend: Backend, run_id: str, by: Author = None) -> Compiled:
     with backend.store.read() as connection:
         origin = queries.origin_of(connection, run_id)
         roles = queries.roles_of(connection, run_id)
         goal = queries.run_summary(connection, run_id).goal
+    parameters = origin.submitted_parameters(partial(read_blob, backend.store))
+    if origin.registered:
+        workflow = RegisteredWorkflow.latest(backend.store, origin.registered.name)
+        today = starting.compile_registered(backend, workflow, parameters, goal, by)
+        assert today.plan.origin.registered is not None
+        # Its key still stands for the request that started it.
+        today.plan.origin.registered.request = origin.registered.request
+        return today
     if origin.workflow_file is None or origin.map_files is None:
         return retake_snapshots(roles, origin, backend.settings)
     return compile_run(
@@ -166,11 +184,16 @@ def _compile_again(backend: Backend, run_id: str) -> Compiled:
         goal=goal,
         mode=origin.mode,
         settings=backend.settings,
-        parameters=origin.submitted_parameters,
+        parameters=parameters,
     )
 
 
 def _files_have_changed(backend: Backend, run_id: str) -> bool:
+    with backend.store.read() as connection:
+        run = queries.run_summary(connection, run_id)
+        if run.registered_as:
+            latest = {each.name: each.version for each in workflows.all_views(connection)}
+            return latest.get(run.registered_as, run.version) != run.version
     try:
         plan = _compile_again(backend, run_id).plan
     except (BadInput, OSError):

@@ -9,6 +9,7 @@ from dispatch import files
 from dispatch.board import signals
 from dispatch.board.backend import Backend
 from dispatch.board.run_reader import RunReader
+from dispatch.model.callers import Author, name_of
 from dispatch.model.card import Signal
 from dispatch.model.errors import Refused
 from dispatch.model.scrub import Scrubber
@@ -32,6 +33,7 @@ class RerunChanges(TypedDict, total=False):
     mode: Mode | None
     parameters: Mapping[str, Any] | None
     budget_usd: float | None
+    by: Author
 
 
 class Run(RunReader):
@@ -47,14 +49,14 @@ class Run(RunReader):
     def __repr__(self) -> str:
         return f"<Run {self.id}>"
 
-    def cancel(self, stage: str | None = None, *, reason: str = "", by: str | None = None) -> CancelledRun:
+    def cancel(self, stage: str | None = None, *, reason: str = "", by: Author = None) -> CancelledRun:
         """Cancel the run, or one card and all below it. What has already ended is left as it is.
 
         The view's `cancel` says what was stopped and what was kept.
         """
         from dispatch.store.moves import lifecycle
 
-        message = f"cancelled by {by or signals.current_user()}"
+        message = f"cancelled by {name_of(by)}"
         if reason:
             message += f": {reason}"
         error = {"code": "CANCELLED", "message": self._scrubber().prose(message)}
@@ -84,7 +86,7 @@ class Run(RunReader):
         refresh: bool = False,
         errors: bool = False,
         budget_usd: float | None = None,
-        by: str | None = None,
+        by: Author = None,
         question_id: int | None = None,
     ) -> int:
         """Redo what did not complete, and return how many cards that reopened.
@@ -102,7 +104,7 @@ class Run(RunReader):
             take_files=refresh,
             errors=errors,
             budget_usd=budget_usd,
-            by=by or signals.current_user(),
+            by=by,
             question_id=question_id,
         )
         self.applied_edits = done.applied_edits
@@ -133,7 +135,7 @@ class Run(RunReader):
         *,
         choice: int | None = None,
         note: str = "",
-        by: str | None = None,
+        by: Author = None,
         subject: str | None = None,
         question_id: int | None = None,
     ) -> None:
@@ -141,9 +143,10 @@ class Run(RunReader):
 
         With `subject`, the hash from `card`, it is refused if the gate now asks about something else.
         With `question_id`, also from `card`, it is refused if anyone has answered since.
+        At a gate with `approvers`, `by` must be one of them, from `Board.tokens.verify`.
         """
-        by = by or signals.current_user()
-        self._signal(stage, Signal("approve", by, note=note, subject=subject, choice=choice), question_id)
+        signal = Signal("approve", name_of(by), note=note, subject=subject, choice=choice)
+        self._signal(stage, signal, by, question_id)
 
     def reject(
         self,
@@ -151,14 +154,12 @@ class Run(RunReader):
         *,
         needs_changes: bool = False,
         note: str = "",
-        by: str | None = None,
+        by: Author = None,
         subject: str | None = None,
         question_id: int | None = None,
     ) -> None:
         kind: Literal["needs_changes", "reject"] = "needs_changes" if needs_changes else "reject"
-        self._signal(
-            stage, Signal(kind, by or signals.current_user(), note=note, subject=subject), question_id
-        )
+        self._signal(stage, Signal(kind, name_of(by), note=note, subject=subject), by, question_id)
 
     def complete(
         self,
@@ -166,7 +167,7 @@ class Run(RunReader):
         evidence: str | PathLike[str] | Mapping[str, Any],
         *,
         note: str = "",
-        by: str | None = None,
+        by: Author = None,
         question_id: int | None = None,
     ) -> None:
         """Hand a waiting card its evidence: a document, or the path of one.
@@ -179,8 +180,8 @@ class Run(RunReader):
         else:
             source = str(Path(evidence))
             document = files.read_document(Path(evidence))
-        signal = Signal("complete", by or signals.current_user(), note=note, evidence=document)
-        self._signal(stage, signal, question_id, source)
+        signal = Signal("complete", name_of(by), note=note, evidence=document)
+        self._signal(stage, signal, by, question_id, source)
 
     def export(self, folder: str | PathLike[str], *, move: bool = False, partial: bool = False) -> None:
         """Write cards.jsonl, events.jsonl, the artifacts, and all that `Board.import_run` needs.
@@ -218,7 +219,9 @@ class Run(RunReader):
 
         return export_fixtures(self._store, self.id, Path(folder))
 
-    def _signal(self, stage: str, signal: Signal, question_id: int | None, source: str = "") -> None:
+    def _signal(
+        self, stage: str, signal: Signal, by: Author, question_id: int | None, source: str = ""
+    ) -> None:
         from dispatch.store.moves import chunks
 
         scrubber = self._scrubber()
@@ -226,7 +229,9 @@ class Run(RunReader):
         # An imported run has no variables yet.
         self._backend.environments.keep(self.id)
         with chunks.write_after_moves(self._store, self.id) as transaction:
-            warnings = signals.send_signal(transaction, self.id, stage, signal, scrubber, source, question_id)
+            warnings = signals.send_signal(
+                transaction, self.id, stage, signal, by, scrubber, source, question_id
+            )
         self.warnings = warnings + self._backend.waker.wake(())
 
     def _scrubber(self) -> Scrubber:

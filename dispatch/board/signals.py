@@ -1,14 +1,13 @@
 """A person's moves: checked, stored as a signal on the card, and left for its `poll` to interpret."""
 
-import getpass
-import os
-from contextlib import suppress
 from dataclasses import asdict, replace
 
+from dispatch.model.callers import Author, Caller
 from dispatch.model.card import Card, Signal
-from dispatch.model.errors import BadInput, Problem, Refused, listed
+from dispatch.model.errors import BadInput, Forbidden, Problem, Refused, listed
 from dispatch.model.names import role_name
 from dispatch.model.scrub import REDACTED, Scrubber
+from dispatch.model.spec import approvers_of
 from dispatch.model.values import storable
 from dispatch.plugins import load_extension
 from dispatch.store import answers, inputs, queries
@@ -16,17 +15,12 @@ from dispatch.store.rows import AnyRow
 from dispatch.store.transaction import Transaction
 
 
-def current_user() -> str:
-    with suppress(KeyError, OSError):
-        return getpass.getuser()
-    return f"user {os.getuid()}"
-
-
 def send_signal(
     transaction: Transaction,
     run_id: str,
     path: str,
     signal: Signal,
+    by: Author,
     scrubber: Scrubber,
     source: str = "",
     question_id: int | None = None,
@@ -39,6 +33,7 @@ def send_signal(
     row = queries.card_at(transaction.connection, run_id, path)
     refuse_if_answered(transaction, row, question_id)
     _refuse_unless_awaited(transaction, row, signal)
+    _refuse_unless_allowed(row, by)
     stored = replace(
         signal,
         at=transaction.now,
@@ -78,6 +73,19 @@ def _refuse_unless_awaited(transaction: Transaction, row: AnyRow, signal: Signal
             f'"{row.path}" of {row.run_id} now asks about something other than what you saw. Look again.'
         )
         raise Refused(_with_latest_answer(transaction, row, message))
+
+
+def _refuse_unless_allowed(row: AnyRow, by: Author) -> None:
+    approvers = approvers_of(row.spec)
+    only = f'only {listed(approvers, 10)} can decide at "{row.path}" of {row.run_id}, with their own token'
+    if not isinstance(by, Caller):
+        if approvers:
+            # A user's name proves nothing: anyone can set it.
+            raise Forbidden(f"{only}. Give yours with --token-file FILE.")
+    elif not by.can("decide"):
+        raise Forbidden(f'this needs a token that can decide, and "{by.name}" cannot')
+    elif not by.can_decide(approvers):
+        raise Forbidden(f'{only}. This one is "{by.name}".')
 
 
 def _with_latest_answer(transaction: Transaction, row: AnyRow, message: str) -> str:

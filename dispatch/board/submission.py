@@ -1,8 +1,5 @@
 """The steps between a compiled plan and a stored run."""
 
-import secrets
-import time
-
 from dispatch.compiler.compilation import Compiled
 from dispatch.fleet.environments import Environment
 from dispatch.fleet.prepared_roles import PreparedRole
@@ -11,13 +8,6 @@ from dispatch.model.plan import Plan
 from dispatch.runner.pools import RunnerPools
 from dispatch.settings import Settings
 from dispatch.store import queries
-from dispatch.store.blobs import BlobWriter
-from dispatch.store.store import Store
-
-
-def new_run_id() -> str:
-    """In SDTK's form. The random part comes first, so that a short prefix is unique."""
-    return f"run_{secrets.token_hex(4)}_{int(time.time()):x}"
 
 
 class LocalChecks:
@@ -51,14 +41,6 @@ class LocalChecks:
         self._pools.close()
 
 
-def store_bundle(compiled: Compiled, store: Store) -> None:
-    writer = BlobWriter(store)
-    blobs = compiled.bundle.blobs
-    for reference in blobs:
-        writer.put(reference, blobs.get(reference))
-    writer.flush()
-
-
 def refuse_other_request(connection: queries.Connection, key: str, run_id: str, plan: Plan) -> None:
     """Raises BadInput unless the run that has the key was asked what the plan asks."""
     if difference := _difference(connection, run_id, plan):
@@ -71,6 +53,11 @@ def refuse_other_request(connection: queries.Connection, key: str, run_id: str, 
 def _difference(connection: queries.Connection, run_id: str, plan: Plan) -> str | None:
     run = queries.run_summary(connection, run_id)
     origin = queries.origin_of(connection, run_id)
+    if origin.registered and plan.origin.registered:
+        # Which version is the latest may have changed since, which does not make it another request.
+        if origin.registered.name != plan.origin.registered.name:
+            return f'the workflow "{origin.registered.name}"'
+        return None if origin.registered.request == plan.origin.registered.request else "other parameters"
     if run.goal != plan.goal:
         return "another goal"
     if run.workflow_id != plan.workflow_id:

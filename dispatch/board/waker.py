@@ -83,6 +83,9 @@ class Waker:
         _, most_slots = state.scale.get(queue, (1, 1))
         return state.is_running and most_slots > 0
 
+    def is_local_fleet_up(self) -> bool:
+        return self._local.read().is_running
+
     def would_start(self) -> bool:
         """Whether there is no local fleet now, and waiting for a run would start one."""
         return self._settings.embedded and not self._local.read().is_running
@@ -123,6 +126,8 @@ class Waker:
             ]
             # A webhook that is still to be sent needs a node too.
             if self._settings.webhook_url and not by_hand and notices.any_recent(connection, now - 5):
+                return True
+            if not by_hand and fleet_state.has_active_schedule(connection):
                 return True
             return any(
                 not any(node.serves(queue) for node in by_hand)

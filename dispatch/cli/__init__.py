@@ -19,11 +19,14 @@ _COMMANDS = {
     "setup_commands": ["demo", "init", "doctor"],
     "run_commands": ["check", "submit", "poll", "cancel", "retry", "rerun"],
     "inspect_commands": ["show", "runs", "logs"],
+    "registry_commands": ["register", "start", "workflows", "unregister"],
+    "schedule_commands": ["schedule"],
     "costs_command": ["costs"],
     "inbox_command": ["inbox"],
     "answer_commands": ["approve", "reject", "complete"],
     "fleet_commands": ["worker", "up", "down", "scale", "queues", "pause", "resume"],
     "board_command": ["board"],
+    "token_commands": ["token"],
     "moving_commands": ["backup", "restore", "export", "import"],
     "store_commands": ["prune", "migrate", "extensions"],
 }
@@ -31,8 +34,9 @@ _MODULE_OF = {name: module for module, names in _COMMANDS.items() for name in na
 _HELP_SECTIONS = {
     "Getting started": _COMMANDS["setup_commands"],
     "Runs": _COMMANDS["run_commands"] + _COMMANDS["inspect_commands"] + _COMMANDS["costs_command"],
+    "Registered workflows": _COMMANDS["registry_commands"] + _COMMANDS["schedule_commands"],
     "A person's moves": _COMMANDS["inbox_command"] + _COMMANDS["answer_commands"],
-    "The fleet": _COMMANDS["fleet_commands"] + _COMMANDS["board_command"],
+    "The fleet": _COMMANDS["fleet_commands"] + _COMMANDS["board_command"] + _COMMANDS["token_commands"],
     "The store": _COMMANDS["moving_commands"] + _COMMANDS["store_commands"],
 }
 

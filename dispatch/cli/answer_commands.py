@@ -1,6 +1,6 @@
 """Commands with which a person answers a waiting card."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 import click
 
@@ -10,12 +10,19 @@ from dispatch.cli.output import emit
 
 if TYPE_CHECKING:
     from dispatch.board.run import Run
+    from dispatch.model.callers import Caller
 
 _note_option = click.option(
     "--note", default="", help="Recorded with your name; a revision gets it as feedback."
 )
 _subject_option = click.option(
     "--subject", metavar="HASH", help="Refuse unless the card still asks about this, as `show` printed it."
+)
+_token_option = click.option(
+    "--token-file",
+    type=click.File(encoding="utf-8-sig", errors="replace"),
+    metavar="FILE",
+    help="Answer as the holder of the token in this file, or on stdin for -. A gate with approvers needs it.",
 )
 
 
@@ -25,8 +32,17 @@ _subject_option = click.option(
 @click.option("--choice", type=int, metavar="N", help="For a gate with `choose`: the entry, counted from 0.")
 @_note_option
 @_subject_option
+@_token_option
 @wait_option
-def approve(run: str, stage: str, choice: int | None, note: str, subject: str | None, wait: bool) -> None:
+def approve(
+    run: str,
+    stage: str,
+    choice: int | None,
+    note: str,
+    subject: str | None,
+    token_file: TextIO | None,
+    wait: bool,
+) -> None:
     """Let a gate pass, or pick one of its choices.
 
     \b
@@ -34,8 +50,8 @@ def approve(run: str, stage: str, choice: int | None, note: str, subject: str | 
       dispatch approve last review --note "Reads well"
       dispatch approve last pick --choice 1
     """
-    found = open_board().run_to_answer(run)
-    found.approve(stage, choice=choice, note=note, subject=subject)
+    found, by = _open(run, token_file)
+    found.approve(stage, choice=choice, note=note, subject=subject, by=by)
     _report(found, f"Approved {stage}." if choice is None else f"Chose {choice} at {stage}.", wait)
 
 
@@ -45,16 +61,25 @@ def approve(run: str, stage: str, choice: int | None, note: str, subject: str | 
 @click.option("--needs-changes", is_flag=True, help="Ask for a new try instead of failing the gate.")
 @_note_option
 @_subject_option
+@_token_option
 @wait_option
-def reject(run: str, stage: str, needs_changes: bool, note: str, subject: str | None, wait: bool) -> None:
+def reject(
+    run: str,
+    stage: str,
+    needs_changes: bool,
+    note: str,
+    subject: str | None,
+    token_file: TextIO | None,
+    wait: bool,
+) -> None:
     """Fail a gate, or send the work back with a note.
 
     \b
     Example:
       dispatch reject last review --needs-changes --note "Shorter, please"
     """
-    found = open_board().run_to_answer(run)
-    found.reject(stage, needs_changes=needs_changes, note=note, subject=subject)
+    found, by = _open(run, token_file)
+    found.reject(stage, needs_changes=needs_changes, note=note, subject=subject, by=by)
     _report(found, f"Asked for changes at {stage}." if needs_changes else f"Rejected {stage}.", wait)
 
 
@@ -65,17 +90,24 @@ def reject(run: str, stage: str, needs_changes: bool, note: str, subject: str | 
     "--evidence", required=True, metavar="FILE", type=click.Path(), help="The result, as JSON or YAML."
 )
 @click.option("--note", default="", help="Recorded with your name, and added to the evidence's summary.")
+@_token_option
 @wait_option
-def complete(run: str, stage: str, evidence: str, note: str, wait: bool) -> None:
+def complete(run: str, stage: str, evidence: str, note: str, token_file: TextIO | None, wait: bool) -> None:
     """Hand a waiting card its evidence.
 
     \b
     Example:
       dispatch complete last draft_prices --evidence prices.json
     """
-    found = open_board().run_to_answer(run)
-    found.complete(stage, evidence, note=note)
+    found, by = _open(run, token_file)
+    found.complete(stage, evidence, note=note, by=by)
     _report(found, f"Evidence for {stage} accepted.", wait)
+
+
+def _open(run: str, token_file: TextIO | None) -> tuple["Run", "Caller | None"]:
+    board = open_board()
+    caller = board.tokens.verify(token_file.read()) if token_file else None
+    return board.run_to_answer(run), caller
 
 
 def _report(run: "Run", message: str, wait: bool) -> None:

@@ -106,6 +106,8 @@ def note(card: CardView) -> str:
 def run_board(run: RunView) -> RenderableType:
     rows = ([card.stage, card.role, card.mode, state(card.state), note(card)] for card in run.cards)
     parts: list[RenderableType] = [_headline(run), table(["STAGE", "ROLE", "MODE", "STATE", "NOTE"], rows)]
+    if run.registered_as:
+        parts.append(_text(f"\nVersion {run.version} of {run.registered_as}, started by {run.submitted_by}."))
     if run.rerun:
         edited = ", ".join(each.stage for each in run.rerun.taken if each.edits)
         remark = f" Taken over although edited since: {edited}." if edited else ""

@@ -21,13 +21,13 @@ from dispatch.cli.output import INTERRUPTED, emit, say, warn
 if TYPE_CHECKING:
     from dispatch.board.run import Run
 
-_timeout_option = click.option(
+timeout_option = click.option(
     "--timeout",
     type=click.FloatRange(min=0),
     metavar="S",
     help="Wait at most this many seconds, then exit 3.",
 )
-_goal_option = click.option(
+goal_option = click.option(
     "--goal", default="", help="The instruction of stages that have none of their own."
 )
 
@@ -36,7 +36,7 @@ _goal_option = click.option(
 @click.argument("workflow", type=click.Path())
 @click.option("--map", "maps", metavar="MAP", multiple=True, type=click.Path(), help="A runtime map.")
 @mode_option
-@_goal_option
+@goal_option
 @parameters_option
 def check(workflow: str, maps: tuple[str, ...], **options: Any) -> None:
     """Compile and preflight a workflow, without starting it.
@@ -75,10 +75,10 @@ def check(workflow: str, maps: tuple[str, ...], **options: Any) -> None:
 @command()
 @click.argument("workflow", type=click.Path())
 @run_options
-@_goal_option
+@goal_option
 @parameters_option
 @wait_option
-@_timeout_option
+@timeout_option
 def submit(workflow: str, maps: tuple[str, ...], wait: bool, timeout: float | None, **options: Any) -> None:
     """Start a run, and print its id.
 
@@ -87,10 +87,10 @@ def submit(workflow: str, maps: tuple[str, ...], wait: bool, timeout: float | No
       dispatch submit workflow.yaml --map runtime-map.yaml --goal "Ship 2.4" --wait
       dispatch submit workflow.yaml --map runtime-map.yaml --param threshold=0.8
     """
-    _announce(open_board().submit(workflow, maps, **options), wait, timeout)
+    announce(open_board().submit(workflow, maps, **options), wait, timeout)
 
 
-def _announce(run: "Run", wait: bool, timeout: float | None) -> None:
+def announce(run: "Run", wait: bool, timeout: float | None) -> None:
     warn(run.warnings)
     if not wants_json():
         click.echo(run.id)
@@ -105,7 +105,7 @@ def _announce(run: "Run", wait: bool, timeout: float | None) -> None:
 @command()
 @click.argument("run")
 @wait_option
-@_timeout_option
+@timeout_option
 def poll(run: str, wait: bool, timeout: float | None) -> None:
     """Show a run's board, and why each card is not moving.
 
@@ -155,7 +155,7 @@ def cancel(run: str, stage: str | None, reason: str) -> None:
     "--budget-usd", type=click.FloatRange(min=0), metavar="N", help="Set the run's whole budget, and go on."
 )
 @wait_option
-@_timeout_option
+@timeout_option
 def retry(run: str, stage: str | None, wait: bool, timeout: float | None, **options: Any) -> None:
     """Redo what failed or was cancelled. What completed is kept.
 
@@ -197,7 +197,7 @@ def retry(run: str, stage: str | None, wait: bool, timeout: float | None, **opti
 @click.option("--budget-usd", type=click.FloatRange(min=0), metavar="N", help="In place of the run's budget.")
 @click.option("--check", is_flag=True, help="Say what would be taken over, and start nothing.")
 @wait_option
-@_timeout_option
+@timeout_option
 def rerun(run: str, stage: str, check: bool, wait: bool, timeout: float | None, **changes: Any) -> None:
     """Start a new run with today's files, keeping what does not depend on a stage.
 
@@ -213,7 +213,7 @@ def rerun(run: str, stage: str, check: bool, wait: bool, timeout: float | None, 
         return
     new = earlier.rerun(stage, **changes)
     say(str(new.rerun_report()))
-    _announce(new, wait, timeout)
+    announce(new, wait, timeout)
 
 
 @contextmanager

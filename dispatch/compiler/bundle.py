@@ -1,12 +1,13 @@
 """The content that travels with a plan. It is the user's, so it is never rewritten: a secret in it is refused."""
 
-from collections.abc import Collection, Iterable, Iterator
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from dispatch.model.errors import BadInput, Problem, listed
 from dispatch.model.role import Role
-from dispatch.model.scrub import holds_secret, is_written_credential
+from dispatch.model.scrub import Scrubber, holds_secret, is_written_credential
 from dispatch.settings import Settings
 from dispatch.snapshots import folders
 from dispatch.snapshots.git.pinning import GitSource, pin
@@ -19,15 +20,22 @@ _SHOWN_PATHS = 5
 
 
 class Bundle:
-    def __init__(self, settings: Settings, roles: Collection[Role]) -> None:
-        settings.check_env_files()
+    def __init__(self, settings: Settings, scrubber: Scrubber, shell: Mapping[str, str] = os.environ) -> None:
+        """`shell` has the variables with which git fetches."""
         self.blobs = BlobSpool()
         self.warnings: list[Problem] = []
-        self._scrubber = settings.scrubber(roles)
+        self._scrubber = scrubber
+        self._shell = shell
         self._files = ProjectFiles(settings.project, settings.state_paths, self._scrubber)
         self._vet_file = folders.refusing_secrets(self._scrubber)
         # So that stages which name the same ref get the same commit, even if it moves meanwhile.
         self._pinned: dict[GitSource, str] = {}
+
+    @classmethod
+    def here(cls, settings: Settings, roles: Collection[Role]) -> "Bundle":
+        """For a run that has this command's variables."""
+        settings.check_env_files()
+        return cls(settings, settings.scrubber(roles))
 
     @property
     def left_out(self) -> list[Path]:
@@ -50,7 +58,7 @@ class Bundle:
         """A git folder that is handed to a stage."""
         if source not in self._pinned:
             try:
-                self._pinned[source], warnings = pin(source, self.blobs.put, self._vet_file)
+                self._pinned[source], warnings = pin(source, self.blobs.put, self._vet_file, self._shell)
             except BadInput as error:
                 raise BadInput(Problem(self._scrubber.prose(str(error)), file, spell_place(place))) from None
             self.warnings += [Problem(warning, file, spell_place(place)) for warning in warnings]
@@ -63,6 +71,19 @@ class Bundle:
             number = rows.count(b"\n", 0, position) + 1
             raise BadInput(Problem(f"row {number} {holds_secret(variable)}", file, spell_place(place)))
         return folders.pack_bytes(rows, self.blobs.put)
+
+    def pack_file(self, name: str, content: bytes) -> str:
+        return folders.pack_chunks(self._vet_file(Path(name), [content]), self.blobs.put)
+
+    def pack_workflow(self, text: str, file: str) -> str:
+        """A workflow's own text, comments and all."""
+        reference = self.pack_file(file, text.encode())
+        scrubbed = self._scrubber.instruction(text)
+        if scrubbed != text:
+            line = os.path.commonprefix([text, scrubbed]).count("\n") + 1  # noqa: RUF071  (it is no path)
+            message = "holds a credential, which must not be stored. Put it in a variable, and name that."
+            raise BadInput(Problem(message, file, f"line {line}"))
+        return reference
 
     def with_snapshot(
         self,

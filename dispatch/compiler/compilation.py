@@ -10,8 +10,8 @@ from dispatch.compiler.bundle import Bundle
 from dispatch.compiler.documents import LoadedDocument, Source, load
 from dispatch.compiler.maps import Definition, RuntimeMap, read_maps
 from dispatch.compiler.roles import CompiledRole, RoleCompiler
-from dispatch.compiler.workflow.drafts import StageDraft
-from dispatch.compiler.workflow.parameters import as_stored
+from dispatch.compiler.workflow.drafts import Scope, StageDraft
+from dispatch.compiler.workflow.parameters import as_stored, sent_files
 from dispatch.compiler.workflow.rehearsals import refuse_live_after_synthesized
 from dispatch.compiler.workflow.specs import SpecWriter
 from dispatch.compiler.workflow.stages import StageReader, all_stages
@@ -20,6 +20,7 @@ from dispatch.model.errors import Problem, unknown_name
 from dispatch.model.plan import Origin, Plan
 from dispatch.model.role import Role
 from dispatch.model.states import Mode
+from dispatch.model.values import RemoteValue
 from dispatch.settings import Settings
 from dispatch.validation import Findings, spell_place
 
@@ -40,6 +41,18 @@ class Compiled:
         return Problem(message, file, spell_place(place))
 
 
+@dataclass
+class CompiledRoles:
+    by_name: dict[str, Role]
+    # Of each as it was written.
+    digests: dict[str, str]
+    definitions: dict[str, Definition]
+    # It has their snapshots.
+    bundle: Bundle
+    # Without any credential.
+    goal: str
+
+
 def compile_run(
     workflow: Source,
     maps: Sequence[Source],
@@ -54,40 +67,76 @@ def compile_run(
     loaded = load(workflow, "workflow", findings)
     runtime_map = read_maps(maps, settings.project, findings)
     scope = StageReader(loaded, findings).read(parameters) if loaded else None
+    roles = compile_roles(scope, runtime_map, goal, mode, settings, findings)
+    assert loaded is not None and scope is not None
+    map_files = [str(file) for file in runtime_map.files if file]
+    origin = Origin(
+        workflow_file=str(loaded.file) if loaded.file else None,
+        map_files=map_files if len(map_files) == len(maps) else None,
+        mode=mode,
+        role_digests=roles.digests,
+    )
+    plan = write_plan(scope, roles.goal, roles.by_name, origin, parameters or {}, roles.bundle)
+    warnings = list(dict.fromkeys([*findings.warnings, *roles.bundle.warnings]))
+    return Compiled(plan, roles.bundle, warnings, roles.definitions)
+
+
+def compile_roles(
+    scope: Scope | None,
+    runtime_map: RuntimeMap,
+    goal: str,
+    mode: Mode | None,
+    settings: Settings,
+    findings: Findings,
+) -> CompiledRoles:
+    """Those that the stages need. Raises BadInput with every problem that has been found, also before."""
     drafts = list(all_stages(scope)) if scope else []
     cards = _cards_by_role(drafts, goal)
     compiled = RoleCompiler(runtime_map, cards, mode, settings, findings).compile_all()
     runtime_map.refuse_unknown_sections(findings)
     _check_roles(drafts, runtime_map, findings)
     findings.raise_problems()
-    assert loaded is not None and scope is not None
+    assert scope is not None
     refuse_live_after_synthesized(scope, compiled, findings)
     findings.raise_problems()
 
     used = _used_roles(cards, compiled)
-    bundle = Bundle(settings, [each.role for each in used.values()])
-    bundle.vet_data(loaded.content.get("workflow_id"), loaded.label, ("workflow_id",))
-    goal = bundle.instruction(goal, "the goal")
-    roles = {name: _finish_role(each, bundle) for name, each in used.items()}
-    stages = list(map(SpecWriter(goal, roles, mode, bundle).stage, scope.stages.values()))
-    map_files = [str(file) for file in runtime_map.files if file]
-    origin = Origin(
-        workflow_file=str(loaded.file) if loaded.file else None,
-        map_files=map_files if len(map_files) == len(maps) else None,
-        mode=mode,
-        workflow_digest=digest([stage.model_dump() for stage in stages]),
-        role_digests={name: _digest_as_written(each) for name, each in used.items()},
-        parameters=as_stored(scope.parameters),
-        given_parameters=list(parameters or ()),
+    bundle = Bundle.here(settings, [each.role for each in used.values()])
+    bundle.vet_data(scope.file.content.get("workflow_id"), scope.file.label, ("workflow_id",))
+    return CompiledRoles(
+        goal=bundle.instruction(goal, "the goal"),
+        by_name={name: _finish_role(each, bundle) for name, each in used.items()},
+        digests={name: _digest_as_written(each) for name, each in used.items()},
+        definitions={name: each.check.definition for name, each in used.items()},
+        bundle=bundle,
     )
-    plan = Plan(workflow_id=_workflow_id(loaded), goal=goal, roles=roles, stages=stages, origin=origin)
-    warnings = list(dict.fromkeys([*findings.warnings, *bundle.warnings]))
-    return Compiled(plan, bundle, warnings, {name: each.check.definition for name, each in used.items()})
+
+
+def write_plan(
+    scope: Scope,
+    goal: str,
+    roles: Mapping[str, Role],
+    origin: Origin,
+    given: Mapping[str, Any],
+    bundle: Bundle,
+) -> Plan:
+    """It fills in what `origin` says of the stages and the parameters."""
+    all_roles = dict(roles)
+    sent = sent_files(scope.parameters)
+    origin.sent_files = {name: bundle.pack_file(file.name, file.content) for name, file in sent.items()}
+    stages = list(map(SpecWriter(goal, all_roles, origin.mode, bundle).stage, scope.stages.values()))
+    origin.workflow_digest = digest([stage.model_dump() for stage in stages])
+    origin.parameters = as_stored(scope.parameters)
+    origin.given_parameters = list(given)
+    origin.remote_parameters = [name for name, value in given.items() if isinstance(value, RemoteValue)]
+    return Plan(
+        workflow_id=_workflow_id(scope.file), goal=goal, roles=all_roles, stages=stages, origin=origin
+    )
 
 
 def retake_snapshots(roles: dict[str, Role], origin: Origin, settings: Settings) -> Compiled:
     """Today's files for a run that was submitted as dicts, which cannot be compiled again."""
-    bundle = Bundle(settings, roles.values())
+    bundle = Bundle.here(settings, roles.values())
     fresh = {}
     for key, role in roles.items():
         if old := role.snapshot:

@@ -1,6 +1,7 @@
 """The shape of workflows and runtime maps. The published JSON Schemas are made from these models."""
 
 import os
+import re
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from pydantic import (
 
 from dispatch import files
 from dispatch.model import bounds
+from dispatch.model.callers import TOKEN_NAME
 from dispatch.model.card import is_safe_relative_path
 from dispatch.model.container import RoleContainer
 from dispatch.model.errors import BadInput
@@ -49,6 +51,17 @@ def _text_or_object(written: Any) -> Any:
 
 
 Name = Annotated[str, Field(max_length=100), AfterValidator(_one_name)]
+
+
+def _token_name(text: str) -> str:
+    if not re.fullmatch(TOKEN_NAME, text):
+        raise ValueError(
+            f"{text!r} cannot be the name of a token, which has only letters, digits and . _ @ + -"
+        )
+    return text
+
+
+TokenName = Annotated[str, AfterValidator(_token_name)]
 
 
 class _Document(BaseModel):
@@ -128,6 +141,9 @@ class StageDocument(_Document):
     deadline_ms: int | None = Field(None, gt=0)
     priority: int = Field(0, ge=-1_000_000, le=1_000_000, description="Higher goes first.")
     prompt: str | None = Field(None, description="What a gate asks.")
+    approvers: Annotated[list[TokenName], Field(min_length=1)] | None = Field(
+        None, description="The names of the only tokens that may decide at a gate."
+    )
     choose: Annotated[str | None, BeforeValidator(_one_reference)] = Field(
         None, description="A reference to a list, of which a gate's output is one entry."
     )
@@ -248,15 +264,19 @@ def load(source: Source, kind: str, findings: Findings) -> LoadedDocument | None
     except BadInput as error:
         findings.problems += error.problems
         return None
+    file = file and file.absolute()
+    return as_loaded(content, kind, label, file.parent if file else Path.cwd(), file, findings)
+
+
+def as_loaded(
+    content: Any, kind: str, label: str, base: Path, file: Path | None, findings: Findings
+) -> LoadedDocument | None:
     if not isinstance(content, dict):
         findings.problem(
             "is empty" if content is None else f"a {kind} is an object of keys and values", label
         )
         return None
-    base = file.absolute().parent if file else Path.cwd()
-    return LoadedDocument(
-        WrittenText.within(_without_nulls(content), base), label, base, file and file.absolute()
-    )
+    return LoadedDocument(WrittenText.within(_without_nulls(content), base), label, base, file)
 
 
 def salvage(model: type[ModelT], document: Any) -> ModelT | None:
@@ -279,6 +299,9 @@ def _without_nulls(content: dict[str, Any]) -> dict[str, Any]:
         if not isinstance(entry, dict):
             return entry
         kept = {key: value for key, value in entry.items() if value is not None}
+        if "approvers" in entry:
+            # The default would open the gate to everyone, as when its last name has been taken out.
+            kept.setdefault("approvers", [])
         if isinstance(kept.get("stages"), list):
             kept["stages"] = [tidy(stage) for stage in kept["stages"]]
         return kept

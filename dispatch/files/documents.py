@@ -20,9 +20,12 @@ _TRAILING_COMMA = re.compile(rf"({json_text.STRING})|,(?=\s*+[\]}}])")
 
 def read_document(path: Path) -> Any:
     """YAML if the name says so; otherwise JSON, in which comments and trailing commas are allowed."""
-    if format_of(path) in YAML_FORMATS:
-        return parse_yaml(read_text(path, bounds.YAML_BYTES), path)
-    return parse_json(read_text(path, bounds.DOCUMENT_BYTES), path)
+    limit = bounds.YAML_BYTES if format_of(path) in YAML_FORMATS else bounds.DOCUMENT_BYTES
+    return parse_document(read_text(path, limit), path)
+
+
+def parse_document(text: str, path: Path) -> Any:
+    return parse_yaml(text, path) if format_of(path) in YAML_FORMATS else parse_json(text, path)
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from pathlib import Path
 from cryptography.fernet import Fernet, InvalidToken
 
 from dispatch.model.environment import base_environment
-from dispatch.model.errors import DispatchError
+from dispatch.model.errors import DispatchError, Refused
 from dispatch.model.role import Role
 from dispatch.model.scrub import Scrubber
 from dispatch.settings import Settings, read_env_files, scrubber_for
@@ -26,6 +26,11 @@ from dispatch.settings import Settings, read_env_files, scrubber_for
 FALLBACK = "fleet"
 # A shell changes these as it goes.
 _TRANSIENT = ("_", "OLDPWD", "PWD", "SHLVL")
+
+
+def workflow_key(name: str) -> str:
+    """The name under which the environment is kept that a workflow was registered with."""
+    return f"workflow-{name}"
 
 
 @dataclass(frozen=True)
@@ -58,14 +63,30 @@ class Environment:
         """Today's values of the same .env files, and today's shell."""
         today = Environment.here(settings)
         written = read_env_files(map(Path, self.env_files))
-        # The command may be typed in another project, whose .env the shell may have exported.
-        foreign = read_env_files(Path(file) for file in today.env_files if file not in self.env_files)
-        shell = {name: value for name, value in today.shell.items() if foreign.get(name) != value}
-        shell |= base_environment(today.shell)
+        shell = self._shell_of(today)
         is_same_project = today.env_files[0] == self.env_files[0]
         if is_same_project:
             return replace(today, shell=shell, env_files=self.env_files, written=written)
         return replace(self, shell=shell | base_environment(self.shell), written=written)
+
+    def with_todays_env_files(self) -> "Environment":
+        """For a registered workflow, whose keys may be rotated. If its .env files are gone, what they held stays."""
+        files = [Path(file) for file in self.env_files]
+        if not any(file.is_file() for file in files):
+            return self
+        # An entry that the shell had exported would hide its new value.
+        shell = {name: value for name, value in self.shell.items() if self.written.get(name) != value}
+        return replace(self, shell=shell | base_environment(self.shell), written=read_env_files(files))
+
+    def under_shell_of(self, command: "Environment") -> "Environment":
+        """Paths stay as they were, since the interpreter does."""
+        return replace(self, shell=self.shell | self._shell_of(command) | base_environment(self.shell))
+
+    def _shell_of(self, command: "Environment") -> dict[str, str]:
+        # The command may be typed in another project, whose .env the shell may have exported.
+        foreign = read_env_files(Path(file) for file in command.env_files if file not in self.env_files)
+        shell = {name: value for name, value in command.shell.items() if foreign.get(name) != value}
+        return shell | base_environment(command.shell)
 
     @property
     def variables(self) -> dict[str, str]:
@@ -128,6 +149,18 @@ class KeptEnvironments:
                 "the variables that the run was submitted with cannot be read on this machine."
                 f" To give it today's: dispatch retry {run_id}"
             ) from None
+
+    def of_workflow(self, name: str) -> Environment | None:
+        """None unless it was registered on this machine."""
+        if not self.version(workflow_key(name)):
+            return None
+        try:
+            kept = self.load(workflow_key(name))
+        except DispatchError:
+            raise Refused(
+                f'the variables that "{name}" was registered with cannot be read. Register it again on this machine.'
+            ) from None
+        return kept.with_todays_env_files()
 
     def forget(self, run_id: str) -> None:
         (self._folder / run_id).unlink(missing_ok=True)

@@ -17,6 +17,7 @@ from dispatch.fleet.calls.writes import CallWriter
 from dispatch.fleet.environments import Environment, KeptEnvironments
 from dispatch.fleet.role_cache import RoleCache
 from dispatch.fleet.scheduler import Scheduler, Work
+from dispatch.fleet.ticks import Ticker
 from dispatch.fleet.webhooks import WebhookSender
 from dispatch.model.errors import StoreUnavailable
 from dispatch.model.views import NodeView
@@ -106,6 +107,9 @@ class Node:
         self._scheduler.slots = settings.slots
         self._webhooks = WebhookSender(settings, store, is_local=is_local)
         self._moves = AbandonedMoves(store, self.view.id, lambda: self._stopped)
+        self._ticker = Ticker(
+            settings, store, self.view.id, self._tasks.wake, self._draining.is_set, is_local=is_local
+        )
         self._store = self._scheduler.store
         # When the grace of a shrink or a drain ends, and the calls that no longer fit are interrupted.
         self._hand_back_at = math.inf
@@ -266,6 +270,7 @@ class Node:
 
     def _check_for_work(self) -> None:
         has_work = self._store.look_for_work(has_free_slot=self._scheduler.free_slots > 0)
+        self._ticker.begin(self._store.due_schedules)
         self._tasks.listen(
             [queue for queue in self._store.seen_queues if self.view.slots and self.view.serves(queue)]
         )

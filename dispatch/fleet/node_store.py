@@ -17,6 +17,7 @@ from dispatch.model.views import NodeView
 from dispatch.store import backlog, fleet_state
 from dispatch.store.moves import admission, claims, endings, leases, lifecycle, sweep
 from dispatch.store.moves.endings import Ending
+from dispatch.store.registry import schedules
 from dispatch.store.rows import CardGroup, Lease
 from dispatch.store.shared_transaction import NeedsWholeRun
 from dispatch.store.store import Store
@@ -25,6 +26,7 @@ from dispatch.store.transaction import Transaction
 T = TypeVar("T")
 
 _SEARCH_SHARE = 0.1
+_SCHEDULES_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -69,11 +71,14 @@ class NodeStore:
         # The fleet's other nodes, and every queue that has had work, as last seen.
         self.peers: Sequence[NodeView] = ()
         self.seen_queues = {"default", *view.queues}
+        # The ids of the schedules that were due at the last look.
+        self.due_schedules: list[int] = []
         self._store = store
         self._view = view
         self._claiming_node = claims.ClaimingNode(lease_seconds, can_run, polls_per_call)
         self._found = backlog.Found()
         self._search_again_at = 0.0
+        self._schedules_again_at = 0.0
         # Held while endings or logs are written, so that a call's ending cannot overtake its lines.
         self._recording = threading.Lock()
         # What was taken from calls' logs, until it is known to be in the store.
@@ -156,10 +161,15 @@ class NodeStore:
             self._unsent_logs.clear()
 
     def look_for_work(self, *, has_free_slot: bool) -> bool:
-        """Sweep, and say whether a commit would find something to claim. This also updates `seen_queues`."""
+        """Sweep, and say whether a commit would find something to claim.
+
+        This also updates `seen_queues` and `due_schedules`.
+        """
         with self._store.look() as transaction:
             active = backlog.ask_active_queues(transaction)
+            due_schedules = self._ask_due_schedules(transaction)
             to_sweep = sweep.find(transaction)
+            self.due_schedules = due_schedules()
             queues = {name for (name,) in active()}
             self.seen_queues = self.seen_queues | queues
             self._search(transaction, queues)
@@ -217,6 +227,12 @@ class NodeStore:
             bool(ended) and not claimed.polls and any(map(self._claiming_node.can_run, with_polls))
         )
         return Committed(claimed, transaction.woken_queues, transaction.monotonic_now, has_polls_due)
+
+    def _ask_due_schedules(self, transaction: Transaction) -> Callable[[], list[int]]:
+        if time.monotonic() < self._schedules_again_at:
+            return list
+        self._schedules_again_at = time.monotonic() + _SCHEDULES_SECONDS
+        return schedules.ask_due(transaction)
 
     def _search(self, transaction: Transaction, queues: set[str]) -> None:
         if time.monotonic() < self._search_again_at:

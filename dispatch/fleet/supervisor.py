@@ -103,7 +103,7 @@ class Supervisor:
         return not state.stays_up and time.monotonic() > self._worked_at + _IDLE_SECONDS
 
     def _measure_demand(self) -> bool:
-        """Note how many slots each queue could use, and return whether there is any work."""
+        """Note how many slots each queue could use, and return whether there is any work, or a schedule."""
         with self._store.read() as connection:
             self._store.require_usable(connection)
             demand = Counter(dict.fromkeys(sweep.queues_with_work(connection), 1))
@@ -113,8 +113,8 @@ class Supervisor:
                 cards[group.queue] += min(group.running + group.waiting_for_slots, limit)
             since = self._store.now(connection) - _WEBHOOK_WAIT_SECONDS
             has_webhooks_due = bool(self._settings.webhook_url) and notices.any_recent(connection, since)
-        self._demand = demand | cards
-        return bool(self._demand) or has_webhooks_due
+            self._demand = demand | cards
+            return bool(self._demand) or has_webhooks_due or fleet_state.has_active_schedule(connection)
 
     def _try_to_leave(self) -> bool:
         # A command commits its run and then takes this lock to look for a fleet. So either we see its work now,

@@ -37,6 +37,10 @@ class Refused(DispatchError):
     """The move is not legal in the present state. Nothing was changed."""
 
 
+class Forbidden(Refused):
+    """The move is not this person's to make."""
+
+
 class StoreUnavailable(DispatchError):
     """The store cannot be reached, written or understood."""
 

@@ -1,6 +1,6 @@
 """A compiled run, as the store takes it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
 from pydantic import BaseModel, GetPydanticSchema
@@ -9,6 +9,7 @@ from dispatch.model.groups import inner_stages
 from dispatch.model.role import Role
 from dispatch.model.spec import SPEC_VERSION, WRAPPER_WORKERS, Spec
 from dispatch.model.states import Mode
+from dispatch.model.values import FileContent, RemoteValue
 
 
 class Stage(BaseModel):
@@ -21,6 +22,15 @@ class Stage(BaseModel):
     spec: Annotated[Spec, GetPydanticSchema(lambda _, handler: handler(dict[str, Any]))]
     # For a group's card that is stored together with its stages.
     children: list["Stage"] = []
+
+
+class Registered(BaseModel):
+    """The registered workflow that a run was started from."""
+
+    name: str
+    version: int
+    # A digest of what the start asked for, for its key.
+    request: str
 
 
 class Origin(BaseModel):
@@ -36,12 +46,28 @@ class Origin(BaseModel):
     # The value of each parameter, where a file is its path, and the names of those that were given at submit.
     parameters: dict[str, Any] = {}
     given_parameters: list[str] = []
+    # Of those, the ones that a token's holder gave, and the blobs of the files that were given as content.
+    remote_parameters: list[str] = []
+    sent_files: dict[str, str] = {}
+    registered: Registered | None = None
     # For a rerun: its RerunReport.
     rerun: dict[str, Any] | None = None
 
     @property
-    def submitted_parameters(self) -> dict[str, Any]:
+    def given_values(self) -> dict[str, Any]:
         return {name: self.parameters[name] for name in self.given_parameters}
+
+    def submitted_parameters(self, read_blob: Callable[[str], bytes]) -> dict[str, Any]:
+        """As they were given, to compile the run again."""
+        given = as_given(self.given_values, self.sent_files, read_blob)
+        return given | {name: RemoteValue(given[name]) for name in self.remote_parameters}
+
+
+def as_given(
+    values: dict[str, Any], sent_files: dict[str, str], read_blob: Callable[[str], bytes]
+) -> dict[str, Any]:
+    """Stored parameters, with the content of the files among them."""
+    return values | {name: FileContent(values[name], read_blob(blob)) for name, blob in sent_files.items()}
 
 
 class Plan(BaseModel):
@@ -50,6 +76,7 @@ class Plan(BaseModel):
     roles: dict[str, Role]
     stages: list[Stage]
     origin: Origin
+    submitted_by: str | None = None
 
     def all_stages(self) -> Iterator[Stage]:
         """Each group is followed by its own stages, whose ids are then their names, such as `rows/classify`."""

@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,200}:)([^\s/@]{1,500})(?=@)")
 KNOWN_KEY = re.compile(
     r"\b(?:sk-[\w-]{16,}|gh[pousr]_\w{20,}|github_pat_\w{20,}|xox[abprs]-[\w-]{10,}|AKIA[0-9A-Z]{16}"
-    r"|(?:hf|gsk|sk_live)_[A-Za-z0-9]{24,}|AIza[\w-]{35}|glpat-[\w-]{20,}"
+    r"|(?:hf|gsk|sk_live)_[A-Za-z0-9]{24,}|AIza[\w-]{35}|glpat-[\w-]{20,}|dsp_[0-9a-f]{64}"
     r"|(?<!-)eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{20,})"
 )
 

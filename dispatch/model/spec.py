@@ -151,6 +151,11 @@ def spec_for_tries(spec: Spec) -> Spec:
     return part_of(spec, spec.keys() - ADDED_AT_RUN_TIME)
 
 
+def approvers_of(spec: Spec) -> list[str]:
+    """The names of the only tokens that may decide at a gate. Empty if any may."""
+    return list(spec.get("stage", {}).get("approvers", ()))
+
+
 def tries_seen_by(spec: Spec) -> dict[str, str]:
     """The cards that stand for stages, as the card with this spec sees them."""
     return {**spec.get("tries", {}), **spec.get("own_tries", {})}

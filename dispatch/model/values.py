@@ -2,18 +2,59 @@
 
 import json
 import math
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from dispatch.model import bounds
+from dispatch.model.callers import Author, Caller
 from dispatch.model.errors import BadInput
 
 TOO_LARGE = f"is larger than the limit of {bounds.megabytes(bounds.OUTPUT_BYTES)}. Attach it as an artifact."
+
+# A file parameter in JSON.
+SENT_FILE_SCHEMA: dict[str, Any] = {
+    "type": "object",
+    "properties": {
+        "name": {"type": "string", "description": "Its ending tells the format, as in rows.csv."},
+        "content": {"type": "string"},
+        "encoding": {"enum": ["utf-8", "base64"], "default": "utf-8"},
+    },
+    "required": ["name", "content"],
+    "additionalProperties": False,
+}
 
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
 class CommandLineText(str):
     """A parameter's value as it was typed. What it means depends on the parameter's type."""
+
+
+@dataclass(frozen=True)
+class FileContent:
+    """The value of a `file` parameter, in place of a path. The name's ending tells its format."""
+
+    name: str
+    content: bytes
+
+
+@dataclass(frozen=True)
+class RemoteValue:
+    """A parameter's value from a token's holder. It cannot name a file, a folder or a repository."""
+
+    value: Any
+
+
+def as_given_by(author: Author, parameters: Mapping[str, Any] | None) -> dict[str, Any]:
+    if isinstance(author, Caller):
+        return {name: RemoteValue(value) for name, value in (parameters or {}).items()}
+    return dict(parameters or {})
+
+
+def parameter_place(name: str) -> str:
+    """The `place` of a problem with the value that a parameter was given."""
+    return f'the parameter "{name}"'
 
 
 def to_json(value: Any, what: str) -> str:

@@ -80,6 +80,8 @@ class CardView(View):
     finished_at: float | None
     # What is being asked, or what the outside system last said.
     message: str | None
+    # The names of the only tokens that may decide at this gate. Empty if any may.
+    approvers: list[str] = field(default_factory=list)
     # Outside work is still to be stopped; `stop_report` is the last word on it.
     stopping: bool
     stop_report: str | None
@@ -206,6 +208,11 @@ class RunSummary(View):
     budget_usd: float | None
     created_at: float
     finished_at: float | None
+    # A token's name, a user's or "schedule NAME". None for a run of an earlier release.
+    submitted_by: str | None = None
+    # The name and version of the registered workflow that it runs.
+    registered_as: str | None = None
+    version: int | None = None
     # Set while the status is "running" but no node will move the run, until someone sees to it.
     stalled: Stall | None = None
     # For a dry run, once it has come to rest.

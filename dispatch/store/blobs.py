@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from functools import partial
 from io import BytesIO
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from sqlalchemy import case, func, select, update
 
@@ -19,6 +20,9 @@ from dispatch.store.sql.binary import execute_binary
 from dispatch.store.sql.database import upsert
 from dispatch.store.store import Store
 from dispatch.store.tables import blobs
+
+if TYPE_CHECKING:
+    from dispatch.snapshots.spool import BlobSpool
 
 # Every part but a blob's last has this size. It cannot change: a writer keeps the parts that an earlier one left.
 _PART_BYTES = 4 * bounds.MB
@@ -103,6 +107,13 @@ class BlobWriter:
                 index_elements=["reference", "part"], set_={"used_at": transaction.now}
             )
             execute_binary(transaction.connection, put.values(rows))
+
+
+def put_spooled(store: Store, spool: "BlobSpool") -> None:
+    writer = BlobWriter(store)
+    for reference in spool:
+        writer.put(reference, spool.get(reference))
+    writer.flush()
 
 
 def _parts(chunks: folders.Chunks) -> Iterator[bytes]:

@@ -3,17 +3,18 @@
 from collections import Counter, defaultdict
 from typing import Any, get_args
 
-from sqlalchemy import Connection, delete, func, select, text
+from sqlalchemy import Connection, delete, func, not_, select, text
 
 from dispatch.model.views import LimitView, NodeView, QueueView
 from dispatch.store.rows import CardGroup, ClaimAs
 from dispatch.store.sql import locks, statements
 from dispatch.store.sql.database import upsert
 from dispatch.store.statistics import last_event_before
-from dispatch.store.tables import cards, events, lines, nodes, pauses, runs
+from dispatch.store.tables import cards, events, lines, nodes, pauses, runs, schedules
 from dispatch.store.transaction import SELECT_GROUPS, Transaction
 
 _FINISHING = ("completed", "planned", "failed")
+_ACTIVE_SCHEDULE = select(schedules.c.id).where(not_(schedules.c.paused)).limit(1)
 
 
 def report_node(transaction: Transaction, node: NodeView, seconds: float) -> None:
@@ -45,6 +46,10 @@ def set_paused(transaction: Transaction, queue: str, paused: bool) -> None:
 
 def paused_queues(connection: Connection) -> set[str]:
     return set(connection.scalars(select(pauses.c.queue)))
+
+
+def has_active_schedule(connection: Connection) -> bool:
+    return connection.scalar(_ACTIVE_SCHEDULE) is not None
 
 
 def active_groups(connection: Connection) -> list[CardGroup]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 
-from sqlalchemy import Connection, Table, Text, delete, exists, func, or_, select, type_coerce
+from sqlalchemy import Connection, Table, Text, delete, exists, func, or_, select, type_coerce, update
 
 from dispatch.snapshots.folders import REFERENCE
 from dispatch.store import shared_results
@@ -24,14 +24,18 @@ from dispatch.store.tables import (
     paces,
     records,
     runs,
+    schedules,
+    workflows,
 )
 from dispatch.store.transaction import Transaction
 
 # Every column in which a reference can be kept.
 _MAY_REFER = {
-    runs: ("roles",),
+    runs: ("roles", "origin"),
     cards: ("spec", "handle", "checkpoint", "wait", "signal", "result", "output"),
     records: ("value",),
+    workflows: ("definition",),
+    schedules: ("parameters",),
 }
 _HISTORY = (events, logs, records)
 # Another run may still take from these. Groups go last, because leftovers are found by them.
@@ -125,7 +129,8 @@ def _delete_some(connection: Connection, table: Table, run_id: str, most: int) -
 
 
 def delete_unused_blobs(store: Store) -> int:
-    """A blob is in use if its reference appears anywhere in a card, a role or a record, or in a folder that is."""
+    """A blob is in use if its reference appears anywhere in `_MAY_REFER`, or in a folder that is."""
+    _clear_retired_workflows(store)
     with store.read() as connection:
         now = store.now(connection)
         found = {
@@ -146,6 +151,14 @@ def delete_unused_blobs(store: Store) -> int:
                 transaction.connection.execute(delete(blobs).where(blobs.c.reference == reference))
     _delete_past_paces(store)
     return len(unused)
+
+
+def _clear_retired_workflows(store: Store) -> None:
+    """They are spared for a while, as a run that is being started from one may not be stored yet."""
+    with store.write() as transaction:
+        is_old = workflows.c.retired_at < transaction.now - GRACE_SECONDS
+        to_clear = update(workflows).where(is_old, workflows.c.definition.is_not(None))
+        transaction.connection.execute(to_clear.values(definition=None, view=None))
 
 
 def _delete_past_paces(store: Store) -> None:

@@ -24,7 +24,7 @@ from dispatch.model.card import card_id, idempotency_key
 from dispatch.model.errors import BadInput, NotFound, unknown_name
 from dispatch.model.money import known_usd
 from dispatch.model.names import role_name
-from dispatch.model.spec import Spec, synthesized_origin
+from dispatch.model.spec import Spec, approvers_of, synthesized_origin
 from dispatch.model.states import LEGAL_MOVES, NEEDS_PERSON, UNFINISHED
 from dispatch.model.times import Period
 from dispatch.model.views import CardView, Error, Event, LogChunk, RerunReport, RunSummary
@@ -134,6 +134,7 @@ def list_runs(
         places = [
             (runs.c.id, spelt),
             (runs.c.workflow_id, search.replace("\0", "")),
+            (runs.c.registered_as, spelt),
             (type_coerce(runs.c.goal, Text), spelt),
         ]
         page = page.where(or_(*(column.icontains(words, autoescape=True) for column, words in places)))
@@ -153,7 +154,7 @@ def of_workflow(workflow: str) -> ColumnElement[bool]:
     # No stored name has a NUL or half a character, and the drivers would raise for them.
     if re.search("[\0\ud800-\udfff]", workflow):
         return false()
-    return runs.c.workflow_id == workflow
+    return or_(runs.c.workflow_id == workflow, runs.c.registered_as == workflow)
 
 
 def roles_of(connection: Connection, run_id: str) -> dict[str, "Role"]:
@@ -418,6 +419,9 @@ def _summary(row: AnyRow) -> RunSummary:
         budget_usd=row.budget_usd,
         created_at=row.created_at,
         finished_at=row.finished_at,
+        submitted_by=row.submitted_by,
+        registered_as=row.registered_as,
+        version=row.version,
     )
 
 
@@ -457,6 +461,7 @@ def _card_view(connection: Connection, row: AnyRow, depends_on: list[str], whole
         started_at=row.started_at,
         finished_at=row.finished_at,
         message=wait.get("message") or None,
+        approvers=approvers_of(row.spec),
         stopping=row.stop_at is not None,
         stop_report=row.stop_report,
         cursor=row.id,

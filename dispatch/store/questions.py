@@ -4,7 +4,7 @@ import shlex
 
 from sqlalchemy import Connection
 
-from dispatch.model.spec import synthesized_origin
+from dispatch.model.spec import approvers_of, synthesized_origin
 from dispatch.model.views import Question, RunQuestions
 from dispatch.store import forecasts, queries, statistics
 from dispatch.store.rows import AnyRow
@@ -33,6 +33,8 @@ def answer_command(row: AnyRow) -> str:
         words = ["approve", row.run_id, row.path]
         if is_choice(row):
             words += ["--choice", "N", "--subject", row.wait["subject"]]
+        if approvers_of(row.spec):
+            words += ["--token-file", "FILE"]
     elif row.waiting_for == "evidence":
         words = ["complete", row.run_id, row.path, "--evidence", "FILE"]
     elif (row.wait or {}).get("cost_unknown"):

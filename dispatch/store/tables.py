@@ -89,6 +89,10 @@ runs = Table(
     Column("highest_costs", Json),
     Column("created_at", Double, nullable=False),
     Column("finished_at", Double),
+    Column("submitted_by", Json),
+    # The name and version of the registered workflow that it runs.
+    Column("registered_as", String),
+    Column("version", Integer),
     Index("runs_by_age", "created_at"),
     Index("runs_by_key", "key", unique=True),
 )
@@ -347,6 +351,68 @@ imports = Table(
     Column("token", String, nullable=False),
     # After this, `prune` takes it for abandoned.
     Column("alive_until", Double, nullable=False),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("name", String, primary_key=True),
+    Column("hash", String, nullable=False),
+    Column("can", Json),
+    Column("created_at", Double, nullable=False),
+    Column("created_by", Json),
+    Index("tokens_by_hash", "hash", unique=True),
+)
+
+# Every version of each registered workflow. The rows stay, so that no version's number is used twice.
+workflows = Table(
+    "workflows",
+    metadata,
+    Column("id", _ID, primary_key=True),
+    Column("name", String, nullable=False),
+    Column("version", Integer, nullable=False),
+    # What a list shows of it.
+    Column("view", Json),
+    # What a run is made from. `prune` clears it a day after the version was replaced or removed.
+    Column("definition", Json),
+    Column("retired_at", Double),
+    Index("workflows_by_name", "name", "version", unique=True),
+)
+
+schedules = Table(
+    "schedules",
+    metadata,
+    Column("id", _ID, primary_key=True),
+    Column("name", String, nullable=False),
+    Column("workflow", String, nullable=False),
+    Column("cron", String, nullable=False),
+    Column("timezone", String, nullable=False),
+    Column("parameters", Json),
+    Column("overlap", String, nullable=False),
+    Column("created_by", Json),
+    Column("paused", Boolean, nullable=False),
+    # The first tick that has not been dealt with. It moves in the transaction that stores that tick's run.
+    Column("next_at", Double, nullable=False),
+    # When it last moved. If that is far ahead of the clock, the clock has been set back.
+    Column("moved_at", Double, nullable=False),
+    # Until then, other nodes leave the tick to the one that is preparing its run.
+    Column("claimed_until", Double, nullable=False),
+    Index("schedules_by_name", "name", unique=True),
+    sqlite_autoincrement=True,
+)
+
+# What became of each schedule's latest ticks.
+ticks = Table(
+    "ticks",
+    metadata,
+    Column("id", _ID, primary_key=True),
+    Column("schedule_id", BigInteger, nullable=False),
+    Column("due_at", Double, nullable=False),
+    Column("at", Double, nullable=False),
+    Column("outcome", String, nullable=False),
+    Column("run_id", String),
+    Column("why", Json),
+    Index("ticks_by_schedule", "schedule_id", "id"),
 )
 
 

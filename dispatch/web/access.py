@@ -1,8 +1,7 @@
-"""Who may ask: the token, the cookie that stands for it in a browser, and the refusal of other sites."""
+"""Who may ask: a token or its cookie, the right that each route needs, and the refusal of other sites."""
 
 import base64
 import hashlib
-import hmac
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 from urllib.parse import quote, urlencode
@@ -12,18 +11,22 @@ from fastapi.responses import RedirectResponse
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from dispatch.model.callers import BOARD_TOKEN, Caller, Right
+from dispatch.board.registry.tokens import hash_of
+from dispatch.model.callers import Caller, Right
+from dispatch.model.errors import StoreUnavailable
 from dispatch.web.responses import error_response
+from dispatch.web.sessions import Sessions
 from dispatch.web.templating import render
 
 _READ_METHODS = ("GET", "HEAD")
 _HEALTH_PATH = "/healthz"
-_NEEDS_TOKEN = (
-    "This needs the board's token. Open the link that the board printed, or send it as a Bearer token."
-)
+_NEEDS_TOKEN = "This needs a token. Open the link that the board printed, or send yours as a Bearer token."
 _WRONG_TOKEN = (
-    "That is not this board's token. Unless DISPATCH_BOARD_TOKEN is set, each start makes a new one."
+    "That is not a token of this board, or it has been revoked."
+    " Unless DISPATCH_BOARD_TOKEN is set, each start gives the board a new token of its own."
 )
+_REVOKED = "The token that this browser signed in with has been revoked."
+_CANNOT_CHECK = "The token cannot be checked, because the store cannot be reached."
 _FOREIGN = "The request did not come from one of the board's own pages."
 
 _Endpoint = TypeVar("_Endpoint", bound=Callable[..., Any])
@@ -37,6 +40,12 @@ def caller_of(request: Request) -> Caller:
 
 
 TheCaller = Annotated[Caller, Depends(caller_of)]
+
+
+async def is_still_allowed(request: Request) -> bool:
+    """For an answer that goes on for long, during which its token may be revoked."""
+    sessions: Sessions = request.app.state.sessions
+    return await sessions.holder_of(request.state.token_hash) is not None
 
 
 def needs(right: Right) -> Callable[[_Endpoint], _Endpoint]:
@@ -65,13 +74,9 @@ async def authorize(request: Request) -> None:
 class Guard:
     """In front of every route, so that a new one cannot be left open."""
 
-    def __init__(self, app: ASGIApp, token: str) -> None:
+    def __init__(self, app: ASGIApp, sessions: Sessions) -> None:
         self._app = app
-        self._token = token
-        # The cookie opens this board, but does not give the token away.
-        self._session = hmac.new(token.encode(), b"board session", "sha256").hexdigest()
-        # Cookies do not tell ports apart, so each token has its own.
-        self._cookie = f"dispatch_board_{hashlib.sha256(self._session.encode()).hexdigest()[:8]}"
+        self._sessions = sessions
         self._headers = _protective_headers()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -85,24 +90,39 @@ class Guard:
             await send(message)
 
         is_open = scope["type"] == "lifespan" or scope["path"] == _HEALTH_PATH
-        answer = None if is_open else self._intercept(Request(scope))
+        answer = None if is_open else await self._intercept(Request(scope))
         await (answer or self._app)(scope, receive, send_protected)
 
-    def _intercept(self, request: Request) -> Response | None:
-        request.state.caller = BOARD_TOKEN
+    async def _intercept(self, request: Request) -> Response | None:
         if _is_foreign(request):
             return error_response(request, 403, [_FOREIGN])
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer":
-            return None if _same(bearer.strip(), self._token) else _unauthorized(request, _WRONG_TOKEN)
+            return await self._identify(request, hash_of(bearer.strip()), _WRONG_TOKEN)
         if "token" in request.query_params and request.method in _READ_METHODS:
-            is_right = _same(request.query_params["token"].strip(), self._token)
-            return self._sign_in(request) if is_right else _unauthorized(request, _WRONG_TOKEN)
-        if not _same(request.cookies.get(self._cookie, ""), self._session):
+            refusal = await self._identify(
+                request, hash_of(request.query_params["token"].strip()), _WRONG_TOKEN
+            )
+            return refusal or self._sign_in(request)
+        token_hash = self._sessions.token_hash_in(request.cookies.get(self._sessions.cookie_name, ""))
+        if token_hash is None:
             return _unauthorized(request, _NEEDS_TOKEN)
         # A browser adds the cookie whoever asks, so a move must also say where it comes from.
         if request.method not in _READ_METHODS and not {"origin", "sec-fetch-site"} & set(request.headers):
             return error_response(request, 403, [_FOREIGN])
+        return await self._identify(request, token_hash, _REVOKED)
+
+    async def _identify(self, request: Request, token_hash: str, if_unknown: str) -> Response | None:
+        """Note on the request who makes it, or return the refusal."""
+        try:
+            caller = await self._sessions.holder_of(token_hash)
+        except StoreUnavailable:
+            # The cause names the database, which is not for someone who may have no token.
+            return error_response(request, 503, [_CANNOT_CHECK], "STORE_UNAVAILABLE")
+        if caller is None:
+            return _unauthorized(request, if_unknown)
+        request.state.caller = caller
+        request.state.token_hash = token_hash
         return None
 
     def _sign_in(self, request: Request) -> Response:
@@ -112,7 +132,10 @@ class Guard:
         path = "/" + quote(request.scope["path"].lstrip("/"))
         response = RedirectResponse(f"{path}?{rest}" if rest else path, 303)
         is_https = request.scope["scheme"] == "https"
-        response.set_cookie(self._cookie, self._session, httponly=True, samesite="lax", secure=is_https)
+        cookie = self._sessions.cookie_for(request.state.token_hash)
+        response.set_cookie(
+            self._sessions.cookie_name, cookie, httponly=True, samesite="lax", secure=is_https
+        )
         return response
 
 
@@ -125,10 +148,6 @@ def _is_foreign(request: Request) -> bool:
     # Browsers send it only to HTTPS and loopback addresses.
     origin = headers.get("origin")
     return origin is not None and origin.partition("://")[2] != headers.get("host")
-
-
-def _same(given: str, expected: str) -> bool:
-    return hmac.compare_digest(given.encode(errors="replace"), expected.encode())
 
 
 def _unauthorized(request: Request, problem: str) -> Response:

@@ -12,15 +12,25 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from dispatch.board.board import Board
 from dispatch.model import bounds
-from dispatch.model.errors import BadInput, DispatchError, NotFound, Problem, Refused, StoreUnavailable
+from dispatch.model.errors import (
+    BadInput,
+    DispatchError,
+    Forbidden,
+    NotFound,
+    Problem,
+    Refused,
+    StoreUnavailable,
+)
 from dispatch.web import api, card_pages, metrics, moves, pages, run_pages, stream
 from dispatch.web.access import Guard, authorize
 from dispatch.web.news import NewsReader
 from dispatch.web.responses import AsciiJson, error_response
+from dispatch.web.sessions import Sessions
 
 # The most particular class comes first.
 _ANSWERS = {
     NotFound: (404, "NOT_FOUND"),
+    Forbidden: (403, "FORBIDDEN"),
     Refused: (409, "REFUSED"),
     StoreUnavailable: (503, "STORE_UNAVAILABLE"),
     DispatchError: (400, "BAD_INPUT"),
@@ -41,6 +51,7 @@ def create_app(board: Board, token: str, is_stopping: Callable[[], bool] = lambd
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.board = board
+    app.state.sessions = Sessions(board, token)
     app.state.news = NewsReader(board)
     app.state.is_stopping = is_stopping
     for module in (api, moves, stream):
@@ -52,7 +63,7 @@ def create_app(board: Board, token: str, is_stopping: Callable[[], bool] = lambd
     for kind in (DispatchError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _answer_error)
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=bounds.DOCUMENT_BYTES)
-    app.add_middleware(Guard, token=token)
+    app.add_middleware(Guard, sessions=app.state.sessions)
     return app
 
 

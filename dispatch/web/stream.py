@@ -1,18 +1,23 @@
 """Server-sent events. They only say that something changed, so a slow page skips states instead of queueing them."""
 
 import json
+import time
 from collections.abc import AsyncIterator
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
-from dispatch.model.errors import BadInput
+from dispatch.model.errors import BadInput, StoreUnavailable
+from dispatch.web.access import is_still_allowed
 from dispatch.web.formats import log_text
 from dispatch.web.news import NewsReader, Position
 from dispatch.web.parameters import LARGEST_ID, TheBoard
 
 router = APIRouter()
+
+# The token is checked before anything is sent, and this often while there is nothing to send.
+_TOKEN_CHECK_SECONDS = 2
 
 
 def _position(
@@ -41,11 +46,21 @@ async def stream(
     yield ServerSentEvent(comment="connected")
     reader: NewsReader = request.app.state.news
     read = reader.read_now
+    checked_at = time.monotonic()
     while not request.app.state.is_stopping():
         news = await read(position)
         if news.is_gone:
             # The client connects again, and is then told what is wrong.
             return
+        if news.position != position or time.monotonic() > checked_at + _TOKEN_CHECK_SECONDS:
+            try:
+                if not await is_still_allowed(request):
+                    return
+            except StoreUnavailable:
+                # The stream stays open, and sends nothing until the token can be checked.
+                read = reader.read_in_next_round
+                continue
+            checked_at = time.monotonic()
         if news.position.revision != position.revision:
             yield _event("changed", revision=news.position.revision)
         for chunk in news.chunks:

@@ -65,7 +65,7 @@ def problems(project, board):
             "stages[0].output.path",
             "leaves the run's folder",
         ),
-        ("{id: a, role: writer, owner: ops}", "stages[0].owner", "Known: choose, deadline_ms"),
+        ("{id: a, role: writer, owner: ops}", "stages[0].owner", "Known: approvers, choose"),
         ("{id: a, role: writer, needs: []}", "stages[0].needs", 'Did you mean "depends_on"?'),
         ("{id: a, role: writer, timeout-minutes: 5}", "stages[0].timeout-minutes", '"deadline_ms"'),
         ("{id: a, role: writer, if: never}", "stages[0].if", 'Did you mean "when"'),

@@ -6,11 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from dispatch import files
 from dispatch.compiler.documents import LoadedDocument, StageDocument
-from dispatch.model import bounds
+from dispatch.compiler.workflow.stage_files import DISK, StageFiles
 from dispatch.model.card import Card
-from dispatch.model.errors import BadInput
 from dispatch.model.groups import ITSELF
 from dispatch.model.spec import OWN_CARD, Expression, Takes
 from dispatch.model.takes import placeholder
@@ -21,31 +19,31 @@ from dispatch.validation import Place
 @dataclass(frozen=True)
 class Value:
     value: Any
+    # Where to look if it turns out to be a path. None for a value that the workflow itself holds.
+    files: StageFiles | None = field(default=None, compare=False)
 
 
 @dataclass(eq=False)
 class File:
-    """A parameter of the type `file`. It is rows in `for_each`, itself in `folders`, and its text anywhere else.
-
-    A git repository has no text, and is its path there.
-    """
+    """A parameter of the type `file`. It is rows in `for_each`, itself in `folders`, and its text anywhere else."""
 
     path: Path
+    files: StageFiles
     # Then it may be large or no text, so it is left out of the cards' `parameters`.
     is_rows_or_folder: bool = False
-    _text: str | None = None
 
+    @cached_property
     def text(self) -> str:
         """Raises BadInput."""
-        if self.path.is_dir() and any((self.path / name).exists() for name in (".git", "HEAD")):
-            return str(self.path)
-        if self._text is None:
-            try:
-                self._text = files.read_text(self.path, bounds.PARAMETER_BYTES)
-            except BadInput as error:
-                advice = "A file parameter is text, unless a stage names it in for_each or folders."
-                raise BadInput(f"{str(error).rstrip('.')}. {advice}") from None
-        return self._text
+        return self.files.text(self.path)
+
+
+@dataclass(frozen=True)
+class Pending:
+    """A parameter of a workflow that is being registered. Each start gives its value."""
+
+    name: str
+    is_file: bool
 
 
 @dataclass(frozen=True)
@@ -59,7 +57,7 @@ class Taken:
 
 
 # What a reference or a parameter stands for.
-Binding = Value | File | Taken
+Binding = Value | File | Taken | Pending
 
 
 @dataclass(eq=False)
@@ -73,6 +71,7 @@ class Scope:
     stages: dict[str, "StageDraft"] = field(default_factory=dict)
     # Those of the file. None stands for one that has a problem.
     parameters: dict[str, Binding | None] = field(default_factory=dict)
+    files: StageFiles = DISK
 
     @cached_property
     def visible(self) -> dict[str, "StageDraft"]:
@@ -87,7 +86,7 @@ class Scope:
             if isinstance(binding, Value):
                 known[name] = binding.value
             elif isinstance(binding, File) and not binding.is_rows_or_folder:
-                known[name] = binding.text()
+                known[name] = binding.text
         return known
 
     def taken_parameters(self) -> dict[str, Taken]:
@@ -108,7 +107,7 @@ class StageDraft:
     takes: Takes = field(default_factory=dict)
     takes_folders: Takes = field(default_factory=dict)
     takes_stage: Takes = field(default_factory=dict)
-    folders: dict[str, Path | GitSource] = field(default_factory=dict)
+    folders: dict[str, tuple[Path | GitSource, StageFiles]] = field(default_factory=dict)
     # The settings of a gate, a report, a fan-out or a revise loop, which the card gets as `Card.stage`.
     stage: dict[str, Any] = field(default_factory=dict)
     # The stages whose `revise` would try this one again, itself included.

@@ -1,18 +1,16 @@
 """Resolves one stage's references to other stages, to parameters and to files."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from io import BytesIO
-from pathlib import Path
 from typing import Any
 
-from dispatch import files
 from dispatch.compiler.documents import GitFolder, Revise, RowsFile
 from dispatch.compiler.workflow import parameters
-from dispatch.compiler.workflow.drafts import Binding, File, Scope, StageDraft, Taken, Value
+from dispatch.compiler.workflow.drafts import Binding, File, Pending, Scope, StageDraft, Taken, Value
 from dispatch.compiler.workflow.git_folders import git_source
 from dispatch.compiler.workflow.references import AlreadyReported, References
+from dispatch.compiler.workflow.stage_files import Rows, keys_of
 from dispatch.model.card import is_safe_relative_path
 from dispatch.model.errors import BadInput, unknown_name
 from dispatch.model.spec import Expression
@@ -25,6 +23,7 @@ class StageLinker:
         self._draft = draft
         self._findings = findings
         self._file = draft.scope.file
+        self._files = draft.scope.files
         self._references = References(draft)
         # The parameters that its expressions name, with the place of each.
         self._named_parameters: dict[str, str] = {}
@@ -115,43 +114,53 @@ class StageLinker:
             case Value(value=value):
                 self._draft.inputs[name] = value
             case File() as file:
-                self._draft.inputs[name] = file.text()
+                self._draft.inputs[name] = file.text
             case Taken() as taken:
                 self._draft.takes[name] = self._references.take(taken)
+            case Pending() as pending:
+                self._draft.takes[name] = ["parameters", pending.name]
 
     def _link_folder(self, name: str, written: str) -> None:
         folder = absolute(written, self._file.base)
         is_reference = self._references.is_reference(written)
-        if is_reference and folder.is_dir():
+        kind = self._files.kind(folder)
+        if is_reference and kind == "folder":
             raise BadInput(
                 f'"{written}" is both a folder and a stage\'s result. For the folder, write ./{written}'
             )
         looks_like_one = ".artifacts." in written or written.partition(".")[0] in ("parameters", "item")
-        if is_reference or (looks_like_one and not folder.exists()):
+        if is_reference or (looks_like_one and kind is None):
             self._link_folder_reference(name, written)
-        elif folder.is_dir():
-            self._draft.folders[name] = folder
-        elif folder.exists():
+        elif kind == "folder":
+            self._draft.folders[name] = (folder, self._files)
+        elif kind == "file":
             raise BadInput(f"{written}: is not a folder")
         else:
-            raise BadInput(f"{written}: {files.missing_file(folder)}")
+            raise BadInput(f"{written}: {self._files.why_missing(folder)}")
 
     def _link_folder_reference(self, name: str, reference: str) -> None:
         match self._references.resolve(reference):
             case Taken() as taken:
                 self._draft.takes_folders[name] = self._references.take(taken)
-            case File(path=path) as file:
+            case File(path=path, files=files) as file:
                 file.is_rows_or_folder = True
-                if not path.exists():
-                    raise BadInput(f"{path}: {files.missing_file(path)}")
-                self._draft.folders[name] = path
-            case Value():
+                if files.kind(path) is None:
+                    raise BadInput(f"{path}: {files.why_missing(path)}")
+                self._draft.folders[name] = (path, files)
+            case Pending(is_file=True) as pending:
+                self._draft.takes_folders[name] = ["parameters", pending.name]
+            case Value() | Pending():
                 raise BadInput(f"{reference} should be a parameter of the type file, and be given one")
 
     def _link_git_folder(self, name: str, written: dict[str, Any]) -> None:
         place = self._place("folders", name)
-        if folder := self._findings.validate(GitFolder, written, file=self._file.label, place=place):
-            self._draft.folders[name] = git_source(folder, self._references, self._file.base)
+        folder = self._findings.validate(GitFolder, written, file=self._file.label, place=place)
+        if folder is None:
+            return
+        if found := git_source(folder, self._references, self._draft.scope):
+            self._draft.folders[name] = found
+        else:
+            self._draft.takes_folders[name] = ["parameters", name]
 
     def _link_choose(self, reference: str) -> None:
         settings = self._draft.stage
@@ -164,6 +173,8 @@ class StageLinker:
                     settings["chooses_item"] = source.fans_out and part == "output"
             case Value(value=[_, *_] as entries):
                 settings["choices"] = entries
+            case Pending():
+                pass
             case _:
                 raise BadInput(f"{reference} should be a list that is not empty")
 
@@ -183,10 +194,10 @@ class StageLinker:
 
     def _link_rows_file(self, written: str) -> None:
         file = absolute(written, self._file.base)
-        if written.startswith("parameters.") and not file.exists():
+        if written.startswith("parameters.") and self._files.kind(file) is None:
             self._link_items_reference(written)
         else:
-            self._set_rows(file)
+            self._set_rows(self._files.rows(file))
 
     def _link_items_reference(self, reference: str) -> None:
         references = References(self._draft, own_item=False)
@@ -195,7 +206,7 @@ class StageLinker:
                 self._draft.takes_stage["items"] = references.take(taken)
             case File() as file:
                 file.is_rows_or_folder = True
-                self._set_rows(file.path)
+                self._set_rows(file.files.rows(file.path))
             case Value(value=list() as items):
                 self._set_items(items)
             case Value(value=value):
@@ -204,22 +215,15 @@ class StageLinker:
     def _set_items(self, items: list[Any]) -> None:
         self._draft.stage["items"] = items
         if items:
-            self._draft.item_keys = {key for item in items for key in _keys_of(item)}
+            self._draft.item_keys = {key for item in items for key in keys_of(item)}
 
-    def _set_rows(self, file: Path) -> None:
-        lines = BytesIO()
-        keys: set[str] = set()
-        for _, row in files.read_rows(file):
-            lines.write(json.dumps(row).encode() + b"\n")
-            keys.update(_keys_of(row))
-        if not lines.tell():
-            raise BadInput(f"{file}: has no rows")
-        self._draft.rows = lines.getvalue()
-        self._draft.item_keys = keys
+    def _set_rows(self, rows: Rows) -> None:
+        self._draft.rows = rows.lines
+        self._draft.item_keys = rows.keys
 
     def _pass_parameters(self, inner: Scope) -> None:
         given = self._draft.document.with_
-        declared = parameters.declared_in(inner.file, self._findings)
+        declared = parameters.declared_in(inner.file, self._findings, self._files)
         inner.parameters.update(dict.fromkeys(declared))
         for name in dict.fromkeys([*given, *declared]):
             with self._problems_at("with", name):
@@ -227,7 +231,7 @@ class StageLinker:
                     raise BadInput(f"{inner.file.label} has an {unknown_name('parameter', name, declared)}")
                 if parameter := declared[name]:
                     binding = self._binding(given[name]) if name in given else None
-                    inner.parameters[name] = parameters.bind_passed(parameter, binding, self._file.base)
+                    inner.parameters[name] = parameters.bind_passed(parameter, binding, self._draft.scope)
         for binding in inner.parameters.values():
             if isinstance(binding, Taken):
                 self._references.take(binding)
@@ -250,12 +254,6 @@ class StageLinker:
         has_drive_letter = written[1:2] == ":"
         if has_drive_letter or not is_safe_relative_path(path):
             raise BadInput(f'"{written}" leaves the run\'s folder. Use a path such as reports/final.md')
-
-
-def _keys_of(item: Any) -> Iterable[str]:
-    if isinstance(item, list):
-        return map(str, range(len(item)))
-    return item if isinstance(item, dict) else ()
 
 
 def _texts_in(value: Any) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from dispatch.compiler.workflow.drafts import Binding, File, Scope, StageDraft, Taken, Value
+from dispatch.compiler.workflow.drafts import Binding, File, Pending, Scope, StageDraft, Taken, Value
 from dispatch.model.errors import BadInput, unknown_name
 from dispatch.model.spec import Expression, Takes
 from dispatch.model.takes import ERRORS, PARTS, InputMissing, part_in
@@ -127,8 +127,10 @@ class References:
                 return file
             case File():
                 raise BadInput(f"parameters.{name} is a file, and has no keys")
-            case Value(value=value):
-                return Value(_key_of(value, name, keys))
+            case Value(value=value, files=files):
+                return Value(_key_of(value, name, keys), files)
+            case Pending() as pending:
+                return pending
         raise AssertionError(name)
 
     def _of_item(self, keys: list[str]) -> Taken:

@@ -105,10 +105,10 @@ class SpecWriter:
         return spec
 
     def _folder(self, draft: StageDraft, name: str) -> str:
-        folder = draft.folders[name]
+        folder, files = draft.folders[name]
         if isinstance(folder, Path):
-            return self._bundle.pack_folder(folder)
-        return self._bundle.pin(folder, draft.scope.file.label, (*draft.place, "folders", name))
+            return files.pack_folder(folder, self._bundle)
+        return files.pin(folder, self._bundle, draft.scope.file.label, (*draft.place, "folders", name))
 
     def _settings(self, draft: StageDraft) -> dict[str, Any]:
         file = draft.scope.file.label

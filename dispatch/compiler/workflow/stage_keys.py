@@ -14,7 +14,7 @@ _Problems = Iterator[tuple[str, Place]]
 _GROUP_KEYS = {"stages", "workflow", "with", "result"}
 _KEYS_BY_TYPE = {
     "task": {"role", "params", "for_each", "revise", *_GROUP_KEYS},
-    "human_gate": {"prompt", "choose", "revise"},
+    "human_gate": {"prompt", "approvers", "choose", "revise"},
     "report": {"output"},
 }
 _TYPED_KEYS = set().union(*_KEYS_BY_TYPE.values())

@@ -5,11 +5,12 @@ from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from dispatch.compiler.documents import LoadedDocument, StageDocument, WorkflowDocument, load, salvage
+from dispatch.compiler.documents import LoadedDocument, StageDocument, WorkflowDocument, salvage
 from dispatch.compiler.workflow import parameters
 from dispatch.compiler.workflow.drafts import Scope, StageDraft
 from dispatch.compiler.workflow.links import StageLinker
 from dispatch.compiler.workflow.loops import link_loops
+from dispatch.compiler.workflow.stage_files import DISK, StageFiles
 from dispatch.compiler.workflow.stage_keys import problems_with_keys
 from dispatch.model import bounds
 from dispatch.model.errors import BadInput
@@ -26,22 +27,24 @@ def all_stages(scope: Scope) -> Iterator[StageDraft]:
 
 
 class StageReader:
-    def __init__(self, workflow: LoadedDocument, findings: Findings) -> None:
+    def __init__(self, workflow: LoadedDocument, findings: Findings, files: StageFiles = DISK) -> None:
         self._workflow = workflow
+        self._files = files
         self._findings = findings
         self._stage_count = 0
         # Many stages may include the same workflow.
-        self._load = cache(lambda file: load(file, "workflow", findings))
+        self._load = cache(lambda file: files.workflow(file, findings))
 
-    def read(self, given: Mapping[str, Any] | None = None) -> Scope:
-        """`given` has values for the workflow's parameters."""
-        scope = Scope(self._workflow)
+    def read(self, given: Mapping[str, Any] | None = None, given_files: StageFiles | None = None) -> Scope:
+        """`given` has values for the workflow's parameters. Paths among them may have a source of their own."""
+        scope = Scope(self._workflow, files=self._files)
         self._read_file(scope)
         if self._stage_count > bounds.STAGES:
             message = f"is past the limit of {bounds.STAGES:,} stages. Use for_each for many cards."
             self._findings.problem(message, self._workflow.label, ("stages",))
             return Scope(self._workflow)
-        scope.parameters.update(parameters.bind_submitted(self._workflow, given or {}, self._findings))
+        bindings = parameters.bind_submitted(scope, given or {}, given_files or self._files, self._findings)
+        scope.parameters.update(bindings)
         linkers = [StageLinker(draft, self._findings) for draft in all_stages(scope)]
         for linker in linkers:
             linker.link()
@@ -90,10 +93,10 @@ class StageReader:
         if len(list(draft.with_outer())) > bounds.GROUP_NESTING:
             self._problem(draft, f"is past the limit of {bounds.GROUP_NESTING} groups within each other")
         elif draft.document.workflow is None:
-            draft.inner = Scope(draft.scope.file, draft, parameters=draft.scope.parameters)
+            draft.inner = Scope(draft.scope.file, draft, parameters=draft.scope.parameters, files=self._files)
             self._read_stages(draft.inner, content["stages"], (*draft.place, "stages"))
         elif included := self._load_included(draft, draft.document.workflow):
-            draft.inner = Scope(included, draft)
+            draft.inner = Scope(included, draft, files=self._files)
             self._read_file(draft.inner)
 
     def _load_included(self, draft: StageDraft, written: str) -> LoadedDocument | None:
@@ -136,6 +139,8 @@ class StageReader:
             draft.depends_on = list(dict.fromkeys([*draft.depends_on, *draft.sources]))
             if draft.document.type == "human_gate":
                 draft.stage["after"] = draft.depends_on
+            if draft.document.approvers:
+                draft.stage["approvers"] = draft.document.approvers
         if self._report_cycles(drafts):
             return
         link_loops(drafts, lambda message, draft, place: self._problem(draft, message, *place))

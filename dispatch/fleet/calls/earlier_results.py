@@ -23,6 +23,9 @@ def of_gate(call: Call, card: Card, outcome: Outcome) -> Completed | None:
     """An approval stands if the gate asks about the same. One that revises starts again from the first try."""
     if not isinstance(outcome, Waiting) or outcome.reason != "approval" or "revise" in card.stage:
         return None
+    # What comes after it may be asked something other than what its approvers let through.
+    if "approvers" in card.stage:
+        return None
     return _earlier(call, card, outcome.subject) if outcome.subject else None
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,11 +41,13 @@ class GitSource:
     skips_lfs: bool = False
 
 
-def pin(source: GitSource, put: folders.Put, vet: folders.Vet) -> tuple[str, list[str]]:
-    """Returns the reference, and warnings."""
+def pin(
+    source: GitSource, put: folders.Put, vet: folders.Vet, shell: Mapping[str, str] = os.environ
+) -> tuple[str, list[str]]:
+    """Returns the reference, and warnings. It is fetched with the variables of `shell`."""
     with tempfile.TemporaryDirectory(prefix="dispatch-git-") as scratch:
         repository = Repository(Path(scratch, ".git"), Path(scratch))
-        commit = _fetch(source, repository)
+        commit = _fetch(source, repository, shell)
         repository.run("read-tree", commit)
         index = repository.index()
         _refuse_what_is_elsewhere(source, repository, index)
@@ -65,17 +68,18 @@ def pin(source: GitSource, put: folders.Put, vet: folders.Vet) -> tuple[str, lis
     return checkouts.save(checkout, put), _warnings(source, commit)
 
 
-def _fetch(source: GitSource, repository: Repository) -> str:
+def _fetch(source: GitSource, repository: Repository, shell: Mapping[str, str]) -> str:
     """Returns the commit."""
     if isinstance(source.location, Path):
         wanted = found = _resolve_here(source.location, source.ref)
     else:
-        wanted, found = _resolve_remotely(source.location, source.ref, repository.work_tree)
+        wanted, found = _resolve_remotely(source.location, source.ref, repository.work_tree, shell)
     repository.create(found)
     options = ["--quiet", "--no-tags", "--no-recurse-submodules", "--no-auto-gc", "--update-shallow"]
     if source.depth:
         options.append(f"--depth={source.depth}")
-    _users_git(repository.work_tree, "--git-dir=.git", "fetch", *options, "--", str(source.location), wanted)
+    fetch = ["--git-dir=.git", "fetch", *options, "--", str(source.location), wanted]
+    _users_git(repository.work_tree, *fetch, shell=shell)
     return repository.run("rev-parse", "--verify", "FETCH_HEAD^{commit}")
 
 
@@ -92,11 +96,11 @@ def _resolve_here(path: Path, ref: str) -> str:
         raise BadInput(unknown_name("ref", ref, known) if known else f"{path} has no commit yet") from None
 
 
-def _resolve_remotely(url: str, ref: str, cwd: Path) -> tuple[str, str]:
+def _resolve_remotely(url: str, ref: str, cwd: Path, shell: Mapping[str, str]) -> tuple[str, str]:
     """What to fetch, and its hash."""
     if _FULL_HASH.fullmatch(ref):
         return ref, ref
-    listing = _users_git(cwd, "ls-remote", "--", url, "HEAD", "refs/heads/*", "refs/tags/*", ref)
+    listing = _users_git(cwd, "ls-remote", "--", url, "HEAD", "refs/heads/*", "refs/tags/*", ref, shell=shell)
     hashes = {name: to for to, name in (line.split("\t") for line in listing.splitlines())}
     # This is the order in which git itself tries them.
     for name in (ref, f"refs/{ref}", f"refs/tags/{ref}", f"refs/heads/{ref}"):
@@ -145,9 +149,9 @@ def _warnings(source: GitSource, commit: str) -> list[str]:
     ]
 
 
-def _users_git(cwd: Path, *arguments: str) -> str:
+def _users_git(cwd: Path, *arguments: str, shell: Mapping[str, str] = os.environ) -> str:
     """With the user's own settings, which hold their credentials, proxies and certificates."""
-    env = {name: value for name, value in os.environ.items() if name not in _OF_ANOTHER_REPOSITORY}
+    env = {name: value for name, value in shell.items() if name not in _OF_ANOTHER_REPOSITORY}
     try:
         with git_output(["-c", f"core.hooksPath={os.devnull}", *arguments], cwd=cwd, env=env) as output:
             return os.fsdecode(output.read()).removesuffix("\n")

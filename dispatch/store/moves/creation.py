@@ -75,9 +75,14 @@ def add_run(
         "unknown_cost_attempts": 0,
         "highest_costs": {},
         "created_at": transaction.now,
+        "submitted_by": plan.submitted_by,
     }
+    detail: dict[str, Any] = {"by": plan.submitted_by} if plan.submitted_by else {}
+    if registered := plan.origin.registered:
+        run |= {"registered_as": registered.name, "version": registered.version}
+        detail |= {"workflow": registered.name, "version": str(registered.version)}
     transaction.connection.execute(insert(runs), run)
-    transaction.run_event(run_id, "run_submitted")
+    transaction.run_event(run_id, "run_submitted", detail or None)
 
 
 def add_stages(transaction: Transaction, run_id: str, plan: Plan, finished: Mapping[str, CardRow]) -> None:

@@ -12,7 +12,14 @@ from dispatch.model.errors import Refused
 from dispatch.model.names import role_name
 from dispatch.model.plan import Plan, Stage
 from dispatch.model.role import Role
-from dispatch.model.spec import ADDED_AT_RUN_TIME, WRAPPER_WORKERS, Spec, part_of, spec_for_tries
+from dispatch.model.spec import (
+    ADDED_AT_RUN_TIME,
+    WRAPPER_WORKERS,
+    Spec,
+    approvers_of,
+    part_of,
+    spec_for_tries,
+)
 from dispatch.model.states import SUCCEEDED
 from dispatch.store import queries
 from dispatch.store.moves import bulk, creation, lifecycle, redoing
@@ -130,6 +137,9 @@ class _Refresh:
             rerun = queries.origin_of(self._transaction.connection, self._run_id).rerun
             origin = self._plan.origin.model_dump() | {"rerun": rerun}
             self._transaction.connection.execute(ours.values(origin=origin))
+        if registered := self._plan.origin.registered:
+            ours = update(runs).where(runs.c.id == self._run_id)
+            self._transaction.connection.execute(ours.values(version=registered.version))
         self._transaction.run_event(self._run_id, "refreshed", vars(self._edits))
         return self._edits
 
@@ -180,6 +190,11 @@ class _Refresh:
             return
         if old.get("loops", []) not in ([], stage.spec.get("loops")):
             raise Refused(f'the revise around "{stage.id}" has changed. Submit a new run.')
+        may_ask = self._is_open(card) or self._open_revisers(old)
+        if may_ask and _approvals_in(old) not in ([], _approvals_in(stage.spec)):
+            raise Refused(
+                f'the approvers in "{stage.id}", or when they are asked, have changed. Submit a new run.'
+            )
         if _shape_of(old) != _shape_of(stage.spec):
             raise Refused(
                 f'the stages, roles or dependencies within "{stage.id}" have changed. Submit a new run.'
@@ -360,6 +375,15 @@ def _shape_of(spec: Spec) -> list[Any]:
         for stage in groups.inner_stages(spec)
     ]
     return [spec.get("name"), inner]
+
+
+def _approvals_in(spec: Spec) -> list[Any]:
+    """All that decides whether `approvers` are asked and obeyed, in a stage and within it. Empty if it has none."""
+    inner = [each for stage in groups.inner_stages(spec) for each in _approvals_in(stage["spec"])]
+    if not inner and not approvers_of(spec):
+        return []
+    own = spec | spec.get("each", {})
+    return [approvers_of(spec), spec.get("when"), own.get("when"), own.get("continues"), *inner]
 
 
 def _source_of_items(spec: Spec) -> list[Any]:

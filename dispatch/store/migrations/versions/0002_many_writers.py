@@ -1,4 +1,7 @@
-"""Many writers on PostgreSQL, claims that read only the oldest card groups, and moves that are made in chunks."""
+"""Many writers on PostgreSQL, claims that read only the oldest card groups, and moves that are made in chunks.
+
+Also tokens, registered workflows and schedules.
+"""
 
 import re
 
@@ -7,6 +10,8 @@ from alembic import op
 
 revision = "0002"
 down_revision = "0001"
+
+_ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 
 def upgrade() -> None:
@@ -21,7 +26,7 @@ def upgrade() -> None:
     _partial_index("lines_active", ["queue"], "active")
     op.create_table(
         "bulk_moves",
-        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True),
+        sa.Column("id", _ID, primary_key=True),
         sa.Column("run_id", sa.String(), nullable=False),
         sa.Column("is_urgent", sa.Boolean(), nullable=False),
         sa.Column("progress", sa.Text(), nullable=True),
@@ -44,12 +49,11 @@ def upgrade() -> None:
     )
     op.create_table(
         "webhook",
-        sa.Column(
-            "id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True, autoincrement=False
-        ),
+        sa.Column("id", _ID, primary_key=True, autoincrement=False),
         sa.Column("on_until", sa.Double(), nullable=False),
     )
     _add_writers_of_records()
+    _add_registry()
     if op.get_bind().dialect.name == "postgresql":
         for table in ("cards", "lines"):
             op.execute(f"CREATE SEQUENCE {table}_ids")
@@ -65,6 +69,59 @@ def _add_writers_of_records() -> None:
         if found := re.search(r'"(run_[0-9a-f]{8}_[0-9a-f]+)"', value):
             set_writer = sa.text("UPDATE records SET written_by = :run_id WHERE id = :id")
             connection.execute(set_writer, {"run_id": found[1], "id": record_id})
+
+
+def _add_registry() -> None:
+    op.add_column("runs", sa.Column("submitted_by", sa.Text(), nullable=True))
+    op.add_column("runs", sa.Column("registered_as", sa.String(), nullable=True))
+    op.add_column("runs", sa.Column("version", sa.Integer(), nullable=True))
+    op.create_table(
+        "tokens",
+        sa.Column("name", sa.String(), primary_key=True),
+        sa.Column("hash", sa.String(), nullable=False),
+        sa.Column("can", sa.Text(), nullable=True),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("created_by", sa.Text(), nullable=True),
+    )
+    op.create_index("tokens_by_hash", "tokens", ["hash"], unique=True)
+    op.create_table(
+        "workflows",
+        sa.Column("id", _ID, primary_key=True),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("view", sa.Text(), nullable=True),
+        sa.Column("definition", sa.Text(), nullable=True),
+        sa.Column("retired_at", sa.Double(), nullable=True),
+    )
+    op.create_index("workflows_by_name", "workflows", ["name", "version"], unique=True)
+    op.create_table(
+        "schedules",
+        sa.Column("id", _ID, primary_key=True),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("workflow", sa.String(), nullable=False),
+        sa.Column("cron", sa.String(), nullable=False),
+        sa.Column("timezone", sa.String(), nullable=False),
+        sa.Column("parameters", sa.Text(), nullable=True),
+        sa.Column("overlap", sa.String(), nullable=False),
+        sa.Column("created_by", sa.Text(), nullable=True),
+        sa.Column("paused", sa.Boolean(), nullable=False),
+        sa.Column("next_at", sa.Double(), nullable=False),
+        sa.Column("moved_at", sa.Double(), nullable=False),
+        sa.Column("claimed_until", sa.Double(), nullable=False),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("schedules_by_name", "schedules", ["name"], unique=True)
+    op.create_table(
+        "ticks",
+        sa.Column("id", _ID, primary_key=True),
+        sa.Column("schedule_id", sa.BigInteger(), nullable=False),
+        sa.Column("due_at", sa.Double(), nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("outcome", sa.String(), nullable=False),
+        sa.Column("run_id", sa.String(), nullable=True),
+        sa.Column("why", sa.Text(), nullable=True),
+    )
+    op.create_index("ticks_by_schedule", "ticks", ["schedule_id", "id"])
 
 
 def _partial_index(name: str, columns: list[sa.TextClause | str], where: str) -> None:

@@ -1,0 +1,1 @@
+"""The Python API of tokens, registered workflows and schedules."""
