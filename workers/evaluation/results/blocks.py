@@ -1,8 +1,8 @@
 """Results as the blocks of `dispatch.views`. The web board and the saved reports are made of these."""
 
 import heapq
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from dispatch.views import Block, Cell, Choice, Facts, Figure, Link, Note, SideBySide, Table, Tone
 from workers.evaluation.results import printing, tables
@@ -33,7 +33,7 @@ class Layout:
     rows: int | None = None
     characters: int | None = None
     # On the board: the query, which says which page of each list to show.
-    query: Mapping[str, str] | None = field(default=None)
+    query: Mapping[str, str] | None = None
 
     def page(self, name: str, total: int) -> range:
         size = self.rows or total
@@ -140,18 +140,21 @@ def _telling_answers(side: Results, directions: Mapping[str, float], layout: Lay
 
 
 def trial_blocks(results: Results, layout: Layout, title: str = "Runs, lowest first") -> Iterator[Block]:
+    return row_blocks(results, results.rows(), results.summary["runs"], layout, title)
+
+
+def row_blocks(results: Results, all_rows: Iterable[ResultRow], total: int, layout: Layout, title: str) -> Iterator[Block]:
     """Each answer with its judges' reasons."""
-    total = results.summary["runs"]
     page = layout.page("runs", total)
-    rows = heapq.nsmallest(page.stop, results.rows(), key=_lowest_first)[page.start :]
-    if total and not rows:
-        yield Note(f"{results.name} holds scores, but not the answers.")
+    rows = heapq.nsmallest(page.stop, all_rows, key=_lowest_first)[page.start :]
+    if not rows:
+        yield Note(f"{results.name} holds scores, but not the answers." if total else "No run has finished.")
         return
     tasks = results.tasks() if isinstance(results, Evaluation) else {}
     judges = list(dict.fromkeys(name for row in rows for name in list(row.get("judges", ()))[1:]))
     columns: dict[str, Sequence[Cell]] = {
         "Task": [_trial_cell(results, row, str(row["id"])) for row in rows],
-        "Repeat": [row["repeat"] for row in rows] if results.summary["repeats"] > 1 else [],
+        "Repeat": [row["repeat"] for row in rows] if any(row["repeat"] > 1 for row in rows) else [],
         "Score": [score_cell(row["status"], row["judge"]["score"]) for row in rows],
         "Question": [layout.text(_question(tasks, row)) or None for row in rows],
         "Answer": [layout.text(row["output"]) for row in rows],
@@ -169,16 +172,12 @@ def score_cell(status: str, score: float | None) -> Cell:
     return Note(status if score is None else f"{score:g}, {status}", TONES.get(status, "plain"))
 
 
-def trial_link(evaluation: Evaluation, key: str, text: str) -> Link:
-    """To the page of the trial TASK/REPEAT."""
-    query = {"arm": evaluation.arm, "trial": key} if evaluation.arm else {"trial": key}
-    return Link(text, evaluation.card.stage, evaluation.run.id, query, view_only=True)
-
-
 def _trial_cell(results: Results, row: ResultRow, text: str) -> Cell:
-    if isinstance(results, Evaluation):
-        return trial_link(results, trial_key(row["id"], row["repeat"]), text)
-    return text
+    """A link to the trial's page, which only the store has."""
+    if not isinstance(results, Evaluation):
+        return text
+    path = f"{results.stage}/{trial_key(row['id'], row['repeat'])}/judge"
+    return Link(text, results.card.stage, results.run.id, {"card": path}, view_only=True)
 
 
 def _lowest_first(row: ResultRow) -> tuple[bool, float]:

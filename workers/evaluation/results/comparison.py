@@ -201,6 +201,9 @@ def _warnings(evaluations: Collection[Results], left_out: int, copies: int) -> l
         warnings.append(f"tasks that are not scored in both are left out: {left_out:,}")
     if copies:
         warnings.append(f"copies of another task count as its repeats: {copies:,}")
+    for each in evaluations:
+        if each.summary.get("dropped_after") is not None:
+            warnings.append(f"a race dropped {each.name} for its low scores, so they are likely too low")
     return warnings + unrecorded_judges(evaluations)
 
 

@@ -64,9 +64,7 @@ def _shortfall(arm: ArmFindings, rows: list[ResultRow], before: float | None) ->
     if unscored := [row for row in rows if row["status"] not in SCORED or row["judge"]["score"] is None]:
         return "error", f"it has no score: {unscored[0]['error'] or unscored[0]['status']}"
     if not rows:
-        return (
-            ("skipped", "the race dropped this arm") if summary.get("dropped_after") else ("error", "not run")
-        )
+        return "error", "it was not run"
     score = fmean(row["judge"]["score"] or 0 for row in rows)
     if before is not None:
         return "failure", f"it scored {score:.3g}, and {before:.3g} in the baseline"

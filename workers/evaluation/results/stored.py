@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from io import BytesIO
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from workers.evaluation.results.scoring import Scores
 from workers.evaluation.results.sheet import ScoreSheet
 from workers.evaluation.results.source import Results
 from workers.evaluation.tasks.reading import Task
-from workers.evaluation.trials import trial_key
+from workers.evaluation.trials import judge_part, trial_key
 from workers.pipelines.outputs import LOG_ARTIFACT
 
 _CARDS_SAMPLED = 50
@@ -38,6 +39,10 @@ class Evaluation(Results):
         """RUN, or RUN:STAGE for a run with several evaluations, or the path of its summary or its results."""
         if saved := saved_summary(Path(name)):
             return cls._saved_in(board, Path(name), saved)
+        return cls.in_store(board, name)
+
+    @classmethod
+    def in_store(cls, board: Board, name: str) -> "Evaluation":
         run_name, _, stage = name.partition(":")
         run = board.run(run_name)
         stages = [card.stage for card in run.poll().cards if card.worker == "eval"]
@@ -145,6 +150,15 @@ class Evaluation(Results):
         cause = card.error.message if card.error else card.why
         return f"{self.name} has no results: it is {card.state}" + (f" ({cause})" if cause else "")
 
+    @property
+    def has_begun(self) -> bool:
+        return any(key == self.arms[0].stage for key, _ in self.run.records(RECORDS, self.arms[0].stage))
+
+    @property
+    def judging_parts(self) -> dict[str, str]:
+        """By each judge's name, the last part of its cards' paths."""
+        return {self.design.judge_name: "judge"} | {name: judge_part(name) for name in self.design.other_judges}
+
     @cached_property
     def design(self) -> Design:
         self.require_single()
@@ -163,7 +177,9 @@ class Evaluation(Results):
 
     @cached_property
     def sheet(self) -> ScoreSheet:
-        return ScoreSheet.of(self.design, self.tasks(), self.rows())
+        # An arm that a race dropped ran only the first tasks.
+        tasks = dict(islice(self.tasks().items(), self.summary["tasks"]))
+        return ScoreSheet.of(self.design, tasks, self.rows())
 
     def rows(self) -> Iterator[ResultRow]:
         # What a crash counts as is known only once all rows are in.
