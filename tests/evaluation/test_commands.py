@@ -142,25 +142,23 @@ def test_an_evaluation_is_a_stage_that_takes_an_upstream_adapter_and_can_reuse_t
     assert arms.json("eval", "--collect", "last", "--output", "out") == measured
 
 
-def test_the_view_shows_the_figures_the_lowest_runs_and_the_tasks_that_flipped(arms):
-    earlier = arms.evaluate("--limit", 2)["run_id"]
+def test_the_view_compares_with_the_runs_baseline_or_with_another_run_but_with_no_path(arms):
+    earlier = arms.evaluate("--limit", 2, "--output", "out")["run_id"]
     run = arms.board.run(arms.evaluate("--adapter", "adapter", "--baseline", "none")["run_id"])
 
     def shown(kind, **query):
-        return [
-            block
-            for block in view(ViewRequest(arms.board, run, run.card("eval"), query))
-            if isinstance(block, kind)
-        ]
+        blocks = view(ViewRequest(arms.board, run, run.card("eval"), query))
+        return [block for block in blocks if isinstance(block, kind)]
 
     assert shown(Facts)[0].values["Mean score"].startswith("0.900 ± 0.100")
-    assert list(shown(Choice)[0].options) == [f"{run.id}:baseline", earlier, ""]
+    assert list(shown(Choice)[0].options) == [f"{run.id}:baseline", "", earlier]
     flipped, lowest = shown(Table)
-    assert [flipped.rows[0][0], *(link.text for link in flipped.rows[0][3:])] == ["t9", "a", "right"]
-    assert run.card(lowest.rows[0][0].stage).item["id"] == "t9"
+    assert [cell.text for cell in flipped.rows[0][3::2]] == ["a", "right"]
+    assert lowest.rows[0][0].text == "t9"
     assert shown(Note)[0].tone == "good"
     assert "tasks paired: 2" in shown(Note, against=earlier)[0].text
-    assert shown(Note, against="run_none")[0].tone == "warning"
+    for query in ({"against": "run_none"}, {"against": "out"}, {"card": "eval/t99/1/act"}):
+        assert shown(Note, **query)[0].tone == "warning"
 
 
 def test_the_example_finds_its_gain_and_its_workflow_revises_the_draft(lab):

@@ -30,14 +30,16 @@ def test_git_keeps_the_scores_alone_and_a_pull_leaves_the_folder_usable(lab, tmp
     lab.write([*tasks, {"act": "open(os.path.abspath('gone.txt'))"}])
     adapter = lab.project.write("adapter/ADAPTER.md", "right").parent
     lab.evaluate("--output", "scores/before")
-    stored = lab.evaluate("--adapter", adapter, "--baseline", "last", "--output", "scores/after")["comparison"]
+    stored = lab.evaluate("--adapter", adapter, "--baseline", "last", "--output", "scores/after")[
+        "comparison"
+    ]
     git("init", "scores")
     git("-C", "scores", "add", ".")
     git("-C", "scores", "commit", "-m", "scores")
     git("clone", "scores", tmp_path / "clone")
     kept = {file.name: file.read_text() for file in (tmp_path / "clone/after").iterdir()}
     assert sorted(kept) == [".dispatch-output", ".gitignore", "scores.json", "summary.json"]
-    assert not [name for name, text in kept.items() if "private" in text or '/tmp/' in text]
+    assert not [name for name, text in kept.items() if "private" in text or "/tmp/" in text]
 
     without_store()
     compared = lab.json("compare", tmp_path / "clone/before", tmp_path / "clone/after")

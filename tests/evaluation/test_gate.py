@@ -142,7 +142,7 @@ def test_every_arm_must_pass_against_its_own_baseline_and_no_stored_answer_count
     assert "no arm with agent.params.level=3" in lab.run(*other, code=2).stderr
     assert "--race" in lab.run("eval", "run.yaml", "--race", "--fail-under", 0, code=2).stderr
     assert len(lab.calls()) == 32
-    lab.evaluate()
+    lab.evaluate("matrix.agent.params.level=[1,2,3]")
     assert "reused" in lab.run("eval", "--collect", "last", "--fail-under", 0, code=1).stderr
 
 
@@ -156,5 +156,5 @@ def test_reports_keep_text_as_text_and_stay_out_of_the_next_snapshot(lab):
     assert set(re.findall(r'(?:src|href)="([^:"]*)', page)) == {"data"}
     assert marks("ci/junit.xml") == {"<b>\ufffd": "failure"}
     assert "<i>" not in MarkdownIt().enable("table").render(Path("summary.md").read_text())
-    assert lab.evaluate("--output", "out")["arms"][0]["reused"] == 2
-    assert json.loads(Path("out/arm-2/summary.json").read_text())["settings"] == {"agent.params.level": 2}
+    assert lab.evaluate("matrix.agent.params.level=[2,3]", "--output", "out")["arms"][0]["reused"] == 2
+    assert json.loads(Path("out/arm-1/summary.json").read_text())["settings"] == {"agent.params.level": 2}

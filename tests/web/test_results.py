@@ -28,14 +28,18 @@ def score(task, output):
 
 def evaluate(fleet, name, tasks, **sections):
     fleet.project.write("evals/code.py", CODE)
-    rows = [{"id": f"t{number}", "question": f"Question {number}"} | task for number, task in enumerate(tasks)]
+    rows = [
+        {"id": f"t{number}", "question": f"Question {number}"} | task for number, task in enumerate(tasks)
+    ]
     fleet.project.write(f"evals/{name}.jsonl", "\n".join(map(json.dumps, rows)))
     config = {
         "data": {"tasks": f"{name}.jsonl"},
         "agent": {"name": "code.py:run", "params": {"prompt": "old"}},
         "judge": {"path": "code.py"},
     }
-    return evaluation_request(fleet.project.write(f"evals/{name}.yaml", config | sections)).submit(fleet.board)
+    return evaluation_request(fleet.project.write(f"evals/{name}.yaml", config | sections)).submit(
+        fleet.board
+    )
 
 
 def section(page, title):
@@ -70,7 +74,7 @@ def test_losses_come_first_every_flip_can_be_reached_and_only_comparable_runs_ar
 
 def test_a_trial_has_one_page_that_its_cards_lead_to_in_a_rejudged_run_too(page, fleet, small):
     design = Evaluation(small).design
-    rejudged = rejudge_request(design, design.config, []).submit(fleet.board)
+    rejudged = rejudge_request({"": design}, design.config, []).submit(fleet.board)
     rejudged.wait(120)
     for path, link in (
         (f"{small.id}/views/eval", "t1"),
@@ -86,7 +90,9 @@ def test_a_trial_has_one_page_that_its_cards_lead_to_in_a_rejudged_run_too(page,
 
 
 def test_a_running_or_cancelled_evaluation_shows_its_results_so_far(page, fleet):
-    run = evaluate(fleet, "slow", [{"solved_by": "old"}, {"solved_by": "new"}, {"solved_by": "", "sleep": 600}])
+    run = evaluate(
+        fleet, "slow", [{"solved_by": "old"}, {"solved_by": "new"}, {"solved_by": "", "sleep": 600}]
+    )
     until(lambda: run.summary().counts.get("completed") == 4)
     open_live(page, f"/runs/{run.id}/views/eval")
     expect(page.locator("#view")).to_contain_text("Partial results: this evaluation has not ended")

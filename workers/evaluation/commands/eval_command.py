@@ -21,6 +21,7 @@ from workers.evaluation.design import Design
 from workers.evaluation.labels import goal_of
 from workers.evaluation.preflight.task_checks import refuse_changed_questions
 from workers.evaluation.request import evaluation_request, rejudge_request
+from workers.evaluation.results.gate import Gate
 from workers.evaluation.results.source import Results
 from workers.evaluation.results.stored import Evaluation
 from workers.evaluation.tasks.choosing import choose_tasks
@@ -62,6 +63,7 @@ def evaluate(
     configs = _load(file, overrides)
     board = open_board()
     output.check()
+    flags = _for_gate(flags, output.gate)
     earlier = _checked_baseline(board, configs, flags, output)
     run = submit(board, _request(configs, overrides, flags, earlier), options)
     follow_and_report(board, Evaluation(run), output, configs[0], earlier)
@@ -125,6 +127,7 @@ def check(
     config = configs[0]
     problems = _task_info_problems(config)
     output.check()
+    flags = _for_gate(flags, output.gate)
     earlier = _checked_baseline(open_board(), configs, flags, output)
     try:
         tasks = tasks_of(config)
@@ -171,12 +174,21 @@ def _task_info_problems(config: EvalConfig) -> list[Problem]:
     return []
 
 
+def _for_gate(flags: EvalFlags, gate: Gate | None) -> EvalFlags:
+    if gate is None:
+        return flags
+    if gate.fails_on_worse and flags.baseline is None:
+        raise BadInput("--fail-on worse needs --baseline")
+    if flags.race:
+        raise BadInput("a gate needs every arm's score on all the tasks, and --race stops arms early")
+    # Stored trials would pass it in an outage.
+    return replace(flags, fresh=True)
+
+
 def _checked_baseline(
     board: Board, configs: list[EvalConfig], flags: EvalFlags, output: OutputOptions
 ) -> Results | None:
     """The results that `--baseline` names. What would spoil the comparison or the gate is refused now."""
-    if output.gate and output.gate.fails_on_worse and flags.baseline is None:
-        raise BadInput("--fail-on worse needs --baseline")
     earlier = earlier_baseline(board, configs[0], flags.baseline)
     if earlier:
         refuse_replacing_baseline(earlier, output)

@@ -143,7 +143,9 @@ def trial_blocks(results: Results, layout: Layout, title: str = "Runs, lowest fi
     return row_blocks(results, results.rows(), results.summary["runs"], layout, title)
 
 
-def row_blocks(results: Results, all_rows: Iterable[ResultRow], total: int, layout: Layout, title: str) -> Iterator[Block]:
+def row_blocks(
+    results: Results, all_rows: Iterable[ResultRow], total: int, layout: Layout, title: str
+) -> Iterator[Block]:
     """Each answer with its judges' reasons."""
     page = layout.page("runs", total)
     rows = heapq.nsmallest(page.stop, all_rows, key=_lowest_first)[page.start :]

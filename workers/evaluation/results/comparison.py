@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean
 
 from dispatch import BadInput, digest
+from workers.evaluation.results.files import without_folders
 from workers.evaluation.results.formats import ComparedSide, Comparison, Summary, TaskPair
 from workers.evaluation.results.scoring import NoVerdict, are_too_many_missing, with_copies_merged
 from workers.evaluation.results.sheet import ScoreSheet
@@ -68,9 +69,11 @@ def baseline_of(arm: Results, baseline: Results) -> Results:
 def arm_with(settings: Mapping[str, object], matrix: Results) -> Results:
     if not settings:
         matrix.require_single()
-    for arm in matrix.arms:
-        if arm.summary["settings"] == settings:
-            return arm
+    # A folder has only the last part of an absolute path.
+    for wanted in (settings, without_folders({"settings": settings})["settings"]):
+        for arm in matrix.arms:
+            if arm.summary["settings"] == wanted:
+                return arm
     written = ", ".join(f"{key}={value}" for key, value in settings.items())
     raise BadInput(f"the baseline {matrix.name} has no arm with {written}")
 

@@ -1,6 +1,7 @@
 """Recognises results on disk, which a user may give in place of a run, or by mistake as an adapter."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,9 @@ _RESULT_FILES = (
     "index.jsonl",
 )
 _SIGNS_OF_RESULTS = ("results.jsonl", "scores.json", "arm-1/scores.json", "index.jsonl")
+# The folders of an absolute path. One that follows a word or a colon is part of a name or a URL.
+_FOLDERS = re.compile(r"(?<![\w:/.~)\]-])/(?:[\w.@+~-]+/)+")
+_MAY_HOLD_PATHS = ("adapter", "prompt", "settings", "failures")
 
 
 def saved_summary(path: Path) -> dict[str, Any] | None:
@@ -43,3 +47,17 @@ def is_results(path: Path) -> bool:
     has_results = any((path / name).is_file() for name in _SIGNS_OF_RESULTS)
     is_adapter = any((path / name).exists() for name in (CONTEXT_FILE, "adapter.yaml", ".hermit"))
     return has_results and not is_adapter
+
+
+def without_folders(value: Any, may_hold_paths: bool = False) -> Any:
+    """A summary in which each absolute path is cut to its last part."""
+    if isinstance(value, dict):
+        return {
+            key: without_folders(inner, may_hold_paths or key in _MAY_HOLD_PATHS)
+            for key, inner in value.items()
+        }
+    if isinstance(value, list):
+        return [without_folders(inner, may_hold_paths) for inner in value]
+    if isinstance(value, str) and may_hold_paths:
+        return _FOLDERS.sub(".../", value)
+    return value

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 
 from dispatch import BadInput, Board, Problem, digest, parse
 from workers.evaluation.config.sections import shown_path
+from workers.evaluation.results.files import without_folders
 from workers.evaluation.results.formats import ResultRow, json_line
 from workers.evaluation.results.sheet import ScoreSheet
 from workers.evaluation.results.source import Results
@@ -20,10 +20,6 @@ SUMMARY, SCORES, ROWS = "summary.json", "scores.json", "results.jsonl"
 COMPARISON, LOGS = "comparison.json", "logs"
 # These hold models' text and this machine's paths, and have no bound on their size.
 KEPT_OUT_OF_GIT = (ROWS, COMPARISON, LOGS)
-
-# The folders of an absolute path. One that follows a word or a colon is part of a name or a URL.
-_FOLDERS = re.compile(r"(?<![\w:/.~)\]-])/(?:[\w.@+~-]+/)+")
-_MAY_HOLD_PATHS = ("adapter", "prompt", "settings", "failures", "error", "name")
 
 
 class _SavedSheet(ScoreSheet):
@@ -93,7 +89,7 @@ def standalone_folder(path: Path) -> Path | None:
 def write_results(board: Board, evaluation: Evaluation, folder: Path) -> None:
     """A matrix gets a folder for each arm."""
     folder.mkdir(parents=True, exist_ok=True)
-    document = _without_folders(evaluation.document)
+    document = without_folders(evaluation.document)
     (folder / SUMMARY).write_text(json.dumps(document, indent=2) + "\n")
     if evaluation.is_matrix:
         for arm in evaluation.arms:
@@ -111,20 +107,6 @@ def write_results(board: Board, evaluation: Evaluation, folder: Path) -> None:
         rows_digest=_file_digest(folder / ROWS),
     )
     (folder / SCORES).write_text(sheet.as_text(), "utf-8")
-
-
-def _without_folders(value: Any, may_hold_paths: bool = False) -> Any:
-    """A summary in which each absolute path is cut to its last part."""
-    if isinstance(value, dict):
-        return {
-            key: _without_folders(inner, may_hold_paths or key in _MAY_HOLD_PATHS)
-            for key, inner in value.items()
-        }
-    if isinstance(value, list):
-        return [_without_folders(inner, may_hold_paths) for inner in value]
-    if isinstance(value, str) and may_hold_paths:
-        return _FOLDERS.sub(".../", value)
-    return value
 
 
 def _read_json(file: Path) -> dict[str, Any]:

@@ -175,6 +175,8 @@ class MatrixSummary(TypedDict):
 class ComparedSide(TypedDict):
     run_id: str
     stage: str
+    model: str | None
+    prompt: str | None
     adapter: str
     runs: int
     errors: int

@@ -60,7 +60,6 @@ def _add_arm(root: Element, arm: ArmFindings, has_passed: bool) -> None:
 
 def _shortfall(arm: ArmFindings, rows: list[ResultRow], before: float | None) -> tuple[str, str] | None:
     """The tag and the message for a task that did not pass. `before` is the baseline's score, if that was higher."""
-    summary = arm.evaluation.summary
     if unscored := [row for row in rows if row["status"] not in SCORED or row["judge"]["score"] is None]:
         return "error", f"it has no score: {unscored[0]['error'] or unscored[0]['status']}"
     if not rows:
@@ -68,7 +67,8 @@ def _shortfall(arm: ArmFindings, rows: list[ResultRow], before: float | None) ->
     score = fmean(row["judge"]["score"] or 0 for row in rows)
     if before is not None:
         return "failure", f"it scored {score:.3g}, and {before:.3g} in the baseline"
-    solved_at = summary["score_range"][1]
+    pass_score = arm.evaluation.design.pass_score
+    solved_at = arm.evaluation.summary["score_range"][1] if pass_score is None else pass_score
     if all(row["status"] == "ok" for row in rows) and (solved_at is None or score >= solved_at):
         return None
     if arm.comparison and arm.baseline and str(rows[0]["id"]) in arm.baseline.sheet.tasks:

@@ -157,7 +157,9 @@ class Evaluation(Results):
     @property
     def judging_parts(self) -> dict[str, str]:
         """By each judge's name, the last part of its cards' paths."""
-        return {self.design.judge_name: "judge"} | {name: judge_part(name) for name in self.design.other_judges}
+        return {self.design.judge_name: "judge"} | {
+            name: judge_part(name) for name in self.design.other_judges
+        }
 
     @cached_property
     def design(self) -> Design:

@@ -29,7 +29,7 @@ def arms_table(summaries: Summaries, ranking: Ranking, title: str = "Arms") -> T
         summary = summaries[name]
         standing = _standing(ranking["standings"][name], summary)
         cells = [column(summary) for column in figures.values()]
-        rows.append([name, *settings[name].values(), _score_and_interval(summary), standing, *cells])
+        rows.append([name, *settings[name].values(), score_and_interval(summary), standing, *cells])
     return Table(title, ["Arm", *_short_keys(keys), "Score (95%)", "Standing", *figures], rows)
 
 
@@ -42,7 +42,7 @@ def groups_table(summaries: Summaries) -> Table | None:
     for value in dict.fromkeys(value for summary in grouped.values() for value in summary["groups"]):
         groups = [summary["groups"].get(value) for summary in grouped.values()]
         tasks = max(group["tasks"] for group in groups if group)
-        rows.append([value, tasks, *(group and _score_and_interval(group) for group in groups)])
+        rows.append([value, tasks, *(group and score_and_interval(group) for group in groups)])
     field = next(iter(grouped.values()))["group_by"] or ""
     columns = list(grouped) if len(summaries) > 1 else ["Score (95%)"]
     return Table(f"By {field}", [field, "Tasks", *columns], rows)
@@ -160,7 +160,7 @@ def _standing(standing: Standing, summary: Summary) -> Cell:
     return Note(text, _TONES.get(verdict, "plain"))
 
 
-def _score_and_interval(figures: Mapping[str, Any]) -> str:
+def score_and_interval(figures: Mapping[str, Any]) -> str:
     if figures["mean_score"] is None:
         return "none"
     if not figures.get("interval"):

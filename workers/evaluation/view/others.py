@@ -6,6 +6,7 @@ from itertools import islice
 
 from dispatch import BadInput, Board, Run
 from workers.evaluation.design import RECORDS
+from workers.evaluation.labels import setting_text
 from workers.evaluation.results import tables
 from workers.evaluation.results.comparison import shared_tasks
 from workers.evaluation.results.stored import Evaluation
@@ -27,7 +28,11 @@ def comparable_with(board: Board, evaluation: Evaluation) -> dict[str, str]:
         # The same arm of the baseline comes first, and then the best.
         key=lambda other: (other.arm != evaluation.arm, -(other.summary["mean_score"] or 0)),
     )
-    runs = (board.run(each.run_id) for each in board.runs(limit=_RUNS_SEARCHED) if each.run_id != evaluation.run.id)
+    runs = (
+        board.run(each.run_id)
+        for each in board.runs(limit=_RUNS_SEARCHED)
+        if each.run_id != evaluation.run.id
+    )
     earlier = (other for run in runs for other in _evaluations_of(run) if comparable.accepts(other))
     of_this_run = {other.name: _label(other, other.stage) for other in siblings}
     of_other_runs = {other.name: _label(other, other.name) for other in islice(earlier, _MOST_OFFERED)}
@@ -71,6 +76,6 @@ def _evaluations_of(run: Run) -> Iterator[Evaluation]:
 
 def _label(evaluation: Evaluation, name: str) -> str:
     summary = evaluation.summary
-    what = ", ".join(map(tables.setting_text, tables.what_ran(summary).values())) or "no adapter"
+    what = ", ".join(map(setting_text, tables.what_ran(summary).values())) or "no adapter"
     when = datetime.fromtimestamp(evaluation.card.finished_at or 0, UTC)
     return f"{summary['mean_score']:.3f} · {what} · {when:%Y-%m-%d %H:%M} UTC · {name}"

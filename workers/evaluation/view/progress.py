@@ -5,6 +5,7 @@ from typing import Any
 
 from dispatch import Board, CardView, NotFound, Result, Run
 from dispatch.views import Block, Cell, Choice, Note, Table, ViewRequest
+from workers.evaluation.labels import setting_text
 from workers.evaluation.results import blocks, tables
 from workers.evaluation.results.blocks import Layout
 from workers.evaluation.results.formats import ResultRow
@@ -36,7 +37,9 @@ def progress_blocks(request: ViewRequest, evaluation: Evaluation, layout: Layout
         " so their score may be far from the whole one.",
         "warning",
     )
-    yield Table("So far", ["Arm" if shown.arm else "Evaluation", "Finished", "Score so far (95%)", "Failed"], table)
+    yield Table(
+        "So far", ["Arm" if shown.arm else "Evaluation", "Finished", "Score so far (95%)", "Failed"], table
+    )
     if len(arms) > 1:
         yield Choice("Arm", "arm", {name: _label(arm) for name, arm in arms.items()})
     yield from blocks.row_blocks(shown, shown_rows, len(shown_rows), layout, "Finished runs, lowest first")
@@ -46,7 +49,9 @@ def rows_so_far(board: Board, evaluation: Evaluation, key: str = "") -> Iterator
     """A row for each trial that has its cards, or only for the trial TASK/REPEAT."""
     design = evaluation.design
     below = f"{key}/" if key else ""
-    own = {card.key: card for card in _results(evaluation.run, evaluation.card.stage, evaluation.stage, below)}
+    own = {
+        card.key: card for card in _results(evaluation.run, evaluation.card.stage, evaluation.stage, below)
+    }
     source = design.acted_in
     acting = list(own.values())
     if source.run_id != evaluation.run.id:
@@ -80,7 +85,9 @@ def _results(run: Run, parent: str, stage: str, below: str) -> Iterator[Result]:
 def _as_result(run: Run, card: CardView, key: str) -> Result:
     # An agent's large output is mostly its transcript. Its answer is also the card's summary.
     is_needed = card.output_omitted and not key.endswith("/act")
-    error: dict[str, Any] | None = {"code": card.error.code, "message": card.error.message} if card.error else None
+    error: dict[str, Any] | None = (
+        {"code": card.error.code, "message": card.error.message} if card.error else None
+    )
     return Result(
         key=key,
         path=card.stage,
@@ -112,5 +119,5 @@ def _figures(arm: Evaluation, rows: Sequence[ResultRow]) -> list[Cell]:
 def _label(arm: Evaluation) -> str:
     design = arm.design
     values = list(design.settings.values()) or [design.model, design.prompt, f"adapter {design.adapter}"]
-    what = ", ".join(tables.setting_text(value) for value in values if value is not None)
+    what = ", ".join(setting_text(value) for value in values if value is not None)
     return f"{arm.arm} ({what})" if arm.arm else what
