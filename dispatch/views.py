@@ -38,7 +38,7 @@ class ViewRequest:
     board: "Board"
     run: "Run"
     card: "CardDetail"
-    # The page's query string, which a `Choice` sets.
+    # The page's query string, which a `Choice` sets. Coming from a child's page, `card` is the child's path.
     query: Mapping[str, str] = field(default_factory=dict)
 
 

@@ -18,7 +18,7 @@ from dispatch.web.children import first_children
 from dispatch.web.parameters import TheBoard, TheRun
 from dispatch.web.questions import Question, card_with_output
 from dispatch.web.templating import page
-from dispatch.web.worker_views import rendered_view
+from dispatch.web.worker_views import rendered_view, view_name
 
 router = APIRouter(prefix="/runs/{run_id}")
 
@@ -59,6 +59,7 @@ def card(request: Request, board: TheBoard, run: TheRun, stage: str) -> Response
     summary = run.summary()
     is_asking = found.waiting_for in NEEDS_PERSON and summary.status != "moved"
     artifacts = run.artifact_names(stage, own=True) if found.artifacts else []
+    ancestors = run.statistics.ancestors(stage)
     output = found.output
     if isinstance(output, dict) and _is_transcript(output.get("messages")):
         output = dict(output)
@@ -78,7 +79,8 @@ def card(request: Request, board: TheBoard, run: TheRun, stage: str) -> Response
         artifacts=artifacts,
         attempts=run.statistics.attempts([found])[stage],
         children=run.statistics.with_items(first_children(run, found, _CHILDREN_SHOWN)),
-        ancestors=run.statistics.ancestors(stage),
+        ancestors=ancestors,
+        parent_has_view=bool(ancestors and view_name(run, run.card(ancestors[-1], whole=False))),
         log=log_tail(request, run, stage),
         view=rendered_view(request, board, run, found),
         statistics=run.statistics,
