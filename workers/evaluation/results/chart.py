@@ -137,6 +137,8 @@ def _label_points(axes: Axes, points: list[_Point]) -> None:
             va="center",
             fontsize=_LABEL_POINTS,
             parse_math=False,
+            bbox={"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 0},
+            zorder=2.5,
             arrowprops=line if up else None,
         )
 

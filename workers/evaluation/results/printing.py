@@ -125,7 +125,10 @@ def reason_of(row: ResultRow) -> str:
 
 
 def clipped(text: str, most: int | None) -> str:
-    return text if most is None or len(text) <= most else f"{text[:most]}..."
+    """The middle is left out, since an answer or an error often comes to its point at the end."""
+    if most is None or len(text) <= most:
+        return text
+    return f"{text[: most // 2]} [...] {text[len(text) - most // 2 :]}"
 
 
 def _cell_text(cell: Cell) -> str:

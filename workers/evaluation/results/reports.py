@@ -5,13 +5,13 @@ from contextlib import suppress
 
 from dispatch import BadInput
 from dispatch.rendering import html_report, markdown_report
-from dispatch.views import Block, Cell, Note, Table
+from dispatch.views import Block, Note, Table
 from workers.evaluation.results import blocks, tables
 from workers.evaluation.results.blocks import Layout
 from workers.evaluation.results.comparison import compare
 from workers.evaluation.results.findings import Findings
 from workers.evaluation.results.formats import Comparison
-from workers.evaluation.results.gate import GateResult
+from workers.evaluation.results.gate import GateResult, check_text
 from workers.evaluation.results.lineup import Lineup
 from workers.evaluation.results.scoring import NoVerdict
 from workers.evaluation.results.source import Results
@@ -82,16 +82,13 @@ def _evaluation(findings: Findings, layout: Layout) -> Iterator[Block]:
 
 
 def _gate(gate: GateResult) -> Iterator[Block]:
-    yield Note("The gate passed.", "good") if gate["passed"] else Note("The gate failed.", "bad")
-    rows: list[list[Cell]] = [
-        [
-            " ".join(filter(None, [check["arm"], check["name"]])),
-            Note("passed", "good") if check["passed"] else Note("failed", "bad"),
-            check["message"],
-        ]
-        for check in sorted(gate["checks"], key=lambda check: check["passed"])
-    ]
-    yield Table("Gate", ["Check", "Result", "Why"], rows)
+    shown = [check for check in gate["checks"] if check["passed"] == gate["passed"]]
+    if gate["passed"]:
+        yield Note("The gate passed.", "good")
+    else:
+        yield Note(f"The gate failed {len(shown):,} of its {len(gate['checks']):,} checks.", "bad")
+    rows = [[check["name"], check_text(check)] for check in shown]
+    yield Table("Passed" if gate["passed"] else "Failed", ["Check", "Why"], rows)
 
 
 def _comparison(a: Results, b: Results, comparison: Comparison, layout: Layout) -> Iterator[Block]:

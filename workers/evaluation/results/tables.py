@@ -34,7 +34,7 @@ def arms_table(summaries: Summaries, ranking: Ranking, title: str = "Arms") -> T
 
 
 def groups_table(summaries: Summaries) -> Table | None:
-    """A row for each value of `group_by`, and a column for each arm."""
+    """A row for each value of `group_by`, and a column for each arm, or the reverse if that is narrower."""
     grouped = {name: summary for name, summary in summaries.items() if summary.get("groups")}
     if not grouped:
         return None
@@ -44,6 +44,10 @@ def groups_table(summaries: Summaries) -> Table | None:
         tasks = max(group["tasks"] for group in groups if group)
         rows.append([value, tasks, *(group and score_and_interval(group) for group in groups)])
     field = next(iter(grouped.values()))["group_by"] or ""
+    if len(grouped) > len(rows):
+        headings = [f"{value} ({tasks:,} tasks)" for value, tasks, *_ in rows]
+        by_arm = [[name, *(row[column] for row in rows)] for column, name in enumerate(grouped, start=2)]
+        return Table(f"By {field}", ["Arm", *headings], by_arm)
     columns = list(grouped) if len(summaries) > 1 else ["Score (95%)"]
     return Table(f"By {field}", [field, "Tasks", *columns], rows)
 
