@@ -47,7 +47,9 @@ def test_the_example_from_a_fresh_clone_passes_unchanged_and_fails_a_regression_
 
     def gate(*trouble):
         command = [sys.executable, "stand_in.py", *trouble, DISPATCH, *flags.split()]
-        return subprocess.run(command, env=project.env, capture_output=True, text=True, timeout=280)
+        # One fleet serves all three.
+        env = project.env | {"DISPATCH_GRACE_SECONDS": "60"}
+        return subprocess.run(command, env=env, capture_output=True, text=True, timeout=280)
 
     unchanged = gate()
     assert unchanged.returncode == 0, unchanged.stderr

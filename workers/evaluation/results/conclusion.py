@@ -83,9 +83,7 @@ def _common_scale(arms: list[ArmResults]) -> Scale:
 def _entry(arm: str, results: ArmResults) -> Entry:
     summary, scores = results.summary, results.totals.scores
     by_task = {} if summary["mean_score"] is None else scores.by_task(scores.scale)
-    is_priced = summary["cost_usd"] is not None and summary["runs"]
-    cost = summary["known_cost_usd"] / summary["runs"] if is_priced else None
-    return Entry(arm, by_task, cost, was_dropped=bool(summary["dropped_after"]))
+    return Entry.of(arm, summary, by_task)
 
 
 def _matrix_headline(matrix: MatrixSummary) -> str:

@@ -32,15 +32,7 @@ class Lineup:
         scored = [each for each in evaluations if not each.summary["no_verdict"]]
         sheets = [each.sheet for each in scored]
         scores = dict(zip(scored, comparison.scores_on_one_scale(sheets), strict=True))
-        entries = [
-            Entry(
-                each.name,
-                scores.get(each, {}),
-                cost_of_a_run(each.summary),
-                was_dropped=each.summary.get("dropped_after") is not None,
-            )
-            for each in evaluations
-        ]
+        entries = [Entry.of(each.name, each.summary, scores.get(each, {})) for each in evaluations]
         task_ids = dict.fromkeys(task for sheet in sheets for task in sheet.tasks)
         originals = comparison.originals_in(sheets, task_ids)
         ranking = rank(entries, originals=originals, largest=comparison.scale_of(sheets).width)
@@ -54,12 +46,6 @@ class Lineup:
     @property
     def summaries(self) -> dict[str, Summary]:
         return {name: member.summary for name, member in self.members.items()}
-
-
-def cost_of_a_run(summary: Summary) -> float | None:
-    if summary["cost_usd"] is None or not summary["runs"]:
-        return None
-    return summary["cost_usd"] / summary["runs"]
 
 
 def _refuse_repeated(evaluations: Sequence[Results]) -> None:

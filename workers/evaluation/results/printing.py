@@ -8,6 +8,7 @@ from dispatch import format_usd
 from dispatch.views import Cell, Link, Note, Table
 from workers.evaluation.results import tables
 from workers.evaluation.results.formats import ComparedSide, Comparison, Ranking, ResultRow, Summary, TaskPair
+from workers.evaluation.results.tables import cost_text, score_text
 
 _GAP = "  "
 _FLIPS_SHOWN = 10
@@ -39,14 +40,14 @@ def summary_facts(summary: Summary) -> dict[str, str]:
     if summary.get("dropped_after"):
         facts["Dropped"] = f"by the race, after {summary['dropped_after']:,} tasks"
     for name, judge in list(summary.get("judges", {}).items())[1:]:
-        facts[f"Judge {name}"] = _score(judge["mean_score"])
+        facts[f"Judge {name}"] = score_text(judge["mean_score"])
         if judge["missing"]:
             facts[f"Judge {name}"] += f" ({judge['missing']:,} runs lack its score)"
     for k, share in summary.get("pass_at", {}).items():
-        facts[f"pass@{k}"] = _score(share)
+        facts[f"pass@{k}"] = score_text(share)
     if summary["solved_once"] is not None:
-        facts["Solved once"] = _score(summary["solved_once"])
-    facts["Cost"] = _cost(summary)
+        facts["Solved once"] = score_text(summary["solved_once"])
+    facts["Cost"] = cost_text(summary)
     if summary["judge_cost_usd"]:
         facts["Cost"] += f", and {format_usd(summary['judge_cost_usd'])} to judge"
     if summary.get("reused"):
@@ -69,7 +70,7 @@ def summary_facts(summary: Summary) -> dict[str, str]:
         )
         facts["Failed runs"] = f"{summary['errors']:,} ({counts})"
     if summary["agent_errors"] and not summary["no_verdict"]:
-        facts["Mean without them"] = _score(summary["mean_score_without_failures"])
+        facts["Mean without them"] = score_text(summary["mean_score_without_failures"])
     return facts
 
 
@@ -182,9 +183,9 @@ def remarks(summary: Summary) -> Iterator[str]:
 def side_facts(side: ComparedSide) -> dict[str, str]:
     return {
         **_what_ran(side),
-        "Mean score": _score(side["mean_score"]),
+        "Mean score": score_text(side["mean_score"]),
         "Failed runs": f"{side['errors']:,} of {side['runs']:,}",
-        "Cost": _cost(side),
+        "Cost": cost_text(side),
     }
 
 
@@ -228,17 +229,7 @@ def _mean_score(summary: Summary) -> str:
         return "none: this is a rehearsal"
     if summary["no_verdict"]:
         return f"none: {summary['no_verdict']}"
-    mean = _score(summary["mean_score"])
+    mean = score_text(summary["mean_score"])
     if summary["standard_error"] is None:
         return mean
     return f"{mean} ± {summary['standard_error']:.3f} (standard error, by task)"
-
-
-def _score(value: float | None) -> str:
-    return "none" if value is None else f"{value:.3f}"
-
-
-def _cost(summary: Summary | ComparedSide) -> str:
-    if summary["cost_usd"] is not None:
-        return format_usd(summary["cost_usd"])
-    return f"at least {format_usd(summary['known_cost_usd'])}" if summary["known_cost_usd"] else "unknown"

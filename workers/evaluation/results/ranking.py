@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import comb
 from statistics import fmean
 
-from workers.evaluation.results.formats import Ranking, Standing
+from workers.evaluation.results.formats import Ranking, Standing, Summary
 from workers.evaluation.results.scoring import with_copies_merged
 from workers.stats import paired_difference
 from workers.stats.estimates import ROUNDING
@@ -23,6 +23,16 @@ class Entry:
     cost_usd: float | None
     # A race stopped it for its low scores, so they are too low to be tested.
     was_dropped: bool = False
+
+    @classmethod
+    def of(cls, name: str, summary: Summary, scores: Mapping[str, list[float]]) -> "Entry":
+        return cls(name, scores, cost_of_a_run(summary), summary.get("dropped_after") is not None)
+
+
+def cost_of_a_run(summary: Summary) -> float | None:
+    if summary["cost_usd"] is None or not summary["runs"]:
+        return None
+    return summary["cost_usd"] / summary["runs"]
 
 
 def rank(

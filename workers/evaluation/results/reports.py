@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from dispatch import BadInput
 from dispatch.rendering import html_report, markdown_report
-from dispatch.views import Block, Note, Table
-from workers.evaluation.results import blocks, tables
+from dispatch.views import Block, Facts, Note, Table
+from workers.evaluation.results import blocks, printing, tables
 from workers.evaluation.results.blocks import Layout
 from workers.evaluation.results.comparison import compare
 from workers.evaluation.results.findings import Findings
@@ -65,9 +65,14 @@ def _evaluation(findings: Findings, layout: Layout) -> Iterator[Block]:
     lineup = Lineup.of_matrix(evaluation) if evaluation.is_matrix else None
     if lineup:
         yield from blocks.lineup_blocks(lineup, with_figure=layout is _WHOLE)
+        remarks = (remark for summary in lineup.summaries.values() for remark in printing.remarks(summary))
+        yield from (Note(remark, "warning") for remark in dict.fromkeys(remarks))
     else:
         yield from blocks.summary_blocks(evaluation.summary)
     for arm in findings.arms:
+        if lineup and arm.baseline:
+            label = tables.arm_labels(lineup.summaries)[str(arm.evaluation.arm)]
+            yield Facts(f"{label} against the baseline", {})
         if arm.baseline and arm.comparison:
             yield from _comparison(arm.baseline, arm.evaluation, arm.comparison, layout)
         elif arm.no_comparison:

@@ -6,7 +6,7 @@ from typing import Any
 from dispatch import format_usd
 from dispatch.views import Cell, Note, Table, Tone
 from workers.evaluation.labels import setting_text
-from workers.evaluation.results.formats import Ranking, Standing, Summary
+from workers.evaluation.results.formats import ComparedSide, Ranking, Standing, Summary
 
 # By name, as in the ranking.
 Summaries = Mapping[str, Summary]
@@ -128,12 +128,12 @@ def _figure_columns(summaries: Summaries) -> dict[str, _Column]:
     columns: dict[str, _Column] = {}
     for summary in summaries.values():
         for name in list(summary.get("judges") or ())[1:]:
-            columns[f"Judge {name}"] = _figure("judges", name, "mean_score", as_text=_score)
+            columns[f"Judge {name}"] = _figure("judges", name, "mean_score", as_text=score_text)
     for summary in summaries.values():
         for k in summary.get("pass_at") or ():
-            columns[f"pass@{k}"] = _figure("pass_at", k, as_text=_score)
+            columns[f"pass@{k}"] = _figure("pass_at", k, as_text=score_text)
     return columns | {
-        "Cost": _cost,
+        "Cost": cost_text,
         "Tokens": _figure("tokens", as_text="{:,}".format),
         "Median": _figure("latency_s", "median", as_text=_seconds),
         "p95": _figure("latency_s", "p95", as_text=_seconds),
@@ -168,19 +168,19 @@ def score_and_interval(figures: Mapping[str, Any]) -> str:
     if figures["mean_score"] is None:
         return "none"
     if not figures.get("interval"):
-        return _score(figures["mean_score"])
+        return score_text(figures["mean_score"])
     low, high = figures["interval"]
-    return f"{_score(figures['mean_score'])} ({_score(low)} to {_score(high)})"
+    return f"{score_text(figures['mean_score'])} ({score_text(low)} to {score_text(high)})"
 
 
-def _cost(summary: Summary) -> str:
+def cost_text(summary: Summary | ComparedSide) -> str:
     if summary["cost_usd"] is not None:
         return format_usd(summary["cost_usd"])
-    return f"{format_usd(summary['known_cost_usd'])}+" if summary["known_cost_usd"] else "unknown"
+    return f"at least {format_usd(summary['known_cost_usd'])}" if summary["known_cost_usd"] else "unknown"
 
 
-def _score(value: float) -> str:
-    return f"{value:.3f}"
+def score_text(value: float | None) -> str:
+    return "none" if value is None else f"{value:.3f}"
 
 
 def _seconds(value: float) -> str:
