@@ -152,7 +152,7 @@ def test_the_view_compares_with_the_runs_baseline_or_with_another_run_but_with_n
 
     assert shown(Facts)[0].values["Mean score"].startswith("0.900 ± 0.100")
     assert list(shown(Choice)[0].options) == [f"{run.id}:baseline", "", earlier]
-    flipped, lowest = shown(Table)
+    _, flipped, lowest = shown(Table)
     assert [cell.text for cell in flipped.rows[0][3::2]] == ["a", "right"]
     assert lowest.rows[0][0].text == "t9"
     assert shown(Note)[0].tone == "good"

@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from dispatch.views import Block, Cell, Choice, Facts, Figure, Link, Note, SideBySide, Table, Tone
+from dispatch.views import Block, Cell, Choice, Facts, Figure, Link, Note, Table, Tone
 from workers.evaluation.results import printing, tables
 from workers.evaluation.results.formats import Comparison, ResultRow, Summary, TaskPair
 from workers.evaluation.results.lineup import Lineup
@@ -87,13 +87,20 @@ def _figure(lineup: Lineup) -> Iterator[Block]:
         yield Note(f"Score against cost is not drawn where the cost is unknown: {', '.join(unknown)}.")
 
 
-def verdict_blocks(comparison: Comparison, name_of_a: str, name_of_b: str) -> Iterator[Block]:
+def verdict_blocks(
+    comparison: Comparison, name_of_a: str, name_of_b: str, title: str = "Compared"
+) -> Iterator[Block]:
+    sides = {
+        f"A: {name_of_a}": printing.side_facts(comparison["a"]),
+        f"B: {name_of_b}": printing.side_facts(comparison["b"]),
+    }
+    labels = list(
+        dict.fromkeys(label for facts in sorted(sides.values(), key=len, reverse=True) for label in facts)
+    )
+    rows = [[name, *map(facts.get, labels)] for name, facts in sides.items()]
+    yield Table(title, ["Evaluation", *labels], rows)
     yield Note(printing.verdict_sentence(comparison), TONES.get(comparison["verdict"], "plain"))
     yield from (Note(warning, "warning") for warning in comparison["warnings"])
-    sides = {f"A: {name_of_a}": comparison["a"], f"B: {name_of_b}": comparison["b"]}
-    yield SideBySide(
-        "Compared", {name: [Facts("", printing.side_facts(side))] for name, side in sides.items()}
-    )
 
 
 def flipped_blocks(

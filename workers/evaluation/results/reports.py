@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from dispatch import BadInput
 from dispatch.rendering import html_report, markdown_report
-from dispatch.views import Block, Facts, Note, Table
+from dispatch.views import Block, Note, Table
 from workers.evaluation.results import blocks, printing, tables
 from workers.evaluation.results.blocks import Layout
 from workers.evaluation.results.comparison import compare
@@ -70,9 +70,6 @@ def _evaluation(findings: Findings, layout: Layout) -> Iterator[Block]:
     else:
         yield from blocks.summary_blocks(evaluation.summary)
     for arm in findings.arms:
-        if lineup and arm.baseline:
-            label = tables.arm_labels(lineup.summaries)[str(arm.evaluation.arm)]
-            yield Facts(f"{label} against the baseline", {})
         if arm.baseline and arm.comparison:
             yield from _comparison(arm.baseline, arm.evaluation, arm.comparison, layout)
         elif arm.no_comparison:
@@ -97,7 +94,8 @@ def _gate(gate: GateResult) -> Iterator[Block]:
 
 
 def _comparison(a: Results, b: Results, comparison: Comparison, layout: Layout) -> Iterator[Block]:
-    yield from blocks.verdict_blocks(comparison, a.name, b.name)
+    arm = b.summary.get("arm")
+    yield from blocks.verdict_blocks(comparison, a.name, b.name, f"Compared: {arm}" if arm else "Compared")
     yield from blocks.flipped_blocks(a, b, comparison["flipped"], layout)
 
 

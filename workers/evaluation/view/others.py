@@ -76,6 +76,12 @@ def _evaluations_of(run: Run) -> Iterator[Evaluation]:
 
 def _label(evaluation: Evaluation, name: str) -> str:
     summary = evaluation.summary
-    what = ", ".join(map(setting_text, tables.what_ran(summary).values())) or "no adapter"
+    named = [
+        setting_text(value)
+        if key in ("model", "prompt")
+        else f"{key.rpartition('.')[2]} {setting_text(value)}"
+        for key, value in tables.what_ran(summary).items()
+    ]
+    what = ", ".join(named) or "no adapter"
     when = datetime.fromtimestamp(evaluation.card.finished_at or 0, UTC)
     return f"{summary['mean_score']:.3f} · {what} · {when:%Y-%m-%d %H:%M} UTC · {name}"

@@ -25,8 +25,11 @@ def trial_page(board: Board, evaluation: Evaluation, path: str) -> Iterator[Bloc
     run = as_run_record(arm.acting_output(board, row))
     yield Facts(f"Task {row['id']}, repeat {row['repeat']}", _facts(arm, row) | _links(board, arm, row))
     yield from _reasons(row)
-    yield Text("Answer", as_text(row["output"] if run["output"] is None else run["output"]))
     yield Text("Task", _fields_text(arm.tasks()[str(row["id"])]))
+    # While the evaluation runs, a row may have only the start of a long answer.
+    answer = row["output"] if run["output"] is None else run["output"]
+    if answer is not None:
+        yield Text("Answer", as_text(answer))
     if _is_transcript(run["messages"]):
         yield Transcript("Transcript", run["messages"] or [])
     elif row["log"]:
