@@ -133,13 +133,13 @@ def _read_tasks(file: Path, problems: list[Problem]) -> TaskSet:
         rows = [(f"[{index}]", row) for index, row in enumerate(rows[0][1])]
     if not rows:
         raise BadInput(Problem("has no tasks", shown_path(file)))
-    has_ids = any(isinstance(row, dict) and _id_of(row) is not None for _, row in rows)
+    has_ids = any(isinstance(row, dict) and id_of(row) is not None for _, row in rows)
     tasks: dict[str, Task] = {}
     for position, (place, row) in enumerate(rows, start=1):
         if not isinstance(row, dict):
             problems.append(Problem("a task should be an object of fields", shown_path(file), place))
             continue
-        task_id = _id_of(row) if has_ids else position
+        task_id = id_of(row) if has_ids else position
         if message := _id_problem(task_id, tasks):
             problems.append(Problem(message, shown_path(file), place))
         else:
@@ -147,7 +147,7 @@ def _read_tasks(file: Path, problems: list[Problem]) -> TaskSet:
     return TaskSet(tasks, {}, is_numbered=not has_ids)
 
 
-def _id_of(row: Task) -> Any:
+def id_of(row: Task) -> Any:
     """The row's `id`, or else its `task_id` as text, in any letter case. None if it has neither."""
     for name in ("id", "task_id"):
         task_id = field_of(row, name)
@@ -203,7 +203,7 @@ def _split_entries(file: Path, tasks: Mapping[str, Task]) -> list[tuple[str, str
 def _ids_in_rows(file: Path) -> list[tuple[str, str]]:
     entries = []
     for place, row in files.read_rows(file):
-        task_id = _id_of(row) if isinstance(row, dict) else row
+        task_id = id_of(row) if isinstance(row, dict) else row
         if task_id is None:
             raise BadInput(
                 Problem('a split lists tasks by id, and this row has no "id"', shown_path(file), place)
