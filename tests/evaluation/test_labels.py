@@ -23,11 +23,15 @@ def test_a_judge_is_checked_against_labels_and_bad_ones_are_refused_first(lab):
     assert "--collect" in refusal(lab, "id,label\nt0,1", "--detach")
     assert lab.board.run("last").id == run_id
 
-    lab.project.write("labels.csv", "ID;Label\nt0;pass\nt1;TRUE\nt2;0\nt3;no\nt4;fail\nt5;fail\nt5;fail\nt6;fail\nt7;")
+    lab.project.write(
+        "labels.csv", "ID;Label\nt0;pass\nt1;TRUE\nt2;0\nt3;no\nt4;fail\nt5;fail\nt5;fail\nt6;fail\nt7;"
+    )
     found = lab.json("rejudge", "last", "--labels", "labels.csv", "--output", "out")["agreement"]["judge"]
     assert (found["answers"], found["unlabelled"]) == (6, 1)
     assert (found["agreement"], found["kappa"]) == pytest.approx((5 / 6, 2 / 3))
-    assert [(each["id"], each["label"], each["output"]) for each in found["disagreements"]] == [("t2", False, "right")]
+    assert [(each["id"], each["label"], each["output"]) for each in found["disagreements"]] == [
+        ("t2", False, "right")
+    ]
     assert [each["id"] for each in found["unscored"]] == ["t6"]
     assert len(found["warnings"]) == 3
     assert json.loads((lab.project.folder / "out/agreement.json").read_text())["judge"] == found

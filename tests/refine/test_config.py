@@ -4,6 +4,7 @@ import pytest
 
 from dispatch import BadInput
 from workers.evaluation.config.loading import config_from
+from workers.meta_harness import FleetEvaluator, HarnessCandidate
 
 VARIANTS = {"variants": [{"prompt": "apples"}]}
 
@@ -82,3 +83,23 @@ def test_an_agent_takes_the_maps_backends_under_its_own(board, own, port):
     )
     run.wait(250)
     assert run.output("act")["params"]["model"]["base_url"] == f"http://127.0.0.1:{port}/v1"
+
+
+def test_a_matrix_is_refused_and_only_the_first_of_several_judges_runs(study):
+    study.configure(VARIANTS)
+    several = ["judge=null", "judges={topic: {path: judge.py}, same: exact}"]
+
+    def refiner(overrides):
+        return {"refiner": {"adapter": "refine", "config": {"config": "run.yaml", "overrides": overrides}}}
+
+    matrix = ["matrix={agent.params.hint: [a, b]}"]
+    with pytest.raises(BadInput, match="matrix: is for `dispatch eval`, and a refinement"):
+        study.start(refiner(matrix))
+    with pytest.raises(BadInput, match="matrix: is for `dispatch eval`, and a study"):
+        FleetEvaluator("run.yaml", overrides=matrix)
+    run = study.submit(refiner(several), mode="dry-run")
+    assert any("first judge, topic, and does not run same" in warning for warning in run.warnings)
+    with pytest.warns(UserWarning, match="does not run same"):
+        evaluate = FleetEvaluator("run.yaml", overrides=several, limit=1, board=study.board)
+    assert [record.reward for record in evaluate(HarnessCandidate("apples", {"prompt": "apples"}))] == [1]
+    assert len(study.board.run("last").cards(parent="eval")) == 2

@@ -33,7 +33,9 @@ def coverage(tasks, repeats, passing, wrong, studies):
 def test_kappa_equals_scikit_learns(grades, judges_grades):
     random = np.random.default_rng(grades)
     labels = random.integers(grades, size=80)
-    scores = np.where(random.random(80) < 0.6, labels % judges_grades, random.integers(judges_grades, size=80))
+    scores = np.where(
+        random.random(80) < 0.6, labels % judges_grades, random.integers(judges_grades, size=80)
+    )
     found = agreement(zip(map(str, np.arange(80) // 2), labels.tolist(), scores.tolist(), strict=True))
     assert found.kappa == pytest.approx(cohen_kappa_score(labels, scores))
     assert found.share == pytest.approx(np.mean(labels == scores))

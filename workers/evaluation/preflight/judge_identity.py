@@ -40,7 +40,7 @@ class JudgeIdentity:
         """The settings, with each name of a file or of code replaced by a digest of what it holds."""
         if isinstance(value, Mapping):
             return {
-                str(key): self._by_content(inner)
+                str(key): digest(inner) if _is_data(key, inner) else self._by_content(inner)
                 for key, inner in value.items()
                 if key not in _NO_EFFECT_ON_SCORES and inner is not None
             }
@@ -73,6 +73,11 @@ class JudgeIdentity:
                 {name: value for name, value in variables.items() if _affects_scores(name, value)},
             ]
         )
+
+
+def _is_data(key: str, value: Any) -> bool:
+    """Its keys are the user's own, so one such as "price" does count."""
+    return key in ("schema", "expected") and isinstance(value, Mapping)
 
 
 def _affects_scores(variable: str, value: str) -> bool:

@@ -75,14 +75,24 @@ def _of_judge(name: str, labels: JudgeLabels, evaluation: Evaluation) -> JudgeAg
 
     def ratings_of(answer: LabelledAnswer) -> tuple[Label, Label]:
         label, score = answer["label"], answer["score"] or 0.0
-        return (label, score >= pass_score) if is_pass_or_fail else (round(label, _DIGITS), round(score, _DIGITS))
+        return (
+            (label, score >= pass_score)
+            if is_pass_or_fail
+            else (round(label, _DIGITS), round(score, _DIGITS))
+        )
 
     ratings = {trial: ratings_of(answer) for trial, answer in answers.items()}
     figures = agreement((trial.task, *pair) for trial, pair in ratings.items()) if ratings else None
     unscored = [trial for trial in labels.by_trial if trial not in answers]
     warnings = [*labels.warnings, *_warnings(list(ratings.values()), unscored)]
-    if is_pass_or_fail and stated_pass_score is None and len({each["score"] for each in answers.values()} - {highest}) > 1:
-        warnings.append(f"its scores are graded, and it takes {highest:g} to pass. Give the judge a pass_score.")
+    if (
+        is_pass_or_fail
+        and stated_pass_score is None
+        and len({each["score"] for each in answers.values()} - {highest}) > 1
+    ):
+        warnings.append(
+            f"its scores are graded, and it takes {highest:g} to pass. Give the judge a pass_score."
+        )
     return {
         "column": labels.column,
         "answers": len(answers),

@@ -77,7 +77,9 @@ def _columns(rows: list[_Row], config: EvalConfig, file: Path) -> dict[str, str]
     if first in columns:
         general.append(first)
     if len(general) > 1:
-        message = f"{' and '.join(general)} may each hold the labels for the judge {first}. Rename all but one."
+        message = (
+            f"{' and '.join(general)} may each hold the labels for the judge {first}. Rename all but one."
+        )
         raise BadInput(Problem(message, shown_path(file.absolute())))
     if not (general or columns):
         named = " or one that is named after a judge" if config.judges else ""
@@ -114,13 +116,17 @@ class _LabelReader:
             if written in (None, ""):
                 blank += 1
             elif label is None:
-                self._problem(f"{column} should be true or false, pass or fail, or a score, not {written!r:.60}", place)
+                self._problem(
+                    f"{column} should be true or false, pass or fail, or a score, not {written!r:.60}", place
+                )
             elif trial not in found:
                 found[trial] = (place, label)
             elif found[trial][1] == label:
                 repeated += 1
             else:
-                self._problem(f'the answer to "{trial.task}" has another {column} in {found[trial][0]}', place)
+                self._problem(
+                    f'the answer to "{trial.task}" has another {column} in {found[trial][0]}', place
+                )
         labels = JudgeLabels(column, self._on_scale(found, config), _pass_score(config))
         if blank:
             labels.warnings.append(f"rows whose {column} is empty are left out: {blank:,}")
@@ -148,7 +154,9 @@ class _LabelReader:
         if written in (None, "") and repeats == 1:
             return TrialName(arm, str(task_id), 1)
         if written in (None, ""):
-            raise ValueError(f'each task has {repeats:,} answers, so a row needs the "repeat" that it is about')
+            raise ValueError(
+                f'each task has {repeats:,} answers, so a row needs the "repeat" that it is about'
+            )
         repeat = _as_label(written)
         if isinstance(repeat, float) and repeat.is_integer() and 1 <= repeat <= repeats:
             return TrialName(arm, str(task_id), int(repeat))
@@ -164,7 +172,9 @@ class _LabelReader:
             raise ValueError(unknown_name("arm", str(written), filter(None, self._arms)))
         return str(written)
 
-    def _on_scale(self, found: Mapping[TrialName, tuple[str, Label]], config: EvalConfig) -> dict[TrialName, Label]:
+    def _on_scale(
+        self, found: Mapping[TrialName, tuple[str, Label]], config: EvalConfig
+    ) -> dict[TrialName, Label]:
         values = {label for _, label in found.values()}
         if _are_pass_or_fail(values, config.score_range):
             return {trial: bool(label) for trial, (_, label) in found.items()}

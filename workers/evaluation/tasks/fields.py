@@ -11,6 +11,7 @@ from workers.evaluation.harbor.task_folders import HIDDEN_FIELDS, QUESTION_FIELD
 from workers.evaluation.source_files import parse_with_imports, string_literals
 from workers.evaluation.tasks.identity import Identities
 from workers.evaluation.tasks.reading import Task
+from workers.judges.choice_tasks import CHOICE_REFERENCE_FIELDS
 from workers.judges.code.tasks import hidden_fields
 from workers.judges.matching import REFERENCE_FIELDS
 from workers.pipelines.agents.preflight import message_setting
@@ -40,10 +41,17 @@ def question_fields(config: EvalConfig, tasks: Sequence[Task]) -> list[str] | No
 def reference_fields(config: EvalConfig) -> set[str]:
     """For an agent that gets the whole row: the fields that are there for the judge, in lower case."""
     agent_source = (config.agent.name or "").rpartition(":")[0]
-    only_in_judge = _literals_in(config.judge_file) - _literals_in(config.code_file(agent_source))
-    names = {*REFERENCE_FIELDS, "rubric", str(config.judge.get("field") or ""), *only_in_judge}
-    if config.judge.get("name") == "tests":
-        names |= hidden_fields(None)
+    in_agent = _literals_in(config.code_file(agent_source))
+    names = {*REFERENCE_FIELDS, "rubric"}
+    for each in config.by_judge().values():
+        judge = each.judge
+        names |= {str(judge.get("field") or ""), *(_literals_in(each.judge_file) - in_agent)}
+        if judge.get("name") == "tests":
+            names |= hidden_fields(None)
+        elif judge.get("name") == "choice":
+            names |= set(CHOICE_REFERENCE_FIELDS)
+        elif judge.get("name") == "json" and isinstance(judge.get("fields"), list):
+            names |= set(map(str, judge["fields"])) - in_agent
     return {name.lower() for name in names} - set(PROMPT_FIELDS)
 
 

@@ -20,6 +20,7 @@ from workers.meta_harness.refine.planning.forecast import forecast
 from workers.meta_harness.refine.planning.plan import RefinementPlan, RefinementTasks, make_plan
 from workers.meta_harness.refine.planning.settings import MOST_CANDIDATES, limit_overrides, read_section
 from workers.meta_harness.refine.proposers.calls import check_function
+from workers.meta_harness.single_setup import unused_judges
 
 
 class RefineConfig(Config):
@@ -55,7 +56,7 @@ class RefineWorker(Worker[RefineConfig]):
         plan = make_plan(config, section, tasks, str(self.role.name))
         check_plan(config, section, tasks, plan)
         plan.own_prompt = roles.agents_prompt(check, suite.acting_role, config, plan)
-        for warning in tasks.warnings:
+        for warning in filter(None, [*tasks.warnings, unused_judges(config, "a refinement")]):
             check.warn(warning)
         self.prepared = PreparedRefinement(suite=suite, plan=plan)
         chosen = RefinementTasks.of(plan, tasks)

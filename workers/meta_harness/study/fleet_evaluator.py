@@ -4,6 +4,7 @@ import json
 import sys
 import tempfile
 import threading
+import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -23,12 +24,15 @@ from workers.evaluation.results.stored import Evaluation
 from workers.evaluation.tasks.reading import Task
 from workers.evaluation.trials import trial_key
 from workers.llm.errors import ACCESS_REFUSED
+from workers.meta_harness.single_setup import refuse_matrix, unused_judges
 from workers.meta_harness.study.records import VALID, TrialRecord
 from workers.meta_harness.study.results import HarnessCandidate
 from workers.pipelines.stage_tasks import question_of
 
 Location = str | PathLike[str]
 _MAP_SUFFIXES = (".yaml", ".yml", ".json", ".jsonc")
+
+_ARMS_AS_CANDIDATES = "Make each arm a candidate."
 
 
 class _Harness(BaseModel):
@@ -86,6 +90,10 @@ class FleetEvaluator:
         if score_range and not score_range[0] < score_range[1]:
             raise ValueError(f"score_range should be (lowest, highest), not {score_range}")
         loaded = load_config(Path(config), overrides)
+        refuse_matrix(loaded, "a study", _ARMS_AS_CANDIDATES)
+        if warning := unused_judges(loaded, "a study"):
+            warnings.warn(warning, stacklevel=2)
+            overrides = [*overrides, *(f"judges.{name}=null" for name in list(loaded.judges)[1:])]
         splits = loaded.data.split.shares if loaded.data.split else loaded.split_files
         split = split or next((name for name in ("val", "train") if name in splits), None)
         self._config = loaded
@@ -148,6 +156,7 @@ class FleetEvaluator:
     def _submit(self, board: Board, harness: _Harness, goal: str) -> Run:
         overrides = [*self._overrides, *harness.config]
         config = load_config(self._config.file, overrides)
+        refuse_matrix(config, "a study", _ARMS_AS_CANDIDATES)
         if config.data != self._config.data or config.judge != self._config.judge:
             raise BadInput(
                 "a candidate cannot change the tasks or the judge: its rewards could not be compared"

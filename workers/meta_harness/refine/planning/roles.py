@@ -111,10 +111,11 @@ def add_proposer(
         return
     hidden = hidden_paths(config, section)
     # A judge's source may hold answers, and a proposer that reads it learns to please it.
-    if source and source == config.judge_file:
-        check.warn(f"the proposer can read the judge, because both are in {source.name}")
-    elif config.judge_file:
-        hidden.append(config.judge_file)
+    for judge_file in filter(None, (each.judge_file for each in config.by_judge().values())):
+        if judge_file == source:
+            check.warn(f"the proposer can read the judge, because both are in {judge_file.name}")
+        else:
+            hidden.append(judge_file)
     own_files = [source] if source else sandboxes.files_of_role(config, mapped_role(check, role))
     hidden += sandboxes.only_the_judges(config, judge_sources, own_files)
     for path in hidden:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 from dispatch import BadInput, Problem, parse
 from workers.evaluation.config.sections import EvalConfig, PathText, shown_path
 from workers.meta_harness.refine.promotion import CONFIRM_REPEATS
+from workers.meta_harness.single_setup import refuse_matrix
 
 MOST_CANDIDATES = 1000
 
@@ -98,6 +99,7 @@ class _WholeConfig(BaseModel):
 
 
 def read_section(config: EvalConfig) -> RefineSection:
+    refuse_matrix(config, "a refinement", "Values to search among go in refine.proposer.grid.")
     if config.refine is None:
         message = 'is required. It names a proposer, as in refine: {proposer: {model: "openai/gpt-5-mini"}}'
         raise BadInput(config.problem(message, "refine"))
