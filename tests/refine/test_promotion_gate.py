@@ -67,11 +67,16 @@ def test_a_later_stage_takes_the_approved_params(study):
         "folders": {"adapter": "refine.artifacts.adapter"},
         "inputs": {"agent_params": "refine.output.params"},
     }
-    run = study.submit({"user": {"adapter": "pipeline", "config": user}}, [stage])
+    roles = {
+        "user": {"adapter": "pipeline", "config": user},
+        "evaluator": {"adapter": "eval", "config": {"config": "run.yaml", "limit": 1}},
+    }
+    run = study.submit(roles, [stage, stage | {"id": "measure", "role": "evaluator", "params": {}}])
     assert latest(run, "refine").params == {}
     run.approve("refine")
     assert run.wait(250).status == "completed"
     assert run.output("use")["output"] == "Yes."
+    assert run.output("measure")["mean_score"] == 1
 
 
 def test_a_cancelled_refinement_does_not_wait_for_approval(study):

@@ -12,6 +12,7 @@ from workers.evaluation.tasks.reading import Task
 from workers.evaluation.trial_cards import TrialCards
 from workers.evaluation.trials import Trial, read_judged, read_trials, trial_key
 from workers.pipelines.outputs import LOG_ARTIFACT
+from workers.pipelines.stage_tasks import param_changes
 
 
 class Schedule:
@@ -40,8 +41,9 @@ class Schedule:
 
     def cards(self, start: int = 0, stop: int | None = None) -> Iterator[Sequence[Child]]:
         """The cards to spawn, trial by trial, for the trials from `start` to before `stop`."""
+        adapter, params = self.design.adapter_reference, param_changes(self._card)
         for task, repeat in islice(self.tasks_and_repeats(), start, stop):
-            yield self._cards.trial(task, repeat, self.design.adapter_reference, prefix=self.address.prefix)
+            yield self._cards.trial(task, repeat, adapter, prefix=self.address.prefix, params=params)
 
     def has_spawned(self, trials: int) -> bool:
         """Cards are stored in order, so a spawn that was cut short lacks its last."""
