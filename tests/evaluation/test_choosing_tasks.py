@@ -78,7 +78,7 @@ def test_a_larger_sample_holds_the_smaller_and_ignores_order_and_references(load
     assert (len(small), len(large)) == (20, 100)
     assert set(small) < set(large)
     assert small != sample(tasks, 20, seed=1)
-    assert sample(load([row | {"answer": "0"} for row in reversed(SUMS)]), 20) == small[::-1]
+    assert sample(load([row | {"answer": "0", "note": "new"} for row in reversed(SUMS)]), 20) == small[::-1]
 
 
 def test_rows_that_look_alike_are_sampled_from_the_whole_file(load):

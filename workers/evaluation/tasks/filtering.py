@@ -22,7 +22,13 @@ def matching_ids(expression: str, tasks: Mapping[str, Mapping[str, Any]]) -> set
             if _matches(condition, task if _WHOLE_ROW in fields else {**task, _WHOLE_ROW: task}):
                 matching.add(task_id)
         except BadInput as error:
-            raise BadInput(f'fails on the task "{task_id}": {error}') from None
+            digits = [
+                name for name in condition.names if isinstance(task.get(name), str) and task[name].isdigit()
+            ]
+            advice = (
+                f" ({digits[0]} is text there. For its number, write {digits[0]} | int.)" if digits else ""
+            )
+            raise BadInput(f'fails on the task "{task_id}": {error}{advice}') from None
     if not matching:
         raise BadInput(f"matches none of the {len(tasks):,} tasks")
     return matching

@@ -60,10 +60,13 @@ def draw_splits(tasks: Mapping[str, Row], section: SplitSection) -> tuple[dict[s
 
 def draw_sample(tasks: Sequence[Row], size: int, seed: int) -> list[Row]:
     """The tasks with the lowest draws, in their own order. So a larger sample holds every smaller one."""
+    by_question = [_draw("sample", seed, _stated_question(task)) for task in tasks]
+    askers = Counter(by_question)
     copies: Counter[float] = Counter()
     draws = []
-    for task in tasks:
-        draw = _draw("sample", seed, _content(task))
+    for task, own in zip(tasks, by_question, strict=True):
+        # Rows that share a question, such as an instruction, must not come in or stay out all together.
+        draw = own if askers[own] == 1 else _draw("sample", seed, _content(task))
         copies[draw] += 1
         draws.append(_draw("copy", copies[draw], draw))
     lowest = sorted(range(len(tasks)), key=draws.__getitem__)[:size]
@@ -81,10 +84,13 @@ def _split_at(draw: float, shares: Mapping[str, float]) -> str:
     return next(iter(shares))
 
 
+def _stated_question(task: Row) -> Any:
+    return next(filter(None, (field_of(task, name) for name in _QUESTIONS)), None)
+
+
 def _question(task: Row) -> list[Any]:
-    for name in _QUESTIONS:
-        if question := field_of(task, name):
-            return [question]
+    if question := _stated_question(task):
+        return [question]
     content = _content(task)
     has_reference = any(_plain(name) in _REFERENCES for name in task)
     if len(content) > 1 and not has_reference:
