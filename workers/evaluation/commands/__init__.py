@@ -24,6 +24,12 @@ _output_option = click.option(
     metavar="DIR",
     help="For the results, which can be committed as a baseline. Default: under runs/.",
 )
+_labels_option = click.option(
+    "--labels",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Check the judge against these rows of id and label: agreement, kappa and disagreements.",
+)
 detach_option = click.option("--detach", is_flag=True, help="Print the run's id and leave it running.")
 
 
@@ -53,6 +59,7 @@ detach_option = click.option("--detach", is_flag=True, help="Print the run's id 
 @click.option(
     "--collect", metavar="RUN", help="Start nothing: wait for this evaluation and write its results."
 )
+@_labels_option
 @click.option("--check", is_flag=True, help="Try the config on its tasks and callables, and run nothing.")
 @fail_on_option
 @gate_and_report_options
@@ -73,6 +80,7 @@ def evaluate(
     material: Path | None,
     detach: bool,
     collect: str | None,
+    labels: Path | None,
     check: bool,
     **options: Any,
 ) -> None:
@@ -91,14 +99,18 @@ def evaluate(
     for_new_run = [config, adapter, split, repeats, limit, sample, seed, race, fresh, *options.values()]
     if collect and (detach or check or any(value not in (None, ()) for value in for_new_run)):
         raise click.UsageError(
-            "--collect goes only with --output, --material, --baseline, a gate and reports."
+            "--collect goes only with --output, --material, --baseline, --labels, a gate and reports."
+        )
+    if labels and not collect:
+        raise click.UsageError(
+            "--labels is about answers that exist, so it goes with --collect or `dispatch rejudge`."
         )
     if not (collect or config):
         raise click.UsageError("Missing argument 'CONFIG'.")
     from workers.evaluation.commands import eval_command
 
     if config is None:
-        eval_command.collect(str(collect), baseline, output_options)
+        eval_command.collect(str(collect), baseline, labels, output_options)
         return
     # On stored trials, a gate would pass during an outage.
     fresh = True if output_options.gate else fresh
@@ -113,6 +125,7 @@ def evaluate(
 @click.option(
     "--config", type=click.Path(path_type=Path), help="Take the judge from here. Default: the run's config."
 )
+@_labels_option
 @_output_option
 @detach_option
 @gate_and_report_options
@@ -121,6 +134,7 @@ def rejudge(
     run: str,
     overrides: tuple[str, ...],
     config: Path | None,
+    labels: Path | None,
     output: Path | None,
     detach: bool,
     **options: Any,
@@ -130,13 +144,18 @@ def rejudge(
     This makes a new run. The agent is not run again.
 
     \b
-    Example:
+    Examples:
       dispatch rejudge last judge.path=stricter.py
+      dispatch rejudge last --labels labels.csv
     """
+    if labels and detach:
+        raise click.UsageError(
+            "--detach returns before there are scores. Give --labels to `dispatch eval --collect RUN`."
+        )
     from workers.evaluation.commands import eval_command
 
     output_options = take_output_options(options, output, None, detach)
-    eval_command.rejudge(run, config, list(overrides), cast("RunOptions", options), output_options)
+    eval_command.rejudge(run, config, list(overrides), labels, cast("RunOptions", options), output_options)
 
 
 @command()

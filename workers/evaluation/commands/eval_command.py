@@ -6,6 +6,7 @@ from pathlib import Path
 from dispatch import UNFINISHED, BadInput, Board, Problem, Refused
 from dispatch.commands import emit, open_board, warn
 from workers.base.starting import RunOptions, RunRequest
+from workers.evaluation.agreement.label_files import read_labels
 from workers.evaluation.commands.baselines import (
     earlier_baseline,
     find_baseline,
@@ -70,7 +71,12 @@ def evaluate(
 
 
 def rejudge(
-    name: str, file: Path | None, overrides: list[str], options: RunOptions, output: OutputOptions
+    name: str,
+    file: Path | None,
+    overrides: list[str],
+    labels_file: Path | None,
+    options: RunOptions,
+    output: OutputOptions,
 ) -> None:
     board = open_board()
     source = Evaluation.find(board, name)
@@ -86,9 +92,10 @@ def rejudge(
         _check_rejudge(arms[arm], config, overrides)
     output.check()
     config = next(iter(configs.values()))
+    labels = read_labels(labels_file, source, config) if labels_file else None
     request = rejudge_request(designs, config.file, all_overrides)
     run = submit(board, replace(request, goal=source.run.poll().goal), options)
-    follow_and_report(board, Evaluation(run), output, config)
+    follow_and_report(board, Evaluation(run), output, config, labels=labels)
 
 
 def _design_as_run(evaluation: Evaluation) -> Design:
@@ -109,13 +116,24 @@ def _check_rejudge(source: Evaluation, config: EvalConfig, overrides: list[str])
     refuse_changed_questions(config, source.tasks(), tasks_of(config))
 
 
-def collect(name: str, baseline: str | None, output: OutputOptions) -> None:
+def collect(name: str, baseline: str | None, labels_file: Path | None, output: OutputOptions) -> None:
     board = open_board()
     output.check()
     evaluation = Evaluation.find(board, name)
     earlier = find_baseline(board, baseline) if baseline is not None else None
     refuse_replacing_baseline(earlier, output)
-    follow_and_report(board, evaluation, output, earlier=earlier)
+    labels = read_labels(labels_file, evaluation, _config_as_judged(evaluation)) if labels_file else None
+    follow_and_report(board, evaluation, output, earlier=earlier, labels=labels)
+
+
+def _config_as_judged(evaluation: Evaluation) -> EvalConfig:
+    design = evaluation.arms[0].design
+    config = load_arms(design.config, design.overrides, {"": design.settings})[""]
+    if list(config.by_judge())[1:] != list(design.other_judges) or config.score_range != design.score_range:
+        raise BadInput(
+            f"the judges of {evaluation.name} have changed since. Give --labels to `dispatch rejudge`."
+        )
+    return config
 
 
 def check(

@@ -4,11 +4,14 @@ import json
 import re
 import shlex
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from dispatch import BadInput, Board, RunView, check_output_folder, mark_as_output
 from dispatch.commands import emit, exit_code, follow, print_run, say, warn
+from workers.evaluation.agreement.judges import AGREEMENT, JudgeAgreement, agreement_text, agreement_with
+from workers.evaluation.agreement.label_files import JudgeLabels
 from workers.evaluation.commands.report_files import ReportFiles
 from workers.evaluation.commands.shared import results_folder, with_folders
 from workers.evaluation.config.loading import load_config
@@ -58,6 +61,7 @@ def follow_and_report(
     options: OutputOptions,
     config: EvalConfig | None = None,
     earlier: Results | None = None,
+    labels: Mapping[str, JudgeLabels] | None = None,
 ) -> None:
     """`earlier` is the evaluation to compare with, if the baseline is not a stage of this run."""
     run = evaluation.run
@@ -85,8 +89,9 @@ def follow_and_report(
         code = 0
     else:
         folder = options.folder or _default_folder(evaluation, config)
-        _write_results(board, findings, baseline_stage, folder, options.material)
-        code = _print_results(findings, baseline_stage, folder)
+        agreement = agreement_with(labels or {}, evaluation)
+        _write_results(board, findings, agreement, baseline_stage, folder, options.material)
+        code = _print_results(findings, agreement, baseline_stage, folder)
         if view.status == "waiting" and baseline_stage and not baseline_stage.has_results:
             code = exit_code(view)
     options.reports.write(reports)
@@ -102,7 +107,12 @@ def _print_plan(findings: Findings, view: RunView) -> None:
     emit({**findings.as_json(), "forecast": view.forecast}, f"{planned}\n{view.forecast}")
 
 
-def _print_results(findings: Findings, baseline_stage: Evaluation | None, folder: Path) -> int:
+def _print_results(
+    findings: Findings,
+    agreement: Mapping[str, JudgeAgreement],
+    baseline_stage: Evaluation | None,
+    folder: Path,
+) -> int:
     """Returns the exit code."""
     evaluation = findings.evaluation
     errors = [
@@ -131,12 +141,18 @@ def _print_results(findings: Findings, baseline_stage: Evaluation | None, folder
             parts.append(f"There is no comparison{subject} with the baseline.")
             if not (has_failed or summary["rehearsal"] or summary.get("dropped_after")):
                 errors.append(f"there is no comparison{subject}: {arm.no_comparison}")
+    for judge, found in agreement.items():
+        warn(found["warnings"])
+        parts.append(agreement_text(judge, found))
+        if not found["answers"]:
+            errors.append(f"the judge {judge} has scored none of the labelled answers")
     for remark in dict.fromkeys(remarks):
         say(remark)
     say(f"Results: {shown_path(folder)}")
     for error in errors:
         say(f"error: {error}")
-    emit(findings.as_json(), "\n\n".join(parts))
+    document = findings.as_json() | {"agreement": agreement} if agreement else findings.as_json()
+    emit(document, "\n\n".join(parts))
     return _RUN_FAILED if errors else 0
 
 
@@ -159,7 +175,12 @@ def _baseline_stage(evaluation: Evaluation, view: RunView) -> Evaluation | None:
 
 
 def _write_results(
-    board: Board, findings: Findings, baseline_stage: Evaluation | None, folder: Path, material: Path | None
+    board: Board,
+    findings: Findings,
+    agreement: Mapping[str, JudgeAgreement],
+    baseline_stage: Evaluation | None,
+    folder: Path,
+    material: Path | None,
 ) -> None:
     evaluation = findings.evaluation
     # Within the folder, where each arm's files go.
@@ -168,6 +189,8 @@ def _write_results(
         write_results(board, evaluation, folder)
         if baseline_stage and baseline_stage.has_results:
             write_results(board, baseline_stage, folder / BASELINE_STAGE)
+        if agreement:
+            (folder / AGREEMENT).write_text(json.dumps(agreement, indent=2) + "\n")
         for arm, place in places:
             if arm.comparison:
                 (folder / place / COMPARISON).write_text(json.dumps(arm.comparison, indent=2) + "\n")

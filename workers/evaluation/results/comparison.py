@@ -104,10 +104,16 @@ def shared_tasks(name: str, tasks: TaskFields, other_name: str, others: TaskFiel
         counts = Counter(field for fields in differences.values() for field in fields)
         [(field, _)] = counts.most_common(1)
         example = next(task for task, fields in differences.items() if field in fields)
+        advice = "Evaluate both on the same tasks. If only a reference was corrected, `dispatch rejudge` the older one."
+        if moved_to := next((task for task in others if others[task] == tasks[example]), None):
+            advice = (
+                f'That task is "{moved_to}" in the second. In a file without ids, a row is known by its position:'
+                " add new rows at the end, or give each row an id."
+            )
         raise BadInput(
             f"{name} and {other_name} have different tasks under the same ids, so they cannot be paired:"
             f' {len(differences):,} of {len(shared):,} differ, as "{example}" does in "{field}".'
-            " Evaluate both on the same tasks. If only a reference was corrected, `dispatch rejudge` the older one."
+            f" {advice}"
         )
     return shared
 

@@ -1,0 +1,1 @@
+"""Checks judges against labels that someone has given to the same answers."""
