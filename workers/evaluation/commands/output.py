@@ -185,7 +185,7 @@ def _write_results(
     evaluation = findings.evaluation
     # Within the folder, where each arm's files go.
     places = [(arm, str(arm.evaluation.arm) if evaluation.is_matrix else ".") for arm in findings.arms]
-    with results_folder(folder, _collect_command(evaluation), KEPT_OUT_OF_GIT):
+    with results_folder(folder, _collect_command(evaluation), (*KEPT_OUT_OF_GIT, AGREEMENT)):
         write_results(board, evaluation, folder)
         if baseline_stage and baseline_stage.has_results:
             write_results(board, baseline_stage, folder / BASELINE_STAGE)

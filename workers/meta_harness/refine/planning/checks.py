@@ -52,8 +52,8 @@ def _task_problems(config: EvalConfig, plan: RefinementPlan, tasks: TaskSet) -> 
     chosen = RefinementTasks.of(plan, tasks)
     # The test split must stay unseen even if the finalist is confirmed on another.
     for name in dict.fromkeys([plan.confirm_split, "test"]):
-        if message := _overlap_with_search(chosen, tasks, name):
-            yield config.problem(message, "data.split" if config.data.split else f"data.{name}")
+        if overlap := _overlap_with_search(chosen, tasks, name):
+            yield config.problem(overlap, "data.split" if config.data.split else f"data.{name}")
     trials = sum(most_trials(plan, chosen))
     if trials > _MOST_TRIALS:
         yield config.problem(f"could take {trials:,} trials. The limit is {_MOST_TRIALS:,}.", "refine")
