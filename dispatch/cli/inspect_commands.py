@@ -1,5 +1,6 @@
 """Commands that only read."""
 
+import textwrap
 from typing import Any, get_args
 
 import click
@@ -67,7 +68,7 @@ def runs(limit: int, **filters: Any) -> None:
             "{:,}/{:,}".format(*renderables.progress(run)),
             renderables.cost_and_forecast(run),
             local_time(run.created_at),
-            run.goal[:60],
+            textwrap.shorten(run.goal, 120, placeholder=" ..."),
         ]
         for run in found
     )

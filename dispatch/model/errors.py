@@ -25,7 +25,10 @@ class BadInput(DispatchError):
     """A file or an argument is wrong. `problems` lists everything that was found."""
 
     def __init__(self, *problems: Problem | str) -> None:
-        self.problems = [Problem(each) if isinstance(each, str) else each for each in problems]
+        # Roles that were made from one config report the same problem at the same place.
+        self.problems = list(
+            dict.fromkeys(Problem(each) if isinstance(each, str) else each for each in problems)
+        )
         super().__init__("\n".join(map(str, self.problems)))
 
 

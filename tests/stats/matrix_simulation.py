@@ -73,7 +73,7 @@ def coverage_of_a_mean(case, studies, seed=0):
 
 
 CASES = [
-    Case("500 tasks", 500, 1),
+    Case("many tasks", 500, 1),
     Case("repeats that are much alike", 100, 5, noise_sd=1.5),
     Case("few tasks", 20, 1),
     Case("near the ceiling", 100, 1, levels=(4, 4)),

@@ -48,6 +48,16 @@ def test_a_gap_that_two_arms_would_show_is_not_enough_among_twelve():
     assert [standings[name]["verdict"] for name in ("ahead", "behind", "far-0")] == ["best", "tied", "worse"]
 
 
+def test_arms_are_ranked_on_the_tasks_that_all_were_given_though_each_lost_a_few():
+    entries = [entry(f"arm-{number}", 20 + 3 * number) for number in range(20)]
+    for number, each in enumerate(entries):
+        for task in range(number, 100, 20):
+            del each.scores[f"t{task}"]
+    assert rank(entries)["best"] == "arm-19"
+    on_easy_tasks = Entry("few", {f"t{task}": [0.9] for task in range(10)}, None)
+    assert rank([entry("all", 20), on_easy_tasks])["best"] == "all"
+
+
 def test_best_for_cost_are_those_that_no_other_matches_for_less():
     entries = [
         entry("cheap", 30, 1),

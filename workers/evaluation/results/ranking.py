@@ -1,12 +1,12 @@
 """Which of several evaluations is best, which cannot be told apart from it, and which are best for their cost."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from math import comb
 from statistics import fmean
 
 from workers.evaluation.results.formats import Ranking, Standing, Summary
-from workers.evaluation.results.scoring import with_copies_merged
+from workers.evaluation.results.scoring import are_too_many_missing, with_copies_merged
 from workers.stats import paired_difference
 from workers.stats.estimates import ROUNDING
 
@@ -38,20 +38,22 @@ def cost_of_a_run(summary: Summary) -> float | None:
 def rank(
     entries: Sequence[Entry], *, originals: Mapping[str, str] | None = None, largest: float | None = None
 ) -> Ranking:
-    """Ranks on the tasks that each pair has scored.
+    """Each is compared with the best on the tasks that both have scored. Of equals, the cheapest is the best.
 
     `originals` maps each copy of a task to the first, and `largest` is the width of the judge's scale.
     """
     ranked = [entry for entry in entries if entry.scores and not entry.was_dropped]
     if not ranked:
         return unranked(entries, "none has a mean score")
-    shared = [task for task in ranked[0].scores if all(task in entry.scores for entry in ranked)]
+    shared = _shared_tasks(ranked)
     if not shared:
         return unranked(entries, "they have no scored task in common")
     means = {entry.name: _mean_on(shared, entry, originals or {}) for entry in ranked}
-    best = next(entry for entry in ranked if means[entry.name] >= max(means.values()) - ROUNDING)
+    highest = max(means.values())
+    leaders = [entry for entry in ranked if means[entry.name] >= highest - ROUNDING]
+    best = min(leaders, key=lambda entry: math.inf if entry.cost_usd is None else entry.cost_usd)
     # Any arm could have come out best, so every pair counts, and not only those with this one (Bonferroni).
-    confidence = 1 - ERROR_RATE / max(comb(len(entries), 2), 1)
+    confidence = 1 - ERROR_RATE / max(math.comb(len(entries), 2), 1)
     standings = {entry.name: _unranked_standing(entry) for entry in entries}
     for entry in ranked:
         standing = standings[entry.name]
@@ -77,8 +79,21 @@ def _unranked_standing(entry: Entry) -> Standing:
     )
 
 
+def _shared_tasks(ranked: Sequence[Entry]) -> list[str]:
+    """Those that all have run. A few lost trials remove none, or many arms together would leave hardly any."""
+    shared = list(ranked[0].scores)
+    for entry in ranked:
+        scored = [task for task in shared if task in entry.scores]
+        if are_too_many_missing(len(shared) - len(scored), len(shared)):
+            shared = scored
+    has_all_entries = all(any(task in entry.scores for task in shared) for entry in ranked)
+    return shared if has_all_entries else []
+
+
 def _by_original(tasks: Sequence[str], entry: Entry, originals: Mapping[str, str]) -> dict[str, list[float]]:
-    return with_copies_merged({task: [fmean(entry.scores[task])] for task in tasks}, originals)
+    return with_copies_merged(
+        {task: [fmean(entry.scores[task])] for task in tasks if task in entry.scores}, originals
+    )
 
 
 def _mean_on(tasks: Sequence[str], entry: Entry, originals: Mapping[str, str]) -> float:
