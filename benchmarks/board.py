@@ -38,6 +38,7 @@ OTHER_PAGES = {
     "graph": "/runs/last/graph",
     "timeline": "/runs/last/timeline",
     "list of cards": "/runs/last/cards",
+    "a search that finds nothing": "/runs/last/cards?search=needle",
     "a fan-out's card": "/runs/last/cards/first",
     "lanes": "/runs/last/lanes",
     "metrics": "/metrics",

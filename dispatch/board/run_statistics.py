@@ -160,10 +160,11 @@ class RunStatistics:
             return "errors" if statistics.can_reopen(connection, self._run_id, below, errors=True) else None
 
     def can_rerun(self) -> bool:
-        """Whether the files that the run came from are on this machine."""
+        """Whether the run came from a registered workflow, or from files that are on this machine."""
         with self._store.read() as connection:
             origin = queries.origin_of(connection, self._run_id)
-        return origin.map_files is not None and Path(origin.workflow_file or "").is_file()
+        has_files = origin.map_files is not None and Path(origin.workflow_file or "").is_file()
+        return has_files or origin.registered is not None
 
     def budget_need(self) -> "BudgetNeed | None":
         from dispatch.store import budgets

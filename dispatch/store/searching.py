@@ -28,12 +28,13 @@ def _member_contains(
     connection: Connection, document: ColumnElement[str], key: str, spelling: str
 ) -> ColumnElement[bool]:
     # Parsing is slower than matching, so only documents that have the words somewhere are parsed.
-    is_anywhere = document.icontains(spelling, autoescape=True)
     if connection.dialect.name == "sqlite":
         # With two paths the result is a JSON list, so text in it keeps its escapes.
         listed = func.json_extract(document, f"$.{key}", f"$.{key}", type_=Text)
         member = func.nullif(listed, "[null,null]", type_=Text)
-        return is_anywhere & member.icontains(spelling, autoescape=True)
+        # SQLite's LIKE ignores case by itself.
+        return document.contains(spelling, autoescape=True) & member.contains(spelling, autoescape=True)
+    is_anywhere = document.icontains(spelling, autoescape=True)
     # PostgreSQL refuses the escapes of NUL and of half a character, so it is shown no \u at all.
     readable = cast(func.replace(document, "\\u", "\\/u"), JSON)
     as_text = cast(readable.op("->")(cast(key, Text)), Text)

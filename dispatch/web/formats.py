@@ -44,8 +44,11 @@ def note(card: CardView, item: Any = None) -> str:
     if card.waiting_for in ("approval", "evidence"):
         status = card.message or card.instruction or card.why
     news = " · ".join(filter(None, [status, _error_text(card)])) or card.summary
-    label = summary_of(item)
-    parts = [label] if label == news else [clip(label, 60 if news else 240), news]
+    label = ", ".join(map(summary_of, item.values())) if isinstance(item, dict) else summary_of(item)
+    parts = [label] if label == news else [clip(label, 40 if news else 240), news]
+    # A record would crowd out the cause of a failure.
+    if card.error and isinstance(item, dict | list):
+        parts.reverse()
     return clip(" · ".join(filter(None, parts)) or card.instruction, 240)
 
 

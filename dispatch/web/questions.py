@@ -33,7 +33,13 @@ class Question:
 
     @property
     def may_answer(self) -> bool:
-        return self.caller.can("operate" if self.card.waiting_for == "budget" else "decide")
+        if self.card.waiting_for == "budget":
+            return self.caller.can("operate")
+        return self.caller.can_decide(self.approvers)
+
+    @property
+    def approvers(self) -> list[str]:
+        return list(self._gate.get("approvers", []))
 
     @cached_property
     def can_revise(self) -> bool:

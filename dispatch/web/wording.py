@@ -22,7 +22,9 @@ CONTROLS = {
 
 def worded_for(request: Request, message: str) -> str:
     def name_of(option: Option) -> str:
-        return f"“{CONTROLS[option.name]}”" if _is_from_form(request) else f"`{option.name}`"
+        if _is_from_form(request) and option.name in CONTROLS:
+            return f"“{CONTROLS[option.name]}”"
+        return f"`{option.name}`"
 
     return reworded(message, name_of)
 

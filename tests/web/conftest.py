@@ -30,7 +30,7 @@ def view(request):
         Note(text, text),
         Choice(text, "show", {"scores": "Scores", "fault": "Fault", text: text}),
         Facts(text, {text: text, "Shown": request.query.get("show", "nothing"), "Mean": 0.123456}),
-        Table(text, [text, "n"], [[Link(text, request.card.stage, query={"show": "scores"}), 12345], [Note(text, "bad"), None]]),
+        Table(text, [text, "n", "score"], [[Link(text, request.card.stage, query={"show": "scores"}), 12345, 0.5], [Note(text, "bad"), None, 1]]),
         SideBySide(text, {text: [Text(text, text)], "After": [Diff(text, Markup("--- a\\n+++ b\\n-old\\n+") + text)]}),
         Graph(text, [Vertex("seed"), Vertex(text, ["seed"], text, "good", Link(text, request.card.stage))]),
         Transcript(text, [{"role": text, "content": text}]),

@@ -251,11 +251,18 @@ def test_a_plug_in_s_view_is_shown_as_data_and_its_fault_spares_the_page(page, f
     page.get_by_role("link", name="Results").click()
     view = page.locator("#view")
     expect(view.locator(".facts dd")).to_have_text([MARKUP, "nothing", "0.1235"])
-    expect(view.locator("td")).to_have_text([MARKUP, "12,345", MARKUP, "–"])
+    expect(view.locator("td")).to_have_text([MARKUP, "12,345", "0.5", MARKUP, "–", "1"])
     expect(view.locator(".side-by-side .added")).to_have_text(f"+{MARKUP}")
     expect(view.locator(".box b")).to_have_text(["seed", MARKUP])
     expect(view.locator("img")).to_have_js_property("naturalWidth", 40)
     assert (page.locator("#injected, main script").count(), page.evaluate("window.ran")) == (0, None)
+
+    page.set_viewport_size({"width": 360, "height": 740})
+    page.goto(f"/runs/{run.id}")
+    expect(page.get_by_role("link", name="Results")).to_be_in_viewport(ratio=1)
+    page.get_by_role("link", name="Results").click()
+    score = view.get_by_role("cell").filter(has_text="12,345").bounding_box()
+    assert score["x"] + score["width"] <= 360
 
     view.locator("td a").click()
     expect(view.locator(".facts")).to_contain_text("scores")

@@ -37,6 +37,9 @@ def failing(card):
         raise RuntimeError(card.params.get("error", f"broke on attempt {card.attempt}"))
     return "mended"
 
+def picky(card):
+    assert not card.item.get("fails"), "cannot do this one"
+
 def broken_text(card):
     return {"summary": "half \\ud83d a pair \\0", "\\ud83d": "line\\u2028separator"}
 """
@@ -47,7 +50,7 @@ def roles_in(project):
     file = project.write("code/steps.py", STEPS)
     roles = {
         name: {"adapter": "function", "config": {"function": f"{file}:{name}"}}
-        for name in ("echo", "held", "failing", "broken_text")
+        for name in ("echo", "held", "failing", "picky", "broken_text")
     }
     more = {
         "side": roles["echo"] | {"queue": "side"},
