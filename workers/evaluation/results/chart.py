@@ -47,10 +47,11 @@ def score_against_cost(lineup: Lineup) -> str | None:
     points = _points(lineup)
     if len(points) < 2 or not any(point.cost for point in points):
         return None
-    figure = Figure(figsize=(6.2, 4), dpi=72, layout="constrained")
+    figure = Figure(figsize=(5.8, 3.9), dpi=72, layout="constrained")
     axes = figure.subplots()
     _draw_points(axes, points)
     _set_up_axes(axes, [point.cost for point in points])
+    _leave_room_for_labels(axes, max(len(point.label) for point in points))
     figure.legend(loc="outside upper center", ncols=5, frameon=False, columnspacing=1, handletextpad=0.3)
     # Labels are placed by where the points have come to lie, so the layout must not change again.
     figure.draw_without_rendering()
@@ -103,11 +104,19 @@ def _set_up_axes(axes: Axes, costs: list[float]) -> None:
         axes.set_xscale("log")
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
         axes.xaxis.set_minor_formatter(NullFormatter())
-    axes.margins(x=0.15, y=0.08)
+    axes.margins(0.08)
     axes.xaxis.set_major_formatter(FuncFormatter(lambda usd, _: f"${usd:,g}" if usd >= 0 else ""))
     axes.set(xlabel=f"cost of {_RUNS_PRICED:,} runs", ylabel="mean score, with its 95% interval")
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", alpha=0.25)
+
+
+def _leave_room_for_labels(axes: Axes, characters: int) -> None:
+    """To the right of the last point, as a share of the axis."""
+    axes.autoscale_view()
+    share = min(0.022 * characters, 0.5)
+    right, _ = axes.transData.inverted().transform(axes.transAxes.transform((1 + share, 0)))
+    axes.set_xlim(right=right)
 
 
 def _label_points(axes: Axes, points: list[_Point]) -> None:
