@@ -11,8 +11,8 @@ from workers.evaluation.design import RECORDS
 from workers.evaluation.designing import address_of, recorded_designs
 from workers.evaluation.preflight.evaluation import EvalSettings, PreparedEvaluation, prepare_evaluation
 from workers.evaluation.race import ArmRace, Outage
-from workers.evaluation.results.conclusion import Fault, conclude
 from workers.evaluation.schedules import RejudgeSchedule, Schedule, in_turn
+from workers.evaluation.summing.conclusion import Fault, conclude
 from workers.evaluation.trials import Trial, first_refusal
 from workers.llm.errors import ACCESS_REFUSED
 

@@ -5,8 +5,8 @@ from typing import Any, TypedDict
 
 from dispatch.views import Table
 from workers.evaluation.agreement.label_files import JudgeLabels, Label, TrialName
+from workers.evaluation.reports.printing import table_text
 from workers.evaluation.results.formats import ResultRow
-from workers.evaluation.results.printing import table_text
 from workers.evaluation.results.stored import Evaluation
 from workers.stats.agreement import agreement
 

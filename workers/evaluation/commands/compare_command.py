@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dispatch import BadInput, Board
 from dispatch.commands import emit, say, warn
 from workers.evaluation.commands.report_files import ReportFiles
-from workers.evaluation.results import comparison, printing
+from workers.evaluation.reports import printing
+from workers.evaluation.results import comparison
 from workers.evaluation.results.folder import find_results
 from workers.evaluation.results.lineup import Lineup
 from workers.evaluation.results.scoring import NoVerdict

@@ -16,8 +16,8 @@ from workers.evaluation.commands.report_files import ReportFiles
 from workers.evaluation.commands.shared import results_folder, with_folders
 from workers.evaluation.config.loading import load_config
 from workers.evaluation.config.sections import EvalConfig, shown_path
+from workers.evaluation.reports import printing
 from workers.evaluation.request import BASELINE_STAGE, STAGE
-from workers.evaluation.results import printing
 from workers.evaluation.results.findings import Findings
 from workers.evaluation.results.folder import COMPARISON, KEPT_OUT_OF_GIT, write_results
 from workers.evaluation.results.gate import Gate, check_text

@@ -12,7 +12,7 @@ from workers.evaluation.config.sections import shown_path
 from workers.evaluation.results.findings import Findings
 
 if TYPE_CHECKING:
-    from workers.evaluation.results.reports import Subject
+    from workers.evaluation.reports.documents import Subject
 
 # Within a folder of results, other names may be taken.
 _SUFFIXES_AMONG_RESULTS = (".html", ".md", ".xml")
@@ -52,13 +52,13 @@ class ReportFiles:
         if not self.paths:
             return {}
         # These load Jinja, which most commands do not need.
-        from workers.evaluation.results import junit, reports
+        from workers.evaluation.reports import documents, junit
 
         texts = {}
         if self.html:
-            texts[self.html] = reports.as_html(subject)
+            texts[self.html] = documents.as_html(subject)
         if self.markdown:
-            texts[self.markdown] = reports.as_markdown(subject)
+            texts[self.markdown] = documents.as_markdown(subject)
         if self.junit and isinstance(subject, Findings):
             texts[self.junit] = junit.junit_xml(subject)
         return texts

@@ -1,1 +1,1 @@
-"""What an evaluation found: its summary, its rows, and comparisons."""
+"""An evaluation's results: their formats, reading them from the store or a folder, comparing them, and the gate."""

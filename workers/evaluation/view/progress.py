@@ -6,12 +6,12 @@ from typing import Any
 from dispatch import Board, CardView, NotFound, Result, Run
 from dispatch.views import Block, Cell, Choice, Note, Table, ViewRequest
 from workers.evaluation.labels import setting_text
-from workers.evaluation.results import blocks, tables
-from workers.evaluation.results.blocks import Layout
+from workers.evaluation.reports import blocks, tables
+from workers.evaluation.reports.blocks import Layout
 from workers.evaluation.results.formats import ResultRow
 from workers.evaluation.results.scoring import SCORED, Scores
 from workers.evaluation.results.stored import Evaluation
-from workers.evaluation.results.summary import result_row
+from workers.evaluation.summing.summary import result_row
 from workers.evaluation.tasks.identity import originals_of
 from workers.evaluation.tasks.reading import task_key
 from workers.evaluation.trials import read_judged

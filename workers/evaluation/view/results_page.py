@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from dispatch import DispatchError
 from dispatch.views import Block, Choice, Note, ViewRequest
-from workers.evaluation.results import blocks, tables
-from workers.evaluation.results.blocks import Layout
+from workers.evaluation.reports import blocks, tables
+from workers.evaluation.reports.blocks import Layout
 from workers.evaluation.results.comparison import compare
 from workers.evaluation.results.lineup import Lineup
 from workers.evaluation.results.stored import Evaluation

@@ -6,7 +6,7 @@ from typing import Any
 
 from dispatch import Board, NotFound, Run, format_usd
 from dispatch.views import Block, Cell, Facts, Link, Note, Text, Transcript
-from workers.evaluation.results import blocks
+from workers.evaluation.reports import blocks
 from workers.evaluation.results.formats import ResultRow, RowVerdict
 from workers.evaluation.results.stored import Evaluation
 from workers.evaluation.trials import trial_key

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from dispatch.views import Block, Cell, Choice, Facts, Figure, Link, Note, Table, Tone
-from workers.evaluation.results import printing, tables
+from workers.evaluation.reports import printing, tables
 from workers.evaluation.results.formats import Comparison, ResultRow, Summary, TaskPair
 from workers.evaluation.results.lineup import Lineup
 from workers.evaluation.results.source import Results
@@ -79,7 +79,7 @@ def lineup_blocks(lineup: Lineup, *, with_figure: bool = True) -> Iterator[Block
 
 def _figure(lineup: Lineup) -> Iterator[Block]:
     # matplotlib is slow to import.
-    from workers.evaluation.results.chart import score_against_cost
+    from workers.evaluation.reports.chart import score_against_cost
 
     if svg := score_against_cost(lineup):
         yield Figure("Score against cost", svg)

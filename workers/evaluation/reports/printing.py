@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from dispatch import format_usd
 from dispatch.views import Cell, Link, Note, Table
-from workers.evaluation.results import tables
+from workers.evaluation.reports import tables
+from workers.evaluation.reports.tables import cost_text, score_text
 from workers.evaluation.results.formats import ComparedSide, Comparison, Ranking, ResultRow, Summary, TaskPair
-from workers.evaluation.results.tables import cost_text, score_text
 
 _GAP = "  "
 _FLIPS_SHOWN = 10

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from dispatch import Completed, Context, Failed
+from workers.evaluation.reports.printing import headline
+from workers.evaluation.reports.tables import arm_labels
 from workers.evaluation.results.formats import MatrixSummary, Ranking, Summary
-from workers.evaluation.results.printing import headline
 from workers.evaluation.results.ranking import Entry, rank, unranked
-from workers.evaluation.results.summary import ArmResults, save_summary, summarize
-from workers.evaluation.results.tables import arm_labels
 from workers.evaluation.schedules import Schedule
+from workers.evaluation.summing.summary import ArmResults, save_summary, summarize
 from workers.stats import Scale
 
 

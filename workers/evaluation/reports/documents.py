@@ -6,8 +6,8 @@ from contextlib import suppress
 from dispatch import BadInput
 from dispatch.rendering import html_report, markdown_report
 from dispatch.views import Block, Note, Table
-from workers.evaluation.results import blocks, printing, tables
-from workers.evaluation.results.blocks import Layout
+from workers.evaluation.reports import blocks, printing, tables
+from workers.evaluation.reports.blocks import Layout
 from workers.evaluation.results.comparison import compare
 from workers.evaluation.results.findings import Findings
 from workers.evaluation.results.formats import Comparison

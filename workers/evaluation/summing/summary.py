@@ -11,7 +11,6 @@ from typing import Any
 
 from dispatch import Context, digest
 from workers.evaluation.design import Design
-from workers.evaluation.results.figures import RowTotals
 from workers.evaluation.results.formats import (
     CountFigures,
     FailureGroup,
@@ -23,6 +22,7 @@ from workers.evaluation.results.formats import (
 )
 from workers.evaluation.schedules import Schedule
 from workers.evaluation.suite import Suite
+from workers.evaluation.summing.figures import RowTotals
 from workers.evaluation.tasks.identity import tasks_digest
 from workers.evaluation.tasks.reading import Task
 from workers.evaluation.trials import Trial, judge_part, trial_key

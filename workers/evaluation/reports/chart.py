@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from matplotlib.transforms import Bbox
 
+from workers.evaluation.reports.tables import varied_settings
 from workers.evaluation.results.formats import Standing
 from workers.evaluation.results.lineup import Lineup
 from workers.evaluation.results.ranking import cost_of_a_run
-from workers.evaluation.results.tables import varied_settings
 
 # By standing: the legend's words, the marker and its colour. The shapes differ for readers who see no colours.
 _STYLES = {
