@@ -38,6 +38,8 @@ def chosen(reply, task=CITIES, **settings):
         "B is correct. A is not correct.",
         "The capital is Paris.",
         "It's (B).",
+        "The answer is 'B'.",
+        "**B. Paris** is the capital.",
         "B. Paris\n\nA city like Lyon is smaller.\nC is a city by the sea.",
         "A. Lyon: too small.\nB. Paris: yes.\nC. Nice: no.\n\nAnswer: B",
         "A. Lyon: too small.\nC. Nice: no.\n\nB",

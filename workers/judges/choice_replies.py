@@ -13,7 +13,10 @@ _ANSWER_KEYS = ("answer", "Answer", "final_answer", "choice")
 # How far around a mark we look, beyond the length of the options. So time grows only with the reply's length.
 _WINDOW_CHARS = 200
 
-_DECORATION = re.compile(r"\\(?:text|textbf|mathbf|mathrm)\b|\\[()\[\]]|[*`$\"“”{}]|(?<!\w)_+|_+(?!\w)")
+# LaTeX, Markdown and quotes.
+_DECORATION = re.compile(
+    r"\\(?:text|textbf|mathbf|mathrm)\b|\\[()\[\]]|[*`$\"“”{}]|(?<!\w)_++|(?<!_)_++(?!\w)|(?<!\w)['‘](\w[^'’\n]{0,80})['’](?!\w)"
+)
 _NOUN = r"(?:answer|choice|option|letter|ending)"
 _VERB = r"(?:is|would be|must be|should be|will be)"
 # What introduces a choice, with its strength.
@@ -76,7 +79,7 @@ def chosen_options(reply: str, options: list[Option]) -> set[Option]:
 
 
 def _plain(text: str) -> str:
-    text = _DECORATION.sub("", unicodedata.normalize("NFKC", text).replace("\\boxed", "\\boxed "))
+    text = _DECORATION.sub(r"\1", unicodedata.normalize("NFKC", text).replace("\\boxed", "\\boxed "))
     return "\n".join(" ".join(line.split()) for line in text.splitlines() if line.strip())
 
 
@@ -113,7 +116,7 @@ class _Reader:
     def in_one_sentence(self) -> set[Option]:
         """By "The capital is Paris." or "It is (B).", if that is all that the reply says."""
         reply = self._reply
-        if len(reply) > self._window or re.search(r"\n|\?|[.!] ", reply) or _DOUBT.search(reply):
+        if len(reply) > self._window or re.search(r"\n|\?|(?<!\b[A-Z])[.!] ", reply) or _DOUBT.search(reply):
             return set()
         return self._mentioned_in(reply)
 
