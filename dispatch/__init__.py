@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from dispatch.board.board import Board as Board, CheckReport as CheckReport
     from dispatch.board.run import Run as Run
     from dispatch.compiler.maps import GeneratedMap as GeneratedMap
+    from dispatch.model.callers import Caller as Caller
     from dispatch.model.card import Card as Card, Result as Result, Signal as Signal, digest as digest
     from dispatch.model.certificates import with_certificate_advice as with_certificate_advice
     from dispatch.model.checkout import (
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
         BudgetExhausted as BudgetExhausted,
         CodeFailed as CodeFailed,
         DispatchError as DispatchError,
+        Forbidden as Forbidden,
         Interrupted as Interrupted,
         NotFound as NotFound,
         Problem as Problem,
@@ -63,6 +65,7 @@ if TYPE_CHECKING:
     from dispatch.model.secrets import looks_secret as looks_secret
     from dispatch.model.states import SUCCEEDED as SUCCEEDED, UNFINISHED as UNFINISHED, Mode as Mode
     from dispatch.model.summaries import summary_of as summary_of
+    from dispatch.model.values import FileContent as FileContent
     from dispatch.model.views import (
         CardDetail as CardDetail,
         CardView as CardView,

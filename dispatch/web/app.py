@@ -21,7 +21,7 @@ from dispatch.model.errors import (
     Refused,
     StoreUnavailable,
 )
-from dispatch.web import api, card_pages, metrics, moves, pages, run_pages, stream
+from dispatch.web import api, card_pages, metrics, moves, pages, run_pages, session_pages, starting, stream, workflow_pages
 from dispatch.web.access import Guard, authorize
 from dispatch.web.news import NewsReader
 from dispatch.web.responses import AsciiJson, error_response
@@ -54,10 +54,10 @@ def create_app(board: Board, token: str, is_stopping: Callable[[], bool] = lambd
     app.state.sessions = Sessions(board, token)
     app.state.news = NewsReader(board)
     app.state.is_stopping = is_stopping
-    for module in (api, moves, stream):
+    for module in (api, starting, moves, stream):
         app.include_router(module.router, prefix="/api", dependencies=[api.BEARER], responses=api.ERRORS)
     app.include_router(metrics.router)
-    for module in (pages, run_pages, card_pages):
+    for module in (pages, run_pages, card_pages, workflow_pages, session_pages):
         app.include_router(module.router, include_in_schema=False)
     app.mount("/static", StaticFiles(packages=[("dispatch.web", "static"), ("dispatch.rendering", "static")]))
     for kind in (DispatchError, RequestValidationError, HTTPException):

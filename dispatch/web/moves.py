@@ -125,7 +125,7 @@ WaitingRun = Annotated[Run, Depends(_run_to_answer)]
 @needs("decide")
 def approve(request: Request, run: WaitingRun, move: Approval, caller: TheCaller) -> Done:
     """Let a gate pass, or pick one of its choices."""
-    run.approve(**move.model_dump(exclude={"by"}), by=caller.name)
+    run.approve(**move.model_dump(exclude={"by"}), by=caller)
     what = "Approved" if move.choice is None else f"Chose {move.choice} at"
     return _done(request, run, f"{what} {_named(run, move.stage)}.", move.by)
 
@@ -134,7 +134,7 @@ def approve(request: Request, run: WaitingRun, move: Approval, caller: TheCaller
 @needs("decide")
 def reject(request: Request, run: WaitingRun, move: Rejection, caller: TheCaller) -> Done:
     """Fail a gate or, with `needs_changes`, send the work back with the note."""
-    run.reject(**move.model_dump(exclude={"by"}), by=caller.name)
+    run.reject(**move.model_dump(exclude={"by"}), by=caller)
     what = "Asked for changes at" if move.needs_changes else "Rejected"
     return _done(request, run, f"{what} {_named(run, move.stage)}.", move.by)
 
@@ -143,7 +143,7 @@ def reject(request: Request, run: WaitingRun, move: Rejection, caller: TheCaller
 @needs("decide")
 def complete(request: Request, run: WaitingRun, move: Completion, caller: TheCaller) -> Done:
     """Hand a waiting card its evidence, as a document or as a file."""
-    hand_in = partial(run.complete, move.stage, note=move.note, by=caller.name, question_id=move.question_id)
+    hand_in = partial(run.complete, move.stage, note=move.note, by=caller, question_id=move.question_id)
     if move.evidence is not None and move.file is None:
         hand_in(move.evidence)
     elif move.file is not None and move.evidence is None:
@@ -172,7 +172,7 @@ def upload_evidence(
 ) -> Done:
     """Like `complete`, with an evidence file as the request's body."""
     with _as_file(name, content) as file:
-        run.complete(stage, file, by=caller.name)
+        run.complete(stage, file, by=caller)
     return _done(request, run, f"Evidence for {_named(run, stage)} accepted.", by)
 
 
@@ -181,7 +181,7 @@ def upload_evidence(
 def retry(request: Request, run: TheRun, caller: TheCaller, move: RetryRequest | None = None) -> Done:
     """Redo what did not complete in a run, or at and below one card. `budget_usd` sets a new budget."""
     move = move or RetryRequest()
-    reopened = run.retry(**dict(move), by=caller.name)
+    reopened = run.retry(**dict(move), by=caller)
     sentences = [f"Reopened {count(reopened, 'card')} of {_named(run)}."]
     if move.budget_usd is not None:
         sentences.append(f"Its budget is now {format_usd(move.budget_usd)}.")
@@ -191,9 +191,9 @@ def retry(request: Request, run: TheRun, caller: TheCaller, move: RetryRequest |
 
 @router.post("/runs/{run_id}/rerun")
 @needs("operate")
-def rerun(request: Request, run: TheRun, move: RerunRequest) -> Done:
+def rerun(request: Request, run: TheRun, caller: TheCaller, move: RerunRequest) -> Done:
     """Start a run with today's files that takes over what does not depend on the stage. The reply names the new run."""
-    new = run.rerun(move.stage, parameters=move.parameters, budget_usd=move.budget_usd)
+    new = run.rerun(move.stage, parameters=move.parameters, budget_usd=move.budget_usd, by=caller)
     return _done(request, new, f"Started {new.id}.")
 
 
@@ -202,7 +202,7 @@ def rerun(request: Request, run: TheRun, move: RerunRequest) -> Done:
 def cancel(request: Request, run: TheRun, caller: TheCaller, move: Cancellation | None = None) -> Cancelled:
     """Cancel a run, or one card and all below it. The reply says what was stopped and what was kept."""
     move = move or Cancellation()
-    view = run.cancel(move.stage, reason=move.reason, by=caller.name)
+    view = run.cancel(move.stage, reason=move.reason, by=caller)
     name = _named(run, move.stage)
     what = f"{name} had already ended." if view.cancel.changed_nothing else f"Cancelled {name}."
     return Cancelled(**dict(_done(request, run, f"{what} {view.cancel}", move.by)), cancel=view.cancel)

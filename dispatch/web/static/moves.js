@@ -47,8 +47,24 @@ async function withEvidence({ note = "", ...fields }, form) {
   return { ...fields, file: { name: label, content: await base64Of(new Blob([typed])) } };
 }
 
+// The form that starts a registered workflow. A control that is left empty gives the parameter's default.
+async function parametersOf(form) {
+  const controls = [];
+  for (const { dataset, files, value } of form.querySelectorAll("[data-parameter]")) {
+    if (!value) continue;
+    const [file] = files ?? [];
+    controls.push([dataset.parameter, file ? { name: file.name, content: await base64Of(file), encoding: "base64" } : value]);
+  }
+  return { form_id: form.dataset.formId, controls: Object.fromEntries(controls) };
+}
+
+function bodyOf(form, button) {
+  if ("formId" in form.dataset) return parametersOf(form);
+  return "evidence" in form.dataset ? withEvidence(fieldsOf(form, button), form) : fieldsOf(form, button);
+}
+
 async function post(form, button) {
-  const fields = "evidence" in form.dataset ? await withEvidence(fieldsOf(form, button), form) : fieldsOf(form, button);
+  const fields = await bodyOf(form, button);
   const response = await fetch(button?.getAttribute("formaction") ?? form.action, {
     method: "POST",
     // With Dispatch-Form, messages name the page's controls.
