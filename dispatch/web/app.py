@@ -21,11 +21,23 @@ from dispatch.model.errors import (
     Refused,
     StoreUnavailable,
 )
-from dispatch.web import api, card_pages, metrics, moves, pages, run_pages, session_pages, starting, stream, workflow_pages
+from dispatch.web import (
+    api,
+    card_pages,
+    metrics,
+    moves,
+    pages,
+    run_pages,
+    session_pages,
+    starting,
+    stream,
+    workflow_pages,
+)
 from dispatch.web.access import Guard, authorize
 from dispatch.web.news import NewsReader
 from dispatch.web.responses import AsciiJson, error_response
 from dispatch.web.sessions import Sessions
+from dispatch.web.wording import problems_for
 
 # The most particular class comes first.
 _ANSWERS = {
@@ -73,8 +85,7 @@ def _answer_error(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         error = BadInput(*map(_request_problem, error.errors()))
     status, code = next(answer for kind, answer in _ANSWERS.items() if isinstance(error, kind))
-    problems = error.problems if isinstance(error, BadInput) else [error]
-    return error_response(request, status, list(map(str, problems)), code)
+    return error_response(request, status, problems_for(request, error), code)
 
 
 def _request_problem(fault: Mapping[str, Any]) -> Problem:

@@ -70,6 +70,10 @@ def start_from_form(board: TheBoard, caller: TheCaller, name: str, form: FilledF
     try:
         run = board.workflows.start(name, parameters=parameters, key=key, by=caller)
     except BadInput as error:
-        labels = {parameter_place(each.name): f"“{each.name}”" for each in board.workflows.get(name).parameters}
-        raise BadInput(*(replace(each, place=labels.get(each.place, each.place)) for each in error.problems)) from None
+        labels = {
+            parameter_place(each.name): f"“{each.name}”" for each in board.workflows.get(name).parameters
+        }
+        raise BadInput(
+            *(replace(each, place=labels.get(each.place, each.place)) for each in error.problems)
+        ) from None
     return AsciiJson({"run_id": run.id, "warnings": run.warnings})

@@ -1,11 +1,31 @@
 import re
 
 import pytest
+from fastapi.routing import iter_route_contexts
 from fastapi.testclient import TestClient
 
-from tests.web.work import MARKUP, TOKEN, stage
+from dispatch.model.callers import RIGHTS
+from dispatch.web.app import create_app
+from tests.web.work import MARKUP, TOKEN, gate, stage
 
 PAUSE = "/api/queues/guarded/pause"
+OWN_PAGE = {"Sec-Fetch-Site": "same-origin"}
+# By the route's name. Every other route must be a GET, which any token may call.
+MOVES = {
+    "view": ["sign_out"],
+    "submit": ["start_run", "start_from_form"],
+    "decide": ["approve", "reject", "complete", "upload_evidence"],
+    "operate": [
+        "retry",
+        "rerun",
+        "cancel",
+        "pause",
+        "resume",
+        "add_slots",
+        "pause_schedule",
+        "resume_schedule",
+    ],
+}
 
 
 @pytest.fixture
@@ -24,31 +44,85 @@ def is_paused(web):
     return web.client.get("/api/queues/guarded").json()["paused"]
 
 
-def test_everything_but_healthz_needs_the_token(web, stranger):
-    described = web.client.get("/api/openapi.json").json()["paths"]
-    requests = [
-        (method, re.sub(r"\{\w+\}", "x", path)) for path, methods in described.items() for method in methods
-    ]
-    requests += [
-        ("get", path)
-        for path in (
-            "/",
-            "/inbox",
-            "/fleet",
-            "/runs/last",
-            "/api",
-            "/api/openapi.json",
-            "/static/base.css",
-            "/nowhere",
-            "/healthz/",
-        )
-    ]
-    assert len(requests) > 30
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"}
 
-    let_in = [path for method, path in requests if stranger.request(method, path).status_code != 401]
 
-    assert let_in == ["/healthz"]
-    assert stranger.get("/healthz").json() == {"status": "ok"}
+@pytest.mark.parametrize("sent_as", ["bearer", "cookie"])
+def test_every_route_with_every_kind_of_token_and_with_none(web, sent_as):
+    right_of = {name: right for right, names in MOVES.items() for name in names}
+    needed = {}
+    for route in iter_route_contexts(web.app.routes):
+        # No run, queue or workflow can have this name, so a move that is let in changes nothing.
+        path = re.sub(r"\{[\w:]+\}", "~", route.path)
+        for method in (route.methods or {"GET"}) - {"HEAD"}:
+            needed[method, path] = "view" if method == "GET" else right_of[route.name]
+    del needed["GET", "/healthz"]
+    needed |= {("GET", path): "view" for path in ("/static/base.css", "/nowhere", "/healthz/")}
+    assert len(needed) > 50
+    tokens = {web.board.tokens.add(f"{sent_as}-{right}", right): {right, "view"} for right in RIGHTS}
+    tokens |= {
+        TOKEN: set(RIGHTS),
+        None: set(),
+        "dsp_wrong": set(),
+        web.board.tokens.add("gone", RIGHTS): set(),
+    }
+    # Looking at a board that is stopping ends its event streams at once.
+    app = create_app(web.board, TOKEN, is_stopping=lambda: True)
+    client = TestClient(app, follow_redirects=False)
+    credentials = {}
+    for token in tokens:
+        cookie = client.get("/", params={"token": token}).headers.get("set-cookie", "").partition(";")[0]
+        client.cookies.clear()
+        credentials[token] = {"Cookie": cookie} if sent_as == "cookie" or token is None else bearer(token)
+    web.board.tokens.revoke("gone")
+
+    for token, rights in tokens.items():
+        for (method, path), right in needed.items():
+            status = client.request(method, path, headers=credentials[token] | OWN_PAGE).status_code
+            if right in rights:
+                assert status not in (401, 403) and status < 500, (method, path, rights)
+            else:
+                assert status == (403 if rights else 401), (method, path, rights)
+    assert client.get("/healthz").json() == {"status": "ok"}
+
+
+def test_a_move_that_names_no_right_is_open_to_nobody(web):
+    app = create_app(web.board, TOKEN)
+    app.post("/new")(lambda: "done")
+
+    assert TestClient(app).post("/new", headers=bearer(TOKEN)).status_code == 403
+
+
+def test_a_cookie_gives_no_token_away_and_opens_no_other_board(web, stranger):
+    token = web.board.tokens.add("cookie", "view")
+    name, _, cookie = (
+        stranger.get("/", params={"token": token}).headers["set-cookie"].partition(";")[0].partition("=")
+    )
+    other = create_app(web.board, "another token")
+
+    assert token not in cookie
+    assert not any(token.encode() in file.read_bytes() for file in web.board.home.glob("store*"))
+    assert stranger.get("/api/runs", headers=bearer(cookie)).status_code == 401
+    as_others = {"Cookie": f"{other.state.sessions.cookie_name}={cookie}"}
+    assert TestClient(other).get("/", headers=as_others).status_code == 401
+    assert "signed in as cookie" in stranger.get("/session").text
+    stranger.post("/session/end", headers=OWN_PAGE)
+    assert name not in stranger.cookies
+
+
+def test_a_decision_is_recorded_under_its_token_and_only_an_approvers_counts(web):
+    ana, ben = (bearer(web.board.tokens.add(name, "decide")) for name in ("ana", "ben"))
+    run = web.finish(stage("draft"), gate("review", "draft", approvers=["ana"]))
+    approve, move = f"/api/runs/{run.id}/approve", {"stage": "review", "by": "ana"}
+
+    for headers in (ben, bearer(TOKEN)):
+        assert web.client.post(approve, json=move, headers=headers).status_code == 403
+        assert "/approve" not in web.client.get(f"/runs/{run.id}/cards/review", headers=headers).text
+    assert "/approve" in web.client.get(f"/runs/{run.id}/cards/review", headers=ana).text
+    assert web.client.post(approve, json=move | {"by": "ben"}, headers=ana).status_code == 200
+
+    assert run.wait().cards[1].summary == "Approved by ana"
 
 
 @pytest.mark.parametrize(
