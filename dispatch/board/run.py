@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TextIO, TypedDict, Unpack
 
 from dispatch import files
-from dispatch.board import signals
 from dispatch.board.backend import Backend
 from dispatch.board.run_reader import RunReader
 from dispatch.model.callers import Author, name_of
@@ -222,6 +221,7 @@ class Run(RunReader):
     def _signal(
         self, stage: str, signal: Signal, by: Author, question_id: int | None, source: str = ""
     ) -> None:
+        from dispatch.board import signals
         from dispatch.store.moves import chunks
 
         scrubber = self._scrubber()

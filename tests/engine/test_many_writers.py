@@ -1,6 +1,7 @@
 """Nodes' transactions side by side on PostgreSQL. One is held just before it commits, while others run whole."""
 
 import itertools
+import math
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -293,6 +294,14 @@ def test_a_card_costs_few_round_trips(hand, monkeypatch):
     charge = partial(leases.charge, lease=calls[0], usd=1, receipt="receipt")
     assert round_trips_of(lambda: CallWriter(hand.store, "node").save(calls[0], charge)) == 2
     assert round_trips_of(lambda: commit(node, completed(calls[1]), slots=1)) == 3
+
+    def look(*, at_schedules):
+        node._schedules_again_at = 0 if at_schedules else math.inf
+        node._search_again_at = 0
+        return round_trips_of(lambda: node.look_for_work(has_free_slot=True))
+
+    look(at_schedules=True)
+    assert look(at_schedules=True) == look(at_schedules=False)
 
 
 @pytest.mark.parametrize("has_old_statistics", [False, True])

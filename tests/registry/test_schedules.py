@@ -129,7 +129,7 @@ def test_an_overlap_and_a_pause_leave_a_record(clocked):
     assert clocked.go_to("2027-01-01T02:00Z") == ["02:00 skipped"]
     clocked.board.run("last").cancel()
     assert clocked.go_to("2027-01-01T03:00Z") == ["03:00 started"]
-    assert "no node is running" in clocked.schedules.get("triage").stalled
+    assert "No node is running" in clocked.schedules.get("triage").stalled
 
     assert clocked.schedules.pause("triage").next_at is None
     assert clocked.go_to("2027-01-01T06:01Z") == []

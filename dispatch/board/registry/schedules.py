@@ -19,7 +19,9 @@ from dispatch.store.queries import Connection
 from dispatch.store.registry import schedules, workflows
 from dispatch.store.registry.schedules import Schedule
 
-_NO_NODE = "no node is running, so it cannot tick. Start one with dispatch up or dispatch worker."
+_NO_NODE = "No node is running, so it cannot tick. Start one with dispatch up or dispatch worker."
+_OVERDUE = "Its tick is long overdue. A repository may be slow to answer; or see the nodes' logs."
+_OVERDUE_SECONDS = 300
 
 
 class Schedules:
@@ -118,7 +120,8 @@ class Schedules:
             schedules.remove(transaction, schedules.named(transaction.connection, name, lock=True))
 
     def _views(self, connection: Connection, found: list[Schedule]) -> list[ScheduleView]:
-        nodes = fleet_state.live_nodes(connection, self._store.now(connection))
+        now = self._store.now(connection)
+        nodes = fleet_state.live_nodes(connection, now)
         has_node = any(map(may_be_alive, nodes)) or self._backend.waker.is_local_fleet_up()
         views = []
         for schedule in found:
@@ -135,10 +138,18 @@ class Schedules:
                 next_at=None if schedule.paused else schedule.next_at,
                 last_tick=latest[0] if latest else None,
                 created_by=schedule.created_by,
-                stalled=None if has_node or schedule.paused else _NO_NODE,
+                stalled=_why_stalled(schedule, now, has_node=has_node),
             )
             views.append(view)
         return views
+
+
+def _why_stalled(schedule: Schedule, now: float, *, has_node: bool) -> str | None:
+    if schedule.paused:
+        return None
+    if not has_node:
+        return _NO_NODE
+    return _OVERDUE if schedule.next_at < now - _OVERDUE_SECONDS else None
 
 
 def _with_content(workflow: WorkflowView, parameters: Mapping[str, Any]) -> dict[str, Any]:
