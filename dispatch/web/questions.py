@@ -35,11 +35,7 @@ class Question:
     def may_answer(self) -> bool:
         if self.card.waiting_for == "budget":
             return self.caller.can("operate")
-        return self.caller.can_decide(self.approvers)
-
-    @property
-    def approvers(self) -> list[str]:
-        return list(self._gate.get("approvers", []))
+        return self.caller.can_decide(self.card.approvers)
 
     @cached_property
     def can_revise(self) -> bool:

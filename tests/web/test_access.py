@@ -118,8 +118,8 @@ def test_a_decision_is_recorded_under_its_token_and_only_an_approvers_counts(web
 
     for headers in (ben, bearer(TOKEN)):
         assert web.client.post(approve, json=move, headers=headers).status_code == 403
-        assert "/approve" not in web.client.get(f"/runs/{run.id}/cards/review", headers=headers).text
-    assert "/approve" in web.client.get(f"/runs/{run.id}/cards/review", headers=ana).text
+        assert "Only ana can answer" in web.client.get(f"/runs/{run.id}/cards/review", headers=headers).text
+    assert "Only ana can answer" not in web.client.get(f"/runs/{run.id}/cards/review", headers=ana).text
     assert web.client.post(approve, json=move | {"by": "ben"}, headers=ana).status_code == 200
 
     assert run.wait().cards[1].summary == "Approved by ana"
