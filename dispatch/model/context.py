@@ -6,7 +6,7 @@ Every service is one JSON request through a port, so the same class serves in a 
 import base64
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Generic, TypedDict, TypeVar
 
@@ -240,7 +240,9 @@ class Context(Card, RunsCode):
         return self._results(None, self.path, prefix, state)
 
     def child(self, key: str) -> Result | None:
-        return self.result(f"{self.path}/{key}")
+        result = self.result(f"{self.path}/{key}")
+        # A key may have slashes, and a path alone does not say where the parent's part ends.
+        return replace(result, key=key) if result else None
 
     def child_counts(self) -> dict[str, int]:
         return self._services.child_counts()

@@ -2,10 +2,14 @@
 
 import ast
 import os
+import threading
 from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from itertools import product
 from pathlib import Path
+
+# A study submits from several threads, and in Python 3.11 two parses at once can fail with a SystemError.
+_PARSING = threading.Lock()
 
 
 def parse_with_imports(
@@ -23,7 +27,8 @@ def parse_with_imports(
             continue
         # The agent's or the judge's own check reports a file that cannot be imported.
         with suppress(OSError, SyntaxError, ValueError):
-            trees[path] = ast.parse(path.read_bytes())
+            with _PARSING:
+                trees[path] = ast.parse(path.read_bytes())
             for folder, name in _imported_names(trees[path], path, roots):
                 if module := module_file(folder, name):
                     pending.append(module)
