@@ -44,6 +44,7 @@ class Traits(BaseModel):
     cancels: bool = False
     polls_many: bool = False
     preload: list[str] = []
+    location_inputs: list[str] = []
     # Modules that only the runners need which make a sandbox's model calls for it.
     preload_outside: list[str] = []
 

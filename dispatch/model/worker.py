@@ -166,6 +166,8 @@ class Worker(Generic[ConfigT]):
     has_own_sandbox: ClassVar[bool] = False
     # Whether it runs its work in `role.container`. Otherwise a role that has one is refused.
     takes_container: ClassVar[bool] = False
+    # The inputs that it takes for a path or a URL. A parameter that comes with a token cannot be one.
+    location_inputs: ClassVar[tuple[str, ...]] = ()
     # The role's variables. In a node, os.environ is not the run's.
     environment: Mapping[str, str] = os.environ
 
@@ -304,4 +306,5 @@ def traits_of(worker: type[Worker[Any]]) -> Traits:
         cancels=worker.cancel is not Worker.cancel,
         polls_many=worker.poll_many is not Worker.poll_many,
         preload=list(worker.preload),
+        location_inputs=list(worker.location_inputs),
     )

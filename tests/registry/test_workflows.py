@@ -68,6 +68,8 @@ def test_all_that_is_registered_outlives_its_folder_a_prune_and_a_move_to_anothe
     with inline_board(project.folder / "other", store_url=postgres.new_database()) as board:
         board.restore("backup")
         run = board.workflows.start("triage", parameters={"issue": 42}, by=board.tokens.verify(token))
+        with pytest.raises(Refused, match="already"):
+            board.tokens.add("ci", "view")
 
         found = outputs(run)
         assert [each["item"] for each in found["each"] + found["fixed"]] == [{"title": "Slow"}] * 2
@@ -176,6 +178,24 @@ def test_no_value_from_a_token_names_a_file_or_a_repository(board, project):
     from_shell = board.workflows.start("triage", parameters={"rows": private, "clone": str(other)})
     assert [outputs(run)["a"][0]["item"]["title"] for run in (from_token, from_shell)] == ["Sent", "Private"]
     assert len(board.runs()) == 3
+
+
+@pytest.mark.parametrize("kind", ["string", "file"])
+def test_no_value_from_a_token_says_where_to_push(project, kind):
+    repository = str(make_repository(project.folder / "repository"))
+    push = {
+        "id": "a",
+        "role": "push",
+        "folders": {"code": {"git": repository}},
+        "inputs": {"repo": "parameters.to"},
+    }
+    roles = {"push": {"adapter": "git-push", "mode": "dry-run", "config": {"branch": "fix"}}}
+    workflows = project.board().workflows
+    workflows.register("push", {"parameters": {"to": {"type": kind}}, "stages": [push]}, {"roles": roles})
+    value = {"name": "to.txt", "content": repository} if kind == "file" else repository
+
+    with pytest.raises(BadInput, match=r"inputs.repo: .* cannot name a repository"):
+        workflows.start("push", parameters={"to": value}, by=BOARD_TOKEN)
 
 
 def test_a_url_is_fetched_at_each_start_and_a_folder_keeps_its_commit(board, project):

@@ -58,6 +58,7 @@ class Target:
 class GitPushWorker(Worker[GitPushConfig]):
     config_type = GitPushConfig
     paid = False
+    location_inputs = ("repo",)
 
     def preflight(self, check: Preflight) -> None:
         config = self.config

@@ -103,6 +103,8 @@ class StageDraft:
     sources: list[str] = field(default_factory=list)
     # The inputs that are literal values.
     inputs: dict[str, Any] = field(default_factory=dict)
+    # Those of them that a token's holder has written.
+    remote_inputs: set[str] = field(default_factory=set)
     # What is taken from other stages' results, by name, as [stage, part]: as inputs, as folders, and into `stage`.
     takes: Takes = field(default_factory=dict)
     takes_folders: Takes = field(default_factory=dict)

@@ -110,7 +110,10 @@ class StageLinker:
         return Value(written)
 
     def _link_input(self, name: str, written: Any) -> None:
-        match self._binding(written):
+        binding = self._binding(written)
+        if isinstance(binding, Value | File) and binding.files and binding.files.is_remote:
+            self._draft.remote_inputs.add(name)
+        match binding:
             case Value(value=value):
                 self._draft.inputs[name] = value
             case File() as file:

@@ -163,7 +163,7 @@ def bind_passed(parameter: Parameter, given: Binding | None, outer: Scope) -> Bi
             return parameter.bound_to(value, outer.file.base, source or outer.files)
         case File() if not parameter.is_file:
             # What a file says is no path, if it was sent by someone who may name none.
-            source = NoFiles() if isinstance(given.files, SentFile) else given.files
+            source = NoFiles() if given.files.is_remote else given.files
             return parameter.bound_to(given.text, outer.file.base, source)
         case Taken(source=stage, part=part) if not parameter.is_file:
             optional = {"default": None} if parameter.is_optional else {}

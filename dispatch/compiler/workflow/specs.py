@@ -10,12 +10,15 @@ from typing import Any, cast
 from dispatch.compiler.bundle import Bundle
 from dispatch.compiler.roles import coordinator_role
 from dispatch.compiler.workflow.drafts import Scope, StageDraft
+from dispatch.compiler.workflow.stage_files import NAMES_NO_LOCATION
+from dispatch.model.errors import BadInput, Problem
 from dispatch.model.names import role_key
 from dispatch.model.plan import Stage
 from dispatch.model.role import Role
 from dispatch.model.spec import Group, InnerStage, Spec
 from dispatch.model.states import Mode
 from dispatch.snapshots.folders import pack_bytes
+from dispatch.validation import spell_place
 
 # Every read of a card decodes its spec, so what is longer than this is stored as a blob.
 _ITEMS_IN_SPEC = 100
@@ -77,6 +80,7 @@ class SpecWriter:
     def _spec(self, draft: StageDraft) -> Spec:
         document, file = draft.document, draft.scope.file.label
         bundle = self._bundle
+        self._refuse_remote_locations(draft)
         params = dict(document.params)
         if params.get("instruction"):
             params["instruction"] = bundle.instruction(params["instruction"], file, draft.place)
@@ -103,6 +107,13 @@ class SpecWriter:
             spec["backoff_ms"] = document.retry.backoff_ms
         self._add_structure(spec, draft)
         return spec
+
+    def _refuse_remote_locations(self, draft: StageDraft) -> None:
+        role = draft.document.role
+        for name in self._roles[role].traits.location_inputs if role else ():
+            if name in draft.remote_inputs:
+                place = spell_place((*draft.place, "inputs", name))
+                raise BadInput(Problem(NAMES_NO_LOCATION, draft.scope.file.label, place))
 
     def _folder(self, draft: StageDraft, name: str) -> str:
         folder, files = draft.folders[name]

@@ -23,6 +23,10 @@ from dispatch.validation import Findings, Place
 
 Kind = Literal["file", "folder"]
 
+NAMES_NO_LOCATION = (
+    "a parameter that comes with a token cannot name a repository or another location,"
+    ' unless the workflow lists the allowed ones in its "enum"'
+)
 _NAME_BYTES = 255
 
 
@@ -36,6 +40,9 @@ class Rows:
 
 class StageFiles:
     """Those on this machine's disk. Methods raise BadInput."""
+
+    # Whether what comes from it may have been written by a token's holder.
+    is_remote = False
 
     def kind(self, path: Path) -> Kind | None:
         if path.is_dir():
@@ -81,18 +88,19 @@ class StageFiles:
 class NoFiles(StageFiles):
     """For a value that a token's holder gave, which must not lead to anything that this machine can reach."""
 
+    is_remote = True
+
     def kind(self, path: Path) -> Kind | None:
         raise BadInput("cannot name a file or a folder of the board's machine")
 
     def check_repository(self, source: GitSource) -> None:
-        raise BadInput(
-            "a parameter that comes with a token cannot name a repository,"
-            ' unless the workflow lists the allowed ones in its "enum"'
-        )
+        raise BadInput(NAMES_NO_LOCATION)
 
 
 class SentFile(StageFiles):
     """One file that was given as content. It is on the disk for as long as this object lives."""
+
+    is_remote = True
 
     def __init__(self, sent: FileContent) -> None:
         is_plain = sent.name.isprintable() and "/" not in sent.name and is_safe_relative_path(sent.name)
