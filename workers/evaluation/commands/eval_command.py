@@ -171,7 +171,7 @@ def _print_check(file: Path, tasks: TaskSet, arms: int, warnings: list[str]) -> 
     counts = [f"tasks {len(tasks.kept):,}", *(f"{name} {size:,}" for name, size in sizes.items())]
     if arms > 1:
         counts.append(f"arms {arms}")
-    checked = {"ok": True, "tasks": len(tasks.kept), "splits": sizes, "arms": arms, "warnings": warnings}
+    checked = {"ok": True, "tasks": len(tasks.kept), "splits": sizes, "warnings": warnings}
     emit(checked, f"{shown_path(file)}: {outcome} ({', '.join(counts)}).")
 
 
