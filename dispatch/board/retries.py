@@ -9,6 +9,7 @@ from dispatch.board.signals import refuse_if_answered
 from dispatch.compiler.compilation import Compiled, compile_run, retake_snapshots
 from dispatch.fleet.registered import RegisteredWorkflow
 from dispatch.model.advice import Advice, Option
+from dispatch.model.budgets import BudgetNeed
 from dispatch.model.callers import Author, name_of
 from dispatch.model.errors import BadInput, Refused
 from dispatch.model.money import format_usd, rounded_up_usd
@@ -115,7 +116,7 @@ def _budget_warnings(backend: Backend, run_id: str, budget_usd: float | None) ->
     return []
 
 
-def _starts_no_card(budget_usd: float, need: budgets.BudgetNeed) -> str:
+def _starts_no_card(budget_usd: float, need: BudgetNeed) -> str:
     cause = f"a budget of {format_usd(budget_usd)} lets no further card start: {format_usd(need.spent_usd)} is spent"
     if need.cheapest_usd is None:
         return f"{cause}. It must be more than that."

@@ -3,9 +3,10 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from dispatch.board.backend import Backend
+from dispatch.model.budgets import BudgetNeed
 from dispatch.model.card import Card, Signal
 from dispatch.model.errors import BadInput
 from dispatch.model.names import role_name
@@ -14,9 +15,6 @@ from dispatch.model.states import UNFINISHED
 from dispatch.model.views import CardView, Error, Event, View
 from dispatch.plugins import load_extension
 from dispatch.store import inputs, queries, records, statistics
-
-if TYPE_CHECKING:
-    from dispatch.store.budgets import BudgetNeed
 
 OUTCOME_OF_EVENT = {
     "completed": "completed",
@@ -166,7 +164,7 @@ class RunStatistics:
         has_files = origin.map_files is not None and Path(origin.workflow_file or "").is_file()
         return has_files or origin.registered is not None
 
-    def budget_need(self) -> "BudgetNeed | None":
+    def budget_need(self) -> BudgetNeed | None:
         from dispatch.store import budgets
 
         with self._store.read() as connection:

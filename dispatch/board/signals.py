@@ -56,7 +56,7 @@ def send_signal(
 def refuse_if_answered(transaction: Transaction, row: AnyRow, question_id: int | None) -> None:
     if question_id is not None and (answer := answers.answer_to(transaction.connection, row, question_id)):
         raise Refused(
-            f'"{row.path}" of {row.run_id} no longer asks this, so nothing was changed. {answer.text}'
+            f'in {row.run_id}, "{row.path}" no longer asks this, so nothing was changed. {answer.text}'
         )
 
 
@@ -66,11 +66,11 @@ def _refuse_unless_awaited(transaction: Transaction, row: AnyRow, signal: Signal
         state = f"waiting for {row.waiting_for}" if row.waiting_for else row.state
         others = queries.paths_needing_a_person(transaction.connection, row.run_id)
         hint = f" Waiting for a person: {listed(others, 10)}." if others else ""
-        message = f'"{row.path}" of {row.run_id} is {state}, not waiting for {needed}.{hint}'
+        message = f'in {row.run_id}, "{row.path}" is {state}, not waiting for {needed}.{hint}'
         raise Refused(_with_latest_answer(transaction, row, message))
     if signal.subject is not None and signal.subject != row.wait["subject"]:
         message = (
-            f'"{row.path}" of {row.run_id} now asks about something other than what you saw. Look again.'
+            f'in {row.run_id}, "{row.path}" now asks about something other than what you saw. Look again.'
         )
         raise Refused(_with_latest_answer(transaction, row, message))
 

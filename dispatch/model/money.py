@@ -2,6 +2,9 @@
 
 import math
 
+# Ten cards of 0.1 USD fit a budget of 1 USD, whatever floating point says.
+ROUNDING_USD = 1e-9
+
 
 def rounded_usd(amount: float) -> float:
     """Without the noise that adding floats leaves."""

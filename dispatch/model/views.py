@@ -342,6 +342,19 @@ class Answer(View):
     by: str | None
     text: str
 
+    @classmethod
+    def of_signal(cls, detail: Mapping[str, str]) -> Self:
+        """From the detail of a `signalled` event."""
+        verbs = {
+            "approve": "Approved",
+            "reject": "Rejected",
+            "needs_changes": "Changes asked",
+            "complete": "Evidence supplied",
+        }
+        verb = f"Choice {detail['choice']}" if "choice" in detail else verbs[detail["signal"]]
+        note = f": {detail['note']}" if detail.get("note") else ""
+        return cls(move=detail["signal"], by=detail["by"], text=f"{verb} by {detail['by']}{note}")
+
 
 @dataclass(kw_only=True)
 class Question(View):

@@ -13,12 +13,6 @@ from dispatch.store.rows import AnyRow
 from dispatch.store.tables import events
 
 _ENDS_A_WAIT = ("signalled", "cancelled", "failed", "ready", "retried", "todo", "waiting")
-_VERBS = {
-    "approve": "Approved",
-    "reject": "Rejected",
-    "needs_changes": "Changes asked",
-    "complete": "Evidence supplied",
-}
 
 
 def answer_to(connection: Connection, card: AnyRow, question_id: int) -> Answer | None:
@@ -30,7 +24,7 @@ def answer_to(connection: Connection, card: AnyRow, question_id: int) -> Answer 
     if event is None:
         return None
     if event.kind == "signalled":
-        return answer_in_signal(event.detail)
+        return Answer.of_signal(event.detail)
     if event.kind == "cancelled":
         return Answer(move="cancel", by=None, text=f"Withdrawn: {event.detail['message']}")
     if event.kind == "ready" and (budget := _budget_set(connection, card.run_id, question_id)):
@@ -46,14 +40,7 @@ def latest_answer(connection: Connection, card: AnyRow) -> Answer | None:
         events.c.card_id == card.id, events.c.kind == "signalled", events.c.attempt == card.attempt
     )
     detail = connection.scalar(signals.order_by(events.c.id.desc()).limit(1))
-    return answer_in_signal(detail) if detail else None
-
-
-def answer_in_signal(detail: dict[str, str]) -> Answer:
-    """From the detail of a `signalled` event."""
-    verb = f"Choice {detail['choice']}" if "choice" in detail else _VERBS[detail["signal"]]
-    note = f": {detail['note']}" if detail.get("note") else ""
-    return Answer(move=detail["signal"], by=detail["by"], text=f"{verb} by {detail['by']}{note}")
+    return Answer.of_signal(detail) if detail else None
 
 
 def _budget_set(connection: Connection, run_id: str, after: int) -> dict[str, Any] | None:

@@ -1,44 +1,14 @@
-"""What it would take for a run's budget to let its cards start. This only reads; moves/admission.py decides."""
+"""The cards that budgets hold back. This only reads; moves/admission.py decides."""
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from sqlalchemy import Connection, Text, func, select, type_coerce
 
-from dispatch.model.money import rounded_usd
-from dispatch.store.moves.admission import ROUNDING_USD, estimate_of
+from dispatch.model.budgets import BudgetNeed
+from dispatch.store.moves.admission import estimate_of
 from dispatch.store.rows import AnyRow, CardGroup
 from dispatch.store.tables import cards, lines, runs
-
-
-@dataclass(frozen=True)
-class BudgetNeed:
-    """Of the paid cards that are ready or wait for the budget."""
-
-    cards: int
-    spent_usd: float
-    # What the cheapest may cost. None if the cost of some is unknown, as one of those may then start with any rest.
-    cheapest_usd: float | None
-    # What all of them may cost, if that is known.
-    total_usd: float | None
-
-    @property
-    def least_budget_usd(self) -> float:
-        return rounded_usd(self.spent_usd + (self.cheapest_usd or 0))
-
-    @property
-    def whole_budget_usd(self) -> float | None:
-        return None if self.total_usd is None else rounded_usd(self.spent_usd + self.total_usd)
-
-    def starts_a_card(self, budget_usd: float) -> bool:
-        if self.cheapest_usd is None:
-            return budget_usd > self.spent_usd + ROUNDING_USD
-        return self.cheapest_usd == 0 or budget_usd + ROUNDING_USD >= self.least_budget_usd
-
-    def covers_all(self, budget_usd: float) -> bool:
-        """As far as is known."""
-        return not self.total_usd or budget_usd + ROUNDING_USD >= self.spent_usd + self.total_usd
 
 
 def need_of(connection: Connection, run_id: str) -> BudgetNeed | None:

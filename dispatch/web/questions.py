@@ -5,11 +5,11 @@ from functools import cached_property
 from typing import Any
 
 from dispatch.board.run import Run
+from dispatch.model.budgets import BudgetNeed
 from dispatch.model.callers import Caller
 from dispatch.model.urls import run_url
 from dispatch.model.views import CardDetail
 from dispatch.rendering.formats import as_json
-from dispatch.store.budgets import BudgetNeed
 
 _STAGES_SHOWN = 20
 _CHILDREN_GATHERED = 200

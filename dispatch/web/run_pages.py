@@ -24,6 +24,7 @@ _PER_LANE_CELL = 3
 _PER_PAGE = 100
 _PEOPLE_NAMED = 5
 _FAILURES_SHOWN = 10
+_VIEW_TABS = 5
 
 
 class _Heading(TypedDict):
@@ -38,6 +39,7 @@ class _Heading(TypedDict):
     stages_with_errors: list[CardView]
     # The stages that get a Results tab.
     stages_with_views: list[CardView]
+    may_have_more_views: bool
     # The plainest retry that would reopen anything.
     retry: str | None
     # Who cancelled the run, and why.
@@ -62,7 +64,8 @@ class _BoardColumn:
 def _heading(run: TheRun) -> _Heading:
     # The revision is read first, so that a move made while the page is put together makes it refresh.
     revision = run.statistics.revision()
-    stages = run.cards(parent="", whole=False)
+    stages = run.cards(parent="", limit=_PER_PAGE + 1, whole=False)
+    with_views = [card for card in stages if view_name(run, card)]
     cancels = (card.error.message for card in stages if card.state == "cancelled" and card.error)
     return {
         "revision": revision,
@@ -72,7 +75,8 @@ def _heading(run: TheRun) -> _Heading:
         "rerun": run.rerun_report(),
         "parameters": run.statistics.parameters(),
         "stages_with_errors": run.statistics.stages_with_errors(),
-        "stages_with_views": [card for card in stages if view_name(run, card)],
+        "stages_with_views": with_views[:_VIEW_TABS],
+        "may_have_more_views": len(with_views) > _VIEW_TABS or len(stages) > _PER_PAGE,
         "retry": run.statistics.retry_that_works(),
         "cancel_message": next(cancels, None),
     }

@@ -10,14 +10,14 @@ from dispatch.board.board import Board
 from dispatch.model import urls
 from dispatch.model.money import format_usd, rounded_up_usd
 from dispatch.model.states import NEEDS_PERSON, UNFINISHED
+from dispatch.model.views import Answer
 from dispatch.rendering.html import template_environment
-from dispatch.store.answers import answer_in_signal
 from dispatch.web import formats
 from dispatch.web.wording import CONTROLS
 
 _templates = template_environment(PackageLoader("dispatch.web"))
 _templates.filters |= {
-    "answer": answer_in_signal,
+    "answer": Answer.of_signal,
     "duration": formats.duration,
     "elapsed": formats.elapsed,
     "log_text": formats.log_text,

@@ -1,5 +1,6 @@
 """The rows and the scale of a run's timeline."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from dispatch.board.run import Run
@@ -43,7 +44,7 @@ class Timeline:
         return [index * step for index in range(_MOST_TICKS + 1) if index * step < self.seconds * 0.9]
 
 
-def timeline(run: Run, siblings: list[CardView], now: float) -> Timeline:
+def timeline(run: Run, siblings: Sequence[CardView], now: float) -> Timeline:
     """The cards, each followed by its first children."""
     parents = [card for card in siblings if card.children][:_OPENED_PARENTS]
     below = {card.stage: first_children(run, card, _INLINE_CHILDREN) for card in parents}

@@ -15,6 +15,7 @@ from dispatch.model.card import is_safe_relative_path
 from dispatch.model.checkout import is_checkout
 from dispatch.model.context import Context, card_to_json
 from dispatch.model.errors import BadInput, BudgetExhausted, unknown_name
+from dispatch.model.money import ROUNDING_USD
 from dispatch.model.services import ResultJson, Services
 from dispatch.model.spec import Spec
 from dispatch.model.values import amount, storable
@@ -25,7 +26,6 @@ from dispatch.snapshots.git import checkouts
 from dispatch.store import queries, records, results, shared_results
 from dispatch.store.blobs import stream_blob
 from dispatch.store.moves import leases, lifecycle, pacing
-from dispatch.store.moves.admission import ROUNDING_USD
 from dispatch.store.transaction import Transaction
 
 _LONGEST_HOLD_SECONDS = 3600

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypedDict
 
 from sqlalchemy import func, select
 
-from dispatch.model.money import format_usd
+from dispatch.model.money import ROUNDING_USD, format_usd
 from dispatch.model.names import role_name
 from dispatch.store.moves import pacing
 from dispatch.store.rows import CardGroup
@@ -30,8 +30,6 @@ _RESERVED = CompiledStatement(
     .group_by(cards.c.run_id, cards.c.line_id)
 )
 _MOST_CARDS_TO_PARK = 2000
-# Ten cards of 0.1 USD fit a budget of 1 USD, whatever floating point says.
-ROUNDING_USD = 1e-9
 _NO_LIMIT = sys.maxsize
 
 

@@ -1,6 +1,7 @@
 // A page changes by itself, and a click must still make the move that the person aimed at.
 
-const MOVE_BUTTON = "form[method=post] button:not([type=button])";
+// One that makes a move, or opens the dialog of one.
+const MOVE_BUTTON = "form[method=post] button:not([type=button]), main button[popovertarget]";
 // Longer than it takes to notice that something has moved, and to hold back a click.
 const DISARMED_MS = 800;
 const NOTICEABLE_PX = 4;
