@@ -6,8 +6,10 @@ from contextlib import closing
 import pytest
 
 from dispatch import BadInput, NotFound, Refused
+from dispatch.fleet.local import LocalFleet
 from dispatch.model.callers import BOARD_TOKEN
 from dispatch.model.values import FileContent
+from dispatch.settings import Settings
 from dispatch.testing import inline_board
 from tests.registry.work import STEPS, outputs, register, write_roles
 from tests.support.repositories import commit, make_repository
@@ -270,10 +272,11 @@ def test_the_commands_start_it_without_its_folder_and_a_schedule_keeps_the_fleet
 
     project.run("schedule", "add", "triage", "--cron", "*/4 * * * * *", "--param", "issue=7")
     board = project.board()
-    fleet = project.fleet_pids()[0]
+    fleet = LocalFleet(Settings.load())
+    supervisor = fleet.read().supervisor
     # An idle fleet would leave within the time between these.
     ticks = until(lambda: board.schedules.ticks("triage")[1:] and board.schedules.ticks("triage"))
-    assert fleet in project.fleet_pids()
+    assert supervisor.find() and fleet.read().supervisor == supervisor
     assert outputs(board.run(ticks[0].run_id))["look"]["variable"] == "north"
     board.schedules.pause("triage")
     until(lambda: not project.fleet_pids())
