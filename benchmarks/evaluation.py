@@ -27,6 +27,7 @@ import psutil
 from benchmarks import fleet
 from tests.support.servers import TOOLS
 from workers.evaluation.request import evaluation_request
+from workers.evaluation.results.folder import write_results
 from workers.evaluation.results.stored import Evaluation
 
 SLOTS, REPEATS, SECONDS = 8, 3, 0.1
@@ -71,7 +72,7 @@ def in_dispatch(board, config, **settings):
     run = evaluation_request(config, **settings).submit(board)
     run.wait()
     evaluation = Evaluation(run)
-    evaluation.write(board, config.parent / "runs" / run.id)
+    write_results(board, evaluation, config.parent / "runs" / run.id)
     assert evaluation.summary["errors"] == 0
     return time.perf_counter() - started, evaluation.summary["mean_score"]
 
