@@ -35,6 +35,8 @@ class CodeHashes:
     # The digests of the recorded lists of code that match this machine, and the last record that was read.
     matching_lists: set[str] = field(default_factory=set)
     read_up_to: int = 0
+    # The digest of each list that this role has recorded, by the paths that its call used.
+    recorded: dict[frozenset[str], str] = field(default_factory=dict)
     _by_path: dict[str, str] = field(default_factory=dict)
 
     def of(self, paths: Collection[str]) -> dict[str, str]:
@@ -47,6 +49,8 @@ class CodeHashes:
 def role_fingerprint(role: Role, variables: Mapping[str, str], mounts: Mapping[str, Path]) -> str:
     """The role's own fingerprint, with the variables and the mounts that it has on this machine."""
     listings = {name: digest(list(_listing(path, set()))) for name, path in mounts.items()}
+    if not variables:
+        return digest([role.fingerprint, listings])
     # The hash is a slow one, as a variable may be a weak password.
     hashed = hashlib.scrypt(digest(variables).encode(), salt=role.fingerprint.encode(), n=2**14, r=8, p=1)
     return digest([role.fingerprint, listings, hashed.hex()])

@@ -107,9 +107,11 @@ def _matching_code_lists(call: Call) -> list[str]:
 def _record_code_list(call: Call) -> str:
     """Record which code outside the snapshot this call used, and return the digest of that list."""
     scratch = f"{call.prepared.pool.scratch}/"
-    outside = {path for path in call.used_code if not path.startswith(scratch)}
+    outside = frozenset(path for path in call.used_code if not path.startswith(scratch))
     hashes = call.prepared.code_hashes
     with hashes.lock:
+        if outside in hashes.recorded:
+            return hashes.recorded[outside]
         code = hashes.of({*outside, *map(str, worker_packages())})
         code_digest = digest(code)
         if code_digest not in hashes.matching_lists:
@@ -120,4 +122,5 @@ def _record_code_list(call: Call) -> str:
                 )
             )
             hashes.matching_lists.add(code_digest)
+        hashes.recorded[outside] = code_digest
     return code_digest
