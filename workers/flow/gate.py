@@ -76,6 +76,9 @@ class GateWorker(Worker[Config]):
         latest = tries.latest_try(card)
         if signal.kind == "approve":
             return tries.accept(latest)
+        if latest.number > tries.revise_settings(card)["max"]:
+            # `check_signal` cannot tell for a gate that an earlier release left waiting. The try is not lost.
+            return current
         return tries.next_try(card, latest, signal.note, after=[])
 
     @classmethod
