@@ -11,6 +11,7 @@ from dispatch.store.store import Store, database_for
 from dispatch.store.transaction import Transaction
 
 if TYPE_CHECKING:
+    from dispatch.board.async_waits import AsyncWaits
     from dispatch.board.environments import RunEnvironments
     from dispatch.board.submission import LocalChecks
 
@@ -41,6 +42,12 @@ class Backend:
         from dispatch.board.submission import LocalChecks
 
         return LocalChecks(self.settings)
+
+    @cached_property
+    def async_waits(self) -> "AsyncWaits":
+        from dispatch.board.async_waits import AsyncWaits
+
+        return AsyncWaits()
 
     def explainer(self, connection: queries.Connection) -> Explainer:
         return Explainer(connection, self.store.now(connection), self.waker)

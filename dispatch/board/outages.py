@@ -3,8 +3,8 @@
 import logging
 import math
 import time
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Generator
+from typing import NamedTuple, TypeVar
 
 from dispatch.model.errors import StoreGone, StoreUnavailable
 
@@ -17,12 +17,35 @@ _PATIENCE_SECONDS = 600
 _PAUSE_SECONDS = 0.25
 
 
+class Pause(NamedTuple):
+    seconds: float
+    is_outage: bool = False
+
+
+# Work that yields where it would sleep, so that a thread and an event loop can each sleep in their own way.
+Steps = Generator[Pause, None, T]
+
+
+def run_steps(steps: Steps[T]) -> T:
+    while True:
+        try:
+            pause = next(steps)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+        time.sleep(pause.seconds)
+
+
 def deadline_after(timeout: float | None) -> float:
     return math.inf if timeout is None else time.monotonic() + timeout
 
 
 def retry_in_outage(read: Callable[[], T], deadline: float = math.inf) -> T:
     """Call `read` until the store answers. Raises StoreUnavailable after ten minutes, or at the deadline."""
+    return run_steps(retries_in_outage(read, deadline))
+
+
+def retries_in_outage(read: Callable[[], T], deadline: float) -> Steps[T]:
     give_up_at = min(deadline, time.monotonic() + _PATIENCE_SECONDS)
     has_warned = False
     while True:
@@ -35,4 +58,4 @@ def retry_in_outage(read: Callable[[], T], deadline: float = math.inf) -> T:
             if not has_warned:
                 _log.warning("Waiting up to %d s, because %s", math.ceil(seconds_left), error)
                 has_warned = True
-        time.sleep(_PAUSE_SECONDS)
+        yield Pause(_PAUSE_SECONDS, is_outage=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 from dispatch.board.backend import Backend
 from dispatch.board.diffs import add_diffs
-from dispatch.board.outages import deadline_after, retry_in_outage
+from dispatch.board.outages import Pause, Steps, deadline_after, retries_in_outage, run_steps
 from dispatch.board.run_statistics import RunStatistics, replaced_secret_warnings
 from dispatch.model.card import Result
 from dispatch.model.checkout import is_checkout
@@ -79,28 +79,19 @@ class RunReader:
 
         Within that time, it waits up to ten minutes for a store that cannot be reached.
         """
+        return run_steps(self._wait_until(deadline_after(timeout)))
+
+    async def wait_async(self, timeout: float | None = None) -> RunView:
+        """`wait` for asyncio. It holds no thread while it sleeps, and cancelling it leaves the run alone."""
         deadline = deadline_after(timeout)
-        for _ in self.while_running(timeout):
-            pass
-        return retry_in_outage(self.poll, deadline)
+        return await self._backend.async_waits.run_steps(self._wait_until(deadline), deadline)
 
     def while_running(self, timeout: float | None, *, starts_fleet: bool = True) -> Iterator[None]:
-        """Yields after each look at the run, until it has ended or needs a person, or `timeout` has passed.
-
-        It looks often at first, and later five times a second.
-        """
-        started = time.monotonic()
-        deadline = deadline_after(timeout)
-        fleet_checked = None
-        while time.monotonic() < deadline and retry_in_outage(self._is_running, deadline):
-            if starts_fleet and (fleet_checked is None or time.monotonic() >= fleet_checked + 1):
-                # A fleet that has died is replaced; one that someone took down meanwhile is not.
-                ensure_fleet = partial(self._backend.waker.ensure_fleet, after_down=fleet_checked is None)
-                retry_in_outage(ensure_fleet, deadline)
-                fleet_checked = time.monotonic()
-            yield
-            pause = (time.monotonic() - started) / 50
-            time.sleep(min(max(pause, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS))
+        """Yields after each look at the run, until it has ended or needs a person, or `timeout` has passed."""
+        for pause in self._look_until(deadline_after(timeout), starts_fleet):
+            if not pause.is_outage:
+                yield
+            time.sleep(pause.seconds)
 
     def cards(
         self,
@@ -226,6 +217,26 @@ class RunReader:
         with self._store.read() as connection:
             card_id = None if stage is None else queries.find_card(connection, self.id, stage)
             return queries.log_page(connection, self.id, card_id, after, limit)
+
+    def _wait_until(self, deadline: float) -> Steps[RunView]:
+        yield from self._look_until(deadline, starts_fleet=True)
+        return (yield from retries_in_outage(self.poll, deadline))
+
+    def _look_until(self, deadline: float, starts_fleet: bool) -> Steps[None]:
+        """It looks often at first, and later five times a second."""
+        started = time.monotonic()
+        fleet_checked = None
+        while time.monotonic() < deadline:
+            is_running = yield from retries_in_outage(self._is_running, deadline)
+            if not is_running:
+                return
+            if starts_fleet and (fleet_checked is None or time.monotonic() >= fleet_checked + 1):
+                # A fleet that has died is replaced; one that someone took down meanwhile is not.
+                ensure_fleet = partial(self._backend.waker.ensure_fleet, after_down=fleet_checked is None)
+                yield from retries_in_outage(ensure_fleet, deadline)
+                fleet_checked = time.monotonic()
+            seconds = (time.monotonic() - started) / 50
+            yield Pause(min(max(seconds, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS))
 
     def _is_running(self) -> bool:
         with self._store.read() as connection:

@@ -1,5 +1,6 @@
 """Whatever follows a run outlasts a restart of PostgreSQL."""
 
+import asyncio
 import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -47,6 +48,7 @@ def test_followers_wait_through_a_restart_and_miss_nothing(served, postgres, tmp
         httpx.stream("GET", f"{url}/api/stream", **asked, timeout=60, trust_env=False) as response,
     ):
         waited = threads.submit(run.wait, 200)
+        awaited = threads.submit(asyncio.run, run.wait_async(200))
         stream = response.iter_lines()
         read_until(stream, "pid")
         read_until(logs.stdout, "pid")
@@ -55,14 +57,14 @@ def test_followers_wait_through_a_restart_and_miss_nothing(served, postgres, tmp
         with stopped(postgres):
             read_until(poll.stderr, NOTICE)
             read_until(logs.stderr, NOTICE)
-            until(lambda: "Waiting up to" in caplog.text)
+            until(lambda: caplog.text.count("Waiting up to") >= 2)
             with pytest.raises(StoreUnavailable):
                 board.runs()
         (tmp_path / "speak").touch()
         (tmp_path / "finish").touch()
 
         read_until(stream, "spoken")
-        assert waited.result().status == "completed"
+        assert waited.result().status == awaited.result().status == "completed"
     assert json.loads(poll.communicate(timeout=60)[0])["status"] == "completed"
     assert logs.communicate(timeout=60)[0] == "spoken\n"
     assert (poll.returncode, logs.returncode) == (0, 0)
@@ -74,6 +76,8 @@ def test_a_wait_for_the_store_ends_at_the_timeout_or_when_patience_runs_out(serv
     with stopped(postgres):
         with pytest.raises(StoreUnavailable):
             run.wait(0.1)
+        with pytest.raises(StoreUnavailable):
+            asyncio.run(run.wait_async(0.1))
         monkeypatch.setattr(outages, "_PATIENCE_SECONDS", 0.1)
         with pytest.raises(StoreUnavailable):
             run.wait()
