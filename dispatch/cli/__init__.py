@@ -19,7 +19,7 @@ _COMMANDS = {
     "setup_commands": ["demo", "init", "doctor"],
     "run_commands": ["check", "submit", "poll", "cancel", "retry", "rerun"],
     "inspect_commands": ["show", "runs", "logs"],
-    "registry_commands": ["register", "start", "workflows", "unregister"],
+    "registry_commands": ["register", "start", "workflows", "unregister", "mcp"],
     "schedule_commands": ["schedule"],
     "costs_command": ["costs"],
     "inbox_command": ["inbox"],

@@ -1,11 +1,21 @@
 """Commands that keep workflows in the store, and start them by name."""
 
 import json
+import os
+import signal
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from dispatch.cli.options import command, mode_option, open_board, parameters_option, wait_option
+from dispatch import garbage
+from dispatch.cli.options import (
+    command,
+    load_settings,
+    mode_option,
+    open_board,
+    parameters_option,
+    wait_option,
+)
 from dispatch.cli.output import emit, say, warn
 from dispatch.cli.run_commands import announce, goal_option, timeout_option
 
@@ -88,6 +98,38 @@ def unregister(name: str) -> None:
     """
     open_board().workflows.remove(name)
     emit({"removed": name}, f"Removed {name}.")
+
+
+@command()
+@click.option(
+    "--project",
+    type=click.Path(exists=True, file_okay=False),
+    metavar="DIR",
+    help="Work as if started in this folder. A client may start it anywhere.",
+)
+def mcp(project: str | None) -> None:
+    """Let an agent start and follow registered workflows.
+
+    It is an MCP server on stdin and stdout, for the agent's client to start. The agent cannot
+    approve a gate or send code.
+
+    \b
+    Example:
+      dispatch mcp --project ~/triage
+    """
+    import asyncio
+
+    from dispatch.mcp.server import serve
+    from dispatch.mcp.tools import Service
+
+    if project:
+        os.chdir(project)
+    service = Service(open_board(), load_settings().board_url)
+    # A KeyboardInterrupt would wait for the thread that reads stdin.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    say("Serving MCP on stdin and stdout. Runs go on when it stops.")
+    garbage.collect_as_usual()
+    asyncio.run(serve(service))
 
 
 def _described(parameter: "ParameterView") -> str:
