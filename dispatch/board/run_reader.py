@@ -1,7 +1,7 @@
 """The half of `Run` that reads: its status, cards, results, events and logs."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -225,16 +225,15 @@ class RunReader:
     def _look_until(self, deadline: float, starts_fleet: bool) -> Steps[None]:
         """It looks often at first, and later five times a second."""
         started = time.monotonic()
-        fleet_checked = None
+        keep_fleet_up: Callable[[], None] = self._backend.waker.ensure_fleet
         while time.monotonic() < deadline:
             is_running = yield from retries_in_outage(self._is_running, deadline)
             if not is_running:
                 return
-            if starts_fleet and (fleet_checked is None or time.monotonic() >= fleet_checked + 1):
-                # A fleet that has died is replaced; one that someone took down meanwhile is not.
-                ensure_fleet = partial(self._backend.waker.ensure_fleet, after_down=fleet_checked is None)
-                yield from retries_in_outage(ensure_fleet, deadline)
-                fleet_checked = time.monotonic()
+            if starts_fleet:
+                yield from retries_in_outage(keep_fleet_up, deadline)
+                # From now on, a fleet that someone takes down stays down.
+                keep_fleet_up = self._backend.waker.replace_dead_fleet
             seconds = (time.monotonic() - started) / 50
             yield Pause(min(max(seconds, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS))
 

@@ -27,6 +27,7 @@ class Waker:
         self._settings = settings
         self._store = store
         self._local = LocalFleet(settings)
+        self._next_check_at = 0.0
 
     def wake(self, queues: Collection[str]) -> list[str]:
         """Call this after a commit that made work on these queues. Returns warnings."""
@@ -54,6 +55,12 @@ class Waker:
             return
         if state.is_running or self._has_unserved_work():
             self._local.ensure()
+
+    def replace_dead_fleet(self) -> None:
+        """For those who wait. It looks once a second, however many they are, and leaves a fleet that is `down`."""
+        if time.monotonic() >= self._next_check_at:
+            self._next_check_at = time.monotonic() + 1
+            self.ensure_fleet(after_down=False)
 
     def turn_webhook_on(self) -> None:
         """Call this before a commit that may end a run, as no node may have had the webhook yet."""
