@@ -130,7 +130,7 @@ def _advice(run: RunView, asked: RunQuestions | None) -> str:
 def _schema_of(parameter: ParameterView) -> Answer:
     schema = parameter.schema | _if_set(description=parameter.description or None)
     # A file's default is only a name, which is no value that could be sent.
-    if parameter.required or parameter.types == ["file"]:
+    if parameter.default is None or parameter.types == ["file"]:
         return schema
     return schema | {"default": parameter.default}
 

@@ -11,7 +11,7 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from dispatch.mcp.tools import TOOLS, Service, Tool
-from dispatch.model.errors import DispatchError, NotFound, StoreGone, StoreUnavailable, unknown_name
+from dispatch.model.errors import BadInput, DispatchError, NotFound, StoreGone, StoreUnavailable, unknown_name
 from dispatch.model.scrub import Scrubber
 from dispatch.validation import parse
 
@@ -48,9 +48,7 @@ async def serve(service: Service) -> None:
 
 async def call(service: Service, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
     try:
-        if name not in TOOLS:
-            raise NotFound(unknown_name("tool", name, TOOLS))
-        answer = await parse(TOOLS[name], arguments).call(service)
+        answer = await _parsed(name, arguments).call(service)
     except Exception as error:
         if not isinstance(error, DispatchError):
             _log.exception("%s failed", name)
@@ -58,6 +56,16 @@ async def call(service: Service, name: str, arguments: dict[str, Any]) -> types.
         return types.CallToolResult(content=[_content(message)], is_error=True)
     content = _content(json.dumps(answer, ensure_ascii=False))
     return types.CallToolResult(content=[content], structured_content=json.loads(content.text))
+
+
+def _parsed(name: str, arguments: dict[str, Any]) -> Tool:
+    if name not in TOOLS:
+        raise NotFound(unknown_name("tool", name, TOOLS))
+    known = TOOLS[name].model_fields
+    # `parse` would take these for the keys of a user's file, where some only describe.
+    if unknown := [each for each in arguments if each not in known]:
+        raise BadInput(*(unknown_name("argument", each, known) for each in unknown))
+    return parse(TOOLS[name], arguments)
 
 
 def _listed(name: str, tool: type[Tool]) -> types.Tool:

@@ -132,13 +132,13 @@ class WaitForRun(RunTool):
     Giving up on this call does not stop the run.
     """
 
-    seconds: float = Field(30, ge=0, le=_LONGEST_WAIT_SECONDS, description="The longest that it waits.")
+    timeout: float = Field(30, ge=0, le=_LONGEST_WAIT_SECONDS, description="The most seconds that it waits.")
 
     async def call(self, service: Service) -> Answer:
         try:
-            async with asyncio.timeout(self.seconds + _LAST_READ_SECONDS):
+            async with asyncio.timeout(self.timeout + _LAST_READ_SECONDS):
                 run = await asyncio.to_thread(service.board.run, self.run_id)
-                view = await run.wait_async(self.seconds)
+                view = await run.wait_async(self.timeout)
                 return await asyncio.to_thread(service.describe, view)
         except TimeoutError:
             raise StoreUnavailable("the store did not answer in time") from None

@@ -86,7 +86,7 @@ def test_the_official_client_starts_a_run_that_outlives_it_and_reads_the_result(
             run = {"run_id": started["run_id"]}
             with pytest.raises(TimeoutError):
                 await asyncio.wait_for(client.call_tool("wait_for_run", run), 0.2)
-            waited = await client.call_tool("wait_for_run", run | {"seconds": 0.1})
+            waited = await client.call_tool("wait_for_run", run | {"timeout": 0.1})
             assert answer_of(waited)["status"] == "running"
             return run
 
@@ -125,7 +125,7 @@ def test_stdout_has_only_replies_and_the_server_ends_with_stdin_even_during_a_wa
     start = {"workflow": "triage", "parameters": {"issue": 1, "flag": str(tmp_path / "never")}, "key": "a"}
     send("tools/call", {"name": "start_run", "arguments": start}, id=2)
     run = board.run(reply_to(2)["structuredContent"]["run_id"])
-    send("tools/call", {"name": "wait_for_run", "arguments": {"run_id": run.id, "seconds": 45}}, id=3)
+    send("tools/call", {"name": "wait_for_run", "arguments": {"run_id": run.id, "timeout": 45}}, id=3)
     until(lambda: run.card("write").state == "running")
     rest, _ = process.communicate(timeout=30)
     assert all(json.loads(line)["id"] == 3 for line in rest.splitlines())
@@ -149,8 +149,8 @@ def test_an_agent_is_told_where_a_person_must_answer_and_cannot_get_past_them(bo
     ]
     assert "dispatch approve" not in json.dumps(waiting)
     assert "unknown tool" in agent.refused("approve", run_id=run_id, stage="review")
-    assert "stage" in agent.refused("cancel_run", run_id=run_id, stage="review")
-    assert "by" in agent.refused("cancel_run", run_id=run_id, by="alice")
+    for argument in ("stage", "by", "description"):
+        assert "unknown argument" in agent.refused("cancel_run", run_id=run_id, **{argument: "review"})
     assert "whole id" in agent.refused("cancel_run", run_id="last")
     assert "no output" in agent.refused("read_output", run_id=run_id, stage="review")
 
