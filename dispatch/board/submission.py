@@ -57,7 +57,10 @@ def _difference(connection: queries.Connection, run_id: str, plan: Plan) -> str 
         # Which version is the latest may have changed since, which does not make it another request.
         if origin.registered.name != plan.origin.registered.name:
             return f'the workflow "{origin.registered.name}"'
-        return None if origin.registered.request == plan.origin.registered.request else "other parameters"
+        if origin.registered.request == plan.origin.registered.request:
+            return None
+        is_only_goal = run.goal != plan.goal and origin.given_values == plan.origin.given_values
+        return "another goal" if is_only_goal else "other parameters"
     if run.goal != plan.goal:
         return "another goal"
     if run.workflow_id != plan.workflow_id:

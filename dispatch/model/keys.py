@@ -49,7 +49,7 @@ _ADVICE = {
     "dry_run": _MODE,
     "timeout": _DEADLINE,
     "deadline_ms": _DEADLINE,
-    "instruction": 'It belongs under a stage\'s "params".',
+    "instruction": 'It belongs under a stage\'s "params". A gate has a "prompt".',
     "evidence_contract": 'It belongs under a stage\'s "params".',
     "name": 'For a name that only describes, use "title".',
     "model": 'It belongs under a role\'s "config", if its worker takes one.',

@@ -67,7 +67,8 @@ def create_app(board: Board, token: str, is_stopping: Callable[[], bool] = lambd
     app.state.news = NewsReader(board)
     app.state.is_stopping = is_stopping
     for module in (api, starting, moves, stream):
-        app.include_router(module.router, prefix="/api", dependencies=[api.BEARER], responses=api.ERRORS)
+        checks = [api.BEARER, Depends(_refuse_unknown_query)]
+        app.include_router(module.router, prefix="/api", dependencies=checks, responses=api.ERRORS)
     app.include_router(metrics.router)
     for module in (pages, run_pages, card_pages, workflow_pages, session_pages):
         app.include_router(module.router, include_in_schema=False)
@@ -77,6 +78,20 @@ def create_app(board: Board, token: str, is_stopping: Callable[[], bool] = lambd
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=bounds.DOCUMENT_BYTES)
     app.add_middleware(Guard, sessions=app.state.sessions)
     return app
+
+
+def _refuse_unknown_query(request: Request) -> None:
+    """If it were ignored, `?key=` would let a run start twice, and `?stage=` would cancel a whole run."""
+    if request.method != "POST":
+        return
+    known = {field.alias for field in request.scope["route"].dependant.query_params}
+    if unknown := sorted(request.query_params.keys() - known):
+        raise BadInput(
+            *(
+                Problem("is not read from the query. A move's fields go in its JSON body", place=name)
+                for name in unknown
+            )
+        )
 
 
 def _answer_error(request: Request, error: Exception) -> Response:
@@ -89,6 +104,11 @@ def _answer_error(request: Request, error: Exception) -> Response:
 
 
 def _request_problem(fault: Mapping[str, Any]) -> Problem:
+    if fault["type"] == "json_invalid":
+        return Problem(f"the body is not JSON: {fault['ctx']['error']}, at character {fault['loc'][1]}")
+    if isinstance(fault.get("input"), bytes):
+        # As from `curl -d`, which calls it a form.
+        return Problem('send the body as JSON, with the header "Content-Type: application/json"')
     # The first part of a location only says whether the value was in the body, the query or the path.
     location = fault["loc"][1:] or fault["loc"]
     return Problem(fault["msg"], place=".".join(map(str, location)))

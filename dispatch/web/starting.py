@@ -1,11 +1,12 @@
 """The JSON API of registered workflows and their schedules. Nothing here takes code or a path."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Header, Response
 from pydantic import BaseModel, ConfigDict, Field
 
+from dispatch.model.errors import BadInput
 from dispatch.model.registry_views import ScheduleView, Tick, WorkflowView
 from dispatch.model.views import RunSummary
 from dispatch.web.access import TheCaller, needs
@@ -33,9 +34,17 @@ class StartedRun(RunSummary):
 
 @router.post("/runs", response_model=StartedRun)
 @needs("submit")
-def start_run(board: TheBoard, caller: TheCaller, asked: StartRequest) -> Response:
+def start_run(
+    board: TheBoard,
+    caller: TheCaller,
+    asked: StartRequest,
+    idempotency_key: Annotated[str | None, Header(description="In place of `key`.")] = None,
+) -> Response:
     """Start a run of a registered workflow."""
-    run = board.workflows.start(asked.workflow, parameters=asked.parameters, key=asked.key, by=caller)
+    key = idempotency_key if asked.key is None else asked.key
+    if idempotency_key not in (None, key):
+        raise BadInput("`key` and the Idempotency-Key header differ. Send only one.")
+    run = board.workflows.start(asked.workflow, parameters=asked.parameters, key=key, by=caller)
     return AsciiJson(StartedRun(**dict(run.summary()), warnings=run.warnings))
 
 

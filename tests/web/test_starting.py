@@ -44,6 +44,7 @@ def test_the_api_starts_a_registered_workflow_once_for_each_key(web):
         ({"runtime_map": {}}, 400, "runtime_map: Extra inputs"),
         ({"key": ""}, 400, "a key must be"),
         ({"parameters": {"issue": "42", "rows": ROWS}}, 400, "'42' is not of type 'integer'"),
+        ({"parameters": {"issue": 42, "rows": None}}, 400, "Send it as"),
         ({"parameters": {"isue": 42, "rows": ROWS}}, 400, 'Did you mean "issue"'),
         ({"parameters": {"issue": 42, "rows": __file__}}, 400, "cannot name a file of the board's machine"),
     ],
@@ -55,6 +56,33 @@ def test_the_api_takes_no_code_and_no_path(web, change, status, said):
     answer = web.client.post("/api/runs", json=asked | change)
 
     assert (answer.status_code, web.board.runs(workflow="strict")) == (status, [])
+    assert said in answer.json()["error"]["message"]
+
+
+def test_a_key_is_never_ignored_wherever_it_is_sent(web):
+    web.board.workflows.register("keyed", WORKFLOW, web.roles)
+    asked = {"workflow": "keyed", "parameters": {"issue": 42, "rows": ROWS}}
+    header = {"Idempotency-Key": "in-header"}
+
+    (run_id,) = {web.client.post("/api/runs", json=asked, headers=header).json()["run_id"] for _ in range(2)}
+    differing = web.client.post("/api/runs", json=asked | {"key": "other"}, headers=header)
+    in_query = web.client.post("/api/runs?key=other", json=asked)
+    of_stage = web.client.post(f"/api/runs/{run_id}/cancel?stage=each", json={})
+
+    assert {differing.status_code, in_query.status_code, of_stage.status_code} == {400}
+    assert [run.run_id for run in web.board.runs(workflow="keyed")] == [run_id]
+
+
+@pytest.mark.parametrize(
+    ("kind", "body", "said"),
+    [
+        ("application/x-www-form-urlencoded", '{"workflow": "a"}', "Content-Type: application/json"),
+        ("application/json", "{'workflow': 'a'}", "the body is not JSON: Expecting property name"),
+    ],
+)
+def test_a_body_that_is_not_read_as_json_says_why(web, kind, body, said):
+    answer = web.client.post("/api/runs", content=body, headers={"Content-Type": kind})
+
     assert said in answer.json()["error"]["message"]
 
 

@@ -81,7 +81,8 @@ class Parameter:
         return Value(value, source)
 
     def _remote(self, given: Any, base: Path) -> Value | File:
-        if self.is_file and not isinstance(given, FileContent | None):
+        is_left_out = given is None and self.is_optional
+        if self.is_file and not is_left_out and not isinstance(given, FileContent):
             given = _sent_as_json(given)
         bound = self.bound_to(given, base, NoFiles())
         # What the workflow's author has written is theirs, whoever picks it.

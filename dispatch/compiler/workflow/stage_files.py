@@ -24,7 +24,7 @@ from dispatch.validation import Findings, Place
 Kind = Literal["file", "folder"]
 
 NAMES_NO_LOCATION = (
-    "a parameter that comes with a token cannot name a repository or another location,"
+    "a parameter from a token or an agent cannot name a repository or another location,"
     ' unless the workflow lists the allowed ones in its "enum"'
 )
 _NAME_BYTES = 255
