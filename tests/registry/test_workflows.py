@@ -124,6 +124,8 @@ def test_a_key_starts_one_run_whatever_is_registered_meanwhile(board, project):
     assert ids == {start()} == {run.run_id for run in board.runs(workflow="triage")}
     with pytest.raises(BadInput, match="has other parameters"):
         start(43)
+    with pytest.raises(BadInput, match="has another goal"):
+        board.workflows.start("triage", parameters={"issue": 42}, key="k", goal="Hurry")
 
 
 def test_no_value_from_a_token_names_a_file_or_a_repository(board, project):
