@@ -89,7 +89,8 @@ class Child:
     # A live card anywhere in the store that completed under this key, with the same code, config and
     # inputs, answers for this one.
     cache_key: str | None = None
-    # What may answer under that key. "findings" adds failures that are results, once their parent has completed.
+    # What may answer under that key.
+    # "findings" adds failures that are results, unless their parent failed or was cancelled.
     # With "nothing" it runs, and only leaves its result for later cards.
     reuse: Literal["nothing", "completed", "findings"] = "completed"
     # Start from the instruction, params, inputs, folders and retries of the card at this path,

@@ -103,10 +103,12 @@ def cached_result(
     """The newest result under any of the keys, with its key."""
     is_usable = cards.c.state == "completed"
     if with_findings:
-        # A parent that failed may have done so for these very failures, whose cause is then likely to be mended.
+        # A parent may have failed or been cancelled for these very failures, whose cause is then likely mended.
         parent = cards.alias()
-        was_reported = exists().where(parent.c.id == cards.c.parent_id, parent.c.state == "completed")
-        is_usable |= (cards.c.state == "failed") & (cards.c.kept_as == "result") & was_reported
+        still_stands = exists().where(
+            parent.c.id == cards.c.parent_id, parent.c.state.not_in(("failed", "cancelled"))
+        )
+        is_usable |= (cards.c.state == "failed") & (cards.c.kept_as == "result") & still_stands
     # A card without a run is part of an import or a prune that is half done, so its children may be missing.
     has_run = exists().where(runs.c.id == cards.c.run_id)
     found = _RESULTS.add_columns(cards.c.cache_key).where(

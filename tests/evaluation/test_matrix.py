@@ -144,6 +144,32 @@ def test_only_what_was_added_is_run_and_an_evaluation_that_adds_nothing_is_run_a
     assert new_calls(lab) == ["1:t0", "2:t0"]
 
 
+def test_an_addition_that_was_stopped_reuses_as_much_when_started_again_and_no_crash_is_redone(lab, arms):
+    arms([1], [{"level": 0, "act": "1 / 0"}, 0, 0], concurrency=1)
+    lab.evaluate("--budget-usd", 0.5, code=3)
+    assert new_calls(lab) == ["1:t0", "1:t1"]
+    lab.fix()
+    arms([1, 2], [{"level": 0, "act": "1 / 0"}, 0, 0], concurrency=1)
+    lab.evaluate("--budget-usd", 0, code=3)
+    assert means(lab.evaluate()) == pytest.approx([2 / 3, 1])
+    assert new_calls(lab) == ["1:t2", "2:t0", "2:t1", "2:t2"]
+
+
+def test_an_edited_or_added_judge_keeps_the_answers_of_the_users_own_agent(lab):
+    lab.write([{}])
+    assert lab.evaluate()["mean_score"] == 1
+    lab.project.write("judge.py", "def score(task, output): return 0.5")
+    lab.project.write("style.md", "Is it neat?")
+    style = {
+        "name": "rubric",
+        "rubric": "style.md",
+        "model": {"provider": "scripted", "replies": ['{"score": 1}']},
+    }
+    lab.write([{}], judge=None, judges={"first": "judge.py:score", "style": style})
+    summary = lab.evaluate()
+    assert (summary["mean_score"], summary["reused"]) == (0.5, 1)
+
+
 def test_a_new_arms_file_ends_no_reuse_and_an_edited_one_only_its_own(lab):
     def evaluate(*notes):
         lab.write([{}], matrix={"agent.params.notes": list(notes)})
@@ -243,6 +269,7 @@ TWO = {"agent.params.x": [1, 2]}
             "225 combinations",
         ),
         ({"matrix": {"model": ["a", "b"]}}, ["agent.params.model=c"], "agent.params.model comes first"),
+        ({"matrix": {"model": ["a", "b"]}, "agent": "judge.py:score"}, [], "would never see it"),
         ({"matrix": TWO}, ["agent.params.x=3"], "'matrix.agent.params.x=[VALUE]'"),
         ({"matrix": TWO}, ["--map", "same.yaml"], "the runtime map sets for every arm"),
         ({"matrix": TWO}, ["--baseline", "none"], "cannot go with an adapter as the baseline"),

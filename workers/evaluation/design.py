@@ -73,3 +73,5 @@ class Design(BaseModel):
     dropped_after: int | None = None
     # What may answer for its trials, as in `Child.reuse`, if the role's `reuse` does not settle that.
     reuse: Reuse | None = None
+    # With `reuse`: a digest of its agent, tasks, repeats and judges, which tells whether a later one adds to it.
+    coverage: str | None = None

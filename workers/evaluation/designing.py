@@ -86,6 +86,7 @@ def _rejudge_design(card: Context, settings: EvalSettings, suite: Suite, arm: st
     design = Design(**card.inputs[design_input(arm)])
     design.config = str(settings.config)
     design.overrides = settings.overrides
+    design.coverage = None
     # A corrected reference answer is part of today's judge.
     today = suite.load_tasks().tasks
     with card.fetch(design.tasks).open() as lines:
@@ -109,24 +110,32 @@ def _note_judging(design: Design, suite: Suite) -> None:
 def _settle_reuse(
     card: Context, designs: Mapping[str, Design], suites: Mapping[str, Suite], *, is_fresh: bool
 ) -> None:
-    """Whoever adds an arm, tasks, repeats or a judge wants the rest kept. Whoever adds nothing wants a new sample."""
+    """Whoever adds an arm, tasks, repeats or a judge wants the rest kept. Whoever adds nothing wants a new sample.
+
+    Only a completed evaluation covers anything, so one that was stopped adds as much when it is started again.
+    """
     history = card.records(_HISTORY, shared=True)
-    own_stage = f"{card.run_id}/{card.path}"
-    known_agents = set()
-    adds_something = False
+    agents = {}
     for arm, design in designs.items():
         suite = suites[arm]
         briefing = suite.briefing.model_dump() if suite.briefing else None
-        agent = digest([card.fingerprint(suite.acting_role), briefing, design.adapter_reference])
+        agents[arm] = digest([card.fingerprint(suite.acting_role), briefing, design.adapter_reference])
         judges = list(map(card.fingerprint, suite.judging_roles))
-        coverage = digest([design.tasks, design.repeats, judges])
-        # A record keeps the first value that was put.
-        if history.put(agent, card.run_id) != card.run_id:
-            known_agents.add(arm)
-        if history.put(f"{agent}/{coverage}", own_stage) == own_stage:
-            adds_something = True
+        design.coverage = digest([agents[arm], design.tasks, design.repeats, judges])
+    coverages = sorted(str(design.coverage) for design in designs.values())
+    adds_something = not all(map(history.get, coverages))
+    this_evaluation = digest(coverages)
     for arm, design in designs.items():
-        design.reuse = "findings" if adds_something and arm in known_agents and not is_fresh else "nothing"
+        # A record keeps the first value that was put.
+        is_known = history.put(agents[arm], this_evaluation) != this_evaluation
+        design.reuse = "findings" if adds_something and is_known and not is_fresh else "nothing"
+
+
+def note_completed(card: Context, designs: Iterable[Design]) -> None:
+    history = card.records(_HISTORY, shared=True)
+    for design in designs:
+        if design.coverage:
+            history.put(design.coverage, True)
 
 
 def _save_tasks(card: Context, tasks: Iterable[Task]) -> str:

@@ -8,7 +8,7 @@ from typing import TypedDict
 from dispatch import Completed, Context, Failed, Outcome, Preflight, Spawned, Worker, digest
 from workers.base.children import Pause, has_unfinished_children, may_pause
 from workers.evaluation.design import RECORDS
-from workers.evaluation.designing import address_of, recorded_designs
+from workers.evaluation.designing import address_of, note_completed, recorded_designs
 from workers.evaluation.preflight.evaluation import EvalSettings, PreparedEvaluation, prepare_evaluation
 from workers.evaluation.race import ArmRace, Outage
 from workers.evaluation.schedules import RejudgeSchedule, Schedule, in_turn
@@ -123,7 +123,10 @@ def _race(card: Context, schedules: _Schedules) -> dict[str, int]:
 def _conclude(card: Context, schedules: _Schedules, stopped_by: Fault | None = None) -> Completed | Failed:
     if refusal := first_refusal(card.children(state="failed")):
         stopped_by = Fault(ACCESS_REFUSED, f"stopped, because access was refused. {refusal}")
-    return conclude(card, schedules, stopped_by)
+    outcome = conclude(card, schedules, stopped_by)
+    if isinstance(outcome, Completed):
+        note_completed(card, (schedule.design for schedule in schedules.values()))
+    return outcome
 
 
 def _common_cause(failed: Sequence[Trial]) -> str | None:

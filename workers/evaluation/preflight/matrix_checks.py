@@ -1,11 +1,13 @@
 """Refuses a matrix whose arms would not be what it says, and a race that could not be decided."""
 
+import ast
 from collections.abc import Mapping
 
 from dispatch import BadInput, Preflight
 from workers.evaluation.config.sections import EvalConfig
 from workers.evaluation.labels import setting_text
 from workers.evaluation.preflight.roles import acting_settings, pipeline_role
+from workers.evaluation.source_files import parse_with_imports
 from workers.evaluation.suite import Suite
 
 
@@ -47,6 +49,21 @@ def _check_models(check: Preflight, configs: Mapping[str, EvalConfig]) -> None:
             raise BadInput(
                 each.problem("has no effect, as agent.params.model comes first. Keep one.", "model")
             )
+        if _is_function_without_params(each):
+            message = "has no effect, as the agent would never see it. Give it an argument named `params`."
+            raise BadInput(each.problem(message, "model"))
+
+
+def _is_function_without_params(config: EvalConfig) -> bool:
+    """As far as its source shows. A decorator may give it other arguments."""
+    source, _, name = (config.agent.name or "").rpartition(":")
+    file = config.code_file(source)
+    tree = parse_with_imports(file).get(file) if file else None
+    for node in reversed(tree.body if tree else []):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == name:
+            arguments = [each.arg for each in (*node.args.args, *node.args.kwonlyargs)]
+            return not node.decorator_list and "params" not in arguments
+    return False
 
 
 def _refuse_overridden(
