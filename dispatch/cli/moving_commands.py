@@ -161,6 +161,15 @@ def restore(file: str) -> None:
         lines.append(
             "Those go on here once a node runs, so the old store must have no more nodes or answers."
         )
+    if paused := contents["paused_schedules"]:
+        lines.append(
+            f"These schedules are paused here, as the old store may still be starting their runs: {', '.join(paused)}."
+            f" If it is not: dispatch schedule resume {paused[0]}"
+        )
+    if contents["tokens"]:
+        lines.append(
+            f"These tokens work here, even if they were revoked after the backup: {', '.join(contents['tokens'])}."
+        )
     emit({"file": file, **contents}, "\n".join(lines))
 
 

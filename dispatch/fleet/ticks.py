@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 # A tick that is later than this starts only if it is the last that is due.
 LATE_SECONDS = 300
+_SHORTEST_PAUSE_SECONDS = 5
+_LONGEST_PAUSE_SECONDS = 300
 
 
 class Ticker:
@@ -54,8 +56,9 @@ class Ticker:
         with self._store.write() as transaction:
             now = transaction.now
             schedule = schedules.claim(transaction, schedule_id, self._settings.lease_seconds)
-        if schedule is None:
-            return False
+            if schedule is None:
+                return False
+            retrying = schedules.retrying_tick(transaction.connection, schedule)
         cron = Cron(schedule.cron, schedule.timezone)
         if schedule.moved_at > now + schedules.SET_BACK_SECONDS:
             why = (
@@ -63,12 +66,15 @@ class Ticker:
             )
             self._pass_over(schedule, "skipped", why, cron.after(now))
         elif (first_to_start := _first_to_start(cron, schedule.next_at, now)) > schedule.next_at:
-            why = f"no node was there in time for the ticks from this one until {cron.spell(first_to_start)}"
-            self._pass_over(schedule, "missed", why, first_to_start)
+            span = f"the ticks from this one until {cron.spell(first_to_start)}"
+            if retrying:
+                self._pass_over(schedule, "failed", f"gave up {span}: {retrying.why}", first_to_start)
+            else:
+                self._pass_over(schedule, "missed", f"no node was there in time for {span}", first_to_start)
         elif earlier := self._overlapped_run(schedule):
             self._pass_over(schedule, "skipped", f"{earlier} has not ended", cron.after(schedule.next_at))
         else:
-            self._start(schedule, cron.after(schedule.next_at))
+            self._start(schedule, cron, retrying)
         return True
 
     def _catch_up(self, schedule_id: int) -> None:
@@ -89,7 +95,7 @@ class Ticker:
         with self._store.read() as connection:
             return schedules.unfinished_run(connection, schedule)
 
-    def _start(self, schedule: Schedule, next_at: float) -> None:
+    def _start(self, schedule: Schedule, cron: Cron, retrying: Tick | None) -> None:
         run_id = new_run_id()
         try:
             plan, budget_usd = self._prepare(schedule, run_id)
@@ -97,11 +103,11 @@ class Ticker:
             raise
         except Exception as error:
             why = str(error) if isinstance(error, DispatchError) else repr(error)
-            self._pass_over(schedule, "failed", self._settings.scrubber().prose(why), next_at)
+            self._try_later(schedule, cron, retrying, self._settings.scrubber().prose(why))
             return
         with self._store.write(run_id, node=self._node_id) as transaction:
             tick = Tick(due_at=schedule.next_at, at=transaction.now, outcome="started", run_id=run_id)
-            if is_ours := schedules.record_tick(transaction, schedule, tick, next_at):
+            if is_ours := schedules.record_tick(transaction, schedule, tick, cron.after(schedule.next_at)):
                 creation.create_run(transaction, run_id, plan, None, budget_usd)
         if not is_ours:
             self._environments.forget(run_id)
@@ -130,6 +136,20 @@ class Ticker:
 
     def _own_environment(self) -> Environment:
         return self._environments.load(FALLBACK) if self._is_local else Environment.here(self._settings)
+
+    def _try_later(self, schedule: Schedule, cron: Cron, retrying: Tick | None, why: str) -> None:
+        """The fault may pass, so the tick stays due until it is too late, as if no node had been there."""
+        with self._store.write() as transaction:
+            now = transaction.now
+            failing_since = retrying.at if retrying else now
+            pause = min(max(now - failing_since, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
+            tick = Tick(due_at=schedule.next_at, at=failing_since, outcome="retrying", why=why)
+            # The pause must not delay the next tick.
+            is_ours = schedules.record_failed_try(
+                transaction, schedule, tick, min(now + pause, cron.after(now))
+            )
+        if is_ours:
+            log.warning("tick_retrying", extra={"schedule": schedule.name, "why": why})
 
     def _pass_over(self, schedule: Schedule, outcome: TickOutcome, why: str, next_at: float) -> None:
         with self._store.write() as transaction:

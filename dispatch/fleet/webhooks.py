@@ -1,4 +1,7 @@
-"""Tells a URL when a run ends or needs a person. Signed as Standard Webhooks are; delivered at least once."""
+"""Tells a URL when a run ends or needs a person, and when a schedule's tick starts none.
+
+Signed as Standard Webhooks are; delivered at least once.
+"""
 
 import base64
 import hmac
@@ -8,6 +11,7 @@ import re
 import ssl
 import time
 from functools import cache
+from typing import Any
 
 from dispatch.model.card import digest
 from dispatch.model.certificates import with_certificate_advice
@@ -16,6 +20,7 @@ from dispatch.model.urls import card_url, run_url
 from dispatch.settings import Settings
 from dispatch.store import notices, queries, questions
 from dispatch.store.notices import Notice
+from dispatch.store.registry import schedules
 from dispatch.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -126,6 +131,19 @@ class WebhookSender:
 
     def _body(self, notice: Notice) -> str | None:
         """None if what the notice says is no longer true."""
+        data = self._about_tick(notice) if notice.kind == schedules.NOTICE else self._about_run(notice)
+        return json.dumps({"type": notice.kind, "data": data}) if data else None
+
+    def _about_tick(self, notice: Notice) -> dict[str, Any] | None:
+        with self._store.read() as connection:
+            found = schedules.announced_tick(connection, notice)
+        if found is None:
+            return None
+        schedule, tick = found
+        url = f"{self._board_url}/workflows/{schedule.workflow}"
+        return {"schedule": schedule.name, "workflow": schedule.workflow, "url": url, **dict(tick)}
+
+    def _about_run(self, notice: Notice) -> dict[str, Any] | None:
         with self._store.read() as connection:
             run = questions.of_run(connection, notice.run_id, _MOST_QUESTIONS).model_dump()
             run["needs_person"] = queries.paths_needing_a_person(connection, notice.run_id)
@@ -133,7 +151,7 @@ class WebhookSender:
         for asked in run["questions"]:
             asked["url"] = self._board_url + card_url(notice.run_id, asked["stage"])
         is_still_true = run["needs_person"] if notice.kind == "run.needs_person" else run["finished_at"]
-        return json.dumps({"type": notice.kind, "data": run}) if is_still_true else None
+        return run if is_still_true else None
 
     def _headers(self, notice: Notice, body: str) -> dict[str, str]:
         message_id = f"msg_{digest(vars(notice))[:24]}"

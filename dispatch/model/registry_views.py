@@ -8,7 +8,7 @@ from dispatch.model.states import Mode
 from dispatch.model.views import View
 
 Overlap = Literal["allow", "skip"]
-TickOutcome = Literal["started", "missed", "skipped", "failed"]
+TickOutcome = Literal["started", "retrying", "failed", "missed", "skipped"]
 
 
 @dataclass(kw_only=True)
@@ -52,7 +52,7 @@ class Tick(View):
     """What became of a time at which a schedule was due. One that did not start may stand for several."""
 
     due_at: float
-    # When a node dealt with it.
+    # When a node dealt with it. While it is `retrying`, when it first failed.
     at: float
     outcome: TickOutcome
     run_id: str | None = None

@@ -21,6 +21,7 @@ from sqlalchemy import (
     exc,
     func,
     inspect,
+    not_,
     select,
     update,
 )
@@ -32,19 +33,38 @@ from dispatch.store import notices, schema
 from dispatch.store.sql import copying, round_trips
 from dispatch.store.sql.database import Database
 from dispatch.store.store import Store
-from dispatch.store.tables import cards, id_sequences, metadata, nodes, pauses, runs, webhook
+from dispatch.store.tables import (
+    cards,
+    id_sequences,
+    metadata,
+    nodes,
+    pauses,
+    runs,
+    schedules,
+    tokens,
+    webhook,
+)
 
 # These describe a store's own nodes and version.
 _NOT_COPIED = (nodes.name, schema.version_table.name)
 # SQLite checks a file's structure and not its values, so the header's user version holds a CRC of all that follows.
 _CHECKSUM_OFFSET = 60
 _CHECKSUM_BYTES = 4
+# A backup has this empty table if its store was closed for it.
+_MOVED = "moved"
 
 
 class BackupContents(TypedDict):
     runs: int
     # The ids of those that had not ended.
     unfinished: list[str]
+
+
+class Restored(BackupContents):
+    # These did not come from a move, so the old store may still be starting their runs.
+    paused_schedules: list[str]
+    # The names of those that work here, whether or not the old store has revoked them since.
+    tokens: list[str]
 
 
 def back_up(database: Database, file: Path, *, move: bool) -> BackupContents:
@@ -68,12 +88,14 @@ def back_up(database: Database, file: Path, *, move: bool) -> BackupContents:
             target.exec_driver_sql(f"PRAGMA application_id = {int.from_bytes(BACKUP_APPLICATION_ID)}")
             schema.upgrade(target, revision)
             _copy_tables(source, target, inspect(target).get_table_names())
+            if move:
+                target.exec_driver_sql(f"CREATE TABLE {_MOVED} (id INTEGER)")
             contents = _contents(target)
         _write_checksum(temporary)
     return contents
 
 
-def restore(store: Store, file: Path) -> BackupContents:
+def restore(store: Store, file: Path) -> Restored:
     """One transaction, so the store gets all of it or nothing."""
     with store.read() as connection:
         _refuse_unless_empty(store, connection)
@@ -99,7 +121,16 @@ def restore(store: Store, file: Path) -> BackupContents:
         target.execute(
             update(cards).where(cards.c.lease_until.is_not(None)).values(lease_until=transaction.now)
         )
-        return _contents(source)
+        return Restored(
+            **_contents(source),
+            paused_schedules=[] if inspect(source).has_table(_MOVED) else _pause_schedules(target),
+            tokens=sorted(source.scalars(select(tokens.c.name))),
+        )
+
+
+def _pause_schedules(connection: Connection) -> list[str]:
+    pausing = update(schedules).where(not_(schedules.c.paused)).values(paused=True)
+    return sorted(connection.scalars(pausing.returning(schedules.c.name)))
 
 
 def _is_store_file(database: Database, file: Path) -> bool:

@@ -1,4 +1,7 @@
+import json
+import os
 import random
+import socket
 import time
 from datetime import datetime
 from itertools import pairwise
@@ -6,10 +9,12 @@ from itertools import pairwise
 import pytest
 from sqlalchemy import update
 
-from dispatch import BadInput, Refused
+from dispatch import BadInput, Board, Refused
 from dispatch.board.waker import Waker
 from dispatch.fleet.ticks import Ticker
+from dispatch.fleet.webhooks import WebhookSender
 from dispatch.model.cron import Cron
+from dispatch.snapshots.git import pinning
 from dispatch.store.registry import schedules
 from dispatch.store.sql.database import Database, Moment
 from dispatch.store.tables import schedules as schedules_table
@@ -45,11 +50,19 @@ class Clocked:
     def go_to(self, moment):
         """Returns the new ticks, oldest first, as their time of day in UTC and their outcome."""
         self.now = at(moment)
-        known = len(self.schedules.ticks("triage", limit=1000))
+        known = self.schedules.ticks("triage", limit=1000)
         while self.ticker.tick(1):
             pass
-        new = self.schedules.ticks("triage", limit=1000)[::-1][known:]
+        new = [tick for tick in self.schedules.ticks("triage", limit=1000)[::-1] if tick not in known]
         return [f"{time.strftime('%H:%M', time.gmtime(tick.due_at))} {tick.outcome}" for tick in new]
+
+    def webhooks(self):
+        """Takes those that are due, as each one's type and its tick's outcome."""
+        sender = WebhookSender(self.board._settings, self.store, is_local=True)
+        bodies = []
+        sender._post = lambda notice: bodies.append(sender._body(notice))
+        sender.deliver()
+        return [(each["type"], each["data"]["outcome"]) for each in map(json.loads, filter(None, bodies))]
 
 
 @pytest.fixture
@@ -84,6 +97,14 @@ def test_a_fixed_time_ticks_once_a_day_when_the_clocks_change(expression, since,
     [
         ("0 2 * *", "UTC", "five fields"),
         ("0 0 2 * * *", "UTC", "six fields"),
+        ("0 2 * * * *", "UTC", "six fields"),
+        ("0 * * * * *", "UTC", "six fields"),
+        ("*/90 * * * *", "UTC", "not tick every 90 minutes"),
+        ("0 */36 * * *", "UTC", "not tick every 36 hours"),
+        ("0 2 * * *", "utc", 'Did you mean "UTC"'),
+        ("0 2 * * *", "New York", 'Did you mean "America/New_York"'),
+        ("0 2 * * *", "EST", "such as Europe/Paris"),
+        ("0 2 * * *", "GMT+2", "such as Europe/Paris"),
         ("0 24 * * *", "UTC", "bad hour"),
         ("0 0 30 2 *", "UTC", "bad day-of-month"),
         ("0 0 */30 2 MON#5", "UTC", "never comes"),
@@ -139,9 +160,7 @@ def test_an_overlap_and_a_pause_leave_a_record(clocked):
     assert "paused until ana resumed it" in resumed.last_tick.why
 
 
-def test_what_would_fail_at_a_tick_is_refused_and_a_tick_that_fails_says_why(clocked, project):
-    project.write(".env", "REGION=north")
-    register(clocked.board, project, PLAIN, env=["REGION"])
+def test_what_would_fail_at_a_tick_is_refused(clocked):
     with pytest.raises(BadInput, match="not of type 'integer'"):
         clocked.schedules.add("triage", cron="0 * * * *", parameters={"issue": "x"})
     clocked.schedules.add("triage", cron="0 * * * *", parameters={"issue": 7})
@@ -152,11 +171,52 @@ def test_what_would_fail_at_a_tick_is_refused_and_a_tick_that_fails_says_why(clo
     with pytest.raises(Refused, match="has schedules"):
         clocked.board.workflows.remove("triage")
 
+
+def test_a_tick_that_cannot_start_is_announced_and_tried_until_the_next(clocked, project):
+    project.write(".env", "REGION=north")
+    register(clocked.board, project, PLAIN, env=["REGION"])
+    clocked.schedules.add("triage", cron="0 2 * * *")
+
     project.write(".env", "")
-    assert clocked.go_to("2027-01-01T01:00Z") == ["01:00 failed"]
+    assert clocked.go_to("2027-01-01T02:00Z") == ["02:00 retrying"]
     assert "does not have for it: REGION" in clocked.schedules.get("triage").last_tick.why
+    assert clocked.webhooks() == [("schedule.failed", "retrying")]
+    assert clocked.go_to("2027-01-01T09:00Z") == clocked.webhooks() == []
     project.write(".env", "REGION=south")
-    assert clocked.go_to("2027-01-01T02:00Z") == ["02:00 started"]
+    assert clocked.go_to("2027-01-01T09:04:59Z") == []
+    assert clocked.go_to("2027-01-01T09:05Z") == ["02:00 started"]
+
+    project.write(".env", "")
+    assert clocked.go_to("2027-01-03T01:59:59Z") == ["02:00 retrying"]
+    project.write(".env", "REGION=south")
+    assert clocked.go_to("2027-01-03T02:00Z") == ["02:00 failed", "02:00 started"]
+    assert clocked.webhooks() == [("schedule.failed", "failed")]
+    assert len(clocked.schedules.ticks("triage")) == 3
+
+    assert clocked.go_to("2027-01-05T02:00Z") == ["02:00 missed", "02:00 started"]
+    assert clocked.webhooks() == [("schedule.failed", "missed")]
+
+
+def test_a_repository_that_never_answers_is_not_waited_for(monkeypatch):
+    monkeypatch.setattr(pinning, "_LISTING_SECONDS", 0.5)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        source = pinning.GitSource(f"http://127.0.0.1:{silent.getsockname()[1]}/repo.git")
+        with pytest.raises(BadInput, match="took longer than"):
+            pinning.pin(source, None, None, {"PATH": os.environ["PATH"]})
+
+
+@pytest.mark.parametrize("move", [False, True])
+def test_only_one_of_a_store_and_its_restored_copy_ticks(clocked, project, move):
+    clocked.schedules.add("triage", cron="0 2 * * *")
+    token = clocked.board.tokens.add("ci", "submit")
+    clocked.board.backup(project.path / "all.backup", move=move)
+
+    with Board.open(home=project.path / "copy", embedded=False) as copy:
+        restored = copy.restore(project.path / "all.backup")
+
+        assert copy.schedules.get("triage").paused is not move
+        assert restored["paused_schedules"] == ([] if move else ["triage"])
+        assert restored["tokens"] == [copy.tokens.verify(token).name]
 
 
 @pytest.mark.parametrize("meanwhile", ["another node takes over", "it is paused", "it is removed"])
@@ -172,7 +232,7 @@ def test_a_node_that_was_slow_to_prepare_its_run_starts_none(clocked, meanwhile)
     else:
         (clocked.schedules.pause if meanwhile == "it is paused" else clocked.schedules.remove)("triage")
     before = clocked.board.runs()
-    clocked.ticker._start(claimed, at("2027-01-01T02:00Z"))
+    clocked.ticker._start(claimed, Cron(claimed.cron, "UTC"), None)
 
     assert clocked.board.runs() == before
 

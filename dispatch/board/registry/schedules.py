@@ -20,6 +20,7 @@ from dispatch.store.registry import schedules, workflows
 from dispatch.store.registry.schedules import Schedule
 
 _NO_NODE = "No node is running, so it cannot tick. Start one with dispatch up or dispatch worker."
+_FAILING = "Its last tick could not start a run, and is being tried again."
 _OVERDUE = "Its tick is long overdue. A repository may be slow to answer; or see the nodes' logs."
 _OVERDUE_SECONDS = 300
 
@@ -125,7 +126,7 @@ class Schedules:
         has_node = any(map(may_be_alive, nodes)) or self._backend.waker.is_local_fleet_up()
         views = []
         for schedule in found:
-            latest = schedules.latest_ticks(connection, schedule, 1)
+            last_tick = next(iter(schedules.latest_ticks(connection, schedule, 1)), None)
             view = ScheduleView(
                 name=schedule.name,
                 workflow=schedule.workflow,
@@ -136,19 +137,21 @@ class Schedules:
                 overlap=schedule.overlap,
                 paused=schedule.paused,
                 next_at=None if schedule.paused else schedule.next_at,
-                last_tick=latest[0] if latest else None,
+                last_tick=last_tick,
                 created_by=schedule.created_by,
-                stalled=_why_stalled(schedule, now, has_node=has_node),
+                stalled=_why_stalled(schedule, last_tick, now, has_node=has_node),
             )
             views.append(view)
         return views
 
 
-def _why_stalled(schedule: Schedule, now: float, *, has_node: bool) -> str | None:
+def _why_stalled(schedule: Schedule, last_tick: Tick | None, now: float, *, has_node: bool) -> str | None:
     if schedule.paused:
         return None
     if not has_node:
         return _NO_NODE
+    if last_tick and last_tick.outcome == "retrying":
+        return _FAILING
     return _OVERDUE if schedule.next_at < now - _OVERDUE_SECONDS else None
 
 

@@ -28,6 +28,9 @@ _OF_ANOTHER_REPOSITORY = (
     "GIT_COMMON_DIR",
 )
 _SHOWN_PATHS = 5
+# Git itself waits for a silent server for ever, and with it would a schedule or a request to the board.
+_LISTING_SECONDS = 120
+_FETCH_SECONDS = 1800
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,7 @@ def _fetch(source: GitSource, repository: Repository, shell: Mapping[str, str]) 
     if source.depth:
         options.append(f"--depth={source.depth}")
     fetch = ["--git-dir=.git", "fetch", *options, "--", str(source.location), wanted]
-    _users_git(repository.work_tree, *fetch, shell=shell)
+    _users_git(repository.work_tree, *fetch, shell=shell, timeout=_FETCH_SECONDS)
     return repository.run("rev-parse", "--verify", "FETCH_HEAD^{commit}")
 
 
@@ -100,7 +103,8 @@ def _resolve_remotely(url: str, ref: str, cwd: Path, shell: Mapping[str, str]) -
     """What to fetch, and its hash."""
     if _FULL_HASH.fullmatch(ref):
         return ref, ref
-    listing = _users_git(cwd, "ls-remote", "--", url, "HEAD", "refs/heads/*", "refs/tags/*", ref, shell=shell)
+    patterns = ["HEAD", "refs/heads/*", "refs/tags/*", ref]
+    listing = _users_git(cwd, "ls-remote", "--", url, *patterns, shell=shell, timeout=_LISTING_SECONDS)
     hashes = {name: to for to, name in (line.split("\t") for line in listing.splitlines())}
     # This is the order in which git itself tries them.
     for name in (ref, f"refs/{ref}", f"refs/tags/{ref}", f"refs/heads/{ref}"):
@@ -149,11 +153,14 @@ def _warnings(source: GitSource, commit: str) -> list[str]:
     ]
 
 
-def _users_git(cwd: Path, *arguments: str, shell: Mapping[str, str] = os.environ) -> str:
+def _users_git(
+    cwd: Path, *arguments: str, shell: Mapping[str, str] = os.environ, timeout: float | None = None
+) -> str:
     """With the user's own settings, which hold their credentials, proxies and certificates."""
     env = {name: value for name, value in shell.items() if name not in _OF_ANOTHER_REPOSITORY}
+    without_hooks = ["-c", f"core.hooksPath={os.devnull}", *arguments]
     try:
-        with git_output(["-c", f"core.hooksPath={os.devnull}", *arguments], cwd=cwd, env=env) as output:
+        with git_output(without_hooks, cwd=cwd, env=env, timeout=timeout) as output:
             return os.fsdecode(output.read()).removesuffix("\n")
     except GitFailed as error:
         raise GitFailed(_USER_IN_URL.sub("", str(error))) from None

@@ -3,10 +3,13 @@
 import os
 import subprocess
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
+
+import psutil
 
 from dispatch.model import bounds
 from dispatch.model.errors import BadInput
@@ -37,6 +40,7 @@ def git_output(
     env: Mapping[str, str],
     stdin: Chunks = (),
     good_codes: Sequence[int] = (0,),
+    timeout: float | None = None,
 ) -> Iterator[IO[bytes]]:
     """What git prints, as it comes. Read it to its end."""
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as errors:
@@ -49,7 +53,7 @@ def git_output(
             )
         except FileNotFoundError:
             raise BadInput("a git folder needs git, which is not installed on this machine") from None
-        with git:
+        with git, _ended_after(git, timeout):
             assert git.stdout is not None
             try:
                 yield git.stdout
@@ -60,6 +64,33 @@ def git_output(
             errors.seek(0)
             said = " ".join(errors.read(bounds.CHUNK_BYTES).decode(errors="replace").split())
             raise GitFailed(said or f"git exited with code {git.returncode}")
+
+
+@contextmanager
+def _ended_after(git: "subprocess.Popen[bytes]", timeout: float | None) -> Iterator[None]:
+    if timeout is None:
+        yield
+        return
+    timed_out = threading.Event()
+
+    def end() -> None:
+        timed_out.set()
+        # It is ssh or a helper that waits for the server, and would go on waiting without git.
+        with suppress(psutil.Error):
+            parent = psutil.Process(git.pid)
+            for process in [parent, *parent.children(recursive=True)]:
+                with suppress(psutil.Error):
+                    process.kill()
+
+    timer = threading.Timer(timeout, end)
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+    if timed_out.is_set():
+        raise GitFailed(f"the repository took longer than {timeout:g} s to answer")
 
 
 class Repository:

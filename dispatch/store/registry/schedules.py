@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,8 @@ from sqlalchemy import Connection, and_, bindparam, delete, insert, not_, or_, s
 from dispatch.model.errors import NotFound, unknown_name
 from dispatch.model.names import REGISTERED_NAME
 from dispatch.model.registry_views import Overlap, Tick
+from dispatch.store import notices
+from dispatch.store.notices import Notice
 from dispatch.store.sql.database import upsert
 from dispatch.store.sql.statements import CompiledStatement
 from dispatch.store.tables import runs, schedules, ticks
@@ -18,6 +21,9 @@ from dispatch.store.transaction import Transaction
 KEPT_TICKS = 1000
 # A clock that goes back by less is waited for, so that no tick comes twice. Debian's cron draws the line here too.
 SET_BACK_SECONDS = 3 * 3600
+# The webhook's type for a tick that should have started a run, and has not.
+NOTICE = "schedule.failed"
+_ANNOUNCED = ("retrying", "failed", "missed")
 
 _NOW = bindparam("now", type_=schedules.c.next_at.type)
 _IS_DUE = and_(
@@ -105,6 +111,15 @@ def claim(transaction: Transaction, schedule_id: int, seconds: float) -> Schedul
 
 def record_tick(transaction: Transaction, schedule: Schedule, tick: Tick, next_at: float) -> bool:
     """False, with nothing changed, if the schedule has been moved on, paused or removed since it was read."""
+    return _record(transaction, schedule, tick, next_at=next_at, moved_at=transaction.now, claimed_until=0)
+
+
+def record_failed_try(transaction: Transaction, schedule: Schedule, tick: Tick, again_at: float) -> bool:
+    """Like `record_tick`, but the tick stays due."""
+    return _record(transaction, schedule, tick, claimed_until=again_at)
+
+
+def _record(transaction: Transaction, schedule: Schedule, tick: Tick, **changes: float) -> bool:
     connection = transaction.connection
     is_as_read = (
         schedules.c.id == schedule.id,
@@ -112,20 +127,33 @@ def record_tick(transaction: Transaction, schedule: Schedule, tick: Tick, next_a
         schedules.c.moved_at == schedule.moved_at,
         not_(schedules.c.paused),
     )
-    moved = (
-        update(schedules)
-        .where(*is_as_read)
-        .values(next_at=next_at, moved_at=transaction.now, claimed_until=0)
-    )
-    if not connection.execute(moved).rowcount:
+    if not connection.execute(update(schedules).where(*is_as_read).values(**changes)).rowcount:
         return False
-    connection.execute(insert(ticks), {"schedule_id": schedule.id, **dict(tick)})
     ours = ticks.c.schedule_id == schedule.id
+    connection.execute(delete(ticks).where(ours, ticks.c.outcome == "retrying"))
+    connection.execute(insert(ticks), {"schedule_id": schedule.id, **dict(tick)})
     newest_too_old = select(ticks.c.id).where(ours).order_by(ticks.c.id.desc()).offset(KEPT_TICKS).limit(1)
     connection.execute(
         delete(ticks).where(ours, ticks.c.id <= newest_too_old.correlate(None).scalar_subquery())
     )
+    # A tick that is tried again keeps its `at`, so only its first failure is announced.
+    if tick.outcome in _ANNOUNCED and tick.at == transaction.now:
+        notices.add(transaction, schedule.name, NOTICE)
     return True
+
+
+def announced_tick(connection: Connection, notice: Notice) -> tuple[Schedule, Tick] | None:
+    """None if the tick has started since, or the schedule is gone."""
+    with suppress(NotFound):
+        schedule = named(connection, notice.run_id)
+        for tick in latest_ticks(connection, schedule, KEPT_TICKS):
+            if tick.outcome in _ANNOUNCED and tick.at == notice.raised_at:
+                return schedule, tick
+    return None
+
+
+def retrying_tick(connection: Connection, schedule: Schedule) -> Tick | None:
+    return next((tick for tick in latest_ticks(connection, schedule, 1) if tick.outcome == "retrying"), None)
 
 
 def latest_ticks(connection: Connection, schedule: Schedule, limit: int) -> list[Tick]:
