@@ -155,7 +155,8 @@ def restore(file: str) -> None:
     Example:
       dispatch restore ~/backups/dispatch.backup --store-url postgresql://db/dispatch
     """
-    contents = open_board().restore(file)
+    board = open_board()
+    contents = board.restore(file)
     lines = [f"Restored {_described(contents)}."]
     if contents["unfinished"]:
         lines.append(
@@ -171,6 +172,7 @@ def restore(file: str) -> None:
             f"These tokens work here, even if they were revoked after the backup: {', '.join(contents['tokens'])}."
         )
     emit({"file": file, **contents}, "\n".join(lines))
+    warn([f"the schedule {each.name}: {each.stalled}" for each in board.schedules.all() if each.stalled])
 
 
 def _described(contents: "BackupContents") -> str:

@@ -79,7 +79,8 @@ def _check_steps(expression: str, fields: list[str]) -> None:
         for step in re.findall(r"/(\d+)", field):
             if int(step) > most:
                 raise BadInput(
-                    f"{expression!r} would not tick every {step} {unit}, as cron counts only up to {most} and begins again"
+                    f"{expression!r} would not tick every {step} {unit}:"
+                    f" cron counts only up to {most}, and then begins again"
                 )
 
 

@@ -209,10 +209,10 @@ def test_a_repository_that_never_answers_is_not_waited_for(monkeypatch):
 def test_only_one_of_a_store_and_its_restored_copy_ticks(clocked, project, move):
     clocked.schedules.add("triage", cron="0 2 * * *")
     token = clocked.board.tokens.add("ci", "submit")
-    clocked.board.backup(project.path / "all.backup", move=move)
+    clocked.board.backup(project.folder / "all.backup", move=move)
 
-    with Board.open(home=project.path / "copy", embedded=False) as copy:
-        restored = copy.restore(project.path / "all.backup")
+    with Board.open(home=project.folder / "copy") as copy:
+        restored = copy.restore(project.folder / "all.backup")
 
         assert copy.schedules.get("triage").paused is not move
         assert restored["paused_schedules"] == ([] if move else ["triage"])
