@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from dispatch.board.registry.tokens import Tokens
     from dispatch.board.registry.workflows import Workflows
     from dispatch.model.costs import CostReport
-    from dispatch.store.backup import BackupContents
+    from dispatch.store.backup import BackupContents, Restored
 
 Source = str | PathLike[str] | Mapping[str, Any]
 
@@ -289,8 +289,8 @@ class Board:
         with closing(database_for(self._settings)) as database:
             return back_up(database, Path(file), move=move)
 
-    def restore(self, file: str | PathLike[str]) -> "BackupContents":
-        """Fill this store, which must be empty, from a backup of either kind of store."""
+    def restore(self, file: str | PathLike[str]) -> "Restored":
+        """Fill this empty store from a backup of either kind. Unless that was a move, its schedules are paused."""
         from dispatch.store.backup import restore
 
         contents = restore(self._store, Path(file))

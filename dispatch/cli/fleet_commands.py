@@ -3,6 +3,7 @@
 import re
 import socket
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,8 @@ import click
 
 from dispatch.cli.options import command, load_settings, open_board
 from dispatch.cli.output import emit, say, warn
-from dispatch.model.errors import BadInput
+from dispatch.cli.schedule_commands import warn_of_stalled
+from dispatch.model.errors import BadInput, DispatchError
 
 if TYPE_CHECKING:
     from dispatch.board.board import Board
@@ -86,8 +88,13 @@ def down() -> None:
     Example:
       dispatch down
     """
-    stopped = open_board().down()
+    board = open_board()
+    stopped = board.down()
     emit({"stopped": stopped}, "The fleet is down." if stopped else "No fleet was running here.")
+    if stopped:
+        # The fleet must be able to stop without its store.
+        with suppress(DispatchError):
+            warn_of_stalled(board.schedules.all())
 
 
 @command()

@@ -8,6 +8,7 @@ import click
 
 from dispatch.cli.options import command, open_board, wants_json
 from dispatch.cli.output import emit, say, stdout_for_data, warn
+from dispatch.cli.schedule_commands import warn_of_stalled
 from dispatch.model.errors import BadInput
 from dispatch.outputs import check_output_folder
 
@@ -172,7 +173,7 @@ def restore(file: str) -> None:
             f"These tokens work here, even if they were revoked after the backup: {', '.join(contents['tokens'])}."
         )
     emit({"file": file, **contents}, "\n".join(lines))
-    warn([f"the schedule {each.name}: {each.stalled}" for each in board.schedules.all() if each.stalled])
+    warn_of_stalled(board.schedules.all())
 
 
 def _described(contents: "BackupContents") -> str:

@@ -68,7 +68,7 @@ def list_schedules() -> None:
         for each in found
     ]
     emit(found, lambda: renderables.table(["NAME", "WORKFLOW", "WHEN", "NEXT", "LAST"], rows))
-    warn([f"{each.name}: {each.stalled}" for each in found if each.stalled])
+    warn_of_stalled(found)
 
 
 @command()
@@ -126,9 +126,13 @@ def remove(name: str) -> None:
     emit({"removed": name}, f"Removed {name}.")
 
 
+def warn_of_stalled(schedules: "list[ScheduleView]") -> None:
+    warn([f'the schedule "{each.name}": {each.stalled}' for each in schedules if each.stalled])
+
+
 def _report(view: "ScheduleView", message: str) -> None:
     emit(view, message if view.next_at is None else f"{message} Next: {_spelt(view, view.next_at)}")
-    warn([view.stalled] if view.stalled else [])
+    warn_of_stalled([view])
 
 
 def _spelt(view: "ScheduleView", moment: float) -> str:

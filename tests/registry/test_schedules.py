@@ -6,6 +6,7 @@ import time
 from datetime import datetime
 from itertools import pairwise
 
+import psycopg
 import pytest
 from sqlalchemy import update
 
@@ -22,6 +23,12 @@ from tests.registry.work import register
 from tests.support.waiting import until
 
 PLAIN = "parameters: {issue: {type: integer, default: 1}}\nstages: [{id: a, role: report}]"
+
+WITHOUT_CLAIMS = """
+CREATE FUNCTION unclaim() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.claimed_until = 0; RETURN NEW; END';
+CREATE TRIGGER unclaim BEFORE UPDATE ON schedules FOR EACH ROW EXECUTE FUNCTION unclaim();
+"""
+WAITING_TO_STORE_A_RUN = "SELECT 1 FROM pg_locks WHERE relation = 'runs'::regclass AND NOT granted"
 
 
 def at(text):
@@ -243,6 +250,9 @@ def test_with_three_nodes_killed_at_random_100_ticks_start_100_runs(served):
     register(board, served, PLAIN, mode="dry-run")
     board.schedules.add("triage", cron="* * * * * *")
     board.schedules.pause("triage")
+    # A claim would let one node do nearly all, and hide whether the store can settle a race.
+    with psycopg.connect(served.env["DISPATCH_STORE_URL"]) as connection:
+        connection.execute(WITHOUT_CLAIMS)
     nodes = [served.start("worker") for _ in range(3)]
     until(lambda: len(board.nodes()) == 3)
     # As if the store's clock had jumped: 100 ticks are due at once, and the nodes race for each.
@@ -256,7 +266,13 @@ def test_with_three_nodes_killed_at_random_100_ticks_start_100_runs(served):
     chance = random.Random(21)
     for after_ticks in sorted(chance.sample(range(1, 90), 5)):
         wait_for_ticks(after_ticks)
-        nodes.pop(chance.randrange(3)).kill()
+        # The worst moment to die is between taking a tick and storing its run, so nodes are held there.
+        with psycopg.connect(served.env["DISPATCH_STORE_URL"]) as connection:
+            connection.execute("LOCK TABLE runs IN SHARE MODE")
+            until(lambda: connection.execute(WAITING_TO_STORE_A_RUN).fetchone())
+            killed = nodes.pop(chance.randrange(3))
+            killed.kill()
+            killed.wait()
         nodes.append(served.start("worker"))
     wait_for_ticks(100)
     board.schedules.pause("triage")
