@@ -14,6 +14,7 @@ from dispatch.fleet.webhooks import signing_key
 from dispatch.model import bounds
 from dispatch.model.callers import Author, name_of
 from dispatch.model.errors import BadInput, listed, unknown_name
+from dispatch.model.money import format_usd
 from dispatch.model.names import new_run_id
 from dispatch.model.plan import Plan
 from dispatch.model.spec import approvers_of
@@ -81,7 +82,7 @@ def start_run(
     if key is not None and (existing := _run_with_key(backend, key)):
         _refuse_other_request(backend, key, existing, compiled.plan)
         backend.waker.ensure_fleet()
-        return existing, []
+        return existing, _budget_not_taken(backend, existing, budget_usd)
     warnings = check_here(backend, compiled)
     new_id = prepare_run(backend, compiled, by)
     with backend.store.read() as connection:
@@ -93,6 +94,7 @@ def start_run(
         # Another request took the key meanwhile.
         backend.environments.forget(new_id)
         _refuse_other_request(backend, key, run_id, compiled.plan)
+        warnings += _budget_not_taken(backend, run_id, budget_usd)
     return run_id, warnings + backend.waker.wake(transaction.woken_queues)
 
 
@@ -132,6 +134,16 @@ def _run_with_key(backend: Backend, key: str) -> str | None:
         raise BadInput(f"a key must be one line of 1 to {bounds.PATH_CHARS} characters")
     with backend.store.read() as connection:
         return queries.run_with_key(connection, key)
+
+
+def _budget_not_taken(backend: Backend, run_id: str, budget_usd: float | None) -> list[str]:
+    """Only a warning, as a request that is repeated after a retry raised the budget is still the same one."""
+    with backend.store.read() as connection:
+        kept = queries.run_summary(connection, run_id).budget_usd
+    if budget_usd in (None, kept):
+        return []
+    has = "no budget" if kept is None else f"a budget of {format_usd(kept)}"
+    return [f"the key belongs to {run_id}, which has {has}. {format_usd(budget_usd)} was not applied."]
 
 
 def _refuse_other_request(backend: Backend, key: str, run_id: str, plan: Plan) -> None:

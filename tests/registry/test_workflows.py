@@ -126,6 +126,8 @@ def test_a_key_starts_one_run_whatever_is_registered_meanwhile(board, project):
         start(43)
     with pytest.raises(BadInput, match="has another goal"):
         board.workflows.start("triage", parameters={"issue": 42}, key="k", goal="Hurry")
+    (warning,) = board.workflows.start("triage", parameters={"issue": 42}, key="k", budget_usd=3).warnings
+    assert "has no budget. $3.00 was not applied" in warning
 
 
 def test_no_value_from_a_token_names_a_file_or_a_repository(board, project):
