@@ -45,6 +45,7 @@ class Traits(BaseModel):
     polls_many: bool = False
     preload: list[str] = []
     location_inputs: list[str] = []
+    fixed_keys: list[str] = []
     # Modules that only the runners need which make a sandbox's model calls for it.
     preload_outside: list[str] = []
 

@@ -168,6 +168,8 @@ class Worker(Generic[ConfigT]):
     takes_container: ClassVar[bool] = False
     # The inputs that it takes for a path or a URL. A parameter that comes with a token cannot be one.
     location_inputs: ClassVar[tuple[str, ...]] = ()
+    # The keys of its config, or of what it has prepared, whose change `retry --refresh` refuses while it has work left.
+    fixed_keys: ClassVar[tuple[str, ...]] = ()
     # The role's variables. In a node, os.environ is not the run's.
     environment: Mapping[str, str] = os.environ
 
@@ -307,4 +309,5 @@ def traits_of(worker: type[Worker[Any]]) -> Traits:
         polls_many=worker.poll_many is not Worker.poll_many,
         preload=list(worker.preload),
         location_inputs=list(worker.location_inputs),
+        fixed_keys=list(worker.fixed_keys),
     )

@@ -8,6 +8,7 @@ from statistics import fmean
 import numpy as np
 import pytest
 
+from dispatch import Refused
 from tests.support.model_server import CALL_USD, PRICE, ModelServer, Stop
 from workers.evaluation.results.stored import Evaluation
 
@@ -153,6 +154,29 @@ def test_an_addition_that_was_stopped_reuses_as_much_when_started_again_and_no_c
     lab.evaluate("--budget-usd", 0, code=3)
     assert means(lab.evaluate()) == pytest.approx([2 / 3, 1])
     assert new_calls(lab) == ["1:t2", "2:t0", "2:t1", "2:t2"]
+
+
+def test_arms_of_different_evaluations_are_reused_when_they_are_put_together(lab, arms):
+    for skills in ([1], [2], [1, 2]):
+        arms(skills, [0])
+        lab.evaluate()
+    assert new_calls(lab) == ["1:t0", "2:t0"]
+
+
+def test_a_refresh_cannot_give_an_arms_cards_the_settings_of_another(lab, arms):
+    arms([1, 2], [0])
+    lab.project.write("flow.yaml", {"stages": [{"id": "pick", "role": "evaluator"}]})
+    lab.project.write(
+        "map.yaml", {"roles": {"evaluator": {"adapter": "eval", "config": {"config": "run.yaml"}}}}
+    )
+    run = lab.board.submit("flow.yaml", "map.yaml", budget_usd=0)
+    run.wait(60)
+    arms([2, 1], [0])
+    with pytest.raises(Refused, match="cannot change its arms or judges"):
+        run.retry(refresh=True, budget_usd=9)
+    arms([1, 2], [0], concurrency=2)
+    run.retry(refresh=True, budget_usd=9)
+    assert run.wait(60).status == "completed"
 
 
 def test_an_edited_or_added_judge_keeps_the_answers_of_the_users_own_agent(lab):

@@ -1,7 +1,7 @@
 """Makes the `Design` of each arm when an evaluation begins, and records it."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from dispatch import Context, digest
 from workers.evaluation.design import RECORDS, Design, StageAddress
@@ -122,20 +122,27 @@ def _settle_reuse(
         agents[arm] = digest([card.fingerprint(suite.acting_role), briefing, design.adapter_reference])
         judges = list(map(card.fingerprint, suite.judging_roles))
         design.coverage = digest([agents[arm], design.tasks, design.repeats, judges])
-    coverages = sorted(str(design.coverage) for design in designs.values())
-    adds_something = not all(map(history.get, coverages))
-    this_evaluation = digest(coverages)
+    # Arms that different evaluations have covered are an addition to each of them.
+    covering = [{key for _, key in history.scan(f"{design.coverage}/")} for design in designs.values()]
+    adds_something = not set.intersection(*covering)
+    this_evaluation = _key_of(designs.values())
     for arm, design in designs.items():
         # A record keeps the first value that was put.
         is_known = history.put(agents[arm], this_evaluation) != this_evaluation
         design.reuse = "findings" if adds_something and is_known and not is_fresh else "nothing"
 
 
-def note_completed(card: Context, designs: Iterable[Design]) -> None:
+def note_completed(card: Context, designs: Collection[Design]) -> None:
     history = card.records(_HISTORY, shared=True)
+    this_evaluation = _key_of(designs)
     for design in designs:
         if design.coverage:
-            history.put(design.coverage, True)
+            history.put(f"{design.coverage}/{this_evaluation}", this_evaluation)
+
+
+def _key_of(designs: Iterable[Design]) -> str:
+    """The same for every start of one evaluation."""
+    return digest(sorted(str(design.coverage) for design in designs))
 
 
 def _save_tasks(card: Context, tasks: Iterable[Task]) -> str:

@@ -36,6 +36,7 @@ class EvalWorker(Worker[EvalSettings]):
     queue = "pipelines"
     coordinates = True
     spawns_in_dry_run = True
+    fixed_keys = ("arms_or_judges",)
 
     def preflight(self, check: Preflight) -> None:
         self.prepared = prepare_evaluation(self, check)
@@ -125,7 +126,7 @@ def _conclude(card: Context, schedules: _Schedules, stopped_by: Fault | None = N
         stopped_by = Fault(ACCESS_REFUSED, f"stopped, because access was refused. {refusal}")
     outcome = conclude(card, schedules, stopped_by)
     if isinstance(outcome, Completed):
-        note_completed(card, (schedule.design for schedule in schedules.values()))
+        note_completed(card, [schedule.design for schedule in schedules.values()])
     return outcome
 
 

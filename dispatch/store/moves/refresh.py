@@ -150,6 +150,8 @@ class _Refresh:
         new_deadlines = []
         for key, role in self._plan.roles.items():
             if key in roles:
+                if key not in finished:
+                    _refuse_fixed_edits(Role.model_validate(roles[key]), role)
                 _replace_role(self._transaction, self._run_id, key, roles[key], role)
                 if roles[key]["config"].get("deadline_ms") != role.config.get("deadline_ms"):
                     new_deadlines.append(key)
@@ -423,6 +425,13 @@ def _merge_changes(
             before, after = old.get(key, {}), new.get(key, {})
             fresh[key] = _merge_changes(copy.get(key, {}), before, after, before.keys() | after.keys())
     return fresh
+
+
+def _refuse_fixed_edits(old: Role, new: Role) -> None:
+    for key in old.traits.fixed_keys:
+        if old.config.get(key) != new.config.get(key):
+            what = key.replace("_", " ")
+            raise Refused(f'role "{new.name}" cannot change its {what} in mid-run. Submit a new run.')
 
 
 def _replace_role(transaction: Transaction, run_id: str, key: str, old: dict[str, Any], role: Role) -> None:

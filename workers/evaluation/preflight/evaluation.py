@@ -66,6 +66,8 @@ class PreparedEvaluation(BaseModel):
     matrix: dict[str, Suite] = {}
     # The adapters, by name: "adapter" and, if there is one, "baseline".
     arms: dict[str, Arm] = {}
+    # By arm, its settings and its further judges. Cards are named after these, so a change would mislabel results.
+    arms_or_judges: dict[str, tuple[dict[str, Any], list[str]]] = {}
 
     @property
     def suites(self) -> dict[str, Suite]:
@@ -86,6 +88,7 @@ def prepare_evaluation(worker: Worker[EvalSettings], check: Preflight) -> Prepar
             loaded[data] = tasks_of(config)
         suite = _prepare_suite(worker, check, name, config, loaded[data])
         prepared.matrix[name] = suite
+        prepared.arms_or_judges[name] = suite.settings, list(suite.other_judges)
         if not settings.rejudge:
             trials += _check_trials(check, settings, suite, config, loaded[data])
             prepared.arms = _prepare_arms(worker, check, suite, config)

@@ -7,6 +7,7 @@ from dispatch import format_usd
 from dispatch.views import Cell, Note, Table, Tone
 from workers.evaluation.labels import setting_text
 from workers.evaluation.results.formats import ComparedSide, Ranking, Standing, Summary
+from workers.evaluation.results.ranking import cost_of_a_run
 
 # By name, as in the ranking.
 Summaries = Mapping[str, Summary]
@@ -65,6 +66,8 @@ def findings(summaries: Summaries, ranking: Ranking) -> Iterator[str]:
             f"The race dropped {len(dropped):,} of {len(summaries):,} arms, which were unlikely to come first."
             " That does not prove them worse. Their scores are from fewer tasks, and likely too low."
         )
+        if summaries[dropped[0]]["rejudged_from"]:
+            yield "The race went by the earlier judge. With this one, a dropped arm might have come first."
     if ranking["best"] is None:
         yield f"There is no ranking: {ranking['no_verdict']}."
         return
@@ -132,14 +135,22 @@ def _figure_columns(summaries: Summaries) -> dict[str, _Column]:
     for summary in summaries.values():
         for k in summary.get("pass_at") or ():
             columns[f"pass@{k}"] = _figure("pass_at", k, as_text=score_text)
+    columns["Cost"] = cost_text
+    # Totals over different numbers of runs do not show which is cheaper.
+    if len({summary["runs"] for summary in summaries.values()}) > 1:
+        columns["Cost a run"] = _cost_of_a_run
     return columns | {
-        "Cost": cost_text,
         "Tokens": _figure("tokens", as_text="{:,}".format),
         "Median": _figure("latency_s", "median", as_text=_seconds),
         "p95": _figure("latency_s", "p95", as_text=_seconds),
         "Cut off": _figure("cut_off", as_text="{:,}".format),
         "Failed": lambda summary: f"{summary['errors']:,}" if summary["errors"] else None,
     }
+
+
+def _cost_of_a_run(summary: Summary) -> Cell:
+    cost = cost_of_a_run(summary)
+    return None if cost is None else format_usd(cost)
 
 
 def _figure(*keys: str, as_text: Callable[[Any], str]) -> _Column:

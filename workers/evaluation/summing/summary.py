@@ -60,8 +60,8 @@ def summarize(card: Context, schedule: Schedule, *, started_at: float, stopped_e
         "stage": schedule.address.stage,
         "arm": schedule.address.arm,
         "settings": design.settings,
-        "model": design.model,
-        "prompt": design.prompt,
+        "model": _as_run(design.model, schedule.suite.model),
+        "prompt": _as_run(design.prompt, schedule.suite.prompt),
         "split": design.split,
         "adapter": design.adapter,
         "commit": design.commit,
@@ -87,6 +87,11 @@ def summarize(card: Context, schedule: Schedule, *, started_at: float, stopped_e
 
 def save_summary(card: Context, summary: Summary | MatrixSummary) -> str:
     return card.save(json.dumps(summary, indent=2).encode() + b"\n")
+
+
+def _as_run(at_first: str | None, now: str | None) -> str | None:
+    """`retry --refresh` may have given the later trials another model or prompt."""
+    return f"{at_first}, then {now}" if at_first and now and at_first != now else at_first
 
 
 def _judge_digest(design: Design, suite: Suite) -> str | None:
