@@ -7,7 +7,8 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 
 from dispatch.board.run_statistics import OUTCOME_OF_EVENT
-from dispatch.model.states import LEGAL_MOVES
+from dispatch.model.callers import Caller
+from dispatch.model.states import LEGAL_MOVES, NEEDS_PERSON
 from dispatch.store import statistics
 from dispatch.store.store import Store
 
@@ -92,6 +93,15 @@ class FleetStatistics:
         """How many answers people owe: approvals, evidence, and one for each spent budget."""
         with self._store.read() as connection:
             return statistics.people_awaited(connection)
+
+    def answers_awaited_from(self, caller: Caller) -> int:
+        """Those of `people_awaited` that this caller may give."""
+        reasons = [reason for reason in NEEDS_PERSON if caller.can_answer(reason)]
+        with self._store.read() as connection:
+            answers = statistics.people_awaited(connection, reasons=reasons)
+            reserved = statistics.approvers_awaited(connection) if "approval" in reasons else []
+        # A gate may have begun to wait between the two reads.
+        return max(answers - sum(not caller.can_decide(approvers) for approvers in reserved), 0)
 
     def census(self) -> Census:
         with self._store.read() as connection:

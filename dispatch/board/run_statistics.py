@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from dispatch.board.backend import Backend
+from dispatch.board.signals import workers_objections
 from dispatch.model.budgets import BudgetNeed
-from dispatch.model.card import Card, Signal
+from dispatch.model.card import Signal
 from dispatch.model.errors import BadInput
 from dispatch.model.names import role_name
 from dispatch.model.scrub import REPLACED, replaced_in_result
 from dispatch.model.states import UNFINISHED
 from dispatch.model.views import CardView, Error, Event, View
-from dispatch.plugins import load_extension
-from dispatch.store import inputs, queries, records, statistics
+from dispatch.store import queries, records, statistics
 
 OUTCOME_OF_EVENT = {
     "completed": "completed",
@@ -173,15 +173,14 @@ class RunStatistics:
     def can_revise(self, card: CardView) -> bool:
         """Whether the waiting card's worker takes a request for changes. True if it cannot be loaded here."""
         with self._store.read() as connection:
-            spec, handle = queries.spec_and_handle(connection, card.cursor)
-        fields = inputs.card_fields(None, self._run_id, spec, strict=False)
-        asked = Card(run_id=self._run_id, path=card.stage, role=card.role, handle=handle, **fields)
-        try:
-            worker = load_extension("dispatch.workers", card.worker)
-        except BadInput:
-            return True
-        problems = list(worker.check_signal(asked, Signal("needs_changes", by="", note="...")))
-        return not problems
+            row = queries.card_at(connection, self._run_id, card.stage)
+            # It may have been answered since it was read.
+            if row.waiting_for != "approval":
+                return False
+            try:
+                return not workers_objections(connection, row, Signal("needs_changes", by="", note="..."))
+            except BadInput:
+                return True
 
     def waits_for_known_cost(self, card: CardView) -> bool:
         """Whether the budget holds the card back because its cost is unknown, which only edited files can mend."""

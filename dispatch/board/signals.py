@@ -2,6 +2,8 @@
 
 from dataclasses import asdict, replace
 
+from sqlalchemy import Connection
+
 from dispatch.model.callers import Author, Caller
 from dispatch.model.card import Card, Signal
 from dispatch.model.errors import BadInput, Forbidden, Problem, Refused, listed
@@ -41,7 +43,7 @@ def send_signal(
         note=scrubber.instruction(signal.note),
         evidence=scrubber.data(signal.evidence),
     )
-    if problems := _workers_objections(transaction, row, stored):
+    if problems := workers_objections(transaction.connection, row, stored):
         raise BadInput(*(Problem(problem, source) for problem in problems))
     detail = {"signal": stored.kind, "by": stored.by, "note": stored.note, "subject": stored.subject}
     if stored.choice is not None:
@@ -93,12 +95,14 @@ def _with_latest_answer(transaction: Transaction, row: AnyRow, message: str) -> 
     return f"{message} {answer.text}" if answer else message
 
 
-def _workers_objections(transaction: Transaction, row: AnyRow, signal: Signal) -> list[str]:
+def workers_objections(connection: Connection, row: AnyRow, signal: Signal) -> list[str]:
     # A user's own worker class is loaded only in runners, so it cannot be asked here.
-    if queries.roles_of(transaction.connection, row.run_id)[row.role].module:
+    if queries.roles_of(connection, row.run_id)[row.role].module:
         return []
-    _, handle = queries.spec_and_handle(transaction.connection, row.id)
+    _, handle = queries.spec_and_handle(connection, row.id)
     fields = inputs.card_fields(None, row.run_id, row.spec, strict=False)
+    # `check_signal` cannot read other cards, so it is given the details of its own wait.
+    fields["stage"] = fields["stage"] | {"asked": row.wait.get("details")}
     card = Card(
         run_id=row.run_id,
         path=row.path,

@@ -27,6 +27,10 @@ class Caller:
         """At a card with these `approvers`."""
         return self.can("decide") and (not approvers or self.name in approvers)
 
+    def can_answer(self, waiting_for: str | None, approvers: Collection[str] = ()) -> bool:
+        """At a card that waits for a person."""
+        return self.can("operate") if waiting_for == "budget" else self.can_decide(approvers)
+
 
 BOARD_TOKEN = Caller("board token", frozenset(RIGHTS))
 

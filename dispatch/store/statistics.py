@@ -20,6 +20,7 @@ from sqlalchemy import (
     type_coerce,
 )
 
+from dispatch.model.spec import approvers_of
 from dispatch.model.states import NEEDS_PERSON
 from dispatch.store.queries import RUN_NEEDS_PERSON
 from dispatch.store.rows import AnyRow
@@ -122,17 +123,30 @@ def log_tail_cursor(connection: Connection, run_id: str, card_id: int | None, ch
     return 0
 
 
-def people_awaited(connection: Connection, run_id: str | None = None) -> int:
+def people_awaited(
+    connection: Connection, run_id: str | None = None, reasons: Collection[str] = NEEDS_PERSON
+) -> int:
     """One answer frees all the cards that a run's budget holds back, so they count as one."""
     which = RUN_NEEDS_PERSON if run_id is None else RUN_NEEDS_PERSON & (runs.c.id == run_id)
     # Runs that wait at the same place have the same counts, so grouping leaves little to decode.
     alike = select(runs.c.counts, func.count()).where(which).group_by(runs.c.counts)
     answers = 0
     for counts, number in connection.execute(alike):
-        answers += number * (counts.get("approval", 0) + counts.get("evidence", 0))
-        if "budget" in counts:
-            answers += number
+        for reason in counts.keys() & reasons:
+            answers += number if reason == "budget" else number * counts[reason]
     return answers
+
+
+def approvers_awaited(connection: Connection) -> list[list[str]]:
+    """The `approvers` of each waiting gate that has some."""
+    asks_approval = type_coerce(runs.c.counts, Text).contains('"approval"')
+    gates = select(cards.c.spec).where(
+        cards.c.run_id.in_(select(runs.c.id).where(RUN_NEEDS_PERSON, asks_approval)),
+        cards.c.state == "waiting",
+        cards.c.waiting_for == "approval",
+        type_coerce(cards.c.spec, Text).contains('"approvers"'),
+    )
+    return [approvers for spec in connection.scalars(gates) if (approvers := approvers_of(spec))]
 
 
 def cards_awaiting_people(connection: Connection, run_id: str, size: int) -> list[int]:

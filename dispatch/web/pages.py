@@ -75,6 +75,7 @@ def inbox(request: Request, board: TheBoard, caller: TheCaller, after: RunCursor
         "inbox.html",
         revision=revision,
         groups=groups,
+        all_awaited=board.statistics.people_awaited(),
         has_more=has_more,
         after=after,
         most_characters=_INBOX_CHARACTERS_PER_QUESTION,

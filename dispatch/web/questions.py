@@ -33,9 +33,7 @@ class Question:
 
     @property
     def may_answer(self) -> bool:
-        if self.card.waiting_for == "budget":
-            return self.caller.can("operate")
-        return self.caller.can_decide(self.card.approvers)
+        return self.caller.can_answer(self.card.waiting_for, self.card.approvers)
 
     @cached_property
     def can_revise(self) -> bool:

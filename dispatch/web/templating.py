@@ -48,7 +48,7 @@ def page(request: Request, template: str, **context: Any) -> HTMLResponse:
     board: Board = request.app.state.board
     shared = {
         "now": board.statistics.now(),
-        "people_awaited": board.statistics.people_awaited(),
+        "people_awaited": board.statistics.answers_awaited_from(request.state.caller),
         "caller": request.state.caller,
     }
     return HTMLResponse(render(template, **shared | context))

@@ -26,6 +26,13 @@ def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
 
 
+def press(target):
+    """Click a move's button. Like a person, click again if the page says that it had just moved."""
+    target.click()
+    while target.page.locator("#ignored-click").count():
+        target.click()
+
+
 def tile(page, column, name):
     return page.get_by_role("region", name=column).get_by_role("link", name=name, exact=True)
 
@@ -65,7 +72,7 @@ def test_a_half_written_note_outlasts_refreshes_and_goes_with_a_rejection(page, 
     expect(page.locator(f"#{run.id} .decided")).to_have_count(1)
     page.keyboard.type(" this")
     expect(button(page.locator(f"#{run.id}"), "Ask for changes")).to_have_count(0)
-    button(page.locator(f"#{run.id}"), "Reject").click()
+    press(button(page.locator(f"#{run.id}"), "Reject"))
 
     assert until(lambda: run.card("review").error).message.endswith(": Not like this")
 
@@ -73,17 +80,17 @@ def test_a_half_written_note_outlasts_refreshes_and_goes_with_a_rejection(page, 
 def test_evidence_is_typed_or_sent_as_a_file_with_its_text(page, fleet, tmp_path):
     run = fleet.finish(stage("typed", "person"), stage("filed", "person"))
     open_live(page, f"/runs/{run.id}/cards/typed")
-    button(page, "Supply evidence").click()
+    press(button(page, "Supply evidence"))
     expect(page.get_by_role("alert")).to_contain_text("Write what was done in “Evidence”, or choose a file.")
     page.get_by_role("textbox", name="Evidence").fill("Called the supplier")
-    button(page, "Supply evidence").click()
+    press(button(page, "Supply evidence"))
     expect(state_shown(page)).to_have_text("completed")
 
     (tmp_path / "prices.yaml").write_bytes("\ufeffsummary: Prüfung\r\nfields: {price: 3}\r\n".encode())
     page.goto(f"/runs/{run.id}/cards/filed")
     page.get_by_role("textbox", name="Evidence").fill("Prices are net")
     page.get_by_label("With a file").set_input_files(tmp_path / "prices.yaml")
-    button(page, "Supply evidence").click()
+    press(button(page, "Supply evidence"))
     expect(state_shown(page)).to_have_text("completed")
 
     assert run.output("typed")["summary"] == "Called the supplier"
@@ -96,7 +103,7 @@ def test_a_failure_is_retried_and_each_attempt_keeps_its_error(page, fleet):
     open_live(page, f"/runs/{run.id}/cards/fragile")
     expect(page.locator("#error")).to_contain_text("broke on attempt 1")
 
-    button(page, "Retry").click()
+    press(button(page, "Retry"))
 
     expect(state_shown(page)).to_have_text("completed")
     expect(page.locator("#result")).to_contain_text("mended")
@@ -120,7 +127,7 @@ def test_a_run_shows_its_parameters_and_errors_and_retries_them(page, fleet):
     # A plain retry would be refused.
     expect(button(page, "Retry")).to_have_count(0)
 
-    button(page, "Retry the errors").click()
+    press(button(page, "Retry the errors"))
 
     expect(page.locator("#errors")).to_have_count(0)
     run.wait(60)
@@ -137,9 +144,9 @@ def test_a_log_is_followed_and_cancel_stops_the_running_card(page, fleet, tmp_pa
     (tmp_path / "speak").touch()
     expect(log).to_have_text(f"pid {pid}\nlater {MARKUP}")
 
-    button(page, "Cancel…").click()
+    press(button(page, "Cancel…"))
     page.get_by_label("Reason").fill("wrong input")
-    button(page, "Cancel the card").click()
+    press(button(page, "Cancel the card"))
     expect(state_shown(page)).to_have_text("cancelled")
     expect(page.locator("#error")).to_contain_text("wrong input")
     expect(log).to_contain_text("later")
@@ -168,14 +175,14 @@ def test_a_page_picks_up_where_it_was_when_the_board_comes_back(page, fleet, tmp
 
 def test_a_queue_is_paused_and_resumed(page, fleet):
     open_live(page, "/fleet")
-    button(page, "Pause default").click()
+    press(button(page, "Pause default"))
     expect(page.locator("#queue-default")).to_contain_text("paused")
     run = fleet.start(stage("quick"))
     page.goto(f"/runs/{run.id}/cards/quick")
     expect(page.locator("#why")).to_contain_text('queue "default" is paused')
 
     page.goto("/fleet")
-    button(page, "Resume default").click()
+    press(button(page, "Resume default"))
 
     until(lambda: run.summary().status == "completed")
 
@@ -332,8 +339,8 @@ def test_a_rerun_starts_from_a_stages_page_and_opens_the_new_run(page, fleet):
     run = fleet.board.submit(workflow, fleet.project.write("rerun-map.json", fleet.roles))
     run.wait(120)
     open_live(page, f"/runs/{run.id}/cards/second")
-    page.get_by_role("button", name="Rerun from here").click()
-    page.get_by_role("button", name="Start the new run").click()
+    press(page.get_by_role("button", name="Rerun from here"))
+    press(page.get_by_role("button", name="Start the new run"))
 
     expect(page.locator("#rerun-of")).to_contain_text("Taken over: first.")
     tile(page, "Done", "first").click()

@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 
 from tests.support.repositories import make_repository
 from tests.support.waiting import until
-from tests.web.test_browser import button, open_live
+from tests.web.test_browser import button, open_live, press
 from tests.web.work import MARKUP, stage
 
 PICK = {"id": "pick", "type": "human_gate", "choose": "drafts.output"}
@@ -35,7 +35,7 @@ def test_patches_stand_side_by_side_and_a_click_chooses_one(page, fleet, tmp_pat
     expect(columns[1]).to_contain_text("no idea")
     expect(columns[1].get_by_role("button")).to_have_count(0)
     assert len({column.bounding_box()["y"] for column in columns}) == 1
-    button(page, "Choose 0").click()
+    press(button(page, "Choose 0"))
 
     until(lambda: run.summary().status == "completed")
     assert run.card("pick").artifacts == run.card("drafts/0").artifacts

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from dispatch import BadInput, Refused
 from tests.support.waiting import until
 from tests.web.conftest import signed_in
-from tests.web.test_browser import button
+from tests.web.test_browser import button, press
 from tests.web.work import Submitter, gate, roles_in, stage
 
 
@@ -133,6 +133,6 @@ def test_slots_are_added_on_the_fleet_page_where_the_board_runs_the_fleet(projec
         why = page.locator("#holdups-default")
         expect(why).to_contain_text('1 card: every slot on queue "default" is busy')
         why.get_by_label("More slots").fill("2")
-        button(why, "Add slots to default").click()
+        press(button(why, "Add slots to default"))
         expect(page.locator("#toasts")).to_contain_text("now gets 3 slots")
     until(lambda: run.summary().counts.get("running") == 2)

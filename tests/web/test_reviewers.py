@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from tests.support.project import Project
 from tests.support.waiting import until
 from tests.web.conftest import signed_in
-from tests.web.test_browser import button, open_live
+from tests.web.test_browser import button, open_live, press
 from tests.web.work import Submitter, gate, roles_in, stage
 
 BUTTON_AT = "([x, y]) => document.elementFromPoint(x, y)?.closest('button')?.textContent ?? null"
@@ -84,7 +84,7 @@ def test_an_item_that_another_decides_stays_in_place_with_the_note(team, ann, bo
     place, was = point_at(bob, button(item, "Approve")), below.bounding_box()
 
     ann.locator(f"#{first.id}").get_by_label("Note").fill("Reads well")
-    button(ann.locator(f"#{first.id}"), "Approve").click()
+    press(button(ann.locator(f"#{first.id}"), "Approve"))
 
     expect(ann.locator("#toasts")).to_have_text(f"Approved review of first ({first.id}).")
     expect(ann.locator(".outcome")).to_have_text("Approved by ann: Reads well")
@@ -106,8 +106,8 @@ def test_the_loser_of_a_race_is_told_who_decided_what(team, ann, bob):
         open_live(page, f"/runs/{run.id}/cards/review")
     bob.route("**/reject", lambda route: held.append(route), times=1)
     bob.get_by_label("Note").fill("Not yet")
-    button(bob, "Reject").click()
-    button(ann, "Approve").click()
+    press(button(bob, "Reject"))
+    press(button(ann, "Approve"))
     until(lambda: run.summary().status == "completed")
     expect(bob.locator("h1 .state")).to_have_text("completed")
 
@@ -151,7 +151,7 @@ def test_a_gate_that_asks_again_is_a_new_item_and_the_last_try_takes_no_changes(
     button(bob, "Approve").focus()
 
     ann.get_by_label("Note").fill("Shorter, please")
-    button(ann, "Ask for changes").click()
+    press(button(ann, "Ask for changes"))
 
     again = bob.locator(".question:not(.decided)", has_text="review/try-2")
     expect(again).to_contain_text("This is the last try")
@@ -164,7 +164,7 @@ def test_a_gate_that_asks_again_is_a_new_item_and_the_last_try_takes_no_changes(
     bob.keyboard.press("Enter")
     bob.mouse.click(*place)
 
-    button(again, "Approve").click()
+    press(button(again, "Approve"))
     until(lambda: run.summary().status == "completed")
     assert decisions(run) == [("needs_changes", "ann"), ("approve", "bob")]
     assert run.output("review") == "Shorter, please"
@@ -231,7 +231,7 @@ def test_a_new_button_does_not_come_under_the_pointer_or_the_focus(team, bob):
     assert reached == (None, "BODY")
 
 
-def test_a_tap_that_was_aimed_before_a_button_came_does_nothing(team, bob):
+def test_a_tap_that_was_aimed_before_a_button_came_does_nothing_and_says_so(team, bob):
     open_live(bob, "/inbox")
     bob.evaluate("""() => new MutationObserver((_, observer) => {
         const approve = document.querySelector("button.primary");
@@ -240,7 +240,8 @@ def test_a_tap_that_was_aimed_before_a_button_came_does_nothing(team, bob):
         window.tapWentThrough = approve.dispatchEvent(new MouseEvent("click", {bubbles: true, cancelable: true, detail: 1}));
     }).observe(document.body, {childList: true, subtree: true})""")
     run = reviewed(team)
-    button(bob, "Reject").click()
+    expect(bob.get_by_role("alert")).to_contain_text("Nothing was done")
+    press(button(bob, "Reject"))
     until(lambda: decisions(run) == [("reject", "bob")])
     assert bob.evaluate("window.tapWentThrough") is False
 
@@ -304,6 +305,11 @@ def test_only_moves_that_the_caller_may_make_are_offered(team, browser, ann, bob
     bob.goto("/inbox")
     expect(bob.locator(".question")).to_contain_text("Only ann can answer")
     expect(bob.locator("main").get_by_role("button")).to_have_count(0)
+    expect(bob.locator("main .heading")).to_contain_text("0 questions for you, 1 for others")
+    for page, title, whom in ((ann, "(1) test", "you"), (bob, "test", "others")):
+        page.goto(f"/runs/{run.id}")
+        assert page.title().startswith(title)
+        expect(page.locator("#awaiting")).to_have_text(f"Waiting for {whom}: review (approval)")
 
     team.finish(stage("task", "person"), stage("dear", "priced"), stage("bad", "failing"), budget_usd=0.5)
     link = f"{team.links['ann'].partition('?')[0]}?token={team.board.tokens.add('guest', 'view')}"
@@ -316,7 +322,7 @@ def test_only_moves_that_the_caller_may_make_are_offered(team, browser, ann, bob
             f"/runs/{run.id}/cards/review",
         ):
             assert guest.goto(path).ok
-            assert guest.locator("main button").count() == 0, path
+            assert guest.locator("main button, #places .badge").count() == 0, path
 
 
 def test_a_failed_fan_out_shows_its_failures_first_and_an_item_is_found_by_its_content(team, bob):
@@ -341,8 +347,8 @@ def test_a_cancel_says_what_it_stopped_and_kept(team, bob, tmp_path):
     run = team.start(stage("first"), slow, stage("last", more={"depends_on": ["slow"]}))
     until(lambda: run.logs("slow"))
     bob.goto(f"/runs/{run.id}")
-    button(bob, "Cancel…").click()
-    button(bob, "Cancel the run").click()
+    press(button(bob, "Cancel…"))
+    press(button(bob, "Cancel the run"))
     expect(bob.locator("#toasts")).to_have_text(
         f"Cancelled test ({run.id}). Stopped 1 card that had begun: slow. 1 card will not start."
         " Kept the results of 1 card."

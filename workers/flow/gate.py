@@ -53,7 +53,7 @@ class GateWorker(Worker[Config]):
         other_inputs = {name: value for name, value in card.inputs.items() if name not in repeated}
         if other_inputs:
             details["inputs"] = other_inputs
-        return _ask(card, details, {"try": latest.number})
+        return _ask(card, details)
 
     def poll(self, card: Context) -> Outcome:
         signal = card.signal
@@ -77,7 +77,7 @@ class GateWorker(Worker[Config]):
         if signal.kind == "approve":
             return tries.accept(latest)
         if latest.number > tries.revise_settings(card)["max"]:
-            # `check_signal` cannot tell for a gate that an earlier release left waiting. The try is not lost.
+            # An earlier release stored such a signal without checking it. The try is not lost.
             return current
         return tries.next_try(card, latest, signal.note, after=[])
 
@@ -91,24 +91,24 @@ class GateWorker(Worker[Config]):
                 " so this last try can only be approved or rejected"
             )
         if signal.kind == "approve" and "choose" in card.stage:
-            yield from choices.objections(card.path, card.handle["errors"], signal.choice)
+            errors = [choice["error"] for choice in card.stage["asked"]["choices"]]
+            yield from choices.objections(card.path, errors, signal.choice)
         elif signal.choice is not None:
             yield f'"{card.path}" has no choose, so it takes no choice'
 
 
 def _is_last_try(card: Card) -> bool:
-    return bool(card.handle and card.handle.get("try", 0) > card.stage["revise"]["max"])
+    asked = card.stage["asked"]
+    details = asked["details"] if "choose" in card.stage else asked
+    return bool(details["try"] > card.stage["revise"]["max"])
 
 
-def _ask(card: Context, details: dict[str, Any], handle: dict[str, Any] | None = None) -> Waiting:
-    """`handle` is for `check_signal`, which cannot read other cards."""
+def _ask(card: Context, details: dict[str, Any]) -> Waiting:
     if "choose" not in card.stage:
-        return Waiting("approval", handle, message=card.instruction, details=details, subject=digest(details))
-    offered = choices.of_gate(card)
-    asked = {"choices": offered, "details": details}
-    handle = {**(handle or {}), "errors": [choice["error"] for choice in offered]}
+        return Waiting("approval", message=card.instruction, details=details, subject=digest(details))
+    asked = {"choices": choices.of_gate(card), "details": details}
     subject = digest(asked)[:_CHOICE_SUBJECT_CHARS]
-    return Waiting("approval", handle, message=card.instruction, details=asked, subject=subject)
+    return Waiting("approval", message=card.instruction, details=asked, subject=subject)
 
 
 def _earlier_summaries(card: Context) -> dict[str, str]:

@@ -1,6 +1,6 @@
 import { listenForKeys } from "./keys.js";
 import { followTheStore, refresh, showLocalTimes } from "./live.js";
-import { sendMove, showEarlierWarnings } from "./moves.js";
+import { reportClick, sendMove, showEarlierWarnings } from "./moves.js";
 import { watchThePointer } from "./steady.js";
 
 function switchTheme() {
@@ -39,6 +39,6 @@ pinTheRun();
 showLocalTimes(document);
 document.querySelector(".tabs [aria-current]")?.scrollIntoView({ block: "nearest", inline: "nearest" });
 showEarlierWarnings();
-watchThePointer();
+watchThePointer(reportClick);
 listenForKeys();
 followTheStore();

@@ -14,6 +14,13 @@ function toast(text, tone) {
   // Bad news stays until it is clicked or the next move is made.
   if (tone === "good") setTimeout(remove, TOAST_MS + TOAST_MS_PER_CHARACTER * text.length);
   else note.role = "alert";
+  return note;
+}
+
+export function reportClick(wasIgnored) {
+  document.getElementById("ignored-click")?.remove();
+  if (!wasIgnored) return;
+  toast("Nothing was done: that button had only just come or moved. If it is the one you meant, click it again.", "warning").id = "ignored-click";
 }
 
 function fieldsOf(form, button) {

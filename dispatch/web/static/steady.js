@@ -10,6 +10,7 @@ const MOST_NUDGES = 20;
 const root = document.documentElement;
 const rearming = new WeakMap();
 let pointer = null;
+let lastClicked = null;
 // Room above the content, for when what is above a question shrinks and the page cannot scroll further up.
 let slack = 0;
 
@@ -73,7 +74,8 @@ export function keepingSteady(change) {
   }
 }
 
-export function watchThePointer() {
+// `onClick` is told whether each click on a move's button was ignored.
+export function watchThePointer(onClick) {
   for (const kind of ["pointerover", "pointermove"]) {
     document.addEventListener(kind, (event) => {
       pointer = event.pointerType === "touch" ? null : { x: event.clientX, y: event.clientY };
@@ -82,7 +84,13 @@ export function watchThePointer() {
   root.addEventListener("pointerleave", () => (pointer = null));
   document.addEventListener("click", (event) => {
     const button = event.target.closest(MOVE_BUTTON);
+    const isSameButton = button === lastClicked;
+    lastClicked = button;
+    if (!button) return;
     // `detail` counts clicks, and is 0 for a key. The second half of a double click is never a move of its own.
-    if (button && (event.detail > 1 || (event.detail && button.ariaDisabled))) event.preventDefault();
+    const isIgnored = event.detail > 1 || Boolean(event.detail && button.ariaDisabled);
+    if (isIgnored) event.preventDefault();
+    // What came of the first half has been said.
+    if (event.detail < 2 || !isSameButton) onClick(isIgnored);
   });
 }
