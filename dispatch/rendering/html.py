@@ -1,5 +1,6 @@
 """Blocks as HTML: a part of a page of the web board, or a whole file."""
 
+import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.resources import files
@@ -12,6 +13,9 @@ from dispatch.rendering import formats, graph_layout, transcripts
 from dispatch.views import Block, Link
 
 _STYLE_SHEETS = ("base.css", "blocks.css")
+
+# A score or a cost that a view has already formatted.
+_FIGURE = re.compile(r"[-+$]?\d[\d,]*\.\d+")
 
 
 def template_environment(*more_templates: BaseLoader) -> Environment:
@@ -75,9 +79,9 @@ def _numeric_columns(rows: Sequence[Sequence[object]]) -> set[int]:
     with_numbers, with_others = set(), set()
     for row in rows:
         for position, value in enumerate(row):
-            if isinstance(value, Number):
+            if isinstance(value, Number) or (isinstance(value, str) and _FIGURE.fullmatch(value)):
                 with_numbers.add(position)
-            elif value is not None:
+            elif value not in (None, "", "-"):
                 with_others.add(position)
     return with_numbers - with_others
 

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from dispatch import BadInput
 from dispatch.testing import inline_board
 from tests.engine.make_released_runs import DUMP
 
@@ -32,6 +33,17 @@ def test_a_try_that_was_shown_beside_an_old_test_is_tested_and_asked_about_again
     assert run.card("gate").details["inputs"] == {"tested": 2}
     approve(run)
     assert run.output("last") == {"fix": 2, "tested": 2}
+
+
+def test_a_gate_that_waits_on_its_last_try_takes_no_changes(runs, project):
+    run = runs["sent back"]
+    assert run.statistics.can_revise(run.card("gate"))
+    with closing(sqlite3.connect(project.home / "store.sqlite")) as store, store:
+        one_revision = "UPDATE cards SET spec = json_set(spec, '$.stage.revise.max', 1) WHERE id = ?"
+        store.execute(one_revision, [run.card("gate").cursor])
+    assert not run.statistics.can_revise(run.card("gate"))
+    with pytest.raises(BadInput, match="can only be approved or rejected"):
+        run.reject("gate", needs_changes=True)
 
 
 def test_a_try_that_was_accepted_reaches_later_stages(runs):

@@ -3,10 +3,12 @@
 import re
 from typing import get_args
 
+import pytest
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
 from dispatch.rendering import html_report, markdown_report
+from dispatch.rendering.html import html_for_board
 from dispatch.views import (
     Block,
     Choice,
@@ -59,6 +61,21 @@ def test_an_html_report_cuts_nothing():
     rows = [[f"row {number}"] for number in range(1500)]
     page = html_report("Long", [Table("Rows", ["Name"], rows), Text("Code", long), Facts("", {"Long": long})])
     assert "row 1499" in page and page.count(long) == 2
+
+
+@pytest.mark.parametrize(
+    ("block", "said"),
+    [
+        (Table("", ["n"], [[number] for number in range(1002)]), "2 rows left out"),
+        (Graph("", [Vertex(str(number)) for number in range(303)]), "3 items left out"),
+        (Diff("", "+line\n" * 5004), "4 lines left out"),
+        (Transcript("", [{"role": "user", "content": "Hello"}] * 405), "5 messages left out"),
+        (Text("", "x" * 50_006), "6 more characters not shown"),
+    ],
+)
+def test_the_board_says_what_it_leaves_out_and_a_report_leaves_out_nothing(block, said):
+    assert said in html_for_board([block], str, {})
+    assert not re.search("left out|not shown", html_report("Long", [block]))
 
 
 def test_a_markdown_report_has_the_same_elements_whatever_its_text_is():

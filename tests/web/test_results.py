@@ -1,10 +1,13 @@
 """An evaluation's results in a browser: its lists, a trial's page, and what it shows before it has ended."""
 
 import json
+import re
 
 import pytest
 from playwright.sync_api import expect
 
+from tests.kernels.support import DATASET, one_stage
+from tests.refine.conftest import RefineProject
 from tests.support.waiting import until
 from tests.web.test_browser import open_live
 from tests.web.work import MARKUP
@@ -101,3 +104,23 @@ def test_a_running_or_cancelled_evaluation_shows_its_results_so_far(page, fleet)
     expect(section(page, "So far")).to_contain_text("2 of 3 runs0.500")
     page.get_by_role("link", name="t1", exact=True).click()
     expect(section(page, "reason")).to_contain_text(REASON)
+
+
+def test_a_cancelled_refinement_does_not_wait_for_approval(page, fleet):
+    run = RefineProject(fleet.project, fleet.board).refine({"variants": [{"prompt": "apples pears plums"}]})
+    open_live(page, f"/runs/{run.id}/views/refine")
+    expect(page.locator("#view .note.good")).to_contain_text("waits for approval")
+    run.cancel()
+    expect(page.locator("#view .note.warning").first).to_contain_text("the refinement was cancelled")
+    expect(page.locator("main")).not_to_contain_text(re.compile("wait", re.I))
+
+
+def test_a_kernel_search_says_that_the_baseline_won_and_links_to_its_source(page, fleet):
+    silent = {"provider": "scripted", "replies": [{"content": "I have no better kernel."}]}
+    search = {"data": DATASET, "allow_unsandboxed": True, "baselines": ["standard"], "llm": silent}
+    run = one_stage(fleet.board, "kernel-search", search)
+    winner = run.output("s")["best_baseline"]
+    page.goto(f"/runs/{run.id}/views/s")
+    expect(page.locator("#view")).to_contain_text(f"The baseline {winner['name']} wins")
+    section(page, "Winner").get_by_role("link").click()
+    expect(section(page, "Source of")).to_contain_text(winner["candidate"]["source"])

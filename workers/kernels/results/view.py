@@ -195,9 +195,10 @@ def search_blocks(card: CardView) -> Iterator[Block]:
         yield Table("Conversations", headings, [_conversation_cells(row) for row in conversations])
 
 
-def _conversation_cells(row: ConversationRow) -> list[str | int | None]:
+def _conversation_cells(row: ConversationRow) -> list[Cell]:
+    stage = row.get("stage")
     return [
-        row.get("stage"),
+        Link(stage, stage) if stage else None,
         row.get("model"),
         row.get("rounds"),
         row.get("tool_calls"),

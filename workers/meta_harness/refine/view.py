@@ -27,7 +27,12 @@ def latest(run: Run, stage: str) -> Refinement | None:
 
 
 def blocks(refinement: Refinement) -> Iterator[Block]:
-    yield Note(messages.headline(refinement), _VERDICT_TONES.get(refinement.verdict, "plain"))
+    # A gain that will not be promoted is no good news.
+    is_lost = refinement.card_state in ("cancelled", "failed")
+    yield Note(
+        messages.headline(refinement),
+        "warning" if is_lost else _VERDICT_TONES.get(refinement.verdict, "plain"),
+    )
     yield from (Note(f"Warning: {warning}", "warning") for warning in refinement.warnings)
     yield Facts("Summary", _facts(refinement))
     if refinement.diff:
