@@ -1,6 +1,6 @@
 """`Run.retry`: noticing changed files, and reopening cards."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from dispatch.board import starting
@@ -96,17 +96,18 @@ def retry(
             )
     warnings += _not_applied(edits)
     warnings += backend.finish_moves(run_id, transaction)
-    warnings += _budget_warnings(backend, run_id, transaction.run(run_id).budget_usd)
+    run = transaction.run(run_id)
+    warnings += _budget_warnings(backend, run_id, run.budget_usd, run.cost_usd)
     return RetryReport(reopened, edits.applied, warnings)
 
 
-def _budget_warnings(backend: Backend, run_id: str, budget_usd: float | None) -> list[str]:
-    """Cards that were reopened may yet have to wait."""
+def _budget_warnings(backend: Backend, run_id: str, budget_usd: float | None, spent_usd: float) -> list[str]:
+    """Cards that were reopened may yet have to wait. `spent_usd` is from before any of them could start."""
     if budget_usd is None:
         return []
     with backend.store.read() as connection:
         need = budgets.need_of(connection, run_id)
-    if need and not need.starts_a_card(budget_usd):
+    if need and not replace(need, spent_usd=spent_usd).starts_a_card(budget_usd):
         return [_starts_no_card(budget_usd, need)]
     if need and not need.covers_all(budget_usd):
         whole = format_usd(need.whole_budget_usd)

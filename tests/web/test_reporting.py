@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from dispatch import BadInput, Refused
+from dispatch.board.backend import Backend
 from tests.support.waiting import until
 from tests.web.conftest import signed_in
 from tests.web.test_browser import button, press
@@ -45,6 +46,23 @@ def test_a_budget_says_how_far_it_goes(web):
         run.retry()
     assert "with `budget_usd`." in web.client.post(f"/api/runs/{run.id}/retry").json()["error"]["message"]
     assert (run.retry(budget_usd=3), run.warnings, run.wait(60).status) == (2, [], "completed")
+
+
+def test_a_budget_that_a_quick_card_has_used_up_is_not_said_to_start_none(web, monkeypatch):
+    run = web.finish(*(stage(name, "priced", usd=1) for name in "ab"), budget_usd=0)
+    finish_moves = Backend.finish_moves
+
+    def finish_late(*arguments):
+        warnings = finish_moves(*arguments)
+        until(lambda: run.summary().cost_usd == 1)
+        return warnings
+
+    monkeypatch.setattr(Backend, "finish_moves", finish_late)
+    run.retry(budget_usd=1)
+    assert run.warnings == [
+        "$1.00 may not last: the cards that are left to start may need a budget of $2.00."
+    ]
+    run.cancel()
 
 
 def test_the_cancel_of_one_card_counts_only_what_is_below_and_after_it(web):
