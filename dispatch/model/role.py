@@ -46,6 +46,7 @@ class Traits(BaseModel):
     preload: list[str] = []
     location_inputs: list[str] = []
     fixed_keys: list[str] = []
+    lookup_keys: list[str] = []
     # Modules that only the runners need which make a sandbox's model calls for it.
     preload_outside: list[str] = []
 
@@ -103,7 +104,8 @@ class Role(BaseModel):
     def fingerprint(self) -> str:
         """Covers what decides a result, and not where or how fast it is computed."""
         code = self.snapshot.reference if self.snapshot else None
-        deciding = [self.worker, self.module, self.mode, self.config, code, self.python, self.mounts]
+        config = {key: value for key, value in self.config.items() if key not in self.traits.lookup_keys}
+        deciding = [self.worker, self.module, self.mode, config, code, self.python, self.mounts]
         if self.sandbox:
             deciding.append(self.sandbox.model_dump(mode="json", exclude_defaults=True))
         if self.container:

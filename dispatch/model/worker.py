@@ -170,6 +170,8 @@ class Worker(Generic[ConfigT]):
     location_inputs: ClassVar[tuple[str, ...]] = ()
     # The keys of its config, or of what it has prepared, whose change `retry --refresh` refuses while it has work left.
     fixed_keys: ClassVar[tuple[str, ...]] = ()
+    # The keys of its config that hold tables in which preflight looks things up. Only what it found counts for reuse.
+    lookup_keys: ClassVar[tuple[str, ...]] = ()
     # The role's variables. In a node, os.environ is not the run's.
     environment: Mapping[str, str] = os.environ
 
@@ -310,4 +312,5 @@ def traits_of(worker: type[Worker[Any]]) -> Traits:
         preload=list(worker.preload),
         location_inputs=list(worker.location_inputs),
         fixed_keys=list(worker.fixed_keys),
+        lookup_keys=list(worker.lookup_keys),
     )

@@ -179,6 +179,17 @@ def test_a_refresh_cannot_give_an_arms_cards_the_settings_of_another(lab, arms):
     assert run.wait(60).status == "completed"
 
 
+def test_a_new_models_entry_in_its_backend_ends_no_reuse_and_a_changed_one_only_its_own(lab):
+    def evaluate(**models):
+        backends = {"lab": {"base_url": "http://127.0.0.1:1/v1", "key_required": False, "models": models}}
+        lab.write([{}], backends=backends, matrix={"model": [f"lab/{name}" for name in models]})
+        return [arm["reused"] for arm in lab.evaluate()["arms"]]
+
+    assert evaluate(small="s-1") == [0]
+    assert evaluate(small="s-1", large="l-1") == [1, 0]
+    assert evaluate(small="s-2", large="l-1") == [0, 1]
+
+
 def test_an_edited_or_added_judge_keeps_the_answers_of_the_users_own_agent(lab):
     lab.write([{}])
     assert lab.evaluate()["mean_score"] == 1
@@ -294,6 +305,7 @@ TWO = {"agent.params.x": [1, 2]}
         ),
         ({"matrix": {"model": ["a", "b"]}}, ["agent.params.model=c"], "agent.params.model comes first"),
         ({"matrix": {"model": ["a", "b"]}, "agent": "judge.py:score"}, [], "would never see it"),
+        ({"matrix": {"eval.repeats": [1, 2]}}, ["--repeats", "3"], "--repeats comes first"),
         ({"matrix": TWO}, ["agent.params.x=3"], "'matrix.agent.params.x=[VALUE]'"),
         ({"matrix": TWO}, ["--map", "same.yaml"], "the runtime map sets for every arm"),
         ({"matrix": TWO}, ["--baseline", "none"], "cannot go with an adapter as the baseline"),

@@ -55,6 +55,8 @@ class Suite(BaseModel):
     model: str | None = None
     prompt: str | None = None
     settings: dict[str, Any] = {}
+    # Of the agent's `backends`, which its role's fingerprint leaves out.
+    backends_digest: str | None = None
     # Only for an agent that is a role of the user's own.
     briefing: RolePrompt | None = None
     # For a judge that is a role of the user's own, which may be an agent that has to be told what to do.

@@ -129,7 +129,10 @@ class TrialCards:
         if not agent:
             return None
         prompt = self._suite.briefing.model_dump() if self._suite.briefing else None
-        seen = [self._suite.reusable(task), self._suite.hidden_fields]
+        seen: list[Any] = [self._suite.reusable(task), self._suite.hidden_fields]
+        if "model" in params:
+            # It is looked up only when the card runs.
+            seen.append(self._suite.backends_digest)
         return digest(["act", agent, prompt, adapter, params, *seen, repeat])
 
     def _judging_cache_key(self, judge: Judge, acting_key: str | None) -> str | None:

@@ -123,6 +123,7 @@ class JudgeConfig(Config, Threshold):
 
 class JudgeWorker(Worker[JudgeConfig]):
     config_type = JudgeConfig
+    lookup_keys = ("backends",)
     queue = "judges"
     preload = ("workers.judges.in_runner",)
     # A judge of the user's own is held to the budget at each call that it makes through workers.llm.

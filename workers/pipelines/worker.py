@@ -78,6 +78,7 @@ class PipelineConfig(Config):
 
 class PipelineWorker(Worker[PipelineConfig]):
     config_type = PipelineConfig
+    lookup_keys = ("backends",)
     queue = "pipelines"
     preload = ("workers.pipelines.in_runner",)
 

@@ -140,6 +140,8 @@ def _check_trials(
         check.warn(f"a sample of {settings.sample:,} is asked for, but there are only {len(chosen):,} tasks")
     refuse_overlap(config, tasks, settings.split or tasks.default_split)
     check_tasks(check, suite, config, chosen)
+    if settings.repeats and "eval.repeats" in config.settings:
+        raise BadInput(config.problem("has no effect, as --repeats comes first. Keep one.", "eval.repeats"))
     repeats = settings.repeats or config.eval.repeats
     _check_figures(config, chosen, repeats)
     for warning in tasks.warnings:

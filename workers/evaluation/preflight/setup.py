@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from dispatch import BadInput, Preflight
+from dispatch import BadInput, Preflight, digest
 from workers.evaluation.config.sections import EvalConfig
 from workers.evaluation.labels import model_and_prompt
 from workers.evaluation.preflight import roles, sandboxes
@@ -68,9 +68,9 @@ def define_suite(
             suite.hidden_fields = sorted({*hidden, *(suite.hidden_fields or ())})
     if acts:
         _set_up_agent(check, suite, config, environment)
-        suite.model, suite.prompt = model_and_prompt(
-            config, roles.acting_settings(check, suite.acting_role, config)
-        )
+        settings = roles.acting_settings(check, suite.acting_role, config)
+        suite.model, suite.prompt = model_and_prompt(config, settings)
+        suite.backends_digest = digest([check.map_section("backends"), settings.get("backends")])
     for role, like in {suite.acting_role: config.agent.role, **dict.fromkeys(suite.judging_roles)}.items():
         if roles.mapped_worker(check, role, like) not in (None, *_REUSABLE_WORKERS):
             suite.unrepeatable_roles.append(role)
