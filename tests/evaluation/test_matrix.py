@@ -279,12 +279,14 @@ def test_an_arm_or_a_second_judge_that_only_fails_stops_all_before_the_rest_is_p
 
 def test_arms_with_different_judges_are_not_ranked(lab):
     lab.write([{"answer": "right"}] * 2, judge="exact", matrix={"judge.ignore_case": [True, False]})
-    matrix = lab.evaluate()
+    matrix = lab.evaluate("--output", "before")
     assert means(matrix) == [1, 1]
     assert (matrix["ranking"]["best"], matrix["ranking"]["no_verdict"]) == (
         None,
         "the arms have different judges",
     )
+    again = lab.evaluate("--baseline", "before")
+    assert [arm["comparison"]["difference"] for arm in again["arms"]] == [0, 0]
 
 
 TWO = {"agent.params.x": [1, 2]}

@@ -222,10 +222,9 @@ def _request(
     if earlier:
         # It takes the place of the baseline's arm.
         settings["baseline"] = None
-        settings["compared_with"] = {
-            "name": earlier.name,
-            "judge_digest": earlier.arms[0].summary["judge_digest"],
-        }
+        # Where a matrix varies the judge, each arm's is checked when it is compared.
+        judge, *others = {arm.summary["judge_digest"] for arm in earlier.arms}
+        settings["compared_with"] = {"name": earlier.name, "judge_digest": None if others else judge}
     request = evaluation_request(configs[0].file, overrides=overrides, **settings)
     defaults = {request.role: {"config": {"reuse": "additions"}}}
     return replace(request, goal=goal_of(configs, flags.adapter), defaults=defaults)

@@ -7,13 +7,13 @@ from typing import TypedDict
 
 from dispatch import BadInput, Refused
 from workers.evaluation.results.comparison import baseline_of, compare, difference_of, scale_of
+from workers.evaluation.results.ranking import ERROR_RATE
 from workers.evaluation.results.scoring import NoVerdict, are_too_many_missing
 from workers.evaluation.results.source import Results
 from workers.evaluation.results.stored import Evaluation
 from workers.stats import Difference, mean_difference
 from workers.stats.estimates import ROUNDING
 
-_ERROR_RATE = 0.05
 # Past this share, crashes are more likely an outage in words that we do not know than hard tasks.
 _MOST_CRASHES = 0.1
 
@@ -164,7 +164,7 @@ def _high_enough(arm: Evaluation, least: float) -> tuple[bool, str]:
 
 def _confidence(arms: int) -> float:
     """The arms share the error, so that an unchanged matrix fails no more often than one evaluation."""
-    return 1 - _ERROR_RATE / arms
+    return 1 - ERROR_RATE / arms
 
 
 def _described(difference: Difference) -> str:
