@@ -15,6 +15,7 @@ SCHEMA = {"type": "object", "required": ["name"], "properties": {"name": {"type"
         TEXT,
         f"Here it is [1]:\n```json\n{TEXT}\n```\nDone.",
         f"I get {TEXT}.",
+        f'In the form {{"name": ...}}, it is {TEXT}',
         f'<think>{{"a": 1}}</think>{TEXT}',
     ],
 )
@@ -33,6 +34,8 @@ def test_json_is_found_among_prose(answer):
         (f"[{TEXT}]", "expected {"),
         (f'{TEXT} or {{"name": "Eve"}}', "ambiguous"),
         (f'{{"people": [{TEXT}, ', "not valid JSON"),
+        (f'{TEXT} No, it is {{"name": "Eve", "bo', "not valid JSON"),
+        (f"{{person: {TEXT}}}", "not valid JSON"),
         (TEXT.replace('"Ada"', '"Ada",'), "not valid JSON"),
         (TEXT.replace('"name"', '"name": "Eve", "name"'), "a key twice"),
         (TEXT.replace("1815.0", "1e999"), "born.year"),
@@ -44,6 +47,10 @@ def test_a_wrong_answer_is_told_why(answer, feedback):
     result = judge_json({}, {"answer": ADA}, answer)
     assert result.score == 0
     assert feedback in result.feedback
+
+
+def test_a_list_of_numbers_is_found_within_a_line():
+    assert judge_json({}, {"answer": [[1, 2], [3]]}, "By [1], it is [[1, 2], [3]].").score == 1
 
 
 def test_only_the_listed_fields_count_and_they_may_be_a_tables_columns():

@@ -21,7 +21,9 @@ _NOUN = r"(?:answer|choice|option|letter|ending)"
 _VERB = r"(?:is|would be|must be|should be|will be)"
 # What introduces a choice, with its strength.
 _MARKS = [
-    (2, re.compile(rf"\\boxed|<answer>|^#### |\bfinal {_NOUN}(?: {_VERB}\b|(?= ?[:=\n]))", re.I | re.M)),
+    (2, re.compile(rf"\\boxed|<answer>|\bfinal {_NOUN}(?: {_VERB}\b|(?= ?[:=\n]))", re.I)),
+    # GSM8K's mark. Before the last line, it is a heading in Markdown.
+    (2, re.compile(r"^#### (?=.*\Z)", re.M)),
     (
         1,
         re.compile(
@@ -37,36 +39,47 @@ _MARKS = [
         ),
     ),
 ]
+# In the last line of a reply that has no mark.
+_CONCLUSION = re.compile(
+    r"\b(?:so|therefore|thus|hence)[,:](?: it is| it's)?|\b(?:corresponds to|matches|which is)(?= option| choice)",
+    re.I,
+)
 _IS_CORRECT = re.compile(r"(?<![\w'])\(?[A-Z]\)? is (?:the )?(?:correct|right|best)\b")
 _BEFORE_NAME = re.compile(
     r"(?:[\s:=>#–—-](?!\d)|\s|(?:clearly|therefore|thus|definitely|probably|most likely|option|choice|letter)\b)*+",
     re.I,
 )
-_LABEL = re.compile(r"[(\[]?([A-Za-z]|\d\d?)(?![\w'’]|[.,-]\w)[)\]]?")
-_AFTER_LABEL = re.compile(r"[ .:,)(–—-]*+")
+_LABEL = re.compile(r"[(\[]{0,2}([A-Za-z]|\d\d?)(?![\w'’]|[.,-]\w)[)\]]{0,2}")
+# A sign or a point that touches what follows belongs to it, as in "C. -2" and "C) .5".
+_AFTER_LABEL = re.compile(r"(?:[ :,)(—]|[–-](?!\S)|\.(?!\d))*+")
 # After a name that is no mere beginning of a phrase, as "A" is in "A dog" and "no" is in "no longer".
 _ENDS = re.compile(
     r" ?(?:\Z|[\n<]|[.,](?!\d)|[;:!?()\[\]/&–—]|- |(?:because|since|as|is|and|or|which|but)\b)"
 )
 _ANOTHER = re.compile(
-    r"^[ .),/&]*+(?:(?:and|or)\b)?|\b(?:or|maybe|perhaps|possibly|(?:could|might|may) (?:also )?be)\b"
+    r"^[ .),/&|+]*+(?:(?:and|or)\b)?|\b(?:or|maybe|perhaps|possibly|(?:could|might|may) (?:also )?be)\b"
 )
 _END_OF_CLAIM = re.compile(r"[.!?](?=\s|\Z)(?! (?:Or|Maybe|Perhaps)\b)|\n|\b(?:because|since|as)\b")
 _DOUBT = re.compile(
-    r"\b(?:not|no|never|neither|nor|cannot|if|whether|wrong|incorrect|unless|except|than|anything but)\b|n['’]t\b",
+    r"\b(?:not|no|never|neither|nor|cannot|if|whether|wrong|incorrect|unless|except|than|anything but)\b|n['’]t\b"
+    r"|\b(?:unlikely|tempting|ruled? out|eliminated?|(?:might|may|could) think|(?:many|some) (?:assume|think))\b",
     re.I,
 )
-_REJECTED = re.compile(r"[ )]*+(?:is|are|seems)(?:n['’]t| not| wrong| incorrect| false)\b")
+# In the sentence of a mark that is followed by "would be".
+_SUPPOSITION = re.compile(r"\b(?:if|had)\b[^.!?\n]*\Z", re.I)
+_REJECTED = re.compile(r"[ )]*+(?:is|are|seems)(?:n['’]t| not| wrong| incorrect| false| unlikely)\b")
 _CORRECTION = re.compile(
     r"\b(?:wait|actually|on second thought|correction|reconsider|(?:a|my) mistake)", re.I
 )
-_CLAUSE_START = re.compile(r".*(?:[.,;:!?\n]|\b(?:so|but|therefore|thus)\b)", re.S)
+_CLAUSE_START = re.compile(r".*(?:[.,;:!?\n]|\b(?:so|but|therefore|thus|hence)\b)", re.S)
 
 
 class _Statement(NamedTuple):
     position: int
     strength: int
     options: set[Option]
+    # As in "If it asked for Italy, the answer would be C".
+    is_supposed: bool
 
 
 def chosen_options(reply: str, options: list[Option]) -> set[Option]:
@@ -75,7 +88,7 @@ def chosen_options(reply: str, options: list[Option]) -> set[Option]:
     if answers := [as_text(stated[key]) for key in _ANSWER_KEYS if key in stated]:
         reply = " or ".join(answers)
     reader = _Reader(_plain(reply), options)
-    return reader.marked() or reader.on_own_lines() or reader.in_one_sentence()
+    return reader.marked() or reader.on_own_lines() or reader.concluded() or reader.in_one_sentence()
 
 
 def _plain(text: str) -> str:
@@ -94,6 +107,7 @@ class _Reader:
     def marked(self) -> set[Option]:
         """By "Answer: B" and the like. The strongest mark counts, with any that follow it."""
         statements = sorted(self._statements(), key=lambda each: each.position)
+        statements = [each for each in statements if not each.is_supposed] or statements
         chosen: set[Option] = set()
         strength = -1
         position = 0
@@ -112,6 +126,14 @@ class _Reader:
         if len(lines) > 1 and _LABEL.fullmatch(lines[-1].rstrip(".")) and not _LABEL.fullmatch(lines[-2]):
             return named[-1] | (named[0] if _LABEL.fullmatch(lines[0].rstrip(".")) else set())
         return self._second_thoughts(0).union(*named) if named[0] or named[-1] else set()
+
+    def concluded(self) -> set[Option]:
+        """By a last line such as "Therefore, B." or "That is 4, which matches option B."."""
+        line = self._reply.rpartition("\n")[2][-self._window :]
+        if _DOUBT.search(line) or _CORRECTION.search(line):
+            return set()
+        named = [self._named_at(line[each.end() :], is_marked=False) for each in _CONCLUSION.finditer(line)]
+        return set().union(*named)
 
     def in_one_sentence(self) -> set[Option]:
         """By "The capital is Paris." or "It is (B).", if that is all that the reply says."""
@@ -143,7 +165,8 @@ class _Reader:
         ]
         marks += [(each.start(), each.start(), 0) for each in _IS_CORRECT.finditer(self._reply)]
         for start, end, strength in marks:
-            clause = _CLAUSE_START.sub("", self._reply[max(start - _WINDOW_CHARS, 0) : start], count=1)
+            before = self._reply[max(start - _WINDOW_CHARS, 0) : start]
+            clause = _CLAUSE_START.sub("", before, count=1)
             if _DOUBT.search(clause):
                 continue
             named = self._named_at(self._reply[end : end + self._window], is_marked=True)
@@ -153,7 +176,8 @@ class _Reader:
                     each for each in self._options if re.search(rf"\b{each.letter}\)? (?:or|and) ", clause)
                 }
             if named:
-                yield _Statement(end, strength, named)
+                is_supposed = self._reply.endswith("would be", start, end) and _SUPPOSITION.search(before)
+                yield _Statement(end, strength, named, bool(is_supposed))
 
     def _named_at(self, text: str, *, is_marked: bool) -> set[Option]:
         """The option that the text starts with, and any that the same claim offers as well."""
@@ -191,13 +215,13 @@ class _Reader:
         return by_label, label.end()
 
     def _text_at(self, text: str) -> tuple[set[Option], int]:
-        """The longest, since one option's text may begin with another's."""
-        lengths = {}
+        """The longest, since one option's text may begin with another's. Case tells "Aa" from "AA"."""
+        fits = {}
         for option, pattern in self._texts.items():
             if (found := pattern.match(text)) and _ENDS.match(text, found.end()):
-                lengths[option] = found.end()
-        longest = max(lengths.values(), default=0)
-        return {option for option, length in lengths.items() if length == longest}, longest
+                fits[option] = (found.end(), re.escape(found[0]) == pattern.pattern)
+        best = max(fits.values(), default=(0, False))
+        return {option for option, fit in fits.items() if fit == best}, best[0]
 
 
 def _skip(pattern: re.Pattern[str], text: str) -> str:

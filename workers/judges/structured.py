@@ -16,7 +16,11 @@ _WHOLE = "$"
 _MISSING: Any = object()
 _MOST_DIFFERENCES = 5
 # An object, a list of objects or texts, or a list that starts its line. In prose, "[1]" is a footnote.
-_OPENING = re.compile(r"""\{\s*+["'}]|\[\s*+[{"]|^[ \t]*+\[(?=[\s\d\[\]-]|true|false|null)""", re.MULTILINE)
+_OPENING = re.compile(
+    r"""\{\s*+(?:["'}]|\w++:)|\[\s*+[{"]|^[ \t]*+\[(?=[\s\d\[\]-]|true|false|null)""", re.MULTILINE
+)
+# Within a line. It is looked for only in a reply that has no other JSON.
+_LIST_OF_NUMBERS = re.compile(r"\[[\[ ]{0,20}+-?[\d.]++,")
 _BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"|[\[\]{}"]', re.DOTALL)
 
 
@@ -91,22 +95,24 @@ def _json_in(answer: str) -> Any:
         return _parsed(answer)
     values = []
     fault = f"the answer has no JSON: {brief(answer)}"
-    for text in _bracketed(answer):
+    # A sketch may come before the value. But what is broken after it, as by a cut, was meant to replace it.
+    for text in _bracketed(answer, _OPENING if _OPENING.search(answer) else _LIST_OF_NUMBERS):
         try:
             values.append(_parsed(text))
+            fault = ""
         except ValueError as error:
             fault = f"the answer is not valid JSON: {error}"
-    if not values:
+    if fault:
         raise ValueError(fault)
     if len({json.dumps(value, sort_keys=True) for value in values}) > 1:
         raise ValueError(f"the answer is ambiguous: it has {len(values):,} JSON values, which differ")
     return values[0]
 
 
-def _bracketed(text: str) -> Iterator[str]:
+def _bracketed(text: str, openings: re.Pattern[str]) -> Iterator[str]:
     """Each outermost object or list. One that never ends takes the rest, so that no part of it counts as whole."""
     position = 0
-    while opening := _OPENING.search(text, position):
+    while opening := openings.search(text, position):
         depth = 0
         position = len(text)
         for token in _BRACKET.finditer(text, opening.start()):
