@@ -1,6 +1,7 @@
 """The filters and tests of expressions, where Jinja's own could give a wrong value, hang a node or fill its memory."""
 
 import math
+import operator
 from collections.abc import Callable, Iterable
 from itertools import chain
 from typing import Any
@@ -42,6 +43,24 @@ def _spells(text: str, value: float) -> bool:
     return bool(_conversion(float)(text, None) == value)
 
 
+def _ordering(compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
+    """As text, "10" comes before "2"."""
+
+    def checked(left: Any, right: Any) -> bool:
+        result = compare(left, right)
+        if isinstance(left, str) and isinstance(right, str):
+            numbers = [_conversion(float)(text, None) for text in (left, right)]
+            if None not in numbers and compare(*numbers) != result:
+                raise ValueError(f'"{left}" and "{right}" would be ordered as text. Use int or float.')
+        return result
+
+    return checked
+
+
+def _is_filled(value: Any) -> bool:
+    return not isinstance(value, Undefined | None) and value != ""
+
+
 def _is_in(value: Any, values: Any) -> bool:
     if value in values:
         return True
@@ -73,18 +92,26 @@ def _of_number(test: Callable[..., bool]) -> Callable[..., bool]:
     return checked
 
 
+def _int(value: Any) -> int:
+    """pandas writes 3 as "3.0" in a column that has an empty cell."""
+    try:
+        return int(value)
+    except ValueError:
+        return int(float(value))
+
+
 def _conversion(convert: Callable[[Any], float]) -> Callable[..., Any]:
     """Jinja's own `int` and `float` give 0 for what is no number."""
 
     def converted(value: Any, default: Any = _NO_DEFAULT) -> Any:
         try:
             number = convert(value)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, OverflowError):
             number = math.nan
         if not math.isnan(number):
             return number
         if default is _NO_DEFAULT:
-            raise ValueError(f"{value!r:.50} cannot be read as {convert.__name__}")
+            raise ValueError(f"{value!r:.50} cannot be read as {convert.__name__.lstrip('_')}")
         return default
 
     return converted
@@ -138,7 +165,7 @@ FILTERS: dict[str, Any] = {
     **{name: JINJA_FILTERS[name] for name in _UNCHANGED},
     "default": _default,
     "float": _conversion(float),
-    "int": _conversion(int),
+    "int": _conversion(_int),
     "join": _join,
     "lower": _of_text(str.lower),
     "map": _map,
@@ -152,8 +179,14 @@ TESTS: dict[str, Any] = {
     **JINJA_TESTS,
     **dict.fromkeys(("==", "eq", "equalto"), _equals),
     **dict.fromkeys(("!=", "ne"), lambda left, right: not _equals(left, right)),
+    **dict.fromkeys(("<", "lt", "lessthan"), _ordering(operator.lt)),
+    **dict.fromkeys(("<=", "le"), _ordering(operator.le)),
+    **dict.fromkeys((">", "gt", "greaterthan"), _ordering(operator.gt)),
+    **dict.fromkeys((">=", "ge"), _ordering(operator.ge)),
     "in": _is_in,
     "odd": _of_number(test_odd),
     "even": _of_number(test_even),
     "divisibleby": _of_number(test_divisibleby),
 }
+# What `defined` and `undefined` mean for a row, since a table can leave a field out only as null or an empty cell.
+ROW_TESTS = {"_defined": _is_filled, "_undefined": lambda value: not _is_filled(value)}

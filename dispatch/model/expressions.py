@@ -15,7 +15,7 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from dispatch.model.errors import BadInput, unknown_name
-from dispatch.model.expression_filters import FILTERS, TESTS, as_condition
+from dispatch.model.expression_filters import FILTERS, ROW_TESTS, TESTS, as_condition
 from dispatch.model.takes import UnknownValue
 
 _LONGEST_CHARS = 2000
@@ -26,6 +26,17 @@ _METHODS = {
 # Jinja would not look these up.
 _OWN_NAMES = ("self", "null", "none", "None", "true", "True", "false", "False")
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+# The test for each of the parser's comparisons.
+_COMPARISONS = {
+    "eq": "==",
+    "ne": "!=",
+    "lt": "<",
+    "lteq": "<=",
+    "gt": ">",
+    "gteq": ">=",
+    "in": "in",
+    "notin": "in",
+}
 _HABITS = {
     "{{": "Write it without braces.",
     "&&": 'Write "and" for &&.',
@@ -51,7 +62,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         super().__init__(undefined=StrictUndefined, optimized=False)
         self.globals = {"null": None}
         self.filters = dict(FILTERS)
-        self.tests = TESTS
+        self.tests = TESTS | ROW_TESTS
 
     def getitem(self, obj: Any, argument: Any) -> Any:
         """A key comes before a method, so `output.values` is the key. Every key of null is null."""
@@ -130,24 +141,28 @@ def references_in(code: str) -> list[tuple[str, str | None]]:
 
 def evaluate(code: str, names: Mapping[str, Any], *, is_condition: bool = False) -> Any:
     """A JSON value. Raises DependsOnUnknown, or BadInput with the cause."""
+    return _value_of(_compiled(code), names, is_condition=is_condition)
+
+
+def _value_of(expression: TemplateExpression, names: Mapping[str, Any], *, is_condition: bool) -> Any:
     try:
-        value = _as_json(_compiled(code)(**names))
+        value = _as_json(expression(**names))
         return as_condition(value) if is_condition else value
     except (TemplateError, TypeError, ValueError, ArithmeticError, AttributeError) as error:
         raise BadInput(str(error)) from None
 
 
 class Condition:
-    """An expression that is true or false of some named values. Raises BadInput if it could never be evaluated."""
+    """An expression that is true or false of a row. Raises BadInput if it could never be evaluated."""
 
     def __init__(self, code: str) -> None:
-        self._code = code
         self.names = list(dict.fromkeys(name for name, _ in references_in(code)))
+        self._expression = _compiled(code, is_of_row=True)
 
-    def holds(self, values: Mapping[str, Any]) -> bool:
-        """Raises BadInput with the cause."""
-        used = {name: values[name] for name in self.names if name in values}
-        return bool(evaluate(self._code, used, is_condition=True))
+    def holds(self, row: Mapping[str, Any]) -> bool:
+        """A field that the row lacks is null, as it would be in a table. Raises BadInput with the cause."""
+        used = {name: row.get(name) for name in self.names}
+        return bool(_value_of(self._expression, used, is_condition=True))
 
 
 def _as_json(value: Any) -> Any:
@@ -180,9 +195,12 @@ def _has(code: str, operator: str) -> bool:
 
 
 @lru_cache(maxsize=1000)
-def _compiled(code: str) -> TemplateExpression:
+def _compiled(code: str, *, is_of_row: bool = False) -> TemplateExpression:
     body = [nodes.Assign(nodes.Name("result", "store"), _restricted(_parsed(code)), lineno=1)]
     template = nodes.Template(body, lineno=1)
+    for test in template.find_all(nodes.Test):
+        if is_of_row and f"_{test.name}" in ROW_TESTS:
+            test.name = f"_{test.name}"
     template.set_environment(_SANDBOX)
     return TemplateExpression(_SANDBOX.from_string(template), undefined_to_none=False)
 
@@ -194,8 +212,8 @@ def _restricted(node: Any) -> Any:
             value[:] = [_restricted(each) if isinstance(each, nodes.Node) else each for each in value]
         elif isinstance(value, nodes.Node):
             setattr(node, name, _restricted(value))
-    if isinstance(node, nodes.Test) and node.name not in _SANDBOX.tests:
-        raise BadInput(unknown_name("test", node.name, _SANDBOX.tests))
+    if isinstance(node, nodes.Test) and node.name not in TESTS:
+        raise BadInput(unknown_name("test", node.name, TESTS))
     if isinstance(node, nodes.Test | nodes.Filter) and node.name in ("defined", "undefined", "default"):
         node.node = _with_optional_keys(node.node)
     if isinstance(node, nodes.Filter):
@@ -221,8 +239,14 @@ def _with_sure_truth(node: Any) -> Any:
         case nodes.CondExpr():
             node.test = _condition(node.test)
             node.expr2 = node.expr2 or nodes.Const(None)
-        case nodes.Compare(ops=[nodes.Operand(op="eq" | "ne" | "in" | "notin" as operator, expr=other)]):
-            test = nodes.Test(node.expr, operator.removeprefix("not"), [other], [], None, None)
+        case nodes.Or(left=nodes.Test(name="=="), right=nodes.Const(value=value)) if (
+            value and value is not True
+        ):
+            raise BadInput(
+                f"is always true, because of `or {value!r}`. For one of several, write x in [a, b]."
+            )
+        case nodes.Compare(ops=[nodes.Operand(op=operator, expr=other)]):
+            test = nodes.Test(node.expr, _COMPARISONS[operator], [other], [], None, None)
             return nodes.Not(test) if operator == "notin" else test
     return node
 

@@ -116,6 +116,7 @@ def test_a_filter_keeps_the_matching_rows_under_their_ids(load, expression, ids)
         ({"filter": "meta.yaer > 1"}, 'Did you mean "year"'),
         ({"filter": "topic = 'algebra'"}, "To compare, write =="),
         ({"filter": "level == '4'"}, 'fails on the task "2"'),
+        ({"filter": "topic == 'algebra' or 'geometry'"}, "always true"),
         ({"filter": "level > 9"}, "matches none of the 3 tasks"),
         ({"split": {"train": 0.3, "test": 0.3}}, "should add up to 1, not 0.6"),
         ({"split": SPLIT | {"by": ["topik"]}}, 'no task has the field "topik"'),
@@ -125,6 +126,16 @@ def test_a_filter_keeps_the_matching_rows_under_their_ids(load, expression, ids)
 def test_a_faulty_filter_or_split_is_refused(load, data, message):
     with pytest.raises(BadInput, match=message):
         load(ROWS, **data)
+
+
+@pytest.mark.parametrize("empty", [{}, {"level": None}, {"level": ""}])
+def test_a_filter_reads_a_table_as_it_does_json(load, empty):
+    rows = [{"level": "10"}, {"level": "3.0"}, empty]
+    assert load(rows, filter="level is defined").kept == ["1", "2"]
+    assert load(rows, filter="level == 'x' or level is not defined").kept == ["3"]
+    assert load(rows, filter="level | int(0) > 2").kept == ["1", "2"]
+    with pytest.raises(BadInput, match="ordered as text"):
+        load(rows, filter="level > '2'")
 
 
 def test_a_split_is_refused_if_the_question_cannot_be_told_from_its_answer(load):

@@ -19,7 +19,7 @@ def matching_ids(expression: str, tasks: Mapping[str, Mapping[str, Any]]) -> set
     matching = set()
     for task_id, task in tasks.items():
         try:
-            if _matches(condition, task if _WHOLE_ROW in fields else {**task, _WHOLE_ROW: task}):
+            if condition.holds(task if _WHOLE_ROW in fields else {**task, _WHOLE_ROW: task}):
                 matching.add(task_id)
         except BadInput as error:
             digits = [
@@ -32,11 +32,3 @@ def matching_ids(expression: str, tasks: Mapping[str, Mapping[str, Any]]) -> set
     if not matching:
         raise BadInput(f"matches none of the {len(tasks):,} tasks")
     return matching
-
-
-def _matches(condition: Condition, values: Mapping[str, Any]) -> bool:
-    try:
-        return condition.holds(values)
-    except BadInput:
-        # A field that only other rows have is null, as it would be in a table. But `is defined` has to come first.
-        return condition.holds({**dict.fromkeys(condition.names), **values})
