@@ -88,7 +88,7 @@ def test_any_ids_get_distinct_keys_that_are_safe_in_a_path(ids):
         (["repeats"], '"repeats" should look like key.sub=value'),
         (["--split", "val"], 'unknown split "val"'),
         (["--repeats", 10**6], "more than the limit"),
-        (["--baseline", "nothing"], '"nothing" is not "none", an adapter or a run'),
+        (["--baseline", "nothing"], '"nothing" is not "none", an adapter, a results folder or a run'),
         (["--output", "tasks.jsonl/out"], "cannot be written"),
         (["--output", "."], "which Dispatch did not write"),
         (["--material", "."], "which Dispatch did not write"),
