@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 from dispatch import BadInput, Problem, files, unknown_name
 from workers.evaluation.config.sections import EvalConfig, shown_path
 from workers.evaluation.results.stored import Evaluation
-from workers.evaluation.tasks.reading import id_of
+from workers.evaluation.tasks.reading import first_problems, id_of
 from workers.pipelines.stage_tasks import field_of
 
-_MOST_PROBLEMS = 20
 _MOST_GRADES = 21
 # For the first judge. If there is a `label`, the others may hold anything, such as the judge's own score.
 _COLUMNS = ("label", "score", "passed", "pass", "correct", "verdict", "human")
@@ -135,11 +134,8 @@ class _LabelReader:
         return labels
 
     def raise_problems(self) -> None:
-        more = len(self._problems) - _MOST_PROBLEMS
-        if more > 0:
-            raise BadInput(*self._problems[:_MOST_PROBLEMS], f"and {more:,} more problems")
         if self._problems:
-            raise BadInput(*self._problems)
+            raise BadInput(*first_problems(self._problems))
 
     def _trial_of(self, row: Any) -> TrialName:
         """Raises ValueError."""

@@ -18,10 +18,9 @@ from workers.evaluation.harbor.task_folders import (
 )
 from workers.evaluation.results.formats import json_line
 from workers.evaluation.suite import Suite
-from workers.evaluation.tasks.reading import Task, TaskSet, task_key
+from workers.evaluation.tasks.reading import Task, TaskSet, first_problems, task_key
 from workers.pipelines.agents.clis.in_container import cli_in_container
 
-_MOST_PROBLEMS = 20
 _NAMES_SHOWN = 3
 _SHEBANG_BYTES = 256
 
@@ -50,10 +49,7 @@ def ship_tasks(check: Preflight, suite: Suite, config: EvalConfig, chosen: Seque
                 "To leave tasks out, use data.filter, or list the others' names in a file and give it as data.test.",
             ]
         problems = [problem for task in refused for problem in task.problems]
-        more = len(problems) - _MOST_PROBLEMS
-        if more > 0:
-            advice.insert(0, f"and {more:,} more problems")
-        raise BadInput(*problems[:_MOST_PROBLEMS], *advice)
+        raise BadInput(*first_problems(problems), *advice)
     for warning in (*_ignored_keys(tasks), *_defaulted_variables(tasks, config)):
         check.warn(warning)
     for task in tasks:

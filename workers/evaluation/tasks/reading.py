@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import combinations
@@ -106,17 +106,20 @@ def _with_splits(loaded: TaskSet, split_files: Mapping[str, Path], problems: lis
             loaded.splits[name] = _read_split(file, loaded, problems)
         except BadInput as error:
             problems += error.problems
-    more = len(problems) - _MOST_PROBLEMS
-    if more > 0:
-        raise BadInput(*problems[:_MOST_PROBLEMS], f"and {more:,} more problems")
     if problems:
-        raise BadInput(*problems)
+        raise BadInput(*first_problems(problems))
     for (one, its_ids), (other, other_ids) in combinations(loaded.splits.items(), 2):
         if shared := sorted(set(its_ids) & set(other_ids)):
             loaded.warnings.append(
                 f"the {one} and {other} splits overlap in {len(shared):,} of their tasks: {', '.join(shared[:5])}"
             )
     return loaded
+
+
+def first_problems(problems: Sequence[Problem | str]) -> list[Problem | str]:
+    """A fault that every row has must not fill the screen."""
+    more = len(problems) - _MOST_PROBLEMS
+    return [*problems[:_MOST_PROBLEMS], f"and {more:,} more problems"] if more > 0 else list(problems)
 
 
 def task_key(task_id: object) -> str:
