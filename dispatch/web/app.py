@@ -21,20 +21,10 @@ from dispatch.model.errors import (
     Refused,
     StoreUnavailable,
 )
-from dispatch.web import (
-    api,
-    card_pages,
-    metrics,
-    moves,
-    pages,
-    run_pages,
-    session_pages,
-    starting,
-    stream,
-    workflow_pages,
-)
 from dispatch.web.access import Guard, authorize
-from dispatch.web.news import NewsReader
+from dispatch.web.api import metrics, moves, reads, starting, stream
+from dispatch.web.api.news import NewsReader
+from dispatch.web.pages import cards, overviews, runs, session, workflows
 from dispatch.web.responses import AsciiJson, error_response
 from dispatch.web.sessions import Sessions
 from dispatch.web.wording import problems_for
@@ -66,11 +56,11 @@ def create_app(board: Board, token: str, is_stopping: Callable[[], bool] = lambd
     app.state.sessions = Sessions(board, token)
     app.state.news = NewsReader(board)
     app.state.is_stopping = is_stopping
-    for module in (api, starting, moves, stream):
-        checks = [api.BEARER, Depends(_refuse_unknown_query)]
-        app.include_router(module.router, prefix="/api", dependencies=checks, responses=api.ERRORS)
+    for module in (reads, starting, moves, stream):
+        checks = [reads.BEARER, Depends(_refuse_unknown_query)]
+        app.include_router(module.router, prefix="/api", dependencies=checks, responses=reads.ERRORS)
     app.include_router(metrics.router)
-    for module in (pages, run_pages, card_pages, workflow_pages, session_pages):
+    for module in (overviews, runs, cards, workflows, session):
         app.include_router(module.router, include_in_schema=False)
     app.mount("/static", StaticFiles(packages=[("dispatch.web", "static"), ("dispatch.rendering", "static")]))
     for kind in (DispatchError, RequestValidationError, HTTPException):

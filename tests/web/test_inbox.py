@@ -7,7 +7,7 @@ from sqlalchemy import update
 
 from dispatch import Refused
 from dispatch.store.tables import runs
-from dispatch.web import pages
+from dispatch.web.pages import overviews
 from tests.web.work import stage
 
 GATE = {"id": "review", "type": "human_gate", "prompt": "Is it good?"}
@@ -32,7 +32,7 @@ def test_the_pages_of_the_inbox_hold_every_waiting_run_once(empty_web, monkeypat
     with pytest.raises(Refused, match=f"{waiting[9]} and more$"):
         board.run_to_answer("last")
 
-    monkeypatch.setattr(pages, "_INBOX_RUNS_PER_PAGE", 6)
+    monkeypatch.setattr(overviews, "_INBOX_RUNS_PER_PAGE", 6)
     first = web.client.get("/inbox").text
     # The run at which a page ended may be answered before the next page is read.
     board.run(waiting[5]).approve("review")

@@ -4,6 +4,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
+from tests.web.test_browser import press
 from tests.web.work import MARKUP, stage
 
 PARAMETERS = {
@@ -110,7 +111,7 @@ def test_the_form_names_a_faulty_control_and_starts_one_run_when_sent_twice(flee
         parameters={"issue": 1, "rows": fleet.project.write("rows.csv", "a\n1\n")},
     )
     page.goto("/workflows")
-    page.get_by_role("button", name="Pause triage").click()
+    press(page.get_by_role("button", name="Pause triage"))
     expect(page.get_by_role("button", name="Resume triage")).to_be_visible()
     page.get_by_role("link", name="Start triage").click()
     page.get_by_label("issue").fill("0")
@@ -121,7 +122,7 @@ def test_the_form_names_a_faulty_control_and_starts_one_run_when_sent_twice(flee
         {"name": "é.csv", "mimeType": "text/csv", "buffer": b"title\r\nSlow\r\n"}
     )
     start = page.get_by_role("button", name="Start a run")
-    start.click()
+    press(start)
     expect(page.locator("#toasts")).to_have_text("“issue”: 0 is less than the minimum of 1")
     assert page.locator("#injected").count() == 0
 
@@ -131,13 +132,13 @@ def test_the_form_names_a_faulty_control_and_starts_one_run_when_sent_twice(flee
 
     page.route("**/workflows/triage", lose_the_answer)
     page.get_by_label("issue").fill("42")
-    start.click()
+    press(start)
     expect(page.locator("#toasts")).to_contain_text("did not answer")
     page.unroute_all(behavior="wait")
     # A refresh of the page must not make it another form.
     fleet.board.schedules.resume("triage")
     expect(page.get_by_role("button", name="Pause triage")).to_be_visible()
-    start.click()
+    press(start)
 
     expect(page.locator("#submitted")).to_have_text("Submitted by board token, as version 1 of triage")
     (run,) = fleet.board.runs(workflow="triage")

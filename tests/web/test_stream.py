@@ -7,7 +7,7 @@ from sqlalchemy import event
 
 from dispatch import Board
 from dispatch.store.moves import leases
-from dispatch.web.news import NewsReader, Position
+from dispatch.web.api.news import NewsReader, Position
 from tests.engine.stores import HandDriven, commit, completed, stages
 
 

@@ -17,7 +17,7 @@ from dispatch.model.money import format_usd
 from dispatch.model.views import CancelReport
 from dispatch.rendering.formats import count
 from dispatch.web.access import TheCaller, needs
-from dispatch.web.api import Queue, get_queue
+from dispatch.web.api.reads import Queue, get_queue
 from dispatch.web.parameters import LARGEST_ID, RunName, TheBoard, TheRun
 from dispatch.web.wording import worded_for
 

@@ -16,7 +16,7 @@ from dispatch.board.board import Board
 from dispatch.board.fleet_statistics import DURATION_BOUNDS, Totals
 from dispatch.model.errors import StoreUnavailable
 from dispatch.model.states import RunStatus, State, WaitReason
-from dispatch.web.api import BEARER
+from dispatch.web.api.reads import BEARER
 from dispatch.web.parameters import TheBoard
 from dispatch.web.responses import AsciiJson
 

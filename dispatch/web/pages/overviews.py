@@ -9,8 +9,8 @@ from fastapi.responses import RedirectResponse
 from dispatch.model.states import NEEDS_PERSON, RunStatus
 from dispatch.model.views import RunSummary
 from dispatch.web.access import TheCaller
+from dispatch.web.pages.questions import Question
 from dispatch.web.parameters import Moment, RunCursor, TheBoard, Words
-from dispatch.web.questions import Question
 from dispatch.web.templating import page
 
 router = APIRouter()

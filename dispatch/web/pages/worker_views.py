@@ -10,11 +10,11 @@ from dispatch.board.board import Board
 from dispatch.board.run import Run
 from dispatch.model.errors import StoreUnavailable
 from dispatch.model.scrub import scrub_credentials
+from dispatch.model.urls import card_url, run_url
 from dispatch.model.views import CardDetail, CardView
 from dispatch.plugins import extension_names, load_extension
 from dispatch.rendering.html import html_for_board
-from dispatch.views import Note, ViewRequest
-from dispatch.web.urls import link_url
+from dispatch.views import Link, Note, ViewRequest
 
 _GROUP = "dispatch.views"
 _log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ def rendered_view(request: Request, board: Board, run: Run, card: CardDetail) ->
     if not (name := view_name(run, card)):
         return Markup()
     query = dict(request.query_params)
-    url_of = partial(link_url, run_id=run.id)
+    url_of = partial(_link_url, run_id=run.id)
     try:
         whole = run.card(card.stage) if card.output_omitted else card
         view = load_extension(_GROUP, name)
@@ -54,3 +54,11 @@ def rendered_view(request: Request, board: Board, run: Run, card: CardDetail) ->
         _log.exception("the view of %s failed", name)
         cause = scrub_credentials(f"{type(error).__name__}: {error}")
         return html_for_board([Note(f'The view of "{name}" failed. {cause}', "bad")], url_of, query)
+
+
+def _link_url(link: Link, run_id: str) -> str:
+    """Where a view's link leads from a page of this run."""
+    run_id = link.run_id or run_id
+    if not link.stage:
+        return run_url(run_id, **link.query)
+    return card_url(run_id, link.stage, "views" if link.view_only else "cards", **link.query)

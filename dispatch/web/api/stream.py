@@ -10,8 +10,8 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from dispatch.model.errors import BadInput, StoreUnavailable
 from dispatch.web.access import is_still_allowed
+from dispatch.web.api.news import NewsReader, Position
 from dispatch.web.formats import log_text
-from dispatch.web.news import NewsReader, Position
 from dispatch.web.parameters import LARGEST_ID, TheBoard
 
 router = APIRouter()

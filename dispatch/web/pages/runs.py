@@ -11,11 +11,11 @@ from dispatch.board.run import Run
 from dispatch.board.run_statistics import Sample, SampledCard
 from dispatch.model.states import COLUMNS, NEEDS_PERSON, State
 from dispatch.model.views import CardView, RerunReport, RunSummary
-from dispatch.web.card_pages import log_tail
+from dispatch.web.pages.cards import log_tail
+from dispatch.web.pages.timeline import timeline
+from dispatch.web.pages.worker_views import rendered_view, view_name
 from dispatch.web.parameters import Cursor, TheBoard, TheRun, Words
 from dispatch.web.templating import page
-from dispatch.web.timeline import timeline
-from dispatch.web.worker_views import rendered_view, view_name
 
 router = APIRouter(prefix="/runs/{run_id}")
 

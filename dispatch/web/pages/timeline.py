@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from dispatch.board.run import Run
 from dispatch.board.run_statistics import Attempt
 from dispatch.model.views import CardView
-from dispatch.web.children import first_children
+from dispatch.web.pages.children import first_children
 
 _INLINE_CHILDREN = 12
 _OPENED_PARENTS = 20

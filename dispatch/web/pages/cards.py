@@ -14,11 +14,11 @@ from dispatch.model import bounds
 from dispatch.model.states import NEEDS_PERSON
 from dispatch.model.views import LogChunk
 from dispatch.web.access import caller_of
-from dispatch.web.children import first_children
+from dispatch.web.pages.children import first_children
+from dispatch.web.pages.questions import Question, card_with_output
+from dispatch.web.pages.worker_views import rendered_view, view_name
 from dispatch.web.parameters import TheBoard, TheRun
-from dispatch.web.questions import Question, card_with_output
 from dispatch.web.templating import page
-from dispatch.web.worker_views import rendered_view, view_name
 
 router = APIRouter(prefix="/runs/{run_id}")
 

@@ -1,0 +1,1 @@
+"""What programs call: the JSON API, its event stream, and the metrics."""
