@@ -70,10 +70,11 @@ def test_new_repeats_and_changed_code_are_run_and_failures_stay_as_records(study
         0,
     ) and "cannot handle" in crashed.output.final_reason
 
+    # The changed judge is run, on the stored answer.
     study.project.write("judge.py", "def score(task, output):\n    return 4")
     with pytest.raises(BadInput, match="score_range"):
         evaluate("apples")
-    assert evaluate("apples", score_range=(0, 5))[0].reward == 0.8 and len(study.calls) == 4
+    assert evaluate("apples", score_range=(0, 5))[0].reward == 0.8 and len(study.calls) == 3
 
 
 def test_a_script_that_gains_a_candidate_runs_only_that_one(study):
