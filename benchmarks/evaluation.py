@@ -69,7 +69,8 @@ def write_job(folder, tasks, seconds, sandbox=False):
 
 def in_dispatch(board, config, **settings):
     started = time.perf_counter()
-    run = evaluation_request(config, **settings).submit(board)
+    # As `dispatch eval --fresh` does, it reuses nothing and leaves its trials for later evaluations.
+    run = evaluation_request(config, **{"reuse": "additions", "fresh": True} | settings).submit(board)
     run.wait()
     evaluation = Evaluation(run)
     write_results(board, evaluation, config.parent / "runs" / run.id)

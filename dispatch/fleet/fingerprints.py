@@ -9,12 +9,12 @@ import threading
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from dispatch.built_in_workers import is_dispatch_checkout
+from dispatch.built_in_workers import FOLDER, is_dispatch_checkout
 from dispatch.model.card import digest
 from dispatch.model.role import Role
 
@@ -25,6 +25,7 @@ _READ_BY_LIBRARIES = re.compile(r"^PYTHONPATH$|_(?:BASE_URL|API_BASE|ENDPOINT|MO
 # These say where and for whom code runs, not what it does.
 _INCIDENTAL = {"PATH", "HOME", "USER", "TERM", "SHELL", "TMPDIR"}
 _NOT_CONTENT = ("__pycache__", ".git", ".dispatch", ".venv")
+_OWN_PACKAGES = (Path(__file__).parents[1], FOLDER)
 
 
 @dataclass
@@ -42,7 +43,8 @@ class CodeHashes:
     def of(self, paths: Collection[str]) -> dict[str, str]:
         for path in paths:
             if path not in self._by_path:
-                self._by_path[path] = _hash_of_code(Path(path))
+                code = Path(path)
+                self._by_path[path] = _hash_of_own_code(code) if code in _OWN_PACKAGES else _hash_of_code(code)
         return {path: self._by_path[path] for path in paths}
 
 
@@ -73,6 +75,12 @@ def deciding_variables(
         return name in named or bool(_READ_BY_LIBRARIES.search(name))
 
     return {name: value for name, value in variables.items() if decides(name)}
+
+
+@cache
+def _hash_of_own_code(package: Path) -> str:
+    """A node keeps the Dispatch that it has loaded, so these hundreds of files need not be read for each run."""
+    return _hash_of_code(package)
 
 
 def _hash_of_code(path: Path) -> str:
