@@ -2,7 +2,7 @@
 
 Speed: 200 tasks x 3 repeats on 8 slots. The agent sleeps 0.1 s and a function judges it, so the ideal is 7.5 s.
 Dispatch and hermit (unsandboxed) run the same folder. Each time runs from the start of the evaluation until its
-results are on disk, with imports and a small warm-up left out; the mean of two rounds is shown. Dispatch has one
+results are on disk, with imports and a small warm-up left out; the mean of three rounds is shown. Dispatch has one
 warm node, on SQLite with full sync, and is run twice: on a node of the default size, where `agent.concurrency` gives
 the agent 8 slots and the judges' queue has others, and on a node whose only 8 slots do the judging too.
 
@@ -173,7 +173,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", choices=["speed", "memory"])
     options = parser.parse_args()
     if options.only != "memory":
-        speed(*((20, 1) if options.quick else (200, 2)))
+        speed(*((20, 1) if options.quick else (200, 3)))
         print()
     if options.only != "speed":
         memory([300, 3000] if options.quick else [3000, 30_000])

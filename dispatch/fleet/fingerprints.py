@@ -43,8 +43,8 @@ class CodeHashes:
     def of(self, paths: Collection[str]) -> dict[str, str]:
         for path in paths:
             if path not in self._by_path:
-                code = Path(path)
-                self._by_path[path] = _hash_of_own_code(code) if code in _OWN_PACKAGES else _hash_of_code(code)
+                hash_of = _hash_of_own_code if Path(path) in _OWN_PACKAGES else _hash_of_code
+                self._by_path[path] = hash_of(Path(path))
         return {path: self._by_path[path] for path in paths}
 
 

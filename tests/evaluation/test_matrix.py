@@ -205,6 +205,13 @@ def test_an_edited_or_added_judge_keeps_the_answers_of_the_users_own_agent(lab):
     assert (summary["mean_score"], summary["reused"]) == (0.5, 1)
 
 
+def test_an_agent_that_is_compared_with_itself_shares_no_trial(lab):
+    lab.write([{}, {}])
+    lab.evaluate("--limit", 1)
+    lab.evaluate("--baseline", "none")
+    assert lab.calls() == ["t0", "t0", "t0", "t1", "t1"]
+
+
 def test_a_new_arms_file_ends_no_reuse_and_an_edited_one_only_its_own(lab):
     def evaluate(*notes):
         lab.write([{}], matrix={"agent.params.notes": list(notes)})

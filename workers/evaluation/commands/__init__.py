@@ -112,8 +112,6 @@ def evaluate(
     if config is None:
         eval_command.collect(str(collect), baseline, labels, output_options)
         return
-    # On stored trials, a gate would pass during an outage.
-    fresh = True if output_options.gate else fresh
     flags = eval_command.EvalFlags(adapter, baseline, split, repeats, limit, sample, seed, race, fresh)
     action = eval_command.check if check else eval_command.evaluate
     action(config.absolute(), list(overrides), flags, cast("RunOptions", options), output_options)

@@ -219,6 +219,9 @@ def _request(
     configs: list[EvalConfig], overrides: list[str], flags: EvalFlags, earlier: Results | None
 ) -> RunRequest:
     settings = asdict(flags)
+    if flags.baseline == (flags.adapter or "none"):
+        # An agent is compared with itself to see its noise, which shared trials would hide.
+        settings["fresh"] = True
     if earlier:
         # It takes the place of the baseline's arm.
         settings["baseline"] = None
