@@ -12,6 +12,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# Otherwise each process that imports NumPy starts threads that spin on the other tests' cores.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
 # Tests with these fixtures start nodes or servers.
 SLOW_FIXTURES = {"browser", "empty_web", "fleet", "postgres", "project", "redis", "store_url", "web"}
 

@@ -2,7 +2,6 @@ import datetime
 import sys
 from decimal import Decimal
 
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -47,6 +46,8 @@ def test_values_arrive_as_json(file):
 
 
 def test_tasks_splits_and_kernel_data_may_be_saved_by_pandas(file, tmp_path):
+    import pandas as pd
+
     frame = pd.DataFrame({"id": range(600), "y": [2.5 * n for n in range(600)]})
     frame.to_parquet(file)
     frame.iloc[[599, 3, 4]].to_parquet(tmp_path / "test.parquet")

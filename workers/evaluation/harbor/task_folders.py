@@ -186,8 +186,9 @@ def unpack_task(archive: Path, expected_hash: str, folder: Path) -> Path:
         if not hashlib.file_digest(file, "sha256").hexdigest().startswith(expected_hash):
             raise BadInput("the task's files hold the value of one of a node's secrets, and cannot be stored")
     with tarfile.open(archive) as tar:
-        # Unlike "data", this filter keeps a build's links to paths in the image.
-        tar.extractall(folder, filter="tar")
+        # Unlike "data", this filter keeps a build's links to paths in the image. Before 3.11.4 there is none.
+        tar.extraction_filter = getattr(tarfile, "tar_filter", None)
+        tar.extractall(folder)
     return folder
 
 

@@ -1,8 +1,8 @@
 """Which adapter an evaluation gives its agent: none, a path, or a commit of `hermit train`."""
 
 import io
+import shutil
 import subprocess
-import tarfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from dispatch import BadInput, Problem, ShippedPath, mark_as_output
+from dispatch.containers.archives import unpack
 from workers.evaluation.config.overrides import overrides_for
 from workers.evaluation.config.sections import EvalConfig, shown_path
 from workers.evaluation.results.files import is_results
@@ -80,8 +81,10 @@ def _hermit_arm(tag: str, config: EvalConfig) -> Arm | None:
         raise BadInput(f'"{tag}" is in several of hermit\'s trees. Choose one with trainer.tree_dir=PATH.')
     [(commit, tree)] = trees_by_commit.items()
     folder = mark_as_output(output / config.run_name / "adapters") / commit
-    with tarfile.open(fileobj=io.BytesIO(_git(tree, "archive", commit))) as archive:
-        archive.extractall(folder, filter="data")
+    shutil.rmtree(folder, ignore_errors=True)
+    archive = _git(tree, "archive", "--prefix=adapter/", commit)
+    if left_out := unpack(io.BytesIO(archive), folder, len(archive), keeps_all_links=False):
+        raise BadInput(f'"{tag}" cannot be unpacked: {left_out[0]}')
     check_adapter(folder)
     return Arm(label=tag, path=folder, commit=commit)
 
