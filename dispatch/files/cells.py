@@ -41,7 +41,7 @@ class TooManyCells(Exception):
 
 def records(text: str, delimiter: str, first_line: int = 1, *, quoting: bool = True) -> Iterator[TableRecord]:
     """Raises TooManyCells, or StrayQuote for a cell that opens a quote and does not end where the quote does."""
-    quoted = re.compile(rf' *+"((?:[^"]++|"")*+)" *+(?=[{delimiter}\n]|\Z)')
+    quoted = re.compile(rf' *+"((?>[^"]++|"")*+)" *+(?=[{delimiter}\n]|\Z)')
     bare = re.compile(rf"[^{delimiter}\n]*+")
 
     def split_quoted(start: int, line: int) -> tuple[list[str | None], int]:

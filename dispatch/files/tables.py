@@ -15,7 +15,7 @@ Row = dict[str, str | None]
 
 TABLE_FORMATS = (".csv", ".tsv")
 # Blank lines, comments, and Excel's line that names the delimiter.
-_PREAMBLE = re.compile(r"(?:(?:[ \t]*+|#.*+|sep=[,;\t])\n)*+")
+_PREAMBLE = re.compile(r"(?>(?:[ \t]*+|#.*+|sep=[,;\t])\n)*+")
 _MOST_TITLE_LINES = 50
 _NUMBER = re.compile(r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?")
 # What pandas calls its index once the file has been read and saved again.

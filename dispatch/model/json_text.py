@@ -4,7 +4,7 @@ import re
 from itertools import islice
 
 # One that is not closed ends with its line.
-STRING = r'"(?:[^"\\\n]|\\.)*+"?'
+STRING = r'"(?>[^"\\\n]|\\.)*+"?'
 COMMENT = r"//[^\n]*|/\*.*?(?:\*/|\Z)"
 
 # A comma or an opening bracket that has a value after it. Strings and comments are matched to be passed over.

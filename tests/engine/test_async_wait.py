@@ -33,7 +33,8 @@ def test_a_thousand_waits_share_a_few_threads(board, held):
         waits = [asyncio.create_task(held.wait_async()) for _ in range(1000)]
         # This one's reads queue behind the first look of all the others.
         await asyncio.create_task(held.wait_async(0))
-        assert len(set(threading.enumerate()) - before) <= 4
+        # The node may still be starting its own threads, which are daemons.
+        assert len([each for each in set(threading.enumerate()) - before if not each.daemon]) <= 4
         assert not any(wait.done() for wait in waits)
         for wait in waits[50:]:
             wait.cancel()

@@ -16,14 +16,14 @@ _THINKING = re.compile(r"""(?<![`'"])<(think|thinking)>.*?(</\1>|\Z)""", re.DOTA
 # Nor is a tag with a space on either side, as in the middle of a sentence.
 _END_OF_THINKING = re.compile(r"""(?<![`'"])</think(?:ing)?>(?<! </think>(?= ))""", re.IGNORECASE)
 
-_STRING = r'"(?:[^"\\]|\\.)*+"' + r"|'(?:[^'\\\n]|\\.)*+'"
+_STRING = r'"(?>[^"\\]|\\.)*+"' + r"|'(?>[^'\\\n]|\\.)*+'"
 _OBJECT_START = re.compile(r"""\{\s*+["'}]""")
 _BRACE = re.compile(rf"{_STRING}|[{{}}\"']", re.DOTALL)
 _TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])", re.DOTALL)
 _BACKSLASH = re.compile(r"""(\\(?:["'\\/bfnrt]|u[0-9a-fA-F]{4}))|\\""")
 # What may share a line with an object that stands apart from the prose: a label, a fence, a tag, emphasis.
-_BEFORE_OBJECT = re.compile(r"(?:.*:)?(?:[\s*`]|json|<\w+>)*+", re.IGNORECASE)
-_AFTER_OBJECT = re.compile(r"(?:[ \t\r*`.]|</\w+>)*+(?:\n|\Z)")
+_BEFORE_OBJECT = re.compile(r"(?:.*:)?(?>[\s*`]|json|<\w+>)*+", re.IGNORECASE)
+_AFTER_OBJECT = re.compile(r"(?>[ \t\r*`.]|</\w+>)*+(?:\n|\Z)")
 _LONGEST_LABEL = 200
 
 _NUMBER = r"[-+]?(?:\d{1,20}(?:\.\d{1,20})?|\.\d{1,20})"

@@ -46,12 +46,12 @@ _CONCLUSION = re.compile(
 )
 _IS_CORRECT = re.compile(r"(?<![\w'])\(?[A-Z]\)? is (?:the )?(?:correct|right|best)\b")
 _BEFORE_NAME = re.compile(
-    r"(?:[\s:=>#–—-](?!\d)|\s|(?:clearly|therefore|thus|definitely|probably|most likely|option|choice|letter)\b)*+",
+    r"(?>[\s:=>#–—-](?!\d)|\s|(?:clearly|therefore|thus|definitely|probably|most likely|option|choice|letter)\b)*+",
     re.I,
 )
 _LABEL = re.compile(r"[(\[]{0,2}([A-Za-z]|\d\d?)(?![\w'’]|[.,-]\w)[)\]]{0,2}")
 # A sign or a point that touches what follows belongs to it, as in "C. -2" and "C) .5".
-_AFTER_LABEL = re.compile(r"(?:[ :,)(—]|[–-](?!\S)|\.(?!\d))*+")
+_AFTER_LABEL = re.compile(r"(?>[ :,)(—]|[–-](?!\S)|\.(?!\d))*+")
 # After a name that is no mere beginning of a phrase, as "A" is in "A dog" and "no" is in "no longer".
 _ENDS = re.compile(
     r" ?(?:\Z|[\n<]|[.,](?!\d)|[;:!?()\[\]/&–—]|- |(?:because|since|as|is|and|or|which|but)\b)"

@@ -60,7 +60,7 @@ _LONGEST_MARKED = 200
 _NEXT_SENTENCE = re.compile(r"\. (?=[A-Z])")
 # What may follow a number that stands alone: its unit, and a remark in brackets.
 _UNIT = re.compile(
-    r"(?:(?: (?![A-Z][a-z])|(?=°|\^\{?\\circ|[^\W\d]{2}))(?:[^\W\d]|[ /°²³'-]|\^\{?(?:\\circ|\d)\}?)*+)?"
+    r"(?:(?: (?![A-Z][a-z])|(?=°|\^\{?\\circ|[^\W\d]{2}))(?>[^\W\d]|[ /°²³'-]|\^\{?(?:\\circ|\d)\}?)*+)?"
     r"[ $€£]*+(?:\(.*\))?[ $.!]*+"
 )
 _LABEL = re.compile(r"[^\d:=]*+[:=]")

@@ -21,7 +21,7 @@ _OPENING = re.compile(
 )
 # Within a line. It is looked for only in a reply that has no other JSON.
 _LIST_OF_NUMBERS = re.compile(r"\[[\[ ]{0,20}+-?[\d.]++,")
-_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"|[\[\]{}"]', re.DOTALL)
+_BRACKET = re.compile(r'"(?>[^"\\]|\\.)*+"|[\[\]{}"]', re.DOTALL)
 
 
 def judge_json(settings: JudgeSettings, task: Task, output: Any) -> JudgeResult:

@@ -16,7 +16,7 @@ _TOKEN = re.compile(
     # A LaTeX command with its arguments.
     (?P<latex> \\[A-Za-z]{2,} (?:\{[^{}]*\})+ )
     # A field's path in braces, with any conversion and format.
-    | \{ (?P<path> [ ]*\w (?: \[['"] | ['"]\] | [\w .\[\]-] )*+ )
+    | \{ (?P<path> [ ]*\w (?> \[['"] | ['"]\] | [\w .\[\]-] )*+ )
          (?P<conversion> ![rsa] )? (?: :(?:[ ](?=letters\}))? (?P<format> [^\s{}][^{}]* ) )? \}
     # Any other brace, single or doubled.
     | \{\{? | \}\}?

@@ -13,9 +13,9 @@ from dispatch import BadInput, Problem, unknown_name
 from workers.kernels.data import dates
 
 _POINT_NUMBER = re.compile(r"[+-]?(\d++\.?\d*+|\.\d+)([eE][+-]?\d+)?")
-_COMMA_NUMBER = re.compile(r"[+-]?([1-9]\d{0,2}(\.\d{3})++|\d++|(?=,\d))(,\d++)?([eE][+-]?\d+)?")
-_THOUSANDS_BY_COMMA = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})++(\.\d++)?")
-_THOUSANDS_BY_POINT = re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3})++")
+_COMMA_NUMBER = re.compile(r"[+-]?([1-9]\d{0,2}(?>\.\d{3})++|\d++|(?=,\d))(,\d++)?([eE][+-]?\d+)?")
+_THOUSANDS_BY_COMMA = re.compile(r"[+-]?[1-9]\d{0,2}(?>,\d{3})++(\.\d++)?")
+_THOUSANDS_BY_POINT = re.compile(r"[+-]?[1-9]\d{0,2}(?>\.\d{3})++")
 # Such as "$12", "5%" and "12 kg". As categories they would lose their order.
 _QUANTITY = re.compile(r"\W{0,3}\d")
 _MOST_CATEGORIES = 32
