@@ -1,4 +1,4 @@
-"""Writes this format version's store for tests/product/stores: runs finished, failed, waiting and in flight."""
+"""Writes this format version's store for tests/product/stores: runs in every state, and what is registered."""
 
 import gzip
 import os
@@ -62,6 +62,13 @@ def fill(project):
         ]
         run = board.submit({"stages": stages}, {"roles": ROLES}, goal=goal)
         until(lambda run=run: run.summary().status != "running" or run.logs("last"))
+    project.kill_fleet()
+    stage = {"id": "squares", "role": "square", "for_each": "parameters.numbers"}
+    workflow = {"parameters": {"numbers": {"type": "array"}}, "stages": [stage]}
+    board.workflows.register("squares", workflow, {"roles": ROLES})
+    board.schedules.add("squares", cron="@yearly", timezone="Europe/Paris", parameters={"numbers": [5]})
+    board.schedules.pause("squares")
+    board.tokens.add("ci", "submit")
     project.kill_fleet()
 
 

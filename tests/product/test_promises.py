@@ -63,7 +63,13 @@ def test_a_stored_run_opens_and_goes_on(project, version):
     assert {
         card.attempt for run in runs.values() for card in run.cards() if card.stage.startswith("squares/")
     } == {1}
-    assert_costs_agree(project.board())
+    board = project.board()
+    if version != "0001":
+        started = board.workflows.start("squares", parameters={"numbers": [4]})
+        assert (started.wait(60).status, started.output("squares")) == ("completed", [16])
+        assert board.schedules.get("squares").timezone == "Europe/Paris"
+        assert [token.name for token in board.tokens.all()] == ["ci"]
+    assert_costs_agree(board)
 
 
 def assert_costs_agree(board):
