@@ -114,7 +114,7 @@ def signed_in(browser, link):
         "request",
         lambda asked: asked.url.startswith(("http://127.0.0.1:", "data:")) or faults.append(asked.url),
     )
-    context.request.get(link, max_redirects=0)
+    context.request.get(link, max_redirects=0, max_retries=2)
     yield context.new_page()
     context.close()
     assert not faults

@@ -127,7 +127,8 @@ def test_the_form_names_a_faulty_control_and_starts_one_run_when_sent_twice(flee
     assert page.locator("#injected").count() == 0
 
     def lose_the_answer(route):
-        route.fetch()
+        # Playwright may reuse a connection just as the board closes it for being idle. A browser then sends again too.
+        route.fetch(max_retries=2)
         route.abort()
 
     page.route("**/workflows/triage", lose_the_answer)
