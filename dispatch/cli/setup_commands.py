@@ -1,6 +1,5 @@
 """Commands with which a new user starts."""
 
-import os
 import shlex
 import shutil
 import sys
@@ -9,10 +8,11 @@ from pathlib import Path
 import click
 
 from dispatch.cli import output
+from dispatch.cli.examples import FIRST_COMMANDS, copy_example
 from dispatch.cli.following import exit_code, follow, print_run
 from dispatch.cli.options import command, open_board
 from dispatch.cli.output import emit, say
-from dispatch.model.errors import Refused
+from dispatch.model.errors import BadInput, unknown_name
 
 _COLOURS = {"ok": "green", "missing": "yellow", "broken": "red"}
 
@@ -48,32 +48,30 @@ def demo() -> None:
 
 @command()
 @click.argument("folder", metavar="[DIR]", default=".", type=click.Path(file_okay=False, path_type=Path))
-def init(folder: Path) -> None:
-    """Write a starter project, which runs offline.
+@click.option(
+    "--example",
+    default="starter",
+    metavar="NAME",
+    help=f"One of {', '.join(FIRST_COMMANDS)}. Default: starter.",
+)
+def init(folder: Path, example: str) -> None:
+    """Copy an example into a folder, to start a project from.
+
+    It overwrites nothing, and prints the command that runs the example. All but harbor run offline.
 
     \b
     Example:
-      dispatch init my-project
+      dispatch init my-project --example evaluation
     """
-    from dispatch.files import data_folder
-
-    starter = data_folder("examples") / "starter"
-    # pip compiles the examples that it installs.
-    names = [file.relative_to(starter) for file in sorted(starter.rglob("*.*")) if file.suffix != ".pyc"]
-    # A link to nowhere would be written through, and a file in a folder's place would stop us halfway.
-    taken = [str(folder / name) for name in names if os.path.lexists(folder / name)]
-    subfolders = {folder / name.parent for name in names}
-    taken += [str(each) for each in subfolders if os.path.lexists(each) and not each.is_dir()]
-    if taken:
-        raise Refused(f"nothing was written, as these exist: {', '.join(taken)}")
-    for name in names:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(starter / name, folder / name)
+    if example not in FIRST_COMMANDS:
+        raise BadInput(unknown_name("example", example, FIRST_COMMANDS))
+    files = copy_example(example, folder)
     steps = [] if folder == Path() else [shlex.join(["cd", str(folder)])]
-    steps.append(f"{_program()} submit workflow.yaml --map runtime-map.yaml --wait")
+    steps += [step.replace("dispatch", _program(), 1) for step in FIRST_COMMANDS[example]]
+    names = dict.fromkeys(f"{file.parts[0]}/" if len(file.parts) > 1 else file.name for file in files)
     emit(
-        {"folder": folder, "files": names},
-        "\n".join([f"Wrote {', '.join(map(str, names))}. Run it:", *(f"  {step}" for step in steps)]),
+        {"folder": folder, "files": files, "next": steps},
+        "\n".join([f"Wrote {', '.join(names)}. Next:", *(f"  {step}" for step in steps)]),
     )
 
 

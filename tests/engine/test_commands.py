@@ -8,6 +8,8 @@ from contextlib import suppress
 
 import pytest
 
+from dispatch.cli.examples import FIRST_COMMANDS
+from dispatch.files import data_folder
 from tests.support.commands import every_command
 from tests.support.servers import free_port
 
@@ -126,6 +128,14 @@ def test_init_writes_a_project_that_runs_and_overwrites_nothing(project):
     project.write("steps.py", "mine")
     assert "steps.py" in project.run("init", code=2).stderr
     assert (project.folder / "steps.py").read_text() == "mine"
+
+
+def test_init_offers_every_example_and_copies_it_whole(project):
+    assert set(FIRST_COMMANDS) == {each.name for each in data_folder("examples").iterdir() if each.is_dir()}
+    written = project.json("init", "mine", "--example", "harbor")
+    assert written["next"][0] == "cd mine"
+    assert (project.folder / "mine/tasks/two-parts/environment/Dockerfile").is_file()
+    assert 'Did you mean "kernels"?' in project.run("init", "--example", "kernel", code=2).stderr
 
 
 @pytest.mark.parametrize(("name", "status"), [("dry-run", "planned"), ("mock", "completed")])
