@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -15,29 +14,37 @@ from ruamel.yaml import YAML
 from dispatch import files
 from dispatch.compiler.schemas import schemas
 from tests.support.commands import every_command
+from tests.support.pages import BLOCK, read_blocks, run_page
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*/README.md")])
-_BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
-
-
-def blocks(page, language):
-    return [text for _, found, text in _BLOCK.findall(page.read_text()) if found == language]
+# They need servers, and test_guides.py runs them.
+GUIDES = sorted(ROOT.glob("docs/guides/*.md"))
 
 
 def name_of(page):
     return str(page.relative_to(ROOT))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=name_of)
+def has_commands(page):
+    return any(block.language == "sh" for block in read_blocks(page.read_text()))
+
+
+def follow(page, project, **options):
+    """With DISPATCH_TEST_UPDATE=1, output that differs is rewritten in the page."""
+    path = f"{Path(sys.executable).parent}{os.pathsep}{project.env['PATH']}"
+    update = bool(os.environ.get("DISPATCH_TEST_UPDATE"))
+    run_page(page, project.folder, project.env | {"PATH": path}, update=update, **options)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if page not in GUIDES and has_commands(page)], ids=name_of
+)
 def test_a_pages_commands_run(project, page):
-    shutil.copytree(ROOT / "examples", project.folder / "examples")
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    script = "\n".join(blocks(page, "sh"))
-    done = subprocess.run(
-        ["bash", "-exc", script], env=project.env | {"PATH": path}, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
+    is_readme = page == ROOT / "README.md"
+    if not is_readme:
+        shutil.copytree(ROOT / "examples", project.folder / "examples")
+    follow(page, project, save_files=is_readme)
 
 
 def unknown_words(line, commands):
@@ -97,7 +104,7 @@ def test_links_lead_somewhere():
         }
 
     for page in PAGES:
-        prose = re.sub(r"`[^`\n]*`", "", _BLOCK.sub("", page.read_text()))
+        prose = re.sub(r"`[^`\n]*`", "", BLOCK.sub("", page.read_text()))
         for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
             file = page.parent / target if target else page
             assert file.exists(), (name_of(page), target)
