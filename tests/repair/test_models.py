@@ -4,7 +4,7 @@ import pytest
 
 from dispatch import BadInput
 from tests.support.model_server import CALL_USD, ModelServer, Status
-from workers.repair.endpoints import endpoint_of
+from workers.repair.models.endpoints import endpoint_of
 
 
 def scripted(*answers):

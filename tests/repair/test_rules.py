@@ -5,13 +5,13 @@ from hypothesis import given, strategies as st
 
 from dispatch import BadInput
 from tests.repair.loading import sample
-from workers.repair import artefacts
-from workers.repair.comparison import as_markdown, compare
-from workers.repair.governance import Ruling, govern
-from workers.repair.logic import evaluate_logic, holds
-from workers.repair.operations import apply_operation
-from workers.repair.plans import orchestrate
-from workers.repair.scoring import RunInWorld, require_reward, score
+from workers.repair.rules import artefacts
+from workers.repair.rules.comparison import as_markdown, compare
+from workers.repair.rules.governance import Ruling, govern
+from workers.repair.rules.logic import evaluate_logic, holds
+from workers.repair.rules.operations import apply_operation
+from workers.repair.rules.plans import orchestrate
+from workers.repair.rules.scoring import RunInWorld, require_reward, score
 
 WORLD, RUN, PROPOSAL = sample("world-v1"), sample("run-low"), sample("proposal")
 FINDING = {

@@ -9,8 +9,8 @@ from ruamel.yaml import YAML
 
 from workers.repair.documents import Document, as_json, slug
 from workers.repair.names import OPERATIONS
-from workers.repair.plans import orchestrate
-from workers.repair.schemas import PLAN
+from workers.repair.rules.plans import orchestrate
+from workers.repair.rules.schemas import PLAN
 
 _TASK_TYPE = "operation_orchestrator"
 _FILES = ["job.yaml", "agent/input.json", "agent/output.md", "agent_result.json", "result.json"]

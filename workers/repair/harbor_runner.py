@@ -8,10 +8,11 @@ from pathlib import Path
 
 from dispatch import BadInput, DispatchError, Problem
 from dispatch.files import read_document
-from workers.repair import artefacts, harbor, requests, schemas
-from workers.repair.asking import answer_in, ask_in_turn, errors_in
-from workers.repair.endpoints import endpoint_of
-from workers.repair.writing import write_files
+from workers.repair import harbor
+from workers.repair.models.calls import answer_in, ask_in_turn, errors_in
+from workers.repair.models.endpoints import endpoint_of
+from workers.repair.process.files import write_files
+from workers.repair.rules import artefacts, requests, schemas
 
 
 def run_package(input_file: Path) -> str:

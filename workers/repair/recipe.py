@@ -4,8 +4,8 @@ import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from workers.repair import requests
 from workers.repair.documents import Document, as_json
+from workers.repair.rules import requests
 
 _COMPARED = ("brief", "baseline_world", "candidate_world", "baseline_run", "candidate_run")
 _FILES = {

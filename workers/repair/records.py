@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from dispatch import Context, RunnerFunction, digest
-from workers.repair import asking
 from workers.repair.documents import Document
-from workers.repair.endpoints import Endpoint
-from workers.repair.governance import Ruling
+from workers.repair.models import calls
+from workers.repair.models.endpoints import Endpoint
 from workers.repair.names import Stage
-from workers.repair.writing import stamped
+from workers.repair.process.files import stamped
+from workers.repair.rules.governance import Ruling
 
-_ask_in_runner = RunnerFunction[asking.ModelQuestion, Document]("workers.repair.asking:ask_in_runner")
+_ask_in_runner = RunnerFunction[calls.ModelQuestion, Document]("workers.repair.models.calls:ask_in_runner")
 
 
 class RepairRecords:
@@ -43,14 +43,14 @@ class RepairRecords:
         is_settled = runs and (
             key in runs
             or stage == "review"
-            or any(asking.answer_in(run, stage) for run in runs.values())
+            or any(calls.answer_in(run, stage) for run in runs.values())
             or self._artefacts.get(slot) is not None
         )
         if not is_settled:
             models = [endpoint.model_dump(mode="json") for endpoint in endpoints]
-            asked = asking.ModelQuestion(stage=stage, request=request, endpoints=models)
+            asked = calls.ModelQuestion(stage=stage, request=request, endpoints=models)
             runs[key] = self._answers.put(key, _ask_in_runner(self._card, asked))
-        return asking.model_run([result for run in runs.values() for result in run["results"]])
+        return calls.model_run([result for run in runs.values() for result in run["results"]])
 
     def extend_ledger(self, entries: Sequence[Document], *, is_waiting: bool) -> list[Document]:
         """Record the entries that earlier calls have not, and return them all."""

@@ -24,17 +24,19 @@ from dispatch import (
     Worker,
 )
 from workers.llm import model_problems, set_up_model
-from workers.repair import artefacts, asking, writing
-from workers.repair.autonomy import AutonomousLoop
 from workers.repair.documents import Document, as_json, process_id_for
-from workers.repair.endpoints import Endpoint, check_prices, endpoint_of
-from workers.repair.governance import Ruling
-from workers.repair.limits import AutonomyLimits
+from workers.repair.models import calls
+from workers.repair.models.endpoints import Endpoint, check_prices, endpoint_of
 from workers.repair.names import ARTEFACTS, Stage
-from workers.repair.passes import Pass
-from workers.repair.process import RepairProcess
+from workers.repair.process import files
+from workers.repair.process.autonomy import AutonomousLoop
+from workers.repair.process.limits import AutonomyLimits
+from workers.repair.process.passes import Pass
+from workers.repair.process.sources import ArtefactSources, Wait
+from workers.repair.process.state import RepairProcess
 from workers.repair.records import RepairRecords
-from workers.repair.sources import ArtefactSources, Wait
+from workers.repair.rules import artefacts
+from workers.repair.rules.governance import Ruling
 
 
 class RepairConfig(Config):
@@ -100,8 +102,8 @@ class RepairWorker(Worker[RepairConfig]):
         real = card.params | {
             name: each for name, each in card.inputs.items() if not artefacts.is_made_up(each)
         }
-        process, result, _ = self._replay(card, real, ArtefactSources(asking.ask_in_turn, rulings={}))
-        return _completed(card, process, result, map(writing.stamped, process.ledger))
+        process, result, _ = self._replay(card, real, ArtefactSources(calls.ask_in_turn, rulings={}))
+        return _completed(card, process, result, map(files.stamped, process.ledger))
 
     def submit(self, card: Context) -> Outcome:
         records = RepairRecords(card)
@@ -189,8 +191,8 @@ def _completed(
     card: Context, process: RepairProcess, result: Document, ledger: Iterable[Document]
 ) -> Completed:
     folder, world = card.workdir / "repair", result["world"]
-    writing.write_files(folder, writing.files_of(process) | ({"world.json": as_json(world)} if world else {}))
-    writing.append_to_ledger(folder / writing.LEDGER, ledger)
+    files.write_files(folder, files.files_of(process) | ({"world.json": as_json(world)} if world else {}))
+    files.append_to_ledger(folder / files.LEDGER, ledger)
     errors = (result.get("last_result", result).get("governance") or {}).get("errors")
     summary = result["status"] + (f": {'; '.join(errors)}" if errors else "")
     return Completed(summary, result, {path.name: card.save(path) for path in sorted(folder.iterdir())})

@@ -61,9 +61,9 @@ def compare(
         --baseline-world baseline-world.json --baseline-run baseline-run.json \\
         --candidate-world candidate-world.json --candidate-run candidate-run.json
     """
-    from workers.repair import comparison
-    from workers.repair.scoring import RunInWorld
-    from workers.repair.writing import replace_folder
+    from workers.repair.process.files import replace_folder
+    from workers.repair.rules import comparison
+    from workers.repair.rules.scoring import RunInWorld
 
     baseline, candidate = RunInWorld(baseline_world, baseline_run), RunInWorld(candidate_world, candidate_run)
     result = comparison.compare(brief, baseline, candidate, improvement_threshold)
@@ -98,8 +98,8 @@ def recipe(
     Example:
       dispatch meta-harness recipe --task-text "Does the new prompt help?" --output recipe
     """
+    from workers.repair.process.files import replace_folder
     from workers.repair.recipe import make_recipe
-    from workers.repair.writing import replace_folder
 
     result, files = make_recipe(output, kit.task_from(task_text, task_file), process_id, given, prefix)
     replace_folder(output, files)
@@ -116,11 +116,11 @@ def example(output: Path, prefix: list[str]) -> CommandAnswer:
     Example:
       dispatch meta-harness example --output example
     """
-    from workers.repair import comparison
     from workers.repair.documents import as_json
+    from workers.repair.process.files import replace_folder, write_files
     from workers.repair.recipe import example_inputs, make_recipe
-    from workers.repair.scoring import RunInWorld
-    from workers.repair.writing import replace_folder, write_files
+    from workers.repair.rules import comparison
+    from workers.repair.rules.scoring import RunInWorld
 
     inputs = example_inputs()
     brief = inputs["brief.json"]

@@ -17,7 +17,7 @@ from dispatch.commands import command, emit, environment, wants_json, warn
 from workers.repair.names import OPERATIONS
 
 if TYPE_CHECKING:
-    from workers.repair.endpoints import Endpoint
+    from workers.repair.models.endpoints import Endpoint
 
 Document = dict[str, Any]
 Decorator = Callable[[Any], Any]
@@ -102,8 +102,8 @@ def artefact_option(flag: str, kind: str, help: str, **settings: Any) -> Decorat
 
 
 def _read(kind: str, path: Path) -> Document:
-    from workers.repair import artefacts
-    from workers.repair.scoring import doubts_about
+    from workers.repair.rules import artefacts
+    from workers.repair.rules.scoring import doubts_about
 
     document = artefacts.read(kind, path)
     warn([f"{path}: {doubt}" for doubt in doubts_about(document)] if kind == "task_run" else [])
@@ -169,7 +169,7 @@ def task_from(text: str | None, file: Path | None) -> str:
 
 
 def endpoints_from(specs: Sequence[str], file: Path | None) -> "list[Endpoint]":
-    from workers.repair.endpoints import read_endpoints
+    from workers.repair.models.endpoints import read_endpoints
 
     if specs or file:
         # These commands call models themselves, so they need the keys in the project's .env as a node does.

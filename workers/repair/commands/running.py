@@ -13,8 +13,8 @@ from workers.repair.commands.kit import CommandAnswer, Document
 from workers.repair.names import SCOPES, STAGES
 
 if TYPE_CHECKING:
-    from workers.repair.process import RepairProcess
-    from workers.repair.sources import ArtefactSources, Wait
+    from workers.repair.process.sources import ArtefactSources, Wait
+    from workers.repair.process.state import RepairProcess
 
 _QUEUED = {
     "task_run": "One run's evidence.",
@@ -71,8 +71,8 @@ def process(
       dispatch meta-harness process "Why do refunds go wrong?" --brief brief.json --output out
     """
     from workers.repair.documents import process_id_for
-    from workers.repair.passes import Pass
-    from workers.repair.process import RepairProcess
+    from workers.repair.process.passes import Pass
+    from workers.repair.process.state import RepairProcess
 
     task = kit.task_from(task_text, None)
     sources = _sources({kind: [options[kind]] for kind in _QUEUED if options[kind] is not None}, options)
@@ -123,12 +123,12 @@ def autonomous(
         --task-run run.json --operation-plan plan.json --max-cost-usd 5
     """
     from dispatch import parse
-    from workers.repair.autonomy import AutonomousLoop
-    from workers.repair.endpoints import check_prices
-    from workers.repair.evaluations import refuse_unlike
-    from workers.repair.limits import AutonomyLimits
-    from workers.repair.process import RepairProcess
-    from workers.repair.scoring import require_reward
+    from workers.repair.models.endpoints import check_prices
+    from workers.repair.process.autonomy import AutonomousLoop
+    from workers.repair.process.limits import AutonomyLimits
+    from workers.repair.process.state import RepairProcess
+    from workers.repair.rules.evaluations import refuse_unlike
+    from workers.repair.rules.scoring import require_reward
 
     task = kit.task_from(task_text, task_file)
     if len(options["governance_proposal"]) != len(options["governance_decision"]):
@@ -161,8 +161,8 @@ def autonomous(
 
 
 def _sources(queued: dict[str, list[Document]], options: Document) -> "ArtefactSources":
-    from workers.repair.asking import ask_in_turn
-    from workers.repair.sources import ArtefactSources
+    from workers.repair.models.calls import ask_in_turn
+    from workers.repair.process.sources import ArtefactSources
 
     return ArtefactSources(
         ask_in_turn,
@@ -176,7 +176,7 @@ def _sources(queued: dict[str, list[Document]], options: Document) -> "ArtefactS
 
 def _opened(output: Path | None, ledger: Path | None) -> Path | None:
     """The ledger's path. A place that cannot be written fails here, before any model is paid."""
-    from workers.repair.writing import LEDGER, append_to_ledger
+    from workers.repair.process.files import LEDGER, append_to_ledger
 
     if output:
         check_output_folder(output)
@@ -186,7 +186,7 @@ def _opened(output: Path | None, ledger: Path | None) -> Path | None:
 
 
 def _save(state: "RepairProcess", output: Path | None, ledger: Path | None) -> None:
-    from workers.repair.writing import append_to_ledger, save_process, stamped
+    from workers.repair.process.files import append_to_ledger, save_process, stamped
 
     if output and ledger:
         save_process(state, output, ledger)

@@ -34,7 +34,7 @@ def harbor_task(
       dispatch meta-harness harbor-task --brief brief.json --world world.json --output task
     """
     from workers.repair.harbor import package
-    from workers.repair.writing import replace_folder
+    from workers.repair.process.files import replace_folder
 
     models = [endpoint.described() for endpoint in kit.endpoints_from(model, models_config)]
     made = package(brief, kit.distinct(world), plan, task_id=task_id, allowed=allowed, models=models)
@@ -51,7 +51,7 @@ def intake(task_text: str | None, task_file: Path | None, process_id: str | None
     Example:
       dispatch meta-harness intake --task-file task.md
     """
-    from workers.repair import requests
+    from workers.repair.rules import requests
 
     return CommandAnswer(requests.for_brief(kit.task_from(task_text, task_file), process_id))
 
@@ -70,7 +70,7 @@ def world_request(
     Example:
       dispatch meta-harness world-request --brief brief.json
     """
-    from workers.repair import requests
+    from workers.repair.rules import requests
 
     return CommandAnswer(requests.for_world(brief, source_world, governance_directive, process_id))
 
@@ -85,7 +85,7 @@ def logic_evaluate(world: Document, run: Document) -> CommandAnswer:
     Example:
       dispatch meta-harness logic-evaluate --world world.json --run run.json
     """
-    from workers.repair.logic import evaluate_logic
+    from workers.repair.rules.logic import evaluate_logic
 
     return CommandAnswer(evaluate_logic(world, run))
 
@@ -102,10 +102,10 @@ def review(world: Document, run: Document, review_response: Path | None) -> Comm
       dispatch meta-harness review --world world.json --run run.json
     """
     from dispatch.files import read_text
-    from workers.repair import requests
-    from workers.repair.asking import read_answer
     from workers.repair.documents import with_review
-    from workers.repair.logic import evaluate_logic
+    from workers.repair.models.calls import read_answer
+    from workers.repair.rules import requests
+    from workers.repair.rules.logic import evaluate_logic
 
     request = requests.for_review(world, run)
     if review_response is None:
@@ -129,7 +129,7 @@ def operation_apply(world: Document, operation: Document, other_world: Document 
     Example:
       dispatch meta-harness operation-apply --world world.json --operation subset.json
     """
-    from workers.repair.operations import apply_operation
+    from workers.repair.rules.operations import apply_operation
 
     return CommandAnswer(
         apply_operation(world, operation | ({} if other_world is None else {"other_world": other_world}))
@@ -153,7 +153,7 @@ def operation_orchestrate(
     Example:
       dispatch meta-harness operation-orchestrate --brief brief.json --world world.json --plan plan.json
     """
-    from workers.repair.plans import orchestrate
+    from workers.repair.rules.plans import orchestrate
 
     return CommandAnswer(orchestrate(brief, kit.distinct(world), None if emit_request else plan, allowed))
 
@@ -174,7 +174,7 @@ def govern(
       dispatch meta-harness govern --brief brief.json --source-world world.json \\
         --proposal proposal.json --decision decision.json
     """
-    from workers.repair import governance
+    from workers.repair.rules import governance
 
     claim = governance.claimed_ruling(decision)
     outcome = governance.govern(

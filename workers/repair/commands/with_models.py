@@ -30,7 +30,7 @@ def intake_models(
     Example:
       dispatch meta-harness intake-models --task-file task.md --model openai/gpt-5-mini
     """
-    from workers.repair import requests
+    from workers.repair.rules import requests
 
     request = requests.for_brief(kit.task_from(task_text, task_file), process_id)
     return _ask_all(
@@ -54,7 +54,7 @@ def world_models(
     Example:
       dispatch meta-harness world-models --brief brief.json --model openai/gpt-5-mini
     """
-    from workers.repair import requests
+    from workers.repair.rules import requests
 
     asking = requests.for_world(brief, source_world, governance_directive, process_id)
     request = asking.pop("request")
@@ -77,9 +77,9 @@ def review_models(world: Document, run: Document, **how: Any) -> CommandAnswer:
     Example:
       dispatch meta-harness review-models --world world.json --run run.json --model openai/gpt-5-mini
     """
-    from workers.repair import requests
     from workers.repair.documents import with_review
-    from workers.repair.logic import evaluate_logic
+    from workers.repair.rules import requests
+    from workers.repair.rules.logic import evaluate_logic
 
     def evaluated(result: Document) -> Document:
         return {"evaluation": evaluate_logic(world, with_review(run, result["review"]))}
@@ -106,8 +106,8 @@ def operation_models(
     Example:
       dispatch meta-harness operation-models --brief brief.json --world world.json --model openai/gpt-5-mini
     """
-    from workers.repair import requests
-    from workers.repair.plans import orchestrate
+    from workers.repair.rules import requests
+    from workers.repair.rules.plans import orchestrate
 
     worlds = kit.distinct(world)
 
@@ -135,7 +135,7 @@ def _ask_all(
     allow_provider_errors: bool,
 ) -> CommandAnswer:
     """`follow_up` gives what the rules make of one model's answer."""
-    from workers.repair.asking import ask_one, errors_in, model_run
+    from workers.repair.models.calls import ask_one, errors_in, model_run
 
     if not (endpoints := kit.endpoints_from(model, models_config)):
         raise BadInput("give at least one --model, or a --models-config that lists one")

@@ -3,13 +3,13 @@
 from difflib import unified_diff
 
 from dispatch import digest
-from workers.repair import requests
 from workers.repair.documents import Document, as_json, section
-from workers.repair.limits import AutonomyLimits, LimitReached
-from workers.repair.passes import Pass
-from workers.repair.process import RepairProcess
-from workers.repair.scoring import RunInWorld, gain, merit, score
-from workers.repair.sources import Wait
+from workers.repair.process.limits import AutonomyLimits, LimitReached
+from workers.repair.process.passes import Pass
+from workers.repair.process.sources import Wait
+from workers.repair.process.state import RepairProcess
+from workers.repair.rules import requests
+from workers.repair.rules.scoring import RunInWorld, gain, merit, score
 
 
 class AutonomousLoop:

@@ -7,11 +7,11 @@ from typing import Any
 
 from dispatch import BadInput, Problem
 from dispatch.files import read_document
-from workers.repair import evaluations, governance, schemas
 from workers.repair.documents import Document, at
 from workers.repair.names import ARTEFACTS
-from workers.repair.plans import plan_problems
-from workers.repair.scoring import NO_REWARD, reward_of, reward_problems
+from workers.repair.rules import evaluations, governance, schemas
+from workers.repair.rules.plans import plan_problems
+from workers.repair.rules.scoring import NO_REWARD, reward_of, reward_problems
 
 # The other keys under which an artefact may be wrapped.
 _ALIASES = {

@@ -5,10 +5,10 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from dispatch import unknown_name
-from workers.repair import requests, schemas
 from workers.repair.documents import Document
 from workers.repair.names import OPERATIONS
-from workers.repair.operations import apply_operation
+from workers.repair.rules import requests, schemas
+from workers.repair.rules.operations import apply_operation
 
 
 def orchestrate(

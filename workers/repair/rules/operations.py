@@ -6,7 +6,7 @@ from typing import Any
 
 from workers.repair.documents import MISSING, Document, at, section
 from workers.repair.names import OPERATIONS, PROPOSED_ACTIONS
-from workers.repair.schemas import PROPOSAL
+from workers.repair.rules.schemas import PROPOSAL
 
 _GUIDANCE = "Use the declared handles where they suffice. Otherwise propose the smallest repair that would."
 

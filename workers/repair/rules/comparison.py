@@ -4,10 +4,10 @@ import re
 from typing import Any
 
 from workers.repair.documents import Document, as_json, evidence_of
-from workers.repair.evaluations import refuse_unlike
-from workers.repair.logic import evaluate_logic
 from workers.repair.names import LEAST_GAIN
-from workers.repair.scoring import RunInWorld, gain, require_reward, reward_of, score
+from workers.repair.rules.evaluations import refuse_unlike
+from workers.repair.rules.logic import evaluate_logic
+from workers.repair.rules.scoring import RunInWorld, gain, require_reward, reward_of, score
 
 _CAVEAT = (
     "This is one run on each side, so it says nothing about noise. "

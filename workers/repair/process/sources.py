@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from workers.repair.documents import Document
-from workers.repair.endpoints import Endpoint
-from workers.repair.governance import Ruling
+from workers.repair.models.endpoints import Endpoint
 from workers.repair.names import Stage
+from workers.repair.rules.governance import Ruling
 
 # Given a stage, its request, the endpoints and the slot, returns a model run.
 Ask = Callable[[Stage, Document, Sequence[Endpoint], str], Document]

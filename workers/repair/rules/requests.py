@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from workers.repair import schemas
 from workers.repair.documents import Document, as_json, evidence_of, process_id_for
-from workers.repair.logic import EVENT_CATEGORIES, evaluate_logic, review_modes
+from workers.repair.rules import schemas
+from workers.repair.rules.logic import EVENT_CATEGORIES, evaluate_logic, review_modes
 
 _INTAKE = """\
 Turn the task below into a brief: what is to be found out, what is asked for, and which evidence would settle it.

@@ -5,8 +5,8 @@ from typing import Any
 
 from workers.repair import harbor
 from workers.repair.documents import Document
-from workers.repair.limits import AutonomyLimits
-from workers.repair.sources import ArtefactSources
+from workers.repair.process.limits import AutonomyLimits
+from workers.repair.process.sources import ArtefactSources
 
 
 @dataclass

@@ -5,10 +5,10 @@ from dataclasses import asdict, dataclass
 from typing import Literal
 
 from dispatch import digest
-from workers.repair import requests, schemas
 from workers.repair.documents import Document, process_id_for, section
 from workers.repair.names import SCOPES, SHARED_SCOPES
-from workers.repair.operations import name_of
+from workers.repair.rules import requests, schemas
+from workers.repair.rules.operations import name_of
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from typing import TypedDict
 from dispatch import BadInput, Context, Retryable, scrub_credentials
 from workers.base.answers import objects_in
 from workers.llm import AssistantReply, ModelError, bound_to, make_model
-from workers.repair import schemas
 from workers.repair.documents import Document, as_json, cost_of, section
-from workers.repair.endpoints import Endpoint
+from workers.repair.models.endpoints import Endpoint
 from workers.repair.names import Stage
-from workers.repair.plans import plan_problems
+from workers.repair.rules import schemas
+from workers.repair.rules.plans import plan_problems
 
 # Where a model's result holds its answer.
 _ANSWER_PATHS = {

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from dispatch import BadInput, Problem
 from workers.repair.documents import Document, at, evidence_of, is_number, is_set, section
-from workers.repair.logic import evaluate_logic
 from workers.repair.names import SHARED_SCOPES
+from workers.repair.rules.logic import evaluate_logic
 
 _WEIGHTS = {
     "verifier_reward": 0.55,

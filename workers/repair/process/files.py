@@ -9,7 +9,7 @@ from uuid import uuid4
 from dispatch import output_folder
 from dispatch.files import read_jsonl, read_text
 from workers.repair.documents import Document, as_json, at
-from workers.repair.process import RepairProcess
+from workers.repair.process.state import RepairProcess
 
 LEDGER = "process_ledger.jsonl"
 _MODEL_WRITTEN = "model-written"

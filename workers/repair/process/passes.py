@@ -3,17 +3,18 @@
 from itertools import count
 
 from dispatch import digest
-from workers.repair import governance, harbor, requests
-from workers.repair.asking import answer_in, errors_in
+from workers.repair import harbor
 from workers.repair.documents import Document, cost_of, evidence_of, with_review
-from workers.repair.evaluations import measured_by
-from workers.repair.limits import LimitReached
-from workers.repair.logic import evaluate_logic
+from workers.repair.models.calls import answer_in, errors_in
 from workers.repair.names import OPERATIONS, Stage
-from workers.repair.plans import orchestrate
-from workers.repair.process import RepairProcess
-from workers.repair.scoring import merit
-from workers.repair.sources import Wait
+from workers.repair.process.limits import LimitReached
+from workers.repair.process.sources import Wait
+from workers.repair.process.state import RepairProcess
+from workers.repair.rules import governance, requests
+from workers.repair.rules.evaluations import measured_by
+from workers.repair.rules.logic import evaluate_logic
+from workers.repair.rules.plans import orchestrate
+from workers.repair.rules.scoring import merit
 
 _MODEL_RUN_KEYS = {
     "intake": "intake_model_run",

@@ -1,0 +1,1 @@
+"""Models that stand in for a stage: their endpoints, and the calls to them."""

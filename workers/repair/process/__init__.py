@@ -1,0 +1,1 @@
+"""The process itself: one pass, the autonomous loop of passes, and the files that they leave."""

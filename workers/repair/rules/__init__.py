@@ -1,0 +1,1 @@
+"""The process's rules, as pure functions of its documents."""
