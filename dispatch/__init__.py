@@ -12,18 +12,40 @@ if TYPE_CHECKING:
     from dispatch.board.board import Board as Board, CheckReport as CheckReport
     from dispatch.board.run import Run as Run
     from dispatch.compiler.maps import GeneratedMap as GeneratedMap
-    from dispatch.model.callers import Caller as Caller
-    from dispatch.model.card import Card as Card, Result as Result, Signal as Signal, digest as digest
-    from dispatch.model.certificates import with_certificate_advice as with_certificate_advice
-    from dispatch.model.checkout import (
+    from dispatch.model.contract.card import (
+        Card as Card,
+        Result as Result,
+        Signal as Signal,
+        digest as digest,
+    )
+    from dispatch.model.contract.checkout import (
         Checkout as Checkout,
         has_credentials as has_credentials,
         is_git_url as is_git_url,
     )
-    from dispatch.model.context import Context as Context, RunnerFunction as RunnerFunction
-    from dispatch.model.environment import (
-        SANDBOX_VARIABLE as SANDBOX_VARIABLE,
-        base_environment as base_environment,
+    from dispatch.model.contract.context import Context as Context, RunnerFunction as RunnerFunction
+    from dispatch.model.contract.outcomes import (
+        REHEARSAL_FAULTS as REHEARSAL_FAULTS,
+        Child as Child,
+        Completed as Completed,
+        Estimate as Estimate,
+        Failed as Failed,
+        Outcome as Outcome,
+        Spawned as Spawned,
+        Stopped as Stopped,
+        Take as Take,
+        Waiting as Waiting,
+    )
+    from dispatch.model.contract.sandbox import Sandbox as Sandbox, SandboxNeeds as SandboxNeeds
+    from dispatch.model.contract.worker import (
+        CodeRef as CodeRef,
+        Config as Config,
+        NodeCheck as NodeCheck,
+        NodePath as NodePath,
+        Preflight as Preflight,
+        RoleOrigin as RoleOrigin,
+        ShippedPath as ShippedPath,
+        Worker as Worker,
     )
     from dispatch.model.errors import (
         BadInput as BadInput,
@@ -39,49 +61,28 @@ if TYPE_CHECKING:
         StoreUnavailable as StoreUnavailable,
         unknown_name as unknown_name,
     )
-    from dispatch.model.evidence import (
+    from dispatch.model.json_forms import as_json as as_json
+    from dispatch.model.security.callers import Caller as Caller
+    from dispatch.model.security.certificates import with_certificate_advice as with_certificate_advice
+    from dispatch.model.security.environment import (
+        SANDBOX_VARIABLE as SANDBOX_VARIABLE,
+        base_environment as base_environment,
+    )
+    from dispatch.model.security.scrub import scrub_credentials as scrub_credentials
+    from dispatch.model.security.secrets import looks_secret as looks_secret
+    from dispatch.model.states import SUCCEEDED as SUCCEEDED, UNFINISHED as UNFINISHED, Mode as Mode
+    from dispatch.model.values import FileContent as FileContent
+    from dispatch.model.views.cards import CardDetail as CardDetail, CardView as CardView
+    from dispatch.model.views.runs import RunSummary as RunSummary, RunView as RunView
+    from dispatch.model.wording.keys import misspelling_of as misspelling_of, only_describes as only_describes
+    from dispatch.model.wording.money import format_usd as format_usd
+    from dispatch.model.wording.summaries import summary_of as summary_of
+    from dispatch.model.workflow.evidence import (
         evidence_problems as evidence_problems,
         failed_validation as failed_validation,
         make_evidence as make_evidence,
     )
-    from dispatch.model.expressions import Condition as Condition
-    from dispatch.model.json_forms import as_json as as_json
-    from dispatch.model.keys import misspelling_of as misspelling_of, only_describes as only_describes
-    from dispatch.model.money import format_usd as format_usd
-    from dispatch.model.outcomes import (
-        REHEARSAL_FAULTS as REHEARSAL_FAULTS,
-        Child as Child,
-        Completed as Completed,
-        Estimate as Estimate,
-        Failed as Failed,
-        Outcome as Outcome,
-        Spawned as Spawned,
-        Stopped as Stopped,
-        Take as Take,
-        Waiting as Waiting,
-    )
-    from dispatch.model.sandbox import Sandbox as Sandbox, SandboxNeeds as SandboxNeeds
-    from dispatch.model.scrub import scrub_credentials as scrub_credentials
-    from dispatch.model.secrets import looks_secret as looks_secret
-    from dispatch.model.states import SUCCEEDED as SUCCEEDED, UNFINISHED as UNFINISHED, Mode as Mode
-    from dispatch.model.summaries import summary_of as summary_of
-    from dispatch.model.values import FileContent as FileContent
-    from dispatch.model.views import (
-        CardDetail as CardDetail,
-        CardView as CardView,
-        RunSummary as RunSummary,
-        RunView as RunView,
-    )
-    from dispatch.model.worker import (
-        CodeRef as CodeRef,
-        Config as Config,
-        NodeCheck as NodeCheck,
-        NodePath as NodePath,
-        Preflight as Preflight,
-        RoleOrigin as RoleOrigin,
-        ShippedPath as ShippedPath,
-        Worker as Worker,
-    )
+    from dispatch.model.workflow.expressions import Condition as Condition
     from dispatch.outputs import (
         check_output_folder as check_output_folder,
         check_report_file as check_report_file,

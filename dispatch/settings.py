@@ -16,13 +16,13 @@ from dispatch import disks, setting_values
 from dispatch.files import read_text, read_toml
 from dispatch.model import bounds
 from dispatch.model.errors import BadInput, Problem, StoreGone
-from dispatch.model.keys import only_describes, unknown_key
-from dispatch.model.scrub import Scrubber
+from dispatch.model.security.scrub import Scrubber
 from dispatch.model.urls import BOARD_PORT
+from dispatch.model.wording.keys import only_describes, unknown_key
 from dispatch.plugins import is_workers_table
 
 if TYPE_CHECKING:
-    from dispatch.model.role import Role
+    from dispatch.model.contract.role import Role
 
 _FROM_ENVIRONMENT = (
     "home",

@@ -17,7 +17,7 @@ from dispatch.fleet.calls.execution import execute
 from dispatch.fleet.environments import FALLBACK, Environment, KeptEnvironments
 from dispatch.fleet.node import Node
 from dispatch.fleet.scheduler import Work
-from dispatch.model.views import RunView
+from dispatch.model.views.runs import RunView
 from dispatch.settings import Settings
 from dispatch.store.moves.endings import Ending
 

@@ -10,9 +10,9 @@ from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 
 from dispatch.files import as_typed
+from dispatch.model.contract.worker import Config
 from dispatch.model.errors import BadInput, Problem, unknown_name
-from dispatch.model.keys import key_meant, misspelling_of, only_describes, unknown_key
-from dispatch.model.worker import Config
+from dispatch.model.wording.keys import key_meant, misspelling_of, only_describes, unknown_key
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 Place = tuple[str | int, ...]

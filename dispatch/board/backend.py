@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from dispatch.board.explanations import Explainer
 from dispatch.board.waker import Waker
 from dispatch.settings import Settings
-from dispatch.store import queries
+from dispatch.store.sql.database import Connection
 from dispatch.store.store import Store, database_for
 from dispatch.store.transaction import Transaction
 
@@ -49,7 +49,7 @@ class Backend:
 
         return AsyncWaits()
 
-    def explainer(self, connection: queries.Connection) -> Explainer:
+    def explainer(self, connection: Connection) -> Explainer:
         return Explainer(connection, self.store.now(connection), self.waker)
 
     def finish_moves(self, run_id: str, committed: Transaction) -> list[str]:

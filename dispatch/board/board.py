@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 from dispatch.board.backend import Backend
 from dispatch.board.run import RerunChanges, Run
 from dispatch.board.waker import Waker
-from dispatch.fleet.local import LocalFleet
+from dispatch.fleet.supervision.local import LocalFleet
 from dispatch.fleet.webhooks import signing_key
 from dispatch.model import bounds
 from dispatch.model.errors import BadInput, Refused
@@ -20,20 +20,23 @@ from dispatch.model.names import queue_name
 from dispatch.model.states import Mode, RunStatus
 from dispatch.model.times import Period, When
 from dispatch.model.values import amount
-from dispatch.model.views import CardView, Holdup, LimitView, NodeView, QueueView, RunQuestions, RunSummary
+from dispatch.model.views.cards import CardView
+from dispatch.model.views.fleet import Holdup, LimitView, NodeView, QueueView
+from dispatch.model.views.runs import RunQuestions, RunSummary
 from dispatch.settings import Settings
-from dispatch.store import fleet_state, queries, questions, records
+from dispatch.store import fleet_state, records
 from dispatch.store.access import require_writable
+from dispatch.store.queries import card_queries, questions, run_queries
 from dispatch.store.store import Store, database_for
 
 if TYPE_CHECKING:
     from dispatch.board.doctor import Diagnosis
-    from dispatch.board.fleet_statistics import FleetStatistics
+    from dispatch.board.reads.fleet_statistics import FleetStatistics
     from dispatch.board.registry.schedules import Schedules
     from dispatch.board.registry.tokens import Tokens
     from dispatch.board.registry.workflows import Workflows
-    from dispatch.model.costs import CostReport
-    from dispatch.store.backup import BackupContents, Restored
+    from dispatch.model.views.costs import CostReport
+    from dispatch.store.copies.backup import BackupContents, Restored
 
 Source = str | PathLike[str] | Mapping[str, Any]
 
@@ -113,7 +116,7 @@ class Board:
         parameters: Mapping[str, Any] | None = None,
     ) -> CheckReport:
         """Compile and preflight without storing anything. Raises BadInput with every problem."""
-        from dispatch.board.starting import check_here, compile_request
+        from dispatch.board.moves.starting import check_here, compile_request
 
         compiled = compile_request(self._settings, workflow, runtime_map, goal, mode, parameters)
         warnings = check_here(self._backend, compiled)
@@ -145,7 +148,7 @@ class Board:
         budget_usd: float | None = None,
     ) -> Run:
         """Start a run from paths or dicts. Of several maps, later ones override roles of earlier ones."""
-        from dispatch.board.starting import compile_request, start_run
+        from dispatch.board.moves.starting import compile_request, start_run
 
         compiled = compile_request(self._settings, workflow, runtime_map, goal, mode, parameters)
         run_id, warnings = start_run(self._backend, compiled, key, budget_usd, None)
@@ -160,13 +163,13 @@ class Board:
     def run(self, name: str) -> Run:
         """The run with this id or unique prefix, or the `last` one."""
         with self._store.read() as connection:
-            return Run(self._backend, queries.find_run(connection, name))
+            return Run(self._backend, run_queries.find_run(connection, name))
 
     def run_to_answer(self, name: str) -> Run:
         """Like `run`, for `approve`, `reject` and `complete`. It refuses `last` while several runs wait."""
         if name == "last":
             with self._store.read() as connection:
-                waiting = queries.runs_needing_a_person(connection, None, _MOST_RUNS_NAMED + 1)
+                waiting = run_queries.runs_needing_a_person(connection, None, _MOST_RUNS_NAMED + 1)
             if len(waiting) > 1:
                 names = ", ".join(waiting[:_MOST_RUNS_NAMED])
                 if len(waiting) > _MOST_RUNS_NAMED:
@@ -190,7 +193,7 @@ class Board:
         `since` and `until` bound when a run was submitted. Each is a date, a time or an age such as "7d".
         """
         with self._store.read() as connection:
-            found = queries.list_runs(
+            found = run_queries.list_runs(
                 connection,
                 status=status,
                 workflow=workflow,
@@ -206,9 +209,9 @@ class Board:
         """What `dispatch inbox` prints: every run that asks something of a person, oldest first."""
         with self._store.read() as connection:
             if run is None:
-                run_ids = queries.runs_needing_a_person(connection, None, None)
+                run_ids = run_queries.runs_needing_a_person(connection, None, None)
             else:
-                run_ids = [queries.find_run(connection, run)]
+                run_ids = [run_queries.find_run(connection, run)]
             found = [questions.of_run(connection, run_id, limit_per_run) for run_id in run_ids]
         return [each for each in found if each.question_count]
 
@@ -223,9 +226,9 @@ class Board:
         with self._store.read() as connection:
             explainer = self._backend.explainer(connection)
             if after is not None:
-                after = queries.find_run(connection, after)
-            for run_id in queries.runs_needing_a_person(connection, after, limit):
-                rows = queries.cards_needing_a_person(connection, run_id, limit_per_run)
+                after = run_queries.find_run(connection, after)
+            for run_id in run_queries.runs_needing_a_person(connection, after, limit):
+                rows = card_queries.cards_needing_a_person(connection, run_id, limit_per_run)
                 inbox[run_id] = explainer.explained(rows)
         return inbox
 
@@ -238,12 +241,12 @@ class Board:
         until: When | None = None,
     ) -> "CostReport":
         """Spend by run, role and model. `since` and `until` are as for `runs`, and bound when it was spent."""
-        from dispatch.board.cost_report import cost_report
-        from dispatch.store.spending import Spending
+        from dispatch.board.reads.cost_report import cost_report
+        from dispatch.store.queries.spending import Spending
 
         with self._store.read() as connection:
             period = Period.parse(since, until, self._store.now(connection))
-            run_id = None if run is None else queries.find_run(connection, run)
+            run_id = None if run is None else run_queries.find_run(connection, run)
             return cost_report(Spending(connection, period, run_id, workflow).entries(), period)
 
     def records(self, namespace: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -274,13 +277,13 @@ class Board:
 
     def import_run(self, folder: str | PathLike[str], *, take_over: bool = False) -> Run:
         """Bring in a run that `Run.export` wrote. Unless `take_over`, its old store must give up an unfinished one."""
-        from dispatch.board.imports import import_run
+        from dispatch.board.transfer.imports import import_run
 
         return Run(self._backend, import_run(self._store, Path(folder), take_over=take_over))
 
     def backup(self, file: str | PathLike[str], *, move: bool = False) -> "BackupContents":
         """Write the whole store, as it is at one moment, to a file. With `move`, the store is closed for good."""
-        from dispatch.store.backup import back_up
+        from dispatch.store.copies.backup import back_up
 
         store_file = self._settings.store_file
         if store_file and not store_file.exists():
@@ -291,7 +294,7 @@ class Board:
 
     def restore(self, file: str | PathLike[str]) -> "Restored":
         """Fill this empty store from a backup of either kind. Unless that was a move, its schedules are paused."""
-        from dispatch.store.backup import restore
+        from dispatch.store.copies.backup import restore
 
         contents = restore(self._store, Path(file))
         for run_id in contents["unfinished"]:
@@ -361,7 +364,7 @@ class Board:
 
     @cached_property
     def statistics(self) -> "FleetStatistics":
-        from dispatch.board.fleet_statistics import FleetStatistics
+        from dispatch.board.reads.fleet_statistics import FleetStatistics
 
         return FleetStatistics(self._store)
 

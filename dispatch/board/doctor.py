@@ -11,11 +11,11 @@ from dispatch import disks, plugins
 from dispatch.board.backend import Backend
 from dispatch.board.node_versions import mismatches
 from dispatch.containers.engine import ENGINE_VARIABLE, Engine
-from dispatch.fleet.sandboxes import RoleSandboxes
+from dispatch.fleet.roles.sandboxes import RoleSandboxes
 from dispatch.fleet.webhooks import signing_key
+from dispatch.model.contract.sandbox import Sandbox, SandboxNeeds
+from dispatch.model.contract.worker import NodeCheck
 from dispatch.model.errors import DispatchError
-from dispatch.model.sandbox import Sandbox, SandboxNeeds
-from dispatch.model.worker import NodeCheck
 from dispatch.runner.pool import RunnerPool, RunnerSpec
 from dispatch.store import fleet_state
 from dispatch.store.access import require_writable

@@ -4,9 +4,9 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from dispatch.fleet.environments import Environment, KeptEnvironments, workflow_key
-from dispatch.fleet.local import LocalFleet
-from dispatch.model.callers import Author, Caller
+from dispatch.fleet.supervision.local import LocalFleet
 from dispatch.model.errors import DispatchError
+from dispatch.model.security.callers import Author, Caller
 from dispatch.settings import Settings
 
 if TYPE_CHECKING:

@@ -9,12 +9,16 @@ from dispatch import disks
 from dispatch.board.waker import Waker, may_be_alive
 from dispatch.model.errors import listed
 from dispatch.model.names import role_name, run_role_key
-from dispatch.model.spec import approvers_of
 from dispatch.model.states import SUCCEEDED
-from dispatch.model.views import CardView, Holdup, LimitView, NodeView, RunSummary, Stall
-from dispatch.store import fleet_state, forecasts, queries
-from dispatch.store.questions import after_synthesized, answer_command
+from dispatch.model.views.cards import CardView
+from dispatch.model.views.fleet import Holdup, LimitView, NodeView
+from dispatch.model.views.runs import RunSummary, Stall
+from dispatch.model.workflow.spec import approvers_of
+from dispatch.store import fleet_state
+from dispatch.store.queries import card_queries, forecasts, run_queries
+from dispatch.store.queries.questions import after_synthesized, answer_command
 from dispatch.store.rows import AnyRow, CardGroup
+from dispatch.store.sql.database import Connection
 
 _SHOWN_PATHS = 5
 # A ready card that has had a free slot for this long is held up by something else.
@@ -27,15 +31,15 @@ class Explanation(NamedTuple):
 
 
 class Explainer:
-    def __init__(self, connection: queries.Connection, now: float, waker: Waker) -> None:
+    def __init__(self, connection: Connection, now: float, waker: Waker) -> None:
         self._connection = connection
         self._now = now
         self._waker = waker
-        self._has_moved = cache(partial(queries.has_moved, connection))
+        self._has_moved = cache(partial(run_queries.has_moved, connection))
 
     def explained(self, rows: Sequence[AnyRow], *, whole: bool = False) -> list[CardView]:
         """The cards' views, with `why` and `next_command` filled in."""
-        views = queries.card_views(self._connection, rows, whole=whole)
+        views = card_queries.card_views(self._connection, rows, whole=whole)
         met = {row.path for row in rows if row.state in SUCCEEDED or row.kept_as == "continued"}
         for row, view in zip(rows, views, strict=True):
             if row.state not in SUCCEEDED and self._has_moved(row.run_id):
@@ -203,7 +207,7 @@ class Explainer:
 
     def _why_children(self, row: AnyRow) -> Explanation:
         progress = f"{row.children - row.open_children:,} of {row.children:,} children settled"
-        child = queries.first_child_in(self._connection, row, ("waiting", "ready"))
+        child = card_queries.first_child_in(self._connection, row, ("waiting", "ready"))
         if child is None:
             return Explanation(progress)
         why, command = self._explain(child, [])
@@ -225,7 +229,7 @@ class Explainer:
             return _slots_are_full(row.queue)
         could_start_at = max(row.ready_at, min(node.started_at for node in serving))
         is_slow = self._now - could_start_at > _SLOW_START_SECONDS
-        if is_slow and queries.run_summary(self._connection, row.run_id).budget_usd is not None:
+        if is_slow and run_queries.run_summary(self._connection, row.run_id).budget_usd is not None:
             why = "a slot is free, so it waits for reserved budget"
             return Explanation(why, _command("doctor"))
         return Explanation("about to start")

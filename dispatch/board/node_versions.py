@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from dispatch import versions
 from dispatch.model.errors import listed
-from dispatch.model.views import NodeView
+from dispatch.model.views.fleet import NodeView
 
 _HERE = "this machine"
 _MOST_NAMED = 3

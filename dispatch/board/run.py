@@ -7,17 +7,18 @@ from typing import TYPE_CHECKING, Any, Literal, TextIO, TypedDict, Unpack
 
 from dispatch import files
 from dispatch.board.backend import Backend
-from dispatch.board.run_reader import RunReader
-from dispatch.model.callers import Author, name_of
-from dispatch.model.card import Signal
+from dispatch.board.reads.run_reader import RunReader
+from dispatch.model.contract.card import Signal
 from dispatch.model.errors import Refused
-from dispatch.model.scrub import Scrubber
+from dispatch.model.security.callers import Author, name_of
+from dispatch.model.security.scrub import Scrubber
 from dispatch.model.states import UNFINISHED, Mode, State
-from dispatch.model.views import CancelledRun, RerunReport
-from dispatch.store import cancelling, handover, queries
+from dispatch.model.views.runs import CancelledRun, RerunReport
+from dispatch.store.moves import handover
+from dispatch.store.queries import cancelling, card_queries, run_queries
 
 if TYPE_CHECKING:
-    from dispatch.board.list_exports import ExportedList
+    from dispatch.board.transfer.list_exports import ExportedList
 
 
 _Source = str | PathLike[str] | Mapping[str, Any]
@@ -64,7 +65,7 @@ class Run(RunReader):
             handover.refuse_if_moved(transaction, self.id)
             card = None
             if stage is not None:
-                card = transaction.card(queries.find_card(transaction.connection, self.id, stage))
+                card = transaction.card(card_queries.find_card(transaction.connection, self.id, stage))
             # A retry that is under way may yet reopen the card, so it is too soon to say that it has ended.
             is_undecided = transaction.run(self.id).is_moving
             if card is not None and not is_undecided:
@@ -94,7 +95,7 @@ class Run(RunReader):
         A budget with which no waiting card could start is refused. `question_id` is as for `approve`.
         """
         # This imports the compiler, which a command that only reads should not wait for.
-        from dispatch.board.retries import retry
+        from dispatch.board.moves.retries import retry
 
         done = retry(
             self._backend,
@@ -115,7 +116,7 @@ class Run(RunReader):
 
         The new run's `rerun_report()` says which those are, and which have since been edited.
         """
-        from dispatch.board.reruns import Rerun
+        from dispatch.board.moves.reruns import Rerun
 
         rerun = Rerun(self._backend, self.id, stage, **changes)
         new = Run(self._backend, rerun.start())
@@ -124,7 +125,7 @@ class Run(RunReader):
 
     def check_rerun(self, stage: str, **changes: Unpack[RerunChanges]) -> RerunReport:
         """What `rerun` would take over. Nothing is started."""
-        from dispatch.board.reruns import Rerun
+        from dispatch.board.moves.reruns import Rerun
 
         return Rerun(self._backend, self.id, stage, **changes).report
 
@@ -187,7 +188,7 @@ class Run(RunReader):
 
         With `move`, this store gives the run up. Unless `partial`, a run that is still running is refused.
         """
-        from dispatch.board.exports import export_run
+        from dispatch.board.transfer.exports import export_run
         from dispatch.store.moves import chunks
 
         chunks.finish(self._store, self.id)
@@ -207,21 +208,21 @@ class Run(RunReader):
 
         For a `for_each`, `with_items` adds each card's item, and `partial` takes one that has not completed.
         """
-        from dispatch.board.list_exports import ListExport
+        from dispatch.board.transfer.list_exports import ListExport
 
         export = ListExport(self._store, self.id, stage, with_items, partial)
         return export.write(target, format, overwrite=overwrite)
 
     def export_fixtures(self, folder: str | PathLike[str]) -> Path:
         """Record the results, and return a mock runtime map with which the workflow replays them offline."""
-        from dispatch.board.fixtures import export_fixtures
+        from dispatch.board.transfer.fixtures import export_fixtures
 
         return export_fixtures(self._store, self.id, Path(folder))
 
     def _signal(
         self, stage: str, signal: Signal, by: Author, question_id: int | None, source: str = ""
     ) -> None:
-        from dispatch.board import signals
+        from dispatch.board.moves import signals
         from dispatch.store.moves import chunks
 
         scrubber = self._scrubber()
@@ -236,7 +237,7 @@ class Run(RunReader):
 
     def _scrubber(self) -> Scrubber:
         with self._store.read() as connection:
-            roles = queries.roles_of(connection, self.id)
+            roles = run_queries.roles_of(connection, self.id)
         return self._backend.settings.scrubber(roles.values())
 
 

@@ -2,12 +2,13 @@
 
 from dispatch.compiler.compilation import Compiled
 from dispatch.fleet.environments import Environment
-from dispatch.fleet.prepared_roles import PreparedRole
+from dispatch.fleet.roles.prepared_roles import PreparedRole
 from dispatch.model.errors import BadInput
-from dispatch.model.plan import Plan
+from dispatch.model.workflow.plan import Plan
 from dispatch.runner.pools import RunnerPools
 from dispatch.settings import Settings
-from dispatch.store import queries
+from dispatch.store.queries import card_queries, run_queries
+from dispatch.store.sql.database import Connection
 
 
 class LocalChecks:
@@ -41,7 +42,7 @@ class LocalChecks:
         self._pools.close()
 
 
-def refuse_other_request(connection: queries.Connection, key: str, run_id: str, plan: Plan) -> None:
+def refuse_other_request(connection: Connection, key: str, run_id: str, plan: Plan) -> None:
     """Raises BadInput unless the run that has the key was asked what the plan asks."""
     if difference := _difference(connection, run_id, plan):
         raise BadInput(
@@ -50,9 +51,9 @@ def refuse_other_request(connection: queries.Connection, key: str, run_id: str, 
         )
 
 
-def _difference(connection: queries.Connection, run_id: str, plan: Plan) -> str | None:
-    run = queries.run_summary(connection, run_id)
-    origin = queries.origin_of(connection, run_id)
+def _difference(connection: Connection, run_id: str, plan: Plan) -> str | None:
+    run = run_queries.run_summary(connection, run_id)
+    origin = run_queries.origin_of(connection, run_id)
     if origin.registered and plan.origin.registered:
         # Which version is the latest may have changed since, which does not make it another request.
         if origin.registered.name != plan.origin.registered.name:
@@ -67,13 +68,13 @@ def _difference(connection: queries.Connection, run_id: str, plan: Plan) -> str 
         return f'the workflow "{run.workflow_id}"'
     if origin.workflow_digest is None:
         # An older release stored no digest, and only these parts of its specs can be compared with today's.
-        stages = queries.stage_rows(connection, run_id)
+        stages = card_queries.stage_rows(connection, run_id)
         stored = [(row.path, row.role, row.spec.get("params")) for row in stages]
         if stored != [(stage.id, stage.role, stage.spec.get("params")) for stage in plan.stages]:
             return "another workflow"
     elif origin.workflow_digest != plan.origin.workflow_digest:
         return "another workflow, or other files for it"
-    roles = queries.roles_of(connection, run_id)
+    roles = run_queries.roles_of(connection, run_id)
     for name, role in plan.roles.items():
         if name in roles and roles[name].mode != role.mode:
             return f'the mode {roles[name].mode} for the role "{role.name or role.worker}"'

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import psutil
 
-from dispatch.fleet.local import LocalFleet
+from dispatch.fleet.supervision.local import LocalFleet
 from dispatch.model.errors import DispatchError
-from dispatch.model.views import NodeView
+from dispatch.model.views.fleet import NodeView
 from dispatch.settings import Settings
 from dispatch.store import fleet_state, notices
 from dispatch.store.store import Store

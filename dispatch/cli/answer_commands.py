@@ -10,7 +10,7 @@ from dispatch.cli.output import emit
 
 if TYPE_CHECKING:
     from dispatch.board.run import Run
-    from dispatch.model.callers import Caller
+    from dispatch.model.security.callers import Caller
 
 _note_option = click.option(
     "--note", default="", help="Recorded with your name; a revision gets it as feedback."

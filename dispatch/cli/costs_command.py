@@ -7,13 +7,13 @@ import click
 
 from dispatch.cli.options import command, limit_option, open_board
 from dispatch.cli.output import emit
-from dispatch.model.money import format_usd
 from dispatch.model.times import Period
+from dispatch.model.wording.money import format_usd
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from dispatch.model.costs import CostReport, Spend
+    from dispatch.model.views.costs import CostReport, Spend
 
 
 @command()

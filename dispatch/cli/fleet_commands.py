@@ -16,7 +16,7 @@ from dispatch.model.errors import BadInput, DispatchError
 
 if TYPE_CHECKING:
     from dispatch.board.board import Board
-    from dispatch.model.views import NodeView
+    from dispatch.model.views.fleet import NodeView
 
 _START_PATIENCE_SECONDS = 30
 _concurrency_option = click.option(

@@ -16,7 +16,8 @@ from dispatch.model.states import UNFINISHED
 
 if TYPE_CHECKING:
     from dispatch.board.run import Run
-    from dispatch.model.views import CardView, LogChunk, RunView
+    from dispatch.model.views.cards import CardView, LogChunk
+    from dispatch.model.views.runs import RunView
 
 _EXIT_CODES = {
     "completed": output.DONE,

@@ -11,7 +11,7 @@ from dispatch.cli.options import command, limit_option, open_board
 from dispatch.cli.output import emit, printable
 
 if TYPE_CHECKING:
-    from dispatch.model.views import RunQuestions
+    from dispatch.model.views.runs import RunQuestions
 
 
 @command()

@@ -13,7 +13,7 @@ from dispatch.model.errors import BadInput
 from dispatch.outputs import check_output_folder
 
 if TYPE_CHECKING:
-    from dispatch.store.backup import BackupContents
+    from dispatch.store.copies.backup import BackupContents
 
 
 @command()

@@ -71,7 +71,7 @@ def printable(text: str) -> str:
 
 
 def report_error(error: DispatchError) -> None:
-    from dispatch.model.scrub import Scrubber
+    from dispatch.model.security.scrub import Scrubber
 
     scrub = Scrubber(os.environ.items()).prose
     causes = error.problems if isinstance(error, BadInput) else [error]

@@ -20,7 +20,7 @@ from dispatch.cli.output import emit, say, warn
 from dispatch.cli.run_commands import announce, goal_option, timeout_option
 
 if TYPE_CHECKING:
-    from dispatch.model.registry_views import ParameterView
+    from dispatch.model.views.registry import ParameterView
 
 
 @command()

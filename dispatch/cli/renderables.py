@@ -12,9 +12,11 @@ from rich.table import Table
 from rich.text import Text
 
 from dispatch.cli.output import printable
-from dispatch.model.money import format_usd
 from dispatch.model.states import COLUMNS, UNFINISHED
-from dispatch.model.views import CardDetail, CardView, Choice, Diff, NodeView, RunSummary, RunView
+from dispatch.model.views.cards import CardDetail, CardView, Choice, Diff
+from dispatch.model.views.fleet import NodeView
+from dispatch.model.views.runs import RunSummary, RunView
+from dispatch.model.wording.money import format_usd
 
 _COLOURS = {
     "ready": "cyan",

@@ -8,7 +8,7 @@ from dispatch.cli.options import command, common_options, limit_option, open_boa
 from dispatch.cli.output import emit, warn
 
 if TYPE_CHECKING:
-    from dispatch.model.registry_views import ScheduleView, Tick
+    from dispatch.model.views.registry import ScheduleView, Tick
 
 
 @click.group()

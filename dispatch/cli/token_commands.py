@@ -6,7 +6,7 @@ import click
 
 from dispatch.cli.options import command, common_options, open_board
 from dispatch.cli.output import emit, say
-from dispatch.model.callers import RIGHTS
+from dispatch.model.security.callers import RIGHTS
 
 
 @click.group()

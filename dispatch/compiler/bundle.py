@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from dispatch.model.contract.role import Role
 from dispatch.model.errors import BadInput, Problem, listed
-from dispatch.model.role import Role
-from dispatch.model.scrub import Scrubber, holds_secret, is_written_credential
+from dispatch.model.security.scrub import Scrubber, holds_secret, is_written_credential
 from dispatch.settings import Settings
 from dispatch.snapshots import folders
 from dispatch.snapshots.git.pinning import GitSource, pin

@@ -15,12 +15,12 @@ from dispatch.compiler.workflow.parameters import as_stored, sent_files
 from dispatch.compiler.workflow.rehearsals import refuse_live_after_synthesized
 from dispatch.compiler.workflow.specs import SpecWriter
 from dispatch.compiler.workflow.stages import StageReader, all_stages
-from dispatch.model.card import Card, digest
+from dispatch.model.contract.card import Card, digest
+from dispatch.model.contract.role import Role
 from dispatch.model.errors import Problem, unknown_name
-from dispatch.model.plan import Origin, Plan
-from dispatch.model.role import Role
 from dispatch.model.states import Mode
 from dispatch.model.values import RemoteValue
+from dispatch.model.workflow.plan import Origin, Plan
 from dispatch.settings import Settings
 from dispatch.validation import Findings, spell_place
 

@@ -20,13 +20,13 @@ from pydantic import (
 
 from dispatch import files
 from dispatch.model import bounds
-from dispatch.model.callers import TOKEN_NAME
-from dispatch.model.card import is_safe_relative_path
-from dispatch.model.container import RoleContainer
+from dispatch.model.contract.card import is_safe_relative_path
+from dispatch.model.contract.container import RoleContainer
+from dispatch.model.contract.role import RoleLimits
+from dispatch.model.contract.sandbox import Sandbox
 from dispatch.model.errors import BadInput
 from dispatch.model.names import QUEUE_NAME
-from dispatch.model.role import RoleLimits
-from dispatch.model.sandbox import Sandbox
+from dispatch.model.security.callers import TOKEN_NAME
 from dispatch.model.states import Mode
 from dispatch.validation import Findings, as_declared
 

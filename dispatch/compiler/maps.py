@@ -8,10 +8,10 @@ from typing import Any
 
 from dispatch.compiler.documents import LoadedDocument, MapDocument, RoleDocument, Source, load
 from dispatch.files import data_folder
+from dispatch.model.contract.worker import Config, RoleOrigin
 from dispatch.model.errors import unknown_name
 from dispatch.model.fixtures import REPLAY_ENVIRONMENT
-from dispatch.model.keys import only_describes, unknown_key
-from dispatch.model.worker import Config, RoleOrigin
+from dispatch.model.wording.keys import only_describes, unknown_key
 from dispatch.snapshots.snapshot import absolute
 from dispatch.validation import Findings, Place
 

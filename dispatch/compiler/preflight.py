@@ -9,9 +9,9 @@ from typing import Any
 from dispatch.compiler.documents import WrittenText
 from dispatch.compiler.maps import Definition, RuntimeMap
 from dispatch.files import missing_file
-from dispatch.model.card import Card
+from dispatch.model.contract.card import Card
+from dispatch.model.contract.worker import RoleOrigin
 from dispatch.model.errors import BadInput, Problem, unknown_name
-from dispatch.model.worker import RoleOrigin
 from dispatch.settings import Settings
 from dispatch.snapshots.snapshot import absolute
 from dispatch.validation import Findings, Place

@@ -22,12 +22,12 @@ from dispatch.compiler.workflow.registered_files import RecordedFiles, Recording
 from dispatch.compiler.workflow.stage_files import DISK, StageFiles
 from dispatch.compiler.workflow.stages import StageReader
 from dispatch.files.documents import parse_document
-from dispatch.model.card import digest
-from dispatch.model.plan import Origin, Registered
-from dispatch.model.registry_views import ParameterView, WorkflowView
-from dispatch.model.role import Role
+from dispatch.model.contract.card import digest
+from dispatch.model.contract.role import Role
 from dispatch.model.states import Mode
 from dispatch.model.values import SENT_FILE_SCHEMA, parameter_place
+from dispatch.model.views.registry import ParameterView, WorkflowView
+from dispatch.model.workflow.plan import Origin, Registered
 from dispatch.settings import Settings
 from dispatch.validation import Findings
 

@@ -12,14 +12,12 @@ from dispatch.compiler.documents import RoleDocument, salvage
 from dispatch.compiler.maps import Definition, RuntimeMap
 from dispatch.compiler.preflight import RolePreflight
 from dispatch.files.spelling import spellings_of
-from dispatch.model.card import Card
-from dispatch.model.container import RoleContainer
-from dispatch.model.context import RunnerFunction, card_to_json
-from dispatch.model.errors import BadInput, DispatchError
-from dispatch.model.role import Role, Traits
-from dispatch.model.sandbox import Sandbox
-from dispatch.model.states import Mode
-from dispatch.model.worker import (
+from dispatch.model.contract.card import Card
+from dispatch.model.contract.container import RoleContainer
+from dispatch.model.contract.context import RunnerFunction, card_to_json
+from dispatch.model.contract.role import Role, Traits
+from dispatch.model.contract.sandbox import Sandbox
+from dispatch.model.contract.worker import (
     CodeRef,
     NodeCheck,
     Worker,
@@ -28,6 +26,8 @@ from dispatch.model.worker import (
     traits_of,
     written_part,
 )
+from dispatch.model.errors import BadInput, DispatchError
+from dispatch.model.states import Mode
 from dispatch.plugins import load_extension
 from dispatch.runner.own_workers import PreflightReply, PreflightRequest
 from dispatch.runner.pool import RunnerPool, RunnerSpec

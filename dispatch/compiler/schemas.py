@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from dispatch.compiler.documents import MapDocument, WorkflowDocument
-from dispatch.model.keys import DESCRIBING_KEY
+from dispatch.model.wording.keys import DESCRIBING_KEY
 
 
 def schemas() -> dict[str, str]:

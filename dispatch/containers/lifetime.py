@@ -20,7 +20,7 @@ from typing import NotRequired, TypedDict
 from dispatch.containers.container import Container
 from dispatch.containers.engine import ContainerSpec, Engine
 from dispatch.containers.errors import ContainerUnavailable, EngineFailed
-from dispatch.model.context import Context
+from dispatch.model.contract.context import Context
 
 LIFELINE = "lifeline"
 REPLY = "reply"

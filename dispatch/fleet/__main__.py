@@ -6,6 +6,6 @@ if __name__ == "__main__":
     # This comes before the imports, which it speeds up.
     garbage.collect_rarely()
 
-    from dispatch.fleet.supervisor import supervise
+    from dispatch.fleet.supervision.supervisor import supervise
 
     supervise()

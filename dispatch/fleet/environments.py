@@ -16,10 +16,10 @@ from pathlib import Path
 
 from cryptography.fernet import Fernet, InvalidToken
 
-from dispatch.model.environment import base_environment
+from dispatch.model.contract.role import Role
 from dispatch.model.errors import DispatchError, Refused
-from dispatch.model.role import Role
-from dispatch.model.scrub import Scrubber
+from dispatch.model.security.environment import base_environment
+from dispatch.model.security.scrub import Scrubber
 from dispatch.settings import Settings, read_env_files, scrubber_for
 
 # The environment of whoever started the fleet is kept under this name, for runs that have none, such as imported ones.

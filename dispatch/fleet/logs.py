@@ -6,7 +6,7 @@ import sys
 from datetime import UTC, datetime
 from typing import Any
 
-from dispatch.model.scrub import Scrubber
+from dispatch.model.security.scrub import Scrubber
 from dispatch.settings import Settings
 
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "data"}

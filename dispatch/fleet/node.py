@@ -15,12 +15,12 @@ from dispatch.fleet.abandoned_moves import AbandonedMoves
 from dispatch.fleet.calls.call import NodeResources
 from dispatch.fleet.calls.writes import CallWriter
 from dispatch.fleet.environments import Environment, KeptEnvironments
-from dispatch.fleet.role_cache import RoleCache
+from dispatch.fleet.roles.role_cache import RoleCache
 from dispatch.fleet.scheduler import Scheduler, Work
 from dispatch.fleet.ticks import Ticker
 from dispatch.fleet.webhooks import WebhookSender
 from dispatch.model.errors import StoreUnavailable
-from dispatch.model.views import NodeView
+from dispatch.model.views.fleet import NodeView
 from dispatch.runner.handle import STOP_GRACE_SECONDS
 from dispatch.runner.pools import RunnerPools
 from dispatch.runner.scratch import remove_abandoned

@@ -13,7 +13,7 @@ from typing import TypeVar
 from dispatch.fleet.calls.call import Call
 from dispatch.model.errors import StoreUnavailable
 from dispatch.model.names import run_role_key
-from dispatch.model.views import NodeView
+from dispatch.model.views.fleet import NodeView
 from dispatch.store import backlog, fleet_state
 from dispatch.store.moves import admission, claims, endings, leases, lifecycle, sweep
 from dispatch.store.moves.endings import Ending

@@ -11,7 +11,7 @@ from dispatch.compiler.registration import Definition, compile_start
 from dispatch.compiler.workflow.stage_files import DISK
 from dispatch.fleet.environments import Environment
 from dispatch.model.errors import Refused
-from dispatch.model.registry_views import WorkflowView
+from dispatch.model.views.registry import WorkflowView
 from dispatch.settings import Settings
 from dispatch.store.blobs import read_blob
 from dispatch.store.registry import workflows

@@ -18,9 +18,9 @@ from dispatch.fleet.calls.batch_reads import BatchReads
 from dispatch.fleet.calls.call import Call, NodeResources
 from dispatch.fleet.group_commit import GroupCommit
 from dispatch.fleet.node_store import Capacity, NodeStore
-from dispatch.fleet.role_cache import RoleCache
+from dispatch.fleet.roles.role_cache import RoleCache
 from dispatch.model.errors import StoreUnavailable
-from dispatch.model.views import NodeView
+from dispatch.model.views.fleet import NodeView
 from dispatch.store.moves import claims
 from dispatch.store.moves.endings import Ending
 from dispatch.store.rows import CardGroup, Lease

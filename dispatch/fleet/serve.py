@@ -14,9 +14,9 @@ from typing import Any, NoReturn
 
 from dispatch import garbage
 from dispatch.fleet.celery.worker import CeleryWorker
-from dispatch.fleet.local import NodeOrder
 from dispatch.fleet.logs import log_to_stderr
 from dispatch.fleet.node import Node
+from dispatch.fleet.supervision.local import NodeOrder
 from dispatch.settings import Settings
 from dispatch.store.access import require_writable
 from dispatch.store.store import Store, database_for

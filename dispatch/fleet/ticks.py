@@ -8,8 +8,8 @@ from dispatch.fleet.environments import FALLBACK, Environment, KeptEnvironments
 from dispatch.model.cron import Cron
 from dispatch.model.errors import DispatchError, StoreUnavailable
 from dispatch.model.names import new_run_id
-from dispatch.model.plan import Plan, as_given
-from dispatch.model.registry_views import Tick, TickOutcome
+from dispatch.model.views.registry import Tick, TickOutcome
+from dispatch.model.workflow.plan import Plan, as_given
 from dispatch.settings import Settings
 from dispatch.store.blobs import put_spooled
 from dispatch.store.moves import creation

@@ -13,13 +13,14 @@ import time
 from functools import cache
 from typing import Any
 
-from dispatch.model.card import digest
-from dispatch.model.certificates import with_certificate_advice
+from dispatch.model.contract.card import digest
 from dispatch.model.errors import BadInput
+from dispatch.model.security.certificates import with_certificate_advice
 from dispatch.model.urls import card_url, run_url
 from dispatch.settings import Settings
-from dispatch.store import notices, queries, questions
+from dispatch.store import notices
 from dispatch.store.notices import Notice
+from dispatch.store.queries import card_queries, questions
 from dispatch.store.registry import schedules
 from dispatch.store.store import Store
 
@@ -146,7 +147,7 @@ class WebhookSender:
     def _about_run(self, notice: Notice) -> dict[str, Any] | None:
         with self._store.read() as connection:
             run = questions.of_run(connection, notice.run_id, _MOST_QUESTIONS).model_dump()
-            run["needs_person"] = queries.paths_needing_a_person(connection, notice.run_id)
+            run["needs_person"] = card_queries.paths_needing_a_person(connection, notice.run_id)
         run["url"] = self._board_url + run_url(notice.run_id)
         for asked in run["questions"]:
             asked["url"] = self._board_url + card_url(notice.run_id, asked["stage"])

@@ -3,10 +3,11 @@
 from typing import Any
 
 from dispatch.mcp.pages import excerpt, first_that_fit
-from dispatch.model.registry_views import ParameterView, WorkflowView
 from dispatch.model.states import RunStatus
 from dispatch.model.urls import card_url, run_url
-from dispatch.model.views import CardDetail, CardView, RunQuestions, RunSummary, RunView
+from dispatch.model.views.cards import CardDetail, CardView
+from dispatch.model.views.registry import ParameterView, WorkflowView
+from dispatch.model.views.runs import RunQuestions, RunSummary, RunView
 
 Answer = dict[str, Any]
 

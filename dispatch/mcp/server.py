@@ -12,7 +12,7 @@ from mcp.server.stdio import stdio_server
 
 from dispatch.mcp.tools import TOOLS, Service, Tool
 from dispatch.model.errors import BadInput, DispatchError, NotFound, StoreGone, StoreUnavailable, unknown_name
-from dispatch.model.scrub import Scrubber
+from dispatch.model.security.scrub import Scrubber
 from dispatch.validation import parse
 
 _log = logging.getLogger(__name__)

@@ -10,11 +10,11 @@ from pydantic import BaseModel, ConfigDict, Field
 from dispatch.board.board import Board
 from dispatch.mcp import answers, pages
 from dispatch.mcp.answers import Answer
-from dispatch.model.callers import Caller
 from dispatch.model.errors import BadInput, StoreUnavailable
+from dispatch.model.security.callers import Caller
 from dispatch.model.states import RunStatus, State
 from dispatch.model.urls import card_url
-from dispatch.model.views import RunView
+from dispatch.model.views.runs import RunView
 
 # As a Caller, its parameters cannot name this machine's files. No token has a space in its name.
 AGENT = Caller("MCP client", frozenset({"view", "submit", "operate"}))

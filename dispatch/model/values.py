@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from dispatch.model import bounds
-from dispatch.model.callers import Author, Caller
 from dispatch.model.errors import BadInput
+from dispatch.model.security.callers import Author, Caller
 
 TOO_LARGE = f"is larger than the limit of {bounds.megabytes(bounds.OUTPUT_BYTES)}. Attach it as an artifact."
 

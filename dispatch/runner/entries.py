@@ -4,7 +4,7 @@ import os
 from tempfile import TemporaryFile
 
 from dispatch.model import bounds
-from dispatch.model.context import CommandReply, CommandRequest, Context
+from dispatch.model.contract.context import CommandReply, CommandRequest, Context
 from dispatch.model.errors import CodeFailed
 from dispatch.programs import run_program
 

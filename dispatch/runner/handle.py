@@ -12,8 +12,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, cast
 
+from dispatch.model.contract.services import Port
 from dispatch.model.errors import CodeFailed, Interrupted
-from dispatch.model.services import Port
 from dispatch.runner import wire
 from dispatch.runner.memory import MemoryWatch
 

@@ -11,8 +11,8 @@ from types import ModuleType
 from typing import Any
 
 from dispatch import built_in_workers
+from dispatch.model.contract.packages import imports_its_own_name, top_package_of
 from dispatch.model.errors import BadInput, unknown_name
-from dispatch.model.packages import imports_its_own_name, top_package_of
 from dispatch.runner.own_modules import own_name
 
 

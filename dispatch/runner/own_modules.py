@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import Any
 
 from dispatch import built_in_workers
-from dispatch.model.packages import imports_its_own_name, is_package
+from dispatch.model.contract.packages import imports_its_own_name, is_package
 
 # The user's modules are loaded as members of this package.
 _PACKAGE = "_own"

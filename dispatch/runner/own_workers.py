@@ -6,12 +6,20 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from dispatch.files.spelling import with_spellings
-from dispatch.model.card import Card
-from dispatch.model.context import Context, RunnerFunction
-from dispatch.model.errors import BadInput
-from dispatch.model.outcomes import Child, Completed, Failed, Outcome, Spawned, Stopped, Take, Waiting
-from dispatch.model.role import Role
-from dispatch.model.worker import (
+from dispatch.model.contract.card import Card
+from dispatch.model.contract.context import Context, RunnerFunction
+from dispatch.model.contract.outcomes import (
+    Child,
+    Completed,
+    Failed,
+    Outcome,
+    Spawned,
+    Stopped,
+    Take,
+    Waiting,
+)
+from dispatch.model.contract.role import Role
+from dispatch.model.contract.worker import (
     Config,
     NodeCheck,
     RoleOrigin,
@@ -22,6 +30,7 @@ from dispatch.model.worker import (
     worker_from_stored,
     written_part,
 )
+from dispatch.model.errors import BadInput
 from dispatch.runner import process
 from dispatch.runner.loading import load_code
 from dispatch.snapshots.snapshot import SnapshotPaths

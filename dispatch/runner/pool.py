@@ -14,8 +14,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from dispatch.model.contract.services import Port
 from dispatch.model.errors import CodeFailed
-from dispatch.model.services import Port
 from dispatch.runner import wire
 from dispatch.runner.handle import Runner
 from dispatch.runner.launcher import RunnerSpec as RunnerSpec, plan_launch

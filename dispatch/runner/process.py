@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NoReturn, TextIO
 
 from dispatch.model import bounds
-from dispatch.model.context import context_from_json
+from dispatch.model.contract.context import context_from_json
 from dispatch.model.errors import BadInput, CodeFailed, Interrupted
 from dispatch.model.json_text import has_more_values
 from dispatch.model.values import TOO_LARGE

@@ -18,9 +18,9 @@ import traceback
 from collections.abc import Sequence
 from typing import Any, NotRequired, TypedDict, final
 
-from dispatch.model.certificates import with_certificate_advice
 from dispatch.model.errors import BadInput, BudgetExhausted, CodeFailed, DispatchError, Interrupted, Retryable
 from dispatch.model.json_forms import json_form
+from dispatch.model.security.certificates import with_certificate_advice
 
 # Requests to the fork server are padded to this size, so that each arrives together with its own descriptors.
 FRAME_BYTES = 1024

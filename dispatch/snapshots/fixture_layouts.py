@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from dispatch.model.card import is_safe_relative_path
+from dispatch.model.contract.card import is_safe_relative_path
 from dispatch.model.errors import BadInput
 from dispatch.snapshots import folders
 

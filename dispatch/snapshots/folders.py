@@ -25,9 +25,9 @@ from typing import IO, Any
 
 from dispatch.files.text import check_size, chunks_of, read_chunks
 from dispatch.model import bounds
-from dispatch.model.card import is_safe_relative_path
+from dispatch.model.contract.card import is_safe_relative_path
 from dispatch.model.errors import BadInput, Problem
-from dispatch.model.scrub import Scrubber, holds_secret
+from dispatch.model.security.scrub import Scrubber, holds_secret
 
 # The first names a blob in the store. The second is what a card may hand on.
 REFERENCE = re.compile(r"(?:file|folder|checkout):[0-9a-f]{64}")

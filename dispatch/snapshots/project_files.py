@@ -9,7 +9,7 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from dispatch.model.errors import BadInput, Problem
-from dispatch.model.scrub import Scrubber
+from dispatch.model.security.scrub import Scrubber
 from dispatch.outputs import OUTPUT_MARKER, is_backup, is_report, written_files
 from dispatch.snapshots import folders
 from dispatch.snapshots.folders import Entry

@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 
 from dispatch.files.text import read_chunks
-from dispatch.model.checkout import is_checkout
+from dispatch.model.contract.checkout import is_checkout
 from dispatch.model.errors import BadInput, Problem
 from dispatch.snapshots import folders
 from dispatch.snapshots.git import checkouts, history

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dispatch.model.role import Role, Snapshot
+from dispatch.model.contract.role import Role, Snapshot
 from dispatch.snapshots import folders
 
 if TYPE_CHECKING:

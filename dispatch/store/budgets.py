@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, Text, func, select, type_coerce
 
-from dispatch.model.budgets import BudgetNeed
+from dispatch.model.wording.budgets import BudgetNeed
 from dispatch.store.moves.admission import estimate_of
 from dispatch.store.rows import AnyRow, CardGroup
 from dispatch.store.tables import cards, lines, runs

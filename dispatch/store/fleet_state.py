@@ -5,11 +5,11 @@ from typing import Any, get_args
 
 from sqlalchemy import Connection, delete, func, not_, select, text
 
-from dispatch.model.views import LimitView, NodeView, QueueView
+from dispatch.model.views.fleet import LimitView, NodeView, QueueView
+from dispatch.store.queries.statistics import last_event_before
 from dispatch.store.rows import CardGroup, ClaimAs
 from dispatch.store.sql import locks, statements
 from dispatch.store.sql.database import upsert
-from dispatch.store.statistics import last_event_before
 from dispatch.store.tables import cards, events, lines, nodes, pauses, runs, schedules
 from dispatch.store.transaction import SELECT_GROUPS, Transaction
 

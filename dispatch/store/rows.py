@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from sqlalchemy import Column, Row, Select, Table
 
-from dispatch.model.spec import Spec
 from dispatch.model.states import SUCCEEDED, Mode, RunStatus, State, Step, WaitReason
+from dispatch.model.workflow.spec import Spec
 
 AnyRow = Row[*tuple[Any, ...]]
 AnySelect = Select[*tuple[Any, ...]]

@@ -3,7 +3,7 @@
 from sqlalchemy import ColumnElement, Connection, Select, and_, delete, exists, select, update
 
 from dispatch.model.errors import NotFound, Refused
-from dispatch.store import inputs
+from dispatch.store.dataflow import inputs
 from dispatch.store.moves import chunks
 from dispatch.store.records import put_record
 from dispatch.store.sql.statements import among

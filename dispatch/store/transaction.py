@@ -23,8 +23,8 @@ from sqlalchemy import (
     update,
 )
 
-from dispatch.model.spec import Spec
 from dispatch.model.states import LEGAL_MOVES, NEEDS_PERSON, State, final_status, open_status
+from dispatch.model.workflow.spec import Spec
 from dispatch.store.rows import AnySelect, CardGroup, CardRow, Lease, RunRow, columns_of
 from dispatch.store.sql import locks
 from dispatch.store.sql.batches import insert_rows, update_rows

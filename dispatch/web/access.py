@@ -12,8 +12,8 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from dispatch.board.registry.tokens import hash_of
-from dispatch.model.callers import Caller, Right
 from dispatch.model.errors import StoreUnavailable
+from dispatch.model.security.callers import Caller, Right
 from dispatch.web.responses import error_response
 from dispatch.web.sessions import Sessions
 from dispatch.web.templating import render

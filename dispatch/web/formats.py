@@ -5,8 +5,9 @@ from datetime import UTC, datetime
 from typing import Any
 
 from dispatch.model.states import UNFINISHED
-from dispatch.model.summaries import summary_of
-from dispatch.model.views import CardView, RunSummary
+from dispatch.model.views.cards import CardView
+from dispatch.model.views.runs import RunSummary
+from dispatch.model.wording.summaries import summary_of
 from dispatch.rendering.formats import clip
 
 _TERMINAL_ESCAPES = re.compile(r"\x1b(?:\[[0-?]{0,40}[ -/]{0,4}[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\))")

@@ -10,7 +10,7 @@ from starlette.concurrency import run_in_threadpool
 
 from dispatch.board.board import Board
 from dispatch.board.registry.tokens import hash_of
-from dispatch.model.callers import BOARD_TOKEN, Caller
+from dispatch.model.security.callers import BOARD_TOKEN, Caller
 
 
 class Sessions:

@@ -8,9 +8,9 @@ from jinja2 import PackageLoader
 
 from dispatch.board.board import Board
 from dispatch.model import urls
-from dispatch.model.money import format_usd, rounded_up_usd
 from dispatch.model.states import NEEDS_PERSON, UNFINISHED
-from dispatch.model.views import Answer
+from dispatch.model.views.cards import Answer
+from dispatch.model.wording.money import format_usd, rounded_up_usd
 from dispatch.rendering.html import template_environment
 from dispatch.web import formats
 from dispatch.web.wording import CONTROLS

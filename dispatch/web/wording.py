@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from fastapi import Request
 
-from dispatch.model.advice import Option, reworded
 from dispatch.model.errors import BadInput, Problem, Refused
+from dispatch.model.wording.advice import Option, reworded
 
 # The labels of the forms' controls, by the field that each fills. The templates take them from here.
 CONTROLS = {

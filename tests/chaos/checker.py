@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from itertools import pairwise
 
-from dispatch.board.run_statistics import OUTCOME_OF_EVENT
+from dispatch.board.reads.run_statistics import OUTCOME_OF_EVENT
 from tests.chaos import limits
 from tests.chaos.cluster import LEASE_SECONDS
 from tests.chaos.follower import CLAIMS, pages

@@ -6,12 +6,12 @@ from sqlalchemy import select
 
 from dispatch import Completed
 from dispatch.fleet.node_store import Capacity, NodeStore
-from dispatch.model.plan import Origin, Plan, Stage
-from dispatch.model.role import Role
-from dispatch.model.views import NodeView
-from dispatch.store import queries
+from dispatch.model.contract.role import Role
+from dispatch.model.views.fleet import NodeView
+from dispatch.model.workflow.plan import Origin, Plan, Stage
 from dispatch.store.moves import creation, leases
 from dispatch.store.moves.endings import Ending
+from dispatch.store.queries import run_queries
 from dispatch.store.sql.database import Database
 from dispatch.store.store import Store
 from dispatch.store.tables import cards
@@ -56,7 +56,7 @@ class HandDriven:
 
     def summary(self, run_id):
         with self.store.read() as connection:
-            return queries.run_summary(connection, run_id)
+            return run_queries.run_summary(connection, run_id)
 
     def states(self, run_id):
         with self.store.read() as connection:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from dispatch.store import queries
+from dispatch.store.queries import run_queries
 from tests.hermes.fake_hermes import TOKEN, FakeHermes
 from tests.support.waiting import until
 from workers.evaluation.results.stored import Evaluation
@@ -147,7 +147,7 @@ def test_a_role_without_limits_gets_the_default_concurrency(lab, limits, expecte
     lab.write([{"question": "?", "answer": "!"}], agent={"role": "own"}, judge="exact")
     run_id = lab.evaluate("--map", "map.yaml", "--detach")["run_id"]
     with lab.board._store.read() as connection:
-        roles = queries.roles_of(connection, run_id).values()
+        roles = run_queries.roles_of(connection, run_id).values()
     assert [role.limits.concurrency for role in roles if role.name.endswith(".act")] == [expected]
 
 

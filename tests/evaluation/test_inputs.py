@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from dispatch import BadInput
-from dispatch.model.card import is_safe_relative_path
+from dispatch.model.contract.card import is_safe_relative_path
 from workers.evaluation.config.loading import config_from
 from workers.evaluation.tasks.reading import load_tasks, task_key
 

@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import Text, func, select, type_coerce, update
 
 from dispatch import BadInput, Refused
-from dispatch.store import transfer
+from dispatch.store.copies import transfer
 from dispatch.store.tables import blobs, cards, records, runs
 from dispatch.testing import inline_board
 from tests.support.waiting import until

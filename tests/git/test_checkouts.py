@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from dispatch import BadInput
-from dispatch.model.scrub import Scrubber
+from dispatch.model.security.scrub import Scrubber
 from dispatch.snapshots import folders
 from dispatch.snapshots.git import checkouts
 from dispatch.snapshots.git.handing_back import hand_back

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from dispatch.store import queries
+from dispatch.store.queries import run_queries
 from tests.kernels.support import DATASET
 
 
@@ -30,6 +30,6 @@ def test_a_model_is_found_in_the_roles_backends_and_then_in_the_maps(board, adap
         {"stages": [{"id": name, "role": name} for name in roles]}, runtime_map, mode="dry-run"
     )
     with board._store.read() as connection:
-        stored = {role.name: role.config for role in queries.roles_of(connection, run.id).values()}
+        stored = {role.name: role.config for role in run_queries.roles_of(connection, run.id).values()}
     for name, port in (("shared", 1), ("own", 3)):
         assert at(port)["base_url"] in json.dumps(stored[name] | {"backends": None})

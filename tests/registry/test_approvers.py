@@ -1,8 +1,8 @@
 import pytest
 
 from dispatch import BadInput, Refused
-from dispatch.model.callers import BOARD_TOKEN
 from dispatch.model.errors import Forbidden
+from dispatch.model.security.callers import BOARD_TOKEN
 from tests.registry.work import outputs, write_roles
 
 PAYMENT = """

@@ -6,8 +6,8 @@ from contextlib import closing
 import pytest
 
 from dispatch import BadInput, NotFound, Refused
-from dispatch.fleet.local import LocalFleet
-from dispatch.model.callers import BOARD_TOKEN
+from dispatch.fleet.supervision.local import LocalFleet
+from dispatch.model.security.callers import BOARD_TOKEN
 from dispatch.model.values import FileContent
 from dispatch.settings import Settings
 from dispatch.testing import inline_board

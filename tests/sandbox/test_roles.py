@@ -10,8 +10,8 @@ import pytest
 from dispatch import BadInput
 from dispatch.compiler.compilation import compile_run
 from dispatch.fleet.environments import Environment
-from dispatch.fleet.prepared_roles import PreparedRole
-from dispatch.model.role import Role
+from dispatch.fleet.roles.prepared_roles import PreparedRole
+from dispatch.model.contract.role import Role
 from dispatch.runner.pools import RunnerPools
 from dispatch.settings import Settings
 from tests.support.waiting import until

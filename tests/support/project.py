@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from dispatch import Board
-from dispatch.fleet.local import FleetState
+from dispatch.fleet.supervision.local import FleetState
 from tests.support.waiting import is_alive, until
 
 DISPATCH = str(Path(sys.executable).with_name("dispatch"))

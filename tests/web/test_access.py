@@ -4,7 +4,7 @@ import pytest
 from fastapi.routing import iter_route_contexts
 from fastapi.testclient import TestClient
 
-from dispatch.model.callers import RIGHTS
+from dispatch.model.security.callers import RIGHTS
 from dispatch.web.app import create_app
 from tests.web.work import MARKUP, TOKEN, gate, stage
 

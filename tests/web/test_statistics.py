@@ -7,7 +7,7 @@ import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from dispatch import versions
-from dispatch.board.fleet_statistics import FleetStatistics
+from dispatch.board.reads.fleet_statistics import FleetStatistics
 from tests.support.waiting import until
 from tests.web.work import TOKEN, Submitter, gate, roles_in, stage
 

@@ -8,16 +8,16 @@ from typing import Any, get_args
 from dispatch import files
 from dispatch.board.backend import Backend
 from dispatch.board.waker import may_be_alive
-from dispatch.model.callers import Author, name_of
 from dispatch.model.cron import Cron
 from dispatch.model.errors import BadInput, Problem, Refused, unknown_name
 from dispatch.model.names import registered_name
-from dispatch.model.registry_views import Overlap, ScheduleView, Tick, WorkflowView
+from dispatch.model.security.callers import Author, name_of
 from dispatch.model.values import FileContent, parameter_place
+from dispatch.model.views.registry import Overlap, ScheduleView, Tick, WorkflowView
 from dispatch.store import fleet_state
-from dispatch.store.queries import Connection
 from dispatch.store.registry import schedules, workflows
 from dispatch.store.registry.schedules import Schedule
+from dispatch.store.sql.database import Connection
 
 _NO_NODE = "No node is running, so it cannot tick. Start one with dispatch up or dispatch worker."
 _FAILING = "Its last tick could not start a run, and is being tried again."

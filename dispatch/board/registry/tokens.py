@@ -6,9 +6,9 @@ import secrets
 from collections.abc import Collection
 
 from dispatch.board.backend import Backend
-from dispatch.model.callers import RIGHTS, TOKEN_NAME, Caller, Right, name_of
 from dispatch.model.errors import BadInput, NotFound, Refused, unknown_name
-from dispatch.model.registry_views import TokenView
+from dispatch.model.security.callers import RIGHTS, TOKEN_NAME, Caller, Right, name_of
+from dispatch.model.views.registry import TokenView
 from dispatch.store.registry import tokens
 
 # By this, scrubbing knows a token wherever it is pasted.

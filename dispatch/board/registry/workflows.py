@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from dispatch.board.backend import Backend
 from dispatch.board.run import Run
-from dispatch.model.callers import Author, name_of
 from dispatch.model.errors import BadInput, Problem
 from dispatch.model.names import registered_name
-from dispatch.model.registry_views import WorkflowView
+from dispatch.model.security.callers import Author, name_of
 from dispatch.model.states import Mode
 from dispatch.model.values import amount, as_given_by
+from dispatch.model.views.registry import WorkflowView
 from dispatch.store.registry import schedules, workflows
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class Workflows:
         budget_usd: float | None = None,
     ) -> WorkflowView:
         """Store today's files as the workflow's next version. It is checked as for `Board.submit`."""
-        from dispatch.board import starting
+        from dispatch.board.moves import starting
         from dispatch.compiler.registration import compile_registration
         from dispatch.fleet.registered import RegisteredWorkflow
         from dispatch.store.blobs import put_spooled, read_blob
@@ -85,7 +85,7 @@ class Workflows:
 
         If `by` is a Caller, no parameter can name a file or a repository, and this process's variables do not count.
         """
-        from dispatch.board import starting
+        from dispatch.board.moves import starting
         from dispatch.fleet.registered import RegisteredWorkflow
 
         backend = self._backend
@@ -115,7 +115,7 @@ class Workflows:
 
     def _refuse_to_break_schedules(self, workflow: "RegisteredWorkflow") -> None:
         from dispatch.fleet.environments import Environment
-        from dispatch.model.plan import as_given
+        from dispatch.model.workflow.plan import as_given
 
         settings = self._backend.settings
         with self._backend.store.read() as connection:

@@ -8,10 +8,10 @@ from typing import Any
 
 from dispatch.compiler.documents import LoadedDocument, StageDocument
 from dispatch.compiler.workflow.stage_files import DISK, StageFiles
-from dispatch.model.card import Card
-from dispatch.model.groups import ITSELF
-from dispatch.model.spec import OWN_CARD, Expression, Takes
-from dispatch.model.takes import placeholder
+from dispatch.model.contract.card import Card
+from dispatch.model.workflow.groups import ITSELF
+from dispatch.model.workflow.spec import OWN_CARD, Expression, Takes
+from dispatch.model.workflow.takes import placeholder
 from dispatch.snapshots.git.pinning import GitSource
 from dispatch.validation import Place
 

@@ -6,7 +6,7 @@ from dispatch.compiler.documents import GitFolder
 from dispatch.compiler.workflow.drafts import File, Pending, Scope, Value
 from dispatch.compiler.workflow.references import References
 from dispatch.compiler.workflow.stage_files import StageFiles
-from dispatch.model.checkout import has_credentials, is_git_url
+from dispatch.model.contract.checkout import has_credentials, is_git_url
 from dispatch.model.errors import BadInput
 from dispatch.snapshots.git.pinning import GitSource
 from dispatch.snapshots.snapshot import absolute

@@ -11,9 +11,9 @@ from dispatch.compiler.workflow.drafts import Binding, File, Pending, Scope, Sta
 from dispatch.compiler.workflow.git_folders import git_source
 from dispatch.compiler.workflow.references import AlreadyReported, References
 from dispatch.compiler.workflow.stage_files import Rows, keys_of
-from dispatch.model.card import is_safe_relative_path
+from dispatch.model.contract.card import is_safe_relative_path
 from dispatch.model.errors import BadInput, unknown_name
-from dispatch.model.spec import Expression
+from dispatch.model.workflow.spec import Expression
 from dispatch.snapshots.snapshot import absolute
 from dispatch.validation import Findings, Place
 

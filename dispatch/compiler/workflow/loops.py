@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from itertools import product
 
 from dispatch.compiler.workflow.drafts import StageDraft
-from dispatch.model.graph import StageGraph
+from dispatch.model.workflow.graph import StageGraph
 from dispatch.validation import Place
 
 # It takes the message, a stage, and the place within that stage.

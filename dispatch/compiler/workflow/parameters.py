@@ -15,7 +15,6 @@ from dispatch.compiler.workflow.stage_files import DISK, NoFiles, SentFile, Stag
 from dispatch.json_schemas import schema_fault, schema_keywords, violation
 from dispatch.model import bounds
 from dispatch.model.errors import BadInput, unknown_name
-from dispatch.model.keys import only_describes, unknown_key
 from dispatch.model.values import (
     SENT_FILE_SCHEMA,
     CommandLineText,
@@ -24,6 +23,7 @@ from dispatch.model.values import (
     parameter_place,
     to_json,
 )
+from dispatch.model.wording.keys import only_describes, unknown_key
 from dispatch.snapshots.snapshot import absolute
 from dispatch.validation import Findings
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from dispatch.compiler.workflow.drafts import Binding, File, Pending, Scope, StageDraft, Taken, Value
 from dispatch.model.errors import BadInput, unknown_name
-from dispatch.model.spec import Expression, Takes
-from dispatch.model.takes import ERRORS, PARTS, InputMissing, part_in
+from dispatch.model.workflow.spec import Expression, Takes
+from dispatch.model.workflow.takes import ERRORS, PARTS, InputMissing, part_in
 
 # An id has at most 100 characters, so its dots split it into no more words than this.
 _MOST_WORDS_IN_ID = 101
@@ -54,7 +54,7 @@ class References:
     def expression(self, text: str) -> tuple[Expression, list[str]]:
         """The expression, and the parameters that it names. Raises BadInput or AlreadyReported."""
         # Jinja takes long to load, and most workflows have no expression.
-        from dispatch.model import expressions
+        from dispatch.model.workflow import expressions
 
         code = expressions.as_code(text, self._stages)
         ids = {expressions.as_identifier(stage_id): stage_id for stage_id in self._stages}

@@ -12,7 +12,7 @@ from dispatch.compiler.bundle import Bundle
 from dispatch.compiler.documents import LoadedDocument, as_loaded
 from dispatch.compiler.workflow.stage_files import Kind, Rows, StageFiles
 from dispatch.files.documents import parse_document
-from dispatch.model.checkout import has_credentials
+from dispatch.model.contract.checkout import has_credentials
 from dispatch.model.errors import BadInput, Problem
 from dispatch.snapshots.git.pinning import GitSource
 from dispatch.validation import Findings, Place, spell_place

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from dispatch.compiler.roles import CompiledRole
 from dispatch.compiler.workflow.drafts import Scope, StageDraft
+from dispatch.model.contract.role import Role
 from dispatch.model.fixtures import fixture_names
-from dispatch.model.plan import synthesized_refusal, works_after_synthesized
-from dispatch.model.role import Role
+from dispatch.model.workflow.plan import synthesized_refusal, works_after_synthesized
 from dispatch.validation import Findings
 
 

@@ -11,12 +11,12 @@ from dispatch.compiler.bundle import Bundle
 from dispatch.compiler.roles import coordinator_role
 from dispatch.compiler.workflow.drafts import Scope, StageDraft
 from dispatch.compiler.workflow.stage_files import NAMES_NO_LOCATION
+from dispatch.model.contract.role import Role
 from dispatch.model.errors import BadInput, Problem
 from dispatch.model.names import role_key
-from dispatch.model.plan import Stage
-from dispatch.model.role import Role
-from dispatch.model.spec import Group, InnerStage, Spec
 from dispatch.model.states import Mode
+from dispatch.model.workflow.plan import Stage
+from dispatch.model.workflow.spec import Group, InnerStage, Spec
 from dispatch.snapshots.folders import pack_bytes
 from dispatch.validation import spell_place
 

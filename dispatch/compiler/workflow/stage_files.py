@@ -15,7 +15,7 @@ from dispatch import files
 from dispatch.compiler.bundle import Bundle
 from dispatch.compiler.documents import LoadedDocument, load
 from dispatch.model import bounds
-from dispatch.model.card import is_safe_relative_path
+from dispatch.model.contract.card import is_safe_relative_path
 from dispatch.model.errors import BadInput, Problem
 from dispatch.model.values import FileContent
 from dispatch.snapshots.git.pinning import GitSource

@@ -5,7 +5,7 @@ from typing import Any
 
 from dispatch.compiler.documents import EvidenceContract
 from dispatch.compiler.workflow.drafts import StageDraft
-from dispatch.model.keys import advice_on, misspelling_of
+from dispatch.model.wording.keys import advice_on, misspelling_of
 from dispatch.validation import Findings, Place
 
 # A message, and its place within the stage.

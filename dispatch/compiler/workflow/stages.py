@@ -14,8 +14,8 @@ from dispatch.compiler.workflow.stage_files import DISK, StageFiles
 from dispatch.compiler.workflow.stage_keys import problems_with_keys
 from dispatch.model import bounds
 from dispatch.model.errors import BadInput
-from dispatch.model.graph import StageGraph
-from dispatch.model.takes import PARTS
+from dispatch.model.workflow.graph import StageGraph
+from dispatch.model.workflow.takes import PARTS
 from dispatch.snapshots.snapshot import absolute
 from dispatch.validation import Findings, Place, spell_place
 

@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 
 from sqlalchemy import Connection
 
-from dispatch.store import inputs, results
+from dispatch.store.dataflow import inputs, results
 from dispatch.store.rows import Lease
 
 T = TypeVar("T")

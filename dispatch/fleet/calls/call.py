@@ -13,9 +13,9 @@ from sqlalchemy import Connection
 from dispatch.fleet.calls.batch_reads import BatchReads
 from dispatch.fleet.calls.card_log import CardLog
 from dispatch.fleet.calls.writes import CallWriter
-from dispatch.fleet.prepared_roles import PreparedRole
+from dispatch.fleet.roles.prepared_roles import PreparedRole
+from dispatch.model.contract.services import Port
 from dispatch.model.errors import Interrupted, StoreUnavailable
-from dispatch.model.services import Port
 from dispatch.runner import wire
 from dispatch.runner.handle import Runner
 from dispatch.runner.pool import RunnerSpec
@@ -23,8 +23,8 @@ from dispatch.runner.pools import RunnerPools
 from dispatch.runner.scratch import remove_folder
 from dispatch.settings import Settings
 from dispatch.snapshots.folders import Put
-from dispatch.store import inputs
 from dispatch.store.blobs import BlobWriter
+from dispatch.store.dataflow import inputs
 from dispatch.store.rows import Lease
 from dispatch.store.store import Store
 from dispatch.store.transaction import Transaction

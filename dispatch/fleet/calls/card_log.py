@@ -3,7 +3,7 @@
 import threading
 
 from dispatch.model import bounds
-from dispatch.model.scrub import Scrubber
+from dispatch.model.security.scrub import Scrubber
 
 _LONGEST_HELD_LINE = 64 * 1024
 

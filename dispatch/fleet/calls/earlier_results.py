@@ -6,10 +6,12 @@ from typing import Any
 from sqlalchemy import Connection
 
 from dispatch.fleet.calls.call import Call
-from dispatch.model.card import Card
-from dispatch.model.outcomes import Completed, Outcome, Waiting
-from dispatch.model.spec import Spec
-from dispatch.store import inputs, queries, results, shared_results
+from dispatch.model.contract.card import Card
+from dispatch.model.contract.outcomes import Completed, Outcome, Waiting
+from dispatch.model.workflow.spec import Spec
+from dispatch.store import shared_results
+from dispatch.store.dataflow import inputs, results
+from dispatch.store.queries import card_queries
 from dispatch.store.rows import AnyRow
 
 
@@ -58,7 +60,7 @@ def _live_result(connection: Connection, run_id: str, path: str) -> AnyRow | Non
     card_id = results.card_id_at(connection, run_id, path)
     if card_id is None:
         return None
-    (row,) = queries.cards_with_ids(connection, [card_id])
+    (row,) = card_queries.cards_with_ids(connection, [card_id])
     # What an outdated card takes has changed since it ran, so it cannot be told what it was asked.
     if row.kept_as == "outdated":
         return None

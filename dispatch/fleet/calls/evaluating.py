@@ -3,11 +3,11 @@
 from typing import Any
 
 from dispatch.fleet.calls.call import Call
+from dispatch.model.contract.outcomes import Completed, Failed
 from dispatch.model.errors import BadInput
-from dispatch.model.outcomes import Completed, Failed
-from dispatch.model.spec import Expression
-from dispatch.model.takes import UnknownValue, placeholder
-from dispatch.store.inputs import Source, TakenValues
+from dispatch.model.workflow.spec import Expression
+from dispatch.model.workflow.takes import UnknownValue, placeholder
+from dispatch.store.dataflow.inputs import Source, TakenValues
 from dispatch.store.moves.endings import Condition
 
 _UNKNOWN = UnknownValue()
@@ -40,7 +40,7 @@ def with_result(call: Call, outcome: Completed) -> Completed | Failed:
 
 def _evaluate(call: Call, expression: Expression, *, is_condition: bool = False) -> Any:
     # Jinja takes long to load, and most runs have no expression.
-    from dispatch.model import expressions
+    from dispatch.model.workflow import expressions
 
     names, is_made_up = call.read_taken(lambda source: _names(source, call, expression))
     try:

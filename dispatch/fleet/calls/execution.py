@@ -10,18 +10,19 @@ from dispatch.fleet.calls import earlier_results, evaluating, git_folders, modes
 from dispatch.fleet.calls.call import Call
 from dispatch.fleet.calls.services import NodeServices
 from dispatch.fleet.calls.spawning import spawn
-from dispatch.fleet.sandboxes import with_sandbox_advice
-from dispatch.model.card import is_safe_relative_path
-from dispatch.model.certificates import with_certificate_advice
-from dispatch.model.context import Context, context_from_json
+from dispatch.fleet.roles.sandboxes import with_sandbox_advice
+from dispatch.model.contract.card import is_safe_relative_path
+from dispatch.model.contract.context import Context, context_from_json
+from dispatch.model.contract.outcomes import Completed, Failed, Outcome, Spawned, Stopped, Waiting
 from dispatch.model.errors import BadInput, BudgetExhausted, CodeFailed, DispatchError, Interrupted, Retryable
-from dispatch.model.evidence import contract_problems, failed_validation
-from dispatch.model.outcomes import Completed, Failed, Outcome, Spawned, Stopped, Waiting
-from dispatch.model.scrub import REPLACED, replaced_in_result
-from dispatch.model.takes import InputMissing
+from dispatch.model.security.certificates import with_certificate_advice
+from dispatch.model.security.scrub import REPLACED, replaced_in_result
 from dispatch.model.values import amount, storable, to_json
+from dispatch.model.workflow.evidence import contract_problems, failed_validation
+from dispatch.model.workflow.takes import InputMissing
 from dispatch.snapshots import folders
-from dispatch.store import gathering, inputs, records, results
+from dispatch.store import records
+from dispatch.store.dataflow import gathering, inputs, results
 from dispatch.store.moves.endings import Ending, GivenBack
 
 _MESSAGE_CHARS = 10_000

@@ -8,9 +8,9 @@ from itertools import count
 from pathlib import Path
 
 from dispatch.fleet.calls.call import Call
-from dispatch.model.checkout import Checkout, is_checkout
+from dispatch.model.contract.checkout import Checkout, is_checkout
+from dispatch.model.contract.outcomes import Failed
 from dispatch.model.errors import BadInput, Interrupted, listed
-from dispatch.model.outcomes import Failed
 from dispatch.runner.sandbox import exchange
 from dispatch.snapshots import folders
 from dispatch.snapshots.git import checkouts

@@ -8,16 +8,16 @@ from typing import Any
 
 from dispatch.files import read_document
 from dispatch.fleet.calls.call import Call
-from dispatch.model.card import digest, input_hash, is_safe_relative_path
-from dispatch.model.context import Context
+from dispatch.model.contract.card import digest, input_hash, is_safe_relative_path
+from dispatch.model.contract.context import Context
+from dispatch.model.contract.outcomes import ESTIMATES, Completed, Failed, Outcome, Waiting
+from dispatch.model.contract.role import Role
+from dispatch.model.contract.worker import Config, Worker
 from dispatch.model.errors import BadInput, Problem
-from dispatch.model.evidence import make_evidence, shape_problems
 from dispatch.model.fixtures import FIXTURE_SCHEMA, RUN_ID_MARK, fixture_names
-from dispatch.model.outcomes import ESTIMATES, Completed, Failed, Outcome, Waiting
-from dispatch.model.plan import synthesized_refusal, works_after_synthesized
-from dispatch.model.role import Role
-from dispatch.model.spec import Spec
-from dispatch.model.worker import Config, Worker
+from dispatch.model.workflow.evidence import make_evidence, shape_problems
+from dispatch.model.workflow.plan import synthesized_refusal, works_after_synthesized
+from dispatch.model.workflow.spec import Spec
 from dispatch.snapshots.fixture_layouts import laid_out
 from dispatch.snapshots.references import put_recorded_checkout
 

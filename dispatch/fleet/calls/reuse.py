@@ -9,11 +9,12 @@ from dataclasses import replace
 from functools import partial
 
 from dispatch.fleet.calls.call import Call
-from dispatch.model.card import Card, Result, asked_of, digest, input_hash
-from dispatch.model.outcomes import Completed, Failed
-from dispatch.model.spec import WRAPPER_WORKERS
+from dispatch.model.contract.card import Card, Result, asked_of, digest, input_hash
+from dispatch.model.contract.outcomes import Completed, Failed
+from dispatch.model.workflow.spec import WRAPPER_WORKERS
 from dispatch.plugins import worker_packages
-from dispatch.store import records, results
+from dispatch.store import records
+from dispatch.store.dataflow import results
 from dispatch.store.moves import leases, redoing
 
 _NAMESPACE = "dispatch.used-code"

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from dispatch.fleet.calls.call import Call
-from dispatch.model.card import digest
-from dispatch.model.context import Context, card_to_json
+from dispatch.model.contract.card import digest
+from dispatch.model.contract.context import Context, card_to_json
+from dispatch.model.contract.services import Port
 from dispatch.model.errors import BadInput
-from dispatch.model.services import Port
 from dispatch.plugins import extension_target
 from dispatch.runner import wire
 from dispatch.runner.sandbox import exchange

@@ -11,21 +11,23 @@ from dispatch.fleet.calls import git_folders, reuse
 from dispatch.fleet.calls.call import Call
 from dispatch.fleet.calls.sandbox_services import run_in_sandbox
 from dispatch.model import bounds
-from dispatch.model.card import is_safe_relative_path
-from dispatch.model.checkout import is_checkout
-from dispatch.model.context import Context, card_to_json
+from dispatch.model.contract.card import is_safe_relative_path
+from dispatch.model.contract.checkout import is_checkout
+from dispatch.model.contract.context import Context, card_to_json
+from dispatch.model.contract.services import ResultJson, Services
 from dispatch.model.errors import BadInput, BudgetExhausted, unknown_name
-from dispatch.model.money import ROUNDING_USD
-from dispatch.model.services import ResultJson, Services
-from dispatch.model.spec import Spec
 from dispatch.model.values import amount, storable
+from dispatch.model.wording.money import ROUNDING_USD
+from dispatch.model.workflow.spec import Spec
 from dispatch.runner import wire
 from dispatch.runner.scratch import remove_folder
 from dispatch.snapshots import folders, references
 from dispatch.snapshots.git import checkouts
-from dispatch.store import queries, records, results, shared_results
+from dispatch.store import records, shared_results
 from dispatch.store.blobs import stream_blob
+from dispatch.store.dataflow import results
 from dispatch.store.moves import leases, lifecycle, pacing
+from dispatch.store.queries import run_queries
 from dispatch.store.transaction import Transaction
 
 _LONGEST_HOLD_SECONDS = 3600
@@ -52,7 +54,9 @@ class NodeServices(Services):
         return self._call.run(request, self, timeout)
 
     def goal(self) -> str:
-        return self._call.read(lambda connection: queries.run_summary(connection, self._lease.run_id)).goal
+        return self._call.read(
+            lambda connection: run_queries.run_summary(connection, self._lease.run_id)
+        ).goal
 
     def environment(self) -> dict[str, str]:
         return self._call.prepared.pool.runners_environment
@@ -80,7 +84,7 @@ class NodeServices(Services):
         self._call.save(lambda transaction: leases.charge(transaction, self._lease, cost, receipt, name))
 
     def budget(self) -> tuple[float | None, float]:
-        run = self._call.read(lambda connection: queries.run_summary(connection, self._lease.run_id))
+        run = self._call.read(lambda connection: run_queries.run_summary(connection, self._lease.run_id))
         return run.budget_usd, run.cost_usd or 0.0
 
     def throttle(self, name: str | None, per_minute: float | None) -> None:
@@ -232,7 +236,7 @@ class NodeServices(Services):
             self._call.write(partial(cancel, chunk=keys[start : start + _CANCELS_PER_TRANSACTION]))
 
     def fingerprint(self, role: str) -> str:
-        roles = self._call.read(lambda connection: queries.roles_of(connection, self._lease.run_id))
+        roles = self._call.read(lambda connection: run_queries.roles_of(connection, self._lease.run_id))
         if role not in roles:
             raise BadInput(unknown_name("role", role, roles))
         return roles[role].fingerprint

@@ -5,17 +5,18 @@ from functools import partial
 from typing import Any
 
 from dispatch.fleet.calls.call import Call
-from dispatch.model import bounds, groups
-from dispatch.model.card import is_safe_relative_path
+from dispatch.model import bounds
+from dispatch.model.contract.card import is_safe_relative_path
+from dispatch.model.contract.outcomes import Child, Take
 from dispatch.model.errors import BadInput, unknown_name
-from dispatch.model.outcomes import Child, Take
-from dispatch.model.plan import Stage
-from dispatch.model.scrub import holds_secret
-from dispatch.model.spec import InnerStage, Spec, Takes, part_of, spec_for_tries
-from dispatch.model.takes import PARTS, WHOLE
+from dispatch.model.security.scrub import holds_secret
 from dispatch.model.values import to_json
-from dispatch.store import queries
+from dispatch.model.workflow import groups
+from dispatch.model.workflow.plan import Stage
+from dispatch.model.workflow.spec import InnerStage, Spec, Takes, part_of, spec_for_tries
+from dispatch.model.workflow.takes import PARTS, WHOLE
 from dispatch.store.moves import creation, leases
+from dispatch.store.queries import card_queries
 from dispatch.store.shared_results import share
 from dispatch.store.transaction import Transaction
 
@@ -119,7 +120,9 @@ class _StageBuilder:
         if path not in self._templates:
             run_id = self._call.lease.run_id
             self._templates[path] = self._call.read(
-                lambda connection: creation.stage_of(connection, queries.find_card(connection, run_id, path))
+                lambda connection: creation.stage_of(
+                    connection, card_queries.find_card(connection, run_id, path)
+                )
             )
         return self._templates[path]
 

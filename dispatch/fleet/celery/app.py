@@ -9,7 +9,7 @@ from celery import Celery
 from celery.loaders.app import AppLoader
 
 from dispatch.broker_url import BrokerUrl
-from dispatch.model.certificates import with_certificate_advice
+from dispatch.model.security.certificates import with_certificate_advice
 from dispatch.settings import Settings
 
 WAKE_UP = "dispatch.wake"

@@ -26,7 +26,7 @@ from dispatch.fleet.calls.execution import execute
 from dispatch.fleet.celery.app import App
 from dispatch.fleet.celery.events import EventBuffer
 from dispatch.fleet.scheduler import Work
-from dispatch.model.outcomes import Failed
+from dispatch.model.contract.outcomes import Failed
 from dispatch.store.moves.endings import Ending, GivenBack
 from dispatch.store.rows import Lease
 

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any, cast
 
 from dispatch.model import bounds
+from dispatch.model.contract.services import Port
 from dispatch.model.errors import CodeFailed, Interrupted
-from dispatch.model.services import Port
 from dispatch.runner import wire
 from dispatch.runner.handle import READ_BYTES, Runner, crash, serve_request
 from dispatch.runner.sandbox.gateway import Gateway

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from dispatch.model.checkout import Checkout
+from dispatch.model.contract.checkout import Checkout
 from dispatch.model.errors import BadInput, Problem
 from dispatch.snapshots import folders
 from dispatch.snapshots.git import history

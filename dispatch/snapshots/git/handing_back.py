@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from dispatch.files.text import chunks_of, read_chunks
-from dispatch.model.checkout import Checkout
+from dispatch.model.contract.checkout import Checkout
 from dispatch.model.errors import BadInput, Problem
 from dispatch.snapshots import folders
 from dispatch.snapshots.git import checkouts, history, working_files

@@ -10,7 +10,7 @@ from typing import TypedDict
 
 from dispatch.files.text import read_chunks
 from dispatch.model import bounds
-from dispatch.model.card import digest
+from dispatch.model.contract.card import digest
 from dispatch.model.errors import BadInput
 from dispatch.snapshots import folders
 from dispatch.snapshots.git.repository import Repository

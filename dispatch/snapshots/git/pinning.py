@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dispatch.files.text import missing_file
-from dispatch.model.checkout import Checkout
+from dispatch.model.contract.checkout import Checkout
 from dispatch.model.errors import BadInput, listed, unknown_name
 from dispatch.snapshots import folders
 from dispatch.snapshots.git import checkouts, history, working_files

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from dispatch.files.text import read_chunks
 from dispatch.model import bounds
-from dispatch.model.checkout import Checkout
+from dispatch.model.contract.checkout import Checkout
 from dispatch.model.errors import BadInput
-from dispatch.model.scrub import Scrubber
+from dispatch.model.security.scrub import Scrubber
 from dispatch.snapshots import folders
 from dispatch.snapshots.git import checkouts, handing_back, working_files
 from dispatch.snapshots.git.repository import Repository

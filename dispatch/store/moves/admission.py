@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypedDict
 
 from sqlalchemy import func, select
 
-from dispatch.model.money import ROUNDING_USD, format_usd
 from dispatch.model.names import role_name
+from dispatch.model.wording.money import ROUNDING_USD, format_usd
 from dispatch.store.moves import pacing
 from dispatch.store.rows import CardGroup
 from dispatch.store.sql.statements import CompiledStatement, among, among_parameter

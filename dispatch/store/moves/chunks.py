@@ -9,8 +9,7 @@ from contextlib import contextmanager
 
 from sqlalchemy import Connection, delete, exists, func, select, update
 
-from dispatch.store import handover
-from dispatch.store.moves import bulk, lifecycle, redoing, refresh, retries
+from dispatch.store.moves import bulk, handover, lifecycle, redoing, refresh, retries
 from dispatch.store.store import Store
 from dispatch.store.tables import bulk_moves
 from dispatch.store.transaction import Transaction

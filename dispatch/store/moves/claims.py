@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam
 
-from dispatch.model.spec import Spec
+from dispatch.model.workflow.spec import Spec
 from dispatch.store.moves.admission import Admission, Holds
 from dispatch.store.rows import CallKind, CardGroup, CardRow, ClaimAs, Lease
 from dispatch.store.sql.round_trips import Answer

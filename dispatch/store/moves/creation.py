@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Table, func, insert, select
 
-from dispatch.model import bounds, groups
+from dispatch.model import bounds
+from dispatch.model.contract.role import Role
 from dispatch.model.errors import BadInput, unknown_name
-from dispatch.model.plan import Plan, Stage
-from dispatch.model.role import Role
-from dispatch.model.spec import WRAPPER_WORKERS, Spec, part_of
 from dispatch.model.states import SUCCEEDED, UNSUCCESSFUL, State
+from dispatch.model.workflow import groups
+from dispatch.model.workflow.plan import Plan, Stage
+from dispatch.model.workflow.spec import WRAPPER_WORKERS, Spec, part_of
 from dispatch.store.moves import lifecycle, redoing
 from dispatch.store.rows import GROUP_COUNTERS, CardRow
 from dispatch.store.sql import locks

@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from sqlalchemy import exists, select
 
-from dispatch.model.money import format_usd
-from dispatch.model.outcomes import Completed, Failed, Spawned, Stopped, Waiting
-from dispatch.model.spec import synthesized_origin
+from dispatch.model.contract.outcomes import Completed, Failed, Spawned, Stopped, Waiting
+from dispatch.model.wording.money import format_usd
+from dispatch.model.workflow.spec import synthesized_origin
 from dispatch.store.moves import costs, leases, lifecycle, revisions
 from dispatch.store.rows import CardRow, Lease
 from dispatch.store.tables import cards

@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from dispatch.model.outcomes import REHEARSAL_FAULTS
-from dispatch.model.spec import synthesized_origin
+from dispatch.model.contract.outcomes import REHEARSAL_FAULTS
 from dispatch.model.states import SUCCEEDED, UNFINISHED, State
+from dispatch.model.workflow.spec import synthesized_origin
 from dispatch.store.moves import bulk, costs
 from dispatch.store.rows import CardRow, ClaimAs
 from dispatch.store.tables import cards

@@ -11,11 +11,11 @@ from typing import Any
 
 from sqlalchemy import delete, select
 
-from dispatch.model.spec import Spec
 from dispatch.model.states import UNFINISHED
+from dispatch.model.workflow.spec import Spec
 from dispatch.store import records
+from dispatch.store.dataflow.results import card_id_at
 from dispatch.store.moves import bulk, lifecycle
-from dispatch.store.results import card_id_at
 from dispatch.store.rows import CardRow
 from dispatch.store.sql.statements import among
 from dispatch.store.tables import cards, edges

@@ -7,12 +7,13 @@ from typing import Any, cast
 
 from sqlalchemy import Connection, and_, select, update
 
-from dispatch.model import groups
+from dispatch.model.contract.role import Role
 from dispatch.model.errors import Refused
 from dispatch.model.names import role_name
-from dispatch.model.plan import Plan, Stage
-from dispatch.model.role import Role
-from dispatch.model.spec import (
+from dispatch.model.states import SUCCEEDED
+from dispatch.model.workflow import groups
+from dispatch.model.workflow.plan import Plan, Stage
+from dispatch.model.workflow.spec import (
     ADDED_AT_RUN_TIME,
     WRAPPER_WORKERS,
     Spec,
@@ -20,10 +21,9 @@ from dispatch.model.spec import (
     part_of,
     spec_for_tries,
 )
-from dispatch.model.states import SUCCEEDED
-from dispatch.store import queries
 from dispatch.store.moves import bulk, creation, lifecycle, redoing
 from dispatch.store.moves.retries import Forecast
+from dispatch.store.queries import run_queries
 from dispatch.store.rows import CardRow
 from dispatch.store.sql.statements import among
 from dispatch.store.tables import cards, edges, lines, runs
@@ -134,7 +134,7 @@ class _Refresh:
         if not self._edits.not_applied:
             # The run is what today's files ask for, so they may be submitted with its key.
             ours = update(runs).where(runs.c.id == self._run_id)
-            rerun = queries.origin_of(self._transaction.connection, self._run_id).rerun
+            rerun = run_queries.origin_of(self._transaction.connection, self._run_id).rerun
             origin = self._plan.origin.model_dump() | {"rerun": rerun}
             self._transaction.connection.execute(ours.values(origin=origin))
         if registered := self._plan.origin.registered:
@@ -312,7 +312,7 @@ class UpdateBelow(bulk.ChildrenPass):
 
     def do_page(self, transaction: Transaction) -> Sequence[bulk.Pass]:
         children, rest = self.take_page(transaction)
-        roles = queries.roles_of(transaction.connection, self.run_id)
+        roles = run_queries.roles_of(transaction.connection, self.run_id)
         wrappers = []
         for card, spec in _with_specs(transaction, children):
             role = roles[transaction.group(card.line_id).role]
@@ -352,7 +352,7 @@ class UpdateDeadlines(bulk.ChildrenPass):
             for child in children
             if child.step == "begin" and transaction.group(child.line_id).role in self.roles
         ]
-        roles = queries.roles_of(transaction.connection, self.run_id)
+        roles = run_queries.roles_of(transaction.connection, self.run_id)
         for card, spec in _with_specs(transaction, idle):
             settings = creation.card_settings(spec, roles[transaction.group(card.line_id).role])
             transaction.change(card, deadline_seconds=settings["deadline_seconds"])

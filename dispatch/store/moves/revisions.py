@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import select
 
-from dispatch.model.spec import Spec
+from dispatch.model.workflow.spec import Spec
 from dispatch.store.rows import CardRow
 from dispatch.store.tables import cards, full_path
 from dispatch.store.transaction import Transaction

@@ -7,11 +7,11 @@ from typing import Any, Unpack
 
 from sqlalchemy import select, update
 
-from dispatch.model.graph import StageGraph
-from dispatch.model.spec import SPEC_VERSION, Spec, synthesized_origin
 from dispatch.model.states import SUCCEEDED
-from dispatch.store import queries
+from dispatch.model.workflow.graph import StageGraph
+from dispatch.model.workflow.spec import SPEC_VERSION, Spec, synthesized_origin
 from dispatch.store.moves import lifecycle, revisions
+from dispatch.store.queries import run_queries
 from dispatch.store.rows import CardRow
 from dispatch.store.store import Store
 from dispatch.store.tables import cards, edges, runs
@@ -30,7 +30,7 @@ def upgrade_run(store: Store, run_id: str) -> None:
         if not _is_outdated(origin):
             return
         _link_loops(transaction, run_id)
-        if any(role.mode == "mock" for role in queries.roles_of(transaction.connection, run_id).values()):
+        if any(role.mode == "mock" for role in run_queries.roles_of(transaction.connection, run_id).values()):
             _mark_synthesized(transaction, run_id)
         upgraded = origin | {"spec_version": SPEC_VERSION}
         transaction.connection.execute(update(runs).where(runs.c.id == run_id).values(origin=upgraded))

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, and_, bindparam, delete, insert, not_, or_, s
 
 from dispatch.model.errors import NotFound, unknown_name
 from dispatch.model.names import REGISTERED_NAME
-from dispatch.model.registry_views import Overlap, Tick
+from dispatch.model.views.registry import Overlap, Tick
 from dispatch.store import notices
 from dispatch.store.notices import Notice
 from dispatch.store.sql.database import upsert

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection, delete, select
 
-from dispatch.model.registry_views import TokenView
+from dispatch.model.views.registry import TokenView
 from dispatch.store.sql.database import upsert
 from dispatch.store.tables import tokens
 

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, func, insert, select, update
 
 from dispatch.model.errors import NotFound, Refused, listed, unknown_name
 from dispatch.model.names import REGISTERED_NAME
-from dispatch.model.registry_views import ParameterView, WorkflowView
+from dispatch.model.views.registry import ParameterView, WorkflowView
 from dispatch.store.rows import AnyRow
 from dispatch.store.sql import locks
 from dispatch.store.tables import schedules, workflows

@@ -12,7 +12,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc
+from sqlalchemy import URL, Connection as Connection, Engine, Table, create_engine, event, exc
 
 from dispatch.model.errors import BadInput, StoreGone
 from dispatch.store.sql import failures, round_trips, urls

@@ -7,8 +7,8 @@ from pathlib import Path
 from sqlalchemy import URL
 
 from dispatch import disks
-from dispatch.model.certificates import with_certificate_advice
 from dispatch.model.errors import BadInput, StoreUnavailable
+from dispatch.model.security.certificates import with_certificate_advice
 from dispatch.store.sql import urls
 
 READ_ONLY = "25006"

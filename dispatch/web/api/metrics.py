@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from dispatch.board.board import Board
-from dispatch.board.fleet_statistics import DURATION_BOUNDS, Totals
+from dispatch.board.reads.fleet_statistics import DURATION_BOUNDS, Totals
 from dispatch.model.errors import StoreUnavailable
 from dispatch.model.states import RunStatus, State, WaitReason
 from dispatch.web.api.reads import BEARER

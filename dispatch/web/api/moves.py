@@ -13,8 +13,8 @@ from pydantic import Base64Bytes, BaseModel, ConfigDict, Field
 
 from dispatch.board.run import Run
 from dispatch.model.errors import BadInput
-from dispatch.model.money import format_usd
-from dispatch.model.views import CancelReport
+from dispatch.model.views.runs import CancelReport
+from dispatch.model.wording.money import format_usd
 from dispatch.rendering.formats import count
 from dispatch.web.access import TheCaller, needs
 from dispatch.web.api.reads import Queue, get_queue

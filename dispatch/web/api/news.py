@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from fastapi.concurrency import run_in_threadpool
 
 from dispatch.board.board import Board
-from dispatch.board.fleet_statistics import LatestIds
+from dispatch.board.reads.fleet_statistics import LatestIds
 from dispatch.model.errors import NotFound, StoreUnavailable
-from dispatch.model.views import LogChunk
+from dispatch.model.views.cards import LogChunk
 
 _PAUSE_SECONDS = 0.25
 _LOG_PAGE = 100

@@ -9,22 +9,12 @@ from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel, Field
 
-from dispatch.board.run_statistics import Attempt
-from dispatch.model.costs import CostReport
+from dispatch.board.reads.run_statistics import Attempt
 from dispatch.model.states import RunStatus, State
-from dispatch.model.views import (
-    Answer,
-    CardDetail,
-    CardView,
-    Event,
-    Holdup,
-    LimitView,
-    LogChunk,
-    NodeView,
-    QueueView,
-    RunSummary,
-    RunView,
-)
+from dispatch.model.views.cards import Answer, CardDetail, CardView, Event, LogChunk
+from dispatch.model.views.costs import CostReport
+from dispatch.model.views.fleet import Holdup, LimitView, NodeView, QueueView
+from dispatch.model.views.runs import RunSummary, RunView
 from dispatch.web.parameters import (
     LARGEST_ID,
     Cursor,

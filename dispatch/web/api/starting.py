@@ -7,8 +7,8 @@ from fastapi import APIRouter, Header, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from dispatch.model.errors import BadInput
-from dispatch.model.registry_views import ScheduleView, Tick, WorkflowView
-from dispatch.model.views import RunSummary
+from dispatch.model.views.registry import ScheduleView, Tick, WorkflowView
+from dispatch.model.views.runs import RunSummary
 from dispatch.web.access import TheCaller, needs
 from dispatch.web.parameters import Limit, TheBoard
 from dispatch.web.responses import AsciiJson

@@ -12,7 +12,7 @@ from fastapi import APIRouter, Request, Response
 from dispatch.board.run import Run
 from dispatch.model import bounds
 from dispatch.model.states import NEEDS_PERSON
-from dispatch.model.views import LogChunk
+from dispatch.model.views.cards import LogChunk
 from dispatch.web.access import caller_of
 from dispatch.web.pages.children import first_children
 from dispatch.web.pages.questions import Question, card_with_output

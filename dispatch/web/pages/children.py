@@ -1,7 +1,7 @@
 """Which of a card's children a page shows, when it has no room for all."""
 
 from dispatch.board.run import Run
-from dispatch.model.views import CardView
+from dispatch.model.views.cards import CardView
 
 
 def first_children(run: Run, parent: CardView, most: int) -> list[CardView]:

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
 from dispatch.model.states import NEEDS_PERSON, RunStatus
-from dispatch.model.views import RunSummary
+from dispatch.model.views.runs import RunSummary
 from dispatch.web.access import TheCaller
 from dispatch.web.pages.questions import Question
 from dispatch.web.parameters import Moment, RunCursor, TheBoard, Words

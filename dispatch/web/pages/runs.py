@@ -7,10 +7,11 @@ from typing import Annotated, Any, Literal, TypedDict, get_args
 
 from fastapi import APIRouter, Depends, Request, Response
 
+from dispatch.board.reads.run_statistics import Sample, SampledCard
 from dispatch.board.run import Run
-from dispatch.board.run_statistics import Sample, SampledCard
 from dispatch.model.states import COLUMNS, NEEDS_PERSON, State
-from dispatch.model.views import CardView, RerunReport, RunSummary
+from dispatch.model.views.cards import CardView
+from dispatch.model.views.runs import RerunReport, RunSummary
 from dispatch.web.pages.cards import log_tail
 from dispatch.web.pages.timeline import timeline
 from dispatch.web.pages.worker_views import rendered_view, view_name

@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
-from dispatch.model.callers import RIGHTS
+from dispatch.model.security.callers import RIGHTS
 from dispatch.web.access import TheCaller, needs
 from dispatch.web.templating import render
 

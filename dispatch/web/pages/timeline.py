@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from dispatch.board.reads.run_statistics import Attempt
 from dispatch.board.run import Run
-from dispatch.board.run_statistics import Attempt
-from dispatch.model.views import CardView
+from dispatch.model.views.cards import CardView
 from dispatch.web.pages.children import first_children
 
 _INLINE_CHILDREN = 12

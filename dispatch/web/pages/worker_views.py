@@ -9,9 +9,9 @@ from markupsafe import Markup
 from dispatch.board.board import Board
 from dispatch.board.run import Run
 from dispatch.model.errors import StoreUnavailable
-from dispatch.model.scrub import scrub_credentials
+from dispatch.model.security.scrub import scrub_credentials
 from dispatch.model.urls import card_url, run_url
-from dispatch.model.views import CardDetail, CardView
+from dispatch.model.views.cards import CardDetail, CardView
 from dispatch.plugins import extension_names, load_extension
 from dispatch.rendering.html import html_for_board
 from dispatch.views import Link, Note, ViewRequest

@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from dispatch.model.card import digest
+from dispatch.model.contract.card import digest
 from dispatch.model.errors import BadInput
 from dispatch.model.values import CommandLineText, parameter_place
 from dispatch.web.access import TheCaller, needs

@@ -1,0 +1,1 @@
+"""What starts a run or changes one: submitting, retrying, rerunning and a person's answers."""

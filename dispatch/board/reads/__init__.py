@@ -1,0 +1,1 @@
+"""What the API reads: status, cards, diffs, statistics and costs."""

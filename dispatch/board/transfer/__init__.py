@@ -1,0 +1,1 @@
+"""Runs and results as files: exports, imports, fixtures and lists."""

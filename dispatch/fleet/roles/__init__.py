@@ -1,0 +1,1 @@
+"""Runs' roles, made ready on this machine."""

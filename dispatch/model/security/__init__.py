@@ -1,0 +1,1 @@
+"""Secrets, the variables that programs get, and who may do what."""

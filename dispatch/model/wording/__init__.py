@@ -1,0 +1,1 @@
+"""Phrases and amounts that every way in words alike."""

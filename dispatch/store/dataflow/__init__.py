@@ -1,0 +1,1 @@
+"""How results reach the cards that take them, and their parents."""
