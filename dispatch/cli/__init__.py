@@ -1,112 +1,89 @@
 """The `dispatch` command. Each command's module is imported only when it is needed."""
 
-import os
 import sys
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import click
 
 from dispatch import garbage
-from dispatch.cli import output
-from dispatch.cli.options import common_options, load_settings
-from dispatch.model.errors import BadInput, DispatchError, Problem, StoreUnavailable, closest_name
+from dispatch.cli.definition import Group, common_options
+from dispatch.cli.failures import reporting_failures
+from dispatch.model.errors import BadInput
 from dispatch.plugins import extension_names, load_extension
 
-# The commands of each module under dispatch.cli.
-_COMMANDS = {
-    "setup_commands": ["demo", "init", "doctor"],
-    "run_commands": ["check", "submit", "poll", "cancel", "retry", "rerun"],
-    "inspect_commands": ["show", "runs", "logs"],
-    "registry_commands": ["register", "start", "workflows", "unregister", "mcp"],
-    "schedule_commands": ["schedule"],
-    "costs_command": ["costs"],
-    "inbox_command": ["inbox"],
-    "answer_commands": ["approve", "reject", "complete"],
-    "fleet_commands": ["worker", "up", "down", "scale", "queues", "pause", "resume"],
-    "board_command": ["board"],
-    "token_commands": ["token"],
-    "moving_commands": ["backup", "restore", "export", "import"],
-    "store_commands": ["prune", "migrate", "extensions"],
+# Under each heading of the help, the commands of each module in dispatch.cli.commands.
+_SECTIONS = {
+    "Get started": {"setup": ["demo", "init", "doctor", "extensions"]},
+    "Run a workflow": {"runs": ["check", "submit", "poll", "cancel", "retry", "rerun"]},
+    "See what happened": {"inspection": ["runs", "show", "logs"], "costs": ["costs"], "board": ["board"]},
+    "Review and approve": {"inbox": ["inbox"], "answers": ["approve", "reject", "complete"]},
+    "Start runs by name, on a schedule or from an agent": {
+        "registry": ["register", "workflows", "start", "unregister", "mcp"],
+        "schedules": ["schedule"],
+        "tokens": ["token"],
+    },
+    "Run the fleet": {"fleet": ["up", "down", "scale", "worker", "queues", "pause", "resume"]},
+    "Export, back up and clean up": {
+        "transfer": ["export", "import", "backup", "restore"],
+        "store": ["prune", "migrate"],
+    },
 }
-_MODULE_OF = {name: module for module, names in _COMMANDS.items() for name in names}
-_HELP_SECTIONS = {
-    "Getting started": _COMMANDS["setup_commands"],
-    "Runs": _COMMANDS["run_commands"] + _COMMANDS["inspect_commands"] + _COMMANDS["costs_command"],
-    "Registered workflows": _COMMANDS["registry_commands"] + _COMMANDS["schedule_commands"],
-    "A person's moves": _COMMANDS["inbox_command"] + _COMMANDS["answer_commands"],
-    "The fleet": _COMMANDS["fleet_commands"] + _COMMANDS["board_command"] + _COMMANDS["token_commands"],
-    "The store": _COMMANDS["moving_commands"] + _COMMANDS["store_commands"],
+_MODULE_OF = {
+    name: module for modules in _SECTIONS.values() for module, names in modules.items() for name in names
 }
+# Plug-ins bring kinds of work, so they come before the sections on operating a fleet.
+_SECTIONS_BEFORE_PLUGINS = 4
 
 
-class _Dispatch(click.Group):
+class _Dispatch(Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [*_MODULE_OF, *_plugin_commands()]
+        return [*_MODULE_OF, *_plugin_names()]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in _MODULE_OF:
-            module = import_module(f"dispatch.cli.{_MODULE_OF[cmd_name]}")
-            return next(
-                each
-                for each in vars(module).values()
-                if isinstance(each, click.Command) and each.name == cmd_name
-            )
-        if cmd_name not in extension_names("dispatch.commands"):
-            return None
-        try:
-            return load_extension("dispatch.commands", cmd_name)  # type: ignore[no-any-return]
-        except BadInput as error:
-            return _broken_command(cmd_name, error)
+            return _built_in(cmd_name)
+        return _plugin(cmd_name) if cmd_name in _plugin_names() else None
 
-    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
-        name = args[0]
-        is_known = name in _MODULE_OF or name in _plugin_commands()
-        if not is_known and not name.startswith("-") and not ctx.resilient_parsing:
-            message = f'unknown command "{name}".'
-            if nearest := closest_name(name, self.list_commands(ctx)):
-                message += f' Did you mean "{nearest}"?'
-            ctx.fail(message)
-        return super().resolve_command(ctx, args)
+    def sections(self, ctx: click.Context) -> dict[str, list[click.Command]]:
+        sections = {
+            title: [_built_in(name) for names in modules.values() for name in names]
+            for title, modules in _SECTIONS.items()
+        }
+        for name in _plugin_names():
+            plugin = _plugin(name)
+            sections.setdefault(getattr(plugin, "section", None) or "Other plug-ins", []).append(plugin)
+        titles = list(_SECTIONS)
+        titles[_SECTIONS_BEFORE_PLUGINS:_SECTIONS_BEFORE_PLUGINS] = sorted(sections.keys() - _SECTIONS.keys())
+        return {title: sections[title] for title in titles}
 
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        sections = _HELP_SECTIONS | {"Kinds of work": _plugin_commands()}
-        for title, names in sections.items():
-            rows = []
-            for name in names:
-                if command := self.get_command(ctx, name):
-                    rows.append((name.ljust(12), command.get_short_help_str(64)))
-            with formatter.section(title):
-                formatter.write_dl(rows)
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["dispatch.words"] = list(args)
+        with reporting_failures(ctx, ctx.meta["dispatch.words"]):
+            return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with reporting_failures(ctx, ctx.meta["dispatch.words"]):
             return super().invoke(ctx)
-        except DispatchError as error:
-            output.report_error(error)
-            ctx.exit(output.STORE_UNREACHABLE if isinstance(error, StoreUnavailable) else output.BAD_INPUT)
-        except BrokenPipeError:
-            # The reader has what it wants, as in `dispatch logs last | head`.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            ctx.exit(output.DONE)
-        except OSError as error:
-            output.report_error(BadInput(_problem_of(error)))
-            ctx.exit(output.BAD_INPUT)
 
 
-def _problem_of(error: OSError) -> Problem:
-    from dispatch import disks
-
-    if disks.is_lack_of_room(error) and (
-        why := disks.why_failed(error, *load_settings().written_folders, Path.cwd())
-    ):
-        return Problem(why)
-    return Problem(str(error.strerror or error), file=str(error.filename or ""))
+def _built_in(name: str) -> click.Command:
+    module = import_module(f"dispatch.cli.commands.{_MODULE_OF[name]}")
+    return next(each for each in vars(module).values() if isinstance(each, click.Command) and each.name == name)
 
 
-def _plugin_commands() -> list[str]:
+def _plugin_names() -> list[str]:
     return [name for name in extension_names("dispatch.commands") if name not in _MODULE_OF]
+
+
+def _plugin(name: str) -> click.Command:
+    try:
+        loaded: click.Command = load_extension("dispatch.commands", name)
+    except BadInput as error:
+        return _broken_command(name, error)
+    # The entry point's name is the one that selects it, whatever its function is called.
+    loaded.name = name
+    return loaded
 
 
 def _broken_command(name: str, error: BadInput) -> click.Command:
@@ -119,13 +96,19 @@ def _broken_command(name: str, error: BadInput) -> click.Command:
     return click.Command(name, settings, fail, help="This plug-in cannot be loaded.", add_help_option=False)
 
 
+@common_options(hidden=False)
 @click.group(
-    cls=_Dispatch, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+    "dispatch",
+    cls=_Dispatch,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="Exit codes: 0 done, 1 the run failed, 2 bad input, 3 the run needs a person or more time,"
+    " 4 the store cannot be used, 130 Ctrl-C.",
 )
 @click.version_option(package_name="dispatch-fleet", prog_name="dispatch")
-@common_options(hidden=False)
 def cli() -> None:
     """Run AI-agent workflows on a Celery fleet, and follow them on a Kanban board.
+
+    RUN is a run's id, a unique start of one, or `last`. STAGE is any card's path, such as check/3.
 
     \b
     Example:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from dispatch.cli.invocation import wants_json
 from dispatch.board.outages import deadline_after, retry_in_outage
 from dispatch.cli import output
 from dispatch.model.errors import StoreUnavailable
@@ -75,11 +76,13 @@ def follow(
 ) -> "RunView":
     """Wait until the run ends or needs a person, showing a live board on a terminal and plain lines elsewhere.
 
-    The log of the stage `log_of` is shown as it comes, except for the lines in `already_said`. After Ctrl-C, the user
-    is told `follow_command` as the way to come back.
+    The log of the stage `log_of` is shown as it comes, except for the lines in `already_said`. After Ctrl-C or
+    the timeout, the user is told `follow_command` as the way to come back.
     """
     log = LogReader(run, log_of)
     deadline = deadline_after(timeout)
+    later = follow_command or f"dispatch poll {run.id} --wait"
+    goes_on = f"The run goes on.\n  Follow it: {later}\n  Cancel it: dispatch cancel {run.id}"
 
     def say_log() -> None:
         if not log_of:
@@ -102,10 +105,11 @@ def follow(
         retry_in_outage(say_log, deadline)
         view = retry_in_outage(run.poll, deadline)
     except KeyboardInterrupt:
-        later = follow_command or f"dispatch poll {run.id} --wait"
-        output.say(f"\nThe run goes on.\n  Follow it: {later}\n  Cancel it: dispatch cancel {run.id}")
+        output.say(f"\n{goes_on}")
         raise click.exceptions.Exit(output.INTERRUPTED) from None
     _warn_once(view)
+    if timeout is not None and view.status == "running":
+        output.say(f"The time is up. {goes_on}")
     return view
 
 
@@ -120,10 +124,24 @@ def print_run(view: "RunView") -> None:
     output.emit(view, lambda: _board_of(view))
 
 
-def wait_and_exit(run: "Run", timeout: float | None = None) -> None:
-    view = follow(run, timeout)
-    print_run(view)
-    sys.exit(exit_code(view))
+def exit_after_wait(run: "Run", wait: bool, timeout: float | None) -> None:
+    """What --wait and --timeout ask for. It returns only if neither was given."""
+    if wait or timeout is not None:
+        view = follow(run, timeout)
+        print_run(view)
+        sys.exit(exit_code(view))
+
+
+def announce(run: "Run", wait: bool, timeout: float | None) -> None:
+    """Print a new run's id, and follow the run if the flags ask for that."""
+    output.warn(run.warnings)
+    if not wants_json():
+        click.echo(run.id)
+    exit_after_wait(run, wait, timeout)
+    if wants_json():
+        print_run(run.poll())
+    else:
+        output.say(f"Follow it: dispatch poll {run.id} --wait")
 
 
 def _board_of(view: "RunView") -> object:

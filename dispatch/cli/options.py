@@ -1,98 +1,36 @@
-"""The options that commands share, and the settings and the board that those options name."""
+"""The options that several commands take. Each is declared here alone, so it means the same everywhere."""
 
-from collections import Counter
+import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 import click
 
+from dispatch.cli.definition import F
 from dispatch.model.values import CommandLineText
 
-if TYPE_CHECKING:
-    from dispatch.board.board import Board
-    from dispatch.settings import Settings
 
-F = TypeVar("F", bound=Callable[..., Any])
+class Number(click.FloatRange):
+    """Refuses NaN, which is outside no range and would pass every limit."""
 
+    name = "number"
 
-_SETTING_FLAGS = {
-    "--home": ("DIR", "Where state is kept. Default: the nearest .dispatch folder."),
-    "--store-url": ("URL", "sqlite:///FILE or postgresql://USER@HOST/DATABASE."),
-    "--broker-url": ("URL", "redis://HOST or amqp://HOST. With it set, no fleet starts by itself."),
-    "--lease-seconds": ("N", "How soon a dead node's cards move on. Default: 15."),
-}
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        if not math.isfinite(number):
+            self.fail("should be a number", param, ctx)
+        return number
 
 
-wait_option = click.option("--wait", is_flag=True, help="Follow the run until it ends or needs a person.")
-mode_option = click.option(
-    "--mode", type=click.Choice(["dry-run", "mock", "live"]), help="Override every role's mode."
-)
-
-
-def common_options(*, hidden: bool = True) -> Callable[[F], F]:
-    """--json and the settings' flags, which are taken before or after a command's name."""
-
-    def remember(ctx: click.Context, option: click.Parameter, value: Any) -> None:
-        if value:
-            ctx.meta.setdefault("dispatch", {})[option.name] = value
+def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """One decorator for several options."""
 
     def decorate(function: F) -> F:
-        for flag, (metavar, meaning) in reversed(_SETTING_FLAGS.items()):
-            click.option(
-                flag, metavar=metavar, help=meaning, hidden=hidden, expose_value=False, callback=remember
-            )(function)
-        meaning = "Print one JSON value on stdout."
-        return click.option(
-            "--json", is_flag=True, help=meaning, expose_value=False, is_eager=True, callback=remember
-        )(function)
+        for option in reversed(options):
+            function = option(function)
+        return function
 
     return decorate
-
-
-class _StrictCommand(click.Command):
-    """Refuses an option that is given twice, of which click would keep only the last."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        _, _, given = self.make_parser(ctx).parse_args(list(args))
-        for option, times in Counter(given).items():
-            if times > 1 and _takes_one_value(option) and not ctx.resilient_parsing:
-                ctx.fail(f"{option.opts[-1]} is given {times} times, but takes one value.")
-        return super().parse_args(ctx, args)
-
-
-def command(name: str | None = None, **settings: Any) -> Callable[[Callable[..., Any]], click.Command]:
-    """`click.command`, with --json and the settings' flags. A DispatchError from it is reported as exit 2 or 4."""
-
-    def decorate(function: Callable[..., Any]) -> click.Command:
-        made: click.Command = click.command(name, **{"cls": _StrictCommand, **settings})(function)
-        return common_options()(made)
-
-    return decorate
-
-
-def run_options(function: F) -> F:
-    """The options of every command that starts a run. They arrive as `maps`, `mode`, `budget_usd` and `key`."""
-    options = [
-        click.option(
-            "--map",
-            "maps",
-            metavar="MAP",
-            multiple=True,
-            type=click.Path(),
-            help="A runtime map. Later ones override earlier ones.",
-        ),
-        mode_option,
-        click.option(
-            "--budget-usd",
-            type=click.FloatRange(min=0),
-            metavar="N",
-            help="Start no card that would pass this.",
-        ),
-        click.option("--key", help="The same request with this key again returns the same run."),
-    ]
-    for option in reversed(options):
-        option(function)
-    return function
 
 
 def _as_parameters(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
@@ -107,49 +45,72 @@ def _as_parameters(_: click.Context, __: click.Parameter, given: tuple[str, ...]
     return parameters
 
 
+# Starting a run
+
+map_option = click.option(
+    "--map",
+    "maps",
+    metavar="MAP",
+    multiple=True,
+    type=click.Path(),
+    help="A runtime map, or the ready map dry-run or mock. Later ones override earlier ones.",
+)
+mode_option = click.option(
+    "--mode", type=click.Choice(["dry-run", "mock", "live"]), help="Override every role's mode."
+)
+budget_option = click.option(
+    "--budget-usd",
+    type=Number(min=0),
+    metavar="USD",
+    help="The run's whole budget. Cards that would pass it wait.",
+)
+key_option = click.option(
+    "--key", metavar="KEY", help="Repeating the request with this key returns the same run. Another request is refused."
+)
+goal_option = click.option("--goal", metavar="TEXT", help="The instruction of stages that have none.")
 parameters_option = click.option(
     "--param",
     "parameters",
     metavar="NAME=VALUE",
     multiple=True,
     callback=_as_parameters,
-    help="A value for one of the workflow's parameters.",
+    help="Set a workflow's parameter. Write a list as NAME=[a,b].",
 )
 
 
-def limit_option(default: int, help: str | None = None) -> Callable[[F], F]:
+def run_options(function: F) -> F:
+    """The options of every command that starts a run. They arrive as `maps`, `mode`, `budget_usd` and `key`."""
+    decorate: Callable[[F], F] = together(map_option, mode_option, budget_option, key_option)
+    return decorate(function)
+
+
+# Waiting for one
+
+timeout_option = click.option(
+    "--timeout",
+    type=click.FloatRange(min=0),
+    metavar="S",
+    help="Wait at most S seconds for the run, then exit 3. The run goes on.",
+)
+wait_options = together(
+    click.option("--wait", is_flag=True, help="Follow the run until it ends or needs a person."),
+    timeout_option,
+)
+
+# Listing
+
+filter_options = together(
+    click.option("--workflow", metavar="NAME", help="Only runs of this workflow."),
+    click.option(
+        "--since",
+        metavar="WHEN",
+        help="From this date (2026-03-01, today, yesterday), time (09:30, 2026-03-01T09:30) or age (90min, 12h, 7d)."
+        " Times are local, unless they end in Z or an offset.",
+    ),
+    click.option("--until", metavar="WHEN", help="Before this time or age, or through this date."),
+)
+
+
+def limit_option(default: int, meaning: str = "The most rows to show.") -> Callable[[F], F]:
     most = click.IntRange(1, 1_000_000)
-    return click.option("--limit", type=most, default=default, show_default=True, metavar="N", help=help)
-
-
-def load_settings(**more: Any) -> "Settings":
-    from dispatch.settings import Settings
-
-    return Settings.load(**{name: value for name, value in _flags().items() if name != "json"}, **more)
-
-
-def environment() -> dict[str, str]:
-    """The command's variables, over those in the project's .env."""
-    return load_settings().environment()
-
-
-def open_board() -> "Board":
-    """The board that the command's flags and settings name. It is closed when the command ends."""
-    from dispatch.board.backend import Backend
-    from dispatch.board.board import Board
-
-    board = Board(Backend(load_settings()))
-    return click.get_current_context().with_resource(board)
-
-
-def wants_json() -> bool:
-    return bool(_flags().get("json"))
-
-
-def _flags() -> dict[str, Any]:
-    flags: dict[str, Any] = click.get_current_context().meta.get("dispatch", {})
-    return flags
-
-
-def _takes_one_value(option: click.Parameter) -> bool:
-    return isinstance(option, click.Option) and not (option.multiple or option.is_flag or option.count)
+    return click.option("--limit", type=most, default=default, show_default=True, metavar="N", help=meaning)

@@ -5,12 +5,16 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TextIO
 
 import click
 
-from dispatch.cli.options import wants_json
+from dispatch.cli.definition import command, group
+from dispatch.cli.invocation import load_settings, open_board, wants_json
+from dispatch.cli.options import budget_option, filter_options, goal_option, key_option, limit_option, map_option, mode_option, parameters_option, run_options, wait_options
+from dispatch.model.wording.plurals import counted
+from dispatch.model.times import local_time
 from dispatch.model.errors import BadInput, DispatchError
 
 DONE = 0
@@ -68,19 +72,6 @@ def warn(warnings: list[str]) -> None:
 def printable(text: str) -> str:
     """The text without control characters, with which a model could move the cursor or retitle the terminal."""
     return _TERMINAL_CONTROLS.sub("\ufffd", text.replace("\r\n", "\n").replace("\r", "\n"))
-
-
-def report_error(error: DispatchError) -> None:
-    from dispatch.model.security.scrub import Scrubber
-
-    scrub = Scrubber(os.environ.items()).prose
-    causes = error.problems if isinstance(error, BadInput) else [error]
-    problems = [scrub(str(cause)) for cause in causes]
-    for problem in problems:
-        say(f"error: {problem}")
-    # The class NotFound has the code NOT_FOUND.
-    code = re.sub(r"(?<!^)(?=[A-Z])", "_", type(error).__name__).upper()
-    emit({"error": {"code": code, "message": "\n".join(problems), "problems": problems}})
 
 
 def _as_json(value: Any) -> Any:

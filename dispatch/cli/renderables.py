@@ -11,7 +11,10 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from dispatch.cli.output import printable
+from dispatch.model.wording.plurals import counted
+from dispatch.model.times import local_time
+from dispatch.cli.output import emit, printable
+from dispatch.model.wording.money import format_budget, format_usd
 from dispatch.model.states import COLUMNS, UNFINISHED
 from dispatch.model.views.cards import CardDetail, CardView, Choice, Diff
 from dispatch.model.views.fleet import NodeView
@@ -39,6 +42,11 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
     for row in rows:
         drawn.add_row(*map(_cell, row))
     return drawn
+
+
+def emit_table(value: Any, headings: Sequence[str], rows: Sequence[Sequence[Any]], if_empty: str = "") -> None:
+    """A command's result: `value` with --json, else the table, or `if_empty` where it has no rows."""
+    emit(value, (lambda: table(headings, rows)) if rows else if_empty)
 
 
 def state(name: str) -> Text:
@@ -69,7 +77,7 @@ def cost(run: RunSummary) -> str:
     if run.unknown_cost_attempts:
         text += f" + {run.unknown_cost_attempts:,} unknown"
     if run.budget_usd is not None:
-        text += f" of {format_usd(run.budget_usd)}"
+        text += f" of {format_budget(run.budget_usd)}"
     return text
 
 
@@ -84,10 +92,6 @@ def progress(run: RunSummary) -> tuple[int, int]:
     """How many cards have settled, and how many there are."""
     settled = sum(number for name, number in run.counts.items() if name not in UNFINISHED)
     return settled, sum(run.counts.values())
-
-
-def moment(seconds: float) -> str:
-    return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"
 
 
 def note(card: CardView) -> str:
@@ -225,7 +229,7 @@ def _history(card: CardDetail) -> Table:
     rows = []
     for event in card.events[-20:]:
         detail = ", ".join(f"{name}: {value}" for name, value in event.detail.items() if value)
-        rows.append([moment(event.at), event.kind, event.attempt, detail])
+        rows.append([local_time(event.at), event.kind, event.attempt, detail])
     return table(["TIME", "EVENT", "ATTEMPT", "DETAIL"], rows)
 
 
@@ -238,7 +242,7 @@ def _headline(run: RunView) -> Text:
         _text(run.workflow_id),
         "  ",
         run_status(run),
-        (f" with {run.errors:,} error{'' if run.errors == 1 else 's'}" if run.errors else "", "red"),
+        (f" with {counted(run.errors, 'error')}" if run.errors else "", "red"),
         f"  {settled:,}/{total:,} cards  {spent}",
     )
 
@@ -270,4 +274,6 @@ def _text(value: Any, style: str = "") -> Text:
 def _cell(value: Any) -> Text:
     if isinstance(value, Text):
         return value
+    if isinstance(value, int):
+        return Text(f"{value:,}")
     return _text("-" if value is None else value)

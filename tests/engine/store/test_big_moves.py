@@ -13,7 +13,8 @@ from sqlalchemy import func, select, update
 
 from dispatch import BadInput, Board, Failed, Refused, Spawned, Waiting
 from dispatch.board.backend import Backend
-from dispatch.cli import cli, run_commands
+from dispatch.cli import cli
+from dispatch.cli.commands import runs as run_commands
 from dispatch.store.copies import transfer
 from dispatch.store.dataflow import results
 from dispatch.store.moves import bulk, chunks, lifecycle, retries, sweep

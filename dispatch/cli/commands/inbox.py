@@ -7,7 +7,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dispatch.cli.options import command, limit_option, open_board
+from dispatch.cli.definition import command, group
+from dispatch.cli.invocation import load_settings, open_board, wants_json
+from dispatch.cli.options import budget_option, filter_options, goal_option, key_option, limit_option, map_option, mode_option, parameters_option, run_options, wait_options
+from dispatch.model.wording.plurals import counted
+from dispatch.model.times import local_time
 from dispatch.cli.output import emit, printable
 
 if TYPE_CHECKING:
@@ -16,12 +20,9 @@ if TYPE_CHECKING:
 
 @command()
 @click.argument("run", required=False)
-@limit_option(20, help="How many questions of each run to show.")
+@limit_option(20, "Questions to show of each run.")
 def inbox(run: str | None, limit: int) -> None:
     """List what waits for a person, and how to answer.
-
-    These are the gates, requests for evidence and spent budgets of all runs, oldest first, or of one RUN.
-    A run is listed even while its other branches go on.
 
     \b
     Example:

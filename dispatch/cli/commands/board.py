@@ -8,8 +8,12 @@ import sys
 import click
 
 from dispatch import garbage
-from dispatch.cli.options import command, load_settings, open_board
-from dispatch.cli.output import emit, say
+from dispatch.cli.definition import command, group
+from dispatch.cli.invocation import load_settings, open_board, wants_json
+from dispatch.cli.options import budget_option, filter_options, goal_option, key_option, limit_option, map_option, mode_option, parameters_option, run_options, wait_options
+from dispatch.model.wording.plurals import counted
+from dispatch.model.times import local_time
+from dispatch.cli.output import emit, say, warn
 from dispatch.model.errors import BadInput
 from dispatch.model.urls import BOARD_PORT
 
@@ -23,7 +27,7 @@ _TOKEN_VARIABLE = "DISPATCH_BOARD_TOKEN"
     default=BOARD_PORT,
     show_default=True,
     metavar="N",
-    help="0 picks a free one.",
+    help='The port; 0 picks a free one.',
 )
 @click.option(
     "--host",
@@ -33,10 +37,10 @@ _TOKEN_VARIABLE = "DISPATCH_BOARD_TOKEN"
     help="Where to listen. In a container, 0.0.0.0.",
 )
 def board(port: int, host: str) -> None:
-    """Watch the fleet and act on it in a browser.
+    """Watch and steer runs in a browser.
 
-    It prints a link with a token, which DISPATCH_BOARD_TOKEN can set. It also serves a JSON API
-    under /api, /healthz and Prometheus /metrics.
+    It prints a link with a token, which DISPATCH_BOARD_TOKEN can set. It also serves /api, /healthz and
+    /metrics.
 
     \b
     Example:
@@ -55,9 +59,7 @@ def board(port: int, host: str) -> None:
         link = listener.link(None if withheld else token)
         emit({"url": link, "port": listener.port, "token": None if withheld else token}, link)
         if not listener.is_loopback:
-            say(
-                "warning: other machines can reach the board, and it speaks plain HTTP. Put TLS in front of it."
-            )
+            warn(["other machines can reach the board, and it speaks plain HTTP. Put TLS in front of it."])
         say("The board is up. Ctrl-C stops it; runs go on.")
         garbage.collect_as_usual()
         listener.serve(opened, token)

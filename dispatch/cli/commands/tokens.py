@@ -4,20 +4,13 @@ from typing import Any
 
 import click
 
-from dispatch.cli.options import command, common_options, open_board
+from dispatch.cli.definition import command, group
+from dispatch.cli.invocation import load_settings, open_board, wants_json
+from dispatch.cli.options import budget_option, filter_options, goal_option, key_option, limit_option, map_option, mode_option, parameters_option, run_options, wait_options
+from dispatch.model.wording.plurals import counted
+from dispatch.model.times import local_time
 from dispatch.cli.output import emit, say
 from dispatch.model.security.callers import RIGHTS
-
-
-@click.group()
-@common_options()
-def token() -> None:
-    """Give people and programs their own tokens for the board.
-
-    \b
-    Example:
-      dispatch token add ci --can submit
-    """
 
 
 @command()
@@ -27,10 +20,12 @@ def token() -> None:
     required=True,
     multiple=True,
     metavar="|".join(RIGHTS),
-    help="Repeat it, or use commas, for several. Each includes view.",
+    help='Its rights. Each includes view.',
 )
 def add(name: str, can: tuple[str, ...]) -> None:
-    """Make a token, and print it once. Moves are recorded under its name.
+    """Make a token, and print it once.
+
+    What its holder does is recorded under NAME.
 
     \b
     Example:
@@ -39,7 +34,7 @@ def add(name: str, can: tuple[str, ...]) -> None:
     """
     rights: list[Any] = [right.strip() for given in can for right in given.split(",")]
     made = open_board().tokens.add(name, rights)
-    emit({"token": made}, made)
+    emit({"name": name, "token": made}, made)
     say("Keep it now: the store has only its hash.")
 
 
@@ -52,11 +47,10 @@ def list_tokens() -> None:
       dispatch token list
     """
     from dispatch.cli import renderables
-    from dispatch.model.times import local_time
 
     found = open_board().tokens.all()
     rows = [[each.name, ", ".join(each.can), local_time(each.created_at), each.created_by] for each in found]
-    emit(found, lambda: renderables.table(["NAME", "CAN", "MADE", "BY"], rows))
+    renderables.emit_table(found, ["NAME", "CAN", "MADE", "BY"], rows, "No tokens.")
 
 
 @command()
@@ -69,8 +63,16 @@ def revoke(name: str) -> None:
       dispatch token revoke ci
     """
     open_board().tokens.revoke(name)
-    emit({"revoked": name}, f"Revoked {name}.")
+    emit({"removed": name}, f"Revoked {name}.")
 
 
-for subcommand in (add, list_tokens, revoke):
-    token.add_command(subcommand)
+@group("token", [add, list_tokens, revoke])
+def token() -> None:
+    """Give people and programs their own access to the board.
+
+    \b
+    Example:
+      dispatch token add ci --can submit
+    """
+
+

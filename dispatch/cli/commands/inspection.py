@@ -6,11 +6,15 @@ from typing import Any, get_args
 import click
 
 from dispatch.cli.following import LogReader
-from dispatch.cli.options import command, limit_option, open_board, wants_json
+from dispatch.cli.definition import command, group
+from dispatch.cli.invocation import load_settings, open_board, wants_json
+from dispatch.cli.options import budget_option, filter_options, goal_option, key_option, limit_option, map_option, mode_option, parameters_option, run_options, wait_options
+from dispatch.model.wording.plurals import counted
 from dispatch.cli.output import emit, printable, say
 from dispatch.model.states import RunStatus
 from dispatch.model.times import local_time
 
+_STATUSES = (*get_args(RunStatus), "stalled")
 _MOST_STALLS_EXPLAINED = 3
 
 
@@ -18,9 +22,7 @@ _MOST_STALLS_EXPLAINED = 3
 @click.argument("run")
 @click.argument("stage")
 def show(run: str, stage: str) -> None:
-    """Show one card in full, or what a gate is asking about.
-
-    STAGE is any card's path, such as check/3.
+    """Show one card in full, or what a gate asks about.
 
     \b
     Example:
@@ -33,19 +35,14 @@ def show(run: str, stage: str) -> None:
 
 
 @command()
-@click.option("--status", type=click.Choice(get_args(RunStatus)))
-@click.option("--workflow", metavar="NAME", help="Only runs of this workflow.")
-@click.option("--since", metavar="WHEN", help="Submitted at or after this date, time or age.")
 @click.option(
-    "--until", metavar="WHEN", help="Submitted before this time or age, or by the end of this date."
+    "--status", type=click.Choice(_STATUSES), metavar="STATUS", help=f"One of {', '.join(_STATUSES)}."
 )
-@click.option("--search", default="", help="Text in the id, the workflow's name or the goal.")
+@filter_options
+@click.option("--search", default="", help="Look in ids, workflows' names and goals.", metavar="TEXT")
 @limit_option(50)
 def runs(limit: int, **filters: Any) -> None:
-    """List runs, newest first.
-
-    WHEN is a date (2026-03-01, today, yesterday), a time (09:30, 2026-03-01T09:30) or an age (90min, 12h, 7d).
-    Times are in this machine's time zone, unless they end in Z or an offset such as +02:00.
+    """List runs by when they were submitted, newest first.
 
     \b
     Example:
@@ -55,12 +52,9 @@ def runs(limit: int, **filters: Any) -> None:
     from dispatch.cli import renderables
 
     found = open_board().runs(limit=limit + 1, **filters)
-    if not found:
-        emit(found, "No runs match." if any(filters.values()) else "No runs.")
-        return
     has_more = len(found) > limit
     del found[limit:]
-    rows = (
+    rows = [
         [
             run.run_id,
             run.workflow_id,
@@ -71,11 +65,9 @@ def runs(limit: int, **filters: Any) -> None:
             textwrap.shorten(run.goal, 120, placeholder=" ..."),
         ]
         for run in found
-    )
-    emit(
-        found,
-        lambda: renderables.table(["RUN", "WORKFLOW", "STATUS", "CARDS", "COST", "SUBMITTED", "GOAL"], rows),
-    )
+    ]
+    headings = ["RUN", "WORKFLOW", "STATUS", "CARDS", "COST", "SUBMITTED", "GOAL"]
+    renderables.emit_table(found, headings, rows, "No runs match." if any(filters.values()) else "No runs.")
     stalled = [(run.run_id, run.stalled) for run in found if run.stalled]
     for run_id, stall in stalled[:_MOST_STALLS_EXPLAINED]:
         say(f"{run_id} is stalled: {stall.why}\n  Next: {stall.next_command}")

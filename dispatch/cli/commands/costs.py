@@ -5,7 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dispatch.cli.options import command, limit_option, open_board
+from dispatch.cli.definition import command, group
+from dispatch.cli.invocation import load_settings, open_board, wants_json
+from dispatch.cli.options import budget_option, filter_options, goal_option, key_option, limit_option, map_option, mode_option, parameters_option, run_options, wait_options
+from dispatch.model.wording.plurals import counted
+from dispatch.model.times import local_time
 from dispatch.cli.output import emit
 from dispatch.model.times import Period
 from dispatch.model.wording.money import format_usd
@@ -18,17 +22,12 @@ if TYPE_CHECKING:
 
 @command()
 @click.argument("run", required=False)
-@click.option("--workflow", metavar="NAME", help="Only runs of this workflow.")
-@click.option("--since", metavar="WHEN", help="Spent at or after this date, time or age.")
-@click.option("--until", metavar="WHEN", help="Spent before this time or age, or by the end of this date.")
-@limit_option(10, help="The rows of each table. The rest are summed in one more; --json has them all.")
+@filter_options
+@limit_option(10, "Rows of each table; the rest are summed. --json has all.")
 def costs(limit: int, **filters: Any) -> None:
     """Show spend by run, role and model.
 
-    It covers all runs in the store, or one RUN, by when the money was spent.
-
-    WHEN is a date (2026-03-01, today, yesterday), a time (09:30, 2026-03-01T09:30) or an age (90min, 12h, 7d).
-    Times are in this machine's time zone, unless they end in Z or an offset such as +02:00.
+    A period goes by when the money was spent.
 
     \b
     Example:
@@ -63,7 +62,7 @@ def _headline(report: "CostReport") -> str:
     if report.estimated_usd:
         line += f", of which {format_usd(report.estimated_usd)} is estimated"
     if attempts := report.unknown_cost_attempts:
-        line += f". The cost of {attempts:,} attempt{'' if attempts == 1 else 's'} is unknown"
+        line += f". The cost of {counted(attempts, 'attempt')} is unknown"
     return line + "."
 
 

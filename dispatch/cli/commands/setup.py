@@ -10,7 +10,11 @@ import click
 from dispatch.cli import output
 from dispatch.cli.examples import FIRST_COMMANDS, copy_example
 from dispatch.cli.following import exit_code, follow, print_run
-from dispatch.cli.options import command, open_board
+from dispatch.cli.definition import command, group
+from dispatch.cli.invocation import load_settings, open_board, wants_json
+from dispatch.cli.options import budget_option, filter_options, goal_option, key_option, limit_option, map_option, mode_option, parameters_option, run_options, wait_options
+from dispatch.model.wording.plurals import counted
+from dispatch.model.times import local_time
 from dispatch.cli.output import emit, say
 from dispatch.model.errors import BadInput, unknown_name
 
@@ -55,9 +59,9 @@ def demo() -> None:
     help=f"One of {', '.join(FIRST_COMMANDS)}. Default: starter.",
 )
 def init(folder: Path, example: str) -> None:
-    """Copy an example into a folder, to start a project from.
+    """Copy an example, to start a project from.
 
-    It overwrites nothing, and prints the command that runs the example. All but harbor run offline.
+    It overwrites nothing. All examples but harbor run offline.
 
     \b
     Example:
@@ -91,11 +95,27 @@ def doctor() -> None:
 
     found = open_board().diagnose()
     broken = [each.name for each in found if each.status == "broken"]
-    rows = ([each.name, Text(each.status, _COLOURS[each.status]), each.detail] for each in found)
-    emit({"ok": not broken, "checks": found}, lambda: renderables.table(["CHECK", "STATUS", "DETAIL"], rows))
+    rows = [[each.name, Text(each.status, _COLOURS[each.status]), each.detail] for each in found]
+    renderables.emit_table({"ok": not broken, "checks": found}, ["CHECK", "STATUS", "DETAIL"], rows)
     if "store" in broken:
         sys.exit(output.STORE_UNREACHABLE)
     sys.exit(output.RUN_FAILED if broken else output.DONE)
+
+
+@command()
+def extensions() -> None:
+    """List the installed plug-ins, without importing them.
+
+    \b
+    Example:
+      dispatch extensions
+    """
+    from dispatch import plugins
+    from dispatch.cli import renderables
+
+    found = plugins.extensions()
+    rows = [[each.group, each.name, each.distribution, each.status, each.target] for each in found]
+    renderables.emit_table(found, ["GROUP", "NAME", "FROM", "STATUS", "TARGET"], rows)
 
 
 def _program() -> str:

@@ -9,23 +9,26 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dispatch.cli.options import command, load_settings, open_board
+from dispatch.cli.definition import command, group
+from dispatch.cli.invocation import load_settings, open_board, wants_json
+from dispatch.cli.options import budget_option, filter_options, goal_option, key_option, limit_option, map_option, mode_option, parameters_option, run_options, wait_options
+from dispatch.model.wording.plurals import counted
+from dispatch.model.times import local_time
 from dispatch.cli.output import emit, say, warn
-from dispatch.cli.schedule_commands import warn_of_stalled
+from dispatch.cli.commands.schedules import warn_of_stalled
 from dispatch.model.errors import BadInput, DispatchError
 
 if TYPE_CHECKING:
     from dispatch.board.board import Board
     from dispatch.model.views.fleet import NodeView
 
-_START_PATIENCE_SECONDS = 30
 _concurrency_option = click.option(
-    "--concurrency", type=click.IntRange(min=1), metavar="N", help="Slots. Default: 16."
+    "--concurrency", type=click.IntRange(min=1), metavar="N", help='How many cards may run at once. Default: 16.'
 )
 
 
 @command()
-@click.option("--queues", default="", metavar="A,B", help="Default: every queue.")
+@click.option("--queues", default="", metavar="A,B", help='The queues to serve. Default: all.')
 @_concurrency_option
 @click.option(
     "--mount", "mounts", multiple=True, metavar="NAME=PATH", help="Where this machine has a role's mount."
@@ -46,7 +49,7 @@ def worker(
 ) -> None:
     """Run one node in the foreground.
 
-    TERM or Ctrl-C drains it; a second Ctrl-C hands its cards back at once.
+    TERM or Ctrl-C lets its cards finish; a second Ctrl-C hands them back at once.
 
     \b
     Example:
@@ -68,7 +71,7 @@ def worker(
 @command()
 @_concurrency_option
 def up(concurrency: int | None) -> None:
-    """Start this machine's nodes in the background, and keep them until `down`.
+    """Start this machine's nodes, and keep them until `down`.
 
     \b
     Example:
@@ -76,13 +79,15 @@ def up(concurrency: int | None) -> None:
     """
     board = open_board()
     board.up(slots=concurrency)
-    nodes = _wait_for_local_nodes(board)
+    nodes = board.wait_for_local_nodes()
     emit({"nodes": nodes}, "The fleet is up. Stop it with: dispatch down")
 
 
 @command()
 def down() -> None:
-    """Drain and stop this machine's nodes. Unfinished cards keep their place.
+    """Stop this machine's nodes.
+
+    Unfinished cards keep their place.
 
     \b
     Example:
@@ -100,7 +105,9 @@ def down() -> None:
 @command()
 @click.argument("sizes", metavar="QUEUE=N|MIN:MAX...", nargs=-1, required=True)
 def scale(sizes: tuple[str, ...]) -> None:
-    """Give a queue slots of its own on this machine. MIN:MAX follows the backlog.
+    """Give a queue its own slots on this machine.
+
+    MIN:MAX follows the backlog.
 
     \b
     Example:
@@ -114,14 +121,14 @@ def scale(sizes: tuple[str, ...]) -> None:
     scaled = open_board().up(scale=wanted)
     lines = []
     for queue, (least, most) in scaled.items():
-        slots = str(least) if least == most else f"{least} to {most}"
-        lines.append(f"{queue}: {slots} slots")
+        slots = counted(most, "slot")
+        lines.append(f"{queue}: {slots}" if least == most else f"{queue}: {least:,} to {slots}")
     emit({queue: {"min": least, "max": most} for queue, (least, most) in scaled.items()}, "\n".join(lines))
 
 
 @command()
 def queues() -> None:
-    """Show each queue's depth, oldest card, slots and rate, why it is backed up, and the nodes.
+    """Show the queues, what holds them up, and the nodes.
 
     \b
     Example:
@@ -137,7 +144,7 @@ def queues() -> None:
         [
             f"{each.name} (paused)" if each.paused else each.name,
             each.depth,
-            each.oldest_ready_seconds and f"{each.oldest_ready_seconds:,.0f} s",
+            None if each.oldest_ready_seconds is None else f"{each.oldest_ready_seconds:,.0f} s",
             each.running,
             each.slots,
             each.nodes,
@@ -190,19 +197,4 @@ def resume(queue: str) -> None:
 def _warn_if_unused(board: "Board", queue: str) -> None:
     known = [each.name for each in board.queues()]
     if queue not in known:
-        say(f'warning: nothing uses a queue named "{queue}" now. In use: {", ".join(known)}.')
-
-
-def _wait_for_local_nodes(board: "Board") -> list["NodeView"]:
-    give_up_at = time.monotonic() + _START_PATIENCE_SECONDS
-    while True:
-        nodes = [node for node in board.nodes() if node.host == socket.gethostname() and not node.draining]
-        if nodes:
-            return nodes
-        if why := board.why_nodes_fail():
-            raise BadInput(
-                f"the local node cannot work: {why}\nThe fleet keeps trying. Stop it with: dispatch down"
-            )
-        if time.monotonic() > give_up_at:
-            raise BadInput(f"no node has started. See {board.home / 'fleet' / 'log.jsonl'}")
-        time.sleep(0.1)
+        warn([f'nothing uses a queue named "{queue}" now. In use: {", ".join(known)}.'])

@@ -6,9 +6,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dispatch.cli.options import command, open_board, wants_json
+from dispatch.cli.definition import command, group
+from dispatch.cli.invocation import load_settings, open_board, wants_json
+from dispatch.cli.options import budget_option, filter_options, goal_option, key_option, limit_option, map_option, mode_option, parameters_option, run_options, wait_options
+from dispatch.model.wording.plurals import counted
+from dispatch.model.times import local_time
 from dispatch.cli.output import emit, say, stdout_for_data, warn
-from dispatch.cli.schedule_commands import warn_of_stalled
+from dispatch.cli.commands.schedules import warn_of_stalled
 from dispatch.model.errors import BadInput
 from dispatch.outputs import check_output_folder
 
@@ -32,10 +36,10 @@ if TYPE_CHECKING:
 )
 @click.option("--move", is_flag=True, help="Give the run up, so that it goes on only where it is imported.")
 @click.option(
-    "--partial", is_flag=True, help="Write the results so far of a run or a for_each that has not completed."
+    "--partial", is_flag=True, help='Write the results so far of an unfinished run or for_each.'
 )
-@click.option("--stage", metavar="STAGE", help="The list for --csv or --jsonl: STAGE, or STAGE.output.KEY.")
-@click.option("--csv", metavar="FILE", help="Write that list as a table; - is stdout.")
+@click.option("--stage", metavar="STAGE", help='The list to write: STAGE, or STAGE.output.KEY.')
+@click.option("--csv", metavar="FILE", help='Write that list as CSV; - is stdout.')
 @click.option("--jsonl", metavar="FILE", help="Write that list as JSON lines; - is stdout.")
 @click.option("--with-items", is_flag=True, help="Put each for_each item beside its output.")
 @click.option("--overwrite", is_flag=True, help="Replace FILE if it exists.")
@@ -51,10 +55,10 @@ def export(
     with_items: bool,
     overwrite: bool,
 ) -> None:
-    """Write a run to a folder, record it for offline replay, or write a stage's list as a table.
+    """Write a run to a folder, or a stage's list to a file.
 
     \b
-    Examples:
+    Example:
       dispatch export last --output results
       dispatch export last --stage classify --with-items --csv labels.csv
     """
@@ -98,7 +102,7 @@ def _export_list(run: str, stage: str | None, csv: str | None, jsonl: str | None
     done = found.export_list(stage, target, "csv" if csv else "jsonl", **options)
     warn(done.warnings)
     if file != "-":
-        rows = "1 row" if done.rows == 1 else f"{done.rows:,} rows"
+        rows = counted(done.rows, "row")
         emit({"run_id": found.id, "file": file, **done.model_dump()}, f"Wrote {rows} to {file}.")
 
 
@@ -113,7 +117,7 @@ def _check_both_folders(output: Path, fixtures: Path) -> None:
 @command("import")
 @click.argument("folder", metavar="DIR", type=click.Path())
 @click.option(
-    "--take-over", is_flag=True, help="Go on with the run, although its old store has not given it up."
+    "--take-over", is_flag=True, help='Go on with a run that its old store has not given up.'
 )
 def import_(folder: str, take_over: bool) -> None:
     """Bring an exported run into this store.
@@ -177,5 +181,4 @@ def restore(file: str) -> None:
 
 
 def _described(contents: "BackupContents") -> str:
-    runs = "1 run" if contents["runs"] == 1 else f"{contents['runs']:,} runs"
-    return f"{runs} ({len(contents['unfinished']):,} unfinished)"
+    return f"{counted(contents['runs'], 'run')} ({len(contents['unfinished']):,} unfinished)"

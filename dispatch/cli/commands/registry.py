@@ -3,43 +3,42 @@
 import json
 import os
 import signal
+import textwrap
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from dispatch import garbage
-from dispatch.cli.options import (
-    command,
-    load_settings,
-    mode_option,
-    open_board,
-    parameters_option,
-    wait_option,
-)
+from dispatch.cli.definition import command, group
+from dispatch.cli.invocation import load_settings, open_board, wants_json
+from dispatch.cli.options import budget_option, filter_options, goal_option, key_option, limit_option, map_option, mode_option, parameters_option, run_options, wait_options
+from dispatch.model.wording.plurals import counted
+from dispatch.model.times import local_time
 from dispatch.cli.output import emit, say, warn
-from dispatch.cli.run_commands import announce, goal_option, timeout_option
+from dispatch.cli.following import announce
 
 if TYPE_CHECKING:
-    from dispatch.model.views.registry import ParameterView
+    from dispatch.model.views.registry import ParameterView, WorkflowView
 
 
 @command()
 @click.argument("name")
 @click.argument("workflow", type=click.Path())
-@click.option("--map", "maps", metavar="MAP", multiple=True, type=click.Path(), help="A runtime map.")
+@map_option
 @mode_option
 @goal_option
-@click.option("--budget-usd", type=click.FloatRange(min=0), metavar="N", help="The budget of each run.")
-def register(name: str, workflow: str, maps: tuple[str, ...], **options: Any) -> None:
+@budget_option
+def register(name: str, workflow: str, maps: tuple[str, ...], goal: str | None, **options: Any) -> None:
     """Store a workflow with its code, to start it by name.
 
-    Registering a name again makes its next version.
+    The options hold for each run. Registering a name again makes its next version.
 
     \b
     Example:
       dispatch register triage workflow.yaml --map runtime-map.yaml
     """
-    view = open_board().workflows.register(name, workflow, maps, **options)
+    view = open_board().workflows.register(name, workflow, maps, goal=goal or "", **options)
     warn(view.warnings)
     emit(view, f"Registered {view.name}, version {view.version}.")
     required = "".join(f" --param {each.name}=VALUE" for each in view.parameters if each.required)
@@ -49,13 +48,14 @@ def register(name: str, workflow: str, maps: tuple[str, ...], **options: Any) ->
 @command()
 @click.argument("name")
 @parameters_option
-@click.option("--goal", help="In place of the goal that it was registered with.")
-@click.option("--budget-usd", type=click.FloatRange(min=0), metavar="N", help="In place of its budget.")
-@click.option("--key", help="The same request with this key again returns the same run.")
-@wait_option
-@timeout_option
+@goal_option
+@budget_option
+@key_option
+@wait_options
 def start(name: str, wait: bool, timeout: float | None, **options: Any) -> None:
-    """Start a run of a registered workflow, and print its id.
+    """Start a registered workflow, and print the run's id.
+
+    Options replace the registered ones.
 
     \b
     Example:
@@ -72,19 +72,9 @@ def workflows() -> None:
     Example:
       dispatch workflows
     """
-    from dispatch.cli import renderables
-
     found = open_board().workflows.all()
-    rows = [
-        [
-            each.name,
-            each.version,
-            f"{renderables.moment(each.registered_at)} by {each.registered_by}",
-            "\n".join(map(_described, each.parameters)),
-        ]
-        for each in found
-    ]
-    emit(found, lambda: renderables.table(["NAME", "VERSION", "REGISTERED", "PARAMETERS"], rows))
+    text = "\n\n".join("\n".join(_lines(each)) for each in found)
+    emit(found, text or "No registered workflows.")
 
 
 @command()
@@ -105,13 +95,12 @@ def unregister(name: str) -> None:
     "--project",
     type=click.Path(exists=True, file_okay=False),
     metavar="DIR",
-    help="Work as if started in this folder. A client may start it anywhere.",
+    help='Work as if started in this folder.',
 )
 def mcp(project: str | None) -> None:
     """Let an agent start and follow registered workflows.
 
-    It is an MCP server on stdin and stdout, for the agent's client to start. The agent cannot
-    approve a gate or send code.
+    It serves MCP on stdin and stdout. The agent cannot approve a gate or send code.
 
     \b
     Example:
@@ -132,6 +121,22 @@ def mcp(project: str | None) -> None:
     asyncio.run(serve(service))
 
 
+def _lines(workflow: "WorkflowView") -> Iterator[str]:
+    registered = f"registered {local_time(workflow.registered_at)} by {workflow.registered_by}"
+    yield f"{workflow.name}  version {workflow.version}, {registered}"
+    if workflow.description:
+        yield textwrap.indent(workflow.description.strip(), "  ")
+    for parameter in workflow.parameters:
+        yield f"  --param {parameter.name}  {_described(parameter)}"
+
+
 def _described(parameter: "ParameterView") -> str:
-    default = "" if parameter.required else f" = {json.dumps(parameter.default, ensure_ascii=False)}"
-    return f"{parameter.name}: {' or '.join(parameter.types)}{default}"
+    choices = [_spelt(choice) for choice in parameter.schema.get("enum", ())]
+    kind = f"one of {', '.join(choices)}" if choices else " or ".join(parameter.types)
+    default = "required" if parameter.required else f"default {_spelt(parameter.default)}"
+    description = " ".join(parameter.description.split())
+    return f"({kind}; {default})  {description}".rstrip()
+
+
+def _spelt(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -4,30 +4,23 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dispatch.cli.options import command, common_options, limit_option, open_board, parameters_option
+from dispatch.cli.definition import command, group
+from dispatch.cli.invocation import load_settings, open_board, wants_json
+from dispatch.cli.options import budget_option, filter_options, goal_option, key_option, limit_option, map_option, mode_option, parameters_option, run_options, wait_options
+from dispatch.model.wording.plurals import counted
+from dispatch.model.times import local_time
 from dispatch.cli.output import emit, warn
 
 if TYPE_CHECKING:
     from dispatch.model.views.registry import ScheduleView, Tick
 
 
-@click.group()
-@common_options()
-def schedule() -> None:
-    """Start registered workflows by the clock.
-
-    \b
-    Example:
-      dispatch schedule add triage --cron "0 2 * * *" --timezone Europe/Paris
-    """
-
-
 @command()
 @click.argument("workflow")
-@click.option("--cron", required=True, metavar="WHEN", help="Minute, hour, day, month and day of the week.")
-@click.option("--timezone", default="UTC", show_default=True, metavar="ZONE", help="Such as Europe/Paris.")
+@click.option("--cron", required=True, metavar="CRON", help="Minute, hour, day, month and day of the week.")
+@click.option("--timezone", default="UTC", show_default=True, metavar="ZONE", help="The clock's zone, such as Europe/Paris.")
 @parameters_option
-@click.option("--name", help="For a second schedule of one workflow. Default: the workflow's name.")
+@click.option("--name", help="The schedule's name. Default: the workflow's.", metavar="NAME")
 @click.option(
     "--overlap",
     type=click.Choice(["allow", "skip"]),
@@ -36,7 +29,7 @@ def schedule() -> None:
     help="With skip, a tick starts nothing while an earlier run has not ended.",
 )
 def add(workflow: str, **options: Any) -> None:
-    """Start a run of a registered workflow at each tick.
+    """Start a registered workflow at each tick.
 
     \b
     Example:
@@ -48,7 +41,7 @@ def add(workflow: str, **options: Any) -> None:
 
 @command("list")
 def list_schedules() -> None:
-    """List the schedules, with the last and the next tick of each.
+    """List the schedules, with their last and next ticks.
 
     \b
     Example:
@@ -63,11 +56,11 @@ def list_schedules() -> None:
             each.workflow,
             f"{each.cron} ({each.timezone})",
             "paused" if each.next_at is None else _spelt(each, each.next_at),
-            f"{_spelt(each, each.last_tick.due_at)} {_result(each.last_tick)}" if each.last_tick else "",
+            f"{_spelt(each, each.last_tick.due_at)} {_result(each.last_tick)}" if each.last_tick else None,
         ]
         for each in found
     ]
-    emit(found, lambda: renderables.table(["NAME", "WORKFLOW", "WHEN", "NEXT", "LAST"], rows))
+    renderables.emit_table(found, ["NAME", "WORKFLOW", "WHEN", "NEXT", "LAST"], rows, "No schedules.")
     warn_of_stalled(found)
 
 
@@ -86,7 +79,7 @@ def ticks(name: str, limit: int) -> None:
     schedules = open_board().schedules
     view, found = schedules.get(name), schedules.ticks(name, limit=limit)
     rows = [[_spelt(view, each.due_at), _result(each)] for each in found]
-    emit(found, lambda: renderables.table(["DUE", "RESULT"], rows))
+    renderables.emit_table(found, ["DUE", "RESULT"], rows, "No ticks yet.")
 
 
 @command()
@@ -145,5 +138,13 @@ def _result(tick: "Tick") -> str:
     return f"{tick.outcome}: {tick.run_id or tick.why}"
 
 
-for subcommand in (add, list_schedules, ticks, pause, resume, remove):
-    schedule.add_command(subcommand)
+@group("schedule", [add, list_schedules, ticks, pause, resume, remove])
+def schedule() -> None:
+    """Start registered workflows on a schedule.
+
+    \b
+    Example:
+      dispatch schedule add triage --cron "0 2 * * *" --timezone Europe/Paris
+    """
+
+

@@ -4,8 +4,12 @@ from typing import TYPE_CHECKING, TextIO
 
 import click
 
-from dispatch.cli.following import wait_and_exit
-from dispatch.cli.options import command, open_board, wait_option
+from dispatch.cli.following import exit_after_wait
+from dispatch.cli.definition import command, group
+from dispatch.cli.invocation import load_settings, open_board, wants_json
+from dispatch.cli.options import budget_option, filter_options, goal_option, key_option, limit_option, map_option, mode_option, parameters_option, run_options, wait_options
+from dispatch.model.wording.plurals import counted
+from dispatch.model.times import local_time
 from dispatch.cli.output import emit
 
 if TYPE_CHECKING:
@@ -13,27 +17,27 @@ if TYPE_CHECKING:
     from dispatch.model.security.callers import Caller
 
 _note_option = click.option(
-    "--note", default="", help="Recorded with your name; a revision gets it as feedback."
+    "--note", default="", help='Recorded with your name. A revision gets it as feedback; evidence, in its summary.', metavar="TEXT"
 )
 _subject_option = click.option(
-    "--subject", metavar="HASH", help="Refuse unless the card still asks about this, as `show` printed it."
+    "--subject", metavar="HASH", help='Refuse unless the gate still asks about this, as `show` printed it.'
 )
 _token_option = click.option(
     "--token-file",
     type=click.File(encoding="utf-8-sig", errors="replace"),
     metavar="FILE",
-    help="Answer as the holder of the token in this file, or on stdin for -. A gate with approvers needs it.",
+    help="Answer as this token's holder, for a gate with approvers. - is stdin.",
 )
 
 
 @command()
 @click.argument("run")
 @click.argument("stage")
-@click.option("--choice", type=int, metavar="N", help="For a gate with `choose`: the entry, counted from 0.")
+@click.option("--choice", type=int, metavar="N", help='The entry to pick, counted from 0.')
 @_note_option
 @_subject_option
 @_token_option
-@wait_option
+@wait_options
 def approve(
     run: str,
     stage: str,
@@ -42,6 +46,7 @@ def approve(
     subject: str | None,
     token_file: TextIO | None,
     wait: bool,
+    timeout: float | None,
 ) -> None:
     """Let a gate pass, or pick one of its choices.
 
@@ -52,7 +57,7 @@ def approve(
     """
     found, by = _open(run, token_file)
     found.approve(stage, choice=choice, note=note, subject=subject, by=by)
-    _report(found, f"Approved {stage}." if choice is None else f"Chose {choice} at {stage}.", wait)
+    _report(found, f"Approved {stage}." if choice is None else f"Chose {choice} at {stage}.", wait, timeout)
 
 
 @command()
@@ -62,7 +67,7 @@ def approve(
 @_note_option
 @_subject_option
 @_token_option
-@wait_option
+@wait_options
 def reject(
     run: str,
     stage: str,
@@ -71,6 +76,7 @@ def reject(
     subject: str | None,
     token_file: TextIO | None,
     wait: bool,
+    timeout: float | None,
 ) -> None:
     """Fail a gate, or send the work back with a note.
 
@@ -80,7 +86,7 @@ def reject(
     """
     found, by = _open(run, token_file)
     found.reject(stage, needs_changes=needs_changes, note=note, subject=subject, by=by)
-    _report(found, f"Asked for changes at {stage}." if needs_changes else f"Rejected {stage}.", wait)
+    _report(found, f"Asked for changes at {stage}." if needs_changes else f"Rejected {stage}.", wait, timeout)
 
 
 @command()
@@ -89,11 +95,11 @@ def reject(
 @click.option(
     "--evidence", required=True, metavar="FILE", type=click.Path(), help="The result, as JSON or YAML."
 )
-@click.option("--note", default="", help="Recorded with your name, and added to the evidence's summary.")
+@_note_option
 @_token_option
-@wait_option
-def complete(run: str, stage: str, evidence: str, note: str, token_file: TextIO | None, wait: bool) -> None:
-    """Hand a waiting card its evidence.
+@wait_options
+def complete(run: str, stage: str, evidence: str, note: str, token_file: TextIO | None, wait: bool, timeout: float | None) -> None:
+    """Hand in the work that a card waits for.
 
     \b
     Example:
@@ -101,7 +107,7 @@ def complete(run: str, stage: str, evidence: str, note: str, token_file: TextIO 
     """
     found, by = _open(run, token_file)
     found.complete(stage, evidence, note=note, by=by)
-    _report(found, f"Evidence for {stage} accepted.", wait)
+    _report(found, f"Evidence for {stage} accepted.", wait, timeout)
 
 
 def _open(run: str, token_file: TextIO | None) -> tuple["Run", "Caller | None"]:
@@ -110,7 +116,6 @@ def _open(run: str, token_file: TextIO | None) -> tuple["Run", "Caller | None"]:
     return board.run_to_answer(run), caller
 
 
-def _report(run: "Run", message: str, wait: bool) -> None:
-    if wait:
-        wait_and_exit(run)
+def _report(run: "Run", message: str, wait: bool, timeout: float | None) -> None:
+    exit_after_wait(run, wait, timeout)
     emit(run.poll(), f"{message} Follow it: dispatch poll {run.id} --wait")
