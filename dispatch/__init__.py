@@ -75,7 +75,12 @@ if TYPE_CHECKING:
     from dispatch.model.views.cards import CardDetail as CardDetail, CardView as CardView
     from dispatch.model.views.runs import RunSummary as RunSummary, RunView as RunView
     from dispatch.model.wording.keys import misspelling_of as misspelling_of, only_describes as only_describes
-    from dispatch.model.wording.money import format_usd as format_usd
+    from dispatch.model.wording.money import (
+        format_budget as format_budget,
+        format_usd as format_usd,
+        rounded_up_usd as rounded_up_usd,
+    )
+    from dispatch.model.wording.plurals import counted as counted
     from dispatch.model.wording.summaries import summary_of as summary_of
     from dispatch.model.workflow.evidence import (
         evidence_problems as evidence_problems,

@@ -1,13 +1,15 @@
 """The Board: submitting runs, finding them, and running the fleet."""
 
 import shutil
+import socket
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from dispatch.board.backend import Backend
 from dispatch.board.run import RerunChanges, Run
@@ -41,6 +43,9 @@ if TYPE_CHECKING:
 Source = str | PathLike[str] | Mapping[str, Any]
 
 _MOST_RUNS_NAMED = 10
+# A statement takes only so many ids.
+_RUNS_EXPLAINED_AT_ONCE = 1000
+_NODE_START_SECONDS = 30
 
 
 class CheckedStage(TypedDict):
@@ -180,7 +185,7 @@ class Board:
     def runs(
         self,
         *,
-        status: RunStatus | None = None,
+        status: RunStatus | Literal["stalled"] | None = None,
         workflow: str | None = None,
         search: str = "",
         since: When | None = None,
@@ -191,18 +196,24 @@ class Board:
         """Newest first. For the next page, pass the last one's `created_at` as `before`.
 
         `since` and `until` bound when a run was submitted. Each is a date, a time or an age such as "7d".
+        The status "stalled" picks the running runs that no node will move.
         """
+        wants_stalled = status == "stalled"
         with self._store.read() as connection:
             found = run_queries.list_runs(
                 connection,
-                status=status,
+                status="running" if wants_stalled else status,
                 workflow=workflow,
                 search=search,
                 submitted=Period.parse(since, until, self._store.now(connection)),
                 before=before,
-                limit=limit,
+                limit=None if wants_stalled else limit,
             )
-            self._backend.explainer(connection).explain_runs(found)
+            explainer = self._backend.explainer(connection)
+            for start in range(0, len(found), _RUNS_EXPLAINED_AT_ONCE):
+                explainer.explain_runs(found[start : start + _RUNS_EXPLAINED_AT_ONCE])
+        if wants_stalled:
+            return [run for run in found if run.stalled][:limit]
         return found
 
     def questions(self, run: str | None = None, *, limit_per_run: int = 20) -> list[RunQuestions]:
@@ -300,6 +311,13 @@ class Board:
         for run_id in contents["unfinished"]:
             self._backend.environments.keep(run_id)
         return contents
+
+    def migrate(self) -> tuple[str | None, str]:
+        """Upgrade the store to this version of Dispatch. Returns its format's version before and after."""
+        from dispatch.store import schema
+
+        with closing(database_for(self._settings)) as database:
+            return schema.migrate(database)
 
     def prune(self, older_than_days: float, *, dry_run: bool = False) -> Pruned:
         """Delete runs that ended this long ago, and blobs that nothing refers to any more."""
@@ -416,9 +434,20 @@ class Board:
         self.up(scale={queue: (most + slots if least == most else least, most + slots)})
         return most + slots
 
-    def why_nodes_fail(self) -> str | None:
-        """Why this machine's nodes do not start, if that is known."""
-        return self._waker.why_failing()
+    def wait_for_local_nodes(self) -> list[NodeView]:
+        """After `up`: this machine's nodes, once one has joined. Raises BadInput if they cannot start."""
+        give_up_at = time.monotonic() + _NODE_START_SECONDS
+        while True:
+            nodes = [node for node in self.nodes() if node.host == socket.gethostname() and not node.draining]
+            if nodes:
+                return nodes
+            if why := self._waker.why_failing():
+                raise BadInput(
+                    f"the local node cannot work: {why}\nThe fleet keeps trying. Stop it with: dispatch down"
+                )
+            if time.monotonic() > give_up_at:
+                raise BadInput(f"no node has started. See {self.home / 'fleet' / 'log.jsonl'}")
+            time.sleep(0.1)
 
     def down(self) -> int:
         """Drain and stop this machine's nodes. Returns how many processes that was."""

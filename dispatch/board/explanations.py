@@ -13,6 +13,7 @@ from dispatch.model.states import SUCCEEDED
 from dispatch.model.views.cards import CardView
 from dispatch.model.views.fleet import Holdup, LimitView, NodeView
 from dispatch.model.views.runs import RunSummary, Stall
+from dispatch.model.wording.plurals import counted
 from dispatch.model.workflow.spec import approvers_of
 from dispatch.store import fleet_state
 from dispatch.store.queries import card_queries, forecasts, run_queries
@@ -318,9 +319,7 @@ class Explainer:
 def _went_on(card: CardView) -> str:
     if card.state == "failed":
         return "the run went on without it"
-    return (
-        f"went on after {card.errors:,} error{'' if card.errors == 1 else 's'}, of {card.children:,} children"
-    )
+    return f"went on after {counted(card.errors, 'error')}, of {card.children:,} children"
 
 
 def _is_held_by_pause(group: CardGroup) -> bool:

@@ -69,7 +69,9 @@ class _Dispatch(Group):
 
 def _built_in(name: str) -> click.Command:
     module = import_module(f"dispatch.cli.commands.{_MODULE_OF[name]}")
-    return next(each for each in vars(module).values() if isinstance(each, click.Command) and each.name == name)
+    return next(
+        each for each in vars(module).values() if isinstance(each, click.Command) and each.name == name
+    )
 
 
 def _plugin_names() -> list[str]:

@@ -94,7 +94,9 @@ def common_options(*, hidden: bool = True) -> Callable[[F], F]:
 
     def decorate(function: F) -> F:
         meaning = "Print one JSON value on stdout."
-        click.option("--json", is_flag=True, help=meaning, expose_value=False, is_eager=True, callback=remember)(function)
+        click.option(
+            "--json", is_flag=True, help=meaning, expose_value=False, is_eager=True, callback=remember
+        )(function)
         for flag, (metavar, meaning) in _SETTING_FLAGS.items():
             click.option(
                 flag, metavar=metavar, help=meaning, hidden=hidden, expose_value=False, callback=remember

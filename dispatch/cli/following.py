@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dispatch.cli.invocation import wants_json
 from dispatch.board.outages import deadline_after, retry_in_outage
 from dispatch.cli import output
+from dispatch.cli.invocation import wants_json
 from dispatch.model.errors import StoreUnavailable
 from dispatch.model.states import UNFINISHED
 

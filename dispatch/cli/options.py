@@ -65,7 +65,9 @@ budget_option = click.option(
     help="The run's whole budget. Cards that would pass it wait.",
 )
 key_option = click.option(
-    "--key", metavar="KEY", help="Repeating the request with this key returns the same run. Another request is refused."
+    "--key",
+    metavar="KEY",
+    help="Repeating the request with this key returns the same run. Another request is refused.",
 )
 goal_option = click.option("--goal", metavar="TEXT", help="The instruction of stages that have none.")
 parameters_option = click.option(

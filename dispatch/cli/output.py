@@ -2,20 +2,14 @@
 
 import io
 import json
-import os
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TextIO
 
 import click
 
-from dispatch.cli.definition import command, group
-from dispatch.cli.invocation import load_settings, open_board, wants_json
-from dispatch.cli.options import budget_option, filter_options, goal_option, key_option, limit_option, map_option, mode_option, parameters_option, run_options, wait_options
-from dispatch.model.wording.plurals import counted
-from dispatch.model.times import local_time
-from dispatch.model.errors import BadInput, DispatchError
+from dispatch.cli.invocation import wants_json
 
 DONE = 0
 RUN_FAILED = 1

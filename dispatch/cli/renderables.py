@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from datetime import datetime
 from typing import Any
 
 from rich import box
@@ -11,15 +10,14 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from dispatch.model.wording.plurals import counted
-from dispatch.model.times import local_time
 from dispatch.cli.output import emit, printable
-from dispatch.model.wording.money import format_budget, format_usd
 from dispatch.model.states import COLUMNS, UNFINISHED
+from dispatch.model.times import local_time
 from dispatch.model.views.cards import CardDetail, CardView, Choice, Diff
 from dispatch.model.views.fleet import NodeView
 from dispatch.model.views.runs import RunSummary, RunView
-from dispatch.model.wording.money import format_usd
+from dispatch.model.wording.money import format_budget, format_usd
+from dispatch.model.wording.plurals import counted
 
 _COLOURS = {
     "ready": "cyan",
@@ -44,7 +42,9 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
     return drawn
 
 
-def emit_table(value: Any, headings: Sequence[str], rows: Sequence[Sequence[Any]], if_empty: str = "") -> None:
+def emit_table(
+    value: Any, headings: Sequence[str], rows: Sequence[Sequence[Any]], if_empty: str = ""
+) -> None:
     """A command's result: `value` with --json, else the table, or `if_empty` where it has no rows."""
     emit(value, (lambda: table(headings, rows)) if rows else if_empty)
 

@@ -9,6 +9,7 @@ from numbers import Number
 from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from dispatch.model.wording.plurals import counted
 from dispatch.rendering import formats, graph_layout, transcripts
 from dispatch.views import Block, Link
 
@@ -31,7 +32,7 @@ def template_environment(*more_templates: BaseLoader) -> Environment:
     environment.filters |= {
         "as_json": formats.as_json,
         "clip": formats.clip,
-        "count": formats.count,
+        "count": counted,
         "data_url": formats.data_url,
         "diff_lines": formats.diff_lines,
         "kind": lambda block: type(block).__name__,

@@ -27,6 +27,9 @@ from dispatch.views import (
 _INLINE_MARKUP = re.compile(r"[\\`*\[\]<>|~&]|(?<![^\W_])_|_(?![^\W_])")
 # At the start of a line, these signs make a heading, a list or a rule.
 _LINE_MARKUP = re.compile(r"^(?=[#+-])|^\d+(?=[.)](?: |$))")
+# GitHub would notify @name and link #12, and a backslash stops neither.
+_MENTION = re.compile(r"(?<![A-Za-z0-9])@(?=\w)|#(?=\d)")
+_ZERO_WIDTH_SPACE = "\u200b"
 
 
 def markdown_report(
@@ -110,8 +113,9 @@ def _line(cell: object) -> str:
 
 
 def _text(cell: object) -> str:
-    """The cell on one line, escaped so that no link, image or HTML comes of it."""
+    """The cell on one line, escaped so that no link, image, mention or HTML comes of it."""
     if cell is None:
         return ""
     text = cell.text if isinstance(cell, Note | Link) else str(cell)
+    text = _MENTION.sub(lambda found: found[0] + _ZERO_WIDTH_SPACE, text)
     return _INLINE_MARKUP.sub(lambda found: "\\" + found[0], " ".join(text.split()))

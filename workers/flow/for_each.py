@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from dispatch import Child, Completed, Config, Context, Failed, Outcome, Spawned, Worker
+from dispatch import Child, Completed, Config, Context, Failed, Outcome, Spawned, Worker, counted
 from workers.base.children import await_children, may_pause, require_success
 from workers.flow import tries
 
@@ -55,7 +55,7 @@ class ForEachWorker(Worker[Config]):
         others = [
             f"{counts[state]:,} {state}" for state in ("skipped", "failed", "cancelled") if state in counts
         ]
-        return Completed(", ".join([f"{total:,} item{'' if total == 1 else 's'}", *others]), gather=True)
+        return Completed(", ".join([counted(total, "item"), *others]), gather=True)
 
 
 def _as_revisions(card: Context, children: Iterable[Child]) -> Iterator[Child]:

@@ -14,6 +14,7 @@ from dispatch import (
     Outcome,
     Spawned,
     Worker,
+    counted,
 )
 from workers.flow import tries
 
@@ -36,7 +37,7 @@ class GroupWorker(Worker[Config]):
         if any(state not in SUCCEEDED for state in counts) and (failure := _first_failure(card)):
             return failure
         others = [f"{counts[state]} {state}" for state in ("skipped", "failed") if state in counts]
-        summary = ", ".join([f"{len(stages)} stage{'' if len(stages) == 1 else 's'}", *others])
+        summary = ", ".join([counted(len(stages), "stage"), *others])
         return Completed(summary, gather=True)
 
     def poll_many(self, cards: Sequence[Context]) -> Iterable[Outcome]:

@@ -14,7 +14,7 @@ from dispatch.model.states import SUCCEEDED
 from dispatch.model.values import amount
 from dispatch.model.wording.advice import Advice, Option
 from dispatch.model.wording.budgets import BudgetNeed
-from dispatch.model.wording.money import format_usd, rounded_up_usd
+from dispatch.model.wording.money import format_budget, format_usd, rounded_up_usd
 from dispatch.store import budgets
 from dispatch.store.blobs import put_spooled, read_blob
 from dispatch.store.moves import chunks, refresh, retries, upgrades
@@ -113,13 +113,13 @@ def _budget_warnings(backend: Backend, run_id: str, budget_usd: float | None, sp
     if need and not need.covers_all(budget_usd):
         whole = format_usd(need.whole_budget_usd)
         return [
-            f"{format_usd(budget_usd)} may not last: the cards that are left to start may need a budget of {whole}."
+            f"{format_budget(budget_usd)} may not last: the cards that are left to start may need a budget of {whole}."
         ]
     return []
 
 
 def _starts_no_card(budget_usd: float, need: BudgetNeed) -> str:
-    cause = f"a budget of {format_usd(budget_usd)} lets no further card start: {format_usd(need.spent_usd)} is spent"
+    cause = f"a budget of {format_budget(budget_usd)} lets no further card start: {format_usd(need.spent_usd)} is spent"
     if need.cheapest_usd is None:
         return f"{cause}. It must be more than that."
     least = format_usd(rounded_up_usd(need.least_budget_usd))

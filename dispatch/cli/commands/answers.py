@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, TextIO
 
 import click
 
+from dispatch.cli.definition import command
 from dispatch.cli.following import exit_after_wait
-from dispatch.cli.definition import command, group
-from dispatch.cli.invocation import load_settings, open_board, wants_json
-from dispatch.cli.options import budget_option, filter_options, goal_option, key_option, limit_option, map_option, mode_option, parameters_option, run_options, wait_options
-from dispatch.model.wording.plurals import counted
-from dispatch.model.times import local_time
+from dispatch.cli.invocation import open_board
+from dispatch.cli.options import (
+    wait_options,
+)
 from dispatch.cli.output import emit
 
 if TYPE_CHECKING:
@@ -17,10 +17,13 @@ if TYPE_CHECKING:
     from dispatch.model.security.callers import Caller
 
 _note_option = click.option(
-    "--note", default="", help='Recorded with your name. A revision gets it as feedback; evidence, in its summary.', metavar="TEXT"
+    "--note",
+    default="",
+    help="Recorded with your name. A revision gets it as feedback; evidence, in its summary.",
+    metavar="TEXT",
 )
 _subject_option = click.option(
-    "--subject", metavar="HASH", help='Refuse unless the gate still asks about this, as `show` printed it.'
+    "--subject", metavar="HASH", help="Refuse unless the gate still asks about this, as `show` printed it."
 )
 _token_option = click.option(
     "--token-file",
@@ -33,7 +36,7 @@ _token_option = click.option(
 @command()
 @click.argument("run")
 @click.argument("stage")
-@click.option("--choice", type=int, metavar="N", help='The entry to pick, counted from 0.')
+@click.option("--choice", type=int, metavar="N", help="The entry to pick, counted from 0.")
 @_note_option
 @_subject_option
 @_token_option
@@ -98,7 +101,15 @@ def reject(
 @_note_option
 @_token_option
 @wait_options
-def complete(run: str, stage: str, evidence: str, note: str, token_file: TextIO | None, wait: bool, timeout: float | None) -> None:
+def complete(
+    run: str,
+    stage: str,
+    evidence: str,
+    note: str,
+    token_file: TextIO | None,
+    wait: bool,
+    timeout: float | None,
+) -> None:
     """Hand in the work that a card waits for.
 
     \b

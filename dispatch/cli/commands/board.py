@@ -8,11 +8,8 @@ import sys
 import click
 
 from dispatch import garbage
-from dispatch.cli.definition import command, group
-from dispatch.cli.invocation import load_settings, open_board, wants_json
-from dispatch.cli.options import budget_option, filter_options, goal_option, key_option, limit_option, map_option, mode_option, parameters_option, run_options, wait_options
-from dispatch.model.wording.plurals import counted
-from dispatch.model.times import local_time
+from dispatch.cli.definition import command
+from dispatch.cli.invocation import load_settings, open_board
 from dispatch.cli.output import emit, say, warn
 from dispatch.model.errors import BadInput
 from dispatch.model.urls import BOARD_PORT
@@ -27,7 +24,7 @@ _TOKEN_VARIABLE = "DISPATCH_BOARD_TOKEN"
     default=BOARD_PORT,
     show_default=True,
     metavar="N",
-    help='The port; 0 picks a free one.',
+    help="The port; 0 picks a free one.",
 )
 @click.option(
     "--host",

@@ -5,14 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dispatch.cli.definition import command, group
-from dispatch.cli.invocation import load_settings, open_board, wants_json
-from dispatch.cli.options import budget_option, filter_options, goal_option, key_option, limit_option, map_option, mode_option, parameters_option, run_options, wait_options
-from dispatch.model.wording.plurals import counted
-from dispatch.model.times import local_time
+from dispatch.cli.definition import command
+from dispatch.cli.invocation import open_board
+from dispatch.cli.options import (
+    filter_options,
+    limit_option,
+)
 from dispatch.cli.output import emit
 from dispatch.model.times import Period
 from dispatch.model.wording.money import format_usd
+from dispatch.model.wording.plurals import counted
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -1,34 +1,32 @@
 """Commands that run and size the fleet."""
 
 import re
-import socket
-import time
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from dispatch.cli.definition import command, group
-from dispatch.cli.invocation import load_settings, open_board, wants_json
-from dispatch.cli.options import budget_option, filter_options, goal_option, key_option, limit_option, map_option, mode_option, parameters_option, run_options, wait_options
-from dispatch.model.wording.plurals import counted
-from dispatch.model.times import local_time
-from dispatch.cli.output import emit, say, warn
 from dispatch.cli.commands.schedules import warn_of_stalled
+from dispatch.cli.definition import command
+from dispatch.cli.invocation import load_settings, open_board
+from dispatch.cli.output import emit, warn
 from dispatch.model.errors import BadInput, DispatchError
+from dispatch.model.wording.plurals import counted
 
 if TYPE_CHECKING:
     from dispatch.board.board import Board
-    from dispatch.model.views.fleet import NodeView
 
 _concurrency_option = click.option(
-    "--concurrency", type=click.IntRange(min=1), metavar="N", help='How many cards may run at once. Default: 16.'
+    "--concurrency",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="How many cards may run at once. Default: 16.",
 )
 
 
 @command()
-@click.option("--queues", default="", metavar="A,B", help='The queues to serve. Default: all.')
+@click.option("--queues", default="", metavar="A,B", help="The queues to serve. Default: all.")
 @_concurrency_option
 @click.option(
     "--mount", "mounts", multiple=True, metavar="NAME=PATH", help="Where this machine has a role's mount."

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dispatch.cli.definition import command, group
-from dispatch.cli.invocation import load_settings, open_board, wants_json
-from dispatch.cli.options import budget_option, filter_options, goal_option, key_option, limit_option, map_option, mode_option, parameters_option, run_options, wait_options
-from dispatch.model.wording.plurals import counted
-from dispatch.model.times import local_time
+from dispatch.cli.definition import command
+from dispatch.cli.invocation import open_board
+from dispatch.cli.options import (
+    limit_option,
+)
 from dispatch.cli.output import emit, printable
 
 if TYPE_CHECKING:

@@ -5,11 +5,13 @@ from typing import Any, get_args
 
 import click
 
+from dispatch.cli.definition import command
 from dispatch.cli.following import LogReader
-from dispatch.cli.definition import command, group
-from dispatch.cli.invocation import load_settings, open_board, wants_json
-from dispatch.cli.options import budget_option, filter_options, goal_option, key_option, limit_option, map_option, mode_option, parameters_option, run_options, wait_options
-from dispatch.model.wording.plurals import counted
+from dispatch.cli.invocation import open_board, wants_json
+from dispatch.cli.options import (
+    filter_options,
+    limit_option,
+)
 from dispatch.cli.output import emit, printable, say
 from dispatch.model.states import RunStatus
 from dispatch.model.times import local_time

@@ -10,13 +10,20 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dispatch import garbage
-from dispatch.cli.definition import command, group
-from dispatch.cli.invocation import load_settings, open_board, wants_json
-from dispatch.cli.options import budget_option, filter_options, goal_option, key_option, limit_option, map_option, mode_option, parameters_option, run_options, wait_options
-from dispatch.model.wording.plurals import counted
-from dispatch.model.times import local_time
-from dispatch.cli.output import emit, say, warn
+from dispatch.cli.definition import command
 from dispatch.cli.following import announce
+from dispatch.cli.invocation import load_settings, open_board
+from dispatch.cli.options import (
+    budget_option,
+    goal_option,
+    key_option,
+    map_option,
+    mode_option,
+    parameters_option,
+    wait_options,
+)
+from dispatch.cli.output import emit, say, warn
+from dispatch.model.times import local_time
 
 if TYPE_CHECKING:
     from dispatch.model.views.registry import ParameterView, WorkflowView
@@ -95,7 +102,7 @@ def unregister(name: str) -> None:
     "--project",
     type=click.Path(exists=True, file_okay=False),
     metavar="DIR",
-    help='Work as if started in this folder.',
+    help="Work as if started in this folder.",
 )
 def mcp(project: str | None) -> None:
     """Let an agent start and follow registered workflows.

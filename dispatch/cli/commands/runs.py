@@ -2,17 +2,25 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from dispatch.cli.definition import command
 from dispatch.cli.following import announce, exit_after_wait, print_run
-from dispatch.cli.definition import command, group
-from dispatch.cli.invocation import load_settings, open_board, wants_json
-from dispatch.cli.options import budget_option, filter_options, goal_option, key_option, limit_option, map_option, mode_option, parameters_option, run_options, wait_options
-from dispatch.model.wording.plurals import counted
-from dispatch.model.times import local_time
+from dispatch.cli.invocation import open_board
+from dispatch.cli.options import (
+    budget_option,
+    goal_option,
+    map_option,
+    mode_option,
+    parameters_option,
+    run_options,
+    wait_options,
+)
 from dispatch.cli.output import INTERRUPTED, emit, say, warn
+from dispatch.model.wording.plurals import counted
+
 
 @command()
 @click.argument("workflow", type=click.Path())
@@ -58,7 +66,9 @@ def check(workflow: str, maps: tuple[str, ...], goal: str | None, **options: Any
 @goal_option
 @parameters_option
 @wait_options
-def submit(workflow: str, maps: tuple[str, ...], goal: str | None, wait: bool, timeout: float | None, **options: Any) -> None:
+def submit(
+    workflow: str, maps: tuple[str, ...], goal: str | None, wait: bool, timeout: float | None, **options: Any
+) -> None:
     """Start a run, and print its id.
 
     \b
@@ -87,7 +97,7 @@ def poll(run: str, wait: bool, timeout: float | None) -> None:
 @command()
 @click.argument("run")
 @click.argument("stage", required=False)
-@click.option("--reason", default="", help='Recorded with the cancel.', metavar="TEXT")
+@click.option("--reason", default="", help="Recorded with the cancel.", metavar="TEXT")
 def cancel(run: str, stage: str | None, reason: str) -> None:
     """Stop a run, or one card and all below it.
 
@@ -108,11 +118,11 @@ def cancel(run: str, stage: str | None, reason: str) -> None:
 @command()
 @click.argument("run")
 @click.argument("stage", required=False)
-@click.option("--refresh", is_flag=True, help='Take in edits to the workflow, maps and code.')
+@click.option("--refresh", is_flag=True, help="Take in edits to the workflow, maps and code.")
 @click.option(
     "--errors",
     is_flag=True,
-    help='Also redo failures that the run went on without, or that count as results.',
+    help="Also redo failures that the run went on without, or that count as results.",
 )
 @budget_option
 @wait_options
@@ -138,9 +148,7 @@ def retry(run: str, stage: str | None, wait: bool, timeout: float | None, **opti
 
 @command()
 @click.argument("run")
-@click.option(
-    "--from", "stage", required=True, metavar="STAGE", help='The first stage to redo.'
-)
+@click.option("--from", "stage", required=True, metavar="STAGE", help="The first stage to redo.")
 @click.option("--workflow", type=click.Path(), metavar="FILE", help="Use this workflow instead.")
 @map_option
 @mode_option
@@ -149,7 +157,15 @@ def retry(run: str, stage: str | None, wait: bool, timeout: float | None, **opti
 @budget_option
 @click.option("--check", is_flag=True, help="Say what would be taken over, and start nothing.")
 @wait_options
-def rerun(run: str, stage: str, maps: tuple[str, ...], check: bool, wait: bool, timeout: float | None, **changes: Any) -> None:
+def rerun(
+    run: str,
+    stage: str,
+    maps: tuple[str, ...],
+    check: bool,
+    wait: bool,
+    timeout: float | None,
+    **changes: Any,
+) -> None:
     """Start a new run that redoes a stage and all after it.
 
     It reads today's files, and takes over the other results. Options replace the earlier run's.

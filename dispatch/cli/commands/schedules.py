@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dispatch.cli.definition import command, group
-from dispatch.cli.invocation import load_settings, open_board, wants_json
-from dispatch.cli.options import budget_option, filter_options, goal_option, key_option, limit_option, map_option, mode_option, parameters_option, run_options, wait_options
-from dispatch.model.wording.plurals import counted
-from dispatch.model.times import local_time
+from dispatch.cli.invocation import open_board
+from dispatch.cli.options import (
+    limit_option,
+    parameters_option,
+)
 from dispatch.cli.output import emit, warn
 
 if TYPE_CHECKING:
@@ -18,7 +19,13 @@ if TYPE_CHECKING:
 @command()
 @click.argument("workflow")
 @click.option("--cron", required=True, metavar="CRON", help="Minute, hour, day, month and day of the week.")
-@click.option("--timezone", default="UTC", show_default=True, metavar="ZONE", help="The clock's zone, such as Europe/Paris.")
+@click.option(
+    "--timezone",
+    default="UTC",
+    show_default=True,
+    metavar="ZONE",
+    help="The clock's zone, such as Europe/Paris.",
+)
 @parameters_option
 @click.option("--name", help="The schedule's name. Default: the workflow's.", metavar="NAME")
 @click.option(
@@ -146,5 +153,3 @@ def schedule() -> None:
     Example:
       dispatch schedule add triage --cron "0 2 * * *" --timezone Europe/Paris
     """
-
-

@@ -8,13 +8,10 @@ from pathlib import Path
 import click
 
 from dispatch.cli import output
+from dispatch.cli.definition import command
 from dispatch.cli.examples import FIRST_COMMANDS, copy_example
 from dispatch.cli.following import exit_code, follow, print_run
-from dispatch.cli.definition import command, group
-from dispatch.cli.invocation import load_settings, open_board, wants_json
-from dispatch.cli.options import budget_option, filter_options, goal_option, key_option, limit_option, map_option, mode_option, parameters_option, run_options, wait_options
-from dispatch.model.wording.plurals import counted
-from dispatch.model.times import local_time
+from dispatch.cli.invocation import open_board
 from dispatch.cli.output import emit, say
 from dispatch.model.errors import BadInput, unknown_name
 

@@ -2,18 +2,20 @@
 
 import click
 
-from dispatch.cli.definition import command, group
-from dispatch.cli.invocation import load_settings, open_board, wants_json
-from dispatch.cli.options import budget_option, filter_options, goal_option, key_option, limit_option, map_option, mode_option, parameters_option, run_options, wait_options
-from dispatch.model.wording.plurals import counted
-from dispatch.model.times import local_time
+from dispatch.cli.definition import command
+from dispatch.cli.invocation import open_board
 from dispatch.cli.output import emit
 from dispatch.model.times import DAY_SECONDS, age_seconds
+from dispatch.model.wording.plurals import counted
 
 
 @command()
 @click.option(
-    "--older-than", default="30d", show_default=True, metavar="AGE", help='How long ago a run must have ended, such as 12h or 4w.'
+    "--older-than",
+    default="30d",
+    show_default=True,
+    metavar="AGE",
+    help="How long ago a run must have ended, such as 12h or 4w.",
 )
 @click.option("--dry-run", is_flag=True, help="List the runs, and delete nothing.")
 def prune(older_than: str, dry_run: bool) -> None:
@@ -44,5 +46,3 @@ def migrate() -> None:
         {"from": before, "to": after},
         f"The store is {'already' if before == after else 'now'} at version {after}.",
     )
-
-

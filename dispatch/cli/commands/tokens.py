@@ -5,12 +5,10 @@ from typing import Any
 import click
 
 from dispatch.cli.definition import command, group
-from dispatch.cli.invocation import load_settings, open_board, wants_json
-from dispatch.cli.options import budget_option, filter_options, goal_option, key_option, limit_option, map_option, mode_option, parameters_option, run_options, wait_options
-from dispatch.model.wording.plurals import counted
-from dispatch.model.times import local_time
+from dispatch.cli.invocation import open_board
 from dispatch.cli.output import emit, say
 from dispatch.model.security.callers import RIGHTS
+from dispatch.model.times import local_time
 
 
 @command()
@@ -20,7 +18,7 @@ from dispatch.model.security.callers import RIGHTS
     required=True,
     multiple=True,
     metavar="|".join(RIGHTS),
-    help='Its rights. Each includes view.',
+    help="Its rights. Each includes view.",
 )
 def add(name: str, can: tuple[str, ...]) -> None:
     """Make a token, and print it once.
@@ -74,5 +72,3 @@ def token() -> None:
     Example:
       dispatch token add ci --can submit
     """
-
-

@@ -6,14 +6,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dispatch.cli.definition import command, group
-from dispatch.cli.invocation import load_settings, open_board, wants_json
-from dispatch.cli.options import budget_option, filter_options, goal_option, key_option, limit_option, map_option, mode_option, parameters_option, run_options, wait_options
-from dispatch.model.wording.plurals import counted
-from dispatch.model.times import local_time
-from dispatch.cli.output import emit, say, stdout_for_data, warn
 from dispatch.cli.commands.schedules import warn_of_stalled
+from dispatch.cli.definition import command
+from dispatch.cli.invocation import open_board, wants_json
+from dispatch.cli.output import emit, say, stdout_for_data, warn
 from dispatch.model.errors import BadInput
+from dispatch.model.wording.plurals import counted
 from dispatch.outputs import check_output_folder
 
 if TYPE_CHECKING:
@@ -35,11 +33,9 @@ if TYPE_CHECKING:
     help="Write fixtures, and a mock map that replays them.",
 )
 @click.option("--move", is_flag=True, help="Give the run up, so that it goes on only where it is imported.")
-@click.option(
-    "--partial", is_flag=True, help='Write the results so far of an unfinished run or for_each.'
-)
-@click.option("--stage", metavar="STAGE", help='The list to write: STAGE, or STAGE.output.KEY.')
-@click.option("--csv", metavar="FILE", help='Write that list as CSV; - is stdout.')
+@click.option("--partial", is_flag=True, help="Write the results so far of an unfinished run or for_each.")
+@click.option("--stage", metavar="STAGE", help="The list to write: STAGE, or STAGE.output.KEY.")
+@click.option("--csv", metavar="FILE", help="Write that list as CSV; - is stdout.")
 @click.option("--jsonl", metavar="FILE", help="Write that list as JSON lines; - is stdout.")
 @click.option("--with-items", is_flag=True, help="Put each for_each item beside its output.")
 @click.option("--overwrite", is_flag=True, help="Replace FILE if it exists.")
@@ -116,9 +112,7 @@ def _check_both_folders(output: Path, fixtures: Path) -> None:
 
 @command("import")
 @click.argument("folder", metavar="DIR", type=click.Path())
-@click.option(
-    "--take-over", is_flag=True, help='Go on with a run that its old store has not given up.'
-)
+@click.option("--take-over", is_flag=True, help="Go on with a run that its old store has not given up.")
 def import_(folder: str, take_over: bool) -> None:
     """Bring an exported run into this store.
 

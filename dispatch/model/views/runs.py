@@ -8,6 +8,7 @@ from dispatch.model.states import RunStatus
 from dispatch.model.views.base import View
 from dispatch.model.views.cards import CardView, Question
 from dispatch.model.wording.money import format_usd
+from dispatch.model.wording.plurals import counted
 
 
 @dataclass(kw_only=True)
@@ -151,23 +152,21 @@ class CancelReport(View):
         if self.stopped:
             more = self.stopped - len(self.first_stopped)
             names = ", ".join(self.first_stopped) + (f" and {more:,} more" if more else "")
-            sentences.append(f"Stopped {_cards(self.stopped)} that had begun: {names}.")
+            sentences.append(f"Stopped {counted(self.stopped, 'card')} that had begun: {names}.")
         if self.not_started:
-            sentences.append(f"{_cards(self.not_started)} will not start.")
+            sentences.append(f"{counted(self.not_started, 'card')} will not start.")
         if self.changed_nothing:
             sentences.append("Nothing was left to stop.")
         if self.blocked:
-            sentences.append(f"That blocks {_cards(self.blocked)}.")
+            sentences.append(f"That blocks {counted(self.blocked, 'card')}.")
         if self.still_stopping:
-            sentences.append(f"The outside work of {_cards(self.still_stopping)} is still to be stopped.")
+            sentences.append(
+                f"The outside work of {counted(self.still_stopping, 'card')} is still to be stopped."
+            )
         sentences.append(
-            f"Kept the results of {_cards(self.kept)}." if self.kept else "No card had completed."
+            f"Kept the results of {counted(self.kept, 'card')}." if self.kept else "No card had completed."
         )
         return " ".join(sentences)
-
-
-def _cards(number: int) -> str:
-    return f"{number:,} card{'' if number == 1 else 's'}"
 
 
 @dataclass(kw_only=True)

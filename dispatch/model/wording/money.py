@@ -29,3 +29,10 @@ def format_usd(amount: float | None) -> str:
         return f"${amount:,.2f}"
     decimals = 2 - math.floor(math.log10(amount))
     return f"${amount:.{decimals}f}".rstrip("0").ljust(len("$0.00"), "0")
+
+
+def format_budget(amount: float) -> str:
+    """With every digit that was given. Rounded, a budget of 1.999 would seem to reach a limit of $2.00."""
+    if amount == round(amount, 2):
+        return format_usd(amount)
+    return f"${amount:,.10f}".rstrip("0").rstrip(".")

@@ -10,6 +10,7 @@ from dispatch.model.names import role_name
 from dispatch.model.states import SUCCEEDED
 from dispatch.model.views.runs import Forecast, RunSummary
 from dispatch.model.wording.money import format_usd, known_usd
+from dispatch.model.wording.plurals import counted
 from dispatch.store.queries import run_queries
 from dispatch.store.rows import AnyRow
 from dispatch.store.tables import cards, lines, records
@@ -48,13 +49,13 @@ class _Forecaster:
                 continue
             if role.cost_per_card_usd is None:
                 self._not_counted.append(
-                    f'{_cards(number)} of the role "{role.name}", which has no cost_per_card_usd'
+                    f'{counted(number, "card")} of the role "{role.name}", which has no cost_per_card_usd'
                 )
             else:
                 usd += number * role.cost_per_card_usd
                 priced_cards += number
         if unplanned := sum(number for state, number in self._run.counts.items() if state not in SUCCEEDED):
-            self._not_counted.append(f"{_cards(unplanned)} that the run did not get to plan")
+            self._not_counted.append(f"{counted(unplanned, 'card')} that the run did not get to plan")
         return Forecast(
             usd=known_usd(usd, has_unknown=bool(self._not_counted)),
             priced_cards=priced_cards,
@@ -127,7 +128,3 @@ class _Forecaster:
 
 def _pays(role: "Role") -> bool:
     return role.traits.paid and not role.traits.coordinates
-
-
-def _cards(number: int) -> str:
-    return f"{number:,} card{'' if number == 1 else 's'}"

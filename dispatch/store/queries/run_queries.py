@@ -82,7 +82,7 @@ def list_runs(
     search: str,
     submitted: Period,
     before: float | None,
-    limit: int,
+    limit: int | None,
 ) -> list[RunSummary]:
     page = _RUNS.where(*within(runs.c.created_at, submitted)).order_by(runs.c.created_at.desc()).limit(limit)
     if workflow is not None:

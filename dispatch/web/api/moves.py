@@ -15,7 +15,7 @@ from dispatch.board.run import Run
 from dispatch.model.errors import BadInput
 from dispatch.model.views.runs import CancelReport
 from dispatch.model.wording.money import format_usd
-from dispatch.rendering.formats import count
+from dispatch.model.wording.plurals import counted
 from dispatch.web.access import TheCaller, needs
 from dispatch.web.api.reads import Queue, get_queue
 from dispatch.web.parameters import LARGEST_ID, RunName, TheBoard, TheRun
@@ -182,7 +182,7 @@ def retry(request: Request, run: TheRun, caller: TheCaller, move: RetryRequest |
     """Redo what did not complete in a run, or at and below one card. `budget_usd` sets a new budget."""
     move = move or RetryRequest()
     reopened = run.retry(**dict(move), by=caller)
-    sentences = [f"Reopened {count(reopened, 'card')} of {_named(run)}."]
+    sentences = [f"Reopened {counted(reopened, 'card')} of {_named(run)}."]
     if move.budget_usd is not None:
         sentences.append(f"Its budget is now {format_usd(move.budget_usd)}.")
     sentences += [f"Applied {edit}." for edit in run.applied_edits]
@@ -229,7 +229,7 @@ def resume(board: TheBoard, name: str) -> Queue:
 def add_slots(board: TheBoard, name: str, move: MoreSlots) -> Scaled:
     """Give a queue more slots of its own, if the board's machine runs the fleet."""
     slots = board.add_slots(name, move.slots)
-    message = f'Queue "{name}" now gets {count(slots, "slot")} on this machine, until `dispatch down`.'
+    message = f'Queue "{name}" now gets {counted(slots, "slot")} on this machine, until `dispatch down`.'
     return Scaled(queue=name, slots=slots, message=message)
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any, TypedDict
 
-from dispatch import format_usd
+from dispatch import format_budget, format_usd, rounded_up_usd
 from workers.meta_harness.refine.planning.plan import RefinementPlan, RefinementTasks, most_trials
 from workers.meta_harness.refine.promotion import detectable_gain
 from workers.meta_harness.refine.state import Forecast
@@ -76,9 +76,9 @@ def budget_problem(plan: RefinementPlan, expected: Forecast, budget_usd: float |
     if budget_usd >= least or math.isnan(budget_usd):
         return None
     return (
-        f"a budget of {format_usd(budget_usd)} is too small:"
+        f"a budget of {format_budget(budget_usd)} is too small:"
         f" the confirmation needs {format_usd(expected.set_aside_usd)} of it,"
-        f" and the shortest search brings that to {format_usd(least)}"
+        f" and the shortest search brings that to {format_usd(rounded_up_usd(least))}"
     )
 
 
