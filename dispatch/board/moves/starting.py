@@ -17,7 +17,7 @@ from dispatch.model.names import new_run_id
 from dispatch.model.security.callers import Author, name_of
 from dispatch.model.states import Mode
 from dispatch.model.values import amount
-from dispatch.model.wording.money import format_usd
+from dispatch.model.wording.money import format_budget, format_usd
 from dispatch.model.workflow.plan import Plan
 from dispatch.model.workflow.spec import approvers_of
 from dispatch.settings import Settings
@@ -144,7 +144,7 @@ def _budget_not_taken(backend: Backend, run_id: str, budget_usd: float | None) -
     if budget_usd in (None, kept):
         return []
     has = "no budget" if kept is None else f"a budget of {format_usd(kept)}"
-    return [f"the key belongs to {run_id}, which has {has}. {format_usd(budget_usd)} was not applied."]
+    return [f"the key belongs to {run_id}, which has {has}. {format_budget(budget_usd)} was not applied."]
 
 
 def _refuse_other_request(backend: Backend, key: str, run_id: str, plan: Plan) -> None:

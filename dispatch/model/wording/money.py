@@ -33,6 +33,6 @@ def format_usd(amount: float | None) -> str:
 
 def format_budget(amount: float) -> str:
     """With every digit that was given. Rounded, a budget of 1.999 would seem to reach a limit of $2.00."""
-    if amount == round(amount, 2):
+    if rounded_usd(amount) == round(amount, 2):
         return format_usd(amount)
-    return f"${amount:,.10f}".rstrip("0").rstrip(".")
+    return f"${amount:,.10f}".rstrip("0")

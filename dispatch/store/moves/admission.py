@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypedDict
 from sqlalchemy import func, select
 
 from dispatch.model.names import role_name
-from dispatch.model.wording.money import ROUNDING_USD, format_usd
+from dispatch.model.wording.money import ROUNDING_USD, format_budget, format_usd
 from dispatch.store.moves import pacing
 from dispatch.store.rows import CardGroup
 from dispatch.store.sql.statements import CompiledStatement, among, among_parameter
@@ -98,7 +98,7 @@ class Admission:
 
     def why_out_of_budget(self, group: CardGroup) -> dict[str, Any]:
         run = self._transaction.run(group.run_id)
-        message = f"{format_usd(run.cost_usd)} of the budget of {format_usd(run.budget_usd)} is spent"
+        message = f"{format_usd(run.cost_usd)} of the budget of {format_budget(run.budget_usd)} is spent"
         if estimate := self._estimate(group):
             message += f", and a card may cost {format_usd(estimate)}"
         if self._stayed_unknown(group):

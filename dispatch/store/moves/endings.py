@@ -7,7 +7,7 @@ from typing import Any, Literal
 from sqlalchemy import exists, select
 
 from dispatch.model.contract.outcomes import Completed, Failed, Spawned, Stopped, Waiting
-from dispatch.model.wording.money import format_usd
+from dispatch.model.wording.money import format_budget
 from dispatch.model.workflow.spec import synthesized_origin
 from dispatch.store.moves import costs, leases, lifecycle, revisions
 from dispatch.store.rows import CardRow, Lease
@@ -65,7 +65,7 @@ def give_back(transaction: Transaction, card: CardRow, why: str) -> None:
         lifecycle.release_permit(transaction, card)
     elif why == "budget":
         wait = {
-            "message": f"the budget of {format_usd(transaction.run(card.run_id).budget_usd or 0)} is spent"
+            "message": f"the budget of {format_budget(transaction.run(card.run_id).budget_usd or 0)} is spent"
         }
         released = dict.fromkeys(["permit", "reserved_usd", "deadline_at"])
         transaction.move(

@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from dispatch.model.views.cards import Answer
-from dispatch.model.wording.money import format_usd
+from dispatch.model.wording.money import format_budget
 from dispatch.store.rows import AnyRow
 from dispatch.store.tables import events
 
@@ -29,7 +29,7 @@ def answer_to(connection: Connection, card: AnyRow, question_id: int) -> Answer 
         return Answer(move="cancel", by=None, text=f"Withdrawn: {event.detail['message']}")
     if event.kind == "ready" and (budget := _budget_set(connection, card.run_id, question_id)):
         by_whom = f" by {budget['by']}" if "by" in budget else ""
-        text = f"Budget set to {format_usd(budget['usd'])}{by_whom}"
+        text = f"Budget set to {format_budget(budget['usd'])}{by_whom}"
         return Answer(move="budget", by=budget.get("by"), text=text)
     return Answer(move=None, by=None, text="Withdrawn: the card has moved on without an answer")
 

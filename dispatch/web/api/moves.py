@@ -14,7 +14,7 @@ from pydantic import Base64Bytes, BaseModel, ConfigDict, Field
 from dispatch.board.run import Run
 from dispatch.model.errors import BadInput
 from dispatch.model.views.runs import CancelReport
-from dispatch.model.wording.money import format_usd
+from dispatch.model.wording.money import format_budget
 from dispatch.model.wording.plurals import counted
 from dispatch.web.access import TheCaller, needs
 from dispatch.web.api.reads import Queue, get_queue
@@ -184,7 +184,7 @@ def retry(request: Request, run: TheRun, caller: TheCaller, move: RetryRequest |
     reopened = run.retry(**dict(move), by=caller)
     sentences = [f"Reopened {counted(reopened, 'card')} of {_named(run)}."]
     if move.budget_usd is not None:
-        sentences.append(f"Its budget is now {format_usd(move.budget_usd)}.")
+        sentences.append(f"Its budget is now {format_budget(move.budget_usd)}.")
     sentences += [f"Applied {edit}." for edit in run.applied_edits]
     return _done(request, run, " ".join(sentences))
 
