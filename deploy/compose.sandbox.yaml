@@ -1,5 +1,5 @@
 # Lets bubblewrap start in the nodes, for roles that have a sandbox. Name it after compose.yaml.
-# It lifts filters of the container itself. docs/isolation.md says what that means.
+# It lifts filters of the container itself. docs/reference/isolation.md says what that means.
 x-sandbox: &sandbox
   security_opt: [seccomp=unconfined, apparmor=unconfined, systempaths=unconfined]
 

@@ -1,4 +1,4 @@
-# Redis, PostgreSQL, a node per queue and the web board. docs/fleet.md says how to start it.
+# Redis, PostgreSQL, a node per queue and the web board. docs/reference/fleet.md says how to start it.
 name: dispatch
 
 x-service: &service

@@ -1,4 +1,4 @@
-"""Sizes past which input is refused. docs/guarantees.md lists them for users."""
+"""Sizes past which input is refused. docs/reference/guarantees.md lists them for users."""
 
 MB = 1024 * 1024
 

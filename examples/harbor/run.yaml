@@ -1,3 +1,3 @@
-# Two tasks in Harbor's format. They need Docker or Podman: see docs/containers.md.
+# Two tasks in Harbor's format. They need Docker or Podman: see docs/reference/containers.md.
 data: {harbor: tasks}
 agent: oracle

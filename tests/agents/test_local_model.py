@@ -1,4 +1,4 @@
-"""react against a real model. Opt-in: docs/workers/agents.md says how to set it up."""
+"""react against a real model. Opt-in: CONTRIBUTING.md says how to set it up."""
 
 import os
 import shutil

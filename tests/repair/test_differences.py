@@ -1,4 +1,4 @@
-"""Where the commands differ from aec-bench's on purpose. docs/workers/meta-harness.md lists the same."""
+"""Where the commands differ from aec-bench's on purpose. docs/reference/meta-harness.md lists the same."""
 
 import pytest
 

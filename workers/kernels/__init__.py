@@ -1,4 +1,4 @@
-"""Verifies, scores, tunes and discovers Gaussian-process kernels. docs/workers/kernels.md is the manual.
+"""Verifies, scores, tunes and discovers Gaussian-process kernels. docs/reference/kernels.md is the manual.
 
 These are the names for extensions. They are imported on first use, so that commands start without SciPy.
 """

@@ -1,4 +1,4 @@
-"""Language models for every kind of work. docs/workers/models.md is the manual.
+"""Language models for every kind of work. docs/reference/models.md is the manual.
 
 In a worker's `preflight`, turn what the user wrote into a ModelConfig, and keep that in the role's config:
 

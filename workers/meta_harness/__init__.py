@@ -1,4 +1,4 @@
-"""Compare and refine harnesses from Python. docs/workers/meta-harness.md is the manual.
+"""Compare and refine harnesses from Python. docs/reference/meta-harness.md is the manual.
 
 Names are imported on first use, so that `dispatch --help` starts quickly.
 """

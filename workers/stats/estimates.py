@@ -1,4 +1,4 @@
-"""The estimators. docs/workers/evaluation.md gives their measured coverage."""
+"""The estimators. docs/benchmarks.md gives their measured coverage."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence

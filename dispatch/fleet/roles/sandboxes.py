@@ -123,7 +123,7 @@ class RoleSandboxes:
                 raise BadInput(f"its sandbox does not start: {said}") from None
             raise NoSandbox(
                 f"bubblewrap cannot start here ({said.partition('bwrap: ')[2]}). Allow user namespaces"
-                " and, in a container, a new /proc (see docs/isolation.md)"
+                " and, in a container, a new /proc"
             ) from None
 
 
@@ -131,7 +131,9 @@ def with_sandbox_advice(message: str) -> str:
     """For the failure of sandboxed code. Its user may see the very file that is said to be missing."""
     if not _OUT_OF_REACH.search(message):
         return message
-    return f"{message} (its sandbox has only the files, variables and hosts that are named: see docs/isolation.md)"
+    return (
+        f"{message} (its sandbox has only the files, variables and hosts that `read`, `env` and `allow` name)"
+    )
 
 
 def find_bubblewrap(environment: Mapping[str, str]) -> str:

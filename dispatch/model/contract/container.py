@@ -1,4 +1,4 @@
-"""The container that a role asks for. docs/containers.md explains each key."""
+"""The container that a role asks for. docs/reference/containers.md explains each key."""
 
 from typing import Literal, Self
 

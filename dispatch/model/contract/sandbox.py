@@ -1,4 +1,4 @@
-"""What a role's sandbox shows and allows. docs/isolation.md explains each key."""
+"""What a role's sandbox shows and allows. docs/reference/isolation.md explains each key."""
 
 from dataclasses import dataclass, field
 from pathlib import Path

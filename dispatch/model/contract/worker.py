@@ -1,4 +1,4 @@
-"""The worker contract. docs/writing-a-worker.md is its manual."""
+"""The worker contract. docs/reference/workers.md is its manual."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence

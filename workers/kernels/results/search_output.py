@@ -1,4 +1,4 @@
-"""The output of a `kernel-search` card, and of its conversations. docs/workers/kernel-search.md explains the keys."""
+"""The output of a `kernel-search` card, and of its conversations. docs/reference/kernel-search.md explains the keys."""
 
 from typing import Any, NotRequired, TypedDict
 

@@ -33,7 +33,7 @@ class TuningReport(TypedDict):
 
 
 class Verdict(Figures, EntryDocument):
-    """docs/workers/kernels.md explains the keys."""
+    """docs/reference/kernels.md explains the keys."""
 
     detail: str
     jitter: float | None

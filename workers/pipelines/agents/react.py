@@ -37,7 +37,7 @@ _MAX_TOKENS = 16_384
 
 
 class ReactSettings(AgentSettings):
-    """docs/workers/agents.md explains each."""
+    """docs/reference/agents.md explains each."""
 
     user: Prompt = None
     tools: str | None = None
