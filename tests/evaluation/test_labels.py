@@ -37,7 +37,9 @@ def test_a_judge_is_checked_against_labels_and_bad_ones_are_refused_first(lab):
     assert json.loads((lab.project.folder / "out/agreement.json").read_text())["judge"] == found
 
     lab.project.write("alike.jsonl", '{"id": "t0", "passed": true}\n{"id": "t3", "passed": true}')
-    done = lab.run("eval", "--collect", "last", "--labels", "alike.jsonl")
+    done = lab.run("eval", "--collect", "last", "--labels", "alike.jsonl", "--report", "report.html")
+    report = (lab.project.folder / "report.html").read_text()
+    assert all(text in report for text in ("50.0%", "all labels are alike", "Disagreements", "Label<"))
     assert "all labels are alike" in done.stderr
     assert "Agreement      50.0%" in done.stdout
     assert done.stdout.split("\n")[-2].split() == ["t3", "1", "pass", "0"]

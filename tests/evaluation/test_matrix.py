@@ -205,6 +205,19 @@ def test_an_edited_or_added_judge_keeps_the_answers_of_the_users_own_agent(lab):
     assert (summary["mean_score"], summary["reused"]) == (0.5, 1)
 
 
+def test_it_says_when_a_new_file_beside_the_users_agent_has_ended_reuse(lab):
+    lab.write([{}, {}, {}])
+    lab.project.write(".gitignore", "ignored.txt")
+    first = lab.evaluate("--limit", 1)["run_id"]
+    lab.project.write("notes.txt", "unrelated")
+    said = lab.run("eval", "run.yaml", "--limit", 2).stderr
+    assert f"Trials of {first} were not reused" in said
+
+    lab.project.write("ignored.txt", "unrelated")
+    summary = lab.evaluate()
+    assert (summary["reused"], summary["agent_changed_since"]) == (2, None)
+
+
 def test_an_agent_that_is_compared_with_itself_shares_no_trial(lab):
     lab.write([{}, {}])
     lab.evaluate("--limit", 1)

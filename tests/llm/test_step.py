@@ -153,6 +153,15 @@ def test_a_dry_run_shows_the_prompt_and_forecasts_from_its_length(board):
     assert priced.wait(60).forecast.usd == 3
 
 
+def test_a_null_is_empty_text_and_still_null_to_a_test_and_in_json(board):
+    prompt = (
+        "[{{ item.note }}|{{ item.note | trim }}|{{ 'a' ~ item.note }}|{{ item.tags | join('+') }}]"
+        " {{ item.note is none }} {{ item.tags }}"
+    )
+    stage = {"for_each": [{"note": None, "tags": ["x", None]}]}
+    assert asked(board, stage, "dry-run", prompt=prompt).output[0]["prompt"] == '[||a|x+] True ["x", null]'
+
+
 def test_a_mock_follows_the_schema_and_a_replay_asks_no_model(project, board):
     with ModelServer([json.dumps(BUG)]) as server:
         workflow, runtime_map = documents(model=server.model(), schema=LABEL)

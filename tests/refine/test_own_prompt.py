@@ -37,7 +37,7 @@ def test_the_winner_takes_the_place_of_the_agents_prompt_on_seeded_splits(study)
         run = study.submit(
             {"user": {"adapter": "pipeline", "config": {"agent": "react", "params": params}}}, [stage]
         )
-        assert "-Answer.\n+Say yes." in run.card("refine").details
+        assert run.card("refine").details["diff"][-2:] == ["-Answer.", "+Say yes."]
         run.approve("refine")
         run.wait(250)
     assert run.output("use")["output"] == "yes"

@@ -75,3 +75,5 @@ class Design(BaseModel):
     reuse: Reuse | None = None
     # With `reuse`: a digest of its agent, tasks, repeats and judges, which tells whether a later one adds to it.
     coverage: str | None = None
+    # The earlier run whose trials would have been reused, if the agent were still the same.
+    agent_changed_since: str | None = None

@@ -87,6 +87,7 @@ def _rejudge_design(card: Context, settings: EvalSettings, suite: Suite, arm: st
     design.config = str(settings.config)
     design.overrides = settings.overrides
     design.coverage = None
+    design.agent_changed_since = None
     # A corrected reference answer is part of today's judge.
     today = suite.load_tasks().tasks
     with card.fetch(design.tasks).open() as lines:
@@ -130,6 +131,23 @@ def _settle_reuse(
         # A record keeps the first value that was put.
         is_known = history.put(agents[arm], this_evaluation) != this_evaluation
         design.reuse = "findings" if adds_something and is_known and not is_fresh else "nothing"
+        extended = _note_scope(card, design, designs.values())
+        if not (is_known or is_fresh):
+            design.agent_changed_since = extended
+
+
+def _note_scope(card: Context, design: Design, all_arms: Iterable[Design]) -> str | None:
+    """Records what is evaluated. Returns this arm's last run, if that had other arms, tasks, repeats or judges.
+
+    Its user may then expect that run's trials to be reused.
+    """
+    history = card.records(_HISTORY, shared=True)
+    arm = digest([card.mode, design.config, design.settings, design.model, design.prompt, design.adapter])
+    judges = [design.judge_digest, list(design.other_judges)]
+    scope = digest([design.tasks, design.repeats, judges, [each.settings for each in all_arms]])
+    earlier = [value for _, value in history.scan(f"scope/{arm}/") if value["run_id"] != card.run_id]
+    history.put(f"scope/{arm}/{card.run_id}", {"run_id": card.run_id, "scope": scope})
+    return earlier[-1]["run_id"] if earlier and earlier[-1]["scope"] != scope else None
 
 
 def note_completed(card: Context, designs: Collection[Design]) -> None:

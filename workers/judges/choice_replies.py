@@ -62,12 +62,22 @@ _ANOTHER = re.compile(
 _END_OF_CLAIM = re.compile(r"[.!?](?=\s|\Z)(?! (?:Or|Maybe|Perhaps)\b)|\n|\b(?:because|since|as)\b")
 _DOUBT = re.compile(
     r"\b(?:not|no|never|neither|nor|cannot|if|whether|wrong|incorrect|unless|except|than|anything but)\b|n['’]t\b"
-    r"|\b(?:unlikely|tempting|ruled? out|eliminated?|(?:might|may|could) think|(?:many|some) (?:assume|think))\b",
+    r"|\b(?:unlikely|tempting|ruled? out|eliminated?|(?:might|may|could) think|(?:many|some) (?:assume|think))\b"
+    r"|[✗✘❌]",
     re.I,
 )
 # In the sentence of a mark that is followed by "would be".
 _SUPPOSITION = re.compile(r"\b(?:if|had)\b[^.!?\n]*\Z", re.I)
 _REJECTED = re.compile(r"[ )]*+(?:is|are|seems)(?:n['’]t| not| wrong| incorrect| false| unlikely)\b")
+
+# What a reply that goes through the options says of one, as in "B) Paris: this is incorrect."
+_VERDICT = re.compile(
+    r"[\s.:,;(—–-]*+(?P<subject>(?:this|that|it)(?: one| option| choice| answer)?(?: is|['’]s) )?"
+    r"(?:(?P<right>correct|right|yes|the (?:correct |right )?answer|[✓✔✅])"
+    r"|incorrect|wrong|no|not (?:correct|right|it|the (?:correct |right )?answer)|[✗✘❌])"
+    r"(?= ?(?:[^\w ]|\Z)| (?:because|since|as)\b)",
+    re.I,
+)
 _CORRECTION = re.compile(
     r"\b(?:wait|actually|on second thought|correction|reconsider|(?:a|my) mistake)", re.I
 )
@@ -120,12 +130,22 @@ class _Reader:
         return chosen and chosen | self._second_thoughts(position)
 
     def on_own_lines(self) -> set[Option]:
-        """By a first or a last line that starts with an option. A reply that goes through them all chooses all."""
+        """By a first or a last line that starts with an option.
+
+        A reply that goes through the options chooses those that it calls right. If it gives no verdict, it chooses all.
+        """
         lines = self._reply.split("\n")
         named = [self._named_at(line, is_marked=False) for line in lines]
         if len(lines) > 1 and _LABEL.fullmatch(lines[-1].rstrip(".")) and not _LABEL.fullmatch(lines[-2]):
             return named[-1] | (named[0] if _LABEL.fullmatch(lines[0].rstrip(".")) else set())
-        return self._second_thoughts(0).union(*named) if named[0] or named[-1] else set()
+        if not (named[0] or named[-1]):
+            return set()
+        verdicts = {
+            index: self._verdict_in(lines[index : index + 2]) for index, each in enumerate(named) if each
+        }
+        if any(verdict is not None for verdict in verdicts.values()):
+            named = [named[index] for index, verdict in verdicts.items() if verdict]
+        return self._second_thoughts(0).union(*named)
 
     def concluded(self) -> set[Option]:
         """By a last line such as "Therefore, B." or "That is 4, which matches option B."."""
@@ -146,6 +166,19 @@ class _Reader:
         """As in "B. Wait, no. It is C."."""
         correction = _CORRECTION.search(self._reply, position)
         return self._mentioned_in(self._reply[correction.end() :][: self._window]) if correction else set()
+
+    def _verdict_in(self, lines: list[str]) -> bool | None:
+        """Whether the option that the lines start with is called right or wrong. None if it is called neither."""
+        text = _skip(_BEFORE_NAME, "\n".join(lines))
+        _, length = self._name_at(text)
+        verdict = _VERDICT.match(text, length)
+        if verdict is None:
+            return None
+        # After a bare letter, as in "B. No", a short word may be the start of the option's own text.
+        is_plain = verdict["subject"] or "correct" in verdict[0].lower() or not verdict[0][-1].isalpha()
+        if _LABEL.fullmatch(text, 0, length) and not is_plain:
+            return None
+        return bool(verdict["right"])
 
     def _mentioned_in(self, text: str) -> set[Option]:
         chosen: set[Option] = set()

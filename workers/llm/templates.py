@@ -36,6 +36,11 @@ CARD_VARIABLES = ("inputs", "item", "parameters")
 _LIMIT = 1024 * 1024
 _RENDER_SECONDS = 10
 _RENDER_MEGABYTES = 256
+# These filters make text of what they are given, and so would spell a null as "None".
+_TEXT_FILTERS = (
+    *("capitalize", "center", "e", "escape", "indent", "join", "lower", "replace", "string"),
+    *("striptags", "title", "trim", "truncate", "upper", "wordwrap"),
+)
 
 
 class RenderRequest(TypedDict):
@@ -78,6 +83,30 @@ class _KeysBeforeMethods(NodeTransformer):
         return node
 
 
+class _NullsAsEmptyText(NodeTransformer):
+    """Only where a value becomes text, so that `is none` and `tojson` still see the null."""
+
+    def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
+        self.generic_visit(node)
+        node.nodes = [self._wrapped(part) for part in node.nodes]
+        return node
+
+    def visit_Filter(self, node: nodes.Filter) -> nodes.Node:
+        self.generic_visit(node)
+        if node.node and node.name in _TEXT_FILTERS:
+            node.node = self._wrapped(node.node)
+        return node
+
+    def _wrapped(self, value: nodes.Expr) -> nodes.Filter:
+        return nodes.Filter(value, "without_nulls", [], [], None, None, lineno=value.lineno)
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, list | Iterator):
+        return ["" if each is None else each for each in value]
+    return "" if value is None else value
+
+
 class _Placeholder(str):
     """Stands for a result that a rehearsal does not have, and for any part of it."""
 
@@ -103,7 +132,9 @@ def _with_placeholders(value: Any) -> Any:
 
 @pass_context
 def _as_text(_: JinjaContext, value: Any) -> Any:
-    """Lists and objects are written as JSON, not as Python shows them."""
+    """Null is empty text, and lists and objects are written as JSON, not as Python shows them."""
+    if value is None:
+        return ""
     if callable(value) and not isinstance(value, _Placeholder | Undefined):
         name = getattr(value, "__name__", "it")
         raise UndefinedError(f'there is no key "{name}". For the method, write {name}().')
@@ -120,6 +151,7 @@ def _refuse_beyond_limit(characters: int) -> None:
 _SANDBOX = _Sandbox(
     undefined=StrictUndefined, optimized=False, finalize=_as_text, trim_blocks=True, lstrip_blocks=True
 )
+_SANDBOX.filters["without_nulls"] = _without_nulls
 
 
 @dataclass(frozen=True)
@@ -211,6 +243,7 @@ class PromptTemplate:
 def _parsed(source: str) -> nodes.Template:
     tree = _SANDBOX.parse(source)
     _KeysBeforeMethods().visit(tree)
+    _NullsAsEmptyText().visit(tree)
     return tree.set_environment(_SANDBOX)  # type: ignore[return-value]
 
 

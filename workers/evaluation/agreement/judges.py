@@ -1,46 +1,15 @@
 """How far an evaluation's judges agree with someone's labels."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, TypedDict
 
-from dispatch.views import Table
 from workers.evaluation.agreement.label_files import JudgeLabels, Label, TrialName
-from workers.evaluation.reports.printing import table_text
-from workers.evaluation.results.formats import ResultRow
+from workers.evaluation.results.formats import JudgeAgreement, LabelledAnswer, ResultRow
 from workers.evaluation.results.stored import Evaluation
 from workers.stats.agreement import agreement
 
 AGREEMENT = "agreement.json"
 # Scores that agree in this many digits are the same grade.
 _DIGITS = 3
-
-
-class LabelledAnswer(TypedDict):
-    arm: str | None
-    id: str | int | float
-    repeat: int
-    label: Label
-    score: float | None
-    feedback: str
-    output: Any
-
-
-class JudgeAgreement(TypedDict):
-    # Of the labels' file.
-    column: str
-    # How many have both a label and a score.
-    answers: int
-    # The lowest score that agrees with a label of "pass". None if the labels are scores.
-    pass_score: float | None
-    agreement: float | None
-    agreement_interval: list[float] | None
-    kappa: float | None
-    kappa_interval: list[float] | None
-    disagreements: list[LabelledAnswer]
-    # The answers that have a score but no label, and the labelled trials that have no score.
-    unlabelled: int
-    unscored: list[dict[str, Any]]
-    warnings: list[str]
 
 
 def agreement_with(labels: Mapping[str, JudgeLabels], evaluation: Evaluation) -> dict[str, JudgeAgreement]:
@@ -136,40 +105,3 @@ def _warnings(ratings: list[tuple[Label, Label]], unscored: list[TrialName]) -> 
         yield "all labels are alike, so kappa says nothing. Label both good and bad answers."
     elif len({rating for _, rating in ratings}) == 1:
         yield "it gives every labelled answer the same verdict, so it agrees only by chance"
-
-
-def agreement_text(name: str, found: JudgeAgreement) -> str:
-    heading = f'The judge {name} against the column "{found["column"]}"'
-    if found["agreement"] is None:
-        return f"{heading}: no labelled answer has a score."
-    scope = f"{found['answers']:,} answers"
-    if found["unlabelled"]:
-        scope += f" ({found['unlabelled']:,} more have no label)"
-    if found["pass_score"] is not None:
-        scope += f", where a score of {found['pass_score']:g} passes"
-    kappa = "not defined" if found["kappa"] is None else f"{found['kappa']:.3f}"
-    lines = [
-        f"{heading}, on {scope}:",
-        f"Agreement      {found['agreement']:.1%}{_interval_text(found['agreement_interval'], '.1%')}",
-        f"Cohen's kappa  {kappa}{_interval_text(found['kappa_interval'], '.3f')}",
-        f"Disagreements  {len(found['disagreements']):,}",
-    ]
-    if found["disagreements"]:
-        lines += ["", table_text(_disagreements_table(found["disagreements"]))]
-    return "\n".join(lines)
-
-
-def _interval_text(interval: list[float] | None, form: str) -> str:
-    return f" (95% interval {interval[0]:{form}} to {interval[1]:{form}})" if interval else ""
-
-
-def _disagreements_table(answers: list[LabelledAnswer]) -> Table:
-    rows = []
-    for answer in answers:
-        label = answer["label"]
-        shown = f"{label:g}"
-        if isinstance(label, bool):
-            shown = "pass" if label else "fail"
-        task = f"{answer['arm']}/{answer['id']}" if answer["arm"] else str(answer["id"])
-        rows.append([task, str(answer["repeat"]), shown, f"{answer['score']:g}", answer["feedback"]])
-    return Table("Disagreements", ["Task", "Repeat", "Label", "Score", "The judge's reason"], rows)

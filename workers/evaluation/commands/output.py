@@ -5,18 +5,19 @@ import re
 import shlex
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from dispatch import BadInput, Board, RunView, check_output_folder, mark_as_output
 from dispatch.commands import emit, exit_code, follow, print_run, say, warn
-from workers.evaluation.agreement.judges import AGREEMENT, JudgeAgreement, agreement_text, agreement_with
+from workers.evaluation.agreement.judges import AGREEMENT, agreement_with
 from workers.evaluation.agreement.label_files import JudgeLabels
 from workers.evaluation.commands.report_files import ReportFiles
 from workers.evaluation.commands.shared import results_folder, with_folders
 from workers.evaluation.config.loading import load_config
 from workers.evaluation.config.sections import EvalConfig, shown_path
 from workers.evaluation.reports import printing
+from workers.evaluation.reports.agreement import agreement_text
 from workers.evaluation.request import BASELINE_STAGE, STAGE
 from workers.evaluation.results.findings import Findings
 from workers.evaluation.results.folder import COMPARISON, KEPT_OUT_OF_GIT, write_results
@@ -79,6 +80,8 @@ def follow_and_report(
     evaluation = Evaluation(run, evaluation.stage)
     baseline_stage = _baseline_stage(evaluation, view)
     findings = Findings.of(evaluation, earlier or baseline_stage, options.gate)
+    if labels and evaluation.has_results:
+        findings = replace(findings, agreement=agreement_with(labels, evaluation))
     # They are made now, as the results may be about to replace the baseline's folder.
     reports = options.reports.made_of(findings)
     if not evaluation.has_results:
@@ -89,9 +92,8 @@ def follow_and_report(
         code = 0
     else:
         folder = options.folder or _default_folder(evaluation, config)
-        agreement = agreement_with(labels or {}, evaluation)
-        _write_results(board, findings, agreement, baseline_stage, folder, options.material)
-        code = _print_results(findings, agreement, baseline_stage, folder)
+        _write_results(board, findings, baseline_stage, folder, options.material)
+        code = _print_results(findings, baseline_stage, folder)
         if view.status == "waiting" and baseline_stage and not baseline_stage.has_results:
             code = exit_code(view)
     options.reports.write(reports)
@@ -109,7 +111,6 @@ def _print_plan(findings: Findings, view: RunView) -> None:
 
 def _print_results(
     findings: Findings,
-    agreement: Mapping[str, JudgeAgreement],
     baseline_stage: Evaluation | None,
     folder: Path,
 ) -> int:
@@ -141,7 +142,7 @@ def _print_results(
             parts.append(f"There is no comparison{subject} with the baseline.")
             if not (has_failed or summary["rehearsal"] or summary.get("dropped_after")):
                 errors.append(f"there is no comparison{subject}: {arm.no_comparison}")
-    for judge, found in agreement.items():
+    for judge, found in findings.agreement.items():
         warn(found["warnings"])
         parts.append(agreement_text(judge, found))
         if not found["answers"]:
@@ -151,8 +152,7 @@ def _print_results(
     say(f"Results: {shown_path(folder)}")
     for error in errors:
         say(f"error: {error}")
-    document = findings.as_json() | {"agreement": agreement} if agreement else findings.as_json()
-    emit(document, "\n\n".join(parts))
+    emit(findings.as_json(), "\n\n".join(parts))
     return _RUN_FAILED if errors else 0
 
 
@@ -177,7 +177,6 @@ def _baseline_stage(evaluation: Evaluation, view: RunView) -> Evaluation | None:
 def _write_results(
     board: Board,
     findings: Findings,
-    agreement: Mapping[str, JudgeAgreement],
     baseline_stage: Evaluation | None,
     folder: Path,
     material: Path | None,
@@ -189,8 +188,8 @@ def _write_results(
         write_results(board, evaluation, folder)
         if baseline_stage and baseline_stage.has_results:
             write_results(board, baseline_stage, folder / BASELINE_STAGE)
-        if agreement:
-            (folder / AGREEMENT).write_text(json.dumps(agreement, indent=2) + "\n")
+        if findings.agreement:
+            (folder / AGREEMENT).write_text(json.dumps(findings.agreement, indent=2) + "\n")
         for arm, place in places:
             if arm.comparison:
                 (folder / place / COMPARISON).write_text(json.dumps(arm.comparison, indent=2) + "\n")

@@ -7,6 +7,7 @@ from dispatch import BadInput
 from dispatch.rendering import html_report, markdown_report
 from dispatch.views import Block, Note, Table
 from workers.evaluation.reports import blocks, printing, tables
+from workers.evaluation.reports.agreement import agreement_blocks
 from workers.evaluation.reports.blocks import Layout
 from workers.evaluation.results.comparison import compare
 from workers.evaluation.results.findings import Findings
@@ -74,6 +75,8 @@ def _evaluation(findings: Findings, layout: Layout) -> Iterator[Block]:
             yield from _comparison(arm.baseline, arm.evaluation, arm.comparison, layout)
         elif arm.no_comparison:
             yield Note(f"There is no comparison with the baseline: {arm.no_comparison}", "warning")
+    for judge, found in findings.agreement.items():
+        yield from agreement_blocks(judge, found, layout)
     if layout is not _WHOLE:
         return
     if lineup:

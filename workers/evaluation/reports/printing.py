@@ -75,7 +75,7 @@ def summary_facts(summary: Summary) -> dict[str, str]:
 
 
 def summary_text(summary: Summary) -> str:
-    text = _facts_text({"Run": summary["run_id"]} | summary_facts(summary))
+    text = facts_text({"Run": summary["run_id"]} | summary_facts(summary))
     groups = tables.groups_table({"": summary})
     return f"{text}\n\n{table_text(groups)}" if groups else text
 
@@ -92,7 +92,7 @@ def matrix_heading(summaries: tables.Summaries) -> str:
         facts["Reused"] = _REUSED.format(reused)
     if judging := sum(arm["judge_cost_usd"] for arm in arms):
         facts["Judging"] = format_usd(judging)
-    return _facts_text(facts)
+    return facts_text(facts)
 
 
 def lineup_text(summaries: tables.Summaries, ranking: Ranking) -> str:
@@ -139,7 +139,7 @@ def _cell_text(cell: Cell) -> str:
     return " ".join(text.split())
 
 
-def _facts_text(facts: dict[str, str]) -> str:
+def facts_text(facts: dict[str, str]) -> str:
     width = max(map(len, facts))
     return "\n".join(f"{label:{width}}  {value}" for label, value in facts.items())
 
@@ -159,6 +159,11 @@ def remarks(summary: Summary) -> Iterator[str]:
         yield (
             f"{group['runs']:,} x {_MEANINGS[group['status']]}: {group['error']:.500}\n"
             f"  dispatch show {card_run} {group['card']}"
+        )
+    if earlier := summary.get("agent_changed_since"):
+        yield (
+            f"Trials of {earlier} were not reused, as the agent's settings, variables or files have changed."
+            " For an agent of your own, every file in the config's folder counts, unless .gitignore lists it."
         )
     if summary["synthesized"]:
         yield f"{summary['synthesized']:,} x a synthesized mock result, not scored"

@@ -1,12 +1,12 @@
 """What a command found: an evaluation, how it compares with its baseline, and whether it passed the gate."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from dispatch import BadInput, Refused
 from workers.evaluation.results.comparison import baseline_of, compare
-from workers.evaluation.results.formats import Comparison
+from workers.evaluation.results.formats import Comparison, JudgeAgreement
 from workers.evaluation.results.gate import Gate, GateResult
 from workers.evaluation.results.scoring import NoVerdict
 from workers.evaluation.results.source import Results
@@ -43,6 +43,8 @@ class Findings:
     # Empty if the evaluation has no results.
     arms: Sequence[ArmFindings]
     gate: GateResult | None
+    # With someone's labels, by the name of the judge.
+    agreement: Mapping[str, JudgeAgreement] = field(default_factory=dict)
 
     @classmethod
     def of(cls, evaluation: Evaluation, baseline: Results | None, gate: Gate | None) -> "Findings":
@@ -52,4 +54,5 @@ class Findings:
     def as_json(self) -> dict[str, Any]:
         arms = [arm.as_json() for arm in self.arms]
         found = self.evaluation.document | {"arms": arms} if self.evaluation.is_matrix else arms[0]
-        return found | {"gate": self.gate} if self.gate else found
+        optional = {"gate": self.gate, "agreement": self.agreement}
+        return found | {key: value for key, value in optional.items() if value}

@@ -137,6 +137,8 @@ class Summary(RowFigures, CountFigures):
     stopped_early: bool
     rehearsal: bool
     rejudged_from: str | None
+    # The earlier run whose trials would have been reused, if the agent were still the same.
+    agent_changed_since: str | None
     # True for Harbor tasks, which cannot be judged again.
     ran_in_containers: bool
     judge_digest: str | None
@@ -210,6 +212,36 @@ class Comparison(TypedDict):
     cost_difference_usd: float | None
     # The tasks whose scores differ, the largest change first.
     flipped: list[TaskPair]
+    warnings: list[str]
+
+
+class LabelledAnswer(TypedDict):
+    arm: str | None
+    id: str | int | float
+    repeat: int
+    label: bool | float
+    score: float | None
+    feedback: str
+    output: Any
+
+
+class JudgeAgreement(TypedDict):
+    """An entry of agreement.json."""
+
+    # Of the labels' file.
+    column: str
+    # How many have both a label and a score.
+    answers: int
+    # The lowest score that agrees with a label of "pass". None if the labels are scores.
+    pass_score: float | None
+    agreement: float | None
+    agreement_interval: list[float] | None
+    kappa: float | None
+    kappa_interval: list[float] | None
+    disagreements: list[LabelledAnswer]
+    # The answers that have a score but no label, and the labelled trials that have no score.
+    unlabelled: int
+    unscored: list[dict[str, Any]]
     warnings: list[str]
 
 

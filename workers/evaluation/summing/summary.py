@@ -74,6 +74,7 @@ def summarize(card: Context, schedule: Schedule, *, started_at: float, stopped_e
         "stopped_early": stopped_early,
         "rehearsal": statuses["planned"] > 0 or is_all_made_up,
         "rejudged_from": None if design.acted_in.run_id == card.run_id else design.acted_in.run_id,
+        "agent_changed_since": design.agent_changed_since,
         "ran_in_containers": design.ran_in_containers,
         "judge_digest": _judge_digest(design, schedule.suite),
         "tasks_digest": tasks_digest(tasks),

@@ -150,15 +150,16 @@ def _verdict_without_finalist(state: Refinement) -> Verdict:
 def _question(state: Refinement, finalist: Candidate, exported_at: str) -> Waiting:
     assert state.evidence is not None
     evidence = messages.evidence_line(state.evidence)
-    facts = [
-        f"Finalist: {finalist.id}, with the hash {finalist.hash}",
-        f"Evidence: {evidence}",
-        *(f"Warning: {warning}" for warning in state.warnings),
-        f"Its folder and the report are artifacts of {exported_at}.",
-    ]
+    details = {
+        "finalist": f"{finalist.id}, with the hash {finalist.hash}",
+        "evidence": evidence,
+        "warnings": state.warnings,
+        "files": f"Its folder and the report are artifacts of {exported_at}.",
+        "diff": state.diff.removesuffix("\n").split("\n"),
+    }
     return Waiting(
         "approval",
         message=f"Promote {finalist.id}? It scores {evidence}.",
-        details="\n".join([*facts, "", state.diff]),
+        details={name: value for name, value in details.items() if value},
         subject=finalist.hash,
     )
