@@ -58,7 +58,7 @@ def test_rows_with_a_list_of_choices_run_against_a_server(lab):
     with ModelServer(answer) as server:
         params = {"model": server.model(), "user": "{question}\n{choices:letters}\nReply with a letter."}
         config = {"data": {"tasks": "tasks.jsonl"}, "agent": {"name": "react", "params": params}}
-        lab.project.write("run.yaml", config | {"judge": {"name": "exact", "choices": "choices"}})
+        lab.project.write("run.yaml", config | {"judge": "choice"})
         lab.evaluate()
 
     assert [row["judge"]["score"] for row in lab.rows()] == [1, 1, 0]

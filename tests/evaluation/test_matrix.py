@@ -309,6 +309,13 @@ def test_arms_with_different_judges_are_not_ranked(lab):
     assert [arm["comparison"]["difference"] for arm in again["arms"]] == [0, 0]
 
 
+def test_an_arm_does_not_win_by_crashing_where_another_gets_a_negative_score(lab, arms):
+    hard = {"level": 5, "judge": "-1", "act": "1 / (params['skill'] - 1)"}
+    arms([1, 2], [0, hard])
+    ranking = lab.evaluate()["ranking"]
+    assert ranking["best"] is None and "judge.score_range" in ranking["no_verdict"]
+
+
 TWO = {"agent.params.x": [1, 2]}
 
 

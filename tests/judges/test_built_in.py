@@ -86,14 +86,6 @@ def test_anything_else_from_the_model_is_no_verdict(reply):
         read_verdict(reply, 1)
 
 
-@pytest.mark.parametrize("reference", [2, "2", "C"])
-def test_a_choice_is_named_by_its_letter_or_its_text(reference):
-    task = {"choices": ["2", "C", "Oslo"], "answer": reference}
-    answers = ["C", "(C)", "C. Oslo", "Oslo", "B", "2", "B. C"]
-    scores = [judge_by_reference("exact", {"choices": "choices"}, task, each).score for each in answers]
-    assert scores == [1, 1, 1, 1, 0, 0, 0]
-
-
 @pytest.mark.parametrize(
     ("judge", "task", "cause"),
     [
@@ -102,7 +94,7 @@ def test_a_choice_is_named_by_its_letter_or_its_text(reference):
         ({"judge": "exact"}, {"answer": ""}, "is empty"),
         ({"judge": "regex"}, {"answer": "("}, "not a regular expression"),
         ({"judge": "contains"}, {"answer": []}, "empty list"),
-        ({"judge": "exact", "choices": "options"}, {"answer": 2, "options": ["a", "b"]}, "of the 2 choices"),
+        ({"judge": "choice"}, {"answer": 2, "options": ["a", "b"]}, "of the 2 options"),
         ({"judge": "rubric"}, {"rubric": " "}, "there is no rubric"),
         ({"judge": "rubric", "rubric": "rubric.j2"}, {}, "has {{ task.question }}, but it is not a template"),
         ({"judge": "rubric", "rubric": "Does it fit {doc.title}?"}, {"doc": {}}, "not a template"),

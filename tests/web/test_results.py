@@ -109,6 +109,8 @@ def test_a_running_or_cancelled_evaluation_shows_its_results_so_far(page, fleet)
 def test_a_cancelled_refinement_does_not_wait_for_approval(page, fleet, monkeypatch):
     monkeypatch.chdir(fleet.project.folder)
     run = RefineProject(fleet.project, fleet.board).refine({"variants": [{"prompt": "apples pears plums"}]})
+    open_live(page, "/inbox")
+    expect(page.locator(".question .diff .added").last).to_have_text("+apples pears plums")
     open_live(page, f"/runs/{run.id}/views/refine")
     expect(page.locator("#view .note.good")).to_contain_text("waits for approval")
     run.cancel()

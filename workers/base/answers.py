@@ -10,6 +10,8 @@ from typing import Any
 
 RUN_SCHEMA = "dispatch.run-output.v1"
 EVIDENCE_SCHEMA = "sdtk.agent-evidence.v1"
+# What `revise` hands to every try but the first.
+REVISION_INPUTS = ("feedback", "previous")
 
 # A tag in quotes is being talked about, not used.
 _THINKING = re.compile(r"""(?<![`'"])<(think|thinking)>.*?(</\1>|\Z)""", re.DOTALL | re.IGNORECASE)

@@ -137,7 +137,7 @@ class CommandWorker(Worker[CommandConfig]):
             env=self.config.env | _identity(card, str(artifacts)),
             stdin_file=str(stdin),
             stdout_file=str(stdout),
-            keep_bytes=_VERDICT_BYTES if self.config.verdict else _STDOUT_BYTES,
+            keep_bytes=self._keep_bytes,
             keeps_stderr=self.config.verdict is not None,
         )
         return _RUN_COMMAND(card, request)
@@ -162,10 +162,14 @@ class CommandWorker(Worker[CommandConfig]):
                 folders={path: str(folder) for path, folder in folders.items()},
                 copied_back=list(dict.fromkeys(copied_back)),
                 stdout_file=str(stdout),
-                keep_bytes=_VERDICT_BYTES if self.config.verdict else _STDOUT_BYTES,
+                keep_bytes=self._keep_bytes,
                 keeps_stderr=self.config.verdict is not None,
             )
             return _RUN_IN_CONTAINER(card, request)
+
+    @property
+    def _keep_bytes(self) -> int:
+        return _VERDICT_BYTES if self.config.verdict else _STDOUT_BYTES
 
     def _container_spec(self) -> ContainerSpec:
         container = self.role.container

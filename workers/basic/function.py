@@ -8,16 +8,15 @@ from dispatch import (
     Completed,
     Config,
     Context,
-    DispatchError,
     NodeCheck,
     Outcome,
     RunnerFunction,
     Worker,
     summary_of,
 )
+from workers.base.signatures import function_problem
 
-# Both take the function's reference.
-_CHECK_FUNCTION = RunnerFunction[str, None]("workers.basic.in_runner:check_function")
+# It takes the function's reference.
 _CALL_FUNCTION = RunnerFunction[str, Any]("workers.basic.in_runner:call_function")
 
 
@@ -30,10 +29,8 @@ class FunctionWorker(Worker[FunctionConfig]):
     preload = ("workers.basic.in_runner",)
 
     def preflight_node(self, check: NodeCheck) -> None:
-        try:
-            _CHECK_FUNCTION(check, self.config.function)
-        except DispatchError as error:
-            check.problem(f"{self._name} cannot be used: {error}")
+        if problem := function_problem(check, self.config.function, "card"):
+            check.problem(f"{self._name} cannot be used: {problem}")
 
     def plan(self, card: Context) -> Any:
         return {

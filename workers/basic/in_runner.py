@@ -1,12 +1,11 @@
 """The part of the function and command workers that runs in a runner. Standard library only."""
 
-import inspect
 import os
 import subprocess
 from pathlib import Path
 from typing import Any, TypedDict
 
-from dispatch import BadInput, CodeFailed, Context, as_json, load_code, passes_on_model_calls
+from dispatch import CodeFailed, Context, as_json, load_code, passes_on_model_calls
 from dispatch.programs import run_program
 from workers.base.awaiting import awaited
 
@@ -22,14 +21,6 @@ class ProgramRequest(TypedDict):
     keep_bytes: int
     # Whether it takes stderr too.
     keeps_stderr: bool
-
-
-def check_function(_: None, reference: str) -> None:
-    function = load_code(reference)
-    try:
-        inspect.signature(function).bind("card")
-    except (TypeError, ValueError):
-        raise BadInput("it must be a function of one argument, the card") from None
 
 
 def call_function(card: Context, reference: str) -> Any:

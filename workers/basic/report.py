@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from dispatch import Completed, Config, Context, Outcome, Result, Worker
+from workers.base.answers import EVIDENCE_SCHEMA
 
 _SHOWN_OUTPUT_CHARS = 1500
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&]|(?<![^\W_])_|_(?![^\W_])|^[#+=-]", re.MULTILINE)
@@ -44,10 +45,7 @@ def _section(stage: Result) -> str:
         parts.append(f"*Revised: this is {_escaped(stage.replaced_by)}.*")
     if stage.error:
         parts.append(_escaped(f"{stage.error['code']}: {stage.error['message']}"))
-    is_evidence = (
-        isinstance(stage.output, dict) and stage.output.get("schema_version") == "sdtk.agent-evidence.v1"
-    )
-    if is_evidence:
+    if isinstance(stage.output, dict) and stage.output.get("schema_version") == EVIDENCE_SCHEMA:
         parts += _evidence(stage.output)
     elif stage.output not in (None, stage.summary):
         parts.append(_block(stage.output))

@@ -1,6 +1,7 @@
 """Reads the user's Python files without running them: what they import, and the text that they hold."""
 
 import ast
+import hashlib
 import os
 import threading
 from collections.abc import Container, Iterable, Iterator
@@ -70,6 +71,11 @@ def readable_file(folder: Path, text: str) -> Path | None:
     path = folder / text
     # Unlike pathlib, os.path takes any text, such as one that is too long for a name.
     return path if os.path.isfile(path) and os.access(path, os.R_OK) else None  # noqa: PTH113
+
+
+def file_digest(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
 
 
 def _packages_around(file: Path, root: Path) -> list[Path]:

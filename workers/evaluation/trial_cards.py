@@ -41,19 +41,6 @@ class TrialCards:
             "stop_codes": [ACCESS_REFUSED],
         }
 
-    def pair(
-        self,
-        task: Task,
-        repeat: int,
-        adapter: str | None,
-        *,
-        prefix: str = "",
-        params: Mapping[str, Any] | None = None,
-    ) -> tuple[Child, Child]:
-        """Those of `trial`, with the first judge alone."""
-        acting, judging, *_ = self.trial(task, repeat, adapter, prefix=prefix, params=params)
-        return acting, judging
-
     def trial(
         self,
         task: Task,

@@ -94,7 +94,7 @@ def _await_probe(card: Context, schedules: _Schedules) -> None:
     if is_refused:
         raise Pause(_conclude(card, schedules))
     for schedule in unproven:
-        _stop_if_hopeless(card, schedules, schedule)
+        _stop_if_all_fail(card, schedules, schedule)
     records.put(released, True)
 
 
@@ -102,7 +102,7 @@ def _has_worked(trial: Trial) -> bool:
     return not any(each.has_failed or each.status == "pending" for each in (trial, *trial.others.values()))
 
 
-def _stop_if_hopeless(card: Context, schedules: _Schedules, schedule: Schedule) -> None:
+def _stop_if_all_fail(card: Context, schedules: _Schedules, schedule: Schedule) -> None:
     failed = [trial.first_failure or trial for trial in schedule.first_trials(_PROBE_TRIALS)]
     cause = _common_cause(failed) if len(failed) == _PROBE_TRIALS else None
     if cause is None or _was_retried_unchanged(card, schedule):

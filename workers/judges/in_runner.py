@@ -1,6 +1,5 @@
 """Scores one result. This runs in a runner, except for the judges that only compare text."""
 
-import inspect
 import math
 import os
 from collections.abc import Mapping
@@ -44,16 +43,6 @@ class JudgeReply(TypedDict):
     fault: NotRequired[Fault]
     # What the judge's calls to models cost. None if that is unknown.
     cost_usd: float | None
-
-
-def function_problems(_: None, reference: str) -> list[str]:
-    """What keeps this machine from running a user's own judge."""
-    function = load_code(reference)
-    try:
-        inspect.signature(function).bind("task", "output")
-    except (TypeError, ValueError):
-        return ["it must be a function of (task, output)"]
-    return []
 
 
 def judge(card: Context, request: JudgeRequest) -> JudgeReply:

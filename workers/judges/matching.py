@@ -5,7 +5,6 @@ import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from fractions import Fraction
-from string import ascii_uppercase
 from typing import Any, NamedTuple
 
 from workers.base.answers import without_thinking
@@ -69,8 +68,6 @@ def references(name: str, settings: JudgeSettings, task: Task) -> list[Any]:
     accepted = reference if isinstance(reference, list) else [reference]
     if not accepted:
         raise ValueError("the reference is an empty list, so no answer would pass")
-    if field := settings.get("choices"):
-        return [form for each in accepted for form in _forms_of_choice(each, field, task)]
     return [_usable(name, each) for each in accepted]
 
 
@@ -111,25 +108,6 @@ def _usable(name: str, reference: Any) -> Any:
         except (re.error, OverflowError, RecursionError) as error:
             raise ValueError(f"the reference {brief(text)} is not a regular expression: {error}") from None
     return text
-
-
-def _forms_of_choice(reference: Any, field: str | list[str], task: Task) -> list[str]:
-    """The ways to name the right choice. The reference is its letter, or its position from 0."""
-    choices = field_of(task, str(field))
-    if not isinstance(choices, list):
-        raise LookupError(f'the task has no list of choices in "{field}" for its reference')
-    lettered = dict(zip(ascii_uppercase, map(as_text, choices), strict=False))
-    for position, (letter, text) in enumerate(lettered.items()):
-        if as_text(reference).strip() in (letter, str(position)):
-            forms = [letter, f"{letter}.", f"{letter})", f"({letter})", f"{letter}. {text}"]
-            # A choice that reads "A" must not make the letter A right.
-            if text.strip().upper() not in lettered:
-                forms.append(text)
-            return forms
-    raise ValueError(
-        f"the reference {brief(as_text(reference))} is not the letter, or the position from 0,"
-        f" of one of the {len(lettered)} choices"
-    )
 
 
 def _last_tagged(answer: str, tag: str) -> str | None:

@@ -5,7 +5,7 @@ from typing import Any, TypedDict
 _REFERENCE_SETTINGS = {"expected", "field", "answer_tag"}
 # Each built-in judge, and the settings that it reads.
 BUILT_IN = {
-    "exact": _REFERENCE_SETTINGS | {"ignore_case", "choices"},
+    "exact": _REFERENCE_SETTINGS | {"ignore_case"},
     "contains": _REFERENCE_SETTINGS | {"ignore_case"},
     "regex": {"pattern", "field", "answer_tag", "ignore_case"},
     "numeric": _REFERENCE_SETTINGS | {"tolerance", "relative_tolerance"},

@@ -14,7 +14,6 @@ from dispatch import (
     Completed,
     Config,
     Context,
-    DispatchError,
     Failed,
     NodeCheck,
     NodePath,
@@ -25,6 +24,7 @@ from dispatch import (
     parse,
 )
 from workers.base.prompt_files import text_or_file
+from workers.base.signatures import function_problem
 from workers.base.workdirs import WORKDIR_ARTIFACT
 from workers.judges.checks import read_schema, task_problem
 from workers.judges.in_runner import JudgeReply, JudgeRequest, judge
@@ -35,7 +35,6 @@ from workers.pipelines.outputs import LOG_ARTIFACT, AgentRunRecord, as_run_recor
 from workers.pipelines.settings import Minutes, built_in_or_code
 from workers.pipelines.stage_tasks import task_of
 
-_function_problems = RunnerFunction[str, list[str]]("workers.judges.in_runner:function_problems")
 _judge_in_runner = RunnerFunction[JudgeRequest, JudgeReply]("workers.judges.in_runner:judge")
 
 # These judges need no runner: they run none of the user's code, and take time in proportion to the text.
@@ -163,10 +162,8 @@ class JudgeWorker(Worker[JudgeConfig]):
         if self.config.judge == "rubric":
             problems = model_problems(ModelConfig.model_validate(self.config.model), self.environment)
         elif self.config.judge not in BUILT_IN:
-            try:
-                problems = _function_problems(check, self.config.judge)
-            except DispatchError as error:
-                problems = [str(error)]
+            problem = function_problem(check, self.config.judge, "task", "output")
+            problems = [problem] if problem else []
         for problem in problems:
             check.problem(f"the judge {self._name} cannot be used: {problem}")
 

@@ -15,8 +15,6 @@ def refuse_matrix(config: EvalConfig, subject: str, instead: str) -> None:
 def unused_judges(config: EvalConfig, subject: str) -> str | None:
     """A warning, if the config has several."""
     first, *others = config.by_judge()
-    return (
-        f"{subject} goes by the first judge, {first}, and does not run {', '.join(others)}"
-        if others
-        else None
-    )
+    if not others:
+        return None
+    return f"{subject} goes by the first judge, {first}, and does not run {', '.join(others)}"

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 from dispatch import BadInput, Context, load_code
 from workers.base.addresses import proxy_bypass
 from workers.base.awaiting import awaited
+from workers.base.signatures import accepts
 from workers.llm.meter import Meter, bound_to
 from workers.pipelines.faults import Fault, fault_of
 from workers.pipelines.outputs import LOG_ARTIFACT, LOGS_FOLDER, AgentRunRecord, as_json, run_record
@@ -81,15 +82,13 @@ def _registered_agent_problems(agent_class: Any, request: AgentRequest) -> list[
 def _class_problems(agent_class: type) -> list[str]:
     if not callable(getattr(agent_class, "run", None)):
         return ["the class has no run(task, adapter) method"]
-    if not _accepts(agent_class, {}, Path()):
+    if not accepts(agent_class, {}, Path()):
         return ["the class must take (params, base), as Agent does"]
     return []
 
 
 def _function_problems(function: Any, params: dict[str, Any]) -> list[str]:
-    if not callable(function) or not _accepts(
-        function, {}, None, **_optional_arguments(function, {}, Path())
-    ):
+    if not (callable(function) and accepts(function, {}, None, **_optional_arguments(function, {}, Path()))):
         return ["it must be a function of (task, adapter), or a class with such a run method"]
     # The config's `model` is among the params of every agent, and may be there only for the judge.
     unread = sorted(params.keys() - {"model", "logs", "workspaces"})
@@ -173,14 +172,6 @@ def _optional_arguments(function: Callable[..., Any], params: dict[str, Any], ba
     named = inspect.signature(function).parameters
     offered = {"params": params, "base": base}
     return {name: value for name, value in offered.items() if name in named}
-
-
-def _accepts(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> bool:
-    try:
-        inspect.signature(function).bind(*arguments, **keywords)
-    except TypeError:
-        return False
-    return True
 
 
 def _record(card: Context, returned: Any, meter: Meter) -> AgentRunRecord:

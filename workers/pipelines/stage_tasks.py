@@ -5,14 +5,13 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from dispatch import BadInput, Card
+from workers.base.answers import REVISION_INPUTS
 from workers.pipelines.outputs import as_run_record
 from workers.pipelines.templates import fields_used
 
 PROMPT_FIELDS = ("prompt", "question", "instruction", "input")
 # The field that holds, as text, what a card was handed and its role's template does not mention.
 LEFT_OUT = "_left_out"
-# What `revise` hands to every try but the first.
-_REVISION_INPUTS = ("feedback", "previous")
 # The param or the input that is laid over the agent's own params.
 AGENT_PARAMS = "agent_params"
 # A card's params that are meant for its worker, and are no fields of the task.
@@ -74,7 +73,7 @@ def agent_task(card: Card, folders: Mapping[str, str], template: str = "") -> di
         return task
 
     # A template may name the inputs of a revision, which are empty on the first try.
-    used = fields_used(template, dict.fromkeys(_REVISION_INPUTS) | task)
+    used = fields_used(template, dict.fromkeys(REVISION_INPUTS) | task)
     task = dict.fromkeys(used) | task
     if has_more_than_question and "prompt" not in used:
         used_values = [task[name] for name in used]

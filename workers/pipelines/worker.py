@@ -1,30 +1,23 @@
 """The `pipeline` worker: one run of an acting agent on one task."""
 
-import json
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
-
-from pydantic import ConfigDict
+from typing import Any
 
 from dispatch import (
     BadInput,
     Card,
     CodeFailed,
-    CodeRef,
     Completed,
-    Config,
     Context,
     DispatchError,
     Failed,
     NodeCheck,
-    NodePath,
     Outcome,
     Preflight,
     RunnerFunction,
     SandboxNeeds,
-    ShippedPath,
     Worker,
     base_environment,
 )
@@ -34,14 +27,11 @@ from workers.llm.backends import names_an_endpoint
 from workers.llm.resolution import preload_where_called
 from workers.pipelines.adapters import check_adapter
 from workers.pipelines.agents.agent_check import PreparedAgent
-from workers.pipelines.agents.preflight import preflight_agent
-from workers.pipelines.agents.prompt_checks import AgentPrompts
-from workers.pipelines.agents.registry import REGISTERED, RegisteredAgent, registered_agent
+from workers.pipelines.configured_agent import ConfiguredAgent, PipelineConfig
 from workers.pipelines.faults import failure, fault_of_runner
 from workers.pipelines.in_runner import ActReply, ActRequest, AgentRequest
 from workers.pipelines.outputs import LOG_ARTIFACT, LOGS_FOLDER, AgentRunRecord, as_text, run_record
-from workers.pipelines.prompt_adapters import with_adapters_prompt
-from workers.pipelines.settings import PARAMS_REFUSED, Minutes, built_in_or_code, unapplied_params
+from workers.pipelines.settings import PARAMS_REFUSED
 from workers.pipelines.stage_tasks import agent_task, param_changes
 
 _agent_problems = RunnerFunction[AgentRequest, list[str]]("workers.pipelines.in_runner:agent_problems")
@@ -56,26 +46,6 @@ _STOPPED_BY_ADVICE = {
 }
 
 
-class PipelineConfig(Config):
-    model_config = ConfigDict(extra="forbid")
-
-    agent: Annotated[CodeRef, built_in_or_code("agent", REGISTERED)]
-    params: dict[str, Any] = {}
-    # Where paths in `params` start. By default, the folder of the role's file.
-    base: NodePath | None = None
-    # For cards that are not handed a folder of that name.
-    adapter: ShippedPath | None = None
-    # Files and folders that the agent's snapshot leaves out.
-    exclude: list[NodePath] = []
-    timeout_min: Minutes | None = None
-    # Whether a run that was cut off, refused or stopped by a limit completes, so that a judge can score it.
-    keep_unfinished: bool = False
-    # Whether the folder in which the agent worked becomes an artifact, for a judge with `workdir`.
-    keep_workdir: bool = False
-    model: Any = None
-    backends: dict[str, Any] = {}
-
-
 class PipelineWorker(Worker[PipelineConfig]):
     config_type = PipelineConfig
     lookup_keys = ("backends",)
@@ -84,39 +54,39 @@ class PipelineWorker(Worker[PipelineConfig]):
 
     @property
     def sandboxed_by_default(self) -> bool:
-        agent = self._registered_agent
+        agent = self._agent.registered
         return agent is not None and agent.runs_commands
 
     def sandbox_needs(self) -> SandboxNeeds:
-        agent = self._registered_agent
+        agent = self._agent.registered
         if agent is None:
             return SandboxNeeds()
         needs = agent.sandbox_needs(self.config.params, self.environment)
         if agent.runs_commands:
             # The config's whole folder may have been shipped, only so that the paths in the params lead somewhere.
-            prepared = self._prepare(self.config.params)
-            needs.hide.append(self._base)
+            prepared = self._agent.prepare(self.config.params)
+            needs.hide.append(self._agent.base)
             needs.read += [*prepared.files, *prepared.code]
         return needs
 
     def sandbox_models(self, card: Context) -> list[Any]:
-        model = _model_in(self._params_for(card, None))
+        model = _model_in(self._agent.params_for(card, None))
         return [model] if model else []
 
     def preflight(self, check: Preflight) -> None:
         config = self.config
-        config.base = self._base
+        config.base = self._agent.base
         config.backends = {**check.map_section("backends"), **config.backends}
         if config.adapter:
             check_adapter(config.adapter)
-        prepared = self._prepare(config.params)
+        prepared = self._agent.prepare(config.params)
         config.params = prepared.params
         self.paid = prepared.paid
-        if config.adapter and (problem := self._untested_params(config.adapter, config.params, {})):
+        if config.adapter and (problem := self._agent.untested_params(config.adapter, config.params, {})):
             check.problem(problem, "adapter")
         for card in check.cards:
             self._check_prompts(check, card)
-        if agent := self._registered_agent:
+        if agent := self._agent.registered:
             self.role.traits.preload += agent.preloads(config.params)
         if model := _model_in(config.params):
             preload_where_called(self, ModelConfig.model_validate(model))
@@ -129,15 +99,15 @@ class PipelineWorker(Worker[PipelineConfig]):
         except DispatchError as error:
             problems = [str(error)]
         model = _model_in(self.config.params)
-        if model and self.role.sandbox and self._registered_agent and not problems:
+        if model and self.role.sandbox and self._agent.registered and not problems:
             # The key stays outside the sandbox, so the agent could not look for it.
             problems = model_problems(ModelConfig.model_validate(model), self.environment)
         for problem in problems:
-            check.problem(f"the agent {self._name} cannot be used: {problem}")
+            check.problem(f"the agent {self._agent.name} cannot be used: {problem}")
 
     def plan(self, card: Context) -> Any:
         return {
-            "agent": self._name,
+            "agent": self._agent.name,
             "params": self.config.params | param_changes(card),
             "task": agent_task(card, {name: f"<{name}>" for name in card.folders if name != "adapter"}),
             "has_adapter": "adapter" in card.folders or self.config.adapter is not None,
@@ -150,12 +120,12 @@ class PipelineWorker(Worker[PipelineConfig]):
     def submit(self, card: Context) -> Outcome:
         folders = {name: str(card.folder(name)) for name in card.folders if name != "adapter"}
         try:
-            params, adapter = self._params_and_adapter(card)
-            task = self._task_for(card, folders, params)
+            params, adapter = self._agent.params_and_adapter(card)
+            task = self._agent.task_for(card, folders, params)
         except BadInput as error:
             # Params that do not fit say nothing about the agent, so this must not be scored as its error.
             return Failed(PARAMS_REFUSED, str(error), cost_usd=0.0)
-        reply = self._run_agent(card, params, task, adapter)
+        reply = self._run_agent(card, self._act_request(card, params, task, adapter))
         run = reply["run"]
         if "fault" in reply:
             keep_traces(card)
@@ -173,11 +143,9 @@ class PipelineWorker(Worker[PipelineConfig]):
             return Failed("AGENT_ERROR", problem, output=run, cost_usd=cost_usd)
         return Completed(as_text(run["output"]), run, cost_usd=cost_usd)
 
-    # At submit
-
     def _check_prompts(self, check: Preflight, card: Card) -> None:
         """The names of a stage's inputs are known at submit, though not their values, nor a row's fields."""
-        prompts = self._prompts(self.config.params)
+        prompts = self._agent.prompts(self.config.params)
         if not prompts or card.item is not None or "task" in card.inputs:
             return
         for problem in prompts.name_problems(agent_task(card, card.folders, prompts.template)):
@@ -199,59 +167,28 @@ class PipelineWorker(Worker[PipelineConfig]):
         # A snapshot starts at the folder that its files have in common, which has to include the config's folder
         # for the relative paths in the params to work.
         folders = {path.parent for path in [*prepared.files, *prepared.code]}
-        may_lack_base = bool(folders) and self._base not in folders
+        may_lack_base = bool(folders) and self._agent.base not in folders
         # A user's agent may read anything beside its config.
-        if may_lack_base or self._registered_agent is None:
-            check.ship(self._base, code=True)
+        if may_lack_base or self._agent.registered is None:
+            check.ship(self._agent.base, code=True)
 
-    # For each card
+    @property
+    def _agent(self) -> ConfiguredAgent:
+        return ConfiguredAgent(self.config, self.path(self.config.base or "."), self.environment)
 
-    def _params_and_adapter(self, card: Context) -> tuple[dict[str, Any], Path | None]:
-        """As the agent gets them. Raises BadInput."""
-        adapter = self._private_adapter(card)
-        params = self._params_for(card, adapter)
-        prompts = self._prompts(params) if adapter else None
-        return with_adapters_prompt(prompts, params, adapter) if prompts and adapter else (params, adapter)
-
-    def _private_adapter(self, card: Context) -> Path | None:
-        """A copy that goes away with the call, so that nothing a run writes there reaches another."""
-        if "adapter" in card.folders:
-            return card.folder("adapter")
-        if self.config.adapter:
-            return card.fetch(card.save(self.config.adapter))
-        return None
-
-    def _params_for(self, card: Context, adapter: Path | None) -> dict[str, Any]:
-        """The role's params with the card's changes, as a refinement makes them. Raises BadInput."""
-        params = self.config.params
-        changes = param_changes(card)
-        if changes:
-            params = self._prepare(params | changes).params
-        if adapter and (problem := self._untested_params(adapter, params, changes)):
-            raise BadInput(problem)
-        return params
-
-    def _task_for(self, card: Context, folders: dict[str, str], params: dict[str, Any]) -> dict[str, Any]:
-        """Raises BadInput if the agent's prompts do not fit it."""
-        prompts = self._prompts(params)
-        if prompts is None:
-            return agent_task(card, folders)
-        task = agent_task(card, folders, prompts.template)
-        if problems := prompts.problems(task):
-            raise BadInput(f"params.{problems[0]}")
-        return task
-
-    def _run_agent(
+    def _act_request(
         self, card: Context, params: dict[str, Any], task: dict[str, Any], adapter: Path | None
-    ) -> ActReply:
-        agent = self._registered_agent
-        request: ActRequest = {
+    ) -> ActRequest:
+        agent = self._agent.registered
+        return {
             **self._agent_request(params),
             "is_fully_metered": agent is not None and agent.is_fully_metered,
             "task": task,
             "adapter": str(adapter) if adapter else None,
             "workdir": str(card.workdir),
         }
+
+    def _run_agent(self, card: Context, request: ActRequest) -> ActReply:
         minutes = self.config.timeout_min
         started = time.monotonic()
         try:
@@ -262,61 +199,14 @@ class PipelineWorker(Worker[PipelineConfig]):
                 "run": run_record(wall_s=time.monotonic() - started),
             }
 
-    # For both
-
-    @property
-    def _name(self) -> str:
-        return Path(self.config.agent).name
-
-    @property
-    def _base(self) -> Path:
-        return self.path(self.config.base or ".")
-
-    @property
-    def _registered_agent(self) -> type[RegisteredAgent[Any]] | None:
-        return registered_agent(self.config.agent)
-
-    def _prepare(self, params: dict[str, Any]) -> PreparedAgent:
-        config = self.config
-        return preflight_agent(
-            config.agent,
-            params,
-            self._base,
-            default_model=config.model,
-            backends=config.backends,
-            environment=self.environment,
-        )
-
-    def _untested_params(self, adapter: Path, params: dict[str, Any], changes: dict[str, Any]) -> str | None:
-        """A refinement's finalist records the params that it was tested with. With others it is another agent."""
-        differing = {
-            key: value for key, value in unapplied_params(adapter, params).items() if key not in changes
-        }
-        if not differing:
-            return None
-        # A model or a path may be the same one, written in another way.
-        with suppress(BadInput):
-            if self._prepare(params | differing).params == params:
-                return None
-        shown = json.dumps(differing, ensure_ascii=False)
-        return (
-            f"the adapter was tested with other params: {shown}. Set them in the role's params, or take them"
-            " from the refinement, as in inputs: {agent_params: STAGE.output.params}."
-        )
-
-    def _prompts(self, params: dict[str, Any]) -> AgentPrompts | None:
-        """None for an agent of the user's own."""
-        agent = self._registered_agent
-        return AgentPrompts.of(agent, params, self._base) if agent else None
-
     def _agent_request(self, params: dict[str, Any]) -> AgentRequest:
-        agent = self._registered_agent
+        agent = self._agent.registered
         return {
             # The runner may use another Python, which does not see the node's entry points.
             "code": f"{agent.__module__}:{agent.__name__}" if agent else self.config.agent,
             "is_registered": agent is not None,
             "params": params,
-            "base": str(self._base),
+            "base": str(self._agent.base),
         }
 
 

@@ -199,7 +199,8 @@ def _readme(steps: Sequence[Document]) -> str:
     ]
     for number, step in enumerate(steps, start=1):
         parts += [f"## {number}. {step['id']}", step["description"], f"    {shlex.join(step['command'])}"]
-        parts += [f"Leads to: {', '.join(f'`{path}`' for path in step['writes'])}"] if step["writes"] else []
+        if step["writes"]:
+            parts.append("Leads to: " + ", ".join(f"`{path}`" for path in step["writes"]))
     return "\n\n".join(parts) + "\n"
 
 

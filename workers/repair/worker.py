@@ -5,6 +5,7 @@ Each call replays the rules over the card's records, so a lost node, a cancel or
 
 from collections import deque
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import Any
 
 from pydantic import field_validator
@@ -79,10 +80,8 @@ class RepairWorker(Worker[RepairConfig]):
             self._given(card.params)
 
     def preflight_node(self, check: NodeCheck) -> None:
-        for listed in self._models().values():
-            for problem in (
-                each for endpoint in listed for each in model_problems(endpoint.config, self.environment)
-            ):
+        for endpoint in chain.from_iterable(self._models().values()):
+            for problem in model_problems(endpoint.config, self.environment):
                 check.problem(problem)
 
     def plan(self, card: Context) -> Any:
@@ -191,7 +190,10 @@ def _completed(
     card: Context, process: RepairProcess, result: Document, ledger: Iterable[Document]
 ) -> Completed:
     folder, world = card.workdir / "repair", result["world"]
-    files.write_files(folder, files.files_of(process) | ({"world.json": as_json(world)} if world else {}))
+    texts = files.files_of(process)
+    if world:
+        texts["world.json"] = as_json(world)
+    files.write_files(folder, texts)
     files.append_to_ledger(folder / files.LEDGER, ledger)
     errors = (result.get("last_result", result).get("governance") or {}).get("errors")
     summary = result["status"] + (f": {'; '.join(errors)}" if errors else "")

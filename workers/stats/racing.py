@@ -58,10 +58,10 @@ def eliminate(names: Sequence[str], tasks: int, measure: Measure) -> Race:
 
 def race(incumbent: str, challengers: Sequence[str], tasks: int, measure: Measure) -> Race:
     """The incumbent keeps its place unless a challenger beats it on all the tasks that both ran."""
-    heat = eliminate([incumbent, *challengers], tasks, measure)
-    leader, dropped = heat.winner, heat.dropped
-    if leader == incumbent or heat.out_of_budget:
-        return heat
+    first_round = eliminate([incumbent, *challengers], tasks, measure)
+    leader, dropped = first_round.winner, first_round.dropped
+    if leader == incumbent or first_round.out_of_budget:
+        return first_round
     # The winner runs every task, so that rounds can be compared and the next proposer sees all its failures.
     scores = measure([incumbent, leader], tasks)
     if scores is None:

@@ -50,7 +50,8 @@ class Waiting:
     handle: Any = None
     poll_after: float = 1.0
     message: str = ""
-    # What the person is asked about, and a hash of it to which the approval is tied.
+    # What the person is asked about, and a hash of it to which the approval is tied. In an object, the key
+    # "diff" may hold the lines of a unified diff, which the web board colours.
     details: Any = None
     subject: str | None = None
     external_id: str | None = None

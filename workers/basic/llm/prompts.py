@@ -6,12 +6,11 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from dispatch import BadInput, Card, Context, Preflight, unknown_name
+from workers.base.answers import REVISION_INPUTS
 from workers.llm.templates import CARD_VARIABLES, PromptTemplate
 
 # What a template gets besides the card's inputs, item and parameters.
 _VARIABLES = ("instruction", "goal", "params")
-# `revise` hands these to every try but the first.
-_REVISION_INPUTS = ("feedback", "previous")
 # Not after a word or another argument, as in LaTeX.
 _SINGLE_BRACES = re.compile(r"(?<![\w}])\{([\w.]+)\}")
 
@@ -63,7 +62,7 @@ class Prompts:
         if card.params.get("instruction") and not self._shows_instruction:
             check.problem(f"does not have {{{{ instruction }}}}, so that of {stage} would be lost", "prompt")
         for name in card.inputs:
-            if name not in _REVISION_INPUTS and not self._shows("inputs", name):
+            if name not in REVISION_INPUTS and not self._shows("inputs", name):
                 check.warn(f"does not have inputs.{name}, so the model will not see it in {stage}", "prompt")
         if card.item is not None and not (card.inputs or self._names("item")):
             check.warn(f"does not have item, so every item of {stage} gets the same prompt", "prompt")
@@ -89,7 +88,7 @@ class Prompts:
         texts = {}
         for key, template in self._by_key.items():
             try:
-                texts[key] = template.render(card, variables, _REVISION_INPUTS) if template.source else ""
+                texts[key] = template.render(card, variables, REVISION_INPUTS) if template.source else ""
             except BadInput as error:
                 raise BadInput(f"{key} {error}") from None
         if not texts["prompt"]:
@@ -113,7 +112,7 @@ class Prompts:
 
 def _known_keys(card: Card) -> dict[str, Collection[str]]:
     """By variable, the keys that it will have. A variable whose keys are not known yet is left out."""
-    inputs = [*card.inputs, *_REVISION_INPUTS]
+    inputs = [*card.inputs, *REVISION_INPUTS]
     if is_check(card):
         inputs.append("result")
     known: dict[str, Collection[str]] = {

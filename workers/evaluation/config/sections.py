@@ -18,7 +18,7 @@ def _without_nul(text: str) -> str:
     return text
 
 
-PathText = Annotated[str, AfterValidator(_without_nul)]
+TextWithoutNul = Annotated[str, AfterValidator(_without_nul)]
 
 
 class SplitSection(Section):
@@ -46,11 +46,11 @@ class SplitSection(Section):
 
 class DataSection(Section):
     # One of the two: a file of rows, or a folder of Harbor tasks.
-    tasks: PathText | None = Field(None, min_length=1)
-    harbor: PathText | None = Field(None, min_length=1)
-    train: PathText | None = None
-    val: PathText | None = None
-    test: PathText | None = None
+    tasks: TextWithoutNul | None = Field(None, min_length=1)
+    harbor: TextWithoutNul | None = Field(None, min_length=1)
+    train: TextWithoutNul | None = None
+    val: TextWithoutNul | None = None
+    test: TextWithoutNul | None = None
     # Instead of those three files of ids.
     split: SplitSection | None = None
     # An expression over a task's fields. Only the tasks for which it holds are used.
@@ -64,7 +64,7 @@ class DataSection(Section):
 
 class AgentSection(Section):
     # A built-in agent, "file.py:name" or "module:name".
-    name: PathText | None = None
+    name: TextWithoutNul | None = None
     concurrency: int = Field(4, ge=1, le=1_000_000)
     timeout_min: Minutes | None = None
     params: dict[str, Any] = {}
@@ -76,7 +76,7 @@ class AgentSection(Section):
 class PipelineSection(AgentSection):
     """The older spelling of `agent`."""
 
-    run: PathText | None = None
+    run: TextWithoutNul | None = None
 
 
 class EvalSection(Retries):
@@ -104,8 +104,8 @@ class ContainerSection(Section):
 
 class TrainerSection(Section):
     run_name: str | None = Field(None, pattern=r"^[A-Za-z0-9][\w.-]{0,80}$")
-    output_dir: PathText = "runs"
-    tree_dir: PathText | None = None
+    output_dir: TextWithoutNul = "runs"
+    tree_dir: TextWithoutNul | None = None
     epochs: Any = None
     allow_early_stop: Any = None
     resume_mode: Any = None
@@ -125,7 +125,7 @@ class EvalConfig(Section):
     # For keys of this config, the values to try.
     matrix: dict[str, list[Any]] = {}
     eval: EvalSection = EvalSection()
-    task_info: PathText | None = None
+    task_info: TextWithoutNul | None = None
     model: Any = None
     backends: dict[str, Any] = {}
     sandbox: Annotated[bool | SandboxSection | None, WrapValidator(_switch_or_section)] = None
@@ -133,8 +133,8 @@ class EvalConfig(Section):
     refine: dict[str, Any] | None = None
 
     # The keys of hermit's training. Of these we read only the starting adapter, and where the results go.
-    template: PathText | None = None
-    start_from: PathText | None = None
+    template: TextWithoutNul | None = None
+    start_from: TextWithoutNul | None = None
     llm: Any = None
     evolver: dict[str, Any] = {}
     evolver_access: Any = None
@@ -221,6 +221,11 @@ class EvalConfig(Section):
     @property
     def judge_files(self) -> list[Path]:
         return [each.judge_file for each in self.by_judge().values() if each.judge_file]
+
+    @property
+    def agent_file(self) -> Path | None:
+        """The source of the user's own agent."""
+        return self.code_file((self.agent.name or "").rpartition(":")[0])
 
     @property
     def has_built_in_judge(self) -> bool:

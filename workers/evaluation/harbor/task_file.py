@@ -6,21 +6,16 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from workers.evaluation.config.sections import TextWithoutNul
+
 # Harbor fills in only a value that is nothing but this.
 _REFERENCE = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}")
 _SIZE = re.compile(r"(\d+(?:\.\d*)?)\s*([KMG])")
 _MEGABYTES = {"K": 1 / 1024, "M": 1, "G": 1024}
 
 
-def _without_nul(text: str) -> str:
-    if "\0" in text:
-        raise ValueError("cannot hold a NUL character")
-    return text
-
-
-Text = Annotated[str, AfterValidator(_without_nul)]
 Seconds = Annotated[float, Field(gt=0, le=10**8)]
-Variables = dict[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], Text]
+Variables = dict[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], TextWithoutNul]
 NetworkMode = Literal["public", "no-network", "allowlist"]
 # A key for what Dispatch cannot do. An empty value asks for nothing.
 _UNSUPPORTED = object()
@@ -33,14 +28,14 @@ class _Table(BaseModel):
 
 class AgentTable(_Table):
     timeout_sec: Seconds | None = None
-    user: Text | None = None
+    user: TextWithoutNul | None = None
     network_mode: NetworkMode | None = None
     allowed_hosts: Unsupported = None
 
 
 class VerifierTable(_Table):
     timeout_sec: Seconds = 600
-    user: Text | None = None
+    user: TextWithoutNul | None = None
     env: Variables = {}
     network_mode: NetworkMode | None = None
     environment_mode: Literal["shared", "separate"] = "shared"
@@ -54,7 +49,7 @@ class SolutionTable(_Table):
 
 
 class Healthcheck(_Table):
-    command: Text
+    command: TextWithoutNul
     interval_sec: float = Field(5, ge=0)
     timeout_sec: Seconds = 30
     start_period_sec: float = Field(0, ge=0)
@@ -70,7 +65,7 @@ class EnvironmentTable(_Table):
     cpus: float | None = Field(None, gt=0)
     memory_mb: int | None = Field(None, gt=0)
     storage_mb: int | None = None
-    workdir: Text | None = None
+    workdir: TextWithoutNul | None = None
     env: Variables = {}
     network_mode: NetworkMode = "public"
     healthcheck: Healthcheck | None = None
@@ -108,8 +103,8 @@ def _megabytes(key: str, written: str) -> int:
 
 
 class Artifact(_Table):
-    source: Text
-    destination: Text | None = None
+    source: TextWithoutNul
+    destination: TextWithoutNul | None = None
     exclude: list[str] = []
     service: str = "main"
 

@@ -15,7 +15,9 @@ from typing import IO, Any
 
 from dispatch import BadInput, Problem, as_json, parse
 from dispatch.files import missing_file, read_text, read_toml
+from workers.evaluation.config.sections import shown_path
 from workers.evaluation.harbor.task_file import TaskFile
+from workers.evaluation.source_files import file_digest
 
 TASK_FILE = "task.toml"
 INSTRUCTION = "instruction.md"
@@ -49,7 +51,7 @@ class TaskFolder:
     problems: list[Problem] = field(default_factory=list)
 
     def problem(self, message: str, name: str = "") -> Problem:
-        return Problem(message, _shown(self.path / name))
+        return Problem(message, shown_path(self.path / name))
 
     def has(self, name: str) -> bool:
         return (self.path / name).is_file()
@@ -64,14 +66,14 @@ def task_folders(folder: Path) -> tuple[list[Path], list[Path]]:
     """The tasks in a folder, which may be a task itself, and the other folders there. Raises BadInput."""
     if not folder.is_dir():
         cause = "should be a folder of Harbor tasks" if folder.exists() else missing_file(folder)
-        raise BadInput(Problem(cause, _shown(folder)))
+        raise BadInput(Problem(cause, shown_path(folder)))
     if _is_task(folder):
         return [folder], []
     inside = sorted(each for each in folder.iterdir() if each.is_dir() and not each.name.startswith("."))
     tasks = [each for each in inside if _is_task(each)]
     if not tasks:
         raise BadInput(
-            Problem(f"has no tasks: folders with a {TASK_FILE} and an {INSTRUCTION}", _shown(folder))
+            Problem(f"has no tasks: folders with a {TASK_FILE} and an {INSTRUCTION}", shown_path(folder))
         )
     return tasks, [each for each in inside if not _is_task(each)]
 
@@ -102,7 +104,7 @@ def read_task(folder: Path) -> TaskFolder:
 def read_settings(folder: Path) -> TaskFile:
     """Raises BadInput."""
     _within(folder, folder / TASK_FILE)
-    file = Path(_shown(folder / TASK_FILE))
+    file = Path(shown_path(folder / TASK_FILE))
     return parse(TaskFile, read_toml(file), str(file))
 
 
@@ -140,7 +142,7 @@ def _pack(folder: Path, file: IO[bytes] | None) -> str:
                     _add(tar, folder, name, ())
     except OSError as error:
         raise BadInput(
-            Problem(f"cannot be packed: {error.strerror}", _shown(Path(error.filename or folder)))
+            Problem(f"cannot be packed: {error.strerror}", shown_path(Path(error.filename or folder)))
         ) from None
     return hashing.sha256.hexdigest()[:32]
 
@@ -169,22 +171,21 @@ def _add(tar: tarfile.TarFile, folder: Path, name: str, above: tuple[Path, ...])
             _add(tar, folder, f"{name}/{inner.name}", (*above, real))
     else:
         raise BadInput(
-            Problem("is not a file or a folder, or is a link that leads in a circle", _shown(path))
+            Problem("is not a file or a folder, or is a link that leads in a circle", shown_path(path))
         )
 
 
 def _within(folder: Path, path: Path) -> Path:
     real = Path(os.path.realpath(path))
     if not real.is_relative_to(folder.resolve()):
-        raise BadInput(Problem("is a link that leads out of its task", _shown(path)))
+        raise BadInput(Problem("is a link that leads out of its task", shown_path(path)))
     return real
 
 
 def unpack_task(archive: Path, expected_hash: str, folder: Path) -> Path:
     """Raises BadInput if a node has blanked a secret in it, which would shift all that follows."""
-    with archive.open("rb") as file:
-        if not hashlib.file_digest(file, "sha256").hexdigest().startswith(expected_hash):
-            raise BadInput("the task's files hold the value of one of a node's secrets, and cannot be stored")
+    if not file_digest(archive).startswith(expected_hash):
+        raise BadInput("the task's files hold the value of one of a node's secrets, and cannot be stored")
     with tarfile.open(archive) as tar:
         # Unlike "data", this filter keeps a build's links to paths in the image. Before 3.11.4 there is none.
         tar.extraction_filter = getattr(tarfile, "tar_filter", None)
@@ -200,7 +201,3 @@ class _HashingWriter(io.BytesIO):
     def write(self, piece: Any) -> int:
         self.sha256.update(piece)
         return self._file.write(piece) if self._file else len(piece)
-
-
-def _shown(path: Path) -> str:
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -36,11 +36,12 @@ from workers.evaluation.harbor.task_folders import (
 from workers.pipelines.adapters.manifest import read_adapter
 from workers.pipelines.agents.clis.in_container import cli_in_container, installation_of
 from workers.pipelines.agents.registry import REGISTERED
+from workers.pipelines.configured_agent import PipelineConfig
 from workers.pipelines.faults import failure, fault_of_runner
 from workers.pipelines.in_runner import ActRequest, AgentRequest
 from workers.pipelines.outputs import as_text, run_record
 from workers.pipelines.settings import PARAMS_REFUSED, built_in_or_code
-from workers.pipelines.worker import PipelineConfig, PipelineWorker, keep_traces
+from workers.pipelines.worker import PipelineWorker, keep_traces
 
 # The first runs a task's solution, and the second does nothing.
 TASK_CHECKERS = ("oracle", "nop")
@@ -75,7 +76,7 @@ class HarborTrialWorker(PipelineWorker):
             self.paid = False
             # They are not refused, because an override of the agent's name leaves them behind.
             if self.config.params:
-                check.warn(f"have no effect on {self._name}", "params")
+                check.warn(f"have no effect on {self._agent.name}", "params")
             self.config.params = {}
             return
         super().preflight(check)
@@ -90,14 +91,14 @@ class HarborTrialWorker(PipelineWorker):
 
     def plan(self, card: Context) -> Any:
         params = self.config.params | card.params.get("agent_params", {})
-        return {"agent": self._name, "params": params, "task": card.item}
+        return {"agent": self._agent.name, "params": params, "task": card.item}
 
     def submit(self, card: Context) -> Outcome:
         archive = card.params[ARCHIVE]
         folder = unpack_task(card.fetch(archive["reference"]), archive["hash"], card.workdir / "task")
         settings = read_settings(folder)
         try:
-            agent = self.config.agent if self.config.agent in TASK_CHECKERS else self._act_request(card)
+            agent = self.config.agent if self.config.agent in TASK_CHECKERS else self._checked_request(card)
             spec = self._container_spec(folder, settings, agent)
         except BadInput as error:
             return Failed(PARAMS_REFUSED, str(error), cost_usd=0.0)
@@ -119,7 +120,7 @@ class HarborTrialWorker(PipelineWorker):
         model = params.get("model")
         url = model.get("base_url") if isinstance(model, Mapping) else None
         if url and is_loopback(url) and self.config.network != "host":
-            message = f"{self._name} runs in the container, where {url} is not this machine"
+            message = f"{self._agent.name} runs in the container, where {url} is not this machine"
             check.problem(f"{message}. Set container.network: host, or use another address.", "params.model")
 
     def _agent_request(self, params: dict[str, Any]) -> AgentRequest:
@@ -128,22 +129,15 @@ class HarborTrialWorker(PipelineWorker):
             request["code"] = f"{cli.__module__}:{cli.__name__}"
         return {**request, "has_container": True}
 
-    def _act_request(self, card: Context) -> ActRequest:
+    def _checked_request(self, card: Context) -> ActRequest:
         """Raises BadInput."""
-        params, adapter = self._params_and_adapter(card)
-        prompts = self._prompts(params)
+        params, adapter = self._agent.params_and_adapter(card)
+        prompts = self._agent.prompts(params)
         if prompts and (problems := prompts.problems(card.item)):
             raise BadInput(f"params.{problems[0]}")
         if adapter:
             self._check_adapter(adapter, params)
-        agent = self._registered_agent
-        return {
-            **self._agent_request(params),
-            "is_fully_metered": agent is not None and agent.is_fully_metered,
-            "task": card.item,
-            "adapter": str(adapter) if adapter else None,
-            "workdir": str(card.workdir),
-        }
+        return self._act_request(card, params, card.item, adapter)
 
     def _check_adapter(self, adapter: Path, params: dict[str, Any]) -> None:
         """Raises BadInput."""

@@ -4,13 +4,18 @@ A role's fingerprint will not do. It covers the whole folder, so that every edit
 """
 
 import ast
-import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from dispatch import digest, looks_secret
-from workers.evaluation.source_files import module_file, parse_with_imports, readable_file, string_literals
+from workers.evaluation.source_files import (
+    file_digest,
+    module_file,
+    parse_with_imports,
+    readable_file,
+    string_literals,
+)
 
 # These say where, how fast or at what price a judge runs, or what is done with its score.
 _NO_EFFECT_ON_SCORES = {
@@ -56,7 +61,7 @@ class JudgeIdentity:
             if code:
                 return [self._source_digest(code), name]
         if file := readable_file(base, value):
-            return self._source_digest(file) if file.suffix == ".py" else _file_digest(file)
+            return self._source_digest(file) if file.suffix == ".py" else file_digest(file)
         return str(value)
 
     def _source_digest(self, file: Path) -> str:
@@ -69,7 +74,7 @@ class JudgeIdentity:
         return digest(
             [
                 sorted(map(ast.unparse, trees.values())),
-                sorted(_file_digest(each) for each in files if each),
+                sorted(file_digest(each) for each in files if each),
                 {name: value for name, value in variables.items() if _affects_scores(name, value)},
             ]
         )
@@ -83,8 +88,3 @@ def _is_data(key: str, value: Any) -> bool:
 def _affects_scores(variable: str, value: str) -> bool:
     """An API key only says who pays, and an address or a folder only says where the judge runs."""
     return not (looks_secret(variable) or "://" in value or Path(value).is_absolute())
-
-
-def _file_digest(file: Path) -> str:
-    with file.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()

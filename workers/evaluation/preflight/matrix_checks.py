@@ -56,8 +56,8 @@ def _check_models(check: Preflight, configs: Mapping[str, EvalConfig]) -> None:
 
 def _is_function_without_params(config: EvalConfig) -> bool:
     """As far as its source shows. A decorator may give it other arguments."""
-    source, _, name = (config.agent.name or "").rpartition(":")
-    file = config.code_file(source)
+    name = (config.agent.name or "").rpartition(":")[2]
+    file = config.agent_file
     tree = parse_with_imports(file).get(file) if file else None
     for node in reversed(tree.body if tree else []):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == name:

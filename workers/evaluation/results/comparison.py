@@ -7,11 +7,16 @@ from statistics import fmean
 from dispatch import BadInput, digest
 from workers.evaluation.results.files import without_folders
 from workers.evaluation.results.formats import ComparedSide, Comparison, Summary, TaskPair
-from workers.evaluation.results.scoring import NoVerdict, are_too_many_missing, with_copies_merged
+from workers.evaluation.results.scoring import (
+    NoVerdict,
+    are_too_many_missing,
+    common_scale,
+    with_copies_merged,
+)
 from workers.evaluation.results.sheet import ScoreSheet
 from workers.evaluation.results.source import Results
 from workers.evaluation.tasks.identity import difference_between
-from workers.stats import Difference, Scale, paired_difference
+from workers.stats import Difference, paired_difference
 from workers.stats.estimates import ROUNDING
 
 # By task id, a digest of each field.
@@ -36,7 +41,7 @@ def compare(a: Results, b: Results) -> Comparison:
         raise BadInput(f"{a.name} and {b.name} hold the same answers, so only their judging differs")
 
     before, after = _merged(pairs, [a.sheet, b.sheet])
-    difference = paired_difference(before, after, largest=scale_of([a.sheet, b.sheet]).width)
+    difference = paired_difference(before, after, largest=_widest_difference(a.sheet, b.sheet))
     left_out = len(a.sheet.tasks.keys() | b.sheet.tasks.keys()) - len(pairs)
     return {
         "verdict": difference.verdict,
@@ -56,7 +61,7 @@ def compare(a: Results, b: Results) -> Comparison:
 def difference_of(a: ScoreSheet, b: ScoreSheet, confidence: float) -> Difference:
     """The figures of `compare` alone, without its checks."""
     before, after = _merged(task_pairs(a, b), [a, b])
-    return paired_difference(before, after, confidence, largest=scale_of([a, b]).width)
+    return paired_difference(before, after, confidence, largest=_widest_difference(a, b))
 
 
 def baseline_of(arm: Results, baseline: Results) -> Results:
@@ -125,22 +130,15 @@ def different_judges(name: str, other_name: str) -> BadInput:
     )
 
 
-def scale_of(sheets: Sequence[ScoreSheet]) -> Scale:
-    declared = next((sheet.score_range for sheet in sheets if sheet.score_range), None)
-    return Scale.of(declared, [score for sheet in sheets for score in sheet.judged])
-
-
-def scores_on_one_scale(sheets: Sequence[ScoreSheet]) -> list[dict[str, list[float]]]:
-    """Each sheet's scores by task. Raises NoVerdict if it is not known what a crash counts as."""
-    scale = scale_of(sheets)
-    has_crashes = any("error" in task.trials for sheet in sheets for task in sheet.tasks.values())
-    if scale.lowest is None and has_crashes:
-        raise NoVerdict("there are negative scores, and no judge.score_range says what a crash counts as")
-    return [sheet.scores(scale) for sheet in sheets]
+def _widest_difference(a: ScoreSheet, b: ScoreSheet) -> float | None:
+    return common_scale([a.scores(), b.scores()]).width
 
 
 def task_pairs(a: ScoreSheet, b: ScoreSheet) -> list[TaskPair]:
-    before, after = scores_on_one_scale([a, b])
+    """Raises NoVerdict if it is not known what a crash counts as."""
+    sides = [a.scores(), b.scores()]
+    scale = common_scale(sides)
+    before, after = (side.by_task(scale) for side in sides)
     return [
         TaskPair(id=task, a=fmean(before[task]), b=fmean(after[task])) for task in before if task in after
     ]

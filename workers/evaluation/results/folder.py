@@ -1,6 +1,5 @@
 """A results folder. It stands alone, so that it can be committed and used where there is no store."""
 
-import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -14,6 +13,7 @@ from workers.evaluation.results.formats import ResultRow, json_line
 from workers.evaluation.results.sheet import ScoreSheet
 from workers.evaluation.results.source import Results
 from workers.evaluation.results.stored import Evaluation
+from workers.evaluation.source_files import file_digest
 from workers.evaluation.trials import trial_key
 
 SUMMARY, SCORES, ROWS = "summary.json", "scores.json", "results.jsonl"
@@ -59,7 +59,7 @@ class ResultsFolder(Results):
 
     def rows(self) -> Iterator[ResultRow]:
         file = self.folder / ROWS
-        if file.is_file() and _file_digest(file) == self.sheet.rows_digest:
+        if file.is_file() and file_digest(file)[:16] == self.sheet.rows_digest:
             with file.open("rb") as lines:
                 yield from map(json.loads, lines)
 
@@ -104,7 +104,7 @@ def write_results(board: Board, evaluation: Evaluation, folder: Path) -> None:
     sheet = _SavedSheet(
         **dict(evaluation.sheet),
         summary_digest=digest(document)[:16],
-        rows_digest=_file_digest(folder / ROWS),
+        rows_digest=file_digest(folder / ROWS)[:16],
     )
     (folder / SCORES).write_text(sheet.as_text(), "utf-8")
 
@@ -119,8 +119,3 @@ def _read_json(file: Path) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise BadInput(Problem("was not written by an evaluation", shown_path(file)))
     return document
-
-
-def _file_digest(file: Path) -> str:
-    with file.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()[:16]

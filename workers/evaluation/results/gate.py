@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import TypedDict
 
 from dispatch import BadInput, Refused
-from workers.evaluation.results.comparison import baseline_of, compare, difference_of, scale_of
+from workers.evaluation.results.comparison import baseline_of, compare, difference_of
 from workers.evaluation.results.ranking import ERROR_RATE
 from workers.evaluation.results.scoring import NoVerdict, are_too_many_missing
 from workers.evaluation.results.source import Results
@@ -55,7 +55,7 @@ class Gate:
         passed, message = self._few_enough_lost(baseline)
         if not passed:
             return f"the baseline {baseline.name} would set the bar too low: {message}"
-        scored = baseline.sheet.scores(scale_of([baseline.sheet]))
+        scored = baseline.sheet.scores().tasks
         covered = [task for task in task_ids if task in scored]
         if are_too_many_missing(len(task_ids) - len(covered), len(task_ids)):
             return (
@@ -152,10 +152,11 @@ def _high_enough(arm: Evaluation, least: float) -> tuple[bool, str]:
         return False, f"the mean score is {mean:.6g}, under {least:g}"
     if not summary["missing"]:
         return True, f"the mean score is {mean:.6g}, not under {least:g}"
-    scale = scale_of([arm.sheet])
+    worst_case = arm.sheet.at_worst(summary["repeats"]).scores()
+    scale = worst_case.scale
     if scale.lowest is None:
         return False, "the unscored runs could have any score, as judge.score_range does not give the lowest"
-    by_task = arm.sheet.at_worst(summary["repeats"]).scores(scale)
+    by_task = worst_case.by_task(scale)
     at_worst = fmean(score for scores in by_task.values() for score in scores)
     passed = at_worst >= least - ROUNDING
     outcome = f"{'not under' if passed else 'under'} {least:g}"

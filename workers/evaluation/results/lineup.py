@@ -8,7 +8,7 @@ from itertools import combinations
 from dispatch import BadInput
 from workers.evaluation.results import comparison
 from workers.evaluation.results.formats import Ranking, Summary
-from workers.evaluation.results.ranking import Entry, rank
+from workers.evaluation.results.ranking import rank_evaluations
 from workers.evaluation.results.source import Results
 
 
@@ -29,13 +29,13 @@ class Lineup:
         _refuse_repeated(evaluations)
         for one, other in combinations(evaluations, 2):
             comparison.require_same_measure(one, other)
-        scored = [each for each in evaluations if not each.summary["no_verdict"]]
-        sheets = [each.sheet for each in scored]
-        scores = dict(zip(scored, comparison.scores_on_one_scale(sheets), strict=True))
-        entries = [Entry.of(each.name, each.summary, scores.get(each, {})) for each in evaluations]
+        sheets = [each.sheet for each in evaluations if not each.summary["no_verdict"]]
         task_ids = dict.fromkeys(task for sheet in sheets for task in sheet.tasks)
-        originals = comparison.originals_in(sheets, task_ids)
-        ranking = rank(entries, originals=originals, largest=comparison.scale_of(sheets).width)
+        ranking = rank_evaluations(
+            {each.name: each.summary for each in evaluations},
+            {each.name: each.sheet.scores() for each in evaluations},
+            comparison.originals_in(sheets, task_ids),
+        )
         warnings = comparison.unrecorded_judges(evaluations)
         if any(len(sheet.tasks) < len(task_ids) for sheet in sheets):
             warnings.append(

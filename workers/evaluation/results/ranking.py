@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from workers.evaluation.results.formats import Ranking, Standing, Summary
-from workers.evaluation.results.scoring import are_too_many_missing, with_copies_merged
+from workers.evaluation.results.scoring import Scores, are_too_many_missing, common_scale, with_copies_merged
 from workers.stats import paired_difference
 from workers.stats.estimates import ROUNDING
 
@@ -24,15 +24,29 @@ class Entry:
     # A race stopped it for its low scores, so they are too low to be tested.
     was_dropped: bool = False
 
-    @classmethod
-    def of(cls, name: str, summary: Summary, scores: Mapping[str, list[float]]) -> "Entry":
-        return cls(name, scores, cost_of_a_run(summary), summary.get("dropped_after") is not None)
-
 
 def cost_of_a_run(summary: Summary) -> float | None:
     if summary["cost_usd"] is None or not summary["runs"]:
         return None
     return summary["cost_usd"] / summary["runs"]
+
+
+def rank_evaluations(
+    summaries: Mapping[str, Summary], scores: Mapping[str, Scores], originals: Mapping[str, str]
+) -> Ranking:
+    """The first two are by name. Raises NoVerdict if it is not known what a crash counts as."""
+    scored = {name: scores[name] for name, summary in summaries.items() if summary["mean_score"] is not None}
+    scale = common_scale(scored.values())
+    entries = [
+        Entry(
+            name,
+            scored[name].by_task(scale) if name in scored else {},
+            cost_of_a_run(summary),
+            was_dropped=summary.get("dropped_after") is not None,
+        )
+        for name, summary in summaries.items()
+    ]
+    return rank(entries, originals=originals, largest=scale.width)
 
 
 def rank(
@@ -42,19 +56,20 @@ def rank(
 
     `originals` maps each copy of a task to the first, and `largest` is the width of the judge's scale.
     """
+    was_dropped = {entry.name: entry.was_dropped for entry in entries}
     ranked = [entry for entry in entries if entry.scores and not entry.was_dropped]
     if not ranked:
-        return unranked(entries, "none has a mean score")
+        return unranked(was_dropped, "none has a mean score")
     shared = _shared_tasks(ranked)
     if not shared:
-        return unranked(entries, "they have no scored task in common")
+        return unranked(was_dropped, "they have no scored task in common")
     means = {entry.name: _mean_on(shared, entry, originals or {}) for entry in ranked}
     highest = max(means.values())
     leaders = [entry for entry in ranked if means[entry.name] >= highest - ROUNDING]
     best = min(leaders, key=lambda entry: math.inf if entry.cost_usd is None else entry.cost_usd)
     # Any arm could have come out best, so every pair counts, and not only those with this one (Bonferroni).
     confidence = 1 - ERROR_RATE / max(math.comb(len(entries), 2), 1)
-    standings = {entry.name: _unranked_standing(entry) for entry in entries}
+    standings = {entry.name: _unranked_standing(entry.was_dropped) for entry in entries}
     for entry in ranked:
         standing = standings[entry.name]
         standing["is_best_for_cost"] = _is_best_for_cost(entry, ranked, means)
@@ -65,14 +80,15 @@ def rank(
     return {"best": best.name, "no_verdict": None, "confidence": confidence, "standings": standings}
 
 
-def unranked(entries: Sequence[Entry], reason: str) -> Ranking:
-    standings = {entry.name: _unranked_standing(entry) for entry in entries}
+def unranked(was_dropped: Mapping[str, bool], reason: str) -> Ranking:
+    """`was_dropped` has every name."""
+    standings = {name: _unranked_standing(dropped) for name, dropped in was_dropped.items()}
     return {"best": None, "no_verdict": reason, "confidence": None, "standings": standings}
 
 
-def _unranked_standing(entry: Entry) -> Standing:
+def _unranked_standing(was_dropped: bool) -> Standing:
     return Standing(
-        verdict="dropped" if entry.was_dropped else None,
+        verdict="dropped" if was_dropped else None,
         difference=None,
         interval=None,
         is_best_for_cost=False,

@@ -1,7 +1,7 @@
 """Which trials count towards a score, what a crash counts as, and when too few are left for a verdict."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from statistics import fmean
 
 from dispatch import DispatchError
@@ -35,7 +35,7 @@ class Scores:
 
     def __init__(self, score_range: Sequence[float] | None, rows: Iterable[ResultRow] = ()) -> None:
         self.statuses: Counter[str] = Counter()
-        self._score_range = score_range
+        self.score_range = score_range
         # By task: the scores that the judge gave, and how often the agent crashed.
         self._judged: dict[str, list[float]] = {}
         self._crashes: Counter[str] = Counter()
@@ -58,12 +58,17 @@ class Scores:
 
     @property
     def scale(self) -> Scale:
-        return Scale.of(self._score_range, self.judged)
+        return Scale.of(self.score_range, self.judged)
 
     @property
     def judged(self) -> list[float]:
         """The scores that the judge gave, which leaves out the crashes."""
         return [score for scores in self._judged.values() for score in scores]
+
+    @property
+    def tasks(self) -> Collection[str]:
+        """The ids of those that have a score."""
+        return self._judged.keys()
 
     def by_task(self, scale: Scale) -> dict[str, list[float]]:
         """With each crash as the scale's lowest score. Raises NoVerdict if that is not known."""
@@ -144,6 +149,12 @@ class Scores:
         if unstarted:
             causes.append(f"{unstarted:,} were not started")
         raise NoVerdict(f"{missing:,} of {planned:,} runs have no score, over a tenth ({', '.join(causes)})")
+
+
+def common_scale(evaluations: Collection[Scores]) -> Scale:
+    """Unless it is declared, only one evaluation's scores may show that it goes past 0 or 1."""
+    declared = next((each.score_range for each in evaluations if each.score_range), None)
+    return Scale.of(declared, [score for each in evaluations for score in each.judged])
 
 
 def with_copies_merged(

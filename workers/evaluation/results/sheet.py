@@ -8,10 +8,10 @@ from pydantic import BaseModel, FiniteFloat
 
 from workers.evaluation.design import Design, StageAddress
 from workers.evaluation.results.formats import ResultRow
+from workers.evaluation.results.scoring import Scores
 from workers.evaluation.tasks.identity import field_digests, originals_of
 from workers.evaluation.tasks.reading import Task
 from workers.evaluation.trials import Status
-from workers.stats import Scale
 
 # An agent's own client may report an outage with an exception that we do not know as the infrastructure's.
 _SOUNDS_LIKE_AN_OUTAGE = re.compile(
@@ -63,25 +63,19 @@ class ScoreSheet(BaseModel):
     def fields(self) -> dict[str, dict[str, str]]:
         return {task_id: task.fields for task_id, task in self.tasks.items()}
 
-    @property
-    def judged(self) -> list[float]:
-        """The scores that the judge gave, which leaves out the crashes."""
-        return [trial for task in self.tasks.values() for trial in task.trials if isinstance(trial, float)]
-
     def original_of(self, task_id: str) -> str:
         task = self.tasks.get(task_id)
         return task.copy_of if task and task.copy_of else task_id
 
-    def scores(self, scale: Scale) -> dict[str, list[float]]:
-        """Of each task that has any, with a crash as the scale's lowest score if that is known."""
-        by_task = {}
+    def scores(self) -> Scores:
+        scores = Scores(self.score_range)
         for task_id, task in self.tasks.items():
-            scores = [trial for trial in task.trials if isinstance(trial, float)]
-            if scale.lowest is not None:
-                scores += [scale.lowest] * task.trials.count("error")
-            if scores:
-                by_task[task_id] = scores
-        return by_task
+            for trial in task.trials:
+                if isinstance(trial, str):
+                    scores.add_score(task_id, trial, None)
+                else:
+                    scores.add_score(task_id, "ok", trial)
+        return scores
 
     def at_worst(self, repeats: int) -> "ScoreSheet":
         """The sheet if the agent had crashed in every trial that has no score."""

@@ -7,10 +7,10 @@ from dispatch import Completed, Context, Failed
 from workers.evaluation.reports.printing import headline
 from workers.evaluation.reports.tables import arm_labels
 from workers.evaluation.results.formats import MatrixSummary, Ranking, Summary
-from workers.evaluation.results.ranking import Entry, rank, unranked
+from workers.evaluation.results.ranking import rank_evaluations, unranked
+from workers.evaluation.results.scoring import NoVerdict
 from workers.evaluation.schedules import Schedule
 from workers.evaluation.summing.summary import ArmResults, save_summary, summarize
-from workers.stats import Scale
 
 
 class Fault(NamedTuple):
@@ -64,26 +64,18 @@ def _fault_of(summary: Summary) -> Fault | None:
 
 
 def _ranking(arms: Mapping[str, ArmResults]) -> Ranking:
-    whole = [results for results in arms.values() if not results.summary["dropped_after"]]
-    scale = _common_scale(whole)
-    entries = [_entry(arm, results) for arm, results in arms.items()]
+    summaries = {arm: results.summary for arm, results in arms.items()}
+    was_dropped = {arm: bool(summary["dropped_after"]) for arm, summary in summaries.items()}
+    whole = [results for arm, results in arms.items() if not was_dropped[arm]]
     if len({results.summary["judge_digest"] for results in whole}) > 1:
-        return unranked(entries, "the arms have different judges")
+        return unranked(was_dropped, "the arms have different judges")
     if len({results.summary["tasks_digest"] for results in whole}) > 1:
-        return unranked(entries, "the arms have different tasks")
-    return rank(entries, originals=whole[0].totals.originals, largest=scale.width)
-
-
-def _common_scale(arms: list[ArmResults]) -> Scale:
-    """Unless it is declared, only one arm's scores may show that it goes past 1."""
-    scales = {results.totals.scores.scale for results in arms}
-    return scales.pop() if len(scales) == 1 else Scale(None, None)
-
-
-def _entry(arm: str, results: ArmResults) -> Entry:
-    summary, scores = results.summary, results.totals.scores
-    by_task = {} if summary["mean_score"] is None else scores.by_task(scores.scale)
-    return Entry.of(arm, summary, by_task)
+        return unranked(was_dropped, "the arms have different tasks")
+    scores = {arm: results.totals.scores for arm, results in arms.items()}
+    try:
+        return rank_evaluations(summaries, scores, whole[0].totals.originals)
+    except NoVerdict as reason:
+        return unranked(was_dropped, str(reason))
 
 
 def _matrix_headline(matrix: MatrixSummary) -> str:

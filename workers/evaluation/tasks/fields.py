@@ -40,8 +40,7 @@ def question_fields(config: EvalConfig, tasks: Sequence[Task]) -> list[str] | No
 
 def reference_fields(config: EvalConfig) -> set[str]:
     """For an agent that gets the whole row: the fields that are there for the judge, in lower case."""
-    agent_source = (config.agent.name or "").rpartition(":")[0]
-    in_agent = _literals_in(config.code_file(agent_source))
+    in_agent = _literals_in(config.agent_file)
     names = {*REFERENCE_FIELDS, "rubric"}
     for each in config.by_judge().values():
         judge = each.judge
@@ -65,13 +64,13 @@ def withheld_fields(config: EvalConfig, judge: Mapping[str, Any], tasks: Sequenc
     names = {name: name for task in tasks for name in task}
     hidden = {field_of(names, name) for name in hidden_fields(judge.get("field"))} - {None}
     if agent.role:
-        asked_for = _fields_in_message(config, "prompt", tasks) | (
-            set() if agent.fields == "all" else {*agent.fields}
-        )
+        asked_for = _fields_in_message(config, "prompt", tasks)
+        if agent.fields != "all":
+            asked_for.update(agent.fields)
     elif registered := registered_agent(agent.name or ""):
         asked_for = _fields_in_message(config, registered.message_setting, tasks)
     else:
-        asked_for = _literals_in(config.code_file((agent.name or "").rpartition(":")[0]))
+        asked_for = _literals_in(config.agent_file)
     return sorted(hidden - asked_for)
 
 

@@ -1,21 +1,17 @@
 """Tasks by the value of one field, for `eval.group_by`."""
 
-import json
 from collections.abc import Sequence
 
 from dispatch import unknown_name
 from workers.evaluation.tasks.reading import Task
+from workers.pipelines.outputs import as_text
 
 _NO_VALUE = "(none)"
 _MOST_GROUPS = 1000
 
 
 def group_of(task: Task, field: str) -> str:
-    value = _value_in(task, field)
-    if value is None:
-        return _NO_VALUE
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return text.strip() or _NO_VALUE
+    return as_text(_value_in(task, field)).strip() or _NO_VALUE
 
 
 def grouping_problem(tasks: Sequence[Task], field: str) -> str | None:

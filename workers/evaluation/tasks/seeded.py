@@ -21,17 +21,8 @@ _QUESTIONS = ("question", "problem", "prompt", "instruction", "input", "query", 
 _REFERENCES = frozenset(
     [
         *("answer", "answers", "answerkey", "expected", "expectedoutput", "reference", "target", "label"),
-        *(
-            "gold",
-            "groundtruth",
-            "ideal",
-            "output",
-            "solution",
-            "canonicalsolution",
-            "test",
-            "tests",
-            "rubric",
-        ),
+        *("gold", "groundtruth", "ideal", "output", "solution", "canonicalsolution"),
+        *("test", "tests", "rubric"),
     ]
 )
 _LABELS = frozenset(["id", "taskid", "idx", "index", "uid", "uuid", "split"])

@@ -74,7 +74,7 @@ class RefineWorker(Worker[RefineConfig]):
 
     def preflight_node(self, check: NodeCheck) -> None:
         if self.prepared.check:
-            check_function(check, self.prepared.check)
+            check_function(check, self.prepared.check, "adapter's folder")
 
     def plan(self, card: Context) -> Any:
         return {"forecast": forecast(self.prepared.plan, self._tasks, Journal(card).scan_shared).model_dump()}

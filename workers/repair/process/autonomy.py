@@ -22,7 +22,8 @@ class AutonomousLoop:
         self._process = process
         self._limits = limits
         self._brief = brief
-        self._world = self._selected_world = world
+        self._world = world
+        self._selected_world = world
         self._records: list[Document] = []
         # Scores are reported with their penalties, but compared without.
         self._merits: list[float] = []

@@ -86,7 +86,8 @@ class Pass:
         if (run := self._obtain("task_run")) is None:
             limits = self.process.limits
             asked: Document = {"world": world, "run_directives": self.process.run_directives}
-            asked |= {"batch_size": limits.batch_size} if limits else {}
+            if limits:
+                asked["batch_size"] = limits.batch_size
             what = f"a run of {world.get('world_id') or 'the world'}"
             self._wait_for(
                 "task_run", what, asked, is_ranked=limits is not None, measured_by=self.process.measured_by
@@ -154,9 +155,9 @@ class Pass:
             if (pair := self._proposal_and_decision(review, attempt, feedback)) is None:
                 break
             proposal, decision = pair
-            is_hopeless = decision.get("status") == "accepted" and governance.obstacles(proposal, review)
+            is_blocked = decision.get("status") == "accepted" and governance.obstacles(proposal, review)
             manual_scopes = limits.require_human_for if limits else ()
-            if is_hopeless or not governance.needs_person(proposal, decision, manual_scopes):
+            if is_blocked or not governance.needs_person(proposal, decision, manual_scopes):
                 return proposal, decision, None
             referral = self._referral(proposal, decision, attempt)
             if self._sources.is_on_board:

@@ -1,8 +1,7 @@
 """Sets one candidate run beside one baseline run."""
 
-import re
-from typing import Any
-
+from dispatch.rendering import markdown_report
+from dispatch.views import Block, Note, Table
 from workers.repair.documents import Document, as_json, evidence_of
 from workers.repair.names import LEAST_GAIN
 from workers.repair.rules.evaluations import refuse_unlike
@@ -56,21 +55,14 @@ def as_markdown(comparison: Document) -> str:
         ("Events", old["event_candidate_count"], new["event_candidate_count"], deltas["event_candidates"]),
         ("Artifacts", old["artifact_count"], new["artifact_count"], deltas["artifact_count"]),
     ]
-    lines = [
-        f"# Comparison: {_plain(comparison['objective'] or comparison['brief_ref'] or 'two runs')}",
-        "",
-        "**{status}**: {rationale}".format_map(comparison["recommendation"]),
-        "",
-        "| | Baseline | Candidate | Change |",
-        "|---|---|---|---|",
-        *(
-            f"| {name} | {_plain(before)} | {_plain(after)} | {'' if change is None else f'{change:+g}'} |"
-            for name, before, after, change in rows
-        ),
-        "",
-        comparison["caveat"],
+    cells = [[*row, None if change is None else f"{change:+g}"] for *row, change in rows]
+    blocks: list[Block] = [
+        Note("{status}: {rationale}".format_map(comparison["recommendation"])),
+        Table("The two runs", ["", "Baseline", "Candidate", "Change"], cells),
+        Note(comparison["caveat"]),
     ]
-    return "\n".join(lines) + "\n"
+    subject = comparison["objective"] or comparison["brief_ref"] or "two runs"
+    return markdown_report(f"Comparison: {subject}", blocks)
 
 
 def _recommendation(
@@ -113,8 +105,3 @@ def _events(world: Document, run: Document) -> int:
 
 def _delta(old: float | None, new: float | None) -> float | None:
     return None if old is None or new is None else round(new - old, 6)
-
-
-def _plain(value: Any) -> str:
-    """The value as one line of text that Markdown leaves alone."""
-    return "-" if value is None else re.sub(r"([\\`*\[\]<>|&~])", r"\\\1", " ".join(str(value).split()))

@@ -90,8 +90,11 @@ def review_packet(process_id: str, brief: Document, world: Document, execution: 
 
 def form_problems(proposal: Document | None, decision: Document | None) -> list[str]:
     """What is wrong with those of the two that are there."""
-    found = [] if proposal is None else schemas.problems(schemas.PROPOSAL, proposal, "proposal")
-    found += [] if decision is None else schemas.problems(schemas.DECISION, decision, "decision")
+    found = []
+    if proposal is not None:
+        found += schemas.problems(schemas.PROPOSAL, proposal, "proposal")
+    if decision is not None:
+        found += schemas.problems(schemas.DECISION, decision, "decision")
     if proposal and decision and decision.get("proposal_digest") not in (None, digest(proposal)):
         found.append(f"decision.proposal_digest: is for another proposal. This one's is {digest(proposal)}")
     return found

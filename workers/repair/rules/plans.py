@@ -51,8 +51,9 @@ def _execute(plan: Document, worlds: Sequence[Document], allowed: Sequence[str])
         results.append(
             {"step_id": step["id"], "kind": step["kind"], "world_ref": step["world_ref"], **result}
         )
+    status = "needs_orchestration" if blocked else "complete"
     return {
-        "status": "invalid_plan" if errors else "needs_orchestration" if blocked else "complete",
+        "status": "invalid_plan" if errors else status,
         **{key: plan.get(key) for key in ("plan_id", "brief_ref", "objective")},
         "step_results": results,
         "worlds": made,

@@ -141,11 +141,13 @@ class CandidateScorer:
         return batch
 
     def _repeats(self, candidate: Candidate, task: Task) -> list[tuple[Child, Child]]:
+        """The acting card of each, and that of the first judge."""
         prefix = self.key_prefix(candidate)
-        return [
-            self.cards.pair(task, repeat, candidate.adapter, prefix=prefix, params=candidate.params)
+        trials = (
+            self.cards.trial(task, repeat, candidate.adapter, prefix=prefix, params=candidate.params)
             for repeat in range(1, self.repeats + 1)
-        ]
+        )
+        return [(acting, judging) for acting, judging, *_ in trials]
 
 
 def no_verdict(card: Context, reason: str) -> Pause:

@@ -100,9 +100,8 @@ def add_proposer(
         _add_proposer_role(check, role, config, keys, function=reference, base=config.base)
     elif proposer.model:
         # A model runs no code here, unless it is a CLI, which has a sandbox by default.
-        keys = (
-            {"sandbox": False} if sandboxes.proposer_keys(config, environment).get("sandbox") is False else {}
-        )
+        is_turned_off = sandboxes.proposer_keys(config, environment).get("sandbox") is False
+        keys = {"sandbox": False} if is_turned_off else {}
         _add_proposer_role(
             check, role, config, keys, model=_model(config, proposer.model), backends=config.backends
         )
@@ -111,7 +110,7 @@ def add_proposer(
         return
     hidden = hidden_paths(config, section)
     # A judge's source may hold answers, and a proposer that reads it learns to please it.
-    for judge_file in filter(None, (each.judge_file for each in config.by_judge().values())):
+    for judge_file in config.judge_files:
         if judge_file == source:
             check.warn(f"the proposer can read the judge, because both are in {judge_file.name}")
         else:

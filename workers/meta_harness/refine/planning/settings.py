@@ -7,26 +7,20 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from dispatch import BadInput, Problem, parse
-from workers.evaluation.config.sections import EvalConfig, PathText, shown_path
+from workers.evaluation.config.sections import EvalConfig, TextWithoutNul, shown_path
 from workers.meta_harness.refine.promotion import CONFIRM_REPEATS
 from workers.meta_harness.single_setup import refuse_matrix
+from workers.pipelines.settings import Section
 
 MOST_CANDIDATES = 1000
 
 
-class _RefineModel(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _without_nulls(cls, written: Any) -> Any:
-        if not isinstance(written, dict):
-            return written
-        return {key: value for key, value in written.items() if value is not None}
+class _RefineModel(Section):
+    model_config = ConfigDict(allow_inf_nan=False)
 
 
 class WrittenVariant(_RefineModel):
-    adapter: PathText | None = None
+    adapter: TextWithoutNul | None = None
     prompt: str | None = None
     params: dict[str, Any] = {}
     note: str = ""
@@ -36,7 +30,7 @@ class ProposerSection(_RefineModel):
     variants: list[WrittenVariant] | None = Field(None, min_length=1, max_length=MOST_CANDIDATES)
     # By `adapter`, `prompt` or a key of `agent.params`.
     grid: dict[str, list[Any]] | None = None
-    function: PathText | None = None
+    function: TextWithoutNul | None = None
     # "default" is the config's own `model`.
     model: Any = None
     role: str | None = None
@@ -76,7 +70,7 @@ class ProposerSection(_RefineModel):
 
 class RefineSection(_RefineModel):
     proposer: ProposerSection
-    adapter: PathText | None = None
+    adapter: TextWithoutNul | None = None
     instruction: str = ""
     max_rounds: int = Field(3, ge=1, le=1000)
     candidates: int | None = Field(None, ge=1, le=MOST_CANDIDATES)
@@ -86,8 +80,8 @@ class RefineSection(_RefineModel):
     min_gain: float = Field(0, ge=0)
     cluster_by: str | None = None
     cost_per_trial_usd: float | None = Field(None, ge=0)
-    check: PathText | None = None
-    hide: list[PathText] = []
+    check: TextWithoutNul | None = None
+    hide: list[TextWithoutNul] = []
     reuse: bool = True
     seed: int = 0
 

@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any, TypedDict
 
-from dispatch import DispatchError, NodeCheck, RunnerFunction
+from dispatch import NodeCheck, RunnerFunction
+from workers.base.signatures import function_problem
 
 
 class AdapterCheck(TypedDict):
@@ -35,14 +36,8 @@ call_proposer = RunnerFunction[str, list[Any]](
 call_check = RunnerFunction[AdapterCheck, str | None](
     "workers.meta_harness.refine.proposers.user_code:call_check"
 )
-_check_signature = RunnerFunction[str, None](
-    "workers.meta_harness.refine.proposers.user_code:check_signature"
-)
 
 
-def check_function(check: NodeCheck, reference: str) -> None:
-    """Reports a function of the user's that cannot be imported, or does not take one argument."""
-    try:
-        _check_signature(check, reference)
-    except DispatchError as error:
-        check.problem(f"{Path(reference).name} cannot be used: {error}")
+def check_function(check: NodeCheck, reference: str, argument: str) -> None:
+    if problem := function_problem(check, reference, argument):
+        check.problem(f"{Path(reference).name} cannot be used: {problem}")

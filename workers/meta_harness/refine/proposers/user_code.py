@@ -1,23 +1,15 @@
 """Calls the user's proposing and checking functions. This runs in a runner."""
 
-import inspect
 from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
-from dispatch import BadInput, Context, load_code, with_certificate_advice
+from dispatch import Context, load_code, with_certificate_advice
 from workers.base.awaiting import awaited
 from workers.llm import AccessRefused, as_retryable, bound_to
 from workers.llm.errors import refuses_access
 from workers.meta_harness.refine.proposers.calls import AdapterCheck
 from workers.meta_harness.refine.proposers.request import ProposalRequest
-
-
-def check_signature(_: None, reference: str) -> None:
-    try:
-        inspect.signature(load_code(reference)).bind("request")
-    except (TypeError, ValueError):
-        raise BadInput("it must be a function of one argument") from None
 
 
 def call_proposer(card: Context, reference: str) -> list[Any]:

@@ -69,7 +69,7 @@ class ProposerWorker(Worker[ProposerConfig]):
             for problem in model_problems(ModelConfig.model_validate(self.config.model), self.environment):
                 check.problem(problem)
             return
-        calls.check_function(check, str(self.config.function))
+        calls.check_function(check, str(self.config.function), "request")
 
     def submit(self, card: Context) -> Outcome:
         proposals: list[Any]

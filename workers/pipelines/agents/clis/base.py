@@ -1,7 +1,5 @@
 """What the Codex and Claude Code agents share: one run of a program in a fresh workspace."""
 
-import json
-import math
 import os
 import shutil
 import tempfile
@@ -13,18 +11,18 @@ from pathlib import Path
 from string import Template
 from typing import Any, ClassVar, TypeVar
 
-from dispatch import SANDBOX_VARIABLE, Retryable, SandboxNeeds, base_environment
+from dispatch import SANDBOX_VARIABLE, SandboxNeeds, base_environment
 from dispatch.programs import run_program
 from workers.base.addresses import proxy_bypass
-from workers.llm import AccessRefused, ModelConfig, ModelError, Usage, current_meter, model_problems
+from workers.llm import ModelConfig, current_meter, model_problems
 from workers.llm.config import Api
-from workers.llm.errors import ACCESS_REFUSED, RETRYABLE, is_access_refusal
 from workers.llm.relay import program_variable
 from workers.pipelines.adapters.session import Session
 from workers.pipelines.agents import prompts
 from workers.pipelines.agents.agent_check import AgentCheck
 from workers.pipelines.agents.base import AgentFailed, file_prefix, output_folder
 from workers.pipelines.agents.clis.logins import lent_login
+from workers.pipelines.agents.clis.report import CliReport, events_in, raise_fault_of_tools
 from workers.pipelines.agents.clis.settings import CliSettings, check_env, check_files, check_model
 from workers.pipelines.agents.clis.workspace import TOOL_CALLS, copy_in
 from workers.pipelines.agents.registry import RegisteredAgent
@@ -43,33 +41,6 @@ class Invocation:
 
     args: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
-
-
-@dataclass
-class CliReport:
-    """What a CLI's events say of its run."""
-
-    # None unless the run came to a proper end.
-    answer: str | None = None
-    error: str = ""
-    # Whether the error is a temporary one, of the provider or the network.
-    is_temporary: bool = False
-    # Whether every run would end alike, as without a login.
-    refuses_access: bool = False
-    # Whether the error is the provider's answer to a request.
-    is_provider_error: bool = False
-    http_status: int | None = None
-    # "max_tokens" or "refusal", if the model's last reply ended so.
-    stopped_by: str | None = None
-    usage: Usage | None = None
-    # Whether it used more tokens than `usage` says, as a run that is cut short does.
-    has_unreported_usage: bool = False
-    cost_usd: float | None = None
-    # The models that it used, if it names them, each with its part of the cost that the CLI reports.
-    cost_by_model: dict[str, float] = field(default_factory=dict)
-    model_calls: int | None = None
-    # Whether a command failed with words that the CLI's own sandbox would use.
-    may_lack_sandbox: bool = False
 
 
 class CliAgent(RegisteredAgent[SettingsT]):
@@ -196,7 +167,7 @@ class CliAgent(RegisteredAgent[SettingsT]):
         finally:
             # The tokens have to be paid for even if the card was told to stop.
             report = self._charged_report(workspace)
-        _raise_fault_of_tools(workspace / TOOL_CALLS)
+        raise_fault_of_tools(workspace / TOOL_CALLS)
         self.check_run(report)
         has_answer = exit_code == 0 and report.answer is not None
         if not has_answer and not report.stopped_by:
@@ -275,8 +246,7 @@ class CliAgent(RegisteredAgent[SettingsT]):
         variables |= self.inherited_variables()
         variables["PWD"] = str(workspace)
         variables |= invocation.env
-        for name, value in self.settings.env.items():
-            variables[name] = os.path.expandvars(value) if isinstance(value, str) else json.dumps(value)
+        variables |= self.settings.expanded_env()
         if self._borrows_login:
             variables[self.home_variable] = own_home
         endpoint = self.model.base_url if self.model else None
@@ -287,36 +257,10 @@ class CliAgent(RegisteredAgent[SettingsT]):
 
     def _charged_report(self, workspace: Path) -> CliReport:
         with self._output_file(workspace, "jsonl").open("rb") as lines:
-            report = self.report(_events(lines))
-        report.cost_usd = self._cost_of(report)
-        meter = current_meter()
-        if report.usage or report.answer is not None:
-            tokens = report.usage.total_tokens if report.usage else 0
-            for model, usd in self._charges(report).items():
-                meter.charge(usd, tokens, model)
-                tokens = 0
-        if report.has_unreported_usage:
-            meter.charge(None, model=self.model_id or self.program_name)
+            report = self.report(events_in(lines))
+        report.cost_usd = report.cost_at(self.settings.price, self.model)
+        report.charge(current_meter(), self.model_id, self.program_name)
         return report
-
-    def _charges(self, report: CliReport) -> Mapping[str, float | None]:
-        """The run's cost by model. A CLI may give subagents another model than the one that it was told."""
-        parts = report.cost_by_model
-        if parts and report.cost_usd is not None and math.isclose(sum(parts.values()), report.cost_usd):
-            return parts
-        return {self.model_id or " + ".join(parts) or self.program_name: report.cost_usd}
-
-    def _cost_of(self, report: CliReport) -> float | None:
-        """A price that the user stated wins over the cost that the CLI reports, and that wins over a list price."""
-        price = self.settings.price
-        is_list_price = False
-        if price is None and self.model:
-            price = self.model.price
-            is_list_price = self.model.is_list_price
-        if price is None or report.usage is None or (is_list_price and report.cost_usd is not None):
-            return report.cost_usd
-        # The usage is that of all requests together, so the higher price of a long request cannot be applied.
-        return price.model_copy(update={"above": None}).cost_of(report.usage)
 
     def _run_output(
         self, exit_code: int | None, report: CliReport, workspace: Path, wall_s: float
@@ -342,39 +286,11 @@ class CliAgent(RegisteredAgent[SettingsT]):
 
     def _failure(self, exit_code: int | None, report: CliReport, workspace: Path) -> Exception:
         name = self.program_name
-        status = report.http_status
-        error = report.error
-        is_provider_error = report.is_provider_error or status is not None
-        if report.refuses_access or (is_provider_error and is_access_refusal(status, error)):
-            return AccessRefused(f"{name} cannot use its model: {error}", status, provider_text=error)
-        if report.is_temporary:
-            return Retryable(f"{name} could not reach its model: {error}")
-        if is_provider_error:
-            return ModelError(f"the model refused {name}: {error}", status, provider_text=error)
+        if fault := report.model_fault(name):
+            return fault
         if exit_code is None:
             return AgentFailed(f"{name} was stopped after {self.settings.timeout_s:g} s (timeout_s)")
         stderr = self._output_file(workspace, "stderr").read_text(encoding="utf-8", errors="replace")
-        program_text = error or stderr.strip()[-_STDERR_CHARS:]
+        program_text = report.error or stderr.strip()[-_STDERR_CHARS:]
         reason = program_text or "it gave no answer"
         return AgentFailed(f"{name} ended with exit code {exit_code}: {reason}", program_text=program_text)
-
-
-def _raise_fault_of_tools(audit_log: Path) -> None:
-    """A CLI shows the model a tool's outage as an ordinary error, and goes on. That run must not be scored."""
-    if not audit_log.is_file():
-        return
-    with audit_log.open("rb") as lines:
-        for call in _events(lines):
-            if call.get("code") == RETRYABLE:
-                raise Retryable(f"the tool {call['tool']}: {call['error']}")
-            if call.get("code") == ACCESS_REFUSED:
-                raise AccessRefused(f"the tool {call['tool']}: {call['error']}")
-
-
-def _events(lines: Iterator[bytes]) -> Iterator[dict[str, Any]]:
-    for line in lines:
-        # A program that is killed may leave half a line.
-        with suppress(ValueError):
-            event = json.loads(line)
-            if isinstance(event, dict):
-                yield event

@@ -15,7 +15,8 @@ from workers.llm.providers import NO_KEY
 from workers.llm.resolution import CLI_LOGINS
 from workers.pipelines.adapters.session import Session
 from workers.pipelines.agents.clis import workspace as layout
-from workers.pipelines.agents.clis.base import CliAgent, CliReport, Invocation
+from workers.pipelines.agents.clis.base import CliAgent, Invocation
+from workers.pipelines.agents.clis.report import CliReport
 from workers.pipelines.agents.clis.settings import CliSettings
 
 _TOOL_START_MS = 120_000

@@ -16,7 +16,8 @@ from workers.llm.errors import is_filtered, is_temporary
 from workers.llm.resolution import CLI_LOGINS
 from workers.pipelines.adapters.session import Session
 from workers.pipelines.agents.clis import workspace as layout
-from workers.pipelines.agents.clis.base import CliAgent, CliReport, Invocation
+from workers.pipelines.agents.clis.base import CliAgent, Invocation
+from workers.pipelines.agents.clis.report import CliReport
 from workers.pipelines.agents.clis.settings import CliSettings
 
 _TOOL_START_SECONDS = 120

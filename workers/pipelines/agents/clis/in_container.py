@@ -1,6 +1,5 @@
 """Codex and Claude Code inside a task's container. The node's program is mounted there."""
 
-import json
 import os
 import platform
 import shutil
@@ -130,8 +129,7 @@ class CliInContainer(CliAgent[SettingsT]):
         """The task can read these, so they are only what the CLI needs and what its params name."""
         names = [self.model.api_key_env or ""] if self.model else [*self.login_keys, *self.provider_variables]
         variables = {name: os.environ[name] for name in names if name in os.environ} | invocation.env
-        for name, value in self.settings.env.items():
-            variables[name] = os.path.expandvars(value) if isinstance(value, str) else json.dumps(value)
+        variables |= self.settings.expanded_env()
         return variables | {self.home_variable: f"{_WORKSPACE}/{self.home_name}"}
 
     def _keep(self, file: IO[bytes], piece: bytes) -> None:

@@ -1,5 +1,7 @@
 """The params that every CLI agent takes, and their checks. docs/workers/agents.md explains each."""
 
+import json
+import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -37,6 +39,12 @@ class CliSettings(AgentSettings):
         # The program must get "no" or "3.10" as it was typed, and not as YAML has read it.
         typed = {key: as_typed(params[key]) for key in ("args", "env") if key in params}
         return super().from_written({**params, **typed})
+
+    def expanded_env(self) -> dict[str, str]:
+        return {
+            name: os.path.expandvars(value) if isinstance(value, str) else json.dumps(value)
+            for name, value in self.env.items()
+        }
 
 
 def check_files(settings: CliSettings, check: AgentCheck) -> None:
