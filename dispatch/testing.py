@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from dispatch.board.backend import Backend
-from dispatch.board.board import Board, Source
+from dispatch.board.board import Board
 from dispatch.board.waker import Waker
 from dispatch.fleet.calls.call import Call
 from dispatch.fleet.calls.execution import execute
 from dispatch.fleet.environments import FALLBACK, Environment, KeptEnvironments
 from dispatch.fleet.node import Node
 from dispatch.fleet.scheduler import Work
+from dispatch.model.values import Source
 from dispatch.model.views.runs import RunView
 from dispatch.settings import Settings
 from dispatch.store.moves.endings import Ending

@@ -13,7 +13,7 @@ from dispatch.store.transaction import Transaction
 if TYPE_CHECKING:
     from dispatch.board.async_waits import AsyncWaits
     from dispatch.board.environments import RunEnvironments
-    from dispatch.board.submission import LocalChecks
+    from dispatch.board.local_checks import LocalChecks
 
 
 class Backend:
@@ -39,7 +39,7 @@ class Backend:
     @cached_property
     def local_checks(self) -> "LocalChecks":
         # This imports the compiler, which a command that only reads should not wait for.
-        from dispatch.board.submission import LocalChecks
+        from dispatch.board.local_checks import LocalChecks
 
         return LocalChecks(self.settings)
 

@@ -1,51 +1,39 @@
-"""The Board: submitting runs, finding them, and running the fleet."""
+"""The Board: submitting runs, finding them, and looking after the store."""
 
 import shutil
-import socket
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, get_args
 
 from dispatch.board.backend import Backend
+from dispatch.board.fleet_control import FleetControl
 from dispatch.board.run import RerunChanges, Run
-from dispatch.board.waker import Waker
-from dispatch.fleet.supervision.local import LocalFleet
-from dispatch.fleet.webhooks import signing_key
-from dispatch.model import bounds
-from dispatch.model.errors import BadInput, Refused
-from dispatch.model.names import queue_name
+from dispatch.model.errors import Refused, check_choice
 from dispatch.model.states import Mode, RunStatus
 from dispatch.model.times import Period, When
-from dispatch.model.values import amount
+from dispatch.model.values import Source, amount
 from dispatch.model.views.cards import CardView
-from dispatch.model.views.fleet import Holdup, LimitView, NodeView, QueueView
 from dispatch.model.views.runs import RunQuestions, RunSummary
 from dispatch.settings import Settings
-from dispatch.store import fleet_state, records
-from dispatch.store.access import require_writable
+from dispatch.store import records
 from dispatch.store.queries import card_queries, questions, run_queries
-from dispatch.store.store import Store, database_for
+from dispatch.store.store import database_for
 
 if TYPE_CHECKING:
-    from dispatch.board.doctor import Diagnosis
-    from dispatch.board.reads.fleet_statistics import FleetStatistics
     from dispatch.board.registry.schedules import Schedules
     from dispatch.board.registry.tokens import Tokens
     from dispatch.board.registry.workflows import Workflows
     from dispatch.model.views.costs import CostReport
     from dispatch.store.copies.backup import BackupContents, Restored
 
-Source = str | PathLike[str] | Mapping[str, Any]
 
 _MOST_RUNS_NAMED = 10
 # A statement takes only so many ids.
 _RUNS_EXPLAINED_AT_ONCE = 1000
-_NODE_START_SECONDS = 30
 
 
 class CheckedStage(TypedDict):
@@ -72,12 +60,8 @@ class CheckReport:
     left_out: list[str]
 
 
-class Board:
+class Board(FleetControl):
     """Get one from `Board.open()`. It may be used from several threads."""
-
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self._settings = backend.settings
 
     @classmethod
     def open(
@@ -157,9 +141,7 @@ class Board:
 
         compiled = compile_request(self._settings, workflow, runtime_map, goal, mode, parameters)
         run_id, warnings = start_run(self._backend, compiled, key, budget_usd, None)
-        run = Run(self._backend, run_id)
-        run.warnings = warnings
-        return run
+        return Run(self._backend, run_id, warnings)
 
     def rerun(self, run: str, stage: str, **changes: Unpack[RerunChanges]) -> Run:
         """The same as `Run.rerun`, for the run of this name."""
@@ -198,6 +180,7 @@ class Board:
         `since` and `until` bound when a run was submitted. Each is a date, a time or an age such as "7d".
         The status "stalled" picks the running runs that no node will move.
         """
+        check_choice("status", status, [*get_args(RunStatus), "stalled"])
         wants_stalled = status == "stalled"
         with self._store.read() as connection:
             found = run_queries.list_runs(
@@ -335,140 +318,3 @@ class Board:
             shutil.rmtree(self._settings.home / "runs" / run_id, ignore_errors=True)
             self._backend.environments.forget(run_id)
         return {"runs": deleted, "blobs": pruning.delete_unused_blobs(self._store)}
-
-    # The whole fleet
-
-    def queues(self) -> list[QueueView]:
-        with self._store.read() as connection:
-            return fleet_state.queue_views(connection, self._store.now(connection))
-
-    def queue(self, name: str) -> QueueView:
-        """One queue. A queue that has never been used has zeros."""
-        name = queue_name(name)
-        for queue in self.queues():
-            if queue.name == name:
-                return queue
-        serving = [node for node in self.nodes() if node.serves(name)]
-        return QueueView(
-            name=name,
-            paused=False,
-            depth=0,
-            running=0,
-            oldest_ready_seconds=None,
-            slots=sum(node.slots for node in serving),
-            nodes=len(serving),
-            versions=fleet_state.distinct_versions(serving),
-            finished_last_minute=0,
-        )
-
-    def holdups(self) -> list[Holdup]:
-        """Why queues are backed up: by queue, the reason that holds most cards first."""
-        with self._store.read() as connection:
-            return self._backend.explainer(connection).holdups()
-
-    def nodes(self) -> list[NodeView]:
-        with self._store.read() as connection:
-            return fleet_state.live_nodes(connection, self._store.now(connection))
-
-    def version_mismatches(self) -> list[str]:
-        """Where nodes run other versions of Dispatch or a plug-in than each other, or than this machine has."""
-        from dispatch.board.node_versions import mismatches
-
-        return mismatches(self.nodes())
-
-    def limits(self) -> list[LimitView]:
-        with self._store.read() as connection:
-            return fleet_state.limit_views(connection, self._store.now(connection))
-
-    @cached_property
-    def statistics(self) -> "FleetStatistics":
-        from dispatch.board.reads.fleet_statistics import FleetStatistics
-
-        return FleetStatistics(self._store)
-
-    def pause(self, queue: str) -> None:
-        """Start no more cards on a queue. Running cards, polls and stops go on."""
-        with self._store.write() as transaction:
-            fleet_state.set_paused(transaction, queue_name(queue), True)
-
-    def resume(self, queue: str) -> None:
-        with self._store.write() as transaction:
-            fleet_state.set_paused(transaction, queue_name(queue), False)
-        self._waker.wake([queue])
-
-    # This machine's nodes
-
-    def up(
-        self, *, slots: int | None = None, scale: Mapping[str, int | tuple[int, int]] | None = None
-    ) -> dict[str, tuple[int, int]]:
-        """Keep nodes running until `down`. `scale` gives queues slots of their own, fixed or (least, most)."""
-        ranges = {}
-        for queue, size in (scale or {}).items():
-            ranges[queue_name(queue)] = (size, size) if isinstance(size, int) else size
-        for least, most in ranges.values():
-            _check_slots(least, most)
-        if slots is not None:
-            _check_slots(1, slots)
-        # A bad webhook key or an unreachable store would stop the nodes, so they should fail this call.
-        signing_key(self._settings)
-        require_writable(self._store.database)
-        return LocalFleet(self._settings).up(slots, ranges).scale
-
-    def runs_fleet(self) -> bool:
-        """Whether this machine's fleet is up, or is the one that would start."""
-        if LocalFleet(self._settings).read().is_running:
-            return True
-        return self._settings.embedded and not self.nodes()
-
-    def add_slots(self, queue: str, slots: int) -> int:
-        """Scale a queue to more slots than this machine gives it now, and return how many that makes."""
-        queue = queue_name(queue)
-        if not self.runs_fleet():
-            command = f"dispatch worker --queues {queue} --concurrency {slots}"
-            raise Refused(f"this machine does not run the fleet. Start a node where it should run: {command}")
-        _check_slots(1, slots)
-        state = LocalFleet(self._settings).read()
-        shared = state.slots or self._settings.slots
-        least, most = state.scale.get(queue, (shared, shared))
-        # A queue that follows its backlog goes on doing so.
-        self.up(scale={queue: (most + slots if least == most else least, most + slots)})
-        return most + slots
-
-    def wait_for_local_nodes(self) -> list[NodeView]:
-        """After `up`: this machine's nodes, once one has joined. Raises BadInput if they cannot start."""
-        give_up_at = time.monotonic() + _NODE_START_SECONDS
-        while True:
-            nodes = [node for node in self.nodes() if node.host == socket.gethostname() and not node.draining]
-            if nodes:
-                return nodes
-            if why := self._waker.why_failing():
-                raise BadInput(
-                    f"the local node cannot work: {why}\nThe fleet keeps trying. Stop it with: dispatch down"
-                )
-            if time.monotonic() > give_up_at:
-                raise BadInput(f"no node has started. See {self.home / 'fleet' / 'log.jsonl'}")
-            time.sleep(0.1)
-
-    def down(self) -> int:
-        """Drain and stop this machine's nodes. Returns how many processes that was."""
-        return LocalFleet(self._settings).down() if self._settings.home.is_dir() else 0
-
-    def diagnose(self) -> list["Diagnosis"]:
-        """What `dispatch doctor` prints."""
-        from dispatch.board.doctor import diagnose
-
-        # Several workers may report the same missing program.
-        return list(dict.fromkeys(diagnose(self._backend)))
-
-    @property
-    def _store(self) -> Store:
-        return self._backend.store
-
-    @property
-    def _waker(self) -> Waker:
-        return self._backend.waker
-
-
-def _check_slots(least: int, most: int) -> None:
-    if not 0 <= least <= most <= bounds.SLOTS:
-        raise BadInput(f"slots must be between 0 and {bounds.SLOTS:,}, and MIN at most MAX")

@@ -15,15 +15,14 @@ from dispatch.model.views.fleet import Holdup, LimitView, NodeView
 from dispatch.model.views.runs import RunSummary, Stall
 from dispatch.model.wording.plurals import counted
 from dispatch.model.workflow.spec import approvers_of
-from dispatch.store import fleet_state
+from dispatch.store import budgets, fleet_state
 from dispatch.store.queries import card_queries, forecasts, run_queries
 from dispatch.store.queries.questions import after_synthesized, answer_command
 from dispatch.store.rows import AnyRow, CardGroup
 from dispatch.store.sql.database import Connection
 
 _SHOWN_PATHS = 5
-# A ready card that has had a free slot for this long is held up by something else.
-_SLOW_START_SECONDS = 10
+_BUDGET_IS_RESERVED = "running cards have reserved the rest of the run's budget"
 
 
 class Explanation(NamedTuple):
@@ -37,6 +36,7 @@ class Explainer:
         self._now = now
         self._waker = waker
         self._has_moved = cache(partial(run_queries.has_moved, connection))
+        self._is_budget_reserved = cache(partial(budgets.is_reserved, connection))
 
     def explained(self, rows: Sequence[AnyRow], *, whole: bool = False) -> list[CardView]:
         """The cards' views, with `why` and `next_command` filled in."""
@@ -73,8 +73,6 @@ class Explainer:
 
     def holdups(self) -> list[Holdup]:
         """Why ready cards do not start, and which wait for a budget. Those held up alike are counted together."""
-        from dispatch.store import budgets
-
         found: dict[tuple[str, str, str | None], Holdup] = {}
         for group in fleet_state.active_groups(self._connection):
             if holdup := self._holdup_of(group):
@@ -95,8 +93,6 @@ class Explainer:
         return sorted([*found.values(), *spent], key=lambda holdup: (holdup.queue, -holdup.cards))
 
     def _holdup_of(self, group: CardGroup) -> Holdup | None:
-        from dispatch.store import budgets
-
         need_slots = group.to_admit + group.to_resume
         holdup = partial(Holdup, queue=group.queue, cards=need_slots)
         if need_slots and group.paused:
@@ -116,12 +112,11 @@ class Explainer:
         # A rate is always in force, so it is to blame only while a slot is free.
         why = self._why_limited(group) if group.to_admit else None
         if why and not (is_full and self._is_only_paced(group)):
-            owner = group.run_id if group.limit_name.startswith(group.run_id) else None
+            owner = group.run_id if group.has_own_limit else None
             subject = f'role "{role_name(group.role)}"' if owner else f'limit "{group.limit_name}"'
             return holdup(cause="limit", why=f"{subject}: {why}", run_id=owner)
-        if group.to_admit and budgets.is_reserved(self._connection, group):
-            why = "cards in flight have reserved the rest of the run's budget"
-            return holdup(cause="budget", why=why, run_id=group.run_id)
+        if group.to_admit and self._is_budget_reserved(group.id):
+            return holdup(cause="budget", why=_BUDGET_IS_RESERVED, run_id=group.run_id)
         if is_full:
             why, command = _slots_are_full(group.queue)
             return holdup(cause="slots", why=str(why), next_command=command)
@@ -137,7 +132,7 @@ class Explainer:
         return not limit.backed_off_seconds and not (group.concurrency and limit.in_use >= group.concurrency)
 
     def _why_stalled(self, run_id: str, groups: list[CardGroup]) -> Explanation:
-        obstacles = [self._why_group_stands(group) for group in groups]
+        obstacles = [self._why_group_is_stuck(group) for group in groups]
         if not all(obstacle.command for obstacle in obstacles):
             return Explanation()
         are_all_paused = bool(groups) and all(map(_is_held_by_pause, groups))
@@ -148,7 +143,7 @@ class Explainer:
         # Its cards wait for a time to come, which any node notices.
         return Explanation() if self._nodes else self._why_unserved("default")
 
-    def _why_group_stands(self, group: CardGroup) -> Explanation:
+    def _why_group_is_stuck(self, group: CardGroup) -> Explanation:
         if group.running and any(node.has_queue(group.queue) for node in self._nodes):
             return Explanation()
         if _is_held_by_pause(group):
@@ -225,14 +220,10 @@ class Explainer:
             return no_node
         if row.claim_as == "to_admit" and (why := self._why_limited(row)):
             return Explanation(why)
-        serving = self._nodes_on(row.queue)
         if needs_slot and self._are_slots_full(row):
             return _slots_are_full(row.queue)
-        could_start_at = max(row.ready_at, min(node.started_at for node in serving))
-        is_slow = self._now - could_start_at > _SLOW_START_SECONDS
-        if is_slow and run_queries.run_summary(self._connection, row.run_id).budget_usd is not None:
-            why = "a slot is free, so it waits for reserved budget"
-            return Explanation(why, _command("doctor"))
+        if row.claim_as == "to_admit" and self._is_budget_reserved(row.line_id):
+            return Explanation(_BUDGET_IS_RESERVED)
         return Explanation("about to start")
 
     def _why_limited(self, row: AnyRow | CardGroup) -> str | None:

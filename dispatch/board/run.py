@@ -13,6 +13,7 @@ from dispatch.model.errors import Refused
 from dispatch.model.security.callers import Author, name_of
 from dispatch.model.security.scrub import Scrubber
 from dispatch.model.states import UNFINISHED, Mode, State
+from dispatch.model.values import Source
 from dispatch.model.views.runs import CancelledRun, RerunReport
 from dispatch.store.moves import handover
 from dispatch.store.queries import cancelling, card_queries, run_queries
@@ -21,14 +22,11 @@ if TYPE_CHECKING:
     from dispatch.board.transfer.list_exports import ExportedList
 
 
-_Source = str | PathLike[str] | Mapping[str, Any]
-
-
 class RerunChanges(TypedDict, total=False):
     """What is left out, or None, is as in the earlier run. `parameters` are laid over those that it was given."""
 
-    workflow: _Source | None
-    runtime_map: _Source | Sequence[_Source] | None
+    workflow: Source | None
+    runtime_map: Source | Sequence[Source] | None
     goal: str | None
     mode: Mode | None
     parameters: Mapping[str, Any] | None
@@ -39,10 +37,10 @@ class RerunChanges(TypedDict, total=False):
 class Run(RunReader):
     """Get one from `Board.submit` or `Board.run`."""
 
-    def __init__(self, backend: Backend, run_id: str) -> None:
+    def __init__(self, backend: Backend, run_id: str, warnings: Sequence[str] = ()) -> None:
         super().__init__(backend, run_id)
         # From the submit or the latest move made through this object.
-        self.warnings: list[str] = []
+        self.warnings = list(warnings)
         # What the latest `retry` took from today's files. What it could not take is in `warnings`.
         self.applied_edits: list[str] = []
 
@@ -119,9 +117,8 @@ class Run(RunReader):
         from dispatch.board.moves.reruns import Rerun
 
         rerun = Rerun(self._backend, self.id, stage, **changes)
-        new = Run(self._backend, rerun.start())
-        new.warnings = rerun.report.warnings
-        return new
+        run_id = rerun.start()
+        return Run(self._backend, run_id, rerun.report.warnings)
 
     def check_rerun(self, stage: str, **changes: Unpack[RerunChanges]) -> RerunReport:
         """What `rerun` would take over. Nothing is started."""

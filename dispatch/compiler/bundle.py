@@ -103,6 +103,9 @@ class Bundle:
             self.warnings.append(Problem(message, file, spell_place(place)))
         return scrubbed
 
+    def holds_credential(self, text: str) -> bool:
+        return self._scrubber.instruction(text) != text
+
     def vet_data(self, value: Any, file: str, place: Place = ()) -> None:
         """Raises BadInput if the value of a secret variable is anywhere in it."""
         if self._scrubber.find_in(value):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dispatch.compiler.bundle import Bundle
-from dispatch.compiler.documents import LoadedDocument, Source, load
+from dispatch.compiler.documents import LoadedDocument, load
 from dispatch.compiler.maps import Definition, RuntimeMap, read_maps
 from dispatch.compiler.roles import CompiledRole, RoleCompiler
 from dispatch.compiler.workflow.drafts import Scope, StageDraft
@@ -19,7 +19,7 @@ from dispatch.model.contract.card import Card, digest
 from dispatch.model.contract.role import Role
 from dispatch.model.errors import Problem, unknown_name
 from dispatch.model.states import Mode
-from dispatch.model.values import RemoteValue
+from dispatch.model.values import RemoteValue, Source
 from dispatch.model.workflow.plan import Origin, Plan
 from dispatch.settings import Settings
 from dispatch.validation import Findings, spell_place

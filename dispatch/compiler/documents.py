@@ -1,6 +1,5 @@
 """The shape of workflows and runtime maps. The published JSON Schemas are made from these models."""
 
-import os
 import re
 from collections.abc import Mapping
 from copy import copy
@@ -28,9 +27,9 @@ from dispatch.model.errors import BadInput
 from dispatch.model.names import QUEUE_NAME
 from dispatch.model.security.callers import TOKEN_NAME
 from dispatch.model.states import Mode
+from dispatch.model.values import Source
 from dispatch.validation import Findings, as_declared
 
-Source = str | os.PathLike[str] | Mapping[str, Any]
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from dispatch.compiler.documents import LoadedDocument, MapDocument, RoleDocument, Source, load
+from dispatch.compiler.documents import LoadedDocument, MapDocument, RoleDocument, load
 from dispatch.files import data_folder
 from dispatch.model.contract.worker import Config, RoleOrigin
 from dispatch.model.errors import unknown_name
 from dispatch.model.fixtures import REPLAY_ENVIRONMENT
+from dispatch.model.values import Source
 from dispatch.model.wording.keys import only_describes, unknown_key
 from dispatch.snapshots.snapshot import absolute
 from dispatch.validation import Findings, Place

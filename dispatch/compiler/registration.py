@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from dispatch import files
 from dispatch.compiler.bundle import Bundle
 from dispatch.compiler.compilation import Compiled, compile_roles, write_plan
-from dispatch.compiler.documents import LoadedDocument, Source, as_loaded, load
+from dispatch.compiler.documents import LoadedDocument, as_loaded, load
 from dispatch.compiler.maps import read_maps
 from dispatch.compiler.workflow import parameters
 from dispatch.compiler.workflow.drafts import File, Pending, Value
@@ -25,7 +25,7 @@ from dispatch.files.documents import parse_document
 from dispatch.model.contract.card import digest
 from dispatch.model.contract.role import Role
 from dispatch.model.states import Mode
-from dispatch.model.values import SENT_FILE_SCHEMA, parameter_place
+from dispatch.model.values import SENT_FILE_SCHEMA, Source, parameter_place
 from dispatch.model.views.registry import ParameterView, WorkflowView
 from dispatch.model.workflow.plan import Origin, Registered
 from dispatch.settings import Settings
@@ -133,11 +133,16 @@ def compile_start(
     )
     plan = write_plan(scope, given_goal or definition.goal, definition.roles, origin, given, bundle)
     plan.workflow_id = str(loaded.content.get("workflow_id") or view.name)
-    request = [given_goal, plan.origin.given_values, plan.origin.sent_files]
+    contents: list[Any] = [plan.origin.sent_files]
     if any(isinstance(each, File) and each.files is DISK for each in scope.parameters.values()):
         # A path says nothing of what was read there.
-        request.append(plan.origin.workflow_digest)
-    plan.origin.registered = Registered(name=view.name, version=view.version, request=digest(request))
+        contents.append(plan.origin.workflow_digest)
+    plan.origin.registered = Registered(
+        name=view.name,
+        version=view.version,
+        request=digest([given_goal, plan.origin.given_values, *contents]),
+        filled_request=digest([plan.goal, plan.origin.parameters, *contents]),
+    )
     return Compiled(plan, bundle, list(dict.fromkeys(bundle.warnings)))
 
 

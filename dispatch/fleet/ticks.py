@@ -138,7 +138,7 @@ class Ticker:
         return self._environments.load(FALLBACK) if self._is_local else Environment.here(self._settings)
 
     def _try_later(self, schedule: Schedule, cron: Cron, retrying: Tick | None, why: str) -> None:
-        """The fault may pass, so the tick stays due until it is too late, as if no node had been there."""
+        """The error may be temporary, so the tick stays due until it is too late, as if no node had been there."""
         with self._store.write() as transaction:
             now = transaction.now
             failing_since = retrying.at if retrying else now

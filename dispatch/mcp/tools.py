@@ -1,6 +1,7 @@
 """The tools. Each is a model of its arguments, and its docstring is what the agent is told."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar
 
@@ -36,7 +37,8 @@ class Service:
     # Where people reach the web board.
     board_url: str
 
-    def describe(self, run: RunView) -> Answer:
+    def describe(self, run: RunView, warnings_of_move: Sequence[str] = ()) -> Answer:
+        run = replace(run, warnings=[*warnings_of_move, *run.warnings])
         asked = self.board.questions(run.run_id) if run.needs_person else []
         return answers.of_run(run, asked[0] if asked else None, self.board_url)
 
@@ -97,8 +99,7 @@ class StartRun(Tool):
         asked_at = service.board.statistics.now()
         run = service.board.workflows.start(self.workflow, parameters=self.parameters, key=self.key, by=AGENT)
         view = run.poll()
-        answer = service.describe(replace(view, warnings=[*run.warnings, *view.warnings]))
-        return {"already_started": view.created_at < asked_at, **answer}
+        return {"already_started": view.created_at < asked_at, **service.describe(view, run.warnings)}
 
 
 class ListRuns(Tool):
@@ -159,8 +160,7 @@ class CancelRun(RunTool):
         if run.id != self.run_id:
             raise BadInput(f'a cancel needs the whole id of the run. "{self.run_id}" is now {run.id}')
         view = run.cancel(reason=self.reason, by=AGENT)
-        answer = service.describe(replace(view, warnings=[*run.warnings, *view.warnings]))
-        return {"cancel": str(view.cancel), **answer}
+        return {"cancel": str(view.cancel), **service.describe(view, run.warnings)}
 
 
 class ListCards(RunTool):

@@ -1,6 +1,6 @@
 """Every error that Dispatch raises on purpose."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
@@ -116,3 +116,9 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> str:
     if names:
         message += f" Known: {', '.join(names[:20])}{', ...' if len(names) > 20 else '.'}"
     return message
+
+
+def check_choice(kind: str, value: object, known: Collection[str]) -> None:
+    """Raises BadInput unless the value is known, or None."""
+    if value is not None and value not in known:
+        raise BadInput(unknown_name(kind, value, known))

@@ -16,6 +16,9 @@ Step = Literal["begin", "submit", "poll"]
 UNFINISHED: tuple[State, ...] = ("todo", "ready", "running", "waiting")
 SUCCEEDED: tuple[State, ...] = ("completed", "planned", "skipped")
 UNSUCCESSFUL: tuple[State, ...] = ("failed", "blocked", "cancelled")
+# A retry reopens cards in these states. If one is kept as either of these kinds of failure, only `--errors` does.
+RETRIED: tuple[State, ...] = ("failed", "cancelled")
+KEPT_FAILURES = ("result", "continued")
 NEEDS_PERSON: tuple[WaitReason, ...] = ("approval", "evidence", "budget")
 
 # The Kanban columns of the terminal and the web board.

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from os import PathLike
 from typing import Any
 
 from dispatch.model import bounds
@@ -12,6 +13,8 @@ from dispatch.model.security.callers import Author, Caller
 
 TOO_LARGE = f"is larger than the limit of {bounds.megabytes(bounds.OUTPUT_BYTES)}. Attach it as an artifact."
 
+# A workflow or a runtime map: the path of its file, or its content.
+Source = str | PathLike[str] | Mapping[str, Any]
 # A file parameter in JSON.
 SENT_FILE_SCHEMA: dict[str, Any] = {
     "type": "object",

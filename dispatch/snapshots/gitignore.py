@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -9,6 +10,14 @@ from pathspec import GitIgnoreSpec
 
 # Stands for any file when patterns are tried.
 _ANY_NAME = "any-name"
+# These are set while a hook runs, and would turn git to that hook's repository.
+_OF_ANOTHER_REPOSITORY = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_COMMON_DIR",
+)
 
 
 @dataclass(frozen=True)
@@ -83,15 +92,17 @@ def repository_of(folder: Path) -> Path | None:
     return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
 
 
+def without_hook_variables(shell: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in shell.items() if name not in _OF_ANOTHER_REPOSITORY}
+
+
 def _list_files(folder: Path, *options: str) -> set[Path] | None:
     listed = _git(folder, "ls-files", "-z", *options)
     return None if listed is None else {folder / os.fsdecode(name) for name in listed.split(b"\0") if name}
 
 
 def _git(folder: Path, *arguments: str) -> bytes | None:
-    # A git hook exports these for its own repository.
-    own = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
-    environment = {name: value for name, value in os.environ.items() if name not in own}
+    environment = without_hook_variables(os.environ)
     # A checkout's own settings must not make git run a program.
     command = ["git", "-c", "core.fsmonitor=false", *arguments]
     try:

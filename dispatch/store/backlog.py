@@ -12,12 +12,13 @@ from dataclasses import dataclass, field
 from sqlalchemy import bindparam, exists, literal_column, select, text
 
 from dispatch.store.moves.admission import Admission
+from dispatch.store.row_queries import SELECT_GROUPS_AND_RUNS, GroupQuery
 from dispatch.store.rows import AnySelect, CardGroup
 from dispatch.store.sql import locks
 from dispatch.store.sql.round_trips import Answer
 from dispatch.store.sql.statements import CompiledStatement, among_parameter, any_of
 from dispatch.store.tables import NEEDS_POLLS, NEEDS_SLOTS, cards, lines
-from dispatch.store.transaction import SELECT_GROUPS_AND_RUNS, GroupQuery, Transaction
+from dispatch.store.transaction import Transaction
 
 # How many groups the front of a queue has.
 FRONT = 32

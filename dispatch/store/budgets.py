@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, Text, func, select, type_coerce
 
-from dispatch.model.wording.budgets import BudgetNeed
-from dispatch.store.moves.admission import estimate_of
-from dispatch.store.rows import AnyRow, CardGroup
+from dispatch.model.wording.budgets import BudgetNeed, estimate_of
+from dispatch.store.rows import AnyRow
 from dispatch.store.tables import cards, lines, runs
 
 
@@ -45,19 +44,21 @@ def held_by_queue(connection: Connection) -> Sequence[AnyRow]:
     return connection.execute(waiting.group_by(lines.c.queue, cards.c.run_id)).all()
 
 
-def is_reserved(connection: Connection, group: CardGroup) -> bool:
+def is_reserved(connection: Connection, group_id: int) -> bool:
     """Whether cards in flight have reserved so much of the run's budget that none of this group's can start."""
-    columns = runs.c["budget_usd", "cost_usd", "highest_costs"]
-    run = connection.execute(select(*columns).where(runs.c.id == group.run_id)).one()
-    if run.budget_usd is None or not group.paid:
+    of_group = lines.c["run_id", "role", "paid", "cost_per_card_usd"]
+    of_run = runs.c["budget_usd", "cost_usd", "highest_costs"]
+    both = select(*of_group, *of_run).where(lines.c.id == group_id, runs.c.id == lines.c.run_id)
+    row = connection.execute(both).one()
+    if row.budget_usd is None or not row.paid:
         return False
     reserving = select(func.sum(cards.c.reserved_usd)).where(
-        cards.c.run_id == group.run_id, cards.c.reserved_usd.is_not(None)
+        cards.c.run_id == row.run_id, cards.c.reserved_usd.is_not(None)
     )
     reserved = connection.scalar(reserving) or 0
-    estimate = estimate_of(group.cost_per_card_usd, run.highest_costs.get(group.role))
-    need = BudgetNeed(1, run.cost_usd, estimate, estimate)
-    return reserved > 0 and not need.starts_a_card(run.budget_usd - reserved)
+    estimate = estimate_of(row.cost_per_card_usd, row.highest_costs.get(row.role))
+    need = BudgetNeed(1, row.cost_usd, estimate, estimate)
+    return reserved > 0 and not need.starts_a_card(row.budget_usd - reserved)
 
 
 def _held_by_group(connection: Connection, run_id: str) -> Counter[int]:

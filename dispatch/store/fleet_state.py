@@ -1,19 +1,20 @@
 """Nodes, queues and limits: who is there, what is paused, and what is backing up."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Collection
 from typing import Any, get_args
 
 from sqlalchemy import Connection, delete, func, not_, select, text
 
 from dispatch.model.views.fleet import LimitView, NodeView, QueueView
-from dispatch.store.queries.statistics import last_event_before
+from dispatch.store.queries.statistics import finished_since
+from dispatch.store.row_queries import SELECT_GROUPS
 from dispatch.store.rows import CardGroup, ClaimAs
 from dispatch.store.sql import locks, statements
 from dispatch.store.sql.database import upsert
-from dispatch.store.tables import cards, events, lines, nodes, pauses, runs, schedules
-from dispatch.store.transaction import SELECT_GROUPS, Transaction
+from dispatch.store.tables import cards, lines, nodes, pauses, runs, schedules
+from dispatch.store.transaction import Transaction
 
-_FINISHING = ("completed", "planned", "failed")
 _ACTIVE_SCHEDULE = select(schedules.c.id).where(not_(schedules.c.paused)).limit(1)
 
 
@@ -73,15 +74,17 @@ def runs_with_work(connection: Connection, among: list[str]) -> set[str]:
     return set(connection.scalars(select(runs.c.id).where(runs.c.id.in_(among), is_running | is_active)))
 
 
-def queue_views(connection: Connection, now: float) -> list[QueueView]:
+def queue_views(connection: Connection, now: float, also: Collection[str] = ()) -> list[QueueView]:
+    """The queues that are in use, and those in `also`."""
     present = live_nodes(connection, now)
     paused = paused_queues(connection)
     by_queue = defaultdict(list)
     for group in active_groups(connection):
         by_queue[group.queue].append(group)
-    finished = _finished_since(connection, now - 60)
+    finished = finished_since(connection, now - 60)
     unfinished_runs = select(runs.c.id).where(runs.c.finished_at.is_(None))
-    names = {"default", *paused, *by_queue, *finished, *(queue for node in present for queue in node.queues)}
+    names = {"default", *also, *paused, *by_queue, *finished}
+    names |= {queue for node in present for queue in node.queues}
     names |= set(connection.scalars(select(lines.c.queue).where(lines.c.run_id.in_(unfinished_runs))))
     oldest_ready = _oldest_ready(connection)
     views = []
@@ -97,15 +100,11 @@ def queue_views(connection: Connection, now: float) -> list[QueueView]:
                 oldest_ready_seconds=None if oldest is None else round(max(now - oldest, 0), 3),
                 slots=sum(node.slots for node in serving),
                 nodes=len(serving),
-                versions=distinct_versions(serving),
+                versions=list({node.versions_text: node.versions for node in serving}.values()),
                 finished_last_minute=finished[name],
             )
         )
     return views
-
-
-def distinct_versions(of_nodes: list[NodeView]) -> list[dict[str, str]]:
-    return list({node.versions_text: node.versions for node in of_nodes}.values())
 
 
 def limit_views(connection: Connection, now: float) -> list[LimitView]:
@@ -139,15 +138,3 @@ def _oldest_ready(connection: Connection) -> dict[str, float]:
         for queue, ready_at in connection.execute(by_queue.where(text("active"), lines.c[claim_as] > 0)):
             oldest[queue] = min(ready_at, oldest.get(queue, ready_at))
     return oldest
-
-
-def _finished_since(connection: Connection, moment: float) -> Counter[str]:
-    before = last_event_before(connection, moment)
-    recent = (
-        select(lines.c.queue, func.count())
-        .select_from(
-            events.join(cards, cards.c.id == events.c.card_id).join(lines, lines.c.id == cards.c.line_id)
-        )
-        .where(events.c.id > before, events.c.kind.in_(_FINISHING))
-    )
-    return Counter(dict(connection.execute(recent.group_by(lines.c.queue)).all()))

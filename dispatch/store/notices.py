@@ -26,15 +26,6 @@ class Notice:
     raised_at: float
 
 
-def add(transaction: Transaction, about: str, kind: str) -> None:
-    """For what is no move of a run. It replaces one of its kind that has not been sent."""
-    times = {"raised_at": transaction.now, "due_at": transaction.now}
-    insert = upsert(transaction.connection, notices).values(run_id=about, kind=kind, **times)
-    transaction.connection.execute(
-        insert.on_conflict_do_update(index_elements=["run_id", "kind"], set_=times)
-    )
-
-
 def turn_on(store: Store) -> None:
     """Call this before a move that may raise a notice."""
     with store.write() as transaction:

@@ -1,9 +1,9 @@
 """The parts of runs, card groups and cards that moves work on. tables.py explains the fields."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, Literal
 
-from sqlalchemy import Column, Row, Select, Table
+from sqlalchemy import Row, Select
 
 from dispatch.model.states import SUCCEEDED, Mode, RunStatus, State, Step, WaitReason
 from dispatch.model.workflow.spec import Spec
@@ -14,6 +14,7 @@ ClaimAs = Literal["to_admit", "to_resume", "to_poll"]
 # A "condition" call evaluates the card's `when`, before its first attempt.
 CallKind = Literal["condition", "submit", "poll", "stop"]
 GROUP_COUNTERS = ("to_admit", "to_resume", "to_poll", "running", "to_stop")
+IDLE_GROUP = {"active": False, **dict.fromkeys(GROUP_COUNTERS, 0)}
 
 
 @dataclass(slots=True)
@@ -62,6 +63,11 @@ class CardGroup:
     def place(self) -> tuple[int, float, int]:
         """Sorts as the groups of a queue are served."""
         return -self.priority, self.submitted_at, self.id
+
+    @property
+    def has_own_limit(self) -> bool:
+        """False if its role names a limit, which other roles and runs may share."""
+        return self.limit_name.startswith(self.run_id)
 
     @property
     def waiting_for_slots(self) -> int:
@@ -133,7 +139,3 @@ class Lease:
     handle: Any
     checkpoint: Any
     signal: dict[str, Any] | None
-
-
-def columns_of(row_type: type, table: Table) -> list[Column[Any]]:
-    return [table.c[each.name] for each in fields(row_type) if each.name in table.c]

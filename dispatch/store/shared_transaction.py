@@ -14,13 +14,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, select, union
 
 from dispatch.model.states import NEEDS_PERSON, UNFINISHED
-from dispatch.store.rows import GROUP_COUNTERS, CardGroup, CardRow, Lease, RunRow
-from dispatch.store.sql import locks, round_trips
-from dispatch.store.sql.database import Moment
-from dispatch.store.sql.round_trips import Rows
-from dispatch.store.sql.statements import CompiledStatement, among_parameter, any_of, postgres_array
-from dispatch.store.tables import cards, lines, runs, to_json
-from dispatch.store.transaction import (
+from dispatch.store.row_queries import (
     CARD_COLUMNS,
     CARD_LOCK_ORDER,
     SELECT_CARDS,
@@ -28,8 +22,14 @@ from dispatch.store.transaction import (
     SELECT_GROUPS_AND_RUNS,
     SELECT_RUNS,
     GroupQuery,
-    Transaction,
 )
+from dispatch.store.rows import GROUP_COUNTERS, CardGroup, CardRow, Lease, RunRow
+from dispatch.store.sql import locks, round_trips
+from dispatch.store.sql.database import Moment
+from dispatch.store.sql.round_trips import Rows
+from dispatch.store.sql.statements import CompiledStatement, among_parameter, any_of, postgres_array
+from dispatch.store.tables import cards, lines, runs, to_json
+from dispatch.store.transaction import Transaction
 
 _IS_CHOSEN = among_parameter(cards.c.id, "ids")
 _CARDS_AND_PARENTS = CompiledStatement(

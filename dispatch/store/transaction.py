@@ -13,7 +13,6 @@ from sqlalchemy import (
     ColumnElement,
     Connection,
     bindparam,
-    exists,
     func,
     insert,
     literal,
@@ -25,37 +24,26 @@ from sqlalchemy import (
 
 from dispatch.model.states import LEGAL_MOVES, NEEDS_PERSON, State, final_status, open_status
 from dispatch.model.workflow.spec import Spec
-from dispatch.store.rows import AnySelect, CardGroup, CardRow, Lease, RunRow, columns_of
+from dispatch.store.row_queries import (
+    CARD_COLUMNS,
+    SELECT_CARDS,
+    SELECT_DEPENDENTS,
+    SELECT_GROUPS,
+    SELECT_GROUPS_AND_RUNS,
+    SELECT_RUNS,
+    GroupQuery,
+)
+from dispatch.store.rows import AnySelect, CardGroup, CardRow, Lease, RunRow
 from dispatch.store.sql import locks
 from dispatch.store.sql.batches import insert_rows, update_rows
 from dispatch.store.sql.database import Moment
 from dispatch.store.sql.round_trips import Rows
 from dispatch.store.sql.statements import CompiledStatement, among_parameter
-from dispatch.store.tables import Json, bulk_moves, cards, edges, events, lines, logs, paces, pauses, runs
-
-CARD_COLUMNS = columns_of(CardRow, cards)
-SELECT_CARDS = select(*CARD_COLUMNS)
-# Parents go last, because the nodes that run their children wait for them.
-CARD_LOCK_ORDER = (cards.c.children > 0, cards.c.id)
-SELECT_RUNS: AnySelect = select(*columns_of(RunRow, runs), exists().where(bulk_moves.c.run_id == runs.c.id))
-SELECT_GROUPS: AnySelect = select(
-    *columns_of(CardGroup, lines), pauses.c.queue.is_not(None), paces.c.held_until
-).select_from(
-    lines.join(runs, runs.c.id == lines.c.run_id)
-    .outerjoin(pauses, pauses.c.queue == lines.c.queue)
-    .outerjoin(paces, paces.c.name == lines.c.limit_name)
-)
-SELECT_GROUPS_AND_RUNS = SELECT_GROUPS.add_columns(*SELECT_RUNS.selected_columns)
+from dispatch.store.tables import Json, cards, events, lines, logs, runs
 
 _CARD_FIELDS = frozenset(column.name for column in CARD_COLUMNS)
 _GROUP_WIDTH = len(SELECT_GROUPS.selected_columns)
 _CARDS_BY_ID = CompiledStatement(SELECT_CARDS.where(among_parameter(cards.c.id, "ids")))
-# Each row ends with the id of the card that it depends on.
-SELECT_DEPENDENTS = (
-    SELECT_CARDS.add_columns(edges.c.dependency_id)
-    .join_from(edges, cards, edges.c.card_id == cards.c.id)
-    .where(among_parameter(edges.c.dependency_id, "ids"))
-)
 _DEPENDENTS = CompiledStatement(SELECT_DEPENDENTS)
 _GROUP_BY_ID = CompiledStatement(SELECT_GROUPS_AND_RUNS.where(lines.c.id == bindparam("id")))
 _RUN_BY_ID = CompiledStatement(SELECT_RUNS.where(runs.c.id == bindparam("id")))
@@ -82,16 +70,6 @@ _RUN_VALUES = (
     "highest_costs",
     "finished_at",
 )
-
-
-class GroupQuery:
-    """Some card groups, chosen by a condition on `lines`."""
-
-    def __init__(self, chosen: ColumnElement[bool]) -> None:
-        self.read = CompiledStatement(SELECT_GROUPS_AND_RUNS.where(chosen))
-        self.share_runs = CompiledStatement(
-            select(lines.c.run_id, locks.try_to_share_run(lines.c.run_id)).where(chosen)
-        )
 
 
 class Transaction:
@@ -362,6 +340,10 @@ class Transaction:
             }
         )
 
+    def raise_notice(self, about: str, kind: str) -> None:
+        """For the webhook. `about` is a run's id or a schedule's name. It replaces one that has not been sent."""
+        _RAISE_NOTICE.run(self.connection, [{"run_id": about, "kind": kind, "now": self.now}])
+
     def log(self, lease: Lease, text: str) -> None:
         self._logs.append(
             {"run_id": lease.run_id, "card_id": lease.card_id, "attempt": lease.attempt, "text": text}
@@ -418,7 +400,7 @@ class Transaction:
         for run in changed:
             before = self._runs_as_read[run.id].counts
             if any(run.counts.get(reason, 0) > before.get(reason, 0) for reason in NEEDS_PERSON):
-                self._raise_notice(run.id, "run.needs_person")
+                self.raise_notice(run.id, "run.needs_person")
             if status := "running" if run.is_moving else open_status(run.counts):
                 run.status, run.finished_at = status, None
             elif run.finished_at is None:
@@ -427,12 +409,9 @@ class Transaction:
             run.status = final_status({state for (state,) in stages()})
             run.finished_at = self.now
             self.run_event(run.id, "run_finished", {"status": run.status})
-            self._raise_notice(run.id, "run.finished")
+            self.raise_notice(run.id, "run.finished")
         changes = {run.id: {name: getattr(run, name) for name in _RUN_VALUES} for run in changed}
         update_rows(self.connection, runs, changes)
-
-    def _raise_notice(self, run_id: str, kind: str) -> None:
-        _RAISE_NOTICE.run(self.connection, [{"run_id": run_id, "kind": kind, "now": self.now}])
 
     def _write_events_and_logs(self) -> None:
         insert_rows(self.connection, logs, self._logs)

@@ -130,6 +130,35 @@ def test_a_key_starts_one_run_whatever_is_registered_meanwhile(board, project):
     assert "has no budget. $3.00 was not applied" in warning
 
 
+def test_under_a_key_a_default_that_is_spelt_out_is_the_same_request(board, project):
+    with_default = ISSUE.replace("minimum: 1", "default: 7")
+    register(board, project, with_default)
+
+    def start(key, **parameters):
+        return board.workflows.start("triage", parameters=parameters, key=key).id
+
+    left_out, spelt_out = start("a"), start("b", issue=7)
+    assert (start("a", issue=7), start("b")) == (left_out, spelt_out)
+
+    register(board, project, with_default.replace("7", "8"))
+    assert (start("a"), start("a", issue=7), start("b", issue=7)) == (left_out, left_out, spelt_out)
+    for key, parameters in [("a", {"issue": 8}), ("b", {})]:
+        with pytest.raises(BadInput, match="has other parameters"):
+            start(key, **parameters)
+
+
+def test_a_credential_is_refused_as_a_key(board, project):
+    project.write(".env", "SEARCH_TOKEN=no-shape-but-secret")
+    register(board, project, ISSUE)
+    for secret in ("sk-0123456789abcdefghij", "no-shape-but-secret"):
+        with pytest.raises(BadInput, match="the key holds a credential") as refusal:
+            board.workflows.start("triage", parameters={"issue": 1}, key=f"for {secret}", by=BOARD_TOKEN)
+        assert secret not in str(refusal.value)
+        with pytest.raises(BadInput, match="the key holds a credential"):
+            board.submit({"stages": [{"id": "a", "type": "report"}]}, key=secret)
+    assert not board.runs()
+
+
 def test_no_value_from_a_token_names_a_file_or_a_repository(board, project):
     private = project.write("private/rows.csv", "title\nPrivate\n")
     offered = f"file://{make_repository(project.folder / 'offered')}"

@@ -11,12 +11,12 @@ from dispatch.model.errors import BadInput, NotFound, unknown_name
 from dispatch.model.names import role_name
 from dispatch.model.views.runs import RedoneStage, RerunReport, TakenStage
 from dispatch.model.workflow import groups
+from dispatch.model.workflow.edits import role_edits, stage_edits
 from dispatch.model.workflow.graph import StageGraph
 from dispatch.model.workflow.plan import Origin, Plan, Stage
 from dispatch.model.workflow.spec import Spec, approvers_of
 from dispatch.snapshots import folders
 from dispatch.store.copies.takeover import EarlierStage
-from dispatch.store.moves import refresh
 
 # These say where, how fast or at what price a role runs.
 _NO_EFFECT_ON_RESULTS = ("queue", "limits", "cost_per_card_usd", "mode", "base", "allow_synthesized")
@@ -228,7 +228,7 @@ class RerunChoices:
     def _stage_edits(self, name: str, earlier: Spec) -> Iterator[str]:
         """Of a stage and of those within it."""
         today = self._by_name[name].spec
-        changed = refresh.stage_edits(_without_later_tries(earlier), today)
+        changed = stage_edits(_without_later_tries(earlier), today)
         inner = {each["spec"]["name"]: each for each in groups.inner_stages(earlier)}
         if "parameters" in changed:
             changed.remove("parameters")
@@ -256,9 +256,7 @@ class RerunChoices:
         if today is None or key != earlier.name:
             return []
         if key not in self._role_edits:
-            changed = [
-                each for each in refresh.role_edits(earlier, today) if each not in _NO_EFFECT_ON_RESULTS
-            ]
+            changed = [each for each in role_edits(earlier, today) if each not in _NO_EFFECT_ON_RESULTS]
             if "files" in changed:
                 changed.remove("files")
                 changed += self._changed_files(earlier, today)

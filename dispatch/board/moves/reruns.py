@@ -7,12 +7,12 @@ from typing import Any
 from dispatch.board.backend import Backend
 from dispatch.board.moves import starting
 from dispatch.board.moves.rerun_choices import EarlierRun, RerunChoices
-from dispatch.compiler.documents import Source, load
+from dispatch.compiler.documents import load
 from dispatch.fleet.registered import RegisteredWorkflow
 from dispatch.model.errors import Refused
 from dispatch.model.security.callers import Author
 from dispatch.model.states import Mode
-from dispatch.model.values import amount, as_given_by
+from dispatch.model.values import Source, amount, as_given_by
 from dispatch.model.wording.advice import Advice, Option
 from dispatch.model.workflow.spec import EarlierResults
 from dispatch.store.blobs import read_blob

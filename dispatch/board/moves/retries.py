@@ -15,6 +15,7 @@ from dispatch.model.values import amount
 from dispatch.model.wording.advice import Advice, Option
 from dispatch.model.wording.budgets import BudgetNeed
 from dispatch.model.wording.money import format_budget, format_usd, rounded_up_usd
+from dispatch.model.workflow.edits import role_edits, stage_edits
 from dispatch.store import budgets
 from dispatch.store.blobs import put_spooled, read_blob
 from dispatch.store.moves import chunks, refresh, retries, upgrades
@@ -175,9 +176,8 @@ def _compile_again(backend: Backend, run_id: str, by: Author = None) -> Compiled
     if origin.registered:
         workflow = RegisteredWorkflow.latest(backend.store, origin.registered.name)
         today = starting.compile_registered(backend, workflow, parameters, goal, by)
-        assert today.plan.origin.registered is not None
         # Its key still stands for the request that started it.
-        today.plan.origin.registered.request = origin.registered.request
+        today.plan.origin.registered = origin.registered.model_copy(update={"version": workflow.view.version})
         return today
     if origin.workflow_file is None or origin.map_files is None:
         return retake_snapshots(roles, origin, backend.settings)
@@ -205,10 +205,8 @@ def _files_have_changed(backend: Backend, run_id: str) -> bool:
         roles = run_queries.roles_of(connection, run_id)
         stages = card_queries.stage_rows(connection, run_id)
     unfinished = {row.path: row.spec for row in stages if row.state not in SUCCEEDED}
-    if any(key not in roles or refresh.role_edits(roles[key], role) for key, role in plan.roles.items()):
+    if any(key not in roles or role_edits(roles[key], role) for key, role in plan.roles.items()):
         return True
     return any(
-        refresh.stage_edits(unfinished[stage.id], stage.spec)
-        for stage in plan.stages
-        if stage.id in unfinished
+        stage_edits(unfinished[stage.id], stage.spec) for stage in plan.stages if stage.id in unfinished
     )

@@ -5,26 +5,22 @@ from os import PathLike
 from typing import Any, get_args
 
 from dispatch.board.backend import Backend
+from dispatch.board.moves import run_keys
 from dispatch.board.node_versions import mismatches
-from dispatch.board.submission import refuse_other_request
 from dispatch.compiler.compilation import Compiled, compile_run
-from dispatch.compiler.documents import Source
 from dispatch.fleet.registered import RegisteredWorkflow
 from dispatch.fleet.webhooks import signing_key
-from dispatch.model import bounds
-from dispatch.model.errors import BadInput, listed, unknown_name
+from dispatch.model.errors import check_choice, listed
 from dispatch.model.names import new_run_id
 from dispatch.model.security.callers import Author, name_of
 from dispatch.model.states import Mode
-from dispatch.model.values import amount
-from dispatch.model.wording.money import format_budget, format_usd
+from dispatch.model.values import Source, amount
 from dispatch.model.workflow.plan import Plan
 from dispatch.model.workflow.spec import approvers_of
 from dispatch.settings import Settings
 from dispatch.store import fleet_state
 from dispatch.store.blobs import put_spooled
 from dispatch.store.moves import creation
-from dispatch.store.queries import run_queries
 from dispatch.store.registry import tokens
 
 
@@ -36,11 +32,6 @@ def as_list(runtime_map: Source | Sequence[Source] | None) -> list[Source]:
     return list(runtime_map)
 
 
-def check_mode(mode: Mode | None) -> None:
-    if mode is not None and mode not in get_args(Mode):
-        raise BadInput(unknown_name("mode", mode, get_args(Mode)))
-
-
 def compile_request(
     settings: Settings,
     workflow: Source,
@@ -49,7 +40,7 @@ def compile_request(
     mode: Mode | None,
     parameters: Mapping[str, Any] | None,
 ) -> Compiled:
-    check_mode(mode)
+    check_choice("mode", mode, get_args(Mode))
     maps = as_list(runtime_map)
     return compile_run(workflow, maps, goal=goal or "", mode=mode, settings=settings, parameters=parameters)
 
@@ -80,10 +71,10 @@ def start_run(
     """Returns the id of the new run, or of the one that has the key, and warnings."""
     if budget_usd is not None:
         amount(budget_usd, "the budget")
-    if key is not None and (existing := _run_with_key(backend, key)):
-        _refuse_other_request(backend, key, existing, compiled.plan)
+    if key is not None and (existing := run_keys.find_run(backend.store, key, compiled.bundle)):
+        warnings = run_keys.check_repeat(backend.store, key, existing, compiled.plan, budget_usd)
         backend.waker.ensure_fleet()
-        return existing, _budget_not_taken(backend, existing, budget_usd)
+        return existing, warnings
     warnings = check_here(backend, compiled)
     new_id = prepare_run(backend, compiled, by)
     with backend.store.read() as connection:
@@ -94,8 +85,7 @@ def start_run(
     if key is not None and run_id != new_id:
         # Another request took the key meanwhile.
         backend.environments.forget(new_id)
-        _refuse_other_request(backend, key, run_id, compiled.plan)
-        warnings += _budget_not_taken(backend, run_id, budget_usd)
+        warnings += run_keys.check_repeat(backend.store, key, run_id, compiled.plan, budget_usd)
     return run_id, warnings + backend.waker.wake(transaction.woken_queues)
 
 
@@ -128,25 +118,3 @@ def unknown_approvers(backend: Backend, plan: Plan) -> list[str]:
             f" Make one: dispatch token add {unknown[0]} --can decide"
         ]
     return []
-
-
-def _run_with_key(backend: Backend, key: str) -> str | None:
-    if not key or not key.isprintable() or len(key) > bounds.PATH_CHARS:
-        raise BadInput(f"a key must be one line of 1 to {bounds.PATH_CHARS} characters")
-    with backend.store.read() as connection:
-        return run_queries.run_with_key(connection, key)
-
-
-def _budget_not_taken(backend: Backend, run_id: str, budget_usd: float | None) -> list[str]:
-    """Only a warning, as a request that is repeated after a retry raised the budget is still the same one."""
-    with backend.store.read() as connection:
-        kept = run_queries.run_summary(connection, run_id).budget_usd
-    if budget_usd in (None, kept):
-        return []
-    has = "no budget" if kept is None else f"a budget of {format_usd(kept)}"
-    return [f"the key belongs to {run_id}, which has {has}. {format_budget(budget_usd)} was not applied."]
-
-
-def _refuse_other_request(backend: Backend, key: str, run_id: str, plan: Plan) -> None:
-    with backend.store.read() as connection:
-        refuse_other_request(connection, key, run_id, plan)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from dispatch.board.backend import Backend
 from dispatch.board.outages import Pause, Steps, deadline_after, retries_in_outage, run_steps
@@ -13,7 +13,7 @@ from dispatch.board.reads.diffs import add_diffs
 from dispatch.board.reads.run_statistics import RunStatistics, replaced_secret_warnings
 from dispatch.model.contract.card import Result
 from dispatch.model.contract.checkout import is_checkout
-from dispatch.model.errors import NotFound, Refused, unknown_name
+from dispatch.model.errors import NotFound, Refused, check_choice, unknown_name
 from dispatch.model.states import NEEDS_PERSON, SUCCEEDED, State
 from dispatch.model.views.cards import Answer, CardDetail, CardView, Choice, Event, LogChunk
 from dispatch.model.views.runs import RerunReport, RunSummary, RunView
@@ -103,6 +103,7 @@ class RunReader:
         `search` is text in the path or, with `in_content`, also in the item, the summary or the error.
         Unless `whole`, large outputs are left out.
         """
+        check_choice("state", state, get_args(State))
         with self._store.read() as connection:
             rows = card_queries.card_page(
                 connection,

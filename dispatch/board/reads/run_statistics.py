@@ -11,11 +11,11 @@ from dispatch.model.contract.card import Signal
 from dispatch.model.errors import BadInput
 from dispatch.model.names import role_name
 from dispatch.model.security.scrub import REPLACED, replaced_in_result
-from dispatch.model.states import UNFINISHED
+from dispatch.model.states import RETRIED, UNFINISHED
 from dispatch.model.views.base import View
 from dispatch.model.views.cards import CardView, Error, Event
 from dispatch.model.wording.budgets import BudgetNeed
-from dispatch.store import records
+from dispatch.store import budgets, records
 from dispatch.store.queries import card_queries, event_queries, run_queries, statistics
 from dispatch.store.sql.database import Connection
 
@@ -146,15 +146,13 @@ class RunStatistics:
     def retry_that_works(self, card: CardView | None = None) -> Literal["plain", "errors"] | None:
         """The plainest retry of the run, or of one card, that would reopen anything."""
         with self._store.read() as connection:
-            if (
-                card is not None
-                and card_queries.card_at(connection, self._run_id, card.stage).kept_as == "outdated"
-            ):
-                return None
-            if card is not None and card.state in ("failed", "cancelled"):
-                return "plain"
-            if card is not None and not card.children:
-                return None
+            if card is not None:
+                if card_queries.card_at(connection, self._run_id, card.stage).kept_as == "outdated":
+                    return None
+                if card.state in RETRIED:
+                    return "plain"
+                if not card.children:
+                    return None
             below = card.cursor if card else 0
             if statistics.can_reopen(connection, self._run_id, below, errors=False):
                 return "plain"
@@ -168,8 +166,6 @@ class RunStatistics:
         return has_files or origin.registered is not None
 
     def budget_need(self) -> BudgetNeed | None:
-        from dispatch.store import budgets
-
         with self._store.read() as connection:
             return budgets.need_of(connection, self._run_id)
 

@@ -9,7 +9,7 @@ from dispatch import files
 from dispatch.board.backend import Backend
 from dispatch.board.waker import may_be_alive
 from dispatch.model.cron import Cron
-from dispatch.model.errors import BadInput, Problem, Refused, unknown_name
+from dispatch.model.errors import BadInput, Problem, Refused, check_choice
 from dispatch.model.names import registered_name
 from dispatch.model.security.callers import Author, name_of
 from dispatch.model.values import FileContent, parameter_place
@@ -47,8 +47,7 @@ class Schedules:
         backend = self._backend
         registered = RegisteredWorkflow.latest(self._store, workflow)
         name = registered_name(workflow if name is None else name, "schedule")
-        if overlap not in get_args(Overlap):
-            raise BadInput(unknown_name("overlap", overlap, get_args(Overlap)))
+        check_choice("overlap", overlap or "", get_args(Overlap))
         with self._store.read() as connection:
             when = Cron.parse(cron, timezone, self._store.now(connection))
         # This is what a tick will do, so what would fail at night fails now.

@@ -3,20 +3,19 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 from dispatch.board.backend import Backend
 from dispatch.board.run import Run
-from dispatch.model.errors import BadInput, Problem
+from dispatch.model.errors import BadInput, Problem, check_choice
 from dispatch.model.names import registered_name
 from dispatch.model.security.callers import Author, name_of
 from dispatch.model.states import Mode
-from dispatch.model.values import amount, as_given_by
+from dispatch.model.values import Source, amount, as_given_by
 from dispatch.model.views.registry import WorkflowView
 from dispatch.store.registry import schedules, workflows
 
 if TYPE_CHECKING:
-    from dispatch.compiler.documents import Source
     from dispatch.fleet.registered import RegisteredWorkflow
 
 
@@ -27,8 +26,8 @@ class Workflows:
     def register(
         self,
         name: str,
-        workflow: "Source",
-        runtime_map: "Source | Sequence[Source] | None" = None,
+        workflow: Source,
+        runtime_map: Source | Sequence[Source] | None = None,
         *,
         goal: str = "",
         mode: Mode | None = None,
@@ -41,7 +40,7 @@ class Workflows:
         from dispatch.store.blobs import put_spooled, read_blob
 
         registered_name(name, "workflow")
-        starting.check_mode(mode)
+        check_choice("mode", mode, get_args(Mode))
         if budget_usd is not None:
             amount(budget_usd, "the budget")
         backend = self._backend
@@ -94,9 +93,7 @@ class Workflows:
         if budget_usd is None:
             budget_usd = workflow.definition.budget_usd
         run_id, warnings = starting.start_run(backend, compiled, key, budget_usd, by)
-        run = Run(backend, run_id)
-        run.warnings = warnings
-        return run
+        return Run(backend, run_id, warnings)
 
     def all(self) -> list[WorkflowView]:
         """The latest version of each, by name."""

@@ -69,10 +69,9 @@ def _outcome(call: Call, card: Context) -> modes.Sourced:
         return worker.poll(card), "run"
     if refusal := modes.refuse_synthesized(call.prepared.role, card, call.lease.spec):
         return refusal, "run"
-    if earlier := reuse.earlier_outcome(call, card):
-        return earlier, "cache"
-    if taken := earlier_results.of_work(call, card):
-        return taken, "cache"
+    for find in (earlier_results.before_retry, reuse.cached_outcome, earlier_results.before_rerun):
+        if earlier := find(call, card):
+            return earlier, "cache"
     outcome = worker.submit(card)
     if approved := earlier_results.of_gate(call, card, outcome):
         return approved, "cache"
@@ -125,7 +124,7 @@ def _ending(call: Call, make: Callable[[Call], Ending]) -> Ending:
         _note_replaced_secrets(call)
     except BaseException as error:
         ending = Ending(call.lease, _outcome_of_error(call, error))
-    if isinstance(ending.outcome, Failed) and (given_back := _excuse(call, ending.outcome)):
+    if isinstance(ending.outcome, Failed) and (given_back := _given_back_instead(call, ending.outcome)):
         ending = Ending(call.lease, given_back)
     if isinstance(ending.outcome, Failed):
         ending.outcome = git_folders.with_unfinished_work(call, ending.outcome)
@@ -149,7 +148,7 @@ def _outcome_of_error(call: Call, error: BaseException) -> Failed | Stopped | Gi
     return Stopped(failure.message, try_again=True) if call.lease.call == "stop" else failure
 
 
-def _excuse(call: Call, failure: Failed) -> GivenBack | None:
+def _given_back_instead(call: Call, failure: Failed) -> GivenBack | None:
     """A failure that came of stopping the call or its node is not the card's, so the card is given back."""
     if call.interrupted and not failure.cost_usd:
         return GivenBack(call.interrupted)
@@ -233,14 +232,14 @@ def _result(call: Call, card: Context, outcome: Completed | Failed, source: str)
         return Ending(call.lease, _rejected(outcome, "OUTPUT_INVALID", str(error), retryable=False))
     if isinstance(outcome, Failed):
         is_finding = outcome.is_result or outcome.code in call.lease.spec.get("result_codes", ())
-        cache_key = reuse.key_for_result(call, card) if is_finding else None
+        cache_key = reuse.key_for_result(call, card, source) if is_finding else None
         return Ending(call.lease, _checked_failure(call, outcome), output, source, cache_key)
     is_held_to_contract = source not in ("plan", "synthesized") and not call.prepared.role.traits.coordinates
     if is_held_to_contract and (breach := _breach_of_contract(call, card, outcome)):
         return Ending(call.lease, breach, output, source)
     ending = Ending(call.lease, replace(outcome, summary=summary), output, source)
-    ending.cache_key = reuse.key_for_result(call, card)
-    ending.input_hash = reuse.hash_for_redo(call, card)
+    ending.cache_key = reuse.key_for_result(call, card, source)
+    ending.input_hash = earlier_results.hash_for_redo(call, card)
     if call.lease.spec.get("may_have_errors"):
         below = partial(gathering.count_errors_below, run_id=card.run_id, parent_id=call.lease.card_id)
         ending.errors = call.read(below)

@@ -9,23 +9,18 @@ from dataclasses import replace
 from functools import partial
 
 from dispatch.fleet.calls.call import Call
-from dispatch.model.contract.card import Card, Result, asked_of, digest, input_hash
+from dispatch.model.contract.card import Card, asked_of, digest
 from dispatch.model.contract.outcomes import Completed, Failed
-from dispatch.model.workflow.spec import WRAPPER_WORKERS
 from dispatch.plugins import worker_packages
 from dispatch.store import records
 from dispatch.store.dataflow import results
-from dispatch.store.moves import leases, redoing
 
 _NAMESPACE = "dispatch.used-code"
 _WHOLE_STORE = ""
 
 
-def earlier_outcome(call: Call, card: Card) -> Completed | Failed | None:
+def cached_outcome(call: Call, card: Card) -> Completed | Failed | None:
     """An earlier result that may answer for this card."""
-    is_work = card.mode == "live" and not call.prepared.role.traits.coordinates
-    if is_work and (own := _result_if_asked_the_same(call, card)):
-        return Completed(own.summary, own.output, own.artifacts)
     reuse = call.lease.spec.get("reuse")
     if reuse == "nothing" or not _may_be_reused(call, card):
         return None
@@ -45,41 +40,17 @@ def earlier_outcome(call: Call, card: Card) -> Completed | Failed | None:
     )
 
 
-def hash_for_redo(call: Call, card: Card) -> str | None:
-    """For a card that a retry of an earlier failure may reopen: its result stands while this stays the same."""
-    is_wrapper = call.prepared.role.worker in WRAPPER_WORKERS
-    return input_hash(card) if call.lease.spec.get("may_be_redone") and not is_wrapper else None
-
-
-def settle_old_records(call: Call, card: Card) -> None:
-    """Before a card that is being redone first uses its records. It keeps them only if it is asked the same."""
-    # A stop belongs to the attempt from before.
-    if call.lease.spec.get("has_old_records") and call.lease.call != "stop":
-        keep = _result_if_asked_the_same(call, card) is not None
-        call.write(
-            lambda transaction: redoing.settle_old_records(
-                transaction, leases.running_card(transaction, call.lease), keep=keep
-            )
-        )
-        del call.lease.spec["has_old_records"]
-
-
-def key_for_result(call: Call, card: Card) -> str | None:
+def key_for_result(call: Call, card: Card, source: str) -> str | None:
     """The key to store this call's result under, or None if no other card may reuse it."""
     if call.reused_key:
         return call.reused_key
-    if not _may_be_reused(call, card):
+    # A result that was kept from before may have been made by other code than today's key stands for.
+    if source != "run" or not _may_be_reused(call, card):
         return None
     if call.lease.call == "poll" and not call.prepared.role.traits.coordinates:
         # The work was done elsewhere, by code that we cannot see, so only this run may reuse it.
         return _key(call, card, card.run_id)
     return _key(call, card, _record_code_list(call))
-
-
-def _result_if_asked_the_same(call: Call, card: Card) -> Result | None:
-    if card.attempt == 1 or (asked := hash_for_redo(call, card)) is None:
-        return None
-    return call.read(partial(results.last_result, card_id=call.lease.card_id, input_hash=asked))
 
 
 def _may_be_reused(call: Call, card: Card) -> bool:

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dispatch.fleet.calls import git_folders, reuse
+from dispatch.fleet.calls import earlier_results, git_folders
 from dispatch.fleet.calls.call import Call
 from dispatch.fleet.calls.sandbox_services import run_in_sandbox
 from dispatch.model import bounds
@@ -280,7 +280,7 @@ class NodeServices(Services):
         """Every use of a record begins here, so that a card which is being redone sees none of its old ones."""
         if shared:
             return ""
-        reuse.settle_old_records(self._call, self.context)
+        earlier_results.settle_old_records(self._call, self.context)
         return self._lease.run_id
 
 

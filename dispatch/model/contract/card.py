@@ -95,9 +95,10 @@ def asked_of(card: Card) -> list[Any]:
     return [*asked, card.parameters] if card.parameters else asked
 
 
-def input_hash(card: Card) -> str:
+def input_hash(card: Card, *more: Any) -> str:
     """Identifies what a card was asked, in whichever run."""
-    return digest(json.dumps(asked_of(card), sort_keys=True).replace(card.run_id, "RUN_ID"))
+    asked = json.dumps([*asked_of(card), *more], sort_keys=True)
+    return digest(asked.replace(card.run_id, "RUN_ID"))
 
 
 def is_safe_relative_path(path: str) -> bool:

@@ -32,3 +32,8 @@ class BudgetNeed:
     def covers_all(self, budget_usd: float) -> bool:
         """As far as is known."""
         return not self.total_usd or budget_usd + ROUNDING_USD >= self.spent_usd + self.total_usd
+
+
+def estimate_of(declared_usd: float | None, observed_usd: float | None) -> float | None:
+    """What a card may cost, by its role's `cost_per_card_usd` and by the dearest attempt so far."""
+    return max((cost for cost in (declared_usd, observed_usd) if cost is not None), default=None)

@@ -29,8 +29,13 @@ class Registered(BaseModel):
 
     name: str
     version: int
-    # A digest of what the start asked for, for its key.
+    # For its key, digests of what the start asked for: as it was given, and with the defaults filled in.
     request: str
+    filled_request: str | None = None
+
+    def is_same_request(self, other: "Registered") -> bool:
+        """Either digest will do, since a default may have been spelt out, or changed by a later version."""
+        return self.request == other.request or self.filled_request == other.filled_request
 
 
 class Origin(BaseModel):

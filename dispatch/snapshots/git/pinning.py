@@ -13,20 +13,13 @@ from dispatch.model.errors import BadInput, listed, unknown_name
 from dispatch.snapshots import folders
 from dispatch.snapshots.git import checkouts, history, working_files
 from dispatch.snapshots.git.repository import GitFailed, Repository, git_output
+from dispatch.snapshots.gitignore import without_hook_variables
 
 # The branches have the same names whichever ref led to the commit, so that its reference is the same too.
 _WORK_BRANCH = "refs/heads/work"
 _BASE_BRANCH = "refs/heads/base"
 _FULL_HASH = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _USER_IN_URL = re.compile(r"(?<=://)[^/\s]*@")
-# These are set while a hook runs, and would turn git to that hook's repository.
-_OF_ANOTHER_REPOSITORY = (
-    "GIT_DIR",
-    "GIT_WORK_TREE",
-    "GIT_INDEX_FILE",
-    "GIT_OBJECT_DIRECTORY",
-    "GIT_COMMON_DIR",
-)
 _SHOWN_PATHS = 5
 # Git itself waits for a silent server for ever, and with it would a schedule or a request to the board.
 _LISTING_SECONDS = 120
@@ -157,7 +150,7 @@ def _users_git(
     cwd: Path, *arguments: str, shell: Mapping[str, str] = os.environ, timeout: float | None = None
 ) -> str:
     """With the user's own settings, which hold their credentials, proxies and certificates."""
-    env = {name: value for name, value in shell.items() if name not in _OF_ANOTHER_REPOSITORY}
+    env = without_hook_variables(shell)
     without_hooks = ["-c", f"core.hooksPath={os.devnull}", *arguments]
     try:
         with git_output(without_hooks, cwd=cwd, env=env, timeout=timeout) as output:

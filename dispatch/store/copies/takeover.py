@@ -20,8 +20,8 @@ from dispatch.store import shared_results
 from dispatch.store.copies.transfer import ChunkedLoad, Row
 from dispatch.store.dataflow import inputs
 from dispatch.store.moves import bulk, creation
-from dispatch.store.queries import run_queries
-from dispatch.store.rows import GROUP_COUNTERS
+from dispatch.store.queries import card_queries, run_queries
+from dispatch.store.rows import IDLE_GROUP
 from dispatch.store.sql.statements import among
 from dispatch.store.store import Store
 from dispatch.store.tables import cards, edges, events, lines, records, to_json
@@ -49,7 +49,7 @@ class EarlierStage:
     result: dict[str, Any]
     # These change if the stage, or a card below it, is retried.
     version: tuple[int, float | None]
-    depends_on: list[str] = field(default_factory=list)
+    depends_on: list[str]
     # Of its own card and all below: their ids, and by role how many have completed.
     card_ids: "array[int]" = field(default_factory=lambda: array("q"))
     completed: Counter[str] = field(default_factory=Counter)
@@ -90,10 +90,11 @@ def earlier_stages(store: Store, run_id: str) -> dict[str, EarlierStage]:
 
 def _stages(connection: Connection, run_id: str) -> dict[str, EarlierStage]:
     is_stage = (cards.c.run_id == run_id, cards.c.parent_id == 0)
-    columns = cards.c["id", "path", "state", "kept_as", "spec", "result", "attempt", "finished_at"]
+    columns = cards.c["path", "state", "kept_as", "spec", "result", "attempt", "finished_at"]
     rows = connection.execute(select(*columns, lines.c.role).where(*is_stage, lines.c.id == cards.c.line_id))
-    by_id = {
-        row.id: EarlierStage(
+    dependencies = card_queries.stage_dependencies(connection, run_id)
+    return {
+        row.path: EarlierStage(
             path=row.path,
             state=row.state,
             continued=row.kept_as == "continued",
@@ -101,14 +102,10 @@ def _stages(connection: Connection, run_id: str) -> dict[str, EarlierStage]:
             spec=row.spec,
             result=row.result or {},
             version=(row.attempt, row.finished_at),
+            depends_on=dependencies[row.path],
         )
         for row in rows
     }
-    for card_id, dependency_id in connection.execute(
-        select(edges).where(*is_stage, edges.c.card_id == cards.c.id)
-    ):
-        by_id[card_id].depends_on.append(by_id[dependency_id].path)
-    return {stage.path: stage for stage in by_id.values()}
 
 
 def _stage_of(path: str) -> str:
@@ -165,8 +162,7 @@ class Takeover(ChunkedLoad):
         for row in rows:
             if row["role"] in roles:
                 settings = creation.group_settings(self._run_id, row["role"], self._plan.roles[row["role"]])
-                idle = {"run_id": self._run_id, "active": False, **dict.fromkeys(GROUP_COUNTERS, 0)}
-                yield {**row, **settings, **idle}
+                yield {**row, **settings, **IDLE_GROUP, "run_id": self._run_id}
 
     def _cards(self) -> Iterator[Row]:
         for row in self._rows(cards, cards.c.id, self._card_ids):

@@ -19,7 +19,7 @@ from dispatch.store.dataflow import inputs
 from dispatch.store.moves import chunks, creation
 from dispatch.store.queries import run_queries
 from dispatch.store.records import put_record
-from dispatch.store.rows import GROUP_COUNTERS
+from dispatch.store.rows import IDLE_GROUP
 from dispatch.store.sql import locks
 from dispatch.store.sql.batches import insert_rows, update_rows
 from dispatch.store.sql.statements import among
@@ -33,7 +33,7 @@ _PAGE = 200
 _CHUNK_CHARS = 700_000
 # `prune` takes an import that has been silent for this long to be abandoned.
 _ABANDONED_SECONDS = 600
-_IDLE_GROUP = {"active": False, **dict.fromkeys(GROUP_COUNTERS, 0)}
+
 
 Row = dict[str, Any]
 
@@ -174,8 +174,8 @@ class ChunkedLoad:
             rows = [row | {"submitted_at": self._run["created_at"]} for row in rows]
         rows = self._with_new_ids(table, rows)
         if table is lines:
-            self._counters |= {row["id"]: {name: row[name] for name in _IDLE_GROUP} for row in rows}
-            rows = [row | _IDLE_GROUP for row in rows]
+            self._counters |= {row["id"]: {name: row[name] for name in IDLE_GROUP} for row in rows}
+            rows = [row | IDLE_GROUP for row in rows]
         elif table is cards:
             self._permits |= {row["id"]: {"permit": row["permit"]} for row in rows if row["permit"]}
             rows = [row | {"permit": None} for row in rows]

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple, TypedDict
 from sqlalchemy import func, select
 
 from dispatch.model.names import role_name
+from dispatch.model.wording.budgets import estimate_of
 from dispatch.model.wording.money import ROUNDING_USD, format_budget, format_usd
 from dispatch.store.moves import pacing
+from dispatch.store.row_queries import SELECT_GROUPS_AND_RUNS
 from dispatch.store.rows import CardGroup
 from dispatch.store.sql.statements import CompiledStatement, among, among_parameter
 from dispatch.store.tables import cards, lines, paces
-from dispatch.store.transaction import SELECT_GROUPS_AND_RUNS, Transaction
+from dispatch.store.transaction import Transaction
 
 _PERMITS_HELD = CompiledStatement(
     select(cards.c.permit, func.count())
@@ -71,7 +73,7 @@ class Admission:
         """Take room for one card."""
         holds: Holds = {}
         # A role without a number of its own still counts against those that share its limit's name.
-        if group.concurrency or not group.limit_name.startswith(group.run_id):
+        if group.concurrency or not group.has_own_limit:
             self._usage.permits[group.limit_name] += 1
             holds["permit"] = group.limit_name
         if group.per_minute:
@@ -98,7 +100,7 @@ class Admission:
 
     def why_out_of_budget(self, group: CardGroup) -> dict[str, Any]:
         run = self._transaction.run(group.run_id)
-        message = f"{format_usd(run.cost_usd)} of the budget of {format_budget(run.budget_usd)} is spent"
+        message = f"{format_usd(run.cost_usd)} of the budget of {format_budget(run.budget_usd or 0)} is spent"
         if estimate := self._estimate(group):
             message += f", and a card may cost {format_usd(estimate)}"
         if self._stayed_unknown(group):
@@ -182,11 +184,6 @@ class Admission:
 
     def _reservations(self, group: CardGroup) -> Counter[int]:
         return self._usage.reserved[group.run_id]
-
-
-def estimate_of(declared_usd: float | None, observed_usd: float | None) -> float | None:
-    """What a card may cost, by its role's `cost_per_card_usd` and by the dearest attempt so far."""
-    return max((cost for cost in (declared_usd, observed_usd) if cost is not None), default=None)
 
 
 def wait_for_budget(transaction: Transaction, run_id: str) -> None:

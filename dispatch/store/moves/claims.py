@@ -12,11 +12,12 @@ from sqlalchemy import bindparam
 
 from dispatch.model.workflow.spec import Spec
 from dispatch.store.moves.admission import Admission, Holds
+from dispatch.store.row_queries import SELECT_CARDS
 from dispatch.store.rows import CallKind, CardGroup, CardRow, ClaimAs, Lease
 from dispatch.store.sql.round_trips import Answer
 from dispatch.store.sql.statements import CompiledStatement, among_parameter
 from dispatch.store.tables import cards
-from dispatch.store.transaction import SELECT_CARDS, Transaction
+from dispatch.store.transaction import Transaction
 
 _WITH_CALL_DATA = (
     SELECT_CARDS.add_columns(cards.c.spec, cards.c.handle, cards.c.checkpoint, cards.c.signal)

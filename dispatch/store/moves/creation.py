@@ -15,12 +15,13 @@ from dispatch.model.workflow import groups
 from dispatch.model.workflow.plan import Plan, Stage
 from dispatch.model.workflow.spec import WRAPPER_WORKERS, Spec, part_of
 from dispatch.store.moves import lifecycle, redoing
-from dispatch.store.rows import GROUP_COUNTERS, CardRow
+from dispatch.store.row_queries import SELECT_CARDS
+from dispatch.store.rows import IDLE_GROUP, CardRow
 from dispatch.store.sql import locks
 from dispatch.store.sql.batches import insert_rows
 from dispatch.store.sql.statements import among
 from dispatch.store.tables import cards, edges, full_path, id_sequences, lines, runs
-from dispatch.store.transaction import SELECT_CARDS, Transaction
+from dispatch.store.transaction import Transaction
 
 _FRESH_CARD = {
     "step": "begin",
@@ -382,10 +383,9 @@ def _group_ids(
             "run_id": run_id,
             "role": key,
             "priority": priority,
-            "active": False,
             "submitted_at": transaction.run(run_id).created_at,
         }
         transaction.connection.execute(
-            insert(lines), group | dict.fromkeys(GROUP_COUNTERS, 0) | group_settings(run_id, key, roles[key])
+            insert(lines), group | IDLE_GROUP | group_settings(run_id, key, roles[key])
         )
     return ids

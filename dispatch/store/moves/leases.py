@@ -7,11 +7,12 @@ from sqlalchemy import Connection, and_, bindparam, select, update
 
 from dispatch.model.errors import Interrupted
 from dispatch.store.moves import costs
+from dispatch.store.row_queries import CARD_LOCK_ORDER
 from dispatch.store.rows import CardRow, Lease
 from dispatch.store.sql.round_trips import Answer
 from dispatch.store.sql.statements import CompiledStatement, among_parameter, any_of
 from dispatch.store.tables import cards
-from dispatch.store.transaction import CARD_LOCK_ORDER, Transaction
+from dispatch.store.transaction import Transaction
 
 _IS_CHOSEN = among_parameter(cards.c.id, "ids")
 _IS_HELD = and_(among_parameter(cards.c.lease, "tokens"), cards.c.lease_until > bindparam("now"))

@@ -10,9 +10,10 @@ from dispatch.model.contract.outcomes import REHEARSAL_FAULTS
 from dispatch.model.states import SUCCEEDED, UNFINISHED, State
 from dispatch.model.workflow.spec import synthesized_origin
 from dispatch.store.moves import bulk, costs
+from dispatch.store.row_queries import SELECT_CARDS
 from dispatch.store.rows import CardRow, ClaimAs
 from dispatch.store.tables import cards
-from dispatch.store.transaction import SELECT_CARDS, Transaction
+from dispatch.store.transaction import Transaction
 
 LONGEST_BACKOFF_SECONDS = 300
 

@@ -1,9 +1,9 @@
 """`dispatch retry --refresh`: giving a run today's files."""
 
 import json
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any
 
 from sqlalchemy import Connection, and_, select, update
 
@@ -12,43 +12,30 @@ from dispatch.model.errors import Refused
 from dispatch.model.names import role_name
 from dispatch.model.states import SUCCEEDED
 from dispatch.model.workflow import groups
+from dispatch.model.workflow.edits import (
+    approvals_in,
+    carried_over,
+    role_edits,
+    shape_of,
+    source_of_items,
+    stage_edits,
+)
 from dispatch.model.workflow.plan import Plan, Stage
 from dispatch.model.workflow.spec import (
     ADDED_AT_RUN_TIME,
     WRAPPER_WORKERS,
     Spec,
-    approvers_of,
     part_of,
     spec_for_tries,
 )
 from dispatch.store.moves import bulk, creation, lifecycle, redoing
 from dispatch.store.moves.retries import Forecast
-from dispatch.store.queries import run_queries
+from dispatch.store.queries import card_queries, run_queries
+from dispatch.store.row_queries import SELECT_CARDS
 from dispatch.store.rows import CardRow
 from dispatch.store.sql.statements import among
-from dispatch.store.tables import cards, edges, lines, runs
-from dispatch.store.transaction import SELECT_CARDS, Transaction
-
-# What a user calls the parts of a spec.
-_WRITTEN_AS = {
-    "takes": "inputs",
-    "takes_folders": "folders",
-    "takes_stage": "for_each",
-    "items": "for_each",
-    "rows": "for_each",
-    "path": "output",
-    "after": "depends_on",
-    "retries": "retry",
-    "backoff_ms": "retry",
-    "long_parameters": "parameters",
-    "takes_parameters": "parameters",
-    "parameter_schemas": "parameters",
-    "group": "stages",
-    "tasks": "stages",
-    "continues": "on_failure",
-}
-# These keys only follow from others.
-_DERIVED = ("loops", "stage", "each", "name", "scope", "item_role", "may_have_errors", "may_be_redone")
+from dispatch.store.tables import cards, lines, runs
+from dispatch.store.transaction import Transaction
 
 
 @dataclass
@@ -85,28 +72,6 @@ def refresh(
     return _Refresh(transaction, run_id, plan, read_blob, work).apply()
 
 
-def stage_edits(old: Spec, new: Spec) -> list[str]:
-    """The keys of a stage that differ between its stored spec and today's."""
-
-    def flattened(spec: Spec) -> dict[str, Any]:
-        flat = {key: value for key, value in (spec | spec.get("each", {})).items() if key not in _DERIVED}
-        params = {key: value for key, value in spec.get("params", {}).items() if key != "instruction"}
-        settings = {key: value for key, value in spec.get("stage", {}).items() if key not in _DERIVED}
-        return flat | {"params": params, **settings}
-
-    changed = _changed_keys(flattened(spec_for_tries(old)), flattened(new))
-    return list(dict.fromkeys(_WRITTEN_AS.get(key, key) for key in changed))
-
-
-def role_edits(old: Role, new: Role) -> list[str]:
-    def flattened(role: Role) -> dict[str, Any]:
-        settings = role.model_dump(mode="json", exclude={"config", "snapshot", "secrets", "traits"})
-        config = {f"config.{key}": value for key, value in role.config.items()}
-        return settings | config | {"files": role.snapshot.reference if role.snapshot else None}
-
-    return _changed_keys(flattened(old), flattened(new))
-
-
 class _Refresh:
     def __init__(
         self,
@@ -127,7 +92,7 @@ class _Refresh:
 
     def apply(self) -> Edits:
         if self._plan.stages:
-            _refuse_other_graph(self._transaction, self._run_id, self._stages, self._plan)
+            self._refuse_other_graph()
         self._update_roles()
         for stage in self._plan.stages:
             self._update_stage(stage)
@@ -142,6 +107,16 @@ class _Refresh:
             self._transaction.connection.execute(ours.values(version=registered.version))
         self._transaction.run_event(self._run_id, "refreshed", vars(self._edits))
         return self._edits
+
+    def _refuse_other_graph(self) -> None:
+        dependencies = card_queries.stage_dependencies(self._transaction.connection, self._run_id)
+        stored = {
+            path: (self._transaction.group(card.line_id).role, set(dependencies[path]))
+            for path, card in self._stages.items()
+        }
+        today = {stage.id: (stage.role, set(stage.depends_on)) for stage in self._plan.stages}
+        if stored != today:
+            raise Refused("the workflow's stages, roles or dependencies have changed. Submit a new run.")
 
     def _update_roles(self) -> None:
         ours = runs.c.id == self._run_id
@@ -193,11 +168,11 @@ class _Refresh:
         if old.get("loops", []) not in ([], stage.spec.get("loops")):
             raise Refused(f'the revise around "{stage.id}" has changed. Submit a new run.')
         may_ask = self._is_open(card) or self._open_revisers(old)
-        if may_ask and _approvals_in(old) not in ([], _approvals_in(stage.spec)):
+        if may_ask and approvals_in(old) not in ([], approvals_in(stage.spec)):
             raise Refused(
                 f'the approvers in "{stage.id}", or when they are asked, have changed. Submit a new run.'
             )
-        if _shape_of(old) != _shape_of(stage.spec):
+        if shape_of(old) != shape_of(stage.spec):
             raise Refused(
                 f'the stages, roles or dependencies within "{stage.id}" have changed. Submit a new run.'
             )
@@ -221,9 +196,7 @@ class _Refresh:
     def _update_tries(self, stage: Stage, old: Spec, revisers: list[str]) -> None:
         for card, spec in self._tries_below([self._stages[name] for name in revisers]):
             if spec.get("replaces") == stage.id and self._can_change(card):
-                self._set_spec(
-                    card, spec, _carried_over(spec, old, stage.spec, old.keys() | stage.spec.keys())
-                )
+                self._set_spec(card, spec, carried_over(spec, old, stage.spec))
 
     def _tries_below(self, revisers: list[CardRow]) -> Iterator[tuple[CardRow, Spec]]:
         """The children of these cards and, as a try may be a loop of its own, of the revisers among those."""
@@ -241,7 +214,7 @@ class _Refresh:
 
     def _update_children(self, parent: CardRow, old: Spec, new: Spec) -> None:
         """Apply a wrapper's edits to the cards that took their settings from it: its items, checks or stages."""
-        if _source_of_items(old) != _source_of_items(new):
+        if source_of_items(old) != source_of_items(new):
             self._update_items(parent, new)
         before, after = _specs_below(old), _specs_below(new)
         edits = {name: [before[name], spec] for name, spec in after.items() if before[name] != spec}
@@ -336,7 +309,7 @@ class UpdateBelow(bulk.ChildrenPass):
 
     def _edited(self, spec: Spec, name: str) -> Spec:
         old, new = self.edits[name]
-        return _carried_over(spec, old, new, old.keys() | new.keys())
+        return carried_over(spec, old, new)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -364,67 +337,11 @@ def _specs_below(spec: Spec) -> dict[str, Spec]:
     return {each.get("name", ""): each for each in groups.specs_below(spec)}
 
 
-def _shape_of(spec: Spec) -> list[Any]:
-    """All about a stage that its cards' places and links follow from."""
-    inner = [
-        [
-            stage["id"],
-            stage["role"],
-            stage["depends_on"],
-            stage["spec"].get("loops"),
-            _shape_of(stage["spec"]),
-        ]
-        for stage in groups.inner_stages(spec)
-    ]
-    return [spec.get("name"), inner]
-
-
-def _approvals_in(spec: Spec) -> list[Any]:
-    """All that decides whether `approvers` are asked and obeyed, in a stage and within it. Empty if it has none."""
-    inner = [each for stage in groups.inner_stages(spec) for each in _approvals_in(stage["spec"])]
-    if not inner and not approvers_of(spec):
-        return []
-    own = spec | spec.get("each", {})
-    return [approvers_of(spec), spec.get("when"), own.get("when"), own.get("continues"), *inner]
-
-
-def _source_of_items(spec: Spec) -> list[Any]:
-    return [spec.get("stage", {}).get(key) for key in ("items", "rows")]
-
-
 def _with_specs(transaction: Transaction, chosen: Sequence[bulk.Outline]) -> list[tuple[CardRow, Spec]]:
     transaction.flush()
     with_specs = SELECT_CARDS.add_columns(cards.c.spec).where(among(cards.c.id, [card.id for card in chosen]))
     rows = transaction.connection.execute(with_specs.order_by(cards.c.id)).all()
     return [(transaction.adopt(row), row.spec) for row in rows]
-
-
-def _changed_keys(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
-    return [
-        key
-        for key in sorted(old.keys() | new.keys())
-        if (key in old, old.get(key)) != (key in new, new.get(key))
-    ]
-
-
-def _carried_over(copy: Spec, old: Spec, new: Spec, keys: Iterable[str]) -> Spec:
-    """A copy of `old` with the changes from `old` to `new`. Where the copy has a value of its own, that stays."""
-    return cast(Spec, _merge_changes(copy, old, new, keys))
-
-
-def _merge_changes(
-    copy: Mapping[str, Any], old: Mapping[str, Any], new: Mapping[str, Any], keys: Iterable[str]
-) -> dict[str, Any]:
-    fresh = dict(copy)
-    for key in set(keys).intersection(_changed_keys(old, new)):
-        if copy.get(key) == old.get(key):
-            fresh.pop(key, None)
-            if key in new:
-                fresh[key] = new[key]
-        elif all(isinstance(each.get(key, {}), dict) for each in (copy, old, new)):
-            before, after = old.get(key, {}), new.get(key, {})
-            fresh[key] = _merge_changes(copy.get(key, {}), before, after, before.keys() | after.keys())
-    return fresh
 
 
 def _refuse_fixed_edits(old: Role, new: Role) -> None:
@@ -441,24 +358,3 @@ def _replace_role(transaction: Transaction, run_id: str, key: str, old: dict[str
     transaction.connection.execute(
         update(lines).where(ours).values(creation.group_settings(run_id, key, role))
     )
-
-
-def _refuse_other_graph(
-    transaction: Transaction, run_id: str, stages: dict[str, CardRow], plan: Plan
-) -> None:
-    paths = {card.id: path for path, card in stages.items()}
-    role_of = dict(
-        transaction.connection.execute(select(lines.c.id, lines.c.role).where(lines.c.run_id == run_id)).all()
-    )
-    of_stages = edges.c.card_id.in_(
-        select(cards.c.id).where(cards.c.run_id == run_id, cards.c.parent_id == 0)
-    )
-    links = {
-        (paths[card], paths[dependency])
-        for card, dependency in transaction.connection.execute(select(edges).where(of_stages))
-    }
-    stored_roles = {path: role_of[card.line_id] for path, card in stages.items()}
-    new_roles = {stage.id: stage.role for stage in plan.stages}
-    new_links = {(stage.id, each) for stage in plan.stages for each in stage.depends_on}
-    if stored_roles != new_roles or links != new_links:
-        raise Refused("the workflow's stages, roles or dependencies have changed. Submit a new run.")

@@ -12,7 +12,7 @@ from graphlib import TopologicalSorter
 from sqlalchemy import Connection, and_, case, select
 
 from dispatch.model.errors import Refused
-from dispatch.model.states import SUCCEEDED, UNFINISHED, UNSUCCESSFUL, State
+from dispatch.model.states import KEPT_FAILURES, RETRIED, SUCCEEDED, UNFINISHED, UNSUCCESSFUL, State
 from dispatch.store.moves import bulk, lifecycle, redoing
 from dispatch.store.moves.bulk import ChildrenPass, Outline, Pass
 from dispatch.store.rows import CardRow
@@ -20,7 +20,6 @@ from dispatch.store.sql.statements import among
 from dispatch.store.tables import cards, edges
 from dispatch.store.transaction import Transaction
 
-_RETRIED_STATES = ("failed", "cancelled")
 _IDLE_STATES = ("blocked", "todo", "ready", "waiting")
 
 
@@ -42,7 +41,7 @@ def retry(transaction: Transaction, run_id: str, card: CardRow | None, *, errors
     todo_before = run.counts.get("todo", 0)
     if card is not None and card.kept_as == "outdated":
         raise Refused(f'"{card.path}" is left over from inputs that have been replaced')
-    if card is not None and card.state in _RETRIED_STATES:
+    if card is not None and card.state in RETRIED:
         transaction.move(card, "todo", "retried", **redoing.REOPENED)
         redoing.reopen_dependents(transaction, [card])
         _reopen_ancestors(transaction, Counter([card.parent_id]))
@@ -72,7 +71,7 @@ def forecast(connection: Connection, run_id: str, card_id: int | None, *, errors
     while next_id:
         above[next_id] = bulk.outline_of(connection, next_id)
         next_id = above[next_id].parent_id
-    if card_id and above[card_id].state in _RETRIED_STATES:
+    if card_id and above[card_id].state in RETRIED:
         count_ancestors(card_id)
     passes = [Reopen(run_id=run_id, parents=[card_id or 0], errors=errors)]
     while passes:
@@ -80,7 +79,7 @@ def forecast(connection: Connection, run_id: str, card_id: int | None, *, errors
         children, rest = current.read_page(connection)
         wanted = current.wanted(children)
         for child in wanted:
-            if child.state in _RETRIED_STATES:
+            if child.state in RETRIED:
                 result.cards += 1
                 count_ancestors(child.parent_id)
             elif child.children:
@@ -112,7 +111,7 @@ class Reopen(ChildrenPass):
     def do_page(self, transaction: Transaction) -> Sequence[Pass]:
         children, rest = self.take_page(transaction)
         wanted = self.wanted(children)
-        ended = [child for child in wanted if child.state in _RETRIED_STATES]
+        ended = [child for child in wanted if child.state in RETRIED]
         bulk.move_cards(transaction, ended, "todo", "retried", **redoing.REOPENED)
         continued = transaction.cards(child.id for child in ended if child.kept_as == "continued")
         redoing.reopen_dependents(transaction, continued.values())
@@ -120,7 +119,7 @@ class Reopen(ChildrenPass):
         return self.below(child.id for child in wanted if child.children) + rest
 
     def wanted(self, children: list[Outline]) -> list[Outline]:
-        reasons = (None, "result", "continued") if self.errors else (None,)
+        reasons = (None, *KEPT_FAILURES) if self.errors else (None,)
         return [child for child in children if child.kept_as in reasons]
 
 

@@ -5,9 +5,10 @@ from typing import NamedTuple
 from sqlalchemy import Connection, and_, bindparam, exists, literal_column, or_, select, text, union_all
 
 from dispatch.store.moves import endings, lifecycle
+from dispatch.store.row_queries import SELECT_CARDS
 from dispatch.store.sql.statements import CompiledStatement
 from dispatch.store.tables import bulk_moves, cards, lines, pauses, runs
-from dispatch.store.transaction import SELECT_CARDS, Transaction
+from dispatch.store.transaction import Transaction
 
 _BATCH = 1000
 _NOW = bindparam("now", type_=cards.c.due_at.type)

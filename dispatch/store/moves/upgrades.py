@@ -11,11 +11,12 @@ from dispatch.model.states import SUCCEEDED
 from dispatch.model.workflow.graph import StageGraph
 from dispatch.model.workflow.spec import SPEC_VERSION, Spec, synthesized_origin
 from dispatch.store.moves import lifecycle, revisions
-from dispatch.store.queries import run_queries
+from dispatch.store.queries import card_queries, run_queries
+from dispatch.store.row_queries import SELECT_CARDS
 from dispatch.store.rows import CardRow
 from dispatch.store.store import Store
-from dispatch.store.tables import cards, edges, runs
-from dispatch.store.transaction import SELECT_CARDS, Transaction
+from dispatch.store.tables import cards, runs
+from dispatch.store.transaction import Transaction
 
 
 def upgrade_run(store: Store, run_id: str) -> None:
@@ -45,7 +46,7 @@ def _link_loops(transaction: Transaction, run_id: str) -> None:
         SELECT_CARDS.where(cards.c.run_id == run_id, cards.c.parent_id == 0).order_by(cards.c.id)
     )
     stages = {card.path: card for card in found}
-    graph = _graph(transaction, run_id, found)
+    graph = StageGraph(card_queries.stage_dependencies(transaction.connection, run_id))
     revisers = [card for card in found if "revise" in transaction.spec(card).get("stage", {})]
     for reviser in revisers:
         spec = transaction.spec(reviser)
@@ -58,17 +59,6 @@ def _link_loops(transaction: Transaction, run_id: str) -> None:
     # Of two that revise one stage, the later has the last word.
     for reviser in sorted(revisers, key=lambda card: graph.order.index(card.path)):
         _link_tries(transaction, reviser)
-
-
-def _graph(transaction: Transaction, run_id: str, stages: list[CardRow]) -> StageGraph:
-    paths = {card.id: card.path for card in stages}
-    dependencies: dict[str, list[str]] = {card.path: [] for card in stages}
-    links = select(edges).join(cards, cards.c.id == edges.c.card_id)
-    for card_id, dependency_id in transaction.connection.execute(
-        links.where(cards.c.run_id == run_id, cards.c.parent_id == 0).order_by(edges.c.dependency_id)
-    ):
-        dependencies[paths[card_id]].append(paths[dependency_id])
-    return StageGraph(dependencies)
 
 
 def _link_tries(transaction: Transaction, reviser: CardRow) -> None:

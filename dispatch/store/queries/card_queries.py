@@ -87,6 +87,18 @@ def stage_rows(connection: Connection, run_id: str) -> Sequence[AnyRow]:
     return card_rows(connection, cards.c.run_id == run_id, cards.c.parent_id == 0)
 
 
+def stage_dependencies(connection: Connection, run_id: str) -> dict[str, list[str]]:
+    """For each of a run's stages, those that it depends on. Both are in the order in which they were stored."""
+    is_stage = (cards.c.run_id == run_id, cards.c.parent_id == 0)
+    stages = select(cards.c.id, cards.c.path).where(*is_stage).order_by(cards.c.id)
+    paths = dict(connection.execute(stages).all())
+    dependencies: dict[str, list[str]] = {path: [] for path in paths.values()}
+    links = select(edges).where(*is_stage, edges.c.card_id == cards.c.id).order_by(edges.c.dependency_id)
+    for dependent_id, dependency_id in connection.execute(links):
+        dependencies[paths[dependent_id]].append(paths[dependency_id])
+    return dependencies
+
+
 def stages_with_errors(connection: Connection, run_id: str) -> list[CardView]:
     rows = card_rows(connection, cards.c.run_id == run_id, cards.c.parent_id == 0, gathering.MAY_HOLD_ERRORS)
     return [view for view in card_views(connection, rows) if view.errors]

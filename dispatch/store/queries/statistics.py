@@ -20,7 +20,7 @@ from sqlalchemy import (
     type_coerce,
 )
 
-from dispatch.model.states import NEEDS_PERSON
+from dispatch.model.states import KEPT_FAILURES, NEEDS_PERSON, RETRIED
 from dispatch.model.workflow.spec import approvers_of
 from dispatch.store.queries.run_queries import RUN_NEEDS_PERSON
 from dispatch.store.rows import AnyRow
@@ -28,7 +28,8 @@ from dispatch.store.sql.statements import among
 from dispatch.store.store import Store
 from dispatch.store.tables import cards, events, from_json, lines, logs, runs
 
-_ATTEMPT_ENDINGS = ("completed", "planned", "failed", "attempt_failed")
+_CARD_ENDINGS = ("completed", "planned", "failed")
+_ATTEMPT_ENDINGS = (*_CARD_ENDINGS, "attempt_failed")
 _EVENTS_WITH_GROUPS = events.join(cards, cards.c.id == events.c.card_id).join(
     lines, lines.c.id == cards.c.line_id
 )
@@ -94,9 +95,9 @@ def can_reopen(connection: Connection, run_id: str, card_id: int, *, errors: boo
 
     def is_looked_at(table: FromClause) -> ColumnElement[bool]:
         is_plain = table.c.kept_as.is_(None)
-        return is_plain | table.c.kept_as.in_(("result", "continued")) if errors else is_plain
+        return is_plain | table.c.kept_as.in_(KEPT_FAILURES) if errors else is_plain
 
-    has_ended = cards.c.state.in_(("failed", "cancelled"))
+    has_ended = cards.c.state.in_(RETRIED)
     ended = select(cards.c.parent_id).where(cards.c.run_id == run_id, has_ended, is_looked_at(cards))
     # A retry goes down from the top, and passes by all that is below a card which it keeps.
     above = ended.cte(recursive=True)
@@ -243,16 +244,21 @@ def last_event_before(connection: Connection, moment: float) -> int:
     return connection.scalar(earlier) or 0
 
 
+def finished_since(connection: Connection, moment: float) -> Counter[str]:
+    """How many cards, by queue."""
+    recent = select(lines.c.queue, func.count()).select_from(_EVENTS_WITH_GROUPS)
+    recent = recent.where(
+        events.c.id > last_event_before(connection, moment), events.c.kind.in_(_CARD_ENDINGS)
+    )
+    return Counter(dict(connection.execute(recent.group_by(lines.c.queue)).all()))
+
+
 def finishes_by_minute(connection: Connection, ids: range) -> Sequence[AnyRow]:
     """Cards that finished in these events: the minute since the epoch, how, and how many."""
     # A cast truncates in SQLite and rounds in PostgreSQL, and not every SQLite has floor().
     minutes = events.c.at / 60
     minute = cast(minutes if connection.dialect.name == "sqlite" else func.floor(minutes), Integer)
-    finished = (
-        select(minute.label("minute"), events.c.kind)
-        .where(_among(ids, ("completed", "planned", "failed")))
-        .subquery()
-    )
+    finished = select(minute.label("minute"), events.c.kind).where(_among(ids, _CARD_ENDINGS)).subquery()
     return connection.execute(select(finished, func.count()).group_by(*finished.c)).all()
 
 

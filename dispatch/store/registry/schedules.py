@@ -11,7 +11,6 @@ from sqlalchemy import Connection, and_, bindparam, delete, insert, not_, or_, s
 from dispatch.model.errors import NotFound, unknown_name
 from dispatch.model.names import REGISTERED_NAME
 from dispatch.model.views.registry import Overlap, Tick
-from dispatch.store import notices
 from dispatch.store.notices import Notice
 from dispatch.store.sql.database import upsert
 from dispatch.store.sql.statements import CompiledStatement
@@ -138,7 +137,7 @@ def _record(transaction: Transaction, schedule: Schedule, tick: Tick, **changes:
     )
     # A tick that is tried again keeps its `at`, so only its first failure is announced.
     if tick.outcome in _ANNOUNCED and tick.at == transaction.now:
-        notices.add(transaction, schedule.name, NOTICE)
+        transaction.raise_notice(schedule.name, NOTICE)
     return True
 
 

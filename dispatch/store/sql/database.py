@@ -243,5 +243,5 @@ def _postgres_engine(url: URL) -> Engine:
     try:
         from dispatch.store.sql.postgres import make_engine
     except ImportError:
-        raise BadInput("PostgreSQL needs the postgres extra: install dispatch-fleet[postgres]") from None
+        raise BadInput("PostgreSQL needs an extra: pip install 'dispatch-fleet[postgres]'") from None
     return make_engine(url, **_ENGINE_OPTIONS)

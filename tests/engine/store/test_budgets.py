@@ -1,6 +1,5 @@
 import pytest
 
-from dispatch.store.queries import card_queries
 from tests.engine.work import states
 from tests.support.waiting import until
 
@@ -115,14 +114,11 @@ def test_an_attempt_of_unknown_cost_counts_as_the_dearest_of_its_role(board, wor
     assert (run.summary().cost_usd, len(work.marks("start"))) == (1, 4)
 
 
-@pytest.mark.parametrize(("budget_usd", "why"), [(None, "about to start"), (5, "waits for reserved budget")])
-def test_a_late_start_is_put_down_to_the_budget_only_if_there_is_one(board, work, budget_usd, why):
-    until(board.nodes)
-    board.pause("default")
-    run = work.submit(board, {"role": "quick"}, budget_usd=budget_usd)
-    with board._store.read() as connection:
-        explainer = board._backend.explainer(connection)
-        assert explainer._nodes
-        explainer._paused = set()
-        explainer._now += 60
-        assert why in explainer.explained(card_queries.stage_rows(connection, run.id))[0].why
+def test_a_card_and_its_queue_say_alike_that_the_budget_is_reserved(board, work):
+    run = work.submit(
+        board, {"role": "held", "for_each": [1, 2]}, budget_usd=1, held={"cost_per_card_usd": 0.6}
+    )
+    work.started()
+    (ready,) = until(lambda: run.cards(parent="s0", state="ready"))
+    (holdup,) = board.holdups()
+    assert ready.why == holdup.why == "running cards have reserved the rest of the run's budget"

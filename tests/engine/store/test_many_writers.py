@@ -17,10 +17,10 @@ from dispatch.model.errors import StoreUnavailable
 from dispatch.store.moves import creation, leases, pacing
 from dispatch.store.moves.endings import Ending, GivenBack
 from dispatch.store.queries import event_queries, statistics
+from dispatch.store.row_queries import SELECT_CARDS
 from dispatch.store.shared_transaction import SharedTransaction
 from dispatch.store.sql import database, round_trips
 from dispatch.store.tables import cards
-from dispatch.store.transaction import SELECT_CARDS
 from tests.engine.stores import HandDriven, commit, completed, stages
 from tests.support.waiting import until
 

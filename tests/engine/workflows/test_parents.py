@@ -116,3 +116,22 @@ def test_the_map_overrides_a_role_that_a_worker_adds(submit):
 
 def test_a_parent_that_waits_for_nothing_fails_instead_of_spinning(submit):
     assert "spawned no more" in submit("Idle").card("p").error.message
+
+
+def test_a_result_that_a_rerun_keeps_is_not_reused_as_one_of_todays_code(submit, board, project):
+    roles = {
+        "parent": {"module": "parents:Chain"},
+        "double": {"adapter": "function", "config": {"function": "parents.py:double"}},
+    }
+    parent = {"id": "p", "role": "parent", "params": {"n": 3, "cache_key": "k"}}
+    stages = [parent, {"id": "other", "type": "report"}]
+    # The parent fails after its children have completed, so a rerun keeps only those.
+    project.write("parents.py", PARENTS.replace('Completed("done",', "Completed(1 / 0,"))
+    failed = board.submit({"stages": stages}, {"roles": roles})
+    assert failed.wait(60).status == "failed"
+
+    project.write("parents.py", PARENTS.replace("* 2", "* 3"))
+    rerun = failed.rerun("other", workflow={"stages": stages}, runtime_map={"roles": roles})
+    rerun.wait(60)
+    assert rerun.output("p")["a/1"] == ["completed", 6, "cache"]
+    assert submit("Chain", n=3, cache_key="k").output("p")["a/1"] == ["completed", 9, "run"]

@@ -223,3 +223,11 @@ def test_a_report_keeps_markup_as_text(board, work):
 def test_run_workflow_serves_a_users_own_test(work):
     view = run_workflow(*work.files({"role": "item", "for_each": [1, 2]}))
     assert (view.status, view.cards[0].output) == ("completed", [1, 2])
+
+
+def test_a_misspelt_filter_is_refused_and_does_not_just_match_nothing(board, work):
+    run = work.finish(board, {"role": "quick"})
+    with pytest.raises(BadInput, match='Did you mean "completed"'):
+        board.runs(status="complete")
+    with pytest.raises(BadInput, match='Did you mean "completed"'):
+        run.cards(state="complete")

@@ -1,54 +1,43 @@
-"""The steps between a compiled plan and a stored run."""
+"""A run's `key`: a request that is repeated with the same key gets the same run."""
 
-from dispatch.compiler.compilation import Compiled
-from dispatch.fleet.environments import Environment
-from dispatch.fleet.roles.prepared_roles import PreparedRole
+from dispatch.compiler.bundle import Bundle
+from dispatch.model import bounds
 from dispatch.model.errors import BadInput
+from dispatch.model.wording.money import format_usd
 from dispatch.model.workflow.plan import Plan
-from dispatch.runner.pools import RunnerPools
-from dispatch.settings import Settings
 from dispatch.store.queries import card_queries, run_queries
 from dispatch.store.sql.database import Connection
+from dispatch.store.store import Store
 
 
-class LocalChecks:
-    """The local fleet is this machine, so its nodes' checks can refuse a run at once."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        # The pools are kept between submits, because starting a fork server takes longer than most checks.
-        self._pools = RunnerPools()
-
-    def run(self, compiled: Compiled) -> list[str]:
-        """Raises BadInput for problems, and returns warnings."""
-        all_roles = compiled.plan.roles
-        roles = [role for key, role in all_roles.items() if role.really_runs and key == role.name]
-        if not self._settings.embedded or not roles:
-            return []
-        environment = Environment.here(self._settings)
-        get_blob = compiled.bundle.blobs.get
-        problems, warnings = [], []
-        for role in roles:
-            prepared = PreparedRole(role, all_roles.values(), get_blob, self._pools, environment)
-            prepared.remove()
-            problems += [compiled.problem_of(role, message) for message in prepared.problems]
-            warnings += [compiled.problem_of(role, message) for message in prepared.warnings]
-        self._pools.trim(0)
-        if problems:
-            raise BadInput(*problems)
-        return [str(warning) for warning in warnings]
-
-    def close(self) -> None:
-        self._pools.close()
+def find_run(store: Store, key: str, bundle: Bundle) -> str | None:
+    """The id of the run that has this key. Raises BadInput if no run may have it."""
+    if not key or not key.isprintable() or len(key) > bounds.PATH_CHARS:
+        raise BadInput(f"a key must be one line of 1 to {bounds.PATH_CHARS} characters")
+    if bundle.holds_credential(key):
+        raise BadInput(
+            "the key holds a credential, which must not be stored."
+            " A key only names the request, as in nightly-2031-05-17."
+        )
+    with store.read() as connection:
+        return run_queries.run_with_key(connection, key)
 
 
-def refuse_other_request(connection: Connection, key: str, run_id: str, plan: Plan) -> None:
-    """Raises BadInput unless the run that has the key was asked what the plan asks."""
-    if difference := _difference(connection, run_id, plan):
+def check_repeat(store: Store, key: str, run_id: str, plan: Plan, budget_usd: float | None) -> list[str]:
+    """Raises BadInput unless the run that has the key was asked what the plan asks. Returns warnings."""
+    with store.read() as connection:
+        difference = _difference(connection, run_id, plan)
+        kept = run_queries.run_summary(connection, run_id).budget_usd
+    if difference:
         raise BadInput(
             f'the key "{key}" belongs to {run_id}, which has {difference}.'
             f" Use a new key, or go on with that run: dispatch poll {run_id}"
         )
+    # Only a warning, as a request that is repeated after a retry raised the budget is still the same one.
+    if budget_usd in (None, kept):
+        return []
+    has = "no budget" if kept is None else f"a budget of {format_usd(kept)}"
+    return [f"the key belongs to {run_id}, which has {has}. {format_usd(budget_usd)} was not applied."]
 
 
 def _difference(connection: Connection, run_id: str, plan: Plan) -> str | None:
@@ -58,9 +47,9 @@ def _difference(connection: Connection, run_id: str, plan: Plan) -> str | None:
         # Which version is the latest may have changed since, which does not make it another request.
         if origin.registered.name != plan.origin.registered.name:
             return f'the workflow "{origin.registered.name}"'
-        if origin.registered.request == plan.origin.registered.request:
+        if origin.registered.is_same_request(plan.origin.registered):
             return None
-        is_only_goal = run.goal != plan.goal and origin.given_values == plan.origin.given_values
+        is_only_goal = run.goal != plan.goal and origin.parameters == plan.origin.parameters
         return "another goal" if is_only_goal else "other parameters"
     if run.goal != plan.goal:
         return "another goal"
