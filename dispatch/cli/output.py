@@ -5,11 +5,15 @@ import json
 import re
 import sys
 from collections.abc import Callable
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
 from dispatch.cli.invocation import wants_json
+from dispatch.model.wording.money import format_budget, format_usd
+
+if TYPE_CHECKING:
+    from dispatch.model.views.runs import RunSummary
 
 DONE = 0
 RUN_FAILED = 1
@@ -61,6 +65,18 @@ def say(message: str) -> None:
 def warn(warnings: list[str]) -> None:
     for warning in warnings:
         say(f"warning: {warning}")
+
+
+def cost_text(run: "RunSummary") -> str:
+    """What a run has spent, with the attempts of unknown cost and its budget."""
+    if run.cost_usd is None:
+        return "unknown"
+    text = format_usd(run.cost_usd)
+    if run.unknown_cost_attempts:
+        text += f" + {run.unknown_cost_attempts:,} unknown"
+    if run.budget_usd is not None:
+        text += f" of {format_budget(run.budget_usd)}"
+    return text
 
 
 def printable(text: str) -> str:

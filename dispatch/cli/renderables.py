@@ -10,7 +10,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from dispatch.cli.output import emit, printable
+from dispatch.cli.output import cost_text, emit, printable
 from dispatch.model.states import COLUMNS, UNFINISHED
 from dispatch.model.times import local_time
 from dispatch.model.views.cards import CardDetail, CardView, Choice, Diff
@@ -70,22 +70,11 @@ def nodes_table(nodes: Iterable[NodeView]) -> Table:
     return table(["NODE", "STARTED", "BUSY", "VERSIONS"], rows)
 
 
-def cost(run: RunSummary) -> str:
-    if run.cost_usd is None:
-        return "unknown"
-    text = format_usd(run.cost_usd)
-    if run.unknown_cost_attempts:
-        text += f" + {run.unknown_cost_attempts:,} unknown"
-    if run.budget_usd is not None:
-        text += f" of {format_budget(run.budget_usd)}"
-    return text
-
-
 def cost_and_forecast(run: RunSummary) -> str:
     if run.forecast is None:
-        return cost(run)
+        return cost_text(run)
     forecast = f"forecast {run.forecast.amount}"
-    return forecast if run.is_unspent_dry_run else f"{cost(run)}, {forecast}"
+    return forecast if run.is_unspent_dry_run else f"{cost_text(run)}, {forecast}"
 
 
 def progress(run: RunSummary) -> tuple[int, int]:
@@ -235,7 +224,7 @@ def _history(card: CardDetail) -> Table:
 
 def _headline(run: RunView) -> Text:
     settled, total = progress(run)
-    spent = "nothing spent" if run.is_unspent_dry_run else f"cost {cost(run)}"
+    spent = "nothing spent" if run.is_unspent_dry_run else f"cost {cost_text(run)}"
     return Text.assemble(
         (run.run_id, "bold"),
         "  ",

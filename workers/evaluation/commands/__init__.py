@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any, cast
 
 import click
 
-from dispatch.commands import command, open_board, run_options
+from dispatch.commands import command, open_board, run_options, timeout_option
 from workers.evaluation.commands.output_flags import (
-    fail_on_option,
+    FOLDER, collect_option, detach_option, output_option, fail_on_option,
     gate_and_report_options,
     markdown_option,
     report_option,
@@ -17,50 +17,43 @@ from workers.evaluation.commands.output_flags import (
 if TYPE_CHECKING:
     from workers.base.starting import RunOptions
 
-_FOLDER = click.Path(file_okay=False, path_type=Path)
-_output_option = click.option(
-    "--output",
-    type=_FOLDER,
-    metavar="DIR",
-    help="For the results, which can be committed as a baseline. Default: under runs/.",
-)
+_SECTION = "Evaluate agents and models"
+_output_option = output_option("runs/")
 _labels_option = click.option(
     "--labels",
     type=click.Path(dir_okay=False, path_type=Path),
     metavar="FILE",
-    help="Check the judge against these rows of id and label: agreement, kappa and disagreements.",
+    help='Check the judge against these rows of id and label. For a run that has answers.',
 )
-detach_option = click.option("--detach", is_flag=True, help="Print the run's id and leave it running.")
 
 
-@command("eval")
+@command("eval", section=_SECTION)
 @click.argument("config", type=click.Path(path_type=Path), required=False)
 @click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
-@click.option("--adapter", metavar="PATH|none", help="Relative to the shell or to CONFIG. Default: none.")
+@click.option("--adapter", metavar="PATH|none", help="The agent's folder or prompt file. Default: none.")
 @click.option(
     "--baseline",
     metavar="none|PATH|RUN",
-    help="Compare with this adapter, an earlier run or a results folder.",
+    help='Compare with this adapter, earlier run or results folder.',
 )
-@click.option("--split", metavar="S", help="train, val, test or all. Default: test.")
+@click.option("--split", metavar="SPLIT", help="train, val, test or all. Default: test.")
 @click.option(
-    "--repeats", type=click.IntRange(min=1), metavar="N", help="Default: the config's eval.repeats."
+    "--repeats", type=click.IntRange(min=1), metavar="N", help="Trials of each task. Default: the config's."
 )
-@click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Only the split's first N tasks.")
-@click.option("--sample", type=click.IntRange(min=1), metavar="N", help="Only N random tasks of the split.")
-@click.option("--seed", type=int, metavar="N", help="Of the sample. Default: 0.")
+@click.option("--limit", type=click.IntRange(min=1), metavar="N", help='Only the first N tasks.')
+@click.option("--sample", type=click.IntRange(min=1), metavar="N", help='Only N random tasks. A larger sample holds every smaller one.')
+@click.option("--seed", type=int, metavar="N", help='Picks the sample. Default: 0.')
 @click.option("--race", is_flag=True, default=None, help="Drop the arms of a matrix that cannot win.")
 @click.option("--fresh", is_flag=True, default=None, help="Reuse no trial of an earlier evaluation.")
 @_output_option
 @click.option(
-    "--material", type=_FOLDER, metavar="DIR", help="Also write learning material in hermit's layout."
+    "--material", type=FOLDER, metavar="DIR", help="Also write learning material in hermit's layout."
 )
 @detach_option
-@click.option(
-    "--collect", metavar="RUN", help="Start nothing: wait for this evaluation and write its results."
-)
+@timeout_option
+@collect_option()
 @_labels_option
-@click.option("--check", is_flag=True, help="Try the config on its tasks and callables, and run nothing.")
+@click.option("--check", is_flag=True, help='Check the config, tasks and code, and run nothing.')
 @fail_on_option
 @gate_and_report_options
 @run_options
@@ -84,12 +77,13 @@ def evaluate(
     check: bool,
     **options: Any,
 ) -> None:
-    """Evaluate an agent: act on and judge each task, with error bars.
+    """Score an agent on tasks, with error bars.
 
-    It exits 1 if it stopped early, if every run failed, if over a tenth have no score, or if a gate fails.
+    KEY=VALUE overrides CONFIG. Exits 1 if it stopped early, every trial failed, over a tenth have no score, or
+    a gate fails.
 
     \b
-    Examples:
+    Example:
       dispatch eval run.yaml --adapter adapter --baseline none --repeats 3
       dispatch eval run.yaml --sample 50 agent.params.temperature=0
       dispatch eval run.yaml --race 'matrix.model=[lab/small, lab/large]'
@@ -99,7 +93,7 @@ def evaluate(
     for_new_run = [config, adapter, split, repeats, limit, sample, seed, race, fresh, *options.values()]
     if collect and (detach or check or any(value not in (None, ()) for value in for_new_run)):
         raise click.UsageError(
-            "--collect goes only with --output, --material, --baseline, --labels, a gate and reports."
+            "--collect goes only with --output, --material, --baseline, --labels, --timeout, a gate and reports."
         )
     if labels and not collect:
         raise click.UsageError(
@@ -117,15 +111,16 @@ def evaluate(
     action(config.absolute(), list(overrides), flags, cast("RunOptions", options), output_options)
 
 
-@command()
+@command(section=_SECTION)
 @click.argument("run")
 @click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
 @click.option(
-    "--config", type=click.Path(path_type=Path), help="Take the judge from here. Default: the run's config."
+    "--config", type=click.Path(path_type=Path), metavar="FILE", help="Take the judge from here. Default: the run's config."
 )
 @_labels_option
 @_output_option
 @detach_option
+@timeout_option
 @gate_and_report_options
 @run_options
 def rejudge(
@@ -137,12 +132,10 @@ def rejudge(
     detach: bool,
     **options: Any,
 ) -> None:
-    """Score an evaluation's stored answers with today's judge.
-
-    This makes a new run. The agent is not run again.
+    """Score stored answers with today's judge, in a new run.
 
     \b
-    Examples:
+    Example:
       dispatch rejudge last judge.path=stricter.py
       dispatch rejudge last --labels labels.csv
     """
@@ -156,18 +149,18 @@ def rejudge(
     eval_command.rejudge(run, config, list(overrides), labels, cast("RunOptions", options), output_options)
 
 
-@command()
+@command(section=_SECTION)
 @click.argument("evaluations", nargs=-1, required=True, metavar="RUN|FOLDER...")
 @report_option
 @markdown_option
 def compare(evaluations: tuple[str, ...], report: Path | None, markdown: Path | None) -> None:
-    """Say whether evaluation B is better than A, paired by task, or rank several.
+    """Say whether evaluation B beats A, or rank several.
 
-    Write RUN:STAGE for a run with several evaluations, as in last:baseline or last:eval/arm-2. A matrix stands
-    for its arms. It exits 1 if scores are lacking, and 2 if the tasks or the judges differ.
+    RUN:STAGE picks one of a run's, as in last:eval/arm-2. Exits 1 if scores are lacking, and 2 if tasks or
+    judges differ.
 
     \b
-    Examples:
+    Example:
       dispatch compare run_3f2a last
       dispatch compare results/small results/large results/tuned --report report.html
     """

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from dispatch import BadInput, Board
-from dispatch.commands import emit, say, warn
+from dispatch.commands import RUN_FAILED, emit, say, warn
 from workers.evaluation.commands.report_files import ReportFiles
 from workers.evaluation.reports import printing
 from workers.evaluation.results import comparison
@@ -13,7 +13,6 @@ from workers.evaluation.results.lineup import Lineup
 from workers.evaluation.results.scoring import NoVerdict
 from workers.evaluation.results.source import Results
 
-_NO_VERDICT = 1
 
 
 def compare(board: Board, names: Sequence[str], reports: ReportFiles) -> None:
@@ -31,7 +30,7 @@ def compare(board: Board, names: Sequence[str], reports: ReportFiles) -> None:
     except NoVerdict as reason:
         say(f"error: there is no verdict: {reason}")
         emit({"verdict": None, "no_verdict": str(reason)})
-        sys.exit(_NO_VERDICT)
+        sys.exit(RUN_FAILED)
 
 
 def _compare_two(*sides: Results, reports: ReportFiles) -> None:
@@ -53,4 +52,4 @@ def _rank(lineup: Lineup, reports: ReportFiles) -> None:
     for name in unranked:
         say(f"error: {name} is not ranked: {summaries[name]['no_verdict'] or ranking['no_verdict']}")
     if unranked:
-        sys.exit(_NO_VERDICT)
+        sys.exit(RUN_FAILED)

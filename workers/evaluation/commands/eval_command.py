@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from workers.evaluation.tasks.reading import tasks_of_arms
+from dispatch import counted
 from dispatch import UNFINISHED, BadInput, Board, Problem, Refused
 from dispatch.commands import emit, open_board, warn
 from workers.base.starting import RunOptions, RunRequest
@@ -90,6 +92,8 @@ def rejudge(
     configs = load_arms(file or first.config, all_overrides, {arm: designs[arm].settings for arm in arms})
     for arm, config in configs.items():
         _check_rejudge(arms[arm], config, overrides)
+    for (arm, config), tasks in zip(configs.items(), tasks_of_arms(configs.values()), strict=True):
+        refuse_changed_questions(config, arms[arm].tasks(), tasks)
     output.check()
     config = next(iter(configs.values()))
     labels = read_labels(labels_file, source, config) if labels_file else None
@@ -113,7 +117,6 @@ def _check_rejudge(source: Evaluation, config: EvalConfig, overrides: list[str])
     if not config.judge_takes_default_model:
         ignored_keys.append("model")
     refuse_unused_overrides(overrides, ignored_keys)
-    refuse_changed_questions(config, source.tasks(), tasks_of(config))
 
 
 def collect(name: str, baseline: str | None, labels_file: Path | None, output: OutputOptions) -> None:
@@ -166,7 +169,7 @@ def _print_check(file: Path, tasks: TaskSet, arms: int, warnings: list[str]) -> 
     warn(warnings)
     outcome = "no problems"
     if warnings:
-        outcome = f"it can run, with {len(warnings)} warning{'s' if len(warnings) > 1 else ''}"
+        outcome = f"it can run, with {counted(len(warnings), 'warning')}"
     sizes = {name: len(ids) for name, ids in tasks.splits.items()}
     counts = [f"tasks {len(tasks.kept):,}", *(f"{name} {size:,}" for name, size in sizes.items())]
     if arms > 1:
@@ -210,7 +213,7 @@ def _checked_baseline(
     earlier = earlier_baseline(board, configs[0], flags.baseline)
     if earlier:
         refuse_replacing_baseline(earlier, output)
-        arms = [(config.settings, choose_tasks(tasks_of(config), flags)) for config in configs]
+        arms = [(config.settings, choose_tasks(tasks, flags)) for config, tasks in zip(configs, tasks_of_arms(configs), strict=True)]
         refuse_unfit_baseline(earlier, arms, output.gate)
     return earlier
 

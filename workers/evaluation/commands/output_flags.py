@@ -1,4 +1,4 @@
-"""The flags for reports and for the gate, which several commands share."""
+"""The flags that say what becomes of a run's results, which several commands share."""
 
 import math
 from collections.abc import Callable
@@ -7,52 +7,51 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from dispatch.commands import Number, together
+
 if TYPE_CHECKING:
     from workers.evaluation.commands.output import OutputOptions
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
+FOLDER = click.Path(file_okay=False, path_type=Path)
 _FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
 
 
-def _finite(context: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
-    # Nothing is under NaN, so it would let everything pass.
-    if value is not None and not math.isfinite(value):
-        raise click.BadParameter("should be a number")
-    return value
+detach_option = click.option("--detach", is_flag=True, help="Print the run's id, and do not wait.")
+
+
+def collect_option(*other_names: str) -> Callable[[Any], Any]:
+    meaning = "Start nothing: wait for this earlier run, and write its results."
+    return click.option("--collect", *other_names, "collect", metavar="RUN", help=meaning)
+
+
+def output_option(default: str) -> Callable[[Any], Any]:
+    return click.option("--output", type=FOLDER, metavar="DIR", help=f"Where the results go. Default: under {default}.")
 
 
 report_option = click.option(
     "--report", type=_FILE, metavar="FILE.html", help="Write one page with the table and every answer."
 )
-markdown_option = click.option("--markdown", type=_FILE, metavar="FILE", help="Write a short summary.")
+markdown_option = click.option("--markdown", type=_FILE, metavar="FILE", help='Write a short summary, as for a pull request.')
 fail_on_option = click.option(
     "--fail-on", type=click.Choice(["worse"]), help="Exit 1 if it is worse than --baseline."
 )
-_SHARED = (
+gate_and_report_options = together(
     click.option(
         "--fail-under",
-        type=float,
-        callback=_finite,
+        type=Number(),
         metavar="SCORE",
         help="Exit 1 if the mean score is lower.",
     ),
     click.option(
         "--max-unscored",
-        type=click.FloatRange(0, 1),
-        callback=_finite,
+        type=Number(0, 1),
         metavar="SHARE",
-        help="Exit 1 if more of the runs are unscored or timed out. With another gate, the default is 0.",
+        help='Exit 1 if more trials are unscored or timed out. Default: 0 with another gate.',
     ),
     report_option,
     markdown_option,
     click.option("--junit", type=_FILE, metavar="FILE", help="Write JUnit XML."),
 )
-
-
-def gate_and_report_options(command: _Command) -> _Command:
-    for option in reversed(_SHARED):
-        command = option(command)
-    return command
 
 
 def take_output_options(
@@ -70,4 +69,11 @@ def take_output_options(
     gate = None
     if fail_on or fail_under is not None or max_unscored is not None:
         gate = Gate(fail_on == "worse", fail_under, max_unscored or 0.0)
-    return OutputOptions(folder, material, detach, reports, gate)
+    timeout = flags.pop("timeout")
+    refuse_timeout_with_detach(timeout, detach)
+    return OutputOptions(folder, material, detach, reports, gate, timeout)
+
+
+def refuse_timeout_with_detach(timeout: float | None, detach: bool) -> None:
+    if detach and timeout is not None:
+        raise click.UsageError("--detach does not wait, so --timeout would have no effect.")

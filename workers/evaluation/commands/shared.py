@@ -1,12 +1,13 @@
-"""What `dispatch eval` and `dispatch refine` do alike: submit a run, and write its results to folders."""
+"""What `dispatch eval` and `dispatch refine` do alike: submit a run, wait for it, and write its results to folders."""
 
 import shlex
+import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from dispatch import BadInput, Board, Run, output_folder
-from dispatch.commands import warn
+from dispatch import BadInput, Board, Run, RunView, output_folder
+from dispatch.commands import emit, exit_code, follow, print_run, say, warn
 from workers.base.starting import RunOptions, RunRequest
 
 
@@ -14,6 +15,28 @@ def submit(board: Board, request: RunRequest, options: RunOptions) -> Run:
     run = request.submit(board, **options)
     warn(run.warnings)
     return run
+
+
+def wait_for(
+    run: Run,
+    collect_command: str,
+    *,
+    detach: bool,
+    timeout: float | None,
+    log_of: str | None = None,
+    already_said: Collection[str] = (),
+) -> RunView:
+    """Returns once the run has ended or needs a person. With `detach`, or after `timeout`, the command ends here."""
+    if detach:
+        emit(run.poll(), run.id)
+        say(f"Get its results: {collect_command}")
+        sys.exit()
+    say(f"Run {run.id}. If you leave, get its results with: {collect_command}")
+    view = follow(run, timeout, log_of=log_of, already_said=already_said, follow_command=collect_command)
+    if view.status == "running":
+        print_run(view)
+        sys.exit(exit_code(view))
+    return view
 
 
 def with_folders(command: str, **folders: Path | None) -> str:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from workers.evaluation.tasks.reading import tasks_of_arms
 from dispatch import BadInput, Config, NodePath, Preflight, Worker
 from workers.evaluation.config.loading import load_arms
 from workers.evaluation.config.sections import EvalConfig
@@ -79,18 +80,13 @@ def prepare_evaluation(worker: Worker[EvalSettings], check: Preflight) -> Prepar
     settings = worker.config
     configs = load_arms(settings.config, settings.overrides, settings.rejudged_arms)
     prepared = PreparedEvaluation()
-    # The arms seldom differ in their data, and a file of tasks may be large.
-    loaded: dict[str, TaskSet] = {}
     trials = 0
-    for name, config in configs.items():
-        data = config.data.model_dump_json()
-        if data not in loaded:
-            loaded[data] = tasks_of(config)
-        suite = _prepare_suite(worker, check, name, config, loaded[data])
+    for (name, config), tasks in zip(configs.items(), tasks_of_arms(configs.values()), strict=True):
+        suite = _prepare_suite(worker, check, name, config, tasks)
         prepared.matrix[name] = suite
         prepared.arms_or_judges[name] = suite.settings, list(suite.other_judges)
         if not settings.rejudge:
-            trials += _check_trials(check, settings, suite, config, loaded[data])
+            trials += _check_trials(check, settings, suite, config, tasks)
             prepared.arms = _prepare_arms(worker, check, suite, config)
     if not settings.rejudge:
         check_matrix(

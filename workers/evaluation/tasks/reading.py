@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import combinations
@@ -81,6 +81,16 @@ def tasks_of(config: EvalConfig) -> TaskSet:
     )
     loaded.divide(config.seeded_split, config.data.filter, shown_path(config.file))
     return loaded
+
+
+def tasks_of_arms(configs: Iterable[EvalConfig]) -> Iterator[TaskSet]:
+    """The tasks of each. Arms seldom differ in their data, and a file of tasks may be large, so it is read once."""
+    loaded: dict[str, TaskSet] = {}
+    for config in configs:
+        data = config.data.model_dump_json()
+        if data not in loaded:
+            loaded[data] = tasks_of(config)
+        yield loaded[data]
 
 
 def _harbor_tasks(config: EvalConfig) -> TaskSet:

@@ -1,12 +1,12 @@
 """`dispatch kernels`."""
 
-import click
-
+from dispatch.commands import group
 from workers.kernels.commands import predict, reading, scoring, searching
 
 
-@click.group(
-    commands=[
+@group(
+    "kernels",
+    [
         scoring.verify,
         scoring.evaluate,
         scoring.tune,
@@ -15,10 +15,11 @@ from workers.kernels.commands import predict, reading, scoring, searching
         predict.predict,
         reading.archive,
         reading.report,
-    ]
+    ],
+    section="Model data with Gaussian processes",
 )
 def kernels() -> None:
-    """Verify, score, tune and discover Gaussian-process kernels, and predict with them.
+    """Verify, score, tune and discover kernels, and predict.
 
     \b
     Example:

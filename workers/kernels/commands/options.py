@@ -6,97 +6,70 @@ from typing import Any, TypeVar
 
 import click
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+from dispatch.commands import Number, run_options, timeout_option, together
+
 # A command's options, by name.
 Flags = dict[str, Any]
 
 FILE = click.Path(dir_okay=False, path_type=Path)
+REPORT_HELP = "Write a report as FILE.html, or the best kernel's plot as FILE.svg."
 COLUMN_FLAGS = ("x", "y", "ignore", "categorical")
 _TASK_FLAGS = (*COLUMN_FLAGS, "drop_missing", "noise", "ahead", "test", "holdout", "split", "episodes")
 
 
-def _together(*options: Callable[[Any], Any]) -> Callable[[Function], Function]:
-    def decorate(function: Function) -> Function:
-        for option in reversed(options):
-            option(function)
-        return function
-
-    return decorate
-
-
-def column_options(function: Function) -> Function:
-    return _together(
-        click.option(
-            "--x", metavar="COLUMN", multiple=True, help="An input column. Default: all but the target."
-        ),
-        click.option("--y", metavar="COLUMN", help='The target column. Default: the one named "y".'),
-        click.option(
-            "--ignore", metavar="COLUMN", multiple=True, help="A column that is no input, such as an id."
-        ),
-        click.option(
-            "--categorical", metavar="COLUMN", multiple=True, help="A column whose values are categories."
-        ),
-        click.option("--drop-missing", is_flag=True, help="Leave out rows that have gaps."),
-        click.option(
-            "--noise",
-            type=click.FloatRange(min=0, min_open=True),
-            metavar="VARIANCE",
-            multiple=True,
-            help="Fix the noise instead of fitting it.",
-        ),
-    )(function)
-
-
-def task_options(function: Function) -> Function:
-    return _together(
-        click.option("--data", type=FILE, multiple=True, help="JSON, or CSV with named columns."),
-        column_options,
-        click.option(
-            "--task", metavar="NAME", help="dataset (the default), forecast, black-box or a plug-in."
-        ),
-        click.option(
-            "--options", "options_file", type=FILE, help="The task's options, as JSON, YAML or TOML."
-        ),
-    )(function)
-
-
-def held_out_options(function: Function) -> Function:
-    return _together(
-        click.option("--test", type=FILE, help="Also measure predictions on this file's rows."),
-        click.option(
-            "--holdout",
-            type=click.FloatRange(0, 1, min_open=True, max_open=True),
-            metavar="SHARE",
-            help="Or on this share of the data, such as 0.2, which is then not fitted to.",
-        ),
-    )(function)
-
-
-def execution_options(function: Function) -> Function:
-    return _together(
-        click.option("--timeout-seconds", type=float, metavar="N", help="For each Gram matrix. Default: 20."),
-        click.option("--cpu-seconds", type=int, metavar="N", help="For each Gram matrix. Default: 15."),
-        click.option("--memory-mb", type=int, metavar="N", help="For a candidate's process. Default: 1024."),
-    )(function)
-
-
-def limit_options(function: Function) -> Function:
-    no_cache = click.option("--no-cache", is_flag=True, help="Reuse no result of an earlier run.")
-    return _together(execution_options, no_cache)(function)
-
-
-def stage_option(function: Function) -> Function:
-    meaning = "Which one, if several stages of the run have kernels."
-    return click.option("--stage", metavar="STAGE", help=meaning)(function)
-
-
-def report_option(function: Function) -> Function:
-    meaning = "Write a report with plots: FILE.html, or FILE.svg for the best one's plot."
-    return click.option("--report", type=FILE, help=meaning)(function)
+column_options = together(
+    click.option("--x", metavar="COLUMN", multiple=True, help="An input. Default: all but the target."),
+    click.option("--y", metavar="COLUMN", help='The target. Default: "y".'),
+    click.option("--ignore", metavar="COLUMN", multiple=True, help="No input, such as an id."),
+    click.option("--categorical", metavar="COLUMN", multiple=True, help="Treat its values as categories."),
+    click.option("--drop-missing", is_flag=True, help="Leave out rows with gaps."),
+    click.option(
+        "--noise",
+        type=Number(min=0, min_open=True),
+        metavar="VARIANCE",
+        multiple=True,
+        help="Fix the noise at the best of these.",
+    ),
+)
+task_options = together(
+    click.option("--data", type=FILE, multiple=True, help="JSON, or CSV with named columns."),
+    column_options,
+    click.option("--task", metavar="NAME", help="dataset (the default), forecast, black-box or a plug-in."),
+    click.option("--options", "options_file", type=FILE, help="The task's options, as JSON, YAML or TOML."),
+)
+held_out_options = together(
+    click.option("--test", type=FILE, help="Also measure predictions on these rows."),
+    click.option(
+        "--holdout",
+        type=Number(0, 1, min_open=True, max_open=True),
+        metavar="SHARE",
+        help="Hold out this share to test on: the latest rows if they are dated, else random ones.",
+    ),
+)
+execution_options = together(
+    click.option("--timeout-seconds", type=float, metavar="S", help="Time for each Gram matrix. Default: 20."),
+    click.option("--cpu-seconds", type=int, metavar="S", help="CPU time for each Gram matrix. Default: 15."),
+    click.option("--memory-mb", type=int, metavar="N", help="Memory for a candidate. Default: 1024."),
+)
+# Of every command here that starts a run.
+kernel_run_options = together(
+    execution_options,
+    click.option("--no-cache", is_flag=True, help="Reuse no earlier result."),
+    run_options,
+    timeout_option,
+)
+stage_option = click.option("--stage", metavar="STAGE", help="Which stage, if several have kernels.")
+report_option = click.option("--report", type=FILE, help=REPORT_HELP)
+baseline_option = click.option(
+    "--baseline", "baselines", metavar="NAME", multiple=True, help="Kernels to beat: standard, references or a plug-in."
+)
+unsandboxed_option = click.option(
+    "--allow-unsandboxed", is_flag=True, help="Run a model's code even without bubblewrap."
+)
 
 
 def config_from(flags: Flags) -> dict[str, Any]:
-    """The role's config that `task_options` and `limit_options` stand for."""
+    """The role's config that `task_options` and `kernel_run_options` stand for."""
     config = given_flags(flags, "task")
     if flags["no_cache"]:
         config["cache"] = False

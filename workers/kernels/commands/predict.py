@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from dispatch import counted
 from dispatch.commands import command, emit, open_board, say
 from workers.kernels.commands.options import (
     COLUMN_FLAGS,
@@ -15,7 +16,7 @@ from workers.kernels.commands.options import (
     execution_options,
     given_flags,
     names_a_file,
-    stage_option,
+    stage_option, unsandboxed_option,
 )
 from workers.kernels.commands.text import accuracy_sentence
 
@@ -31,16 +32,14 @@ if TYPE_CHECKING:
 @command()
 @click.argument("source", metavar="[RUN|CANDIDATE]", default="last")
 @click.option(
-    "--data", type=FILE, required=True, help="The rows to predict, with the training data's input columns."
+    "--data", type=FILE, required=True, help='The rows to predict.'
 )
 @click.option("--output", type=FILE, help="FILE.csv or FILE.tsv. Default: print the table.")
-@click.option("--train", type=FILE, help="The rows to fit to. Default: those that the run scored on.")
+@click.option("--train", type=FILE, help="The rows to fit to. Default: the run's.")
 @column_options
 @stage_option
-@click.option("--candidate", metavar="NAME|ID", help="Use this kernel of the run instead of the best.")
-@click.option(
-    "--allow-unsandboxed", is_flag=True, help="Run sandboxed code even where there is no bubblewrap."
-)
+@click.option("--candidate", metavar="NAME|ID", help='Use this kernel instead of the best.')
+@unsandboxed_option
 @execution_options
 def predict(
     source: str,
@@ -52,9 +51,9 @@ def predict(
     allow_unsandboxed: bool,
     **flags: Any,
 ) -> None:
-    """Predict new rows with a run's best kernel, or with a candidate file.
+    """Predict new rows with a run's best kernel, or a candidate file.
 
-    Each row gets a mean, and the standard deviation (std) of a new observation.
+    Each row gets a mean and a standard deviation.
 
     \b
     Example:
@@ -102,7 +101,7 @@ def predict(
         "rows": len(predictions),
     }
     summary = (
-        f"Predicted {len(predictions):,} rows with {kernel.name}, fitted to {model.training_rows_:,} rows."
+        f"Predicted {counted(len(predictions), 'row')} with {kernel.name}, fitted to {counted(model.training_rows_, 'row')}."
     )
     if held_out:
         summary += f"\n{accuracy_sentence(held_out)}"

@@ -6,22 +6,20 @@ from pathlib import Path
 import click
 
 from dispatch.commands import command, emit, open_board, say
-from workers.kernels.commands.options import FILE, names_a_file, stage_option
+from workers.kernels.commands.options import FILE, REPORT_HELP, names_a_file, stage_option
 from workers.kernels.commands.runs import save_report
 from workers.kernels.commands.text import paragraphs, ranking_table
 
 
 @command()
 @click.argument("source", metavar="[RUN|FILE]", default="last")
-@click.option("--archive", "file", type=FILE, hidden=True, help="The same as FILE, and as task-run calls it.")
 @stage_option
-@click.option("--frontier", is_flag=True, help="Only those that no other beats on both score and runtime.")
+@click.option("--frontier", is_flag=True, help='Only those that no other beats on both score and runtime.')
 @click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Only the best N.")
 @click.option("--candidate", metavar="ID", help="Print this candidate's file instead. A prefix will do.")
 @click.option("--output", type=FILE, help="Also write the archive to this SQLite file.")
 def archive(
     source: str,
-    file: Path | None,
     stage: str | None,
     frontier: bool,
     limit: int | None,
@@ -41,8 +39,8 @@ def archive(
     from workers.kernels.results.conclusion import conclusion
     from workers.kernels.results.stage import stage_results
 
-    if file or names_a_file(source):
-        file = file or Path(source)
+    if names_a_file(source):
+        file = Path(source)
         if not file.exists():
             # This raises the usual error for a missing file, which is clearer than SQLite's.
             read_bytes(file)
@@ -75,7 +73,7 @@ def archive(
 @click.argument("run", default="last")
 @stage_option
 @click.option(
-    "--output", type=FILE, default="kernels.html", help="FILE.html, or FILE.svg for the best one's plot."
+    "--output", type=FILE, default="kernels.html", show_default=True, help=REPORT_HELP
 )
 def report(run: str, stage: str | None, output: Path) -> None:
     """Write a run's ranking, evidence and plots to one file.

@@ -34,7 +34,7 @@ def start_run(adapter: str, config: dict[str, Any], stage: dict[str, Any], flags
         board, maps=flags["maps"], mode=flags["mode"], key=flags["key"], budget_usd=flags["budget_usd"]
     )
     warn(run.warnings)
-    say(f"run {run.id}")
+    say(f"Run {run.id}")
     return run
 
 
@@ -44,8 +44,8 @@ def exit_unless_completed(view: "RunView") -> None:
         raise click.exceptions.Exit(exit_code(view))
 
 
-def await_output(run: "Run") -> Any:
-    exit_unless_completed(follow(run))
+def await_output(run: "Run", flags: Flags) -> Any:
+    exit_unless_completed(follow(run, flags["timeout"]))
     return run.output(STAGE)
 
 

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dispatch.commands import command, emit, run_options, say
+from dispatch.commands import RUN_FAILED, command, emit, run_options, say
 from workers.kernels.commands.options import (
     FILE,
     Flags,
     config_from,
     given_flags,
     held_out_options,
-    limit_options,
+    kernel_run_options, baseline_option, unsandboxed_option,
     report_option,
     task_options,
 )
@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from workers.kernels.results.verdicts import Verdict
 
 _candidates = click.argument("candidates", metavar="CANDIDATE...", nargs=-1, required=True, type=click.Path())
-_no_stress = click.option("--no-stress", is_flag=True, help="Leave out the stress checks.")
-_SEED = click.IntRange(min=0)
+_no_stress = click.option("--no-stress", is_flag=True, help='Skip the stress checks.')
+_seed_option = click.option("--seed", type=click.IntRange(min=0), metavar="N", help="For random draws. Default: 0.")
 
 
 @command()
@@ -36,12 +36,13 @@ _SEED = click.IntRange(min=0)
 @click.option(
     "--dimension", type=click.IntRange(min=1), metavar="N", help="Of the random inputs. Default: 2."
 )
-@click.option("--seed", type=_SEED, metavar="N", help="Of the random inputs. Default: 0.")
+@_seed_option
 @_no_stress
-@limit_options
-@run_options
+@kernel_run_options
 def verify(candidates: Sequence[str], no_stress: bool, **flags: Any) -> None:
-    """Check that each candidate is a valid kernel. A rejection is a result, and exits with 0.
+    """Check that each candidate is a valid kernel.
+
+    A rejection is a result, and exits 0.
 
     \b
     Example:
@@ -56,15 +57,16 @@ def verify(candidates: Sequence[str], no_stress: bool, **flags: Any) -> None:
 @_candidates
 @task_options
 @held_out_options
-@click.option("--split", type=click.Choice(["train", "validation", "test"]), help="Of forecast or black-box.")
-@click.option("--episodes", type=int, metavar="N", help="For each family of forecast or black-box.")
+@click.option("--split", type=click.Choice(["train", "validation", "test"]), help='Which episodes of forecast or black-box.')
+@click.option("--episodes", type=int, metavar="N", help='How many of each family.')
 @click.option("--ahead", type=float, metavar="X", help="Plot this far past the data, in the input's units.")
 @report_option
 @_no_stress
-@limit_options
-@run_options
+@kernel_run_options
 def evaluate(candidates: Sequence[str], report: Path | None, no_stress: bool, **flags: Any) -> None:
-    """Verify and score each candidate. Higher scores are better.
+    """Verify and score each candidate.
+
+    Higher is better.
 
     \b
     Example:
@@ -81,15 +83,14 @@ def evaluate(candidates: Sequence[str], report: Path | None, no_stress: bool, **
 @task_options
 @held_out_options
 @click.option("--space", type=FILE, help="Ranges by dotted path. Default: around each fractional parameter.")
-@click.option("--budget", type=click.IntRange(1, 64), metavar="N", help="Evenly spread trials. Default: 16.")
+@click.option("--budget", type=click.IntRange(1, 64), metavar="N", help='Evenly spread trials, up to 64. Default: 16.')
 @click.option(
-    "--adaptive", type=click.IntRange(0, 256), metavar="N", help="Adaptive trials after those. Default: 16."
+    "--adaptive", type=click.IntRange(0, 256), metavar="N", help='Adaptive trials after those, up to 256. Default: 16.'
 )
-@click.option("--seed", type=_SEED, metavar="N", help="Default: 0.")
+@_seed_option
 @click.option("--output", type=FILE, help="Write the tuned candidate here.")
 @report_option
-@limit_options
-@run_options
+@kernel_run_options
 def tune(candidate: str, space: Path | None, output: Path | None, report: Path | None, **flags: Any) -> None:
     """Tune a candidate's parameters, and name the unused ones.
 
@@ -114,7 +115,7 @@ def tune(candidate: str, space: Path | None, output: Path | None, report: Path |
     if not tuning or row["score"] is None:
         emit(row, verdicts_text([row]))
         say("Nothing was tuned.")
-        raise click.exceptions.Exit(0 if row.get("synthesized") else 1)
+        raise click.exceptions.Exit(0 if row.get("synthesized") else RUN_FAILED)
     if output:
         write_output_file(output, json.dumps(row["candidate"] | {"x-checksum": CHECKSUM}, indent=2) + "\n")
         say(f"Wrote {output}")
@@ -124,11 +125,12 @@ def tune(candidate: str, space: Path | None, output: Path | None, report: Path |
 @command()
 @task_options
 @held_out_options
-@click.option("--baseline", "baselines", metavar="NAME", multiple=True, help="Default: standard.")
-@limit_options
-@run_options
+@baseline_option
+@kernel_run_options
 def baselines(**flags: Any) -> None:
     """Score the known kernels that a candidate should beat.
+
+    The default is standard.
 
     \b
     Example:
@@ -138,7 +140,7 @@ def baselines(**flags: Any) -> None:
 
     config = config_from(flags) | given_flags(flags, "baselines") | {"action": "baselines"}
     run = start_run("kernel", config, {}, flags)
-    rows = await_output(run)["baselines"]
+    rows = await_output(run, flags)["baselines"]
     _show(sorted(rows, key=rank_key))
 
 
@@ -159,7 +161,7 @@ def _run_candidates(
         raise BadInput(*problems)
     stage = {"for_each": items, "retry": {"max": 1}}
     run = start_run("kernel", config_from(flags) | config, stage, flags)
-    verdicts = await_output(run)
+    verdicts = await_output(run, flags)
     if [verdict.get("name") for verdict in verdicts] != [item["name"] for item in items]:
         raise BadInput(f"the run {run.id} is about other candidates. Give this one a --key of its own.")
     for file, verdict in zip(files, verdicts, strict=True):

@@ -10,7 +10,7 @@ from workers.kernels.commands.options import (
     FILE,
     config_from,
     given_flags,
-    limit_options,
+    kernel_run_options, baseline_option, unsandboxed_option,
     report_option,
     task_options,
 )
@@ -26,20 +26,17 @@ _SHOWN_ROWS = 15
 @click.option(
     "--config", "config_file", type=FILE, required=True, help="TOML: the models, budgets and limits."
 )
-@click.option(
-    "--baseline", "baselines", metavar="NAME", multiple=True, help="standard, references or a plug-in."
-)
+@baseline_option
 @click.option("--context", "context_file", type=FILE, help="Text for the model, after the task's own.")
-@click.option("--archive", type=FILE, help="Also write the archive to this SQLite file.")
+@click.option("--archive", type=FILE, help='Also add the candidates to this SQLite file.')
 @click.option("--evolve", is_flag=True, help="Hold many conversations that build on each other's best.")
 @click.option(
-    "--conversations", type=click.IntRange(min=1), metavar="N", help="Implies --evolve. Default: 12."
+    "--conversations", type=click.IntRange(min=1), metavar="N", help='How many; implies --evolve. Default: 12.'
 )
-@click.option("--parallel", type=click.IntRange(min=1), metavar="N", help="Implies --evolve. Default: 4.")
-@click.option("--allow-unsandboxed", is_flag=True, help="Run a live model's code even without bubblewrap.")
+@click.option("--parallel", type=click.IntRange(min=1), metavar="N", help='How many at once; implies --evolve. Default: 4.')
+@unsandboxed_option
 @report_option
-@limit_options
-@run_options
+@kernel_run_options
 def task_run(
     archive: Path | None,
     evolve: bool,
@@ -70,7 +67,7 @@ def task_run(
             prepare_file(archive)
     run = start_run("kernel-search", config, {}, flags)
     try:
-        view = follow(run)
+        view = follow(run, flags["timeout"])
     finally:
         # What has been found is worth keeping, however the wait ends.
         if archive:

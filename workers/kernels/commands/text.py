@@ -4,6 +4,9 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
+from dispatch import counted
+from dispatch.commands import plain_table
+
 if TYPE_CHECKING:
     from workers.kernels.results.archive import RankingRow
     from workers.kernels.results.verdicts import Accuracy, TuningReport, Verdict
@@ -39,7 +42,7 @@ def tuning_text(row: "Verdict", tuning: "TuningReport") -> str:
     facts = {
         "Initial score": figure(tuning["initial_score"]),
         "Best Halton trial": figure(tuning["halton_score"]),
-        "Best of all": f"{figure(row['score'])}, of {len(tuning['trials'])} trials",
+        "Best of all": f"{figure(row['score'])}, of {counted(len(tuning['trials']), 'trial')}",
         "Parameters": json.dumps(row["candidate"].get("parameters", {})),
         "Unused": ", ".join(tuning["unused_parameters"]),
         "Only a scale": ", ".join(tuning.get("scale_parameters", ())),
@@ -74,7 +77,7 @@ def ranking_table(rows: Sequence["RankingRow"]) -> str:
 
 def accuracy_sentence(held_out: "Accuracy") -> str:
     return (
-        f"On {held_out['rows']:,} rows whose target is known, the RMSE is {held_out['rmse']:.4g}, "
+        f"On {counted(held_out['rows'], 'row')} whose target is known, the RMSE is {held_out['rmse']:.4g}, "
         f"and {held_out['coverage']:.0%} lie within their 95% interval."
     )
 
@@ -101,7 +104,7 @@ def _notes(row: "Verdict") -> list[str]:
             "it does run within the data's own range, but the checks draw inputs from all real numbers"
         )
     if failures := row.get("failed_episodes"):
-        notes.append(f"{failures} episodes failed, so it cannot win")
+        notes.append(f"{counted(failures, 'episode')} failed, so it cannot win")
     return notes
 
 
@@ -111,11 +114,10 @@ def paragraphs(*texts: str) -> str:
 
 def _table(rows: Sequence[Row], columns: Mapping[str, Callable[[Row], object]]) -> str:
     """Columns with nothing in them are left out."""
-    padded_columns = []
-    for heading, read in columns.items():
-        values = [read(row) for row in rows]
-        cells = ["" if value is None else str(value) for value in values]
-        if any(cells):
-            width = max(map(len, [heading, *cells]))
-            padded_columns.append([cell.ljust(width) for cell in [heading, *cells]])
-    return "\n".join("  ".join(line).rstrip() for line in zip(*padded_columns, strict=True))
+    cells = {heading: [read(row) for row in rows] for heading, read in columns.items()}
+    filled = {
+        heading: [None if cell == "" else cell for cell in column]
+        for heading, column in cells.items()
+        if any(cell not in (None, "") for cell in column)
+    }
+    return plain_table(list(filled), zip(*filled.values(), strict=True)) if filled else ""

@@ -2,26 +2,24 @@
 
 import click
 
-from dispatch.commands import command
+from dispatch.commands import group
 from workers.repair.commands import comparing, running, stages, with_models
 
+_COMMANDS = [
+    each
+    for module in (comparing, running, stages, with_models)
+    for each in vars(module).values()
+    if isinstance(each, click.Command)
+]
 
-@command("meta-harness", cls=click.Group)
+
+@group("meta-harness", _COMMANDS, section="Improve agents")
 def meta_harness() -> None:
-    """Compare harness runs, and repair a problem's model under governance.
+    """Compare harness runs, and repair a problem's model.
 
-    These commands need no fleet and keep no state. Piped, or with --json, each prints aec-bench's envelope.
+    These commands keep no state. Piped, or with --json, each prints aec-bench's envelope.
 
     \b
     Example:
       dispatch meta-harness example --output example
     """
-
-
-assert isinstance(meta_harness, click.Group)
-meta_harness.commands = {
-    each.name: each
-    for module in (comparing, running, stages, with_models)
-    for each in vars(module).values()
-    if isinstance(each, click.Command) and each.name
-}

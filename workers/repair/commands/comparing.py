@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from dispatch.commands import Number
 from dispatch import BadInput, output_folder
 from workers.repair.commands import kit
 from workers.repair.commands.kit import CommandAnswer, Document
@@ -36,10 +37,11 @@ _prefix_option = click.option(
 @kit.artefact_option(
     "--candidate-run", "task_run", "The candidate's evidence or summary.json.", required=True
 )
-@kit.output_option("Where comparison.json and comparison.md go.")
+@kit.output_option()
 @click.option(
     "--improvement-threshold",
-    type=click.FloatRange(0, 1),
+    type=Number(0, 1),
+    metavar="N",
     default=LEAST_GAIN,
     show_default=True,
     help="A score must move by more than this to count.",
@@ -73,11 +75,11 @@ def compare(
 
 @kit.subcommand("recipe")
 @kit.task_options
-@kit.output_option("The recipe's folder.")
-@kit.path_option("--baseline-world", help="The baseline's world, if you have it.")
-@kit.path_option("--baseline-run", help="The baseline's run, if you have it.")
-@kit.path_option("--candidate-world", help="The candidate's world, if you have it.")
-@kit.path_option("--candidate-run", help="The candidate's run, if you have it.")
+@kit.output_option()
+@kit.path_option("--baseline-world", help="The baseline's world.")
+@kit.path_option("--baseline-run", help="The baseline's run.")
+@kit.path_option("--candidate-world", help="The candidate's world.")
+@kit.path_option("--candidate-run", help="The candidate's run.")
 @kit.path_option("--baseline-experiment", help="The eval config that runs the baseline.")
 @kit.path_option("--candidate-experiment", help="The eval config that runs the candidate.")
 @kit.path_option("--models-config", help="Models for the brief and the world.")
@@ -107,7 +109,7 @@ def recipe(
 
 
 @kit.subcommand("example")
-@kit.output_option("The example's folder.")
+@kit.output_option()
 @_prefix_option
 def example(output: Path, prefix: list[str]) -> CommandAnswer:
     """Write a whole recipe, and run its comparison.

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dispatch import BadInput
-from dispatch.commands import command, emit, environment, wants_json, warn
+from dispatch.commands import command, emit, environment, together, wants_json, warn
 from workers.repair.names import OPERATIONS
 
 if TYPE_CHECKING:
@@ -73,20 +73,12 @@ def _envelope(name: str, answer: CommandAnswer, started: float) -> Document:
 # Options
 
 
-def together(*options: Decorator) -> Decorator:
-    def decorate(function: Any) -> Any:
-        for option in reversed(options):
-            function = option(function)
-        return function
-
-    return decorate
-
-
 def path_option(*flags: str, help: str, metavar: str = "FILE", **settings: Any) -> Decorator:
     return click.option(*flags, type=click.Path(path_type=Path), metavar=metavar, help=help, **settings)
 
 
-def output_option(help: str, *more_flags: str, required: bool = True) -> Decorator:
+def output_option(*more_flags: str, required: bool = True) -> Decorator:
+    help = "Where the files go."
     return path_option("--output", *more_flags, "output", metavar="DIR", required=required, help=help)
 
 
@@ -117,7 +109,7 @@ def model_options(stage: str = "", does: str = "answers") -> Decorator:
             f"--{prefix}model",
             multiple=True,
             metavar="SPEC",
-            help=f'A model that {does}: "backend/model", "key=value,..." or JSON. Repeatable.',
+            help=f"A model that {does}." if stage else f'A model that {does}: "backend/model", "key=value,..." or JSON.',
         ),
         path_option(f"--{prefix}models-config", help="A list of such models."),
     )
@@ -135,7 +127,7 @@ task_options = together(
 planning_options = together(
     brief_option,
     artefact_option(
-        "--world", "world", "A world that the plan may use. Repeatable.", multiple=True, required=True
+        "--world", "world", "A world that the plan may use.", multiple=True, required=True
     ),
     click.option(
         "--allowed-operation",
@@ -143,7 +135,7 @@ planning_options = together(
         type=click.Choice(OPERATIONS),
         multiple=True,
         default=OPERATIONS,
-        help="Repeatable. Default: all four.",
+        help=f"One of {', '.join(OPERATIONS)}. Default: all.", metavar="NAME",
     ),
 )
 regeneration_options = together(

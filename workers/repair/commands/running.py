@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from dispatch.commands import together
 from dispatch import BadInput, check_output_folder, format_usd
 from dispatch.commands import warn
 from workers.repair.commands import kit
@@ -25,15 +26,14 @@ _QUEUED = {
 
 
 def _artefact_options(*, repeatable: bool) -> kit.Decorator:
-    note = " Repeatable." if repeatable else ""
-    return kit.together(
+    return together(
         kit.artefact_option("--brief", "brief", "What is to be found out."),
         kit.artefact_option("--world", "world", "The model of the problem."),
         *(
-            kit.artefact_option(_flag(kind), kind, meaning + note, multiple=repeatable)
+            kit.artefact_option(_flag(kind), kind, meaning, multiple=repeatable)
             for kind, meaning in _QUEUED.items()
         ),
-        kit.output_option("Where the ledger and the packages go.", "--output-dir", required=False),
+        kit.output_option("--output-dir", required=False),
         kit.path_option(
             "--ledger", help="The ledger to append to. Default: process_ledger.jsonl in --output."
         ),
@@ -45,10 +45,11 @@ def _flag(name: str) -> str:
 
 
 def _limit(flag: str, kind: Any, meaning: str) -> kit.Decorator:
-    return click.option(flag, type=kind, help=meaning)
+    metavar = None if isinstance(kind, click.Choice) else "N"
+    return click.option(flag, type=kind, metavar=metavar, help=meaning)
 
 
-_model_options = kit.together(
+_model_options = together(
     kit.model_options("intake", "writes a missing brief"),
     kit.model_options("world", "writes a missing world"),
     kit.model_options("review", "reviews a run that has no review"),
@@ -90,7 +91,7 @@ def process(
 @kit.task_options
 @_artefact_options(repeatable=True)
 @kit.artefact_option(
-    "--world-candidate", "world", "The world after an accepted change. Repeatable.", multiple=True
+    "--world-candidate", "world", "The world after an accepted change.", multiple=True
 )
 @_limit("--max-iterations", int, "Default: 10.")
 @_limit("--max-world-regenerations", int, "Default: 4.")
@@ -98,11 +99,11 @@ def process(
 @_limit("--max-cost-usd", float, "For runs and models together. Default: none.")
 @_limit("--stagnation-window", int, "Stop when this many scores in a row are alike. Default: 3.")
 @_limit("--improvement-threshold", float, "Scores closer than this are alike. Default: 0.02.")
-@_limit("--selection-strategy", click.Choice(["hill_climb", "none"]), "Default: hill_climb.")
+@_limit("--selection-strategy", click.Choice(["hill_climb", "none"]), "hill_climb, the default, stops when a new world is no better.")
 @_limit("--batch-size", int, "Only passed on. Default: 1.")
-@click.option("--auto-accept-scope", type=click.Choice(SCOPES), multiple=True, help="Only run_only can be.")
+@click.option("--auto-accept-scope", type=click.Choice(SCOPES), metavar="SCOPE", multiple=True, help="Accept such changes unasked; only run_only is allowed.")
 @click.option(
-    "--require-human-for", type=click.Choice(SCOPES), multiple=True, help="The world scopes always do."
+    "--require-human-for", type=click.Choice(SCOPES), metavar="SCOPE", multiple=True, help="Have a person decide; world scopes always do."
 )
 @_model_options
 def autonomous(

@@ -6,12 +6,13 @@ from typing import Any
 
 import click
 
+from dispatch.commands import together
 from dispatch import BadInput
 from workers.repair.commands import kit
 from workers.repair.commands.kit import CommandAnswer, Document
 from workers.repair.names import Stage
 
-_asking_options = kit.together(
+_asking_options = together(
     kit.model_options(),
     click.option("--emit-run-plan", is_flag=True, help="Print what would be asked of whom, and ask nothing."),
     click.option("--allow-provider-errors", is_flag=True, help="Exit 0 even if a model fails."),

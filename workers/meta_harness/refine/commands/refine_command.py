@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dispatch import BadInput, Board, CardView, Run, RunView, check_output_folder, format_usd
-from dispatch.commands import emit, exit_code, follow, open_board, print_run, say
+from dispatch.commands import cost_text, emit, exit_code, follow, open_board, print_run, say
 from workers.base.starting import RunOptions, RunRequest
-from workers.evaluation.commands.shared import results_folder, submit, with_folders
+from workers.evaluation.commands.shared import results_folder, submit, wait_for, with_folders
 from workers.evaluation.config.loading import load_config
 from workers.evaluation.config.overrides import refuse_unused_overrides
 from workers.evaluation.config.sections import EvalConfig, shown_path
@@ -52,6 +52,7 @@ def start(
     output: Path | None,
     *,
     detach: bool,
+    timeout: float | None,
 ) -> int:
     """Submits a refinement and follows it. Returns the exit code."""
     if output:
@@ -64,19 +65,14 @@ def start(
     workflow = {"workflow_id": f"refine-{config.run_name}"[:200], "stages": [{"id": _STAGE, "role": _STAGE}]}
     settings = {"config": str(config.file), "overrides": overrides}
     run = submit(board, RunRequest(workflow, _STAGE, "refine", settings), options)
-    say(f"Run {run.id}")
-    if detach:
-        say(f"Follow it and export the finalist: {with_folders(_collect_command(run), output=output)}")
-        emit({"run_id": run.id}, run.id)
-        return 0
-    return _follow_and_export(run, output, already_said=forecast_lines)
+    return _follow_and_export(run, output, timeout, detach=detach, already_said=forecast_lines)
 
 
-def collect(name: str, output: Path | None) -> int:
+def collect(name: str, output: Path | None, timeout: float | None) -> int:
     """Follows an earlier refinement. Returns the exit code."""
     if output:
         check_output_folder(output)
-    return _follow_and_export(open_board().run(name), output)
+    return _follow_and_export(open_board().run(name), output, timeout)
 
 
 def _say_forecast(board: Board, config: EvalConfig, budget_usd: float | None) -> list[str]:
@@ -94,12 +90,12 @@ def _say_forecast(board: Board, config: EvalConfig, budget_usd: float | None) ->
     return lines
 
 
-def _follow_and_export(run: Run, output: Path | None, already_said: Collection[str] = ()) -> int:
+def _follow_and_export(run: Run, output: Path | None, timeout: float | None, *, detach: bool = False, already_said: Collection[str] = ()) -> int:
     stage = next((card.stage for card in run.poll().cards if card.worker == "refine"), None)
     if stage is None:
         raise BadInput(f"{run.id} is not a refinement")
     later = with_folders(_collect_command(run), output=output)
-    view = follow(run, log_of=stage, already_said=already_said, follow_command=later)
+    view = wait_for(run, later, detach=detach, timeout=timeout, log_of=stage, already_said=already_said)
     if refinement := latest(run, stage):
         folder = output or Path("refinements", run.id)
         _export(run, stage, refinement, folder)
@@ -110,7 +106,7 @@ def _follow_and_export(run: Run, output: Path | None, already_said: Collection[s
 
 
 def _collect_command(run: Run) -> str:
-    return f"dispatch refine --run {run.id}"
+    return f"dispatch refine --collect {run.id}"
 
 
 def _export(run: Run, stage: str, refinement: Refinement, folder: Path) -> None:
@@ -136,22 +132,14 @@ def _artifact_holder(run: Run, stage: str, refinement: Refinement) -> CardView |
     return None
 
 
-def _cost(view: RunView) -> str:
-    if not view.unknown_cost_attempts:
-        return format_usd(view.cost_usd)
-    if not view.cost_usd:
-        return format_usd(None)
-    return f"{format_usd(view.cost_usd)}, and {view.unknown_cost_attempts:,} calls of unknown cost"
-
-
 def _print(view: RunView, stage: str, refinement: Refinement, folder: Path) -> None:
     card = next(each for each in view.cards if each.stage == stage)
     finalist = folder / FINALIST if (folder / FINALIST).is_dir() else None
-    lines = [messages.headline(refinement), f"Cost: {_cost(view)}"]
+    lines = [messages.headline(refinement), f"Cost: {cost_text(view)}"]
     if finalist:
         lines.append(f"Finalist: {shown_path(finalist)}")
     lines.append(f"Report: {shown_path(folder / 'report.md')}")
-    if card.waiting_for == "approval":
+    if card.waiting_for == "approval" and view.status != "moved":
         lines += [
             f"\n{refinement.diff}\nNext:",
             f"  dispatch approve {view.run_id} {stage} --subject {refinement.best.hash}",
