@@ -53,7 +53,7 @@ map_option = click.option(
     metavar="MAP",
     multiple=True,
     type=click.Path(),
-    help="A runtime map, or the ready map dry-run or mock. Later ones override earlier ones.",
+    help="A runtime map: a file, dry-run or mock. Later ones override.",
 )
 mode_option = click.option(
     "--mode", type=click.Choice(["dry-run", "mock", "live"]), help="Override every role's mode."
@@ -67,7 +67,7 @@ budget_option = click.option(
 key_option = click.option(
     "--key",
     metavar="KEY",
-    help="Repeating the request with this key returns the same run. Another request is refused.",
+    help="Repeating a request with this key returns the same run.",
 )
 goal_option = click.option("--goal", metavar="TEXT", help="The instruction of stages that have none.")
 parameters_option = click.option(
@@ -92,7 +92,7 @@ timeout_option = click.option(
     "--timeout",
     type=click.FloatRange(min=0),
     metavar="S",
-    help="Wait at most S seconds for the run, then exit 3. The run goes on.",
+    help="Wait at most S seconds, then exit 3. The run goes on.",
 )
 wait_options = together(
     click.option("--wait", is_flag=True, help="Follow the run until it ends or needs a person."),

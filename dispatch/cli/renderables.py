@@ -16,7 +16,7 @@ from dispatch.model.times import local_time
 from dispatch.model.views.cards import CardDetail, CardView, Choice, Diff
 from dispatch.model.views.fleet import NodeView
 from dispatch.model.views.runs import RunSummary, RunView
-from dispatch.model.wording.money import format_budget, format_usd
+from dispatch.model.wording.money import format_usd
 from dispatch.model.wording.plurals import counted
 
 _COLOURS = {

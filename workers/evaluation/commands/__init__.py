@@ -7,9 +7,13 @@ import click
 
 from dispatch.commands import command, open_board, run_options, timeout_option
 from workers.evaluation.commands.output_flags import (
-    FOLDER, collect_option, detach_option, output_option, fail_on_option,
+    FOLDER,
+    collect_option,
+    detach_option,
+    fail_on_option,
     gate_and_report_options,
     markdown_option,
+    output_option,
     report_option,
     take_output_options,
 )
@@ -23,7 +27,7 @@ _labels_option = click.option(
     "--labels",
     type=click.Path(dir_okay=False, path_type=Path),
     metavar="FILE",
-    help='Check the judge against these rows of id and label. For a run that has answers.',
+    help="Check the judge against these rows of id and label. For a run that has answers.",
 )
 
 
@@ -34,15 +38,20 @@ _labels_option = click.option(
 @click.option(
     "--baseline",
     metavar="none|PATH|RUN",
-    help='Compare with this adapter, earlier run or results folder.',
+    help="Compare with this adapter, earlier run or results folder.",
 )
 @click.option("--split", metavar="SPLIT", help="train, val, test or all. Default: test.")
 @click.option(
     "--repeats", type=click.IntRange(min=1), metavar="N", help="Trials of each task. Default: the config's."
 )
-@click.option("--limit", type=click.IntRange(min=1), metavar="N", help='Only the first N tasks.')
-@click.option("--sample", type=click.IntRange(min=1), metavar="N", help='Only N random tasks. A larger sample holds every smaller one.')
-@click.option("--seed", type=int, metavar="N", help='Picks the sample. Default: 0.')
+@click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Only the first N tasks.")
+@click.option(
+    "--sample",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Only N random tasks. A larger sample holds every smaller one.",
+)
+@click.option("--seed", type=int, metavar="N", help="Picks the sample. Default: 0.")
 @click.option("--race", is_flag=True, default=None, help="Drop the arms of a matrix that cannot win.")
 @click.option("--fresh", is_flag=True, default=None, help="Reuse no trial of an earlier evaluation.")
 @_output_option
@@ -53,7 +62,7 @@ _labels_option = click.option(
 @timeout_option
 @collect_option()
 @_labels_option
-@click.option("--check", is_flag=True, help='Check the config, tasks and code, and run nothing.')
+@click.option("--check", is_flag=True, help="Check the config, tasks and code, and run nothing.")
 @fail_on_option
 @gate_and_report_options
 @run_options
@@ -115,7 +124,10 @@ def evaluate(
 @click.argument("run")
 @click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
 @click.option(
-    "--config", type=click.Path(path_type=Path), metavar="FILE", help="Take the judge from here. Default: the run's config."
+    "--config",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Take the judge from here. Default: the run's config.",
 )
 @_labels_option
 @_output_option

@@ -14,7 +14,6 @@ from workers.evaluation.results.scoring import NoVerdict
 from workers.evaluation.results.source import Results
 
 
-
 def compare(board: Board, names: Sequence[str], reports: ReportFiles) -> None:
     reports.check()
     named = [find_results(board, name) for name in names]

@@ -3,9 +3,7 @@
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from workers.evaluation.tasks.reading import tasks_of_arms
-from dispatch import counted
-from dispatch import UNFINISHED, BadInput, Board, Problem, Refused
+from dispatch import UNFINISHED, BadInput, Board, Problem, Refused, counted
 from dispatch.commands import emit, open_board, warn
 from workers.base.starting import RunOptions, RunRequest
 from workers.evaluation.agreement.label_files import read_labels
@@ -28,7 +26,7 @@ from workers.evaluation.results.gate import Gate
 from workers.evaluation.results.source import Results
 from workers.evaluation.results.stored import Evaluation
 from workers.evaluation.tasks.choosing import choose_tasks
-from workers.evaluation.tasks.reading import TaskSet, tasks_of
+from workers.evaluation.tasks.reading import TaskSet, tasks_of, tasks_of_arms
 
 _REFINING_KEYS = ("refine", "start_from")
 # Keys of the config that have done their work once the answers are stored.
@@ -213,7 +211,10 @@ def _checked_baseline(
     earlier = earlier_baseline(board, configs[0], flags.baseline)
     if earlier:
         refuse_replacing_baseline(earlier, output)
-        arms = [(config.settings, choose_tasks(tasks, flags)) for config, tasks in zip(configs, tasks_of_arms(configs), strict=True)]
+        arms = [
+            (config.settings, choose_tasks(tasks, flags))
+            for config, tasks in zip(configs, tasks_of_arms(configs), strict=True)
+        ]
         refuse_unfit_baseline(earlier, arms, output.gate)
     return earlier
 

@@ -1,9 +1,8 @@
 """The flags that say what becomes of a run's results, which several commands share."""
 
-import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -25,13 +24,17 @@ def collect_option(*other_names: str) -> Callable[[Any], Any]:
 
 
 def output_option(default: str) -> Callable[[Any], Any]:
-    return click.option("--output", type=FOLDER, metavar="DIR", help=f"Where the results go. Default: under {default}.")
+    return click.option(
+        "--output", type=FOLDER, metavar="DIR", help=f"Where the results go. Default: under {default}."
+    )
 
 
 report_option = click.option(
     "--report", type=_FILE, metavar="FILE.html", help="Write one page with the table and every answer."
 )
-markdown_option = click.option("--markdown", type=_FILE, metavar="FILE", help='Write a short summary, as for a pull request.')
+markdown_option = click.option(
+    "--markdown", type=_FILE, metavar="FILE", help="Write a short summary, as for a pull request."
+)
 fail_on_option = click.option(
     "--fail-on", type=click.Choice(["worse"]), help="Exit 1 if it is worse than --baseline."
 )
@@ -46,7 +49,7 @@ gate_and_report_options = together(
         "--max-unscored",
         type=Number(0, 1),
         metavar="SHARE",
-        help='Exit 1 if more trials are unscored or timed out. Default: 0 with another gate.',
+        help="Exit 1 if more trials are unscored or timed out. Default: 0 with another gate.",
     ),
     report_option,
     markdown_option,

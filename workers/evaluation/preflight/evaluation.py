@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from workers.evaluation.tasks.reading import tasks_of_arms
 from dispatch import BadInput, Config, NodePath, Preflight, Worker
 from workers.evaluation.config.loading import load_arms
 from workers.evaluation.config.sections import EvalConfig
@@ -21,7 +20,7 @@ from workers.evaluation.suite import Suite
 from workers.evaluation.tasks.choosing import choose_tasks, likely_answered
 from workers.evaluation.tasks.fields import question_fields
 from workers.evaluation.tasks.groups import grouping_problem
-from workers.evaluation.tasks.reading import Task, TaskSet, tasks_of
+from workers.evaluation.tasks.reading import Task, TaskSet, tasks_of_arms
 
 # A run holds two million cards. A trial takes one, and one for each judge.
 _MOST_CARDS = 1_980_000

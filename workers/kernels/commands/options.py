@@ -1,8 +1,7 @@
 """The flags that several commands take, and the role's config that they stand for."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -43,11 +42,13 @@ held_out_options = together(
         "--holdout",
         type=Number(0, 1, min_open=True, max_open=True),
         metavar="SHARE",
-        help="Hold out this share to test on: the latest rows if they are dated, else random ones.",
+        help="Test on this share: the latest rows if dated, else random ones.",
     ),
 )
 execution_options = together(
-    click.option("--timeout-seconds", type=float, metavar="S", help="Time for each Gram matrix. Default: 20."),
+    click.option(
+        "--timeout-seconds", type=float, metavar="S", help="Time for each Gram matrix. Default: 20."
+    ),
     click.option("--cpu-seconds", type=int, metavar="S", help="CPU time for each Gram matrix. Default: 15."),
     click.option("--memory-mb", type=int, metavar="N", help="Memory for a candidate. Default: 1024."),
 )
@@ -61,7 +62,11 @@ kernel_run_options = together(
 stage_option = click.option("--stage", metavar="STAGE", help="Which stage, if several have kernels.")
 report_option = click.option("--report", type=FILE, help=REPORT_HELP)
 baseline_option = click.option(
-    "--baseline", "baselines", metavar="NAME", multiple=True, help="Kernels to beat: standard, references or a plug-in."
+    "--baseline",
+    "baselines",
+    metavar="NAME",
+    multiple=True,
+    help="Kernels to beat: standard, references or a plug-in.",
 )
 unsandboxed_option = click.option(
     "--allow-unsandboxed", is_flag=True, help="Run a model's code even without bubblewrap."

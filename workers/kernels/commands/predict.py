@@ -16,7 +16,8 @@ from workers.kernels.commands.options import (
     execution_options,
     given_flags,
     names_a_file,
-    stage_option, unsandboxed_option,
+    stage_option,
+    unsandboxed_option,
 )
 from workers.kernels.commands.text import accuracy_sentence
 
@@ -31,14 +32,12 @@ if TYPE_CHECKING:
 
 @command()
 @click.argument("source", metavar="[RUN|CANDIDATE]", default="last")
-@click.option(
-    "--data", type=FILE, required=True, help='The rows to predict.'
-)
+@click.option("--data", type=FILE, required=True, help="The rows to predict.")
 @click.option("--output", type=FILE, help="FILE.csv or FILE.tsv. Default: print the table.")
 @click.option("--train", type=FILE, help="The rows to fit to. Default: the run's.")
 @column_options
 @stage_option
-@click.option("--candidate", metavar="NAME|ID", help='Use this kernel instead of the best.')
+@click.option("--candidate", metavar="NAME|ID", help="Use this kernel instead of the best.")
 @unsandboxed_option
 @execution_options
 def predict(
@@ -100,9 +99,8 @@ def predict(
         "held_out": held_out,
         "rows": len(predictions),
     }
-    summary = (
-        f"Predicted {counted(len(predictions), 'row')} with {kernel.name}, fitted to {counted(model.training_rows_, 'row')}."
-    )
+    predicted, fitted = counted(len(predictions), "row"), counted(model.training_rows_, "row")
+    summary = f"Predicted {predicted} with {kernel.name}, fitted to {fitted}."
     if held_out:
         summary += f"\n{accuracy_sentence(held_out)}"
     if output:

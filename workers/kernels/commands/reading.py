@@ -13,13 +13,15 @@ from workers.kernels.commands.text import paragraphs, ranking_table
 
 @command()
 @click.argument("source", metavar="[RUN|FILE]", default="last")
+@click.option("--archive", "file", type=FILE, hidden=True, help="The same as FILE, and as task-run calls it.")
 @stage_option
-@click.option("--frontier", is_flag=True, help='Only those that no other beats on both score and runtime.')
+@click.option("--frontier", is_flag=True, help="Only those that no other beats on both score and runtime.")
 @click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Only the best N.")
 @click.option("--candidate", metavar="ID", help="Print this candidate's file instead. A prefix will do.")
 @click.option("--output", type=FILE, help="Also write the archive to this SQLite file.")
 def archive(
     source: str,
+    file: Path | None,
     stage: str | None,
     frontier: bool,
     limit: int | None,
@@ -39,8 +41,8 @@ def archive(
     from workers.kernels.results.conclusion import conclusion
     from workers.kernels.results.stage import stage_results
 
-    if names_a_file(source):
-        file = Path(source)
+    if file or names_a_file(source):
+        file = file or Path(source)
         if not file.exists():
             # This raises the usual error for a missing file, which is clearer than SQLite's.
             read_bytes(file)
@@ -72,9 +74,7 @@ def archive(
 @command()
 @click.argument("run", default="last")
 @stage_option
-@click.option(
-    "--output", type=FILE, default="kernels.html", show_default=True, help=REPORT_HELP
-)
+@click.option("--output", type=FILE, default="kernels.html", show_default=True, help=REPORT_HELP)
 def report(run: str, stage: str | None, output: Path) -> None:
     """Write a run's ranking, evidence and plots to one file.
 

@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dispatch.commands import RUN_FAILED, command, emit, run_options, say
+from dispatch.commands import RUN_FAILED, command, emit, say
 from workers.kernels.commands.options import (
     FILE,
     Flags,
+    baseline_option,
     config_from,
     given_flags,
     held_out_options,
-    kernel_run_options, baseline_option, unsandboxed_option,
+    kernel_run_options,
     report_option,
     task_options,
 )
@@ -27,8 +28,10 @@ if TYPE_CHECKING:
     from workers.kernels.results.verdicts import Verdict
 
 _candidates = click.argument("candidates", metavar="CANDIDATE...", nargs=-1, required=True, type=click.Path())
-_no_stress = click.option("--no-stress", is_flag=True, help='Skip the stress checks.')
-_seed_option = click.option("--seed", type=click.IntRange(min=0), metavar="N", help="For random draws. Default: 0.")
+_no_stress = click.option("--no-stress", is_flag=True, help="Skip the stress checks.")
+_seed_option = click.option(
+    "--seed", type=click.IntRange(min=0), metavar="N", help="For random draws. Default: 0."
+)
 
 
 @command()
@@ -57,8 +60,12 @@ def verify(candidates: Sequence[str], no_stress: bool, **flags: Any) -> None:
 @_candidates
 @task_options
 @held_out_options
-@click.option("--split", type=click.Choice(["train", "validation", "test"]), help='Which episodes of forecast or black-box.')
-@click.option("--episodes", type=int, metavar="N", help='How many of each family.')
+@click.option(
+    "--split",
+    type=click.Choice(["train", "validation", "test"]),
+    help="Which episodes of forecast or black-box.",
+)
+@click.option("--episodes", type=int, metavar="N", help="How many of each family.")
 @click.option("--ahead", type=float, metavar="X", help="Plot this far past the data, in the input's units.")
 @report_option
 @_no_stress
@@ -82,10 +89,17 @@ def evaluate(candidates: Sequence[str], report: Path | None, no_stress: bool, **
 @click.argument("candidate", type=click.Path())
 @task_options
 @held_out_options
-@click.option("--space", type=FILE, help="Ranges by dotted path. Default: around each fractional parameter.")
-@click.option("--budget", type=click.IntRange(1, 64), metavar="N", help='Evenly spread trials, up to 64. Default: 16.')
 @click.option(
-    "--adaptive", type=click.IntRange(0, 256), metavar="N", help='Adaptive trials after those, up to 256. Default: 16.'
+    "--space", type=FILE, help="Up to 12 ranges by dotted path. Default: around each fractional parameter."
+)
+@click.option(
+    "--budget", type=click.IntRange(1, 64), metavar="N", help="Evenly spread trials, up to 64. Default: 16."
+)
+@click.option(
+    "--adaptive",
+    type=click.IntRange(0, 256),
+    metavar="N",
+    help="Adaptive trials after those, up to 256. Default: 16.",
 )
 @_seed_option
 @click.option("--output", type=FILE, help="Write the tuned candidate here.")

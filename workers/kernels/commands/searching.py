@@ -5,14 +5,16 @@ from typing import Any
 
 import click
 
-from dispatch.commands import command, emit, follow, run_options, say
+from dispatch.commands import command, emit, follow, say
 from workers.kernels.commands.options import (
     FILE,
+    baseline_option,
     config_from,
     given_flags,
-    kernel_run_options, baseline_option, unsandboxed_option,
+    kernel_run_options,
     report_option,
     task_options,
+    unsandboxed_option,
 )
 from workers.kernels.commands.runs import STAGE, exit_unless_completed, save_report, start_run
 from workers.kernels.commands.text import paragraphs, ranking_table
@@ -28,12 +30,20 @@ _SHOWN_ROWS = 15
 )
 @baseline_option
 @click.option("--context", "context_file", type=FILE, help="Text for the model, after the task's own.")
-@click.option("--archive", type=FILE, help='Also add the candidates to this SQLite file.')
+@click.option("--archive", type=FILE, help="Also add the candidates to this SQLite file.")
 @click.option("--evolve", is_flag=True, help="Hold many conversations that build on each other's best.")
 @click.option(
-    "--conversations", type=click.IntRange(min=1), metavar="N", help='How many; implies --evolve. Default: 12.'
+    "--conversations",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="How many; implies --evolve. Default: 12.",
 )
-@click.option("--parallel", type=click.IntRange(min=1), metavar="N", help='How many at once; implies --evolve. Default: 4.')
+@click.option(
+    "--parallel",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="How many at once; implies --evolve. Default: 4.",
+)
 @unsandboxed_option
 @report_option
 @kernel_run_options

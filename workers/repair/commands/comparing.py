@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from dispatch.commands import Number
 from dispatch import BadInput, output_folder
+from dispatch.commands import Number
 from workers.repair.commands import kit
 from workers.repair.commands.kit import CommandAnswer, Document
 from workers.repair.names import LEAST_GAIN
@@ -23,6 +23,7 @@ _prefix_option = click.option(
     "--command-prefix",
     "prefix",
     default="dispatch",
+    show_default=True,
     metavar="COMMAND",
     callback=_words,
     help='How the scripts call Dispatch, such as "uv run dispatch".',

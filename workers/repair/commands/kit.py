@@ -78,7 +78,7 @@ def path_option(*flags: str, help: str, metavar: str = "FILE", **settings: Any) 
 
 
 def output_option(*more_flags: str, required: bool = True) -> Decorator:
-    help = "Where the files go."
+    help = "Where the files go: a new or empty folder, or one that Dispatch wrote."
     return path_option("--output", *more_flags, "output", metavar="DIR", required=required, help=help)
 
 
@@ -109,7 +109,7 @@ def model_options(stage: str = "", does: str = "answers") -> Decorator:
             f"--{prefix}model",
             multiple=True,
             metavar="SPEC",
-            help=f"A model that {does}." if stage else f'A model that {does}: "backend/model", "key=value,..." or JSON.',
+            help=f'A model that {does}: "backend/model", "key=value,..." or JSON.',
         ),
         path_option(f"--{prefix}models-config", help="A list of such models."),
     )
@@ -118,7 +118,9 @@ def model_options(stage: str = "", does: str = "answers") -> Decorator:
 brief_option = artefact_option("--brief", "brief", "What is to be found out.", required=True)
 world_option = artefact_option("--world", "world", "The model of the problem.", required=True)
 run_option = artefact_option("--run", "task_run", "One run's evidence.", required=True)
-process_id_option = click.option("--process-id", metavar="ID", help="Default: made from the task.")
+process_id_option = click.option(
+    "--process-id", metavar="ID", help="Names the process. Default: made from the task."
+)
 task_options = together(
     click.option("--task-text", metavar="TEXT", help="The task, in prose."),
     path_option("--task-file", help="The task, in a file."),
@@ -126,16 +128,15 @@ task_options = together(
 )
 planning_options = together(
     brief_option,
-    artefact_option(
-        "--world", "world", "A world that the plan may use.", multiple=True, required=True
-    ),
+    artefact_option("--world", "world", "A world that the plan may use.", multiple=True, required=True),
     click.option(
         "--allowed-operation",
         "allowed",
         type=click.Choice(OPERATIONS),
         multiple=True,
         default=OPERATIONS,
-        help=f"One of {', '.join(OPERATIONS)}. Default: all.", metavar="NAME",
+        help=f"Block every other operation. One of {', '.join(OPERATIONS)}. Default: all.",
+        metavar="NAME",
     ),
 )
 regeneration_options = together(

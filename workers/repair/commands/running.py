@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dispatch.commands import together
 from dispatch import BadInput, check_output_folder, format_usd
-from dispatch.commands import warn
+from dispatch.commands import together, warn
 from workers.repair.commands import kit
 from workers.repair.commands.kit import CommandAnswer, Document
 from workers.repair.names import SCOPES, STAGES
@@ -90,20 +89,40 @@ def process(
 @kit.subcommand("autonomous")
 @kit.task_options
 @_artefact_options(repeatable=True)
-@kit.artefact_option(
-    "--world-candidate", "world", "The world after an accepted change.", multiple=True
+@kit.artefact_option("--world-candidate", "world", "The world after an accepted change.", multiple=True)
+@_limit("--max-iterations", int, "Stop after this many passes. Default: 10.")
+@_limit("--max-world-regenerations", int, "Stop after this many new worlds. Default: 4.")
+@_limit("--max-governance-actions", int, "Stop after this many decisions. Default: 8.")
+@_limit(
+    "--max-cost-usd",
+    float,
+    "Stop once runs and models have cost this. Every paid model then needs a price. One run can pass it, as its cost is known only afterwards.",
 )
-@_limit("--max-iterations", int, "Default: 10.")
-@_limit("--max-world-regenerations", int, "Default: 4.")
-@_limit("--max-governance-actions", int, "Default: 8.")
-@_limit("--max-cost-usd", float, "For runs and models together. Default: none.")
-@_limit("--stagnation-window", int, "Stop when this many scores in a row are alike. Default: 3.")
+@_limit(
+    "--stagnation-window",
+    int,
+    "Stop once there are more scores than this, and the last N are alike. Default: 3.",
+)
 @_limit("--improvement-threshold", float, "Scores closer than this are alike. Default: 0.02.")
-@_limit("--selection-strategy", click.Choice(["hill_climb", "none"]), "hill_climb, the default, stops when a new world is no better.")
-@_limit("--batch-size", int, "Only passed on. Default: 1.")
-@click.option("--auto-accept-scope", type=click.Choice(SCOPES), metavar="SCOPE", multiple=True, help="Accept such changes unasked; only run_only is allowed.")
+@_limit(
+    "--selection-strategy",
+    click.Choice(["hill_climb", "none"]),
+    "hill_climb, the default, stops when a new world is no better.",
+)
+@_limit("--batch-size", int, "Only passed on in the result. Default: 1.")
 @click.option(
-    "--require-human-for", type=click.Choice(SCOPES), metavar="SCOPE", multiple=True, help="Have a person decide; world scopes always do."
+    "--auto-accept-scope",
+    type=click.Choice(SCOPES),
+    metavar="SCOPE",
+    multiple=True,
+    help="Accept changes of this scope without a person. Only run_only, the default, is allowed.",
+)
+@click.option(
+    "--require-human-for",
+    type=click.Choice(SCOPES),
+    metavar="SCOPE",
+    multiple=True,
+    help="Have a person accept changes of this scope: run_only. world_schema and world_generator always need one.",
 )
 @_model_options
 def autonomous(

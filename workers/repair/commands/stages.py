@@ -15,7 +15,7 @@ _plan_option = kit.artefact_option("--plan", "operation_plan", "The operations t
 @kit.planning_options
 @kit.output_option()
 @_plan_option
-@click.option("--task-id", metavar="ID", help="Default: made from the brief.")
+@click.option("--task-id", metavar="ID", help="Names the package. Default: made from the brief.")
 @kit.model_options(does="the package's runner asks for a plan")
 def harbor_task(
     brief: Document,

@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from dispatch.commands import together
 from dispatch import BadInput
+from dispatch.commands import together
 from workers.repair.commands import kit
 from workers.repair.commands.kit import CommandAnswer, Document
 from workers.repair.names import Stage

@@ -6,9 +6,13 @@ from typing import TYPE_CHECKING, Unpack
 
 import click
 
-from dispatch import BadInput
 from dispatch.commands import command, run_options, timeout_option
-from workers.evaluation.commands.output_flags import collect_option, detach_option, output_option, refuse_timeout_with_detach
+from workers.evaluation.commands.output_flags import (
+    collect_option,
+    detach_option,
+    output_option,
+    refuse_timeout_with_detach,
+)
 
 if TYPE_CHECKING:
     from workers.base.starting import RunOptions
@@ -17,8 +21,18 @@ if TYPE_CHECKING:
 @command("refine", section="Improve agents")
 @click.argument("config", required=False, type=click.Path(path_type=Path))
 @click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
-@click.option("--max-rounds", type=click.IntRange(1, 1000), metavar="N", help="Rounds of search. Default: the config's, or 3.")
-@click.option("--candidates", type=click.IntRange(1, 1000), metavar="N", help="Proposals per round.")
+@click.option(
+    "--max-rounds",
+    type=click.IntRange(1, 1000),
+    metavar="N",
+    help="Rounds of search. Default: the config's, or 3.",
+)
+@click.option(
+    "--candidates",
+    type=click.IntRange(1, 1000),
+    metavar="N",
+    help="Proposals per round. Default: the config's.",
+)
 @click.option("--adapter", metavar="PATH|none", help="The folder or prompt file to start from.")
 @output_option("refinements/")
 @detach_option
@@ -51,11 +65,17 @@ def refine(
     from workers.meta_harness.refine.commands import refine_command
 
     if (config is None) == (collect is None):
-        raise click.UsageError("give either a CONFIG to refine, or --collect RUN to follow an earlier refinement")
+        raise click.UsageError(
+            "give either a CONFIG to refine, or --collect RUN to follow an earlier refinement"
+        )
     refuse_timeout_with_detach(timeout, detach)
     if config:
         flags = refine_command.RefineFlags(max_rounds, candidates, adapter)
-        sys.exit(refine_command.start(config, list(overrides), flags, options, output, detach=detach, timeout=timeout))
+        sys.exit(
+            refine_command.start(
+                config, list(overrides), flags, options, output, detach=detach, timeout=timeout
+            )
+        )
     for_new_run = {
         "--max-rounds": max_rounds,
         "--candidates": candidates,

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from dispatch import BadInput, Board, CardView, Run, RunView, check_output_folder, format_usd
-from dispatch.commands import cost_text, emit, exit_code, follow, open_board, print_run, say
+from dispatch import BadInput, Board, CardView, Run, RunView, check_output_folder
+from dispatch.commands import cost_text, emit, exit_code, open_board, print_run, say
 from workers.base.starting import RunOptions, RunRequest
 from workers.evaluation.commands.shared import results_folder, submit, wait_for, with_folders
 from workers.evaluation.config.loading import load_config
@@ -90,7 +90,14 @@ def _say_forecast(board: Board, config: EvalConfig, budget_usd: float | None) ->
     return lines
 
 
-def _follow_and_export(run: Run, output: Path | None, timeout: float | None, *, detach: bool = False, already_said: Collection[str] = ()) -> int:
+def _follow_and_export(
+    run: Run,
+    output: Path | None,
+    timeout: float | None,
+    *,
+    detach: bool = False,
+    already_said: Collection[str] = (),
+) -> int:
     stage = next((card.stage for card in run.poll().cards if card.worker == "refine"), None)
     if stage is None:
         raise BadInput(f"{run.id} is not a refinement")
