@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # Tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick lint tools bench chaos constraints schemas
+.PHONY: demo test quick lint tools bench chaos constraints schemas reference
 
 demo: $(VENV)/.installed
 	$(BIN)/dispatch demo
@@ -37,6 +37,9 @@ chaos: $(VENV)/.installed-dev
 
 schemas: $(VENV)/.installed
 	$(BIN)/python -m dispatch.compiler.schemas schemas
+
+reference: $(VENV)/.installed
+	$(BIN)/python -m dispatch.cli.reference docs/reference/commands.md
 
 constraints:
 	uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \

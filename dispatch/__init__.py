@@ -74,6 +74,7 @@ if TYPE_CHECKING:
     from dispatch.model.values import FileContent as FileContent
     from dispatch.model.views.cards import CardDetail as CardDetail, CardView as CardView
     from dispatch.model.views.runs import RunSummary as RunSummary, RunView as RunView
+    from dispatch.model.wording.exceptions import describe_exception as describe_exception
     from dispatch.model.wording.keys import misspelling_of as misspelling_of, only_describes as only_describes
     from dispatch.model.wording.money import (
         format_budget as format_budget,

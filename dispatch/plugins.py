@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from dispatch import built_in_workers
 from dispatch.model.errors import BadInput, NotFound, unknown_name
+from dispatch.model.wording.exceptions import describe_exception
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint, EntryPoints
@@ -59,7 +60,7 @@ def load_extension(group: str, name: str) -> Any:
         return _load(chosen[0])
     except Exception as error:
         raise BadInput(
-            f'the {kind} "{name}" of {_distribution(chosen[0])} cannot be loaded: {error!r}'
+            f'the {kind} "{name}" of {_distribution(chosen[0])} cannot be loaded: {describe_exception(error)}'
         ) from error
 
 

@@ -16,6 +16,7 @@ from dispatch.fleet.webhooks import signing_key
 from dispatch.model.contract.sandbox import Sandbox, SandboxNeeds
 from dispatch.model.contract.worker import NodeCheck
 from dispatch.model.errors import DispatchError
+from dispatch.model.wording.extras import EXTRAS
 from dispatch.runner.pool import RunnerPool, RunnerSpec
 from dispatch.store import fleet_state
 from dispatch.store.access import require_writable
@@ -47,7 +48,16 @@ def diagnose(backend: Backend) -> Iterator[Diagnosis]:
         yield from _nodes_and_queues(backend)
     if settings.webhook_url:
         yield _tried("webhook", lambda: f"signed with a key of {len(signing_key(settings))} bytes")
+    yield from _extras()
     yield from _workers()
+
+
+def _extras() -> Iterator[Diagnosis]:
+    for extra in EXTRAS:
+        if extra.is_installed:
+            yield Diagnosis(f"extra {extra.name}", "ok", f"{extra.module} is installed")
+        else:
+            yield Diagnosis(f"extra {extra.name}", "missing", extra.advice)
 
 
 def _workers() -> Iterator[Diagnosis]:

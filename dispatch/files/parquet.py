@@ -8,6 +8,7 @@ from typing import Any
 from dispatch.files.text import read_bytes, refuse
 from dispatch.model import bounds
 from dispatch.model.json_forms import as_json
+from dispatch.model.wording.extras import PARQUET
 
 _BATCH_ROWS = 256
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
@@ -19,7 +20,7 @@ def read_parquet(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
         import pyarrow as pa
         import pyarrow.parquet as pq
     except ImportError:
-        refuse(path, "Parquet needs an extra: pip install 'dispatch-fleet[parquet]'")
+        refuse(path, PARQUET.advice)
     if path.suffix.lower() == ".gz":
         refuse(path, "Parquet has its own compression. Unpack the file, or take .gz off its name.")
     content = read_bytes(path)

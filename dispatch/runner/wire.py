@@ -20,7 +20,7 @@ from typing import Any, NotRequired, TypedDict, final
 
 from dispatch.model.errors import BadInput, BudgetExhausted, CodeFailed, DispatchError, Interrupted, Retryable
 from dispatch.model.json_forms import json_form
-from dispatch.model.security.certificates import with_certificate_advice
+from dispatch.model.wording.exceptions import describe_exception
 
 # Requests to the fork server are padded to this size, so that each arrives together with its own descriptors.
 FRAME_BYTES = 1024
@@ -189,7 +189,7 @@ def error_to_json(error: BaseException) -> ErrorJson:
     for kind, exception in _PLAIN_ERRORS.items():
         if isinstance(error, exception):
             return {"kind": kind, "message": str(error)}
-    message = with_certificate_advice(f"{type(error).__name__}: {error}".removesuffix(": "), error)
+    message = describe_exception(error)
     return error_to_json(CodeFailed("CODE_RAISED", message, "".join(traceback.format_exception(error))))
 
 

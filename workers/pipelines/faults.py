@@ -10,9 +10,9 @@ from dispatch import (
     Context,
     Failed,
     Retryable,
+    describe_exception,
     digest,
     scrub_credentials,
-    with_certificate_advice,
 )
 from dispatch.containers import ContainerUnavailable
 from workers.llm.errors import (
@@ -41,9 +41,8 @@ class Fault(TypedDict):
 
 def fault_of(error: BaseException) -> Fault:
     """In the runner: the exception in a form that can be sent to the node."""
-    kind = type(error).__name__
     fault = Fault(
-        message=with_certificate_advice(f"{kind}: {error}" if str(error) else kind, error),
+        message=describe_exception(error),
         traceback="".join(traceback.format_exception(error))[-_TRACEBACK_CHARS:],
     )
     if temporary := as_retryable(error):

@@ -63,9 +63,11 @@ def verify(candidates: Sequence[str], no_stress: bool, **flags: Any) -> None:
 @click.option(
     "--split",
     type=click.Choice(["train", "validation", "test"]),
-    help="Which episodes of forecast or black-box.",
+    help="Of forecast or black-box. Default: train.",
 )
-@click.option("--episodes", type=int, metavar="N", help="How many of each family.")
+@click.option(
+    "--episodes", type=int, metavar="N", help="For each family. Default: 3 for forecast, 2 for black-box."
+)
 @click.option("--ahead", type=float, metavar="X", help="Plot this far past the data, in the input's units.")
 @report_option
 @_no_stress

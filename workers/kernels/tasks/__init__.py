@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
-from dispatch import BadInput, DispatchError, load_extension
+from dispatch import BadInput, DispatchError, describe_exception, load_extension
 from workers.kernels.data.datasets import Dataset
 from workers.kernels.policies import NoveltyPolicy, VerificationPolicy
 from workers.kernels.records import CandidateBundle, EvaluationRecord
@@ -55,7 +55,7 @@ def load_task(name: str, executor: "KernelExecutor", options: Mapping[str, Any])
     except DispatchError:
         raise
     except (ValueError, TypeError, KeyError, OSError) as error:
-        raise BadInput(f'the task "{name}" cannot be made: {type(error).__name__}: {error}') from error
+        raise BadInput(f'the task "{name}" cannot be made: {describe_exception(error)}') from error
     if not isinstance(task, Task):
         raise BadInput(f'the task "{name}" must return a Task, not {type(task).__name__}')
     return task

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
-from dispatch import BadInput, digest, unknown_name
+from dispatch import BadInput, describe_exception, digest, unknown_name
 from workers.base.awaiting import awaited
 from workers.llm import ModelConfig, RequestedTool, current_meter, make_model, model_problems
 from workers.llm.models import preloads_of
@@ -199,7 +199,7 @@ def _task_tools(source: str, base: Path) -> dict[str, Callable[..., Any]]:
     except BadInput:
         raise
     except Exception as error:
-        raise BadInput(f"{source} cannot be loaded: {type(error).__name__}: {error}") from error
+        raise BadInput(f"{source} cannot be loaded: {describe_exception(error)}") from error
 
 
 def _transcript(loop: ToolLoop) -> list[dict[str, Any]]:

@@ -96,7 +96,8 @@ def process(
 @_limit(
     "--max-cost-usd",
     float,
-    "Stop once runs and models have cost this. Every paid model then needs a price. One run can pass it, as its cost is known only afterwards.",
+    "Stop once runs and models have cost this. Every paid model then needs a price."
+    " One run can pass it, as its cost is known only afterwards.",
 )
 @_limit(
     "--stagnation-window",
