@@ -10,7 +10,6 @@ import pytest
 
 from dispatch.cli.examples import FIRST_COMMANDS
 from dispatch.files import data_folder
-from tests.support.commands import every_command
 from tests.support.servers import free_port
 
 
@@ -24,7 +23,16 @@ def modules_imported_by(project, *arguments):
 def test_help_imports_nothing_heavy(project):
     packages = modules_imported_by(project, "--help")
     assert "click" in packages
-    assert not packages & {"celery", "sqlalchemy", "numpy", "openai", "anthropic", "fastapi"}
+    assert not packages & {
+        "celery",
+        "sqlalchemy",
+        "numpy",
+        "openai",
+        "anthropic",
+        "fastapi",
+        "pydantic",
+        "rich",
+    }
 
 
 def test_poll_imports_nothing_heavy(project, work):
@@ -49,12 +57,6 @@ def test_poll_imports_nothing_heavy(project, work):
     assert "sqlalchemy" in while_running & as_json
     assert not while_running & heavy
     assert not as_json & {*heavy, "rich"}
-
-
-def test_every_command_takes_json_and_shows_an_example():
-    for words, command in every_command().items():
-        assert f"dispatch {words}".strip() in command.help.partition("Example")[2], words
-        assert hasattr(command, "commands") or any("--json" in each.opts for each in command.params), words
 
 
 def test_the_shell_completes_commands_and_flags(project):

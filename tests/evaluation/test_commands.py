@@ -169,3 +169,14 @@ def test_the_example_finds_its_gain_and_its_workflow_revises_the_draft(lab):
     assert summary["comparison"]["verdict"] == "better"
     board = lab.board.submit("example/workflow.yaml", "example/runtime-map.yaml").wait(120)
     assert (board.status, "working days" in board.cards[1].summary) == ("completed", True)
+
+
+def test_an_evaluation_outlasts_its_timeout_and_is_collected_later(lab):
+    lab.write([{"act": "while not (outside / 'fixed').exists(): time.sleep(0.01)"}])
+    waited = lab.run("eval", "run.yaml", "--timeout", 0, "--fail-under", 0.5, "--json", code=3)
+    run = json.loads(waited.stdout)
+    assert (
+        run["status"] == "running" and f"Follow it: dispatch eval --collect {run['run_id']}" in waited.stderr
+    )
+    lab.fix()
+    assert "1.000" in lab.run("eval", "--collect", run["run_id"]).stdout

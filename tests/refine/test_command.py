@@ -46,7 +46,7 @@ def test_the_example_improves_and_killing_the_fleet_in_round_two_repeats_no_fini
     release.touch()
     assert b"courier" in run.artifact("refine/best/r1-1", "finalist/ADAPTER.md")
 
-    result = example.json("refine", "--run", run.id, "--output", "out", code=3)
+    result = example.json("refine", "--collect", run.id, "--output", "out", code=3)
     assert not set(finished) & set(calls.read_text().splitlines()[len(before) :])
     assert len(run.cards(search="propose/")) == 3
     assert [each["score"] for each in result["rounds"]] == pytest.approx([4 / 24, 12 / 24, 20 / 24, 1])
@@ -73,7 +73,10 @@ def test_the_example_with_nothing_to_find_ends_without_a_promotion(example):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["refine.cost_per_trial_usd=0.5", "--budget-usd", 30], "the confirmation needs $26.4"),
+        (
+            ["refine.cost_per_trial_usd=0.5", "--budget-usd", 1.999],
+            "$1.999 is too small: the confirmation needs $26.4",
+        ),
         (["refine.proposer.function=propose.py:nope"], 'unknown name "nope"'),
         (["--output", "."], "which Dispatch did not write"),
         (["refine=null"], "refine: is required"),
@@ -96,3 +99,10 @@ def test_following_does_not_start_a_fleet_that_was_taken_down(example):
     until(lambda: "no node on queue" in said.read_text())
     assert (following.poll(), example.fleet_pids()) == (None, [])
     assert "no effect" in example.run("refine", "--run", "last", "--max-rounds", 9, code=2).stderr
+
+
+def test_a_refinement_that_has_moved_is_not_offered_for_approval(study):
+    study.configure({"variants": [{"prompt": "apples pears plums\n"}]})
+    study.submit().export(study.project.folder / "moved", move=True)
+    done = study.project.run("refine", "--collect", "last", code=1)
+    assert "approve" not in done.stdout + done.stderr and "has moved to another store" in done.stderr

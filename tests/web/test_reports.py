@@ -86,6 +86,11 @@ def test_a_markdown_report_has_the_same_elements_whatever_its_text_is():
         assert tags(text) == tags("plain"), text
 
 
+def test_a_markdown_report_mentions_no_person_or_issue():
+    written = markdown_report("ask @ana, (@org/team) or see #12; pass@1", [])
+    assert written == "# ask @\u200bana, (@\u200borg/team) or see #\u200b12; pass@1\n"
+
+
 def test_a_markdown_graph_lists_a_vertex_with_several_parents():
     graph = Graph("Lineage", [Vertex("a"), Vertex("b", ["gone"]), Vertex("c", ["a", "b"], "merged")])
     assert markdown_report("T", [graph]).endswith("- a\n  - c: merged (also after b)\n- b\n")

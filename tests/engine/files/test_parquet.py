@@ -66,5 +66,5 @@ def test_what_cannot_be_read_is_refused_with_the_cause(file, monkeypatch):
     with pytest.raises(BadInput, match="unpacks to more than"):
         rows(file)
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.raises(BadInput, match=r"pip install 'dispatch-fleet\[parquet\]'"):
+    with pytest.raises(BadInput, match=r"needs the parquet extra.* pip install 'pyarrow"):
         rows(file)

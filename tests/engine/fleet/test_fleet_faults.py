@@ -119,7 +119,9 @@ def test_a_run_on_a_paused_queue_is_stalled_until_it_is_resumed(board, work):
         "why": 'queue "default" is paused',
         "next_command": "dispatch resume default",
     }
+    assert [each.run_id for each in board.runs(status="stalled")] == [run.id]
     board.resume("default")
+    assert board.runs(status="stalled") == []
     work.started()
     assert board.runs()[0].stalled is None
     work.release()
