@@ -55,7 +55,7 @@ def test_every_command_takes_json_explains_its_flags_and_shows_an_example():
         assert f"dispatch {words}".strip() in command.help.partition("Example:")[2], words
         assert {"--json", "--home", "--store-url"} <= flags_of(command), words
         for option in command.params:
-            assert isinstance(option, click.Argument) or option.help, (words, option.name)
+            assert isinstance(option, click.Argument) or option.hidden or option.help, (words, option.name)
 
 
 def test_a_flag_is_written_and_explained_alike_wherever_it_is_taken():

@@ -8,12 +8,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from dispatch import BadInput, Board, RunView, check_output_folder, mark_as_output
-from dispatch.commands import emit, exit_code, follow, print_run, say, warn
+from dispatch import BadInput, Board, RunView, check_output_folder, counted, mark_as_output
+from dispatch.commands import RUN_FAILED, emit, exit_code, print_run, say, warn
 from workers.evaluation.agreement.judges import AGREEMENT, agreement_with
 from workers.evaluation.agreement.label_files import JudgeLabels
 from workers.evaluation.commands.report_files import ReportFiles
-from workers.evaluation.commands.shared import results_folder, with_folders
+from workers.evaluation.commands.shared import results_folder, wait_for, with_folders
 from workers.evaluation.config.loading import load_config
 from workers.evaluation.config.sections import EvalConfig, shown_path
 from workers.evaluation.reports import printing
@@ -28,8 +28,6 @@ from workers.evaluation.results.source import Results
 from workers.evaluation.results.stored import Evaluation
 from workers.evaluation.tasks.reading import task_key
 
-_RUN_FAILED = 1
-
 
 @dataclass(frozen=True)
 class OutputOptions:
@@ -38,6 +36,7 @@ class OutputOptions:
     detach: bool
     reports: ReportFiles = field(default_factory=ReportFiles)
     gate: Gate | None = None
+    timeout: float | None = None
 
     def check(self) -> None:
         """Raises BadInput for what cannot be done, so that this is known before anything is paid for."""
@@ -69,13 +68,8 @@ def follow_and_report(
     later = with_folders(
         _collect_command(evaluation, earlier), output=options.folder, material=options.material
     )
-    if options.detach:
-        emit(run.poll(), run.id)
-        say(f"Get its results: {later}")
-        return
-    say(f"Run {run.id}. If you leave, get its results with: {later}")
     options.reports.remove_earlier()
-    view = follow(run)
+    view = wait_for(run, later, detach=options.detach, timeout=options.timeout)
     # What was read of it before it ended is out of date.
     evaluation = Evaluation(run, evaluation.stage)
     baseline_stage = _baseline_stage(evaluation, view)
@@ -98,14 +92,14 @@ def follow_and_report(
             code = exit_code(view)
     options.reports.write(reports)
     has_passed = _print_gate(findings)
-    sys.exit(code or (0 if has_passed else _RUN_FAILED))
+    sys.exit(code or (0 if has_passed else RUN_FAILED))
 
 
 def _print_plan(findings: Findings, view: RunView) -> None:
     arms = findings.evaluation.arms
     runs = sum(arm.summary["runs"] for arm in arms)
     first = next(arms[0].rows())["card"]
-    planned = f"Planned {runs:,} runs. See one: dispatch show {view.run_id} {first}"
+    planned = f"Planned {counted(runs, 'run')}. See one: dispatch show {view.run_id} {first}"
     emit({**findings.as_json(), "forecast": view.forecast}, f"{planned}\n{view.forecast}")
 
 
@@ -153,7 +147,7 @@ def _print_results(
     for error in errors:
         say(f"error: {error}")
     emit(findings.as_json(), "\n\n".join(parts))
-    return _RUN_FAILED if errors else 0
+    return RUN_FAILED if errors else 0
 
 
 def _print_gate(findings: Findings) -> bool:

@@ -1,16 +1,14 @@
 """Summaries and comparisons as plain text."""
 
-import shutil
-import sys
 from collections.abc import Iterator
 
 from dispatch import format_usd
-from dispatch.views import Cell, Link, Note, Table
+from dispatch.commands import plain_table
+from dispatch.views import Link, Note, Table
 from workers.evaluation.reports import tables
 from workers.evaluation.reports.tables import cost_text, score_text
 from workers.evaluation.results.formats import ComparedSide, Comparison, Ranking, ResultRow, Summary, TaskPair
 
-_GAP = "  "
 _FLIPS_SHOWN = 10
 _REUSED = "{:,} of the answers, whose cost was paid earlier. --fresh asks again"
 _MEANINGS = {
@@ -102,23 +100,8 @@ def lineup_text(summaries: tables.Summaries, ranking: Ranking) -> str:
 
 
 def table_text(table: Table) -> str:
-    """Columns that do not fit the terminal go on below, after the first column again."""
-    from rich.cells import cell_len, set_cell_size
-
-    lines = [[_cell_text(cell) for cell in row] for row in (table.columns, *table.rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
-    parts = [[0]]
-    for column in range(1, len(widths)):
-        used = sum(widths[each] + len(_GAP) for each in parts[-1])
-        if len(parts[-1]) > 1 and used + widths[column] > room:
-            parts.append([0])
-        parts[-1].append(column)
-
-    def line_text(line: list[str], columns: list[int]) -> str:
-        return _GAP.join(set_cell_size(line[column], widths[column]) for column in columns).rstrip()
-
-    return "\n\n".join("\n".join(line_text(line, columns) for line in lines) for columns in parts)
+    rows = ([cell.text if isinstance(cell, Note | Link) else cell for cell in row] for row in table.rows)
+    return plain_table(table.columns, rows)
 
 
 def reason_of(row: ResultRow) -> str:
@@ -130,13 +113,6 @@ def clipped(text: str, most: int | None) -> str:
     if most is None or len(text) <= most:
         return text
     return f"{text[: most // 2]} [...] {text[len(text) - most // 2 :]}"
-
-
-def _cell_text(cell: Cell) -> str:
-    if cell is None:
-        return "-"
-    text = cell.text if isinstance(cell, Note | Link) else str(cell)
-    return " ".join(text.split())
 
 
 def facts_text(facts: dict[str, str]) -> str:

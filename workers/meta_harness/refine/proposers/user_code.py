@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
-from dispatch import Context, load_code, with_certificate_advice
+from dispatch import Context, describe_exception, load_code
 from workers.base.awaiting import awaited
 from workers.llm import AccessRefused, as_retryable, bound_to
 from workers.llm.errors import refuses_access
@@ -19,7 +19,7 @@ def call_proposer(card: Context, reference: str) -> list[Any]:
             return _as_list(awaited(load_code(reference)(request)), request.count)
         except Exception as error:
             if refuses_access(error):
-                message = with_certificate_advice(f"{type(error).__name__}: {error}", error)
+                message = describe_exception(error)
                 raise AccessRefused(message) from error
             if retryable := as_retryable(error):
                 raise retryable from retryable.__cause__
