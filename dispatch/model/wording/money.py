@@ -31,8 +31,8 @@ def format_usd(amount: float | None) -> str:
     return f"${amount:.{decimals}f}".rstrip("0").ljust(len("$0.00"), "0")
 
 
-def format_budget(amount: float) -> str:
+def format_budget(amount: float | None) -> str:
     """With every digit that was given. Rounded, a budget of 1.999 would seem to reach a limit of $2.00."""
-    if rounded_usd(amount) == round(amount, 2):
+    if amount is None or rounded_usd(amount) == round(amount, 2):
         return format_usd(amount)
     return f"${amount:,.10f}".rstrip("0")
