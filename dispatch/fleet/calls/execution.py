@@ -15,9 +15,9 @@ from dispatch.model.contract.card import is_safe_relative_path
 from dispatch.model.contract.context import Context, context_from_json
 from dispatch.model.contract.outcomes import Completed, Failed, Outcome, Spawned, Stopped, Waiting
 from dispatch.model.errors import BadInput, BudgetExhausted, CodeFailed, DispatchError, Interrupted, Retryable
-from dispatch.model.security.certificates import with_certificate_advice
 from dispatch.model.security.scrub import REPLACED, replaced_in_result
 from dispatch.model.values import amount, storable, to_json
+from dispatch.model.wording.exceptions import describe_exception
 from dispatch.model.workflow.evidence import contract_problems, failed_validation
 from dispatch.model.workflow.takes import InputMissing
 from dispatch.snapshots import folders
@@ -184,7 +184,7 @@ def _failure(call: Call, error: BaseException) -> Failed:
         case DispatchError():
             return replace(failed, code="BAD_INPUT")
     call.log.write("".join(traceback.format_exception(error)))
-    message = with_certificate_advice(f"{type(error).__name__}: {error}", error)
+    message = describe_exception(error)
     return replace(failed, message=_prose(call, message), retryable=True)
 
 
