@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from dispatch import BadInput, describe_exception
-from dispatch.model.wording.extras import EXTRAS, HERMIT
+from dispatch import BadInput, Board, describe_exception
+from dispatch.model.wording.extras import EXTRAS, HERMIT, POSTGRES
 
 
 def test_the_requirements_are_those_of_the_package():
@@ -26,6 +26,14 @@ def test_only_the_extras_own_module_gets_the_advice():
 def test_an_interpreter_without_pip_is_told_to_use_uv(monkeypatch):
     monkeypatch.setitem(sys.modules, "pip", None)
     assert f"uv pip install --python {sys.executable} " in HERMIT.advice
+
+
+def test_a_store_on_postgres_names_its_extra(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "dispatch.store.sql.postgres", None)
+    url = f"postgresql://someone@/none?host={tmp_path}"
+    with Board.open(home=tmp_path, store_url=url) as board, pytest.raises(BadInput) as refusal:
+        board.runs()
+    assert str(refusal.value) == POSTGRES.advice
 
 
 def test_users_code_in_a_runner_names_the_extra_that_it_lacks(project, board):
