@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from sqlalchemy import URL, Connection as Connection, Engine, Table, create_engine, event, exc
 
 from dispatch.model.errors import BadInput, StoreGone
+from dispatch.model.wording.extras import POSTGRES
 from dispatch.store.sql import failures, round_trips, urls
 
 if TYPE_CHECKING:
@@ -243,5 +244,5 @@ def _postgres_engine(url: URL) -> Engine:
     try:
         from dispatch.store.sql.postgres import make_engine
     except ImportError:
-        raise BadInput("PostgreSQL needs an extra: pip install 'dispatch-fleet[postgres]'") from None
+        raise BadInput(POSTGRES.advice) from None
     return make_engine(url, **_ENGINE_OPTIONS)
