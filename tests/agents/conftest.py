@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.agents.clis import cli  # noqa: F401
 from workers.pipelines.agents.preflight import preflight_agent
 from workers.pipelines.agents.registry import registered_agent
 

@@ -5,8 +5,8 @@ import socket
 
 import pytest
 
+from tests.agents.clis import cli  # noqa: F401
 from tests.agents.conftest import adapter  # noqa: F401
-from tests.agents.test_clis import cli  # noqa: F401
 from tests.containers.rule_tasks import JSON, TXT, each_of, one_if, task
 from tests.support.model_server import CALL_USD, Call, ModelServer, Status
 

@@ -65,14 +65,14 @@ def test_killing_the_whole_fleet_halfway_redoes_no_result_and_changes_no_figure(
     assert 280 <= acted.total() <= 310
     calls.write_text("")
     hold.unlink()
+    # On a busy machine, the new node could lose so short a lease, and would then repeat a trial.
+    del project.env["DISPATCH_LEASE_SECONDS"]
 
     resumed = project.json("eval", "--collect", run_id, "--output", "resumed")
     assert Counter(calls.read_text().split()) + acted == {str(number): 3 for number in range(200)}
     now = {card.stage: card for card in run.cards(parent="eval")}
     assert [now[card.stage] for card in recorded] == recorded
 
-    del project.env["DISPATCH_LEASE_SECONDS"]
-    project.run("down")
     undisturbed = project.json("eval", "run.yaml", "--repeats", 3, "--output", "undisturbed")
     assert figures(resumed) == figures(undisturbed)
     assert (resumed["runs"], resumed["agent_errors"], resumed["unscored"]) == (600, 12, 0)

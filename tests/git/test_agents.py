@@ -3,7 +3,7 @@
 import re
 
 from dispatch.testing import inline_board
-from tests.agents.test_clis import cli, params_for  # noqa: F401
+from tests.agents.clis import cli, params_for  # noqa: F401
 from tests.git.stages import errors
 from tests.support.model_server import ModelServer
 

@@ -106,50 +106,50 @@ def research(card):
     return [write, *finish(card, "Риск: cold starts.", metadata=metadata, artifacts=[notes])]
 
 
-def draft(card):
-    data = data_in(card)
-    return finish(card, f"Draft on [{data['inputs']['brief']}] with {len(data['params']['filler'])} more.")
-
-
 def publish(card):
     site = re.search(r'The folder "site" is at (.*)', card["body"])[1]
-    page = {"path": f"{site}/news.md", "content": data_in(card)["inputs"]["text"]}
-    return [("write_file", page), *finish(card, "Published.")]
+    data = data_in(card)
+    text = f"News on [{data['inputs']['brief']}] with {len(data['params']['filler'])} more."
+    return [("write_file", {"path": f"{site}/news.md", "content": text}), *finish(card, text)]
 
 
-def test_three_stages_and_a_gate_are_completed_by_hermes_workers(live, hermes, project):
-    hermes.model.scripts |= {"--profile=x Research.": research, "Draft.": draft, "Publish.": publish}
+def deploy(card):
+    return [("kanban_block", {"reason": "I need the staging address."})]
+
+
+def test_hermes_workers_complete_two_stages_around_a_gate_and_block_on_a_third(live, hermes, project):
+    hermes.model.scripts |= {"--profile=x Research.": research, "Publish.": publish, "Deploy.": deploy}
     make_repository(project.folder / "site", {"index.md": "Welcome"})
     stages = [
         task("research", "--profile=x Research."),
-        task("draft", "Draft.", inputs={"brief": "research.summary"}),
-        {"id": "review", "type": "human_gate", "depends_on": ["draft"]},
+        {"id": "review", "type": "human_gate", "depends_on": ["research"]},
         task(
             "publish",
             "Publish.",
             depends_on=["review"],
-            inputs={"text": "draft.summary"},
+            inputs={"brief": "research.summary"},
             folders={"site": {"git": "site"}},
         ),
+        task("deploy", "Deploy.", depends_on=["publish"]),
     ]
     stages[0]["params"]["evidence_contract"] = {
         "required_text": ["cold"],
         "require_structured_findings": True,
     }
     # Nearly the most that goes in a body, to show that the agent gets all of it.
-    stages[1]["params"]["filler"] = "x" * 21_000
+    stages[2]["params"]["filler"] = "x" * 21_000
     shared = {"workspace_root": str(project.folder)} if live.backend == "rest" else {}
 
     run = live.submit(stages, deadline_ms=600_000, **shared)
     assert "nothing is dispatching" in live.said
     first = live.start_worker(run, "research")
-    live.start_worker(run, "draft")
     assert run.wait(SLOW).needs_person == ["review"]
-    assert len(hermes.tasks(live.slug)) == 2
+    assert len(hermes.tasks(live.slug)) == 1
     project.run("approve", run.id, "review")
     live.start_worker(run, "publish")
+    last = live.start_worker(run, "deploy")
 
-    assert run.wait(SLOW).status == "completed"
+    assert [card.state for card in run.wait(SLOW).cards] == ["completed"] * 3 + ["failed"]
     evidence = run.output("research")
     assert (evidence["run_id"], evidence["fields"]["run_id"], evidence["task_id"]) == (
         run.id,
@@ -158,26 +158,17 @@ def test_three_stages_and_a_gate_are_completed_by_hermes_workers(live, hermes, p
     )
     assert evidence["external_ids"] == {"hermes_task_id": first}
     assert run.artifact("research", "notes.md") == b"p99: 4 s\n"
-    assert run.card("draft").summary == "Draft on [Риск: cold starts.] with 21000 more."
-    assert run.artifact("publish", "site/news.md").decode() == run.card("draft").summary
+    assert run.card("publish").summary == "News on [Риск: cold starts.] with 21000 more."
+    assert run.artifact("publish", "site/news.md").decode() == run.card("publish").summary
     assert run.artifact("publish", "site/index.md") == b"Welcome"
     assert "+++ b/news.md" in run.card("publish").diffs[0].text
     assert hermes.task(live.slug, first)["max_runtime_seconds"] == 600
     assert not live.decoy.exists()
 
-
-def test_a_blocked_card_fails_with_the_reason_and_the_log(live, hermes):
-    hermes.model.scripts["Deploy."] = lambda card: [
-        ("kanban_block", {"reason": "I need the staging address."})
-    ]
-    run = live.submit([task("deploy", "Deploy.")])
-    task_id = live.start_worker(run, "deploy")
-
-    assert run.wait(SLOW).status == "failed"
     error = run.card("deploy").error
     assert error.code == "HERMES_TASK_BLOCKED"
     assert "I need the staging address." in error.message
-    assert f"work kanban task {task_id}" in error.message.partition("log:")[2]
+    assert f"work kanban task {last}" in error.message.partition("log:")[2]
     assert until(lambda: run.card("deploy").stop_report, SLOW).startswith("already parked")
 
 
@@ -217,6 +208,7 @@ def test_a_node_killed_between_create_and_record_leaves_one_hermes_card(live, he
         (created,) = until(lambda: hermes.tasks(live.slug), SLOW)
         assert run.card("work").external_id is None
         project.kill_fleet()
+        del project.env["DISPATCH_LEASE_SECONDS"]
         relay.released.set()
         # Archived, Hermes no longer knows the key, and would make a second card for it.
         route = f"/tasks/{created['id']}"

@@ -4,6 +4,7 @@ import json
 import sqlite3
 import subprocess
 import sys
+import tomllib
 from contextlib import closing
 from pathlib import Path
 
@@ -23,21 +24,19 @@ def rejected(task):
 """
 
 
+def project_name(folder):
+    return tomllib.loads((folder / "pyproject.toml").read_text())["project"]["name"]
+
+
 @pytest.mark.timeout(900)
 def test_the_extension_searches_offline_from_a_clean_install(project, tmp_path, monkeypatch):
-    environment, wheels = tmp_path / "environment", tmp_path / "wheels"
-    pip = [sys.executable, "-m", "pip", "--quiet"]
-    subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", wheels, ROOT, EXTENSION], check=True)
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", environment], check=True)
-    install = [
-        "--python",
-        environment / "bin/python",
-        "install",
-        "--no-compile",
-        "--constraint",
-        ROOT / "constraints.txt",
-    ]
-    subprocess.run([*pip, *install, *wheels.iterdir()], check=True)
+    environment = tmp_path / "environment"
+    uv = [sys.executable, "-m", "uv", "--quiet"]
+    subprocess.run([*uv, "venv", "--python", sys.executable, environment], check=True)
+    options = ["--python", environment / "bin/python", "--constraint", ROOT / "constraints.txt"]
+    # Without --reinstall-package, uv would take a wheel that it has built from earlier code.
+    options += ["--reinstall-package", project_name(ROOT), "--reinstall-package", project_name(EXTENSION)]
+    subprocess.run([*uv, "pip", "install", *options, ROOT, EXTENSION], check=True)
     monkeypatch.setattr(project_module, "DISPATCH", str(environment / "bin/dispatch"))
     project.env = {name: value for name, value in project.env.items() if not name.startswith("PYTHON")}
 

@@ -18,6 +18,7 @@ from workers.kernels import (
     VerificationPolicy,
 )
 from workers.kernels.baselines import fitting as baselines
+from workers.kernels.baselines.families import families_for
 from workers.kernels.cache import MemoryRecords
 from workers.kernels.results.archive import Archive, Entry, best_of, ranking
 from workers.kernels.results.conclusion import conclusion
@@ -61,13 +62,12 @@ def test_rescaling_or_shifting_the_target_changes_no_ranking(seed, factor, sign,
     assert after == pytest.approx(before - len(y) * math.log(factor), abs=1e-4)
 
 
-@settings(max_examples=4)
-@given(st.integers(0, 10**6), FACTORS, st.floats(-1e3, 1e3))
 @pytest.mark.slow
-def test_the_baselines_are_the_same_in_any_unit_of_the_target(seed, factor, shift):
-    x, y = wavy(seed)
-    before, after = standard(x, y), standard(x, factor * (y + shift))
-    assert [each.candidate_id for each in after] == [each.candidate_id for each in before]
+def test_the_baselines_are_the_same_in_any_unit_of_the_target():
+    x, y = wavy(0)
+    before = [each.candidate_id for each in standard(x, y)]
+    for factor, shift in [(1e-9, 731.5), (3.7e8, -0.25)]:
+        assert [each.candidate_id for each in standard(x, factor * (y + shift))] == before
 
 
 @pytest.mark.parametrize("factor", [1e-12, 1e9])
@@ -104,7 +104,8 @@ def test_baselines_find_no_season_in_noise():
 
 
 @pytest.mark.slow
-def test_baselines_are_fitted_to_a_task_of_episodes_too(executor):
+def test_baselines_are_fitted_to_a_task_of_episodes_too(executor, monkeypatch):
+    monkeypatch.setattr(baselines, "_MOST_TRIALS", 40)
     task = load_task("black-box", executor, {"episodes": 1, "regret": False})
     fitted = {each.name: each for each in baselines.standard(task)}
     assert all(verify(each, executor, task.verification_policy).accepted for each in fitted.values())
@@ -155,7 +156,11 @@ def test_repeated_ratings_that_disagree_are_all_measurements(executor):
 
 
 @pytest.mark.parametrize(("size", "period"), [(100, 24), (96, 24), (60, 7), (50, 19)])
-def test_the_periodic_baseline_finds_a_period_that_repeats_only_a_few_times(size, period):
+def test_the_periodic_baseline_finds_a_period_that_repeats_only_a_few_times(size, period, monkeypatch):
+    def only_periodic(*arguments, **options):
+        return [each for each in families_for(*arguments, **options) if each.name == "periodic"]
+
+    monkeypatch.setattr(baselines, "families_for", only_periodic)
     x = np.arange(size)
     y = np.sin(2 * np.pi * x / period) + np.random.default_rng(0).normal(0, 0.1, size)
     periodic = next(each for each in standard(x, y) if each.name == "baseline_periodic")

@@ -69,22 +69,20 @@ def test_an_invalid_reply_is_sent_back_with_its_fault_and_each_reply_is_charged(
     assert "$.confidence: 9 is greater than the maximum of 1" in last.prompt
 
 
-@pytest.mark.parametrize(
-    ("reply", "code", "message", "requests"),
-    [
+def test_a_reply_that_cannot_be_used_fails_the_card(board):
+    cases = [
         ('{"label": "bug"}', "BAD_REPLY", "'confidence' is a required property", 2),
         ('{"label": "bug", "confidence": NaN}', "BAD_REPLY", "is not JSON", 2),
         ([json.dumps(BUG), Stop("max_tokens")], "BAD_REPLY", "cut off", 1),
         (["No.", Stop("refusal")], "BAD_REPLY", "refused", 1),
         (Status(401), "ACCESS_REFUSED", "cannot be used", 1),
         (Status(422), "MODEL_ERROR", "refused the request", 1),
-    ],
-)
-def test_a_reply_that_cannot_be_used_fails_the_card(board, reply, code, message, requests):
-    with ModelServer([reply]) as server:
-        card = asked(board, model=server.model(), schema=LABEL, repair=1)
-    assert (card.state, card.error.code, len(server.requests)) == ("failed", code, requests)
-    assert message in card.error.message
+    ]
+    for reply, code, message, requests in cases:
+        with ModelServer([reply]) as server:
+            card = asked(board, model=server.model(), schema=LABEL, repair=1)
+        assert (card.state, card.error.code, len(server.requests)) == ("failed", code, requests), reply
+        assert message in card.error.message
 
 
 def test_a_role_with_a_sandbox_still_reaches_its_model(board):

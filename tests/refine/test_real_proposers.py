@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from dispatch import BadInput
-from tests.agents.test_clis import PROGRAMS, cli, params_for  # noqa: F401
+from tests.agents.clis import PROGRAMS, cli, params_for  # noqa: F401
 from tests.hermes.real_hermes import RealHermes
 from tests.support.model_server import ModelServer
 from tests.support.waiting import until
@@ -34,7 +34,7 @@ def test_a_hermes_profile_edits_the_candidate_in_place(study, tmp_path):
             "profile": "herdev",
             "backend": "kanban-cli",
             "live_ack": True,
-            "hermes_bin": str(hermes.program),
+            "hermes_bin": str(hermes.cli),
             "env": hermes.env,
         }
         study.configure({"role": "editor"}, candidates=1)

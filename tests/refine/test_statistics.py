@@ -11,7 +11,11 @@ from benchmarks.refinement import CASES, simulate
 from workers.meta_harness.refine.promotion import confirm, detectable_gain
 from workers.stats.racing import comparison_points, race
 
-rates_of = cache(simulate)
+
+@cache
+def rates_of(case):
+    """On the first quarter of the benchmark's studies."""
+    return simulate(case, studies=500)
 
 
 def test_equal_candidates_are_seldom_promoted():

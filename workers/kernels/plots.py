@@ -13,7 +13,8 @@ ARTIFACT = "plot.json"
 _INK = "#333333"
 _MODEL = "#0072b2"
 _HELD_OUT = "#d55e00"
-_DEVIATIONS_FOR_95 = 1.96
+# A normal value lies within this many standard deviations of its mean 95 times in 100.
+DEVIATIONS_FOR_95 = 1.959964
 
 Point = tuple[float, float]
 
@@ -100,7 +101,7 @@ def draw_frontier(baselines: Sequence[Point], discovered: Sequence[Point], front
 
 def _draw_scatter(axes: "Axes", plot: ScatterPlot) -> None:
     x = plot["x"]
-    margins = [_DEVIATIONS_FOR_95 * deviation for deviation in plot["deviation"]]
+    margins = [DEVIATIONS_FOR_95 * deviation for deviation in plot["deviation"]]
     axes.errorbar(
         x,
         plot["mean"],
@@ -119,8 +120,8 @@ def _draw_curve(axes: "Axes", plot: CurvePlot) -> None:
         _show_dates(axes)
     x = plot["x"]
     predictions = list(zip(plot["mean"], plot["deviation"], strict=True))
-    low = [mean - _DEVIATIONS_FOR_95 * deviation for mean, deviation in predictions]
-    high = [mean + _DEVIATIONS_FOR_95 * deviation for mean, deviation in predictions]
+    low = [mean - DEVIATIONS_FOR_95 * deviation for mean, deviation in predictions]
+    high = [mean + DEVIATIONS_FOR_95 * deviation for mean, deviation in predictions]
     axes.fill_between(x, low, high, color=_MODEL, alpha=0.2, linewidth=0, label="95% interval")
     axes.plot(x, plot["mean"], color=_MODEL, linewidth=1, label="mean")
     seen_x, seen_y = plot["seen"]

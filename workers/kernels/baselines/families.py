@@ -10,7 +10,7 @@ import numpy as np
 from scipy.spatial.distance import pdist
 
 from workers.kernels.arrays import Array
-from workers.kernels.maths.trees import Node
+from workers.kernels.maths.trees import Node, leaf
 from workers.kernels.records import CandidateBundle
 
 Values = Sequence[float]
@@ -53,10 +53,6 @@ class Family:
         starts = [[*start, 1.0] for start in self.starts]
         steps = [*self.steps, 1.0] if self.steps else ()
         return replace(self, tree=tree, starts=starts, steps=steps, shrinkage=0)
-
-
-def leaf(kind: str, variance: float = 1.0, **fields: Any) -> Node:
-    return {"op": "base", "kind": kind, "variance": variance, **fields}
 
 
 def families_for(x: Array, y: Array, *, per_input: bool) -> list[Family]:

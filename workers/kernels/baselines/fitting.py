@@ -10,9 +10,10 @@ import numpy as np
 from scipy.optimize import minimize
 
 from workers.kernels.arrays import Array
-from workers.kernels.baselines.families import Family, centred_linear, families_for, leaf
+from workers.kernels.baselines.families import Family, centred_linear, families_for
 from workers.kernels.data.datasets import Dataset, require_varying_target
 from workers.kernels.evaluators.likelihood import GaussianProcessEvaluator
+from workers.kernels.maths.trees import leaf
 from workers.kernels.records import CandidateBundle, KernelFailure
 from workers.kernels.tasks import Task
 

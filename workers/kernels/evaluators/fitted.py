@@ -7,12 +7,11 @@ import numpy as np
 
 from workers.kernels.arrays import Array
 from workers.kernels.maths.regression import Posterior
+from workers.kernels.plots import DEVIATIONS_FOR_95
 from workers.kernels.records import CandidateBundle
 from workers.kernels.results.verdicts import Accuracy
 from workers.kernels.sandbox.executor import MAX_NEW_POINTS, KernelExecutor
 
-# A normal value lies within this many standard deviations of its mean 95 times in 100.
-_DEVIATIONS_FOR_95 = 1.959964
 _LEAST_BATCH = 250
 
 
@@ -61,5 +60,5 @@ def accuracy(truth: Array, mean: Array, deviation: Array) -> Accuracy:
     return {
         "rows": len(truth),
         "rmse": float(np.sqrt(np.mean(errors**2))),
-        "coverage": float(np.mean(errors <= _DEVIATIONS_FOR_95 * deviation)),
+        "coverage": float(np.mean(errors <= DEVIATIONS_FOR_95 * deviation)),
     }

@@ -45,6 +45,10 @@ _LABELS = ("name", "label", "comment")
 _MAX_DEPTH = 100
 
 
+def leaf(kind: str, variance: float = 1.0, **fields: Any) -> Node:
+    return {"op": "base", "kind": kind, "variance": variance, **fields}
+
+
 def inner_product(features: Array) -> Kernel:
     return lambda rows, columns: features[rows] @ features[columns].T
 

@@ -7,6 +7,7 @@ from workers.kernels.results.archive import Entry
 
 # A log likelihood that is 2 higher makes the data about seven times as likely, which is commonly called weak evidence.
 _WEAK_GAP = 2
+_NOTHING_WINS = "Nothing wins, as no kernel was both accepted and scored in full."
 
 
 def conclusion(entries: Iterable[Entry]) -> str:
@@ -19,16 +20,12 @@ def conclusion(entries: Iterable[Entry]) -> str:
     top_evaluation, _ = scored[0]
     meaning = f"The score is {_meaning(top_evaluation)}."
     if not ranked:
-        return f"Nothing wins, as no kernel was both accepted and scored in full. {meaning}"
+        return f"{_NOTHING_WINS} {meaning}"
     best, name = ranked[0]
     if len(ranked) == 1:
         return f"{name} scores {best.score:.6g}. {meaning}"
     second, second_name = ranked[1]
-    gap = best.score - second.score
-    lead = f"{name} wins with {best.score:.6g}, {gap:.3g} above {second_name}"
-    if best.objective == FITTED_LIKELIHOOD and gap < _WEAK_GAP:
-        lead += ", which is too little to tell them apart"
-    return f"{lead}. {meaning}"
+    return f"{name} wins with {_lead(best, second, second_name)}. {meaning}"
 
 
 def winner_of(entries: Iterable[Entry]) -> Entry | None:
@@ -43,17 +40,22 @@ def outcome(entries: Sequence[Entry], *, is_final: bool) -> str:
     verb = "wins" if is_final else "leads"
     winner = winner_of(entries)
     if not (winner and winner.evaluation):
-        return "Nothing wins, as no kernel was both accepted and scored in full." if is_final else ""
+        return _NOTHING_WINS if is_final else ""
     kinds = ("discovery", "baseline") if winner is discovery else ("baseline", "discovery")
     other = baseline if winner is discovery else discovery
-    lead = f"The {kinds[0]} {winner.candidate.name} {verb} with {winner.evaluation.score:.6g}"
+    subject = f"The {kinds[0]} {winner.candidate.name} {verb} with"
     if not (other and other.evaluation):
-        return f"{lead}. No {kinds[1]} has been accepted and scored."
-    gap = winner.evaluation.score - other.evaluation.score
-    lead += f", {gap:.3g} above the best {kinds[1]}, {other.candidate.name}"
-    if winner.evaluation.objective == FITTED_LIKELIHOOD and gap < _WEAK_GAP:
-        lead += ", which is too little to tell them apart"
-    return f"{lead}."
+        return f"{subject} {winner.evaluation.score:.6g}. No {kinds[1]} has been accepted and scored."
+    runner_up = f"the best {kinds[1]}, {other.candidate.name}"
+    return f"{subject} {_lead(winner.evaluation, other.evaluation, runner_up)}."
+
+
+def _lead(best: EvaluationRecord, second: EvaluationRecord, second_name: str) -> str:
+    gap = best.score - second.score
+    text = f"{best.score:.6g}, {gap:.3g} above {second_name}"
+    if best.objective == FITTED_LIKELIHOOD and gap < _WEAK_GAP:
+        text += ", which is too little to tell them apart"
+    return text
 
 
 def _meaning(evaluation: EvaluationRecord) -> str:

@@ -6,6 +6,7 @@ import numpy as np
 
 from workers.kernels.arrays import Array
 from workers.kernels.maths.regression import Regression, expected_improvement
+from workers.kernels.maths.trees import leaf
 from workers.kernels.records import CandidateBundle
 from workers.kernels.sandbox.executor import KernelExecutor
 
@@ -26,10 +27,9 @@ def proposals(tried: Array, scores: Array, rng: np.random.Generator) -> Array:
         return pool
 
     def regression(lengthscale: float, points: Array) -> Regression:
-        leaf = {"op": "base", "kind": "matern52", "lengthscale": lengthscale * math.sqrt(tried.shape[1])}
-        return Regression(
-            KernelExecutor().gram(CandidateBundle.from_tree("surrogate", leaf), points), targets
-        )
+        tree = leaf("matern52", lengthscale=lengthscale * math.sqrt(tried.shape[1]))
+        gram = KernelExecutor().gram(CandidateBundle.from_tree("surrogate", tree), points)
+        return Regression(gram, targets)
 
     fits = {each: regression(each, tried).best_on_grid(_AMPLITUDES, _NOISES) for each in _LENGTHSCALES}
     lengthscale = min(fits, key=lambda each: fits[each].nll)

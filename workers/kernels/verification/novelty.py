@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 
 from workers.kernels.arrays import Array
+from workers.kernels.maths.trees import leaf
 from workers.kernels.records import CandidateBundle
 from workers.kernels.sandbox.executor import KernelExecutor
 
@@ -42,19 +43,22 @@ def _normalised(gram: Array) -> Array:
 
 @cache
 def _references() -> list[tuple[str, Array]]:
-    def leaf(kind: str, lengthscale: float) -> dict[str, object]:
-        return {"op": "base", "kind": kind, "lengthscale": lengthscale}
-
     trees = {
-        f"{kind}({lengthscale:g})": leaf(kind, lengthscale)
+        f"{kind}({lengthscale:g})": leaf(kind, lengthscale=lengthscale)
         for kind in ("rbf", "matern32", "matern52")
         for lengthscale in (0.1, 0.25, 0.5, 1)
     }
-    trees["matern32(0.25) + rbf(1)"] = {"op": "sum", "children": [leaf("matern32", 0.25), leaf("rbf", 1)]}
-    product = {"op": "product", "children": [leaf("matern52", 0.5), leaf("matern32", 0.25)]}
+    trees["matern32(0.25) + rbf(1)"] = {
+        "op": "sum",
+        "children": [leaf("matern32", lengthscale=0.25), leaf("rbf", lengthscale=1)],
+    }
+    product = {
+        "op": "product",
+        "children": [leaf("matern52", lengthscale=0.5), leaf("matern32", lengthscale=0.25)],
+    }
     trees["matern52(0.5) * matern32(0.25) + matern52(1)"] = {
         "op": "sum",
-        "children": [product, leaf("matern52", 1)],
+        "children": [product, leaf("matern52", lengthscale=1)],
     }
     executor = KernelExecutor()
     return [
