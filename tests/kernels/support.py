@@ -4,7 +4,9 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
+from dispatch.cli import cli
 from dispatch.files import data_folder
 from tests.support.servers import require
 from workers.kernels import CandidateBundle, KernelExecutor
@@ -58,3 +60,10 @@ def one_stage(board, adapter, config, stage=None, **options):
     run = board.submit(workflow, {"roles": {"r": {"adapter": adapter, "config": config}}}, **options)
     run.wait(240)
     return run
+
+
+def in_this_process(*arguments, code=0):
+    """A `dispatch kernels` command that needs no fleet. A process of its own would spend a second on imports."""
+    done = CliRunner().invoke(cli, ["kernels", *arguments], catch_exceptions=False)
+    assert done.exit_code == code, done.output
+    return done

@@ -10,7 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from dispatch import BadInput
 from tests.support import project as project_module
+from workers.llm import ModelConfig, model_problems
 
 ROOT = Path(__file__).parents[2]
 EXTENSION = ROOT / "examples" / "extension"
@@ -28,6 +30,13 @@ def project_name(folder):
     return tomllib.loads((folder / "pyproject.toml").read_text())["project"]["name"]
 
 
+def install_faulty(packages, entry_points):
+    (packages / "faulty.py").write_text(FAULTY)
+    (metadata := packages / "faulty-1.dist-info").mkdir()
+    (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: faulty\nVersion: 1\n")
+    (metadata / "entry_points.txt").write_text(entry_points)
+
+
 @pytest.mark.timeout(900)
 def test_the_extension_searches_offline_from_a_clean_install(project, tmp_path, monkeypatch):
     environment = tmp_path / "environment"
@@ -41,13 +50,7 @@ def test_the_extension_searches_offline_from_a_clean_install(project, tmp_path, 
     project.env = {name: value for name, value in project.env.items() if not name.startswith("PYTHON")}
 
     (packages,) = environment.glob("lib/*/site-packages")
-    (packages / "faulty.py").write_text(FAULTY)
-    (metadata := packages / "faulty-1.dist-info").mkdir()
-    (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: faulty\nVersion: 1\n")
-    for_kernaut = "".join(f"[kernaut.{group}]\nolder = faulty:rejected\n" for group in GROUPS)
-    (metadata / "entry_points.txt").write_text(
-        f"[dispatch.baselines]\nrejected = faulty:rejected\n{for_kernaut}"
-    )
+    install_faulty(packages, "[dispatch.baselines]\nrejected = faulty:rejected\n")
 
     project.run("up")
     search = [
@@ -82,10 +85,19 @@ def test_the_extension_searches_offline_from_a_clean_install(project, tmp_path, 
     refusal = project.run(*search, "--options", project.write("options.json", {"points": 2}), code=2).stderr
     assert "points must be a whole number" in refusal
 
-    older_model = project.write("older.toml", '[llm]\nprovider = "older"\n')
-    usual = {"--task": "sine", "--config": EXTENSION / "offline.toml"}
-    choices = ({"--task": "older"}, {"--baseline": "older"}, {"--config": older_model})
-    for group, choice in zip(GROUPS, choices, strict=True):
-        flags = [f"{flag}={value}" for flag, value in (usual | choice).items()]
-        refusal = project.run("kernels", "task-run", *flags, code=2).stderr
-        assert f'of faulty, rename that group of entry points to "dispatch.{group}"' in refusal
+
+def test_a_plug_in_for_kernaut_is_refused_with_what_to_change(board, tmp_path, monkeypatch):
+    groups = "".join(f"[kernaut.{group}]\nolder = faulty:rejected\n" for group in GROUPS)
+    install_faulty(tmp_path, groups)
+    monkeypatch.syspath_prepend(tmp_path)
+    advice = 'of faulty, rename that group of entry points to "dispatch.{}"'
+
+    for group, config in [
+        ("tasks", {"task": "older"}),
+        ("baselines", {"task": "black-box", "baselines": ["older"]}),
+    ]:
+        roles = {"scorer": {"adapter": "kernel", "config": config}}
+        with pytest.raises(BadInput, match=advice.format(group)):
+            board.check({"stages": [{"id": "score", "role": "scorer"}]}, {"roles": roles})
+    [problem] = model_problems(ModelConfig(provider="older"))
+    assert advice.format("models") in problem

@@ -15,7 +15,16 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from dispatch import BadInput, Refused
-from tests.kernels.support import DATASET, EXAMPLES, features, leaf, need_sandbox, one_stage, tree
+from tests.kernels.support import (
+    DATASET,
+    EXAMPLES,
+    features,
+    in_this_process,
+    leaf,
+    need_sandbox,
+    one_stage,
+    tree,
+)
 from workers.kernels import KernelExecutor, KernelFailure, KernelRegressor, plots
 
 DIABETES = load_diabetes(scaled=False, as_frame=True).frame
@@ -34,7 +43,9 @@ def test_baselines_then_predict_does_as_well_as_scikit_learn_on_diabetes(project
         "kernels", "baselines", "--data", "train.csv", "--y", "target", "--test", "new.csv"
     )
     for _ in range(2):
-        said = project.json("kernels", "predict", "last", "--data", "new.csv", "--output", "out.csv")
+        said = json.loads(
+            in_this_process("predict", "last", "--data", "new.csv", "--output", "out.csv", "--json").stdout
+        )
     rows = pd.read_csv(project.folder / "out.csv", index_col=0)
 
     pd.testing.assert_frame_equal(rows[TEST.columns], TEST, check_index_type=False)
@@ -48,9 +59,9 @@ def test_baselines_then_predict_does_as_well_as_scikit_learn_on_diabetes(project
     assert (said["candidate_id"], said["fitted"]) == (best["candidate_id"], pytest.approx(best["fitted"]))
 
     for output in ("train.csv", "new.csv"):
-        refusal = project.run("kernels", "predict", "--data", "new.csv", "--output", output, code=2)
+        refusal = in_this_process("predict", "--data", "new.csv", "--output", output, code=2)
         assert "Name another file" in refusal.stderr
-    assert f"{best['name']} wins with" in project.run("kernels", "archive").stdout
+    assert f"{best['name']} wins with" in in_this_process("archive").stdout
 
 
 def test_a_python_file_predicts_in_the_form_that_the_rows_came_in(project):

@@ -10,7 +10,7 @@ import pytest
 from dispatch import BadInput
 from dispatch.compiler.compilation import compile_run
 from dispatch.views import Graph, ViewRequest
-from tests.kernels.support import DATASET, SAMPLES, features, one_stage
+from tests.kernels.support import DATASET, SAMPLES, features, in_this_process, one_stage
 from tests.support.model_server import CALL_USD, Call, ModelServer, Status
 from tests.support.waiting import until
 from workers.kernels.policies import NICHES
@@ -238,6 +238,7 @@ def test_evolution_goes_on_after_its_fleet_is_killed(project):
         assert reached.is_set()
         command.kill()
         project.kill_fleet()
+        del project.env["DISPATCH_LEASE_SECONDS"]
         killed.set()
         output = project.json("kernels", "task-run", *options, "--report", "report.html")
 
@@ -247,7 +248,7 @@ def test_evolution_goes_on_after_its_fleet_is_killed(project):
     assert "Isolation: process" in (project.folder / "report.html").read_text()
 
     # Writing the same run again adds nothing.
-    project.run("kernels", "archive", "last", "--output", "out/archive.sqlite")
+    in_this_process("archive", "last", "--output", "out/archive.sqlite")
     with closing(sqlite3.connect(project.folder / "out/archive.sqlite")) as database:
         tables = ("candidates", "evidence", "evaluations", "runs", "events")
         assert [database.execute(f"SELECT count(*) FROM {each}").fetchone()[0] for each in tables] == [
@@ -257,8 +258,7 @@ def test_evolution_goes_on_after_its_fleet_is_killed(project):
             3,
             21,
         ]
-    assert project.json("kernels", "archive", "out/archive.sqlite")["ranking"] == output["ranking"]
-    best = project.json(
-        "kernels", "archive", "out/archive.sqlite", "--candidate", output["best"]["candidate_id"][:8]
-    )
+    read = ["archive", "out/archive.sqlite", "--json"]
+    assert json.loads(in_this_process(*read).stdout)["ranking"] == output["ranking"]
+    best = json.loads(in_this_process(*read, "--candidate", output["best"]["candidate_id"][:8]).stdout)
     assert best == output["best"]["candidate"]

@@ -97,5 +97,12 @@ class RefineProject:
 
 
 @pytest.fixture
-def study(project, board):
+def study_with_charts(project, board):
     return RefineProject(project, board)
+
+
+@pytest.fixture
+def study(study_with_charts, monkeypatch):
+    """Every report has a chart, and drawing them takes a tenth of these tests' time."""
+    monkeypatch.setattr("workers.meta_harness.refine.chart.score_by_round", lambda _: "<svg/>")
+    return study_with_charts

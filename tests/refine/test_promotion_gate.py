@@ -15,7 +15,8 @@ ALL = {"prompt": "apples pears plums\n", "note": "names <b>all</b> | [x](y)"}
 SOME = {"prompt": "apples\n"}
 
 
-def test_a_promotion_waits_for_an_approval_of_that_candidate_and_later_stages_get_it(study):
+def test_a_promotion_waits_for_an_approval_of_that_candidate_and_later_stages_get_it(study_with_charts):
+    study = study_with_charts
     study.configure({"variants": [SOME, ALL]})
     study.project.write("use.py", "def use(card):\n    return card.folder('best').read_text()")
     run = study.submit(
