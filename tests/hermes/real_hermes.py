@@ -65,13 +65,15 @@ class ScriptedModel(Server):
         )
 
 
-class RealHermes:
-    def __init__(self, folder):
+class HermesInstall:
+    """Hermes as its user has set it up, with nothing running yet. Keywords are its Kanban settings."""
+
+    def __init__(self, folder, **kanban):
         self.program = TOOLS / "hermes" / "bin" / "hermes"
         require(self.program.exists(), "Hermes Agent")
         self.model = ScriptedModel()
-        self.home = folder / "hermes"
-        (folder / "user").mkdir()
+        self.home = folder / "user" / ".hermes"
+        self._kanban = {"auto_decompose": False} | kanban
         self.env = {
             "HOME": str(folder / "user"),
             "HERMES_HOME": str(self.home),
@@ -81,8 +83,38 @@ class RealHermes:
             "HTTPS_PROXY": self.model.url,
             "NO_PROXY": "127.0.0.1,localhost",
         }
-        for home in (self.home, *(self.home / "profiles" / name for name in PROFILES)):
-            self._furnish(home)
+        self._furnish(self.home)
+
+    def close(self):
+        self.model.released.set()
+        self.model.close()
+
+    def _furnish(self, home):
+        model = {"provider": "custom", "base_url": f"{self.model.url}/v1", "default": "scripted"}
+        settings = {
+            # The smallest context that Hermes accepts, at which it cuts tool results soonest.
+            "model": model | {"api_key": "unused", "context_length": 64_000},
+            "model_catalog": {"enabled": False},
+            "security": {"tirith_enabled": False, "allow_lazy_installs": False},
+            "curator": {"enabled": False},
+            "kanban": self._kanban,
+            "platform_toolsets": {"cli": ["file", "kanban"]},
+        }
+        home.mkdir(parents=True)
+        (home / "config.yaml").write_text(json.dumps(settings))
+        (home / ".no-bundled-skills").touch()
+        version = (self.program.parents[1] / "installed").read_text().strip()
+        checked = {"ts": time.time(), "behind": 0, "rev": None, "ver": version}
+        (home / ".update_check").write_text(json.dumps(checked))
+
+
+class RealHermes(HermesInstall):
+    """With profiles, and `hermes serve` running. The test makes each tick of the dispatcher itself."""
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        for name in PROFILES:
+            self._furnish(self.home / "profiles" / name)
         self._lock, self.cli = folder / "tick.lock", folder / "hermes-between-ticks"
         self._lock.touch()
         self.cli.write_text(
@@ -136,23 +168,4 @@ class RealHermes:
         self._server.kill()
         self._server.wait()
         self._client.close()
-        self.model.released.set()
-        self.model.close()
-
-    def _furnish(self, home):
-        model = {"provider": "custom", "base_url": f"{self.model.url}/v1", "default": "scripted"}
-        settings = {
-            # The smallest context that Hermes accepts, at which it cuts tool results soonest.
-            "model": model | {"api_key": "unused", "context_length": 64_000},
-            "model_catalog": {"enabled": False},
-            "security": {"tirith_enabled": False, "allow_lazy_installs": False},
-            "curator": {"enabled": False},
-            "kanban": {"auto_decompose": False},
-            "platform_toolsets": {"cli": ["file", "kanban"]},
-        }
-        home.mkdir(parents=True)
-        (home / "config.yaml").write_text(json.dumps(settings))
-        (home / ".no-bundled-skills").touch()
-        version = (self.program.parents[1] / "installed").read_text().strip()
-        checked = {"ts": time.time(), "behind": 0, "rev": None, "ver": version}
-        (home / ".update_check").write_text(json.dumps(checked))
+        super().close()
