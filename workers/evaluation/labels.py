@@ -1,7 +1,7 @@
 """Short names for what an evaluation runs with."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from workers.evaluation.config.sections import EvalConfig
@@ -13,9 +13,7 @@ def model_and_prompt(config: EvalConfig, role: Mapping[str, Any]) -> tuple[str |
     """`role` is the config of the acting role, which may be one of the user's own."""
     params = role.get("params")
     given = {**role, **(params if isinstance(params, Mapping) else {})}
-    model = given.get("model")
-    if isinstance(model, Mapping) and model.get("model"):
-        model = "/".join(str(model[key]) for key in ("backend", "model") if model.get(key))
+    model = _by_name(given.get("model"))
     prompt = given.get("prompt") or given.get("user") or config.agent.params.get("prompt")
     return _as_text(model) if model else None, setting_text(prompt) if prompt else None
 
@@ -36,6 +34,20 @@ def setting_text(value: Any) -> str:
     """On one short line."""
     text = " ".join(_as_text(value).split())
     return text if len(text) <= _SETTING_CHARS else f"{text[:_SETTING_CHARS]}..."
+
+
+def setting_texts(values: Sequence[Any]) -> list[str]:
+    """The arms' values of one setting. Models go by their names, if those tell them apart."""
+    names = [_by_name(value) for value in values]
+    are_told_apart = len(set(map(_as_text, names))) == len(set(map(_as_text, values)))
+    return [setting_text(each) for each in (names if are_told_apart else values)]
+
+
+def _by_name(value: Any) -> Any:
+    """A model that is written out with its settings becomes its name. Any other value stays."""
+    if isinstance(value, Mapping) and value.get("model"):
+        return "/".join(_as_text(value[key]) for key in ("backend", "model") if value.get(key))
+    return value
 
 
 def _as_text(value: Any) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 from dispatch import format_usd
 from dispatch.views import Cell, Note, Table, Tone
-from workers.evaluation.labels import setting_text
+from workers.evaluation.labels import setting_text, setting_texts
 from workers.evaluation.results.formats import ComparedSide, Ranking, Standing, Summary
 from workers.evaluation.results.ranking import cost_of_a_run
 
@@ -103,9 +103,12 @@ def varied_settings(summaries: Summaries) -> dict[str, dict[str, str]]:
     """For each, the keys of its matrix or else its model, prompt and adapter, where any has one."""
     keys_of_each = {tuple(summary.get("settings") or ()) for summary in summaries.values()}
     if len(keys_of_each) == 1 and any(keys_of_each):
+        columns = {
+            key: setting_texts([summary["settings"][key] for summary in summaries.values()])
+            for key in keys_of_each.pop()
+        }
         return {
-            name: {key: setting_text(value) for key, value in summary["settings"].items()}
-            for name, summary in summaries.items()
+            name: {key: texts[row] for key, texts in columns.items()} for row, name in enumerate(summaries)
         }
     named = {name: what_ran(summary) for name, summary in summaries.items()}
     keys = dict.fromkeys(key for values in named.values() for key in values)
