@@ -144,10 +144,24 @@ class StageReader:
         if self._report_cycles(drafts):
             return
         link_loops(drafts, lambda message, draft, place: self._problem(draft, message, *place))
+        if scope.owner is None and len(drafts) > 1:
+            self._warn_of_unconnected_gates(drafts)
         graph = StageGraph({name: draft.depends_on for name, draft in drafts.items()})
         for name in graph.order:
             before = [drafts[each] for each in drafts[name].depends_on]
             drafts[name].may_be_redone = any(each.may_be_redone or each.may_have_errors for each in before)
+
+    def _warn_of_unconnected_gates(self, drafts: Mapping[str, StageDraft]) -> None:
+        """Such a gate looks like a review of the stage above it, but would be approved before there is a result."""
+        awaited = {name for draft in drafts.values() for name in draft.depends_on}
+        for name, draft in drafts.items():
+            if draft.document.type == "human_gate" and not draft.depends_on and name not in awaited:
+                self._findings.warn(
+                    "this gate asks at once and holds nothing up, as stages do not run in the order written."
+                    " Connect it with depends_on.",
+                    draft.scope.file.label,
+                    draft.place,
+                )
 
     def _report_cycles(self, drafts: Mapping[str, StageDraft]) -> bool:
         """Returns whether there are any."""

@@ -167,6 +167,18 @@ def test_an_unknown_setting_is_refused(project, written, said):
         Board.open()
 
 
+def test_a_gate_that_is_connected_to_nothing_is_warned_of(board):
+    def warnings(task, gate):
+        stages = [{"id": "work", "role": "w", **task}, {"id": "review", "type": "human_gate", **gate}]
+        return board.check({"stages": stages}, {"roles": {"w": {"adapter": "manual"}}}).warnings
+
+    (warning,) = warnings({}, {})
+    assert "this gate asks at once" in str(warning)
+    assert warnings({"depends_on": ["review"]}, {}) == []
+    assert warnings({}, {"depends_on": ["work"]}) == []
+    assert warnings({}, {"revise": {"stage": "work", "max": 1}}) == []
+
+
 def test_keys_that_only_describe_may_stand_anywhere(project, board):
     notes = {"title": "T", "description": "D", "notes": ["n"], "metadata": {"owner": "ops"}, "x-team": 1}
     stage = {"id": "a", "role": "w", "retry": notes, "params": {"mode": "fast", "timeout": 5}, **notes}
