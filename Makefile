@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # Tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick lint tools bench chaos constraints schemas reference
+.PHONY: demo test quick lint tools bench chaos constraints schemas reference pictures
 
 demo: $(VENV)/.installed
 	$(BIN)/dispatch demo
@@ -40,6 +40,9 @@ schemas: $(VENV)/.installed
 
 reference: $(VENV)/.installed
 	$(BIN)/python -m dispatch.cli.reference docs/reference/commands.md
+
+pictures: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.product.make_pictures
 
 constraints:
 	uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \

@@ -1,7 +1,6 @@
 data: {tasks: tasks.jsonl}
 agent: {name: react, params: {prompt: prompt.md}}
-model: {backend: lab, model: small, max_retries: 1}
+model: {backend: lab, model: small}
 backends:
   lab: {key_required: false, prices: {small: {input: 0.1, output: 0.4}}}  # its address is in LAB_BASE_URL
 judge: {name: exact, field: team}
-eval: {retries: 1}  # few, so that the README's outage is over quickly

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import sys
 from pathlib import Path
 
@@ -41,15 +40,16 @@ def follow(page, project, **options):
     "page", [page for page in PAGES if page not in GUIDES and has_commands(page)], ids=name_of
 )
 def test_a_pages_commands_run(project, page):
-    is_readme = page == ROOT / "README.md"
-    if not is_readme:
-        shutil.copytree(ROOT / "examples", project.folder / "examples")
-    follow(page, project, save_files=is_readme)
+    if page.parent.parent == ROOT / "examples":
+        project.run("init", "--example", page.parent.name)
+    follow(page, project, save_files=page == ROOT / "README.md")
 
 
 def unknown_words(line, commands):
     """In a line that starts after `dispatch `."""
     words = re.split(r"\s(?:\||\|\||&&|#|>)\s", line)[0].split()
+    if words[:1] == ["--home"]:
+        words = words[2:]
     path = ""
     while words and hasattr(commands[path], "commands") and re.fullmatch(r"[a-z][a-z-]*", words[0]):
         path = f"{path} {words.pop(0)}".strip()

@@ -56,3 +56,4 @@ def test_only_ids_times_and_spacing_may_differ():
     assert not shows(shown, "run_a1  took 0.5 s\nscore 0.76\n")
     assert not shows(shown, f"{shown}and more\n")
     assert not shows(shown, "score 0.75\n")
+    assert shows("3.14159", "3.14160") and not shows("3.14159", "3.24159")

@@ -2,8 +2,8 @@
 
 - `sh` blocks run, and `shell` blocks do not.
 - A command that does not exit 0 says so in a comment at its end: `# exits 3: a person is needed`.
-- A `text` block right after an `sh` block is what that prints, apart from ids, times and spacing.
-  A line `...` stands for any number of lines.
+- A `text` block right after an `sh` block is what that prints, apart from ids, times, spacing and
+  lines of progress. A line `...` stands for any number of lines.
 - A block is saved as a file if its first line is a comment with just the file's name, or if the line
   before it ends in "`NAME`:".
 
@@ -47,6 +47,10 @@ _VARYING = re.compile(
     """,
     re.VERBOSE,
 )
+# How many of these a command prints depends on when it happens to look at its run.
+_PROGRESS = re.compile(r"^[\w/-]+: (ready|running|waiting|completed)\b.*\n", re.MULTILINE)
+# Its later digits depend on the processor and on NumPy's version, so only two count.
+_LONG_DECIMAL = re.compile(r"\d+\.\d{4,}")
 
 
 class PageError(AssertionError):
@@ -116,7 +120,8 @@ def shows(shown, printed):
 
 
 def _comparable_lines(text):
-    return [" ".join(_VARYING.sub("*", line).split()) for line in text.strip("\n").splitlines()]
+    masked = _VARYING.sub("*", _LONG_DECIMAL.sub(lambda number: f"{float(number[0]):.2g}", text))
+    return [" ".join(line.split()) for line in masked.strip("\n").splitlines()]
 
 
 def _run_steps(page, steps, folder, env):
@@ -130,7 +135,7 @@ def _run_steps(page, steps, folder, env):
         printed = [log.read_text() for log in logs if log.exists()]
     if code != 0 or len(printed) < len(steps):
         raise PageError(f"{page}:{steps[len(printed) - 1].line}: the block failed:\n{printed[-1][-4000:]}")
-    return [text.replace(str(folder.resolve()), _SHOWN_FOLDER) for text in printed]
+    return [_PROGRESS.sub("", text).replace(str(folder.resolve()), _SHOWN_FOLDER) for text in printed]
 
 
 def _as_shell(step):
