@@ -90,7 +90,7 @@ def run_options(function: F) -> F:
 
 timeout_option = click.option(
     "--timeout",
-    type=click.FloatRange(min=0),
+    type=Number(min=0),
     metavar="S",
     help="Wait at most S seconds, then exit 3. The run goes on.",
 )

@@ -42,7 +42,10 @@ def demo() -> None:
         "board": "this run, in a browser",
         "init my-project": "a project of your own",
     }
-    say("\nTry next:\n" + "\n".join(f"  {_program()} {words:<36} # {why}" for words, why in ideas.items()))
+    say(
+        "\nTry next:\n"
+        + "\n".join(f"  {_program('dispatch')} {words:<36} # {why}" for words, why in ideas.items())
+    )
     say(f"The demo's files are in {showcase}")
     sys.exit(exit_code(view))
 
@@ -68,7 +71,7 @@ def init(folder: Path, example: str) -> None:
         raise BadInput(unknown_name("example", example, FIRST_COMMANDS))
     files = copy_example(example, folder)
     steps = [] if folder == Path() else [shlex.join(["cd", str(folder)])]
-    steps += [step.replace("dispatch", _program(), 1) for step in FIRST_COMMANDS[example]]
+    steps += [_with_programs(step) for step in FIRST_COMMANDS[example]]
     names = dict.fromkeys(f"{file.parts[0]}/" if len(file.parts) > 1 else file.name for file in files)
     emit(
         {"folder": folder, "files": files, "next": steps},
@@ -115,8 +118,16 @@ def extensions() -> None:
     renderables.emit_table(found, ["GROUP", "NAME", "FROM", "STATUS", "TARGET"], rows)
 
 
-def _program() -> str:
-    """After `make demo`, the command is in a virtual environment that is not on the PATH."""
-    if shutil.which("dispatch"):
-        return "dispatch"
-    return shlex.quote(str(Path(sys.executable).with_name("dispatch")))
+def _with_programs(step: str) -> str:
+    return " ".join(
+        _program(word) if word in ("dispatch", "python", "pip") else word for word in step.split()
+    )
+
+
+def _program(name: str) -> str:
+    """After `make demo`, the programs are in a virtual environment that is not on the PATH."""
+    ours = Path(sys.executable).with_name(name)
+    found = shutil.which(name)
+    if not ours.exists() or (found and ours.samefile(found)):
+        return name
+    return shlex.quote(str(ours))
