@@ -110,7 +110,10 @@ def _broken_command(name: str, error: BadInput) -> click.Command:
 def cli() -> None:
     """Run AI-agent workflows on a Celery fleet, and follow them on a Kanban board.
 
-    RUN is a run's id, a unique start of one, or `last`. STAGE is any card's path, such as check/3.
+    RUN is a run's id, a unique start of one, or `last`, which an answer refuses while several runs wait.
+    STAGE is any card's path, such as check/3.
+
+    For completion in bash: `eval "$(_DISPATCH_COMPLETE=bash_source dispatch)"`. zsh has zsh_source.
 
     \b
     Example:

@@ -34,7 +34,7 @@ def reference() -> str:
     common = option_rows([each for each in cli.params if each.name != "version"], ctx)
     commands = [command for section in sections.values() for command in section]
     shared = [row for row in _repeated(commands, ctx) if row not in common]
-    parts = [_INTRODUCTION.strip(), _escaped(_paragraphs(cli)[1])]
+    parts = [_INTRODUCTION.strip(), *map(_escaped, _paragraphs(cli)[1:])]
     parts += ["## Shared options", "Every command takes:", _listed(common)]
     parts += ["Commands that name these take:", _listed(shared)]
     for title, section in sections.items():

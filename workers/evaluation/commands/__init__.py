@@ -34,7 +34,11 @@ _labels_option = click.option(
 @command("eval", section=_SECTION)
 @click.argument("config", type=click.Path(path_type=Path), required=False)
 @click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
-@click.option("--adapter", metavar="PATH|none", help="The agent's folder or prompt file. Default: none.")
+@click.option(
+    "--adapter",
+    metavar="PATH|none",
+    help="A folder, a prompt file, or hermit train's root, final, tag or commit. Default: none.",
+)
 @click.option(
     "--baseline",
     metavar="none|PATH|RUN",
