@@ -7,10 +7,10 @@ from types import SimpleNamespace
 import pytest
 
 from dispatch import BadInput
-from workers.evaluation.config.loading import config_from, load_config
+from workers.evaluation.config.loader import config_from, load_config
 from workers.evaluation.request import evaluation_request
-from workers.evaluation.tasks.choosing import choose_tasks
-from workers.evaluation.tasks.reading import tasks_of
+from workers.evaluation.tasks.selection import choose_tasks
+from workers.evaluation.tasks.task_sets import tasks_of
 
 SPLIT = {"train": 0.3, "test": 0.7, "seed": 0}
 SUMS = [{"question": f"What is {n} + 1?", "answer": f"#### {n + 1}"} for n in range(1000)]

@@ -7,8 +7,8 @@ from hypothesis import given, strategies as st
 
 from dispatch import BadInput
 from dispatch.model.contract.card import is_safe_relative_path
-from workers.evaluation.config.loading import config_from
-from workers.evaluation.tasks.reading import load_tasks, task_key
+from workers.evaluation.config.loader import config_from
+from workers.evaluation.tasks.task_sets import load_tasks, task_key
 
 LEAST = {"data": {"tasks": "tasks.jsonl"}, "judge": "exact"}
 

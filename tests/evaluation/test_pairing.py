@@ -10,7 +10,7 @@ import pytest
 from dispatch import BadInput
 from tests.product.make_store import STORES
 from workers.evaluation.preflight.judge_identity import JudgeIdentity
-from workers.evaluation.reports.printing import summary_text
+from workers.evaluation.reports.plain_text import summary_text
 from workers.evaluation.results.comparison import compare
 from workers.evaluation.results.stored import Evaluation
 from workers.evaluation.tasks.identity import Identities, difference_between

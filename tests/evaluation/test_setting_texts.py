@@ -1,4 +1,4 @@
-from workers.evaluation.labels import setting_texts
+from workers.evaluation.display_names import setting_texts
 
 
 def test_models_go_by_name_unless_that_would_hide_how_they_differ():

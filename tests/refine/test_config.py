@@ -3,7 +3,7 @@
 import pytest
 
 from dispatch import BadInput
-from workers.evaluation.config.loading import config_from
+from workers.evaluation.config.loader import config_from
 from workers.meta_harness import FleetEvaluator, HarnessCandidate
 
 VARIANTS = {"variants": [{"prompt": "apples"}]}

@@ -8,7 +8,7 @@ import pytest
 
 from dispatch import BadInput, Refused
 from dispatch.views import Diff, Figure, Graph, ViewRequest
-from workers.evaluation.config.loading import load_config
+from workers.evaluation.config.loader import load_config
 from workers.meta_harness.refine.view import latest, view
 
 ALL = {"prompt": "apples pears plums\n", "note": "names <b>all</b> | [x](y)"}

@@ -6,7 +6,7 @@ import pytest
 
 from dispatch import BadInput, Refused
 from tests.support.model_server import ModelServer
-from workers.evaluation.config.loading import config_from
+from workers.evaluation.config.loader import config_from
 from workers.evaluation.tasks.fields import unread_fields
 from workers.meta_harness import FleetEvaluator, HarnessCandidate, ProposalRequest
 from workers.meta_harness.refine.promotion import confirm

@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 
 from dispatch import CodeFailed, Context, as_json, load_code, passes_on_model_calls
 from dispatch.programs import run_program
-from workers.base.awaiting import awaited
+from workers.base.async_calls import awaited
 
 
 class ProgramRequest(TypedDict):

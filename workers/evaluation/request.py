@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from workers.base.starting import RunRequest
+from workers.base.run_request import RunRequest
 from workers.evaluation.design import Design
 
 STAGE = "eval"

@@ -8,7 +8,7 @@ from typing import Any
 from dispatch import BadInput, Child, Context, Result, Take
 from workers.evaluation.design import RECORDS, Design, StageAddress, log_record
 from workers.evaluation.suite import Suite
-from workers.evaluation.tasks.reading import Task
+from workers.evaluation.tasks.task_sets import Task
 from workers.evaluation.trial_cards import TrialCards
 from workers.evaluation.trials import Trial, read_judged, read_trials, trial_key
 from workers.pipelines.outputs import LOG_ARTIFACT

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from dispatch import ShippedPath, digest
 from workers.evaluation.config.sections import SplitSection
-from workers.evaluation.tasks.reading import Task, TaskSet, load_tasks
+from workers.evaluation.tasks.task_sets import Task, TaskSet, load_tasks
 from workers.judges.code.tasks import with_prompt
 from workers.pipelines.stage_tasks import question_of
 from workers.pipelines.templates import filled

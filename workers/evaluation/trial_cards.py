@@ -7,7 +7,7 @@ from dispatch import Child, Context, Take, digest
 from workers.evaluation.design import Reuse
 from workers.evaluation.harbor.task_folders import ARCHIVE
 from workers.evaluation.suite import Judge, Suite
-from workers.evaluation.tasks.reading import Task
+from workers.evaluation.tasks.task_sets import Task
 from workers.evaluation.trials import judge_part, trial_key
 from workers.llm.errors import ACCESS_REFUSED
 from workers.pipelines.outputs import RESULT_CODES

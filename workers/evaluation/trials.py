@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from dispatch import UNFINISHED, Result
 from workers.base.answers import bare_answer, verdict_in
-from workers.evaluation.tasks.reading import task_key
+from workers.evaluation.tasks.task_sets import task_key
 from workers.llm.errors import ACCESS_REFUSED
 from workers.pipelines.outputs import LOG_ARTIFACT, RESULT_CODES, as_run_record
 

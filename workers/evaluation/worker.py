@@ -8,11 +8,11 @@ from typing import TypedDict
 from dispatch import Completed, Context, Failed, Outcome, Preflight, Spawned, Worker, digest
 from workers.base.children import Pause, has_unfinished_children, may_pause
 from workers.evaluation.design import RECORDS
-from workers.evaluation.designing import address_of, note_completed, recorded_designs
+from workers.evaluation.design_records import address_of, note_completed, recorded_designs
 from workers.evaluation.preflight.evaluation import EvalSettings, PreparedEvaluation, prepare_evaluation
 from workers.evaluation.race import ArmRace, Outage
 from workers.evaluation.schedules import RejudgeSchedule, Schedule, in_turn
-from workers.evaluation.summing.conclusion import Fault, conclude
+from workers.evaluation.summaries.conclusion import Fault, conclude
 from workers.evaluation.trials import Trial, first_refusal
 from workers.llm.errors import ACCESS_REFUSED
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
 from dispatch import Context, load_code
-from workers.base.awaiting import awaited
+from workers.base.async_calls import awaited
 from workers.judges.choice import judge_by_choice
 from workers.judges.code.judge import judge_by_tests
 from workers.judges.matching import MATCHERS, judge_by_reference

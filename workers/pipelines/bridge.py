@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from dispatch import BadInput, Board, DispatchError, Run, parse
 from dispatch.files import read_document
-from workers.base.starting import RunRequest
+from workers.base.run_request import RunRequest
 from workers.pipelines.agents.base import AgentFailed
 from workers.pipelines.outputs import LOG_ARTIFACT, RESULT_CODES, as_run_record, log_name
 from workers.pipelines.settings import Minutes, Retries, files_named

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
 from dispatch import BadInput, Context, load_code
 from workers.base.addresses import proxy_bypass
-from workers.base.awaiting import awaited
+from workers.base.async_calls import awaited
 from workers.base.signatures import accepts
 from workers.llm.meter import Meter, bound_to
 from workers.pipelines.faults import Fault, fault_of

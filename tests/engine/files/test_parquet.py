@@ -8,7 +8,7 @@ import pytest
 
 from dispatch import BadInput, files
 from dispatch.model import bounds
-from workers.evaluation.tasks.reading import load_tasks
+from workers.evaluation.tasks.task_sets import load_tasks
 from workers.kernels.data.tables import read_dataset
 
 

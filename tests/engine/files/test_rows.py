@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from dispatch import BadInput, files
-from workers.evaluation.tasks.reading import load_tasks
+from workers.evaluation.tasks.task_sets import load_tasks
 
 TWO = [{"id": "a", "q": "one"}, {"id": "b", "q": "two"}]
 

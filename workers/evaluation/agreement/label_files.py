@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from dispatch import BadInput, Problem, files, unknown_name
 from workers.evaluation.config.sections import EvalConfig, shown_path
 from workers.evaluation.results.stored import Evaluation
-from workers.evaluation.tasks.reading import first_problems, id_of
+from workers.evaluation.tasks.task_sets import first_problems, id_of
 from workers.pipelines.stage_tasks import field_of
 
 _MOST_GRADES = 21

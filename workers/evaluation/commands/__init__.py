@@ -19,7 +19,7 @@ from workers.evaluation.commands.output_flags import (
 )
 
 if TYPE_CHECKING:
-    from workers.base.starting import RunOptions
+    from workers.base.run_request import RunOptions
 
 _SECTION = "Evaluate agents and models"
 _output_option = output_option("runs/")

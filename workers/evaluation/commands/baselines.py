@@ -15,7 +15,7 @@ from workers.evaluation.results.gate import Gate
 from workers.evaluation.results.scoring import NoVerdict
 from workers.evaluation.results.source import Results
 from workers.evaluation.tasks.identity import field_digests
-from workers.evaluation.tasks.reading import Task
+from workers.evaluation.tasks.task_sets import Task
 
 # An arm's settings, and the tasks that it will run. Without a matrix there is one, and it has no settings.
 PlannedArm = tuple[Mapping[str, Any], Sequence[Task]]

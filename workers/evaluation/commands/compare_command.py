@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dispatch import BadInput, Board
 from dispatch.commands import RUN_FAILED, emit, say, warn
 from workers.evaluation.commands.report_files import ReportFiles
-from workers.evaluation.reports import printing
+from workers.evaluation.reports import plain_text
 from workers.evaluation.results import comparison
 from workers.evaluation.results.folder import find_results
 from workers.evaluation.results.lineup import Lineup
@@ -36,7 +36,7 @@ def _compare_two(*sides: Results, reports: ReportFiles) -> None:
     a, b = sides
     compared = comparison.compare(a, b)
     warn(compared["warnings"])
-    emit(compared, printing.comparison_text(compared))
+    emit(compared, plain_text.comparison_text(compared))
     reports.write(reports.made_of((a, b, compared)))
 
 
@@ -45,7 +45,7 @@ def _rank(lineup: Lineup, reports: ReportFiles) -> None:
     warn(list(lineup.warnings))
     arms = [{"name": name, **summary} for name, summary in summaries.items()]
     ranked = {"arms": arms, "ranking": ranking, "warnings": lineup.warnings}
-    emit(ranked, printing.lineup_text(summaries, ranking))
+    emit(ranked, plain_text.lineup_text(summaries, ranking))
     reports.write(reports.made_of(lineup))
     unranked = [name for name, standing in ranking["standings"].items() if standing["verdict"] is None]
     for name in unranked:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from dispatch import UNFINISHED, BadInput, Board, Problem, Refused, counted
 from dispatch.commands import emit, open_board, warn
-from workers.base.starting import RunOptions, RunRequest
+from workers.base.run_request import RunOptions, RunRequest
 from workers.evaluation.agreement.label_files import read_labels
 from workers.evaluation.commands.baselines import (
     earlier_baseline,
@@ -15,18 +15,18 @@ from workers.evaluation.commands.baselines import (
 )
 from workers.evaluation.commands.output import OutputOptions, follow_and_report
 from workers.evaluation.commands.shared import submit
-from workers.evaluation.config.loading import load_arms
+from workers.evaluation.config.loader import load_arms
 from workers.evaluation.config.overrides import refuse_unused_overrides
 from workers.evaluation.config.sections import EvalConfig, shown_path
 from workers.evaluation.design import Design
-from workers.evaluation.labels import goal_of
+from workers.evaluation.display_names import goal_of
 from workers.evaluation.preflight.task_checks import refuse_changed_questions
 from workers.evaluation.request import evaluation_request, rejudge_request
 from workers.evaluation.results.gate import Gate
 from workers.evaluation.results.source import Results
 from workers.evaluation.results.stored import Evaluation
-from workers.evaluation.tasks.choosing import choose_tasks
-from workers.evaluation.tasks.reading import TaskSet, tasks_of, tasks_of_arms
+from workers.evaluation.tasks.selection import choose_tasks
+from workers.evaluation.tasks.task_sets import TaskSet, tasks_of, tasks_of_arms
 
 _REFINING_KEYS = ("refine", "start_from")
 # Keys of the config that have done their work once the answers are stored.

@@ -14,9 +14,9 @@ from workers.evaluation.agreement.judges import AGREEMENT, agreement_with
 from workers.evaluation.agreement.label_files import JudgeLabels
 from workers.evaluation.commands.report_files import ReportFiles
 from workers.evaluation.commands.shared import results_folder, wait_for, with_folders
-from workers.evaluation.config.loading import load_config
+from workers.evaluation.config.loader import load_config
 from workers.evaluation.config.sections import EvalConfig, shown_path
-from workers.evaluation.reports import printing
+from workers.evaluation.reports import plain_text
 from workers.evaluation.reports.agreement import agreement_text
 from workers.evaluation.request import BASELINE_STAGE, STAGE
 from workers.evaluation.results.findings import Findings
@@ -26,7 +26,7 @@ from workers.evaluation.results.lineup import Lineup
 from workers.evaluation.results.material import write_material
 from workers.evaluation.results.source import Results
 from workers.evaluation.results.stored import Evaluation
-from workers.evaluation.tasks.reading import task_key
+from workers.evaluation.tasks.task_sets import task_key
 
 
 @dataclass(frozen=True)
@@ -119,18 +119,18 @@ def _print_results(
     if evaluation.is_matrix:
         lineup = Lineup.of_matrix(evaluation)
         parts = [
-            printing.matrix_heading(lineup.summaries),
-            printing.lineup_text(lineup.summaries, lineup.ranking),
+            plain_text.matrix_heading(lineup.summaries),
+            plain_text.lineup_text(lineup.summaries, lineup.ranking),
         ]
     else:
-        parts = [printing.summary_text(evaluation.summary)]
+        parts = [plain_text.summary_text(evaluation.summary)]
     remarks: list[str] = []
     for arm in findings.arms:
         summary = arm.evaluation.summary
-        remarks += printing.remarks(summary)
+        remarks += plain_text.remarks(summary)
         if arm.comparison:
             warn(arm.comparison["warnings"])
-            parts.append(printing.comparison_text(arm.comparison))
+            parts.append(plain_text.comparison_text(arm.comparison))
         elif arm.no_comparison:
             subject = f" of {arm.evaluation.arm}" if arm.evaluation.arm else ""
             parts.append(f"There is no comparison{subject} with the baseline.")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dispatch import BadInput, Board, Run, RunView, output_folder
 from dispatch.commands import emit, exit_code, follow, print_run, say, warn
-from workers.base.starting import RunOptions, RunRequest
+from workers.base.run_request import RunOptions, RunRequest
 
 
 def submit(board: Board, request: RunRequest, options: RunOptions) -> Run:

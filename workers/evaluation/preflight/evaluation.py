@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from dispatch import BadInput, Config, NodePath, Preflight, Worker
-from workers.evaluation.config.loading import load_arms
+from workers.evaluation.config.loader import load_arms
 from workers.evaluation.config.sections import EvalConfig
 from workers.evaluation.design import StageAddress
 from workers.evaluation.preflight.arms import Arm, find_arm, refuse_other_params
@@ -17,10 +17,10 @@ from workers.evaluation.preflight.setup import define_suite
 from workers.evaluation.preflight.task_checks import check_tasks, refuse_overlap
 from workers.evaluation.results.comparison import different_judges
 from workers.evaluation.suite import Suite
-from workers.evaluation.tasks.choosing import choose_tasks, likely_answered
 from workers.evaluation.tasks.fields import question_fields
 from workers.evaluation.tasks.groups import grouping_problem
-from workers.evaluation.tasks.reading import Task, TaskSet, tasks_of_arms
+from workers.evaluation.tasks.selection import choose_tasks, likely_answered
+from workers.evaluation.tasks.task_sets import Task, TaskSet, tasks_of_arms
 
 # A run holds two million cards. A trial takes one, and one for each judge.
 _MOST_CARDS = 1_980_000

@@ -18,7 +18,7 @@ from workers.evaluation.harbor.task_folders import (
 )
 from workers.evaluation.results.formats import json_line
 from workers.evaluation.suite import Suite
-from workers.evaluation.tasks.reading import Task, TaskSet, first_problems, task_key
+from workers.evaluation.tasks.task_sets import Task, TaskSet, first_problems, task_key
 from workers.pipelines.agents.clis.in_container import cli_in_container
 
 _NAMES_SHOWN = 3

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from dispatch import BadInput, Preflight
 from workers.evaluation.config.sections import EvalConfig
-from workers.evaluation.labels import setting_text
+from workers.evaluation.display_names import setting_text
 from workers.evaluation.preflight.roles import acting_settings, pipeline_role
 from workers.evaluation.source_files import parse_with_imports
 from workers.evaluation.suite import Suite

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from dispatch import BadInput, Preflight, digest
 from workers.evaluation.config.sections import EvalConfig
-from workers.evaluation.labels import model_and_prompt
+from workers.evaluation.display_names import model_and_prompt
 from workers.evaluation.preflight import roles, sandboxes
 from workers.evaluation.preflight.harbor_tasks import rows_file
 from workers.evaluation.preflight.judge_identity import JudgeIdentity
@@ -12,7 +12,7 @@ from workers.evaluation.preflight.unread_files import unread_files
 from workers.evaluation.suite import Judge, RolePrompt, Suite
 from workers.evaluation.tasks.fields import withheld_fields
 from workers.evaluation.tasks.identity import copy_numbers
-from workers.evaluation.tasks.reading import TaskSet, tasks_of
+from workers.evaluation.tasks.task_sets import TaskSet, tasks_of
 from workers.pipelines.agents.prompts import text_or_file
 
 _JUDGING_INSTRUCTION = (

@@ -10,7 +10,7 @@ from workers.evaluation.preflight.roles import acting_settings, judges_with_sett
 from workers.evaluation.suite import RolePrompt, Suite
 from workers.evaluation.tasks.fields import question_fields, reference_fields
 from workers.evaluation.tasks.identity import changed_fields
-from workers.evaluation.tasks.reading import Task, TaskSet
+from workers.evaluation.tasks.task_sets import Task, TaskSet
 from workers.judges import checks as judge_checks
 from workers.pipelines.agents.prompt_checks import task_problems
 from workers.pipelines.stage_tasks import PROMPT_FIELDS

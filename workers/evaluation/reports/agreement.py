@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from dispatch.views import Block, Facts, Note, Table
 from workers.evaluation.reports.blocks import Layout
-from workers.evaluation.reports.printing import facts_text, table_text
+from workers.evaluation.reports.plain_text import facts_text, table_text
 from workers.evaluation.results.formats import JudgeAgreement, LabelledAnswer
 
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from dispatch.views import Block, Cell, Choice, Facts, Figure, Link, Note, Table, Tone
-from workers.evaluation.reports import printing, tables
+from workers.evaluation.reports import plain_text, tables
 from workers.evaluation.results.formats import Comparison, ResultRow, Summary, TaskPair
 from workers.evaluation.results.lineup import Lineup
 from workers.evaluation.results.source import Results
 from workers.evaluation.results.stored import Evaluation
-from workers.evaluation.tasks.reading import Task
+from workers.evaluation.tasks.task_sets import Task
 from workers.evaluation.trials import trial_key
 from workers.pipelines.outputs import as_text
 from workers.pipelines.stage_tasks import question_of
@@ -56,12 +56,12 @@ class Layout:
         yield Choice("Rows", name, pages)
 
     def text(self, value: object) -> str:
-        return printing.clipped(as_text(value), self.characters)
+        return plain_text.clipped(as_text(value), self.characters)
 
 
 def summary_blocks(summary: Summary, title: str = "Evaluation") -> Iterator[Block]:
-    yield Facts(title, printing.summary_facts(summary))
-    yield from (Note(remark, "warning") for remark in printing.remarks(summary))
+    yield Facts(title, plain_text.summary_facts(summary))
+    yield from (Note(remark, "warning") for remark in plain_text.remarks(summary))
     if not summary.get("arm") and (groups := tables.groups_table({"": summary})):
         yield groups
 
@@ -91,15 +91,15 @@ def verdict_blocks(
     comparison: Comparison, name_of_a: str, name_of_b: str, title: str = "Compared"
 ) -> Iterator[Block]:
     sides = {
-        f"A: {name_of_a}": printing.side_facts(comparison["a"]),
-        f"B: {name_of_b}": printing.side_facts(comparison["b"]),
+        f"A: {name_of_a}": plain_text.side_facts(comparison["a"]),
+        f"B: {name_of_b}": plain_text.side_facts(comparison["b"]),
     }
     labels = list(
         dict.fromkeys(label for facts in sorted(sides.values(), key=len, reverse=True) for label in facts)
     )
     rows = [[name, *map(facts.get, labels)] for name, facts in sides.items()]
     yield Table(title, ["Evaluation", *labels], rows)
-    yield Note(printing.verdict_sentence(comparison), TONES.get(comparison["verdict"], "plain"))
+    yield Note(plain_text.verdict_sentence(comparison), TONES.get(comparison["verdict"], "plain"))
     yield from (Note(warning, "warning") for warning in comparison["warnings"])
 
 
@@ -142,7 +142,7 @@ def _telling_answers(side: Results, directions: Mapping[str, float], layout: Lay
         if task not in extremes or (score - extremes[task]) * directions[task] > 0:
             extremes[task] = score
             answer = layout.text(row["output"]) or f"({row['status']})"
-            answers[task] = [_trial_cell(side, row, answer), layout.text(printing.reason_of(row))]
+            answers[task] = [_trial_cell(side, row, answer), layout.text(plain_text.reason_of(row))]
     return answers
 
 
@@ -167,7 +167,7 @@ def row_blocks(
         "Score": [score_cell(row["status"], row["judge"]["score"]) for row in rows],
         "Question": [layout.text(_question(tasks, row)) or None for row in rows],
         "Answer": [layout.text(row["output"]) for row in rows],
-        "Reason": [layout.text(printing.reason_of(row)) for row in rows],
+        "Reason": [layout.text(plain_text.reason_of(row)) for row in rows],
         **{f"Judge {name}": [layout.text(_verdict_text(row, name)) for row in rows] for name in judges},
     }
     filled = {name: cells for name, cells in columns.items() if any(cell is not None for cell in cells)}

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dispatch import BadInput
 from dispatch.rendering import html_report, markdown_report
 from dispatch.views import Block, Note, Table
-from workers.evaluation.reports import blocks, printing, tables
+from workers.evaluation.reports import blocks, plain_text, tables
 from workers.evaluation.reports.agreement import agreement_blocks
 from workers.evaluation.reports.blocks import Layout
 from workers.evaluation.results.comparison import compare
@@ -66,7 +66,7 @@ def _evaluation(findings: Findings, layout: Layout) -> Iterator[Block]:
     lineup = Lineup.of_matrix(evaluation) if evaluation.is_matrix else None
     if lineup:
         yield from blocks.lineup_blocks(lineup, with_figure=layout is _WHOLE)
-        remarks = (remark for summary in lineup.summaries.values() for remark in printing.remarks(summary))
+        remarks = (remark for summary in lineup.summaries.values() for remark in plain_text.remarks(summary))
         yield from (Note(remark, "warning") for remark in dict.fromkeys(remarks))
     else:
         yield from blocks.summary_blocks(evaluation.summary)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from statistics import fmean
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from workers.evaluation.reports.printing import clipped, reason_of
+from workers.evaluation.reports.plain_text import clipped, reason_of
 from workers.evaluation.results.findings import ArmFindings, Findings
 from workers.evaluation.results.formats import ResultRow
 from workers.evaluation.results.scoring import SCORED

@@ -5,7 +5,7 @@ from typing import Any
 
 from dispatch import format_usd
 from dispatch.views import Cell, Note, Table, Tone
-from workers.evaluation.labels import setting_text, setting_texts
+from workers.evaluation.display_names import setting_text, setting_texts
 from workers.evaluation.results.formats import ComparedSide, Ranking, Standing, Summary
 from workers.evaluation.results.ranking import cost_of_a_run
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypedDict
 from dispatch import Board, digest
 from workers.evaluation.results.formats import ResultRow, json_line
 from workers.evaluation.results.stored import Evaluation
-from workers.evaluation.tasks.reading import Task
+from workers.evaluation.tasks.task_sets import Task
 from workers.pipelines.outputs import as_run_record
 
 _README = """\

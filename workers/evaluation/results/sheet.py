@@ -10,7 +10,7 @@ from workers.evaluation.design import Design, StageAddress
 from workers.evaluation.results.formats import ResultRow
 from workers.evaluation.results.scoring import Scores
 from workers.evaluation.tasks.identity import field_digests, originals_of
-from workers.evaluation.tasks.reading import Task
+from workers.evaluation.tasks.task_sets import Task
 from workers.evaluation.trials import Status
 
 # An agent's own client may report an outage with an exception that we do not know as the infrastructure's.

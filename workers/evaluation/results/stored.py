@@ -19,7 +19,7 @@ from workers.evaluation.results.formats import ResultRow, Summary
 from workers.evaluation.results.scoring import Scores
 from workers.evaluation.results.sheet import ScoreSheet
 from workers.evaluation.results.source import Results
-from workers.evaluation.tasks.reading import Task
+from workers.evaluation.tasks.task_sets import Task
 from workers.evaluation.trials import judge_part, trial_key
 from workers.pipelines.outputs import LOG_ARTIFACT
 

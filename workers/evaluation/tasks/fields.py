@@ -10,7 +10,7 @@ from workers.evaluation.config.sections import EvalConfig
 from workers.evaluation.harbor.task_folders import HIDDEN_FIELDS, QUESTION_FIELDS
 from workers.evaluation.source_files import parse_with_imports, string_literals
 from workers.evaluation.tasks.identity import Identities
-from workers.evaluation.tasks.reading import Task
+from workers.evaluation.tasks.task_sets import Task
 from workers.judges.choice_tasks import CHOICE_REFERENCE_FIELDS
 from workers.judges.code.tasks import hidden_fields
 from workers.judges.matching import REFERENCE_FIELDS

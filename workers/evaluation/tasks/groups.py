@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from dispatch import unknown_name
-from workers.evaluation.tasks.reading import Task
+from workers.evaluation.tasks.task_sets import Task
 from workers.pipelines.outputs import as_text
 
 _NO_VALUE = "(none)"

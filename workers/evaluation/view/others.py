@@ -6,7 +6,7 @@ from itertools import islice
 
 from dispatch import BadInput, Board, Run
 from workers.evaluation.design import RECORDS
-from workers.evaluation.labels import setting_text
+from workers.evaluation.display_names import setting_text
 from workers.evaluation.reports import tables
 from workers.evaluation.results.comparison import shared_tasks
 from workers.evaluation.results.stored import Evaluation

@@ -5,15 +5,15 @@ from typing import Any
 
 from dispatch import Board, CardView, NotFound, Result, Run
 from dispatch.views import Block, Cell, Choice, Note, Table, ViewRequest
-from workers.evaluation.labels import setting_text
+from workers.evaluation.display_names import setting_text
 from workers.evaluation.reports import blocks, tables
 from workers.evaluation.reports.blocks import Layout
 from workers.evaluation.results.formats import ResultRow
 from workers.evaluation.results.scoring import SCORED, Scores
 from workers.evaluation.results.stored import Evaluation
-from workers.evaluation.summing.summary import result_row
+from workers.evaluation.summaries.summary import result_row
 from workers.evaluation.tasks.identity import originals_of
-from workers.evaluation.tasks.reading import task_key
+from workers.evaluation.tasks.task_sets import task_key
 from workers.evaluation.trials import read_judged
 
 _PAGE = 1000

@@ -18,7 +18,7 @@ STAGE = "kernels"
 
 def start_run(adapter: str, config: dict[str, Any], stage: dict[str, Any], flags: Flags) -> "Run":
     """Submit a workflow of one stage. Its role has the adapter's name, under which a map can add to it."""
-    from workers.base.starting import RunRequest
+    from workers.base.run_request import RunRequest
 
     workflow = {
         "workflow_id": f"kernels-{click.get_current_context().info_name}",

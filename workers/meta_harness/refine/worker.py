@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from dispatch import Card, CodeRef, Config, Context, NodeCheck, NodePath, Outcome, Preflight, Signal, Worker
-from workers.evaluation.config.loading import load_config
+from workers.evaluation.config.loader import load_config
 from workers.evaluation.preflight.setup import define_suite
 from workers.evaluation.preflight.task_checks import check_tasks
 from workers.evaluation.suite import Suite

@@ -15,13 +15,13 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, field_validator
 
 from dispatch import BadInput, Board, Refused, Run, digest, parse
-from workers.evaluation.config.loading import load_config
+from workers.evaluation.config.loader import load_config
 from workers.evaluation.config.sections import EvalConfig
 from workers.evaluation.request import evaluation_request
 from workers.evaluation.results.formats import ResultRow
 from workers.evaluation.results.scoring import SCORED, are_too_many_missing
 from workers.evaluation.results.stored import Evaluation
-from workers.evaluation.tasks.reading import Task
+from workers.evaluation.tasks.task_sets import Task
 from workers.evaluation.trials import trial_key
 from workers.llm.errors import ACCESS_REFUSED
 from workers.meta_harness.single_setup import refuse_matrix, unused_judges

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from dispatch import Retryable, unknown_name
 from dispatch.files import read_document, read_text
-from workers.base.awaiting import awaited
+from workers.base.async_calls import awaited
 from workers.llm import RequestedTool
 from workers.llm.errors import ACCESS_REFUSED, RETRYABLE
 from workers.pipelines.adapters.calls import infrastructure_error, result_or_error

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field
 
 from dispatch import BadInput, describe_exception, digest, unknown_name
-from workers.base.awaiting import awaited
+from workers.base.async_calls import awaited
 from workers.llm import ModelConfig, RequestedTool, current_meter, make_model, model_problems
 from workers.llm.models import preloads_of
 from workers.llm.replies import ToolSpec

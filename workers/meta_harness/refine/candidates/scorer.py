@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from dispatch import Child, Context, Failed
 from workers.base.children import Pause, await_children, result_of
 from workers.evaluation.results.scoring import are_too_many_missing
-from workers.evaluation.tasks.reading import Task
+from workers.evaluation.tasks.task_sets import Task
 from workers.evaluation.trial_cards import TrialCards
 from workers.evaluation.trials import first_refusal
 from workers.llm.errors import ACCESS_REFUSED

@@ -15,7 +15,7 @@ from workers.evaluation.commands.output_flags import (
 )
 
 if TYPE_CHECKING:
-    from workers.base.starting import RunOptions
+    from workers.base.run_request import RunOptions
 
 
 @command("refine", section="Improve agents")

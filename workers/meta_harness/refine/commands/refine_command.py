@@ -7,12 +7,12 @@ from pathlib import Path
 
 from dispatch import BadInput, Board, CardView, Run, RunView, check_output_folder
 from dispatch.commands import cost_text, emit, exit_code, open_board, print_run, say
-from workers.base.starting import RunOptions, RunRequest
+from workers.base.run_request import RunOptions, RunRequest
 from workers.evaluation.commands.shared import results_folder, submit, wait_for, with_folders
-from workers.evaluation.config.loading import load_config
+from workers.evaluation.config.loader import load_config
 from workers.evaluation.config.overrides import refuse_unused_overrides
 from workers.evaluation.config.sections import EvalConfig, shown_path
-from workers.evaluation.tasks.reading import tasks_of
+from workers.evaluation.tasks.task_sets import tasks_of
 from workers.meta_harness.refine import messages
 from workers.meta_harness.refine.candidates.exports import best_key
 from workers.meta_harness.refine.planning.checks import check_plan

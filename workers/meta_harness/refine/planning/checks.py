@@ -8,7 +8,7 @@ from dispatch.files import missing_file
 from workers.evaluation.config.sections import EvalConfig
 from workers.evaluation.preflight.arms import refuse_non_adapter, refuse_other_params
 from workers.evaluation.tasks.identity import changed_fields
-from workers.evaluation.tasks.reading import TaskSet
+from workers.evaluation.tasks.task_sets import TaskSet
 from workers.meta_harness.refine.planning.plan import (
     RefinementPlan,
     RefinementTasks,

@@ -12,7 +12,7 @@ from dispatch import BadInput, ShippedPath, digest
 from workers.evaluation.config.sections import EvalConfig
 from workers.evaluation.tasks.fields import question_fields, unread_fields
 from workers.evaluation.tasks.identity import Identities
-from workers.evaluation.tasks.reading import Task, TaskSet
+from workers.evaluation.tasks.task_sets import Task, TaskSet
 from workers.meta_harness.refine.planning.settings import RefineSection, WrittenVariant
 from workers.pipelines.prompt_adapters import OwnPrompt
 

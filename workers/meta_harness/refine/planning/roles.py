@@ -16,7 +16,7 @@ from workers.evaluation.preflight.roles import (
     pipeline_role,
 )
 from workers.evaluation.preflight.task_checks import agent_problems
-from workers.evaluation.tasks.reading import Task
+from workers.evaluation.tasks.task_sets import Task
 from workers.meta_harness.refine.planning.plan import RefinementPlan, hidden_paths
 from workers.meta_harness.refine.planning.settings import RefineSection, problems_at
 from workers.pipelines.agents.agent_check import PreparedAgent

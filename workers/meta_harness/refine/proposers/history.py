@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from dispatch import Context
-from workers.evaluation.tasks.reading import task_key
+from workers.evaluation.tasks.task_sets import task_key
 from workers.evaluation.trials import Trial, read_trials
 from workers.meta_harness.refine.candidates import folders
 from workers.meta_harness.refine.candidates.scorer import CandidateScorer

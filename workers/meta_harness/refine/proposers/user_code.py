@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any
 
 from dispatch import Context, describe_exception, load_code
-from workers.base.awaiting import awaited
+from workers.base.async_calls import awaited
 from workers.llm import AccessRefused, as_retryable, bound_to
 from workers.llm.errors import refuses_access
 from workers.meta_harness.refine.proposers.calls import AdapterCheck

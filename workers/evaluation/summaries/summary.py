@@ -22,9 +22,9 @@ from workers.evaluation.results.formats import (
 )
 from workers.evaluation.schedules import Schedule
 from workers.evaluation.suite import Suite
-from workers.evaluation.summing.figures import RowTotals
+from workers.evaluation.summaries.figures import RowTotals
 from workers.evaluation.tasks.identity import tasks_digest
-from workers.evaluation.tasks.reading import Task
+from workers.evaluation.tasks.task_sets import Task
 from workers.evaluation.trials import Trial, judge_part, trial_key
 from workers.pipelines.outputs import log_name
 

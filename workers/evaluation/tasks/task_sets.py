@@ -12,7 +12,7 @@ from typing import Any
 from dispatch import BadInput, Problem, digest, files, unknown_name
 from workers.evaluation.config.sections import EvalConfig, SplitSection, shown_path
 from workers.evaluation.harbor.task_folders import read_task, task_folders
-from workers.evaluation.tasks.filtering import matching_ids
+from workers.evaluation.tasks.filters import matching_ids
 from workers.evaluation.tasks.seeded import draw_splits
 from workers.pipelines.stage_tasks import field_of
 

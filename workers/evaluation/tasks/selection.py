@@ -3,8 +3,8 @@
 from typing import Protocol
 
 from dispatch import BadInput
-from workers.evaluation.tasks.reading import Task, TaskSet
 from workers.evaluation.tasks.seeded import draw_sample
+from workers.evaluation.tasks.task_sets import Task, TaskSet
 
 
 class TaskChoice(Protocol):

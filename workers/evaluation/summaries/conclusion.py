@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from dispatch import Completed, Context, Failed
-from workers.evaluation.reports.printing import headline
+from workers.evaluation.reports.plain_text import headline
 from workers.evaluation.reports.tables import arm_labels
 from workers.evaluation.results.formats import MatrixSummary, Ranking, Summary
 from workers.evaluation.results.ranking import rank_evaluations, unranked
 from workers.evaluation.results.scoring import NoVerdict
 from workers.evaluation.schedules import Schedule
-from workers.evaluation.summing.summary import ArmResults, save_summary, summarize
+from workers.evaluation.summaries.summary import ArmResults, save_summary, summarize
 
 
 class Fault(NamedTuple):

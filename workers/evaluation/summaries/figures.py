@@ -10,7 +10,7 @@ from workers.evaluation.results.formats import GroupFigures, Latency, MeanFigure
 from workers.evaluation.results.scoring import SCORED, Scores
 from workers.evaluation.tasks.groups import group_of
 from workers.evaluation.tasks.identity import originals_of
-from workers.evaluation.tasks.reading import Task
+from workers.evaluation.tasks.task_sets import Task
 
 
 class RowTotals:

@@ -9,8 +9,8 @@ from workers.evaluation.preflight.evaluation import EvalSettings, PreparedEvalua
 from workers.evaluation.request import design_input
 from workers.evaluation.results.formats import json_line
 from workers.evaluation.suite import Suite
-from workers.evaluation.tasks.choosing import choose_tasks
-from workers.evaluation.tasks.reading import Task
+from workers.evaluation.tasks.selection import choose_tasks
+from workers.evaluation.tasks.task_sets import Task
 from workers.stats.racing import comparison_points
 
 # The store's records of which agents have been evaluated, and on what.
