@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "workers" / "agents.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs" / "reference" / "agents.md").read_text()
 (MANUALS_AGENT,) = [
     code for code in re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL) if "Parrot" in code
 ]
