@@ -9,7 +9,7 @@ import pytest
 from dispatch.files import data_folder
 from dispatch.views import Choice, Facts, Note, Table, ViewRequest
 from tests.support.waiting import until
-from workers.evaluation.summing import summary as summaries
+from workers.evaluation.summaries import summary as summaries
 from workers.evaluation.view import view
 
 
