@@ -89,7 +89,9 @@ class Workload:
         summary = submitted.run.summary()
         submitted.completed = summary.counts.get("completed", 0)
         if submitted.kind == "budgeted" and summary.status == "waiting":
-            submitted.run.retry(budget_usd=summary.budget_usd + _BUDGET_STEP_USD)
+            # A run may have overspent, which the checker reports. A budget that starts no card would be refused.
+            used_usd = max(summary.budget_usd, summary.cost_usd or 0)
+            submitted.run.retry(budget_usd=used_usd + _BUDGET_STEP_USD)
         elif summary.status != "running":
             # Until the faults are over, the big run may be retried.
             submitted.has_ended = was_ending or submitted.kind != "big"

@@ -26,6 +26,7 @@ def by_stage(run):
     return {card["stage"]: card for card in run["cards"]}
 
 
+@pytest.mark.parametrize("anywhere", ["embedded"], indirect=True)
 def test_runbook_lookup_completes_with_no_input(project_with):
     files = ["runbook-lookup/workflow.json", "--map", "runbook-lookup/runtime-map.jsonc"]
     run = project_with("runbook-lookup").json("submit", *files, "--goal", "Answer the ticket", "--wait")
@@ -40,6 +41,7 @@ def test_runbook_lookup_completes_with_no_input(project_with):
     assert "find_runbook" in Path(cards["final_report"]["output"]["file"]).read_text()
 
 
+@pytest.mark.parametrize("anywhere", ["served"], indirect=True)
 def test_price_change_waits_for_evidence_and_gates_in_turn(project_with):
     project = project_with("price-change")
     run = project.json(
@@ -59,6 +61,7 @@ def test_price_change_waits_for_evidence_and_gates_in_turn(project_with):
     assert run["counts"] == {"completed": 5}
 
 
+@pytest.mark.parametrize("anywhere", ["embedded"], indirect=True)
 def test_release_notes_waits_for_its_signal_file_and_then_its_gate(project_with):
     project = project_with("release-notes")
     run_id = project.run(

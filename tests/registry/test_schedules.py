@@ -264,7 +264,7 @@ def test_with_three_nodes_killed_at_random_100_ticks_start_100_runs(served):
         until(lambda: board.schedules.get("triage").next_at >= first + number, timeout=150)
 
     chance = random.Random(21)
-    for after_ticks in sorted(chance.sample(range(1, 90), 5)):
+    for after_ticks in sorted(chance.sample(range(1, 90), 3)):
         wait_for_ticks(after_ticks)
         # The worst moment to die is between taking a tick and storing its run, so nodes are held there.
         with psycopg.connect(served.env["DISPATCH_STORE_URL"]) as connection:

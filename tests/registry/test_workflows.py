@@ -303,7 +303,7 @@ def test_the_commands_start_it_without_its_folder_and_a_schedule_keeps_the_fleet
     started = project.json("start", "triage", "--param", "issue=42", "--wait")
     assert started["cards"][0]["output"]["inputs"] == {"issue": 42}
 
-    project.run("schedule", "add", "triage", "--cron", "*/4 * * * * *", "--param", "issue=7")
+    project.run("schedule", "add", "triage", "--cron", "*/3 * * * * *", "--param", "issue=7")
     board = project.board()
     fleet = LocalFleet(Settings.load())
     supervisor = fleet.read().supervisor

@@ -52,7 +52,7 @@ def test_a_card_that_will_not_stop_is_killed(cards, board, ending):
 def test_nothing_outlives_the_lease_of_a_node_that_is(cards, served, fault):
     served.env["DISPATCH_LEASE_SECONDS"] = "3"
     node = served.node()
-    served.run("submit", *cards.arguments(STUBBORN))
+    served.board().submit(*cards.files(STUBBORN))
     processes = whole_sandbox(below=node.pid)
     fork_server = psutil.Process(processes[0]).parent()
     node.send_signal(signal.SIGKILL if fault == "killed" else signal.SIGSTOP)

@@ -6,10 +6,12 @@ import psutil
 
 def until(condition, timeout=60, what=None, every=0.02):
     """The condition's first true value. The timeout only ends a test that would hang."""
-    give_up_at = time.monotonic() + timeout
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < give_up_at, f"still waiting for {what or condition.__code__}"
-        time.sleep(every)
+        waited = time.monotonic() - began
+        assert waited < timeout, f"still waiting for {what or condition.__code__}"
+        # A long wait looks less often, as its looks take the processor from what it waits for.
+        time.sleep(max(every, min(waited / 10, 0.06)))
     return value
 
 

@@ -1,15 +1,11 @@
 """The overviews and the metrics, on SQLite and on PostgreSQL."""
 
-import signal
-import subprocess
-
-import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from dispatch import versions
 from dispatch.board.reads.fleet_statistics import FleetStatistics
 from tests.support.waiting import until
-from tests.web.work import TOKEN, Submitter, gate, roles_in, stage
+from tests.web.work import gate, stage
 
 
 def scrape(client):
@@ -142,35 +138,15 @@ def test_a_large_run_is_sampled_with_true_totals_on_every_tab(empty_web):
     assert "131 done" in web.client.get("/fleet").text
 
 
-def test_a_lost_lease_and_a_store_outage_are_reported(served, postgres, tmp_path):
-    served.env["DISPATCH_BOARD_TOKEN"] = TOKEN
-    server = served.start("board", "--port", "0", stdout=subprocess.PIPE)
-    node = served.node("--lease-seconds", "4")
-    run = Submitter(served.board(), roles_in(served)).start(stage("slow", "held", folder=str(tmp_path)))
-    until(lambda: run.logs())
-
-    node.kill()
+def test_a_lost_lease_is_reported(empty_web, tmp_path):
+    web = empty_web
+    run = web.start(stage("slow", "held", folder=str(tmp_path)))
+    until(run.logs)
+    with web.board._store.write(run.id) as transaction:
+        transaction.connection.exec_driver_sql("UPDATE cards SET lease_until = 0")
     (tmp_path / "speak").touch()
     (tmp_path / "finish").touch()
-    served.node("--lease-seconds", "60")
     assert run.wait(120).status == "completed"
 
-    url = server.stdout.readline().decode().partition("/?")[0]
-    with (
-        server.stdout,
-        httpx.Client(
-            base_url=url, headers={"Authorization": f"Bearer {TOKEN}"}, timeout=60, trust_env=False
-        ) as client,
-    ):
-        (attempt,) = client.get(f"/api/runs/{run.id}/attempts", params={"stage": "slow"}).json()
-        assert scrape(client)["leases_lost_total", "default"] == attempt["lost_leases"] >= 1
-        postgres.stop()
-        try:
-            assert client.get("/healthz").status_code == 503
-            assert client.get("/api/runs").json()["error"]["code"] == "STORE_UNAVAILABLE"
-            assert "cannot be used" in client.get("/", headers={"Accept": "text/html"}).text
-        finally:
-            postgres.start()
-        until(lambda: client.get("/healthz").status_code == 200)
-    server.send_signal(signal.SIGINT)
-    assert server.wait(60) == 0
+    (attempt,) = web.client.get(f"/api/runs/{run.id}/attempts", params={"stage": "slow"}).json()
+    assert scrape(web.client)["leases_lost_total", "default"] == attempt["lost_leases"] == 1

@@ -123,7 +123,7 @@ def aliases(opening, closing):
         ("aliases.yaml", lambda: aliases("[", "]")),
         ("merges.yaml", lambda: aliases("{<<: [", "]}")),
         ("circle.yaml", lambda: "&a [*a]"),
-        ("deep.yaml", lambda: "[" * 100_000),
+        ("deep.yaml", lambda: "- " * 100_000),
         ("deep.json", lambda: "[" * 1_000_000),
         ("long.json", lambda: " " * 33 * 1024 * 1024),
         ("stages.json", lambda: json.dumps({"stages": [{"id": n, "type": "report"} for n in range(10_001)]})),

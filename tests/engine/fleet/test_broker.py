@@ -92,6 +92,27 @@ def test_a_node_outlasts_a_restart_of_rabbitmq(project, work, rabbitmq):
     check_outage(project, work, rabbitmq.url, rabbitmq.kill, rabbitmq.start)
 
 
+def test_runs_complete_although_redis_loses_its_data_and_then_dies(served, redis, work):
+    served.node("--queues", "first")
+    served.node("--queues", "second")
+    for fault in ("flush", "kill"):
+        waits = {"id": fault, "code": f"mark(card, 'start'); wait_for(card, '{fault}')"}
+        items = {"id": f"after-{fault}", "role": "quick", "for_each": list(range(25)), "depends_on": [fault]}
+        run = work.submit(
+            served.board(), waits, items, evaluate={"queue": "first"}, quick={"queue": "second"}
+        )
+        work.started(path=fault)
+        getattr(redis, fault)()
+        work.release(fault)
+        assert run.wait(90).status == "completed"
+    assert len(work.marks("start")) == 52
+
+    done = served.run("submit", *work.arguments({"role": "quick"}, quick={"queue": "second"}))
+    assert "cannot be reached" in done.stderr
+    assert "stored" in done.stderr
+    assert served.board().run(done.stdout.strip()).wait(90).status == "completed"
+
+
 def test_a_node_follows_the_sentinels_to_a_new_master(project, work, sentinel):
     # Like a machine that has died, a frozen master closes no connection.
     freeze = partial(sentinel.master.process.send_signal, signal.SIGSTOP)
@@ -173,32 +194,6 @@ def test_a_redis_that_is_a_cluster_is_refused(project, tmp_path):
         server.kill()
     assert refused.returncode
     assert "Redis Cluster is not supported" in refused.stderr
-
-
-@pytest.mark.parametrize("fault", ["kill", "flush"])
-def test_a_run_completes_although_redis_is_lost_in_the_middle(served, redis, work, fault):
-    served.node("--queues", "first")
-    served.node("--queues", "second")
-    stages = [
-        {"id": "a", "role": "held"},
-        {"role": "quick", "for_each": list(range(50)), "depends_on": ["a"]},
-    ]
-    run = work.submit(served.board(), *stages, held={"queue": "first"}, quick={"queue": "second"})
-    work.started()
-    getattr(redis, fault)()
-    work.release()
-    until(lambda: run.card("a").state == "completed")
-    assert run.wait(90).status == "completed"
-    assert len(work.marks("start")) == 51
-
-
-def test_a_submit_while_the_broker_is_down_is_stored_and_runs(served, redis, work):
-    served.node()
-    redis.kill()
-    done = served.run("submit", *work.arguments({"role": "quick"}))
-    assert "cannot be reached" in done.stderr
-    assert "stored" in done.stderr
-    assert served.json("poll", done.stdout.strip(), "--wait")["status"] == "completed"
 
 
 def test_redis_with_a_password_and_tls(project, work, tmp_path):

@@ -32,11 +32,11 @@ def outside(project):
     return {"module": "outside.py:Outside"}
 
 
-def test_a_card_that_ignores_term_goes_with_its_grandchild(anywhere, work):
-    anywhere.node()
-    anywhere.run("submit", *work.arguments({"role": "stubborn"}, {"role": "quick", "depends_on": ["s0"]}))
+def test_a_card_that_ignores_term_goes_with_its_grandchild(served, work):
+    served.node()
+    work.submit(served.board(), {"role": "stubborn"}, {"role": "quick", "depends_on": ["s0"]})
     started = work.started()
-    run = anywhere.json("cancel", "last", "--reason", "wrong branch")
+    run = served.json("cancel", "last", "--reason", "wrong branch")
     assert (run["status"], run["counts"]) == ("cancelled", {"cancelled": 2})
     assert "wrong branch" in run["cards"][0]["error"]["message"]
     assert (run["cancel"]["first_stopped"], run["cancel"]["not_started"]) == (["s0"], 1)
@@ -91,8 +91,7 @@ def test_a_new_attempt_waits_until_the_last_one_is_stopped(any_board, work, outs
         "retry": {"max": 1, "backoff_ms": 0},
     }
     run = work.submit(any_board, stage, outside=outside)
-    until(lambda: len(work.marks("stop")) > 1)
-    assert "must stop first: unreachable" in until(lambda: run.card("s0").why)
+    until(lambda: "must stop first: unreachable" in (run.card("s0").why or ""))
     assert len(work.marks("start")) == 1
     work.release("back")
     assert work.started(2)["key"] != work.started(1)["key"] == work.marks("stop")[-1]["key"]

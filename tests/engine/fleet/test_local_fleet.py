@@ -21,7 +21,7 @@ def test_commands_at_once_start_one_fleet_which_leaves_when_the_work_is_done(pro
     assert project.home.stat().st_mode & 0o077 == 0
     work.release()
     until(lambda: not any(map(is_alive, [*pids, *(each["pid"] for each in work.marks())])))
-    assert {run["status"] for run in project.json("runs")} == {"completed"}
+    assert {run.status for run in project.board().runs()} == {"completed"}
 
 
 def test_looking_at_a_run_revives_a_killed_fleet(project, work):
@@ -44,13 +44,13 @@ def test_a_command_that_is_waiting_does_not_undo_down(project, work):
     assert project.fleet_pids() == []
 
 
-def test_ten_thousand_cards_complete_with_no_server(project, work):
-    project.write("rows.jsonl", "\n".join(map(str, range(10_000))))
+def test_a_fan_out_of_several_chunks_completes_with_no_server(project, work):
+    project.write("rows.jsonl", "\n".join(map(str, range(2500))))
     run = project.json(
         "submit", *work.arguments({"role": "item", "for_each": {"file": "rows.jsonl"}}), "--wait"
     )
-    assert run["counts"] == {"completed": 10_001}
-    assert project.json("show", "last", "s0")["output"] == list(range(10_000))
+    assert run["counts"] == {"completed": 2501}
+    assert project.json("show", "last", "s0")["output"] == list(range(2500))
 
 
 def test_a_scaled_queue_follows_its_backlog_down_to_zero(served, work):

@@ -23,7 +23,7 @@ def fleet(anywhere):
     return anywhere
 
 
-def test_a_killed_nodes_card_goes_on_elsewhere_and_finished_cards_are_kept(fleet, work):
+def test_a_card_outlasts_its_first_lease_and_goes_on_elsewhere_only_when_its_node_is_killed(fleet, work):
     first = fleet.node()
     run = work.submit(
         fleet.board(), {"id": "a", "role": "quick"}, {"id": "b", "role": "held", "depends_on": ["a"]}
@@ -31,6 +31,11 @@ def test_a_killed_nodes_card_goes_on_elsewhere_and_finished_cards_are_kept(fleet
     before = work.started(path="b")
     until(lambda: run.card("b").state == "running" and _has_checkpoint(fleet))
     fleet.node()
+    # Without renewals, the second node would have taken the card by then.
+    board = fleet.board()
+    until(lambda: board.statistics.now() > run.card("b").started_at + LEASE + 1, every=0.2)
+    assert kinds(run, "b") == ["ready", "started"]
+
     first.kill()
     after = work.started(2, path="b")
     assert not is_alive(before["pid"])
@@ -57,17 +62,6 @@ def test_a_frozen_nodes_runner_is_stopped_first_and_it_records_nothing_later(fle
     assert first.wait(60) == 0
     assert run.card("s0").state == "running"
     assert is_alive(after["pid"])
-
-
-def test_a_card_that_outlasts_many_leases_runs_once(fleet, work):
-    fleet.node()
-    fleet.node()
-    run = work.submit(fleet.board(), {"role": "held"})
-    work.started()
-    time.sleep(3 * LEASE)
-    work.release()
-    run.wait(60)
-    assert (len(work.marks("start")), kinds(run, "s0")) == (1, ["started", "completed"])
 
 
 def test_term_lets_a_card_finish_and_takes_no_more(served, work):

@@ -3,8 +3,6 @@
 import subprocess
 import sys
 
-import pytest
-
 from dispatch.settings import Settings
 from tests.support.waiting import until
 
@@ -79,8 +77,7 @@ def test_a_role_runs_in_its_own_interpreter_which_need_not_have_dispatch(project
     assert run.output("s0") == str(project.folder / "own")
 
 
-@pytest.mark.parametrize("source", ["exported", ".env"])
-def test_a_new_key_takes_effect_at_once_and_never_reaches_the_store_or_a_log(project, work, source):
+def test_a_new_key_takes_effect_at_once_and_never_reaches_the_store_or_a_log(project, work):
     code = """
 key = os.environ["SEARCH"]
 print(key); card.checkpoint(key); card.attach("key.txt", key.encode()); card.records("n").put("k", key)
@@ -88,13 +85,13 @@ if card.item: raise ValueError(key)
 output = [key, len(key)]
 """
     files = work.arguments({"code": code, "for_each": [0, 1]}, evaluate={"env": ["SEARCH"]})
-    for number, key in enumerate([KEY, f"{KEY}-2"]):
+    project.write(".env", f"SEARCH={KEY}")
+    project.run("up", env={"SEARCH": KEY})
+    for source, key in [(".env", f"{KEY}-2"), ("exported", f"{KEY}-33")]:
         if source == ".env":
             project.write(".env", f"SEARCH={key}")
         else:
             project.env["SEARCH"] = key
-        if not number:
-            project.run("up")
         printed = project.run("submit", *files, "--goal", f"use {key}", "--wait", code=1)
         assert project.board().run("last").output("s0/0") == ["[REDACTED]", len(key)]
         assert KEY not in printed.stdout + printed.stderr

@@ -37,7 +37,7 @@ def fill_the_disk_and_free_it(project):
     work.release()
     until(lambda: work.marks("end", "s1"))
 
-    too_big = work.arguments({"role": "quick", "params": {"instruction": "x " * 2_000_000}})
+    too_big = work.arguments({"role": "quick", "inputs": {"text": {"value": "x" * 4_000_000}}})
     (message,) = project.run("submit", *too_big, code=4).stderr.splitlines()
     assert f"the disk is full at {project.home}." in message, message
     checks = {each["name"]: each for each in project.json("doctor", code=None)["checks"]}
@@ -45,7 +45,7 @@ def fill_the_disk_and_free_it(project):
 
     filler.unlink()
     assert project.json("poll", "last", "--wait")["status"] == "completed"
-    assert (len(project.json("runs")), len(work.marks("start", "s0"))) == (1, 1)
+    assert (len(project.board().runs()), len(work.marks("start", "s0"))) == (1, 1)
     with closing(sqlite3.connect(project.home / "store.sqlite")) as store:
         assert store.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
 

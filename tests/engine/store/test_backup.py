@@ -21,7 +21,7 @@ from tests.chaos.counters import miscounts
 from tests.engine.store.test_lock_waits import WAITERS
 from tests.engine.stores import HandDriven, commit, stages
 from tests.product.test_promises import restore as load_released_store, runs_by_goal
-from tests.support.waiting import until
+from tests.support.waiting import is_alive, until
 
 ODD_VALUES = """
 card.attach('big', bytes(range(256)) * 20_000)
@@ -52,11 +52,11 @@ def test_a_backup_of_a_busy_run_finishes_elsewhere_and_redoes_no_completed_card(
 ):
     many = {"id": "many", "role": "quick", "for_each": list(range(150))}
     run = work.submit(any_board, {"id": "slow", "role": "held"}, many)
-    work.started(path="slow")
+    slow = work.started(path="slow")
     until(lambda: run.summary().counts.get("completed"))
     assert any_board.backup("busy.backup") == {"runs": 1, "unfinished": [run.id]}
     run.cancel()
-    until(lambda: not any(node.busy for node in any_board.nodes()))
+    until(lambda: not is_alive(slow["pid"]))
     work.release()
 
     with Board.open(home=tmp_path / "new", store_url=new_url) as new:

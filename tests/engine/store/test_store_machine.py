@@ -285,7 +285,8 @@ class Moves(RuleBasedStateMachine):
 
 def test_moves_in_any_order_keep_the_guarantees(store_url, tmp_path):
     store = Store(Database(store_url or f"sqlite:///{tmp_path}/store.sqlite"))
-    examples = int(os.environ.get("DISPATCH_TEST_EXAMPLES", 40))
+    # Both databases run the same moves, and PostgreSQL takes longer over each.
+    examples = int(os.environ.get("DISPATCH_TEST_EXAMPLES", 20 if store_url else 40))
     run_state_machine_as_test(
         lambda: Moves(store), settings=settings(max_examples=examples, stateful_step_count=40)
     )

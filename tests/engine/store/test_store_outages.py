@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -41,11 +42,13 @@ def test_followers_wait_through_a_restart_and_miss_nothing(served, postgres, tmp
     logs = served.start("logs", run.id, "slow", "--follow", **PIPES)
     with web_board.stdout:
         url = web_board.stdout.readline().partition("/?")[0]
-    asked = {"params": {"run": run.id, "log_after": 0}, "headers": {"Authorization": f"Bearer {TOKEN}"}}
+    # The board may close an idle connection just as it is used again.
+    headers = {"Authorization": f"Bearer {TOKEN}", "Connection": "close"}
 
     with (
         ThreadPoolExecutor() as threads,
-        httpx.stream("GET", f"{url}/api/stream", **asked, timeout=60, trust_env=False) as response,
+        httpx.Client(base_url=url, headers=headers, timeout=60, trust_env=False) as client,
+        client.stream("GET", "/api/stream", params={"run": run.id, "log_after": 0}) as response,
     ):
         waited = threads.submit(run.wait, 200)
         awaited = threads.submit(asyncio.run, run.wait_async(200))
@@ -60,6 +63,11 @@ def test_followers_wait_through_a_restart_and_miss_nothing(served, postgres, tmp
             until(lambda: caplog.text.count("Waiting up to") >= 2)
             with pytest.raises(StoreUnavailable):
                 board.runs()
+            assert client.get("/healthz").status_code == 503
+            assert client.get("/api/runs").json()["error"]["code"] == "STORE_UNAVAILABLE"
+            assert "cannot be used" in client.get("/", headers={"Accept": "text/html"}).text
+
+        until(lambda: client.get("/healthz").status_code == 200)
         (tmp_path / "speak").touch()
         (tmp_path / "finish").touch()
 
@@ -69,6 +77,8 @@ def test_followers_wait_through_a_restart_and_miss_nothing(served, postgres, tmp
     assert logs.communicate(timeout=60)[0] == "spoken\n"
     assert (poll.returncode, logs.returncode) == (0, 0)
     assert board.runs()[0].status == "completed"
+    web_board.send_signal(signal.SIGINT)
+    assert web_board.wait(60) == 0
 
 
 def test_a_wait_for_the_store_ends_at_the_timeout_or_when_patience_runs_out(served, postgres, monkeypatch):

@@ -57,7 +57,9 @@ def test_failed_items_are_null_and_listed_and_the_run_completes(project, work):
     assert "--errors" in project.run("retry", "last", code=2).stderr
 
 
-@pytest.mark.parametrize("chunk_cards", [2000, 2])
+@pytest.mark.parametrize(
+    ("store_url", "chunk_cards"), [("sqlite", 2000), ("postgres", 2)], indirect=["store_url"]
+)
 def test_a_retry_redoes_the_failures_and_only_what_they_change(any_board, work, monkeypatch, chunk_cards):
     monkeypatch.setattr(bulk, "CHUNK_CARDS", chunk_cards)
     inner = {"id": "inner", "code": MARKED + "output = card.item"}

@@ -197,7 +197,8 @@ def test_with_is_checked_at_submit(board, work, project, given, said):
         submit(board, work, {}, {"workflow": file, "with": given})
 
 
-def test_workflows_that_include_each_other_or_multiply_are_refused(board, project):
+def test_workflows_that_include_each_other_or_multiply_are_refused(board, project, monkeypatch):
+    monkeypatch.setattr("dispatch.model.bounds.STAGES", 1000)
     project.write("a.json", {"stages": [{"id": "s", "workflow": "sub/b.json"}]})
     project.write("sub/b.json", {"stages": [{"id": "s", "workflow": "../a.json"}]})
     with pytest.raises(BadInput, match="include each other"):
@@ -207,7 +208,7 @@ def test_workflows_that_include_each_other_or_multiply_are_refused(board, projec
         stages = [{"id": f"s{number}", "workflow": f"{level + 1}.json"} for number in range(200)]
         project.write(f"{level}.json", {"stages": stages})
     project.write("8.json", {"stages": [{"id": "ask", "type": "human_gate"}]})
-    with pytest.raises(BadInput, match="limit of 10,000 stages"):
+    with pytest.raises(BadInput, match="limit of 1,000 stages"):
         board.check(project.folder / "0.json")
 
 
