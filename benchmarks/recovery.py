@@ -17,7 +17,9 @@ def cancel(board, _node, _home, work, role):
     started = work.started()
     began = time.time()
     run.cancel()
-    until(lambda: not any(is_alive(started[each]) for each in ("pid", "child") if each in started))
+    until(
+        lambda: not any(is_alive(started[each]) for each in ("pid", "child") if each in started), every=0.02
+    )
     return [time.time() - began]
 
 
@@ -32,7 +34,7 @@ def lose_node(board, node, home, work, fault):
             node.kill()
         else:
             freeze(board, node.pid)
-        until(lambda: not is_alive(runner))
+        until(lambda: not is_alive(runner), every=0.02)
         times = [time.time() - began, work.started(2)["at"] - began]
         node.kill()
         work.release()

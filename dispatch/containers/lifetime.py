@@ -116,9 +116,8 @@ def engine_problems(environment: Mapping[str, str]) -> list[str]:
     if problem := engine.why_unusable():
         return [problem]
     with suppress(EngineFailed):
-        for name in engine.call(
-            "ps", "--all", "--quiet", f"--filter=label={MACHINE_LABEL}={machine()}"
-        ).split():
+        ours = engine.call("ps", "--all", "--quiet", f"--filter=label={MACHINE_LABEL}={machine()}")
+        for name in ours.split():
             # Its keeper may remove it meanwhile.
             with suppress(EngineFailed):
                 if _is_abandoned(engine.inspect(name)["Config"]["Labels"][LIFELINE_LABEL]):

@@ -108,7 +108,7 @@ class _Walk:
         projects = (each.resolve() for each in (repository_of(self.folder), self.files.project) if each)
         project = next((each for each in projects if target.is_relative_to(each)), None)
         if project is None or not target.exists() or any(each.is_relative_to(target) for each in above):
-            self._cannot_keep(path, f"is a link to {path.readlink()}, which cannot travel with it")
+            self._cannot_keep(path, f"is a link to {path.readlink()}, which cannot be sent with the run")
         elif self._is_left_out_of(project, target):
             self._cannot_keep(path, f"is a link to {path.readlink()}, which is private or ignored by git")
         elif target.is_file():

@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from sqlalchemy import Connection, Text, func, select, type_coerce
+from sqlalchemy import Connection, func, select
 
-from dispatch.model.wording.budgets import BudgetNeed, estimate_of
+from dispatch.model.budgets import BudgetNeed, estimate_of
+from dispatch.store.queries.run_queries import waits_for
 from dispatch.store.rows import AnyRow
 from dispatch.store.tables import cards, lines, runs
 
@@ -34,11 +35,10 @@ def need_of(connection: Connection, run_id: str) -> BudgetNeed | None:
 
 def held_by_queue(connection: Connection) -> Sequence[AnyRow]:
     """The cards that wait for a new budget: their queue, their run, and how many they are."""
-    is_spent = type_coerce(runs.c.counts, Text).contains('"budget"') & (runs.c.status != "moved")
     waiting = (
         select(lines.c.queue, cards.c.run_id, func.count())
         .join_from(cards, lines, lines.c.id == cards.c.line_id)
-        .where(cards.c.run_id.in_(select(runs.c.id).where(is_spent)))
+        .where(cards.c.run_id.in_(select(runs.c.id).where(waits_for("budget"))))
         .where(cards.c.state == "waiting", cards.c.waiting_for == "budget")
     )
     return connection.execute(waiting.group_by(lines.c.queue, cards.c.run_id)).all()

@@ -4,14 +4,14 @@ from contextlib import suppress
 import psutil
 
 
-def until(condition, timeout=60, what=None, every=0.02):
+def until(condition, timeout=60, what=None, every=None):
     """The condition's first true value. The timeout only ends a test that would hang."""
     began = time.monotonic()
     while not (value := condition()):
         waited = time.monotonic() - began
         assert waited < timeout, f"still waiting for {what or condition.__code__}"
         # A long wait looks less often, as its looks take the processor from what it waits for.
-        time.sleep(max(every, min(waited / 10, 0.06)))
+        time.sleep(every or min(max(waited / 10, 0.02), 0.06))
     return value
 
 

@@ -8,12 +8,12 @@ from dispatch.board.moves import starting
 from dispatch.board.moves.signals import refuse_if_answered
 from dispatch.compiler.compilation import Compiled, compile_run, retake_snapshots
 from dispatch.fleet.registered import RegisteredWorkflow
+from dispatch.model.budgets import BudgetNeed
 from dispatch.model.errors import BadInput, Refused
 from dispatch.model.security.callers import Author, name_of
 from dispatch.model.states import SUCCEEDED
 from dispatch.model.values import amount
 from dispatch.model.wording.advice import Advice, Option
-from dispatch.model.wording.budgets import BudgetNeed
 from dispatch.model.wording.money import format_budget, format_usd, rounded_up_usd
 from dispatch.model.workflow.edits import role_edits, stage_edits
 from dispatch.store import budgets

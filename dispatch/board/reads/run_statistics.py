@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from dispatch.board.backend import Backend
 from dispatch.board.moves.signals import workers_objections
+from dispatch.model.budgets import BudgetNeed
 from dispatch.model.contract.card import Signal
 from dispatch.model.errors import BadInput
 from dispatch.model.names import role_name
@@ -14,7 +15,6 @@ from dispatch.model.security.scrub import REPLACED, replaced_in_result
 from dispatch.model.states import RETRIED, UNFINISHED
 from dispatch.model.views.base import View
 from dispatch.model.views.cards import CardView, Error, Event
-from dispatch.model.wording.budgets import BudgetNeed
 from dispatch.store import budgets, records
 from dispatch.store.queries import card_queries, event_queries, run_queries, statistics
 from dispatch.store.sql.database import Connection

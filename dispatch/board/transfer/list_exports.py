@@ -126,9 +126,8 @@ class ListExport:
             if self.with_items:
                 raise BadInput(f'--with-items needs a stage with for_each, and "{self.reference}" is none')
             self._note_source(results.results_at(connection, self.run_id, [path])[path])
-            value = inputs.TakenValues(connection, self.run_id, {}, strict=True).of({"list": [path, part]})[
-                "list"
-            ]
+            taken = inputs.TakenValues(connection, self.run_id, {}, strict=True)
+            value = taken.value(path, part)
         if not isinstance(value, list):
             raise BadInput(_not_a_list(f"{path}.{part}", value))
         return map(_Entry, value)

@@ -4,7 +4,7 @@ import base64
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -228,9 +228,7 @@ def _declared(name: str, declaration: Any, base: Path, source: StageFiles) -> Pa
     parameter = Parameter(name, types, schema | {"type": types}, str(declaration.get("description") or ""))
     if "default" not in declaration:
         return parameter
-    return Parameter(
-        name, types, parameter.schema, parameter.description, _default(parameter, declaration, base, source)
-    )
+    return replace(parameter, default=_default(parameter, declaration, base, source))
 
 
 def _types_of(declaration: dict[str, Any]) -> list[str]:

@@ -17,6 +17,7 @@ from dispatch.model.contract.context import Context, card_to_json
 from dispatch.model.contract.services import ResultJson, Services
 from dispatch.model.errors import BadInput, BudgetExhausted, unknown_name
 from dispatch.model.values import amount, storable
+from dispatch.model.views.runs import RunSummary
 from dispatch.model.wording.money import ROUNDING_USD
 from dispatch.model.workflow.spec import Spec
 from dispatch.runner import wire
@@ -54,9 +55,7 @@ class NodeServices(Services):
         return self._call.run(request, self, timeout)
 
     def goal(self) -> str:
-        return self._call.read(
-            lambda connection: run_queries.run_summary(connection, self._lease.run_id)
-        ).goal
+        return self._run_summary().goal
 
     def environment(self) -> dict[str, str]:
         return self._call.prepared.pool.runners_environment
@@ -75,6 +74,9 @@ class NodeServices(Services):
         self._call.save(lambda transaction: leases.checkpoint(transaction, self._lease, state))
         self.context.checkpointed = state
 
+    def _run_summary(self) -> RunSummary:
+        return self._call.read(partial(run_queries.run_summary, run_id=self._lease.run_id))
+
     # Money and limits
 
     def charge(self, usd: float | None, model: str | None) -> None:
@@ -84,7 +86,7 @@ class NodeServices(Services):
         self._call.save(lambda transaction: leases.charge(transaction, self._lease, cost, receipt, name))
 
     def budget(self) -> tuple[float | None, float]:
-        run = self._call.read(lambda connection: run_queries.run_summary(connection, self._lease.run_id))
+        run = self._run_summary()
         return run.budget_usd, run.cost_usd or 0.0
 
     def throttle(self, name: str | None, per_minute: float | None) -> None:
@@ -216,9 +218,8 @@ class NodeServices(Services):
         if counts := self._call.batch.child_counts(self._lease, self._call.read):
             return counts
         run_id, card_id = self._lease.run_id, self._lease.card_id
-        return self._call.read(lambda connection: results.child_counts(connection, run_id, [card_id]))[
-            card_id
-        ]
+        by_parent = self._call.read(lambda connection: results.child_counts(connection, run_id, [card_id]))
+        return by_parent[card_id]
 
     def cancel_children(self, keys: list[str]) -> None:
         def cancel(transaction: Transaction, chunk: list[str]) -> None:

@@ -257,9 +257,8 @@ def _condition(node: nodes.Expr) -> nodes.Filter:
 
 def _with_optional_keys(node: Any) -> Any:
     """Anywhere else, a missing key is an error at once, so that no test or filter can make a value of it."""
-    if not isinstance(node, nodes.Getattr | nodes.Getitem) or isinstance(
-        getattr(node, "arg", None), nodes.Slice
-    ):
+    is_slice = isinstance(node, nodes.Getitem) and isinstance(node.arg, nodes.Slice)
+    if is_slice or not isinstance(node, nodes.Getattr | nodes.Getitem):
         return node
     key = nodes.Const(node.attr) if isinstance(node, nodes.Getattr) else node.arg
     return nodes.Filter(_with_optional_keys(node.node), "_optional_key", [key], [], None, None)

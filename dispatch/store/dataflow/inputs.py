@@ -55,7 +55,7 @@ class TakenValues:
     def of(self, takes: Takes, *, has_item: bool = True) -> dict[str, Any]:
         """`has_item` is false where the card's own item is not the one that is meant."""
         return {
-            name: self._value(*source) if has_item or source[0] != OWN_CARD else placeholder(*source)
+            name: self.value(*source) if has_item or source[0] != OWN_CARD else placeholder(*source)
             for name, source in takes.items()
         }
 
@@ -69,7 +69,7 @@ class TakenValues:
                 raise BadInput(f'"with" gave the parameter "{name}" a value that does not fit it {problem}')
         return self._spec.get("parameters", {}) | long | taken
 
-    def _value(self, name: str, part: str, other_run: str | None = None) -> Any:
+    def value(self, name: str, part: str, other_run: str | None = None) -> Any:
         path = name if other_run else groups.path_of(name, self._spec)
         try:
             if path == OWN_CARD:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypedDict
 
 from sqlalchemy import func, select
 
+from dispatch.model.budgets import estimate_of
 from dispatch.model.names import role_name
-from dispatch.model.wording.budgets import estimate_of
 from dispatch.model.wording.money import ROUNDING_USD, format_budget, format_usd
 from dispatch.store.moves import pacing
 from dispatch.store.row_queries import SELECT_GROUPS_AND_RUNS

@@ -31,10 +31,14 @@ if TYPE_CHECKING:
     from dispatch.model.workflow.plan import Origin
 
 
-# A run's counts name a reason only while a card waits for it.
-_HAS_QUESTION = or_(*(type_coerce(runs.c.counts, Text).contains(f'"{reason}"') for reason in NEEDS_PERSON))
-# The questions of a run that has moved are for its new store.
-RUN_NEEDS_PERSON = _HAS_QUESTION & (runs.c.status != "moved")
+def waits_for(*reasons: str) -> ColumnElement[bool]:
+    """Runs with a card that waits for one of these. Those of a run that has moved wait in its new store."""
+    # A run's counts name a reason only while a card waits for it.
+    is_named = or_(*(type_coerce(runs.c.counts, Text).contains(f'"{reason}"') for reason in reasons))
+    return is_named & (runs.c.status != "moved")
+
+
+RUN_NEEDS_PERSON = waits_for(*NEEDS_PERSON)
 
 _RUNS = select(*(column for column in runs.c if column.name not in ("roles", "origin")))
 _STATUS = CompiledStatement(select(runs.c.status).where(runs.c.id == bindparam("id")))

@@ -22,7 +22,7 @@ from sqlalchemy import (
 
 from dispatch.model.states import KEPT_FAILURES, NEEDS_PERSON, RETRIED
 from dispatch.model.workflow.spec import approvers_of
-from dispatch.store.queries.run_queries import RUN_NEEDS_PERSON
+from dispatch.store.queries.run_queries import RUN_NEEDS_PERSON, waits_for
 from dispatch.store.rows import AnyRow
 from dispatch.store.sql.statements import among
 from dispatch.store.store import Store
@@ -140,9 +140,8 @@ def people_awaited(
 
 def approvers_awaited(connection: Connection) -> list[list[str]]:
     """The `approvers` of each waiting gate that has some."""
-    asks_approval = type_coerce(runs.c.counts, Text).contains('"approval"')
     gates = select(cards.c.spec).where(
-        cards.c.run_id.in_(select(runs.c.id).where(RUN_NEEDS_PERSON, asks_approval)),
+        cards.c.run_id.in_(select(runs.c.id).where(waits_for("approval"))),
         cards.c.state == "waiting",
         cards.c.waiting_for == "approval",
         type_coerce(cards.c.spec, Text).contains('"approvers"'),

@@ -5,10 +5,10 @@ from functools import cached_property
 from typing import Any
 
 from dispatch.board.run import Run
+from dispatch.model.budgets import BudgetNeed
 from dispatch.model.security.callers import Caller
 from dispatch.model.urls import run_url
 from dispatch.model.views.cards import CardDetail
-from dispatch.model.wording.budgets import BudgetNeed
 from dispatch.rendering.formats import as_json
 
 _STAGES_SHOWN = 20
