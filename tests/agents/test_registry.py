@@ -11,7 +11,22 @@ MANUAL = (Path(__file__).parents[2] / "docs" / "reference" / "agents.md").read_t
 ]
 MORE_AGENTS = """
 
-class Hoarse(Parrot):
+class ReaderSettings(ParrotSettings):
+    phrases: str
+
+
+class Reader(Parrot):
+    settings_type = ReaderSettings
+
+    @classmethod
+    def preflight(cls, settings, check):
+        check.prepared.params["phrases"] = check.ship(settings.phrases, "phrases")
+
+    def run(self, task, adapter):
+        return super().run({"question": self.path(self.settings.phrases).read_text()}, adapter)
+
+
+class Hoarse(Reader):
     def problems(self):
         return ["it has lost its voice"]
 
@@ -28,7 +43,9 @@ def files_for(project, acting, tmp_path):
     metadata.mkdir(parents=True)
     (site / "acme_agents.py").write_text(MANUALS_AGENT + MORE_AGENTS)
     (metadata / "METADATA").write_text("Name: acme-agents\nVersion: 1.0\n")
-    entries = "".join(f"{name.lower()} = acme_agents:{name}\n" for name in ("Parrot", "Hoarse", "plain"))
+    entries = "".join(
+        f"{name.lower()} = acme_agents:{name}\n" for name in ("Parrot", "Reader", "Hoarse", "plain")
+    )
     (metadata / "entry_points.txt").write_text(f"[dispatch.agents]\n{entries}")
     project.env["PYTHONPATH"] = str(site)
     project.write("words/phrases.txt", "Ahoy! ")
@@ -41,7 +58,7 @@ def files_for(project, acting, tmp_path):
 
 
 def test_it_runs_with_its_settings_and_the_file_that_it_ships(project, files_for):
-    view = project.json("submit", *files_for("parrot", phrases="words/phrases.txt", times=2), "--wait")
+    view = project.json("submit", *files_for("reader", phrases="words/phrases.txt", times=2), "--wait")
 
     assert view["cards"][0]["output"]["output"] == "Ahoy! Ahoy! "
 
@@ -50,9 +67,9 @@ def test_it_runs_with_its_settings_and_the_file_that_it_ships(project, files_for
     ("name", "params", "message"),
     [
         ("parot", {}, 'Did you mean "parrot"?'),
-        ("parrot", {"phrases": "words/phrases.txt", "time": 2}, 'Did you mean "times"?'),
-        ("parrot", {"phrases": "words/none.txt"}, "words/none.txt: no such"),
-        ("parrot", {"phrases": "words/phrases.txt", "prompt": "{colour}"}, 'unknown field "colour"'),
+        ("reader", {"phrases": "words/phrases.txt", "time": 2}, 'Did you mean "times"?'),
+        ("reader", {"phrases": "words/none.txt"}, "words/none.txt: no such"),
+        ("reader", {"phrases": "words/phrases.txt", "prompt": "{colour}"}, 'unknown field "colour"'),
         ("hoarse", {"phrases": "words/phrases.txt"}, "it has lost its voice"),
         ("plain", {}, "should be a subclass of workers.pipelines.RegisteredAgent"),
     ],
