@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args
 
 from dispatch.board.backend import Backend
 from dispatch.board.fleet_control import FleetControl
-from dispatch.board.run import RerunChanges, Run
+from dispatch.board.run import Run
 from dispatch.model.errors import Refused, check_choice
 from dispatch.model.states import Mode, RunStatus
 from dispatch.model.times import Period, When
@@ -142,10 +142,6 @@ class Board(FleetControl):
         compiled = compile_request(self._settings, workflow, runtime_map, goal, mode, parameters)
         run_id, warnings = start_run(self._backend, compiled, key, budget_usd, None)
         return Run(self._backend, run_id, warnings)
-
-    def rerun(self, run: str, stage: str, **changes: Unpack[RerunChanges]) -> Run:
-        """The same as `Run.rerun`, for the run of this name."""
-        return self.run(run).rerun(stage, **changes)
 
     def run(self, name: str) -> Run:
         """The run with this id or unique prefix, or the `last` one."""
