@@ -136,7 +136,10 @@ class Board(FleetControl):
         key: str | None = None,
         budget_usd: float | None = None,
     ) -> Run:
-        """Start a run from paths or dicts. Of several maps, later ones override roles of earlier ones."""
+        """Start a run from paths or dicts. Of several maps, later ones override roles of earlier ones.
+
+        The same request with the same `key` returns the same run. Raises BadInput with every problem.
+        """
         from dispatch.board.moves.starting import compile_request, start_run
 
         compiled = compile_request(self._settings, workflow, runtime_map, goal, mode, parameters)
@@ -173,7 +176,8 @@ class Board(FleetControl):
     ) -> list[RunSummary]:
         """Newest first. For the next page, pass the last one's `created_at` as `before`.
 
-        `since` and `until` bound when a run was submitted. Each is a date, a time or an age such as "7d".
+        `since` and `until` bound when a run was submitted. Each is text as for `--since`, such as "7d", or a date,
+        a datetime, a timedelta or seconds since the epoch.
         The status "stalled" picks the running runs that no node will move.
         """
         check_choice("status", status, [*get_args(RunStatus), "stalled"])
@@ -211,6 +215,7 @@ class Board(FleetControl):
         """The first `limit_per_run` cards of each run that wait for a person, by run id, oldest run first.
 
         A page has `limit` runs. For the next page, pass the last one's id as `after`.
+        `Run.iter_cards(state="waiting")` has all of a run's.
         """
         inbox = {}
         with self._store.read() as connection:
@@ -247,18 +252,21 @@ class Board(FleetControl):
 
     @cached_property
     def workflows(self) -> "Workflows":
+        """Workflows that are kept in the store, and started by name."""
         from dispatch.board.registry.workflows import Workflows
 
         return Workflows(self._backend)
 
     @cached_property
     def schedules(self) -> "Schedules":
+        """Schedules that start registered workflows."""
         from dispatch.board.registry.schedules import Schedules
 
         return Schedules(self._backend)
 
     @cached_property
     def tokens(self) -> "Tokens":
+        """Named tokens for the web board."""
         from dispatch.board.registry.tokens import Tokens
 
         return Tokens(self._backend)

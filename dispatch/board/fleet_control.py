@@ -33,6 +33,7 @@ class FleetControl:
     # The whole fleet
 
     def queues(self) -> list[QueueView]:
+        """The queues that have work, a node of their own or a pause."""
         with self._store.read() as connection:
             return fleet_state.queue_views(connection, self._store.now(connection))
 
@@ -49,6 +50,7 @@ class FleetControl:
             return self._backend.explainer(connection).holdups()
 
     def nodes(self) -> list[NodeView]:
+        """The nodes that are alive, with their versions."""
         with self._store.read() as connection:
             return fleet_state.live_nodes(connection, self._store.now(connection))
 
@@ -59,6 +61,7 @@ class FleetControl:
         return mismatches(self.nodes())
 
     def limits(self) -> list[LimitView]:
+        """The limits that hold for cards which are ready or running."""
         with self._store.read() as connection:
             return fleet_state.limit_views(connection, self._store.now(connection))
 
@@ -74,6 +77,7 @@ class FleetControl:
             fleet_state.set_paused(transaction, queue_name(queue), True)
 
     def resume(self, queue: str) -> None:
+        """Let a paused queue start cards again."""
         with self._store.write() as transaction:
             fleet_state.set_paused(transaction, queue_name(queue), False)
         self._waker.wake([queue])

@@ -113,6 +113,7 @@ class Run(RunReader):
         """Start a new run with today's files. It takes over the results that do not depend on this stage.
 
         The new run's `rerun_report()` says which those are, and which have since been edited.
+        A run that was submitted as dicts needs `workflow` and `runtime_map`.
         """
         from dispatch.board.moves.reruns import Rerun
 
@@ -155,6 +156,10 @@ class Run(RunReader):
         subject: str | None = None,
         question_id: int | None = None,
     ) -> None:
+        """Fail a gate or, with `needs_changes`, ask for a new try, which gets `note` as its feedback.
+
+        The other arguments are as for `approve`.
+        """
         kind: Literal["needs_changes", "reject"] = "needs_changes" if needs_changes else "reject"
         self._signal(stage, Signal(kind, name_of(by), note=note, subject=subject), by, question_id)
 

@@ -92,7 +92,7 @@ def test_no_page_example_or_help_names_a_command_or_flag_that_is_gone():
         for each in command.params
         for flag in (*each.opts, *each.secondary_opts)
     }
-    ours = [page for page in PAGES if page.parent == ROOT / "docs" and page.name != "benchmarks.md"]
+    ours = [page for page in PAGES if page.parent == ROOT / "docs/reference"]
     assert {flag for page in ours for flag in re.findall(r"`(--[a-z][\w-]*)", page.read_text())} <= every_flag
 
 

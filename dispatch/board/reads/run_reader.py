@@ -75,7 +75,10 @@ class RunReader:
         return run_steps(self._wait_until(deadline_after(timeout)))
 
     async def wait_async(self, timeout: float | None = None) -> RunView:
-        """`wait` for asyncio. It holds no thread while it sleeps, and cancelling it leaves the run alone."""
+        """`wait` for asyncio. It holds no thread while it sleeps, and cancelling it leaves the run alone.
+
+        A board's async waits share about 250 reads a second, so each of 1,000 looks at its run every 4 seconds.
+        """
         deadline = deadline_after(timeout)
         return await self._backend.async_waits.run_steps(self._wait_until(deadline), deadline)
 
@@ -205,11 +208,13 @@ class RunReader:
         return records.all_records(self._store, self.id, namespace, prefix)
 
     def events(self, stage: str | None = None, *, after: int = 0, limit: int = 1000) -> list[Event]:
+        """What happened in the run, or to one card, in order. For the next page, pass the last id as `after`."""
         with self._store.read() as connection:
             card_id = None if stage is None else card_queries.find_card(connection, self.id, stage)
             return event_queries.event_page(connection, self.id, card_id, after, limit)
 
     def logs(self, stage: str | None = None, *, after: int = 0, limit: int = 100) -> list[LogChunk]:
+        """The log of the run, or of one card, in chunks. For the next page, pass the last id as `after`."""
         with self._store.read() as connection:
             card_id = None if stage is None else card_queries.find_card(connection, self.id, stage)
             return event_queries.log_page(connection, self.id, card_id, after, limit)

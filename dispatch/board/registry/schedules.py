@@ -40,7 +40,11 @@ class Schedules:
         name: str | None = None,
         overlap: Overlap = "allow",
     ) -> ScheduleView:
-        """Each tick starts the workflow's latest version. `name` is the workflow's, unless it is given."""
+        """Each tick starts the workflow's latest version. `name` is the workflow's, unless it is given.
+
+        If `cron` has both a day of the month and a day of the week, either counts.
+        A `file` parameter is read now, and its content is kept.
+        """
         from dispatch.fleet.registered import RegisteredWorkflow
         from dispatch.store.blobs import put_spooled
 
@@ -81,10 +85,12 @@ class Schedules:
         return self.get(name)
 
     def all(self) -> list[ScheduleView]:
+        """Every schedule, with its last and its next tick."""
         with self._store.read() as connection:
             return self._views(connection, schedules.all_schedules(connection))
 
     def get(self, name: str) -> ScheduleView:
+        """One schedule. Raises NotFound."""
         with self._store.read() as connection:
             return self._views(connection, [schedules.named(connection, name)])[0]
 

@@ -48,10 +48,12 @@ class Tokens:
         return token
 
     def all(self) -> list[TokenView]:
+        """The names and rights of all tokens."""
         with self._store.read() as connection:
             return tokens.all_tokens(connection)
 
     def revoke(self, name: str) -> None:
+        """Stop a token at once, on every board and in every browser."""
         known = [token.name for token in self.all()]
         with self._store.write() as transaction:
             if name not in known or not tokens.remove(transaction.connection, name):

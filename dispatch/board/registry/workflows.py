@@ -101,6 +101,7 @@ class Workflows:
             return workflows.all_views(connection)
 
     def get(self, name: str) -> WorkflowView:
+        """Its latest version. Raises NotFound."""
         with self._backend.store.read() as connection:
             return workflows.view_of(connection, name)
 

@@ -117,7 +117,19 @@ _RUN_COMMAND = RunnerFunction[CommandRequest, CommandReply]("dispatch.runner.ent
 
 @dataclass(kw_only=True)
 class Context(Card, RunsCode):
-    """The card, and the services of the node that holds its lease. Every write is fenced by that lease."""
+    """The card, and the services of the node that holds its lease. Once that is lost, a write raises Interrupted.
+
+    In a sandbox, `fetch` and `attach` take only references that the card was handed or has saved, and `records` are
+    the card's own. Other cards' results, shared records, `run_folder` and other roles' limits are refused there.
+
+    Attributes:
+        run_id, path, role, mode, attempt: Which card this is, and which try at it.
+        instruction, params, inputs, item, parameters: What it is asked.
+        folders: References by name. `folder(name)` gives the files.
+        handle: What this attempt's last `Waiting` or `Spawned` left.
+        checkpointed: What this attempt last gave to `checkpoint`.
+        signal: A person's answer to a `Waiting` for approval or evidence.
+    """
 
     _port: Port = field(repr=False)
 
@@ -127,6 +139,7 @@ class Context(Card, RunsCode):
 
     @property
     def goal(self) -> str:
+        """The run's `--goal`."""
         return self._services.goal()
 
     @property
@@ -140,6 +153,7 @@ class Context(Card, RunsCode):
         return list(self._services.named_variables())
 
     def log(self, text: str) -> None:
+        """Add a line to the card's log."""
         self._services.log(text + "\n")
 
     def checkpoint(self, state: Any) -> None:
@@ -161,6 +175,7 @@ class Context(Card, RunsCode):
         self._services.charge(usd, None if model is None else str(model))
 
     def budget(self) -> Budget:
+        """The run's `limit_usd`, which is None without a budget, and its `spent_usd`."""
         return Budget(*self._services.budget())
 
     def throttle(self, name: str | None = None, per_minute: float | None = None) -> None:
@@ -240,11 +255,13 @@ class Context(Card, RunsCode):
         return self._results(None, self.path, prefix, state)
 
     def child(self, key: str) -> Result | None:
+        """The child with this key, or None if there is none."""
         result = self.result(f"{self.path}/{key}")
         # A key may have slashes, and a path alone does not say where the parent's part ends.
         return replace(result, key=key) if result else None
 
     def child_counts(self) -> dict[str, int]:
+        """How many children are in each state."""
         return self._services.child_counts()
 
     def cancel_children(self, keys: Sequence[str]) -> None:
@@ -258,6 +275,7 @@ class Context(Card, RunsCode):
         return self._results(run_id, parent, prefix, None)
 
     def result(self, path: str, *, run_id: str | None = None) -> Result | None:
+        """The card at this path, or None if there is none. A stage that was revised gives its accepted try."""
         found = self._services.result(run_id, path)
         return Result(**found) if found else None
 
@@ -266,7 +284,10 @@ class Context(Card, RunsCode):
         return self._services.fingerprint(role)
 
     def records(self, namespace: str, *, shared: bool = False) -> Records:
-        """Records of this run or, if `shared`, of the whole store."""
+        """Records of this run or, if `shared`, of the whole store.
+
+        A card's records in the run outlast its attempts, but are deleted when it is redone with other inputs.
+        """
         return Records(self._services, namespace, shared)
 
     def _results(

@@ -96,7 +96,8 @@ class Preflight(Protocol):
     def problem(self, message: str, key: str = "") -> None:
         """Refuse the run. `key` is the config key at fault."""
 
-    def warn(self, message: str, key: str = "") -> None: ...
+    def warn(self, message: str, key: str = "") -> None:
+        """Tell the user, and go on."""
 
     def map_section(self, name: str) -> Mapping[str, Any]:
         """A top-level section of the runtime map. `Worker.path` resolves the paths in it."""
@@ -142,37 +143,45 @@ ConfigT = TypeVar("ConfigT", bound=Config)
 
 
 class Worker(Generic[ConfigT]):
-    """One kind of work. An instance serves one role, from many threads at once."""
+    """One kind of work. An instance serves one role, from many threads at once.
+
+    Attributes:
+        config_type: The model of its role's config, which it reads as `self.config`. Undeclared keys are errors.
+        prepared_type: The model of what `preflight` works out from the config, and sets as `self.prepared`.
+            Every node gets that. Users do not write its keys.
+        queue, default_mode: For a role that names none.
+        coordinates: True for parents, gates and reports. They really run in mock mode, and cost nothing themselves.
+        spawns_in_dry_run: True for a coordinator that also runs in a dry run, so that its children show their plans.
+        paid: False for work that never costs money, which a budget then leaves alone. `preflight` may set it.
+        reads_settings: Whether dispatch.toml may have a table named after this worker, for `Preflight.setting`.
+        preload: Installed modules to import before runners are forked, so that they share the time and memory.
+        why_no_sandbox: Why a sandbox cannot confine this work, if it cannot. A role that asks for one is refused.
+        has_own_sandbox: True if it reads `role.sandbox` and confines code by itself. Its runners then stay outside.
+        takes_container: Whether it runs its work in `role.container`. Otherwise a role that has one is refused.
+        location_inputs: The inputs that it takes for a path or a URL. A token's holder cannot choose their values.
+        fixed_keys: The keys of its config, or of what it has prepared, whose change `retry --refresh` refuses
+            while it has work left.
+        lookup_keys: The keys of its config that hold tables in which `preflight` looks things up. Only what it
+            found counts for reuse.
+        environment: The role's variables. In a node, os.environ is not the run's.
+    """
 
     config_type: ClassVar[type[Config]] = Config
-    # What `preflight` works out from the config, and sets as `self.prepared`. Users do not write its keys.
     prepared_type: ClassVar[type[BaseModel] | None] = None
     prepared: Any = None
     queue: ClassVar[str] = "default"
     default_mode: ClassVar[Mode] = "live"
-    # Parents, gates and reports: they really run in mock mode, and cost nothing themselves.
     coordinates: ClassVar[bool] = False
-    # A coordinator that also runs in a dry run, so that its children show their plans.
     spawns_in_dry_run: ClassVar[bool] = False
-    # False for work that never costs money, which a budget then leaves alone. `preflight` may set it.
     paid: bool = True
-    # Whether dispatch.toml may have a table named after this worker, for `Preflight.setting`.
     reads_settings: ClassVar[bool] = False
-    # Installed modules to import before runners are forked, so that they share the time and memory.
     preload: ClassVar[Sequence[str]] = ()
-    # Why a sandbox cannot confine this work, if it cannot. A role that asks for one is then refused.
     why_no_sandbox: ClassVar[str] = ""
-    # True if it confines the code that needs it by itself, and reads `role.sandbox`. Its runners then stay outside.
     has_own_sandbox: ClassVar[bool] = False
-    # Whether it runs its work in `role.container`. Otherwise a role that has one is refused.
     takes_container: ClassVar[bool] = False
-    # The inputs that it takes for a path or a URL. A parameter that comes with a token cannot be one.
     location_inputs: ClassVar[tuple[str, ...]] = ()
-    # The keys of its config, or of what it has prepared, whose change `retry --refresh` refuses while it has work left.
     fixed_keys: ClassVar[tuple[str, ...]] = ()
-    # The keys of its config that hold tables in which preflight looks things up. Only what it found counts for reuse.
     lookup_keys: ClassVar[tuple[str, ...]] = ()
-    # The role's variables. In a node, os.environ is not the run's.
     environment: Mapping[str, str] = os.environ
 
     def __init__(self, role: Role, config: ConfigT, locate: Locator) -> None:
@@ -218,7 +227,10 @@ class Worker(Generic[ConfigT]):
         return {"worker": self.role.worker, "instruction": card.instruction, "inputs": card.inputs}
 
     def estimate(self, card: Context, plan: Any) -> Estimate | None:
-        """For a dry run's forecast: what this plan would cost. Not asked if the role has `cost_per_card_usd`."""
+        """For a dry run's forecast: what this plan would cost.
+
+        Only an installed worker is asked, and not if the role has `cost_per_card_usd`.
+        """
         return None
 
     def synthesize(self, card: Context) -> Completed | None:
@@ -238,7 +250,10 @@ class Worker(Generic[ConfigT]):
         return [self.poll(card) for card in cards]
 
     def cancel(self, card: Context) -> Stopped:
-        """Override to stop outside work. The attempt may have no handle yet."""
+        """Override to stop outside work after a cancel, a deadline or a failure. A new attempt waits for it.
+
+        The attempt may have no handle yet.
+        """
         return Stopped("nothing to stop")
 
     @classmethod

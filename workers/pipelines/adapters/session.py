@@ -26,6 +26,8 @@ class Session:
     """The context, tools, skills and subagents of an adapter folder, or the context in a lone prompt file.
 
     Opening it imports the adapter's tools into this process. Raises BadInput if the adapter is malformed.
+    `resources`, `deployment`, `learning_material` and `evidence` are handed to tools that name `_resources`.
+    `audit_log` names a file that gets one JSON line for each call.
     """
 
     def __init__(

@@ -47,17 +47,23 @@ class RegisteredAgent(Agent, Generic[SettingsT]):
     """States what an agent takes and needs, so that it can be checked before anything is paid for.
 
     The class is imported at submit and in nodes, but it is instantiated only in runners.
+
+    Attributes:
+        settings_type: The model of its params, which it reads as `self.settings`. Any other param is refused.
+        message_setting, system_setting: The settings that hold the template of its first message and, if it has
+            one, its system prompt. Submit tries them on every task, and ships a file that they name. The agent
+            fills them in itself.
+        needs_endpoint: False if it can make sense of a bare model id such as "sonnet", which reaches it unresolved.
+        is_fully_metered: True if all that it pays goes through `workers.llm`. A failed run without a charge then
+            counts as free.
+        runs_commands: True if its model picks commands to run. It then gets a sandbox unless the role says otherwise.
     """
 
     settings_type: ClassVar[type[AgentSettings]] = AgentSettings
-    # The settings that hold the template of its first message and, if it has one, its system prompt.
     message_setting: ClassVar[str] = "prompt"
     system_setting: ClassVar[str | None] = None
-    # False if it can make sense of a bare model id such as "sonnet", which then reaches it unresolved.
     needs_endpoint: ClassVar[bool] = False
-    # True if all that it pays goes through the card's meter. A failed run without a charge then counts as free.
     is_fully_metered: ClassVar[bool] = False
-    # True if its model picks commands to run. It then gets a sandbox unless the role says otherwise.
     runs_commands: ClassVar[bool] = False
 
     def __init__(
@@ -70,7 +76,11 @@ class RegisteredAgent(Agent, Generic[SettingsT]):
 
     @classmethod
     def preflight(cls, settings: SettingsT, check: AgentCheck) -> None:
-        """At submit: report what is wrong with the settings, and declare the files and keys that they name."""
+        """At submit: report what is wrong with the settings, and declare the files and keys that they name.
+
+        `check.problem` refuses the run, `check.ship` sends a file with it, and `check.model` is the resolved model.
+        `check.prepared` has the `params` to store, `paid`, and the names of the `secrets` and `variables` it reads.
+        """
 
     @classmethod
     def preloads(cls, params: Mapping[str, Any]) -> list[str]:
