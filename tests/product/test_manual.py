@@ -86,7 +86,7 @@ def test_no_page_example_or_help_names_a_command_or_flag_that_is_gone():
     ]
     assert unknown == []
 
-    every_flag = {
+    every_flag = {"--help"} | {
         flag
         for command in commands.values()
         for each in command.params

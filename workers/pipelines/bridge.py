@@ -4,6 +4,8 @@ agent:
   name: workers.pipelines.bridge:run
   params:
     fleet: {agent: pipeline.py:run}
+
+The other params go to the agent. hermit's rollout sandbox must be off, because it would hide Dispatch.
 """
 
 import atexit

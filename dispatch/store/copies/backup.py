@@ -1,6 +1,7 @@
 """The whole store as one file, and back.
 
 A backup is a SQLite database with the store's tables, at the store's version, whichever database it came from.
+It appears only when it is whole. One that is killed leaves a hidden `.FILE.*.partial` beside it, which may be deleted.
 """
 
 import shutil
