@@ -184,6 +184,8 @@ class Explainer:
             case "approval":
                 approvers = " or ".join(approvers_of(row.spec))
                 needed = f"needs the approval of {approvers}" if approvers else "needs a person's approval"
+                if later_try := _later_try(row):
+                    needed += f" for {later_try}"
                 why = f"{needed}: {message}" if message else needed
                 return Explanation(why, answer_command(row))
             case "evidence":
@@ -327,3 +329,10 @@ def _slots_are_full(queue: str) -> Explanation:
 
 def _command(*words: str) -> str:
     return shlex.join(["dispatch", *words])
+
+
+def _later_try(row: AnyRow) -> str | None:
+    """The card that a gate asks about after sending a stage back. That stage's own row still shows the first try."""
+    details = (row.wait or {}).get("details") or {}
+    is_later_try = "revise" in row.spec.get("stage", {}) and details.get("try", 1) > 1
+    return str(details["of"]) if is_later_try else None

@@ -190,6 +190,7 @@ class _ProgressLines:
 
     def __init__(self) -> None:
         self._latest_news: dict[str, _Progress] = {}
+        self._polled_attempts: set[tuple[str, int]] = set()
 
     def show(self, view: "RunView") -> None:
         is_first_view = not self._latest_news
@@ -199,6 +200,12 @@ class _ProgressLines:
     def _show_stage(self, card: "CardView", is_first_view: bool) -> None:
         from dispatch.cli import renderables
 
+        # Work that goes on outside runs here only for a moment at each poll, which is no news.
+        attempt = (card.stage, card.attempt)
+        if card.waiting_for == "external":
+            self._polled_attempts.add(attempt)
+        if card.state in ("ready", "running") and attempt in self._polled_attempts:
+            return
         # A parent wakes and waits again all the time, so it counts as running throughout.
         is_busy_parent = (
             card.children > 0 and card.state in UNFINISHED and card.waiting_for in (None, "children")

@@ -203,7 +203,7 @@ def _card_sections(card: CardDetail) -> dict[str, Any]:
         "Error": card.error and f"{card.error.code}: {card.error.message}",
         "Stop": card.stop_report,
         "Summary": card.summary,
-        "Output": card.output,
+        **_output_sections(card),
         "Artifacts": "\n".join(card.artifacts),
         "Cost": card.cost_usd and format_usd(card.cost_usd),
     }
@@ -212,6 +212,15 @@ def _card_sections(card: CardDetail) -> dict[str, Any]:
         for title, value in sections.items()
         if value not in (None, "", {}, 0.0) or (title == "Output" and value is not None)
     }
+
+
+def _output_sections(card: CardDetail) -> dict[str, Any]:
+    """A dry run's output is there to be read, so each text of several lines stands by itself, without escapes."""
+    if card.state != "planned" or not isinstance(card.output, dict):
+        return {"Output": card.output}
+    texts = {key: value for key, value in card.output.items() if isinstance(value, str) and "\n" in value}
+    rest = {key: value for key, value in card.output.items() if key not in texts}
+    return {"Output": rest} | {f"Output: {key}": text for key, text in texts.items()}
 
 
 def _history(card: CardDetail) -> Table:

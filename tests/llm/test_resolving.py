@@ -106,7 +106,7 @@ def test_a_config_survives_the_trip_through_an_agents_params(reference, provider
         ("a/m", {"a": {"from": "openai", "base_url": "http://gpu-1/v1"}}, "allow_plain_http"),
         ("a/m", {"a": {"from": "b"}, "b": {"from": "a"}}, "a -> b -> a"),
         ("a/m", {"a": "http://127.0.0.1:1"}, "an object of settings"),
-        ("a/m", {"a": {}}, "base_url: is required"),
+        ("a/m", {"a": {}}, "base_url: is required, here or in A_BASE_URL"),
     ],
 )
 def test_a_bad_reference_is_refused_with_its_cause(reference, backends, message):

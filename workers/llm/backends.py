@@ -96,6 +96,8 @@ def _on_backend(
     settings = known[name]
     if moved_to := environment.get(_variable(name, "BASE_URL")):
         settings = _merged(settings, {"base_url": moved_to})
+    if "base_url" not in settings:
+        raise BadInput(f"backends.{name}: base_url: is required, here or in {_variable(name, 'BASE_URL')}")
     backend = parse(BackendSettings, settings, f"backends.{name}")
     model = backend.models.get(model, model)
     has_only_messages = set(backend.apis) == {"messages"}

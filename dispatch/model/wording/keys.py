@@ -56,6 +56,7 @@ _ADVICE = {
     "queue": _ON_A_ROLE,
     "limits": _ON_A_ROLE,
     "env": _ON_A_ROLE,
+    "cost_per_card_usd": _ON_A_ROLE,
     "concurrency": 'It belongs under a role\'s "limits".',
     "per_minute": 'It belongs under a role\'s "limits".',
 }

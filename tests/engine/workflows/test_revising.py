@@ -81,8 +81,10 @@ def test_a_checker_sees_each_try_whole_and_what_follows_gets_the_accepted_one(an
 
 def test_a_gate_shows_a_new_try_beside_its_own_test(board, work):
     run = work.finish(board, fix, test, gate(), ship)
+    assert run.card("review").why == "needs a person's approval"
     send_back(run)
     asking = run.card("review")
+    assert asking.why == "needs a person's approval for review/try-2"
     assert (asking.details["output"], asking.details["inputs"], asking.inputs) == (
         2,
         {"tested": 2},
