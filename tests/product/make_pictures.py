@@ -70,7 +70,7 @@ def board(project, page):
     project.run("submit", "workflow.yaml", "--map", "map.yaml", "--goal", goal)
     run = project.board().run("last")
     until(lambda: run.poll().needs_person and run.card("verify/4").state == "running")
-    page.set_viewport_size({"width": 1280, "height": 740})
+    page.set_viewport_size({"width": 1280, "height": 645})
     open_board(project, page, f"/runs/{run.id}")
     picture = page.screenshot()
     run.cancel()

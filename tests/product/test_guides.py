@@ -69,6 +69,7 @@ def test_gate_in_ci(project, openai):
     openai.script = ["accounts"]
     follow_guide("gate-in-ci", project)
     baseline = json.loads((project.folder / "baseline/summary.json").read_text())
+    assert "parcel: shipping" in openai.requests[0].system
     assert (baseline["model"], baseline["mean_score"]) == ("openai/gpt-5-mini", 0.25)
 
 
