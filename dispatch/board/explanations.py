@@ -333,6 +333,10 @@ def _command(*words: str) -> str:
 
 def _later_try(row: AnyRow) -> str | None:
     """The card that a gate asks about after sending a stage back. That stage's own row still shows the first try."""
+    stage = row.spec.get("stage", {})
+    if "revise" not in stage:
+        return None
     details = (row.wait or {}).get("details") or {}
-    is_later_try = "revise" in row.spec.get("stage", {}) and details.get("try", 1) > 1
-    return str(details["of"]) if is_later_try else None
+    if "choose" in stage:
+        details = details.get("details") or {}
+    return str(details["of"]) if details.get("try", 1) > 1 else None

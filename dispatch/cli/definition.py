@@ -109,22 +109,24 @@ def common_options(*, hidden: bool = True) -> Callable[[F], F]:
 def option_rows(parameters: Iterable[click.Parameter], ctx: click.Context) -> list[tuple[str, str]]:
     """How each option is written and what it means, for --help and for the manual."""
     options = [each for each in parameters if isinstance(each, click.Option) and not each.hidden]
-    return [(_spelling(option, ctx), _meaning(option)) for option in options]
+    return [(_spelling(option, ctx), _meaning(option, ctx)) for option in options]
 
 
 def _spelling(option: click.Option, ctx: click.Context) -> str:
     flags = ", ".join(sorted(option.opts, key=lambda flag: flag.startswith("--")))
-    return flags if option.is_flag else f"{flags} {option.make_metavar(ctx)}"
+    if option.secondary_opts:
+        flags += f" / {', '.join(option.secondary_opts)}"
+    return flags if option.is_flag or option.count else f"{flags} {option.make_metavar(ctx)}"
 
 
-def _meaning(option: click.Option) -> str:
+def _meaning(option: click.Option, ctx: click.Context) -> str:
     sentences = [option.help or ""]
     if option.required:
         sentences.append("Required.")
     if option.multiple:
         sentences.append("Repeatable.")
-    if option.show_default:
-        sentences.append(f"Default: {option.default}.")
+    if default := option.get_help_extra(ctx).get("default"):
+        sentences.append(f"Default: {default}.")
     return " ".join(sentences).strip()
 
 

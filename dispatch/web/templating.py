@@ -10,7 +10,7 @@ from dispatch.board.board import Board
 from dispatch.model import urls
 from dispatch.model.states import NEEDS_PERSON, UNFINISHED
 from dispatch.model.views.cards import Answer
-from dispatch.model.wording.money import format_usd, rounded_up_usd
+from dispatch.model.wording.money import format_budget, format_usd, rounded_up_usd
 from dispatch.rendering.html import template_environment
 from dispatch.web import formats
 from dispatch.web.wording import CONTROLS
@@ -18,6 +18,7 @@ from dispatch.web.wording import CONTROLS
 _templates = template_environment(PackageLoader("dispatch.web"))
 _templates.filters |= {
     "answer": Answer.of_signal,
+    "budget": format_budget,
     "duration": formats.duration,
     "elapsed": formats.elapsed,
     "log_text": formats.log_text,

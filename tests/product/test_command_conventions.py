@@ -66,6 +66,21 @@ def test_a_flag_is_written_and_explained_alike_wherever_it_is_taken():
     assert {flag for flag, found in explanations.items() if len(found) > 1} == FLAGS_WITH_SEVERAL_MEANINGS
 
 
+def test_a_plug_ins_help_has_each_kind_of_option_that_click_has():
+    options = [
+        click.Option(["--colour/--no-colour"], default=True, show_default=True),
+        click.Option(["-v"], count=True),
+        click.Option(["--jobs"], type=int, show_default="one per core"),
+        click.Option(["--seed"], type=int, show_default=True),
+    ]
+    assert option_rows(options, click.Context(cli)) == [
+        ("--colour / --no-colour", "Default: colour."),
+        ("-v", ""),
+        ("--jobs INTEGER", "Default: (one per core)."),
+        ("--seed INTEGER", ""),
+    ]
+
+
 def test_every_command_that_can_wait_for_a_run_takes_a_timeout():
     for words, command in COMMANDS.items():
         flags = flags_of(command)

@@ -126,8 +126,8 @@ def test_a_key_starts_one_run_whatever_is_registered_meanwhile(board, project):
         start(43)
     with pytest.raises(BadInput, match="has another goal"):
         board.workflows.start("triage", parameters={"issue": 42}, key="k", goal="Hurry")
-    (warning,) = board.workflows.start("triage", parameters={"issue": 42}, key="k", budget_usd=3).warnings
-    assert "has no budget. $3.00 was not applied" in warning
+    (warning,) = board.workflows.start("triage", parameters={"issue": 42}, key="k", budget_usd=1.999).warnings
+    assert "has no budget. $1.999 was not applied" in warning
 
 
 def test_under_a_key_a_default_that_is_spelt_out_is_the_same_request(board, project):

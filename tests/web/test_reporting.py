@@ -35,8 +35,9 @@ def test_a_budget_says_how_far_it_goes(web):
     run.cancel()
     assert run.retry(budget_usd=0.5) == 3
     assert "lets no further card start" in run.warnings[0]
-    run.retry(budget_usd=1)
+    run.retry(budget_usd=1.999)
     assert "may need a budget of $3.00" in run.warnings[0]
+    assert "of $1.999" in web.client.get(f"/runs/{run.id}").text
     web.board.resume("default")
     run.wait(60)
 

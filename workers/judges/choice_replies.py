@@ -78,6 +78,8 @@ _VERDICT = re.compile(
     r"(?= ?(?:[^\w ]|\Z)| (?:because|since|as)\b)",
     re.I,
 )
+# After such an option, "this is incorrect" is said of the question's claim, and so confirms the choice.
+_DENIAL = re.compile(r"(?:no|not|false|untrue|incorrect|wrong|invalid|disagree)\b", re.I)
 _CORRECTION = re.compile(
     r"\b(?:wait|actually|on second thought|correction|reconsider|(?:a|my) mistake)", re.I
 )
@@ -170,7 +172,7 @@ class _Reader:
     def _verdict_in(self, lines: list[str]) -> bool | None:
         """Whether the option that the lines start with is called right or wrong. None if it is called neither."""
         text = _skip(_BEFORE_NAME, "\n".join(lines))
-        _, length = self._name_at(text)
+        named, length = self._name_at(text)
         verdict = _VERDICT.match(text, length)
         if verdict is None:
             return None
@@ -178,7 +180,9 @@ class _Reader:
         is_plain = verdict["subject"] or "correct" in verdict[0].lower() or not verdict[0][-1].isalpha()
         if _LABEL.fullmatch(text, 0, length) and not is_plain:
             return None
-        return bool(verdict["right"])
+        if verdict["right"]:
+            return True
+        return None if any(_DENIAL.match(option.text) for option in named) else False
 
     def _mentioned_in(self, text: str) -> set[Option]:
         chosen: set[Option] = set()

@@ -1,4 +1,4 @@
-"""The settings of the built-in judges. docs/workers/judges.md explains each. Standard library only."""
+"""The settings of the built-in judges. docs/reference/judges.md explains each. Standard library only."""
 
 from typing import Any, TypedDict
 

@@ -3,7 +3,7 @@
 from dispatch.compiler.bundle import Bundle
 from dispatch.model import bounds
 from dispatch.model.errors import BadInput
-from dispatch.model.wording.money import format_usd
+from dispatch.model.wording.money import format_budget
 from dispatch.model.workflow.plan import Plan
 from dispatch.store.queries import card_queries, run_queries
 from dispatch.store.sql.database import Connection
@@ -36,8 +36,8 @@ def check_repeat(store: Store, key: str, run_id: str, plan: Plan, budget_usd: fl
     # Only a warning, as a request that is repeated after a retry raised the budget is still the same one.
     if budget_usd in (None, kept):
         return []
-    has = "no budget" if kept is None else f"a budget of {format_usd(kept)}"
-    return [f"the key belongs to {run_id}, which has {has}. {format_usd(budget_usd)} was not applied."]
+    has = "no budget" if kept is None else f"a budget of {format_budget(kept)}"
+    return [f"the key belongs to {run_id}, which has {has}. {format_budget(budget_usd)} was not applied."]
 
 
 def _difference(connection: Connection, run_id: str, plan: Plan) -> str | None:

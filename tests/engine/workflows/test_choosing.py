@@ -79,6 +79,7 @@ def test_all_the_choices_can_be_sent_back(board, work):
     run.reject("pick", needs_changes=True, note="!")
     run.wait(120)
     assert [each.card for each in run.card("pick").choices] == [f"pick/try-2/{number}" for number in range(3)]
+    assert run.card("pick").why.startswith("needs a person's approval for pick/try-2")
     run.approve("pick", choice=0)
     run.wait(120)
     assert run.output("use") == "A!a"

@@ -1,4 +1,4 @@
-"""A task's task.toml, as Harbor 0.26 reads it. docs/containers.md lists the keys."""
+"""A task's task.toml, as Harbor 0.26 reads it. docs/reference/containers.md lists the keys."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping

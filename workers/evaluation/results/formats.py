@@ -1,4 +1,4 @@
-"""The JSON of an evaluation's results. docs/workers/evaluation.md says what the fields mean to a user."""
+"""The JSON of an evaluation's results. docs/reference/evaluation.md says what the fields mean to a user."""
 
 import json
 from typing import Any, Literal, NotRequired, TypedDict

@@ -1,4 +1,4 @@
-"""The params that every CLI agent takes, and their checks. docs/workers/agents.md explains each."""
+"""The params that every CLI agent takes, and their checks. docs/reference/agents.md explains each."""
 
 import json
 import os
