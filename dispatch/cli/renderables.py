@@ -139,6 +139,8 @@ def card_in_full(card: CardDetail) -> RenderableType:
     parts: list[RenderableType] = [_card_headline(card)]
     for title, value in _card_sections(card).items():
         parts += [Text(f"\n{title}", "bold"), _value(value)]
+    if card.proposed_diff:
+        parts += [Text("\nThe change", "bold"), *_diff_lines(card.proposed_diff)]
     for choice in card.choices:
         parts += _choice(choice)
     for diff in card.diffs:
@@ -164,14 +166,16 @@ def _choice(choice: Choice) -> list[Text]:
 
 def _diff(diff: Diff) -> list[Text]:
     parts = [_text(diff.title, "bold"), *(_text(f"commit {commit}", "yellow") for commit in diff.commits)]
-    # A carriage return would become a line break, after which a file's text could pass for a line of the diff.
-    lines = (
-        diff.text.replace("\r", "^M").removesuffix("\n").split("\n") if diff.text else ["No file differs."]
-    )
-    parts += [_unwrapped(line, _DIFF_COLOURS.get(line[:1], "")) for line in lines]
+    parts += _diff_lines(diff.text or "No file differs.")
     if diff.is_cut:
         parts.append(Text("The rest is too long to show. `dispatch export` writes the checkout.", "red"))
     return parts
+
+
+def _diff_lines(text: str) -> list[Text]:
+    # A carriage return would become a line break, after which a file's text could pass for a line of the diff.
+    lines = text.replace("\r", "^M").removesuffix("\n").split("\n")
+    return [_unwrapped(line, _DIFF_COLOURS.get(line[:1], "")) for line in lines]
 
 
 def _unwrapped(text: str, style: str = "") -> Text:
@@ -194,7 +198,7 @@ def _card_sections(card: CardDetail) -> dict[str, Any]:
         "Made up by a mock": card.synthesized_from,
         "Sent back; the accepted try is": card.replaced_by,
         "Instruction": card.instruction,
-        "Asks about": card.details,
+        "Asks about": card.details_without_diff,
         "Subject": card.subject,
         "Item": card.item,
         "Parameters": card.parameters,

@@ -26,6 +26,7 @@ def test_a_promotion_waits_for_an_approval_of_that_candidate_and_later_stages_ge
     gate, standing = run.card("refine"), latest(run, "refine")
     assert (run.poll().needs_person, gate.queue, standing.promoted) == (["refine"], "meta-harness", False)
     assert gate.details["diff"][-2:] == ["-Answer.", "+apples pears plums"]
+    assert "\n-Answer.\n+apples pears plums\n" in study.project.run("show", run.id, "refine").stdout
     assert "96.5% interval" in gate.details["evidence"]
     assert gate.subject == standing.candidate("r1-2").hash
     assert run.artifact("refine/finalist", "finalist/ADAPTER.md") == b"apples pears plums\n"

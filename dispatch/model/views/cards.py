@@ -141,6 +141,21 @@ class CardDetail(CardView):
     # Of the git folders that the card made, or that a gate asks about.
     diffs: list[Diff] = field(default_factory=list)
 
+    @property
+    def proposed_diff(self) -> str:
+        """The change that a worker asks to have approved. A gate's details are the user's own data."""
+        is_from_worker = self.waiting_for == "approval" and self.worker != "gate"
+        match self.details:
+            case {"diff": list(lines)} if is_from_worker and all(isinstance(line, str) for line in lines):
+                return "\n".join(lines)
+        return ""
+
+    @property
+    def details_without_diff(self) -> Any:
+        if not self.proposed_diff:
+            return self.details
+        return {key: value for key, value in self.details.items() if key != "diff"}
+
 
 @dataclass(kw_only=True)
 class Answer(View):

@@ -72,18 +72,7 @@ class Question:
             given = self.card.details or self.card.inputs
             contract = self.card.params.get("evidence_contract")
             return {"inputs": given, "evidence must meet": contract} if contract else given
-        if self.diff:
-            return {key: value for key, value in self.card.details.items() if key != "diff"}
-        return None if self.shows_results else self.card.details
-
-    @property
-    def diff(self) -> str:
-        """The change that a worker asks to have approved. A gate's details are the user's own data."""
-        is_from_worker = self.card.waiting_for == "approval" and self.card.worker != "gate"
-        match self.card.details:
-            case {"diff": list(lines)} if is_from_worker and all(isinstance(line, str) for line in lines):
-                return "\n".join(lines)
-        return ""
+        return None if self.shows_results else self.card.details_without_diff
 
     @cached_property
     def attachments(self) -> dict[str, tuple[str, str]]:
@@ -100,7 +89,8 @@ class Question:
         """How much there is to read."""
         results = [[stage.summary, stage.output] for stage in self.work if self.shows_results]
         choices = [choice.description for choice in self.card.choices]
-        return len(as_json([self.card.message, self.card.item, self.details, self.diff, results, choices]))
+        card = self.card
+        return len(as_json([card.message, card.item, self.details, card.proposed_diff, results, choices]))
 
     @cached_property
     def budget_need(self) -> BudgetNeed | None:
