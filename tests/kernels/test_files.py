@@ -117,6 +117,7 @@ def test_a_python_file_is_a_candidate(tmp_path, executor, text):
     [
         ("PARAMETERS", "PARAMETER", "line 4: unknown constant PARAMETER. Did you mean PARAMETERS?"),
         ("np\n\nPARAMETERS", "np; PARAMETERS", "a line of its own"),
+        ('parameters["rate"]', 'PARAMETERS["rate"]', "line 10: the kernel's code cannot read PARAMETERS"),
         ("3.0", "np.pi", "only literal numbers"),
         ("def feature_point", "def features", "should define one of these functions: feature_point"),
         ("return", "retrun", "line 10: is not valid Python"),

@@ -64,6 +64,23 @@ def test_baselines_then_predict_does_as_well_as_scikit_learn_on_diabetes(project
     assert f"{best['name']} wins with" in in_this_process("archive").stdout
 
 
+def test_a_holdout_names_the_kernel_that_predicts_it_best_and_predictions_use_its_rows(project):
+    project.write("line.py", "def feature_point(x, parameters):\n    return [1, x[0]]\n")
+    project.write("flat.py", "def feature_point(x, parameters):\n    return [1]\n")
+    # It rises for 16 days, and then falls back to its mean.
+    levels = [day + day % 2 / 10 for day in range(16)] + [7, 8, 7, 8]
+    days = "".join(f"1970-01-{day + 1:02},{level}\n" for day, level in enumerate(levels))
+    project.write("train.csv", "day,y\n" + days)
+    said = project.run(
+        "kernels", "evaluate", "line.py", "flat.py", "--data", "train.csv", "--holdout", 0.2, "--no-stress"
+    ).stdout
+    assert "line wins" in said
+    assert "But flat predicts the test rows better" in said
+    assert (
+        json.loads(in_this_process("predict", "--data", "train.csv", "--json").stdout)["training_rows"] == 20
+    )
+
+
 def test_a_python_file_predicts_in_the_form_that_the_rows_came_in(project):
     project.write("line.py", "def feature_point(x, parameters):\n    return [1, x[0], x[1]]\n")
     days = "".join(f"{day + 1}.1.1970;{'ab'[day % 2]};{day + 10 * (day % 2)},5\n" for day in range(20))

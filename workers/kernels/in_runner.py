@@ -106,7 +106,7 @@ def baselines(card: Context, request: BaselinesRequest) -> BaselinesReply:
         entries = score_baselines(scorer, candidates)
     except KernelFailure as failure:
         return {"baselines": [], "conclusion": "", "rejected": str(failure)}
-    _attach_training_data(card, scorer.required_task)
+    _attach_training_data(card, scorer.required_task, request["task"])
     held_out = _held_out_rows(request["task"])
     verdicts = [_scored_verdict(scorer, entry, held_out) for entry in entries]
     return {"baselines": verdicts, "conclusion": conclusion(entries)}
@@ -139,7 +139,7 @@ def _evaluate(card: Context, scorer: Scorer, candidate: CandidateBundle, request
     verdict["cached"] = not scorer.cache_misses
     if entry.evaluation is None:
         return verdict
-    _attach_training_data(card, scorer.required_task)
+    _attach_training_data(card, scorer.required_task, request["task"])
     fingerprint = scorer.fingerprint(candidate)
     if fingerprint is not None:
         distance, nearest = novelty.nearest(fingerprint)
@@ -173,9 +173,13 @@ def _held_out_rows(request: TaskRequest) -> HeldOutRows | None:
     return held_out
 
 
-def _attach_training_data(card: Context, task: Task) -> None:
+def _attach_training_data(card: Context, task: Task, request: TaskRequest) -> None:
     if isinstance(task.evaluator, GaussianProcessEvaluator):
-        training = TrainingData(dataset=task.dataset, fixed_noises=list(task.evaluator.fixed_noises))
+        dataset = task.dataset
+        if request["task"] == "dataset" and request["options"].get("holdout"):
+            # A holdout only tests the kernel. A forecast must not lack those rows, which may be the latest.
+            dataset, _ = parse(DatasetOptions, request["options"] | {"holdout": None}, "options").read()
+        training = TrainingData(dataset=dataset, fixed_noises=list(task.evaluator.fixed_noises))
     elif task.training_data:
         training = TrainingData(dataset=task.training_data)
     else:

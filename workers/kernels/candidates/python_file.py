@@ -31,10 +31,26 @@ def read_python_file(path: Path) -> dict[str, Any]:
         if constant := _constant_of(node, path):
             document.update(constant)
             not_program.append(node)
+    _refuse_uses_of_constants([node for node in module.body if node not in not_program], document, path)
     document["source"] = _without(not_program, text, module, path)
     if "contract" not in document:
         document["contract"] = _contract_of(module, document.get("parameters"), path)
     return document
+
+
+def _refuse_uses_of_constants(program: list[ast.stmt], document: dict[str, Any], path: Path) -> None:
+    """They are no part of the program, which would fail on a name that its author can see defined."""
+    names = [node for statement in program for node in ast.walk(statement) if isinstance(node, ast.Name)]
+    assigned = {name.id for name in names if isinstance(name.ctx, ast.Store)}
+    constants = {key.upper() for key in _CONSTANTS if key in document} - assigned
+    for name in names:
+        if name.id in constants:
+            advice = (
+                " Use the argument `parameters`, whose values can be tuned."
+                if name.id == "PARAMETERS"
+                else ""
+            )
+            refuse(path, f"the kernel's code cannot read {name.id}.{advice}", f"line {name.lineno}")
 
 
 def _without(statements: list[ast.stmt], text: str, module: ast.Module, path: Path) -> str:

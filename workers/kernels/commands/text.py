@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
 Row = TypeVar("Row")
 
+# A smaller ratio between two errors on a few test rows is often chance.
+_CLEARLY_WORSE = 1.5
+
 
 def verdicts_text(rows: Sequence["Verdict"]) -> str:
     from workers.kernels.results.verdicts import figure, held_out_cells, noise_of, status_of
@@ -33,7 +36,9 @@ def verdicts_text(rows: Sequence["Verdict"]) -> str:
     )
     notes = [f"{row['name']}: {note}" for row in rows for note in _notes(row)]
     isolations = [f"Isolation: {each}" for each in dict.fromkeys(row["isolation"] for row in rows) if each]
-    return paragraphs(table, "\n".join(notes), _data_notes(rows), _conclusion(rows), *isolations)
+    return paragraphs(
+        table, "\n".join(notes), _data_notes(rows), _conclusion(rows), _better_on_test(rows), *isolations
+    )
 
 
 def tuning_text(row: "Verdict", tuning: "TuningReport") -> str:
@@ -87,6 +92,25 @@ def _conclusion(rows: Sequence["Verdict"]) -> str:
     from workers.kernels.results.conclusion import conclusion
 
     return conclusion(entry_from_json(row) for row in rows)
+
+
+def _better_on_test(rows: Sequence["Verdict"]) -> str:
+    """`predict` takes the highest score, so the user should know if the test speaks against it."""
+    tested = [
+        (row["score"], accuracy["rmse"], row)
+        for row in rows
+        if row["accepted"] and row["score"] is not None and (accuracy := row.get("held_out"))
+    ]
+    if not tested:
+        return ""
+    _, winners_error, _ = max(tested, key=lambda each: each[0])
+    _, least_error, best = min(tested, key=lambda each: each[1])
+    if winners_error <= _CLEARLY_WORSE * least_error:
+        return ""
+    return (
+        f"But {best['name']} predicts the test rows better, with an RMSE of {least_error:.4g} against "
+        f"{winners_error:.4g}. To predict with it, add --candidate {best['candidate_id']}"
+    )
 
 
 def _data_notes(rows: Sequence["Verdict"]) -> str:

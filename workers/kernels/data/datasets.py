@@ -86,7 +86,7 @@ class Dataset(BaseModel):
 
 
 class TrainingData(BaseModel):
-    """The rows that a card scored its kernels on. It keeps them as an artifact, for predictions."""
+    """The rows that a card scored its kernels on, with any `holdout`. It keeps them for predictions."""
 
     dataset: Dataset
     # Empty if the noise is fitted.

@@ -59,7 +59,7 @@ class KernelRegressor:
         executor: KernelExecutor | None = None,
         allow_unsandboxed: bool = False,
     ) -> Self:
-        """The run's best kernel, or the one with this name or id, fitted to the rows that it was scored on.
+        """The run's best kernel, or the one with this name or id, fitted to all rows of the run's data.
 
         If the run keeps no rows, as with the task black-box, it still has to be fitted.
         """
