@@ -32,6 +32,11 @@ class FleetControl:
 
     # The whole fleet
 
+    @property
+    def store_name(self) -> str:
+        """Its URL or file, without the password."""
+        return str(self._store.database)
+
     def queues(self) -> list[QueueView]:
         """The queues that have work, a node of their own or a pause."""
         with self._store.read() as connection:
@@ -126,10 +131,14 @@ class FleetControl:
         return most + slots
 
     def wait_for_local_nodes(self) -> list[NodeView]:
-        """After `up`: this machine's nodes, once one has joined. Raises BadInput if they cannot start."""
+        """After `up`: this home's nodes, once one has joined. Raises BadInput if they cannot start."""
         give_up_at = time.monotonic() + _NODE_START_SECONDS
         while True:
-            nodes = [node for node in self.nodes() if node.host == socket.gethostname() and not node.draining]
+            # Another home on this machine may have nodes in the same store.
+            ours = {
+                (socket.gethostname(), process.pid) for process in LocalFleet(self._settings).read().processes
+            }
+            nodes = [node for node in self.nodes() if (node.host, node.pid) in ours and not node.draining]
             if nodes:
                 return nodes
             if why := self._waker.why_failing():
@@ -139,6 +148,10 @@ class FleetControl:
             if time.monotonic() > give_up_at:
                 raise BadInput(f"no node has started. See {self._settings.home / 'fleet' / 'log.jsonl'}")
             time.sleep(0.1)
+
+    def why_broker_fails(self) -> str | None:
+        """Nodes work without their broker, so `up` alone would not show a wrong address or password."""
+        return None if self._settings.embedded else self._waker.why_broker_fails()
 
     def down(self) -> int:
         """Drain and stop this machine's nodes. Returns how many processes that was."""

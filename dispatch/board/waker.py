@@ -101,6 +101,13 @@ class Waker:
         """Why the local fleet's nodes do not start, if that is known."""
         return self._local.why_failing()
 
+    def why_broker_fails(self) -> str | None:
+        try:
+            self._publisher.top_up([])
+        except DispatchError as error:
+            return str(error).rstrip(".")
+        return None
+
     def close(self) -> None:
         if "_publisher" in vars(self):
             self._publisher.close()

@@ -1,6 +1,7 @@
 """Commands that run and size the fleet."""
 
 import re
+import shlex
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,7 +10,7 @@ import click
 
 from dispatch.cli.commands.schedules import warn_of_stalled
 from dispatch.cli.definition import command
-from dispatch.cli.invocation import load_settings, open_board
+from dispatch.cli.invocation import common_flags, load_settings, open_board
 from dispatch.cli.output import emit, warn
 from dispatch.model.errors import BadInput, DispatchError
 from dispatch.model.wording.plurals import counted
@@ -78,7 +79,11 @@ def up(concurrency: int | None) -> None:
     board = open_board()
     board.up(slots=concurrency)
     nodes = board.wait_for_local_nodes()
-    emit({"nodes": nodes}, "The fleet is up. Stop it with: dispatch down")
+    if why := board.why_broker_fails():
+        warn([f"{why}. Meanwhile nodes find their work in the store, and Celery's tools do not work."])
+    home = ["--home", str(board.home)] if common_flags().get("home") else []
+    stop = shlex.join(["dispatch", *home, "down"])
+    emit({"nodes": nodes}, f"Working for {board.store_name}. Stop with: {stop}")
 
 
 @command()
@@ -93,7 +98,8 @@ def down() -> None:
     """
     board = open_board()
     stopped = board.down()
-    emit({"stopped": stopped}, "The fleet is down." if stopped else "No fleet was running here.")
+    text = f"Stopped the nodes of {board.home}." if stopped else f"No node was running from {board.home}."
+    emit({"stopped": stopped}, text)
     if stopped:
         # The fleet must be able to stop without its store.
         with suppress(DispatchError):

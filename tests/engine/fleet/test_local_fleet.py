@@ -96,6 +96,16 @@ def test_the_supervisor_replaces_a_dead_node_and_down_leaves_nothing(project):
     assert not any(map(is_alive, pids))
 
 
+def test_up_waits_for_its_own_node_and_says_how_to_stop_it_and_that_the_broker_fails(project):
+    project.node()
+    nowhere = f"redis+socket://{project.folder}/no.sock"
+    home = project.board().home
+    started = project.run("up", "--home", home, "--broker-url", nowhere)
+    assert len(project.board().nodes()) == 2
+    assert f"dispatch --home {home} down" in started.stdout
+    assert "cannot be reached" in started.stderr
+
+
 def test_a_supervisor_that_raises_exits_and_its_node_follows(project):
     # A test run in the background ignores SIGINT, and the fleet would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
