@@ -39,9 +39,13 @@ def _check_rest_config(check: Preflight, config: HermesConfig) -> None:
 
 def _check_cli_config(check: Preflight, config: HermesConfig) -> None:
     if not _is_absolute(config.hermes_bin):
-        check.problem("must be the absolute path of the hermes program", "hermes_bin")
+        check.problem(
+            "must be the absolute path of the hermes program, which `which hermes` prints", "hermes_bin"
+        )
     if not _is_absolute(config.env.get("HERMES_HOME")):
-        check.problem("must set HERMES_HOME to the absolute path of the dispatcher's home", "env")
+        check.problem(
+            "must set HERMES_HOME to the absolute path of the dispatcher's home, such as ~/.hermes", "env"
+        )
     for name in config.env:
         if name.startswith(KANBAN_VARIABLES):
             check.problem(f"cannot set {name}: HERMES_HOME and `board` alone choose the board", "env")

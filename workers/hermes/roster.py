@@ -11,6 +11,8 @@ from dispatch import BadInput, Preflight, Problem, parse
 from dispatch.files import data_folder, read_document
 from workers.hermes.config import HERMES_NAME
 
+_DEFAULT = "the default roster. For your own, add to the map: hermes: {profiles_source: ~/.hermes/profiles}"
+
 
 class _MapSection(BaseModel):
     profiles_source: Any = None
@@ -44,7 +46,7 @@ def read_roster(check: Preflight, locate: Callable[[str], Path]) -> Roster:
         return _roster(source, "hermes.profiles_source")
     if listed is not None:
         return _roster(listed, "hermes.profiles in dispatch.toml")
-    return _roster(_folders_in(data_folder("profiles")), "the default roster")
+    return _roster(_folders_in(data_folder("profiles")), _DEFAULT)
 
 
 def _folders_in(folder: Path) -> list[str]:
