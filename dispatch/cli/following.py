@@ -177,11 +177,18 @@ class _Progress:
     next_command: str | None
     settled_children: int
     at: float
+    attempt: int
+    # What the outside system last said, while the stage waits for one.
+    outside: str | None
 
     def is_news_since(self, before: "_Progress") -> bool:
+        # Each look at outside work makes its card ready and running for a moment.
+        is_poll = self.state in ("ready", "running") and self.attempt == before.attempt
+        if before.outside is not None and is_poll and not self.next_command:
+            return False
         if (self.state, self.next_command) != (before.state, before.next_command):
             return True
-        has_advanced = self.settled_children > before.settled_children
+        has_advanced = self.settled_children > before.settled_children or self.outside != before.outside
         return has_advanced and self.at > before.at + _SECONDS_BETWEEN_COUNTS
 
 
@@ -211,7 +218,10 @@ class _ProgressLines:
             card.children > 0 and card.state in UNFINISHED and card.waiting_for in (None, "children")
         )
         state = "running" if is_busy_parent else card.state
-        progress = _Progress(state, card.next_command, card.settled_children, time.monotonic())
+        outside = (card.message or "") if state == "waiting" and card.waiting_for == "external" else None
+        progress = _Progress(
+            state, card.next_command, card.settled_children, time.monotonic(), card.attempt, outside
+        )
         before = self._latest_news.get(card.stage)
         if before and not progress.is_news_since(before):
             return

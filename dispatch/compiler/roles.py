@@ -119,7 +119,12 @@ class RoleCompiler:
         try:
             worker_class: type[Worker[Any]] = load_extension("dispatch.workers", document.adapter)
         except BadInput as error:
-            findings.problem(str(error), place=("adapter",))
+            message = str(error)
+            if ":" in document.adapter:
+                message = (
+                    f'names an installed worker. For a class of your own, write module: "{document.adapter}"'
+                )
+            findings.problem(message, place=("adapter",))
             return None
         role = self._role(document, check, traits_of(worker_class))
         role.container = _container(document, check, is_taken=worker_class.takes_container)

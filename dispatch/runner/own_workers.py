@@ -33,6 +33,7 @@ from dispatch.model.contract.worker import (
 from dispatch.model.errors import BadInput
 from dispatch.runner import process
 from dispatch.runner.loading import load_code
+from dispatch.runner.worker_mistakes import misspelt_methods, problems_of
 from dispatch.snapshots.snapshot import SnapshotPaths
 from dispatch.validation import Findings
 
@@ -134,10 +135,16 @@ def describe(_: None, module: str) -> dict[str, Any]:
 
 
 def preflight(_: None, request: PreflightRequest) -> PreflightReply | None:
-    """None if the config is not valid."""
+    """None if the class or its config is not valid."""
     role = Role.model_validate(request["role"])
     worker_class = _worker_class(role.module)
     check = _RemotePreflight(request["cards"])
+    for message in misspelt_methods(worker_class):
+        check.warn(message)
+    if mistakes := list(problems_of(worker_class, is_live=role.mode == "live")):
+        for message in mistakes:
+            check.problem(message)
+        return None
     findings = Findings()
     written = with_spellings(role.config, request["spellings"])
     config = findings.validate(

@@ -197,6 +197,10 @@ def _checked(call: Call, card: Context, outcome: Outcome, source: str) -> Ending
             return _result(call, card, outcome, source)
         case Waiting(reason="approval" | "evidence" | "external"):
             return Ending(call.lease, _checked_wait(call, outcome))
+        case Waiting():
+            raise BadInput(
+                f'the reason of Waiting should be "external", "approval" or "evidence", not {outcome.reason!r:.200}'
+            )
         case Spawned():
             return Ending(call.lease, _spawn_children(call, outcome))
     raise BadInput(f"the worker returned {outcome!r:.200}, not Completed, Failed, Waiting or Spawned")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
 
@@ -166,6 +166,7 @@ class Worker(Generic[ConfigT]):
         environment: The role's variables. In a node, os.environ is not the run's.
     """
 
+    # `class Mine(Worker[MyConfig])` sets it too.
     config_type: ClassVar[type[Config]] = Config
     prepared_type: ClassVar[type[BaseModel] | None] = None
     prepared: Any = None
@@ -183,6 +184,15 @@ class Worker(Generic[ConfigT]):
     fixed_keys: ClassVar[tuple[str, ...]] = ()
     lookup_keys: ClassVar[tuple[str, ...]] = ()
     environment: Mapping[str, str] = os.environ
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.config_type is not Config or "config_type" in vars(cls):
+            return
+        for base in vars(cls).get("__orig_bases__", ()):
+            named = get_args(base)[0] if get_origin(base) is Worker else None
+            if isinstance(named, type) and issubclass(named, Config):
+                cls.config_type = named
 
     def __init__(self, role: Role, config: ConfigT, locate: Locator) -> None:
         self.role = role

@@ -217,7 +217,8 @@ def test_check_does_not_say_no_problems_after_a_warning(project):
     project.write("map.yaml", "roles: {writer: {module: 'mine.py:Mine'}}")
     project.write(
         "mine.py",
-        "from dispatch import Worker\nclass Mine(Worker):\n def preflight(self, check): check.warn('slow')",
+        "from dispatch import Worker\nclass Mine(Worker):\n def submit(self, card): ...\n"
+        " def preflight(self, check): check.warn('slow')",
     )
     said = project.run("check", "flow.yaml", "--map", "map.yaml").stderr
     assert ("with 1 warning" in said, "no problems" in said) == (True, False)
