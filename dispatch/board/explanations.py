@@ -210,6 +210,9 @@ class Explainer:
             return Explanation(progress)
         why, command = self._explain(child, [])
         key = child.path.removeprefix(f"{row.path}/")
+        # In an outage, this is the cause. What holds the next attempt back is only its effect.
+        if child.error:
+            why = f"its last attempt failed with {child.error['code']}: {child.error['message']}; {why}"
         return Explanation(f"{progress}; {key}: {why}", command)
 
     def _why_ready(self, row: AnyRow) -> Explanation:

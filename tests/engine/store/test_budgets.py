@@ -122,3 +122,10 @@ def test_a_card_and_its_queue_say_alike_that_the_budget_is_reserved(board, work)
     (ready,) = until(lambda: run.cards(parent="s0", state="ready"))
     (holdup,) = board.holdups()
     assert ready.why == holdup.why == "running cards have reserved the rest of the run's budget"
+
+
+def test_a_parent_says_why_its_child_is_to_be_tried_again(board, work):
+    code = f"if card.item == 1: {REFUSED}"
+    stage = {"code": code, "for_each": [1, 2], "retry": {"max": 1, "backoff_ms": 60_000}}
+    run = work.submit(board, stage, budget_usd=1)
+    until(lambda: "its last attempt failed with RETRYABLE" in (run.card("s0").why or ""))
