@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, TypeVar
 
 import click
@@ -21,14 +21,25 @@ _SETTING_FLAGS = {
 
 
 class Command(click.Command):
-    def __init__(self, *arguments: Any, section: str | None = None, **settings: Any) -> None:
+    def __init__(
+        self, *arguments: Any, section: str | None = None, config_keys: Collection[str] = (), **settings: Any
+    ) -> None:
         super().__init__(*arguments, **settings)
         # A plug-in's heading in `dispatch --help`.
         self.section = section
+        # What it takes as KEY=VALUE, and a user may try as an option.
+        self.config_keys = config_keys
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            _, _, given = self.make_parser(ctx).parse_args(list(args))
+        except click.NoSuchOption as error:
+            key = error.option_name.removeprefix("--")
+            # Click would suggest --mode for --model.
+            if key.partition(".")[0] in self.config_keys:
+                ctx.fail(f"{error.option_name} is no option, but a key of the config. Write {key}=VALUE.")
+            raise
         # Of an option that is given twice, click would keep only the last.
-        _, _, given = self.make_parser(ctx).parse_args(list(args))
         for option, times in Counter(given).items():
             if times > 1 and _takes_one_value(option) and not ctx.resilient_parsing:
                 ctx.fail(f"{option.opts[-1]} is given {times} times, but takes one value.")

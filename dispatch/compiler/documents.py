@@ -275,6 +275,9 @@ def as_loaded(
             "is empty" if content is None else f"a {kind} is an object of keys and values", label
         )
         return None
+    if problem := files.wrong_kind(content, kind):
+        findings.problem(problem, label)
+        return None
     return LoadedDocument(WrittenText.within(_without_nulls(content), base), label, base, file)
 
 

@@ -1,6 +1,7 @@
 """Reads the files that users write. Every failure is a BadInput that names the file and the cause."""
 
 from dispatch.files.documents import parse_json as parse_json, parse_yaml, read_document, read_toml
+from dispatch.files.kinds import wrong_kind as wrong_kind
 from dispatch.files.limits import checked as checked
 from dispatch.files.rows import read_jsonl, read_rows
 from dispatch.files.spelling import as_typed as as_typed

@@ -16,7 +16,8 @@ jobs:
       # The repository variable DISPATCH_PACKAGE says where your team installs Dispatch from, such as a git+https URL.
       - run: pip install "$PACKAGE"
         env: {PACKAGE: "${{ vars.DISPATCH_PACKAGE }}"}
-      # For a real model, leave out `python stand_in.py`, and set LAB_BASE_URL and LAB_API_KEY under `env`.
+      # For a real model, leave out `python stand_in.py`, name the model as you did for the baseline, and add its key:
+      #   env: {OPENAI_API_KEY: "${{ secrets.OPENAI_API_KEY }}"}
       - name: Gate
         run: >-
           python stand_in.py dispatch eval tickets.yaml --baseline baseline --fail-on worse --fail-under 0.8

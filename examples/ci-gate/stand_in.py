@@ -8,6 +8,7 @@ The stand-in follows the prompt's rules.
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import threading
@@ -40,7 +41,13 @@ def main(command):
     with ThreadingHTTPServer(("127.0.0.1", 0), Model) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         address = f"http://127.0.0.1:{server.server_port}/v1"
-        return subprocess.call(command, env=os.environ | {"LAB_BASE_URL": address})
+        try:
+            process = subprocess.Popen(command, env=os.environ | {"LAB_BASE_URL": address})
+        except OSError as error:
+            return f"{command[0]}: {error.strerror}"
+        # Ctrl-C reaches the command too, which says what becomes of its run.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        return process.wait()
 
 
 if __name__ == "__main__":

@@ -87,3 +87,20 @@ def test_a_finalist_is_refused_without_the_params_that_it_was_tested_with(lab):
     lab.write([{}])
     assert "agent.params.temperature=0" in lab.run("eval", "run.yaml", "--adapter", "best", code=2).stderr
     assert lab.evaluate("--adapter", "best", "agent.params.temperature=0")["mean_score"] == 1
+
+
+def test_a_file_or_a_setting_in_the_wrong_place_is_told_where_it_goes(lab):
+    lab.write(ROWS)
+    lab.project.write("flow.yaml", {"stages": [{"id": "ask", "type": "human_gate"}]})
+    lab.project.write("map.yaml", {"roles": {}})
+    for command, words in {
+        "eval flow.yaml": "looks like a workflow",
+        "refine map.yaml": "goes after --map",
+        "eval tasks.jsonl": "data: {tasks: tasks.jsonl}",
+        "check run.yaml": "looks like an eval config",
+        "check map.yaml --map flow.yaml": "is no runtime map",
+        "eval run.yaml matrix.model=[a/b, a/c]": "put quotes around",
+        "eval run.yaml --model a/b": "model=VALUE",
+    }.items():
+        said = lab.run(*command.split(), code=2).stderr
+        assert words in said and "unknown key" not in said

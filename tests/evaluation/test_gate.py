@@ -90,6 +90,8 @@ def test_what_would_blind_the_gate_is_refused_before_anything_is_run(lab):
         "needs --baseline": ("--fail-on", "worse"),
         "would replace the baseline": (*WORSE, "--output", "base"),
         "--detach returns before": ("--fail-under", 0.5, "--detach"),
+        'Did you mean "base"?': ("--baseline", "bsae"),
+        "could never pass": ("--fail-under", 80, "judge.score_range=[0, 1]"),
         "should be a number": ("--fail-under", "nan"),
         "Dispatch did not write": ("--markdown", "notes.md"),
         "not a writable folder": ("--junit", "notes.md/junit.xml"),

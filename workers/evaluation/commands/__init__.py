@@ -7,6 +7,7 @@ import click
 
 from dispatch.commands import command, open_board, run_options, timeout_option
 from workers.evaluation.commands.output_flags import (
+    CONFIG_KEYS,
     FOLDER,
     collect_option,
     detach_option,
@@ -31,7 +32,7 @@ _labels_option = click.option(
 )
 
 
-@command("eval", section=_SECTION)
+@command("eval", section=_SECTION, config_keys=CONFIG_KEYS)
 @click.argument("config", type=click.Path(path_type=Path), required=False)
 @click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
 @click.option(
@@ -124,7 +125,7 @@ def evaluate(
     action(config.absolute(), list(overrides), flags, cast("RunOptions", options), output_options)
 
 
-@command(section=_SECTION)
+@command(section=_SECTION, config_keys=("judge",))
 @click.argument("run")
 @click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
 @click.option(

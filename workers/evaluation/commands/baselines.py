@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from dispatch import BadInput, Board, NotFound
+from dispatch import BadInput, Board, NotFound, misspelling_of
 from workers.evaluation.commands.output import OutputOptions
 from workers.evaluation.config.sections import EvalConfig
 from workers.evaluation.preflight.arms import find_arm
@@ -37,7 +37,15 @@ def find_baseline(board: Board, written: str, unknown: str = "is not a results f
     try:
         return find_results(board, written)
     except NotFound as error:
-        raise BadInput(f'--baseline: "{written}" {unknown}. {error}') from None
+        meant = _folder_meant(Path(written))
+        advice = f'Did you mean "{meant}"?' if meant else error
+        raise BadInput(f'--baseline: "{written}" {unknown}. {advice}') from None
+
+
+def _folder_meant(written: Path) -> Path | None:
+    folders = [each.name for each in written.parent.glob("*/") if each.name != written.name]
+    name = misspelling_of(written.name, folders)
+    return written.with_name(name) if name else None
 
 
 def refuse_unfit_baseline(baseline: Results, arms: Sequence[PlannedArm], gate: Gate | None) -> None:

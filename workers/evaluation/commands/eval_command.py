@@ -64,7 +64,7 @@ def evaluate(
     configs = _load(file, overrides)
     board = open_board()
     output.check()
-    flags = _for_gate(flags, output.gate)
+    flags = _for_gate(flags, output.gate, configs)
     earlier = _checked_baseline(board, configs, flags, output)
     run = submit(board, _request(configs, overrides, flags, earlier), options)
     follow_and_report(board, Evaluation(run), output, configs[0], earlier)
@@ -90,6 +90,7 @@ def rejudge(
     configs = load_arms(file or first.config, all_overrides, {arm: designs[arm].settings for arm in arms})
     for arm, config in configs.items():
         _check_rejudge(arms[arm], config, overrides)
+        _refuse_floor_above_scale(output.gate, config)
     for (arm, config), tasks in zip(configs.items(), tasks_of_arms(configs.values()), strict=True):
         refuse_changed_questions(config, arms[arm].tasks(), tasks)
     output.check()
@@ -146,7 +147,7 @@ def check(
     config = configs[0]
     problems = _task_info_problems(config)
     output.check()
-    flags = _for_gate(flags, output.gate)
+    flags = _for_gate(flags, output.gate, configs)
     earlier = _checked_baseline(open_board(), configs, flags, output)
     try:
         tasks = tasks_of(config)
@@ -193,15 +194,27 @@ def _task_info_problems(config: EvalConfig) -> list[Problem]:
     return []
 
 
-def _for_gate(flags: EvalFlags, gate: Gate | None) -> EvalFlags:
+def _for_gate(flags: EvalFlags, gate: Gate | None, configs: list[EvalConfig]) -> EvalFlags:
     if gate is None:
         return flags
+    for config in configs:
+        _refuse_floor_above_scale(gate, config)
     if gate.fails_on_worse and flags.baseline is None:
         raise BadInput("--fail-on worse needs --baseline")
     if flags.race:
         raise BadInput("a gate needs every arm's score on all the tasks, and --race stops arms early")
     # Stored trials would pass it in an outage.
     return replace(flags, fresh=True)
+
+
+def _refuse_floor_above_scale(gate: Gate | None, config: EvalConfig) -> None:
+    if gate is None or gate.fail_under is None or config.score_range is None:
+        return
+    lowest, highest = config.score_range
+    if gate.fail_under > highest:
+        raise BadInput(
+            f"--fail-under {gate.fail_under:g} could never pass: the judge scores from {lowest:g} to {highest:g}"
+        )
 
 
 def _checked_baseline(

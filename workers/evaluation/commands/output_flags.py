@@ -11,6 +11,9 @@ from dispatch.commands import Number, together
 if TYPE_CHECKING:
     from workers.evaluation.commands.output import OutputOptions
 
+# The keys of an eval config that other tools take as options.
+CONFIG_KEYS = ("model", "agent", "judge", "data", "matrix")
+
 FOLDER = click.Path(file_okay=False, path_type=Path)
 _FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dispatch import BadInput, Problem
-from dispatch.files import read_document
+from dispatch.files import format_of, read_document, wrong_kind
 from workers.evaluation.config.matrix import Settings, arms_of, matrix_problems
 from workers.evaluation.config.overrides import apply_override, set_key
 from workers.evaluation.config.sections import AgentSection, EvalConfig, PipelineSection, shown_path
@@ -16,12 +16,13 @@ from workers.pipelines.agents.registry import REGISTERED
 
 # The keys of `judge` that say which judge it is.
 _JUDGE_KEYS = ("path", "name", "role")
+_ROW_FORMATS = (".jsonl", ".ndjson", ".csv", ".tsv", ".parquet")
 _HARBOR_JUDGE_KEYS = ("reward", "score_range", "pass_score")
 
 
 def load_config(file: str | Path, overrides: Sequence[str] = ()) -> EvalConfig:
     """For a matrix, that of its first arm. Raises BadInput."""
-    return config_from(read_document(Path(file)), file, overrides)
+    return config_from(_read(Path(file)), file, overrides)
 
 
 def config_from(document: Any, file: str | Path, overrides: Sequence[str] = ()) -> EvalConfig:
@@ -36,7 +37,14 @@ def load_arms(
 
     `arms` take the place of those of the matrix.
     """
-    return _arms_in(read_document(Path(file)), Path(file), overrides, arms)
+    return _arms_in(_read(Path(file)), Path(file), overrides, arms)
+
+
+def _read(file: Path) -> Any:
+    if format_of(file) in _ROW_FORMATS:
+        message = f"is no eval config. Tasks are named in one, as in data: {{tasks: {file.name}}}"
+        raise BadInput(Problem(message, shown_path(file.absolute())))
+    return read_document(file)
 
 
 def _arms_in(
@@ -46,6 +54,8 @@ def _arms_in(
     if not isinstance(document, Mapping):
         message = "is empty" if document is None else "should be an object with data, agent and judge"
         raise BadInput(Problem(message, shown))
+    if problem := wrong_kind(document, "eval config"):
+        raise BadInput(Problem(problem, shown))
     written = deepcopy(dict(document))
     _expand_short_forms(written)
     for override in overrides:

@@ -25,7 +25,15 @@ def apply_override(written: dict[str, Any], override: str) -> None:
     _, equals, value = override.partition("=")
     if not equals or not all(key.split(".")):
         raise BadInput(f'"{override}" should look like key.sub=value')
-    set_key(written, key, parse_yaml(value, key))
+    try:
+        parsed = parse_yaml(value, key)
+    except BadInput as error:
+        # The shell has split a list or an object at its first space.
+        if value.startswith(("[", "{")) and not value.endswith(("]", "}")):
+            advice = f"If the value has spaces, put quotes around all of it: '{key}=...'"
+            raise BadInput(*error.problems, advice) from None
+        raise
+    set_key(written, key, parsed)
 
 
 def set_key(written: dict[str, Any], key: str, value: Any) -> None:

@@ -8,6 +8,7 @@ import click
 
 from dispatch.commands import command, run_options, timeout_option
 from workers.evaluation.commands.output_flags import (
+    CONFIG_KEYS,
     collect_option,
     detach_option,
     output_option,
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from workers.base.run_request import RunOptions
 
 
-@command("refine", section="Improve agents")
+@command("refine", section="Improve agents", config_keys=CONFIG_KEYS)
 @click.argument("config", required=False, type=click.Path(path_type=Path))
 @click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
 @click.option(
