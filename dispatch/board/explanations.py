@@ -10,7 +10,7 @@ from dispatch.board.waker import Waker, may_be_alive
 from dispatch.model.errors import listed
 from dispatch.model.names import role_name, run_role_key
 from dispatch.model.states import SUCCEEDED
-from dispatch.model.views.cards import CardView
+from dispatch.model.views.cards import CardView, Error
 from dispatch.model.views.fleet import Holdup, LimitView, NodeView
 from dispatch.model.views.runs import RunSummary, Stall
 from dispatch.model.wording.plurals import counted
@@ -37,6 +37,7 @@ class Explainer:
         self._waker = waker
         self._has_moved = cache(partial(run_queries.has_moved, connection))
         self._is_budget_reserved = cache(partial(budgets.is_reserved, connection))
+        self._next_children: dict[int, AnyRow | None] = {}
 
     def explained(self, rows: Sequence[AnyRow], *, whole: bool = False) -> list[CardView]:
         """The cards' views, with `why` and `next_command` filled in."""
@@ -48,6 +49,8 @@ class Explainer:
                 continue
             unmet = [path for path in view.depends_on if path not in met]
             view.why, view.next_command = self._explain(row, unmet)
+            if row.waiting_for == "children" and (child := self._next_child(row)) and child.error:
+                view.child_error = Error.from_stored(child.error)
             if row.kept_as == "outdated":
                 view.why, view.next_command = "left over from inputs that have been replaced", None
             elif view.errors and not row.stop_at:
@@ -205,7 +208,7 @@ class Explainer:
 
     def _why_children(self, row: AnyRow) -> Explanation:
         progress = f"{row.children - row.open_children:,} of {row.children:,} children settled"
-        child = card_queries.first_child_in(self._connection, row, ("waiting", "ready"))
+        child = self._next_child(row)
         if child is None:
             return Explanation(progress)
         why, command = self._explain(child, [])
@@ -214,6 +217,12 @@ class Explainer:
         if child.error:
             why = f"its last attempt failed with {child.error['code']}: {child.error['message']}; {why}"
         return Explanation(f"{progress}; {key}: {why}", command)
+
+    def _next_child(self, row: AnyRow) -> AnyRow | None:
+        if row.id not in self._next_children:
+            found = card_queries.first_child_in(self._connection, row, ("waiting", "ready"))
+            self._next_children[row.id] = found
+        return self._next_children[row.id]
 
     def _why_ready(self, row: AnyRow) -> Explanation:
         # A poll needs no slot, and goes on while its queue is paused.

@@ -1,6 +1,7 @@
 """Waits for a run, and shows its progress meanwhile."""
 
 import sys
+import textwrap
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -29,6 +30,7 @@ _EXIT_CODES = {
 }
 _SECONDS_BETWEEN_VIEWS = 0.25
 _SECONDS_BETWEEN_COUNTS = 5
+_LONGEST_CAUSE = 300
 _warned: set[str] = set()
 
 
@@ -81,6 +83,7 @@ def follow(
     """
     log = LogReader(run, log_of)
     deadline = deadline_after(timeout)
+    warned_stages: set[str] = set()
     later = follow_command or f"dispatch poll {run.id} --wait"
     goes_on = f"The run goes on.\n  Follow it: {later}\n  Cancel it: dispatch cancel {run.id}"
 
@@ -100,7 +103,9 @@ def follow(
                 if time.monotonic() >= show_at:
                     with suppress(StoreUnavailable):
                         say_log()
-                        show(run.poll())
+                        view = run.poll()
+                        _warn_of_retries(view, warned_stages)
+                        show(view)
                     show_at = time.monotonic() + _SECONDS_BETWEEN_VIEWS
         retry_in_outage(say_log, deadline)
         view = retry_in_outage(run.poll, deadline)
@@ -154,6 +159,15 @@ def _board_of(view: "RunView") -> object:
 def _warn_once(view: "RunView") -> None:
     output.warn([warning for warning in view.warnings if warning not in _warned])
     _warned.update(view.warnings)
+
+
+def _warn_of_retries(view: "RunView", warned_stages: set[str]) -> None:
+    """Once for each stage. In an outage, its count of children would otherwise stand still with no reason given."""
+    for card in view.cards:
+        if card.child_error and card.stage not in warned_stages:
+            warned_stages.add(card.stage)
+            cause = textwrap.shorten(card.child_error.message, _LONGEST_CAUSE)
+            output.warn([f"a card of {card.stage} failed, and will be tried again: {cause}"])
 
 
 @contextmanager

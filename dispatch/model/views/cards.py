@@ -50,6 +50,8 @@ class CardView(View):
     children: int
     settled_children: int
     failed_children: int = 0
+    # Why the last attempt of the child that is next in line failed, while it waits for another.
+    child_error: Error | None = None
     started_at: float | None
     finished_at: float | None
     # What is being asked, or what the outside system last said.
