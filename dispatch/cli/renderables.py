@@ -31,6 +31,9 @@ _COLOURS = {
 }
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _CARDS_PER_COLUMN = 8
+_OTHER_ANSWERS = (
+    "In place of `approve`, `show` prints what it asks about, and `reject` refuses it or asks for changes."
+)
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
@@ -119,6 +122,8 @@ def run_board(run: RunView) -> RenderableType:
     for command in commands[:10]:
         # A command is not wrapped, so that it can be copied.
         parts.append(_unwrapped(f"  {command}"))
+    if any(command.startswith("dispatch approve ") for command in commands):
+        parts.append(Text(_OTHER_ANSWERS, "dim"))
     return Group(*parts)
 
 

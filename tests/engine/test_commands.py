@@ -89,6 +89,7 @@ def test_last_is_refused_for_a_persons_move_when_several_runs_wait(project, boar
     runs = [work.finish(board, {"id": "gate", "type": "human_gate"}) for _ in range(2)]
     refusal = project.run("approve", "last", "gate", code=2).stderr
     assert all(run.id in refusal for run in runs)
+    assert "`reject` refuses it" in project.run("poll", runs[0].id).stdout
 
 
 def test_ctrl_c_leaves_the_run_going(project, work):

@@ -1,6 +1,6 @@
 import pytest
 
-from dispatch.cli.following import follow
+from dispatch.cli import following
 from tests.engine.work import states
 from tests.support.waiting import until
 
@@ -125,10 +125,12 @@ def test_a_card_and_its_queue_say_alike_that_the_budget_is_reserved(board, work)
     assert ready.why == holdup.why == "running cards have reserved the rest of the run's budget"
 
 
-def test_a_parent_says_why_its_child_is_to_be_tried_again(board, work, capsys):
+def test_a_parent_says_why_its_child_is_to_be_tried_again(board, work, capsys, monkeypatch):
     code = f"if card.item == 1: {REFUSED}"
     stage = {"code": code, "for_each": [1, 2], "retry": {"max": 1, "backoff_ms": 60_000}}
     run = work.submit(board, stage, budget_usd=1)
     until(lambda: "its last attempt failed with RETRYABLE" in (run.card("s0").why or ""))
-    follow(run, timeout=0.6)
+    monkeypatch.setattr(following, "_SECONDS_BETWEEN_VIEWS", 0)
+    monkeypatch.setattr(run, "while_running", lambda timeout: range(3))
+    following.follow(run)
     assert capsys.readouterr().err.count("a card of s0 failed, and will be tried again") == 1
