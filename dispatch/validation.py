@@ -180,4 +180,10 @@ def _message_of(error: Mapping[str, Any]) -> str:
             return "should be an object of keys and values"
         case "extra_forbidden":
             return "is not a known key"
+        case "int_parsing" | "int_from_float":
+            return "should be a whole number, without a unit"
+        case "float_parsing":
+            return "should be a number, without a unit"
+        case "bool_parsing":
+            return "should be true or false"
     return str(error["msg"]).replace("Input should", "should")

@@ -174,8 +174,9 @@ class Explainer:
                 return Explanation(why, self._why_no_node(row).command)
             case "failed" | "cancelled" if row.stop_at is not None:
                 no_node = self._why_no_node(row)
-                cause = no_node.why or row.stop_report or "stopping"
-                return Explanation(f"its outside work is not yet stopped: {cause}", no_node.command)
+                if cause := no_node.why or row.stop_report:
+                    return Explanation(f"its outside work is not yet stopped: {cause}", no_node.command)
+                return Explanation("its outside work is being stopped")
             case "failed":
                 return Explanation(command=_command("retry", row.run_id, row.path))
         return Explanation()

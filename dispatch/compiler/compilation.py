@@ -12,7 +12,7 @@ from dispatch.compiler.maps import Definition, RuntimeMap, read_maps
 from dispatch.compiler.roles import CompiledRole, RoleCompiler
 from dispatch.compiler.workflow.drafts import Scope, StageDraft
 from dispatch.compiler.workflow.parameters import as_stored, sent_files
-from dispatch.compiler.workflow.rehearsals import refuse_live_after_synthesized
+from dispatch.compiler.workflow.rehearsals import refuse_live_after_synthesized, refuse_malformed_fixtures
 from dispatch.compiler.workflow.specs import SpecWriter
 from dispatch.compiler.workflow.stages import StageReader, all_stages
 from dispatch.model.contract.card import Card, digest
@@ -97,10 +97,11 @@ def compile_roles(
     _check_roles(drafts, runtime_map, findings)
     findings.raise_problems()
     assert scope is not None
+    used = _used_roles(cards, compiled)
+    refuse_malformed_fixtures((each.role for each in used.values()), findings)
     refuse_live_after_synthesized(scope, compiled, findings)
     findings.raise_problems()
 
-    used = _used_roles(cards, compiled)
     bundle = Bundle.here(settings, [each.role for each in used.values()])
     bundle.vet_data(scope.file.content.get("workflow_id"), scope.file.label, ("workflow_id",))
     return CompiledRoles(

@@ -14,3 +14,8 @@ def fixture_name(path: str) -> str:
 def fixture_names(path: str) -> list[str]:
     """Where a mock looks for the card's result: a recording, or evidence that a user wrote."""
     return [fixture_name(path), f"{path}.evidence.json"]
+
+
+def is_recorded(document: object) -> bool:
+    """Whether `dispatch export --fixtures` wrote it. Any other fixture is evidence."""
+    return isinstance(document, dict) and document.get("schema_version") == FIXTURE_SCHEMA

@@ -196,6 +196,14 @@ def test_an_input_that_looks_like_a_placeholder_is_text(board, project):
     assert "<A.OUTPUT>" in payload["body"]
 
 
+def test_a_fixture_that_is_no_evidence_and_a_deadline_with_a_unit_are_refused_at_submit(board, project):
+    project.write("bad.json", json.dumps({"sumary": "Yes."}))
+    with pytest.raises(BadInput, match=r"bad\.json.*summary: say"):
+        board.check(*documents([{}], mock_evidence_file="bad.json"), mode="mock")
+    with pytest.raises(BadInput, match="deadline_ms: should be a whole number, without a unit"):
+        board.check(*documents([{}], deadline_ms="30m"))
+
+
 def test_a_fixture_that_reports_a_failed_validation_fails_as_it_would_live(board, project):
     project.write("bad.json", json.dumps({"summary": "No.", "fields": {"validation_status": "failed"}}))
     stages = [{}, {"id": "next", "depends_on": ["work"]}]

@@ -1,14 +1,16 @@
-"""Refuses live stages that would come after a made-up result, where that is known before the run."""
+"""Refuses what is known to be wrong with a rehearsal before it runs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from pathlib import Path
 
 from dispatch.compiler.roles import CompiledRole
 from dispatch.compiler.workflow.drafts import Scope, StageDraft
+from dispatch.files import read_document
 from dispatch.model.contract.role import Role
-from dispatch.model.fixtures import fixture_names
+from dispatch.model.fixtures import fixture_names, is_recorded
+from dispatch.model.workflow.evidence import shape_problems
 from dispatch.model.workflow.plan import synthesized_refusal, works_after_synthesized
 from dispatch.validation import Findings
 
@@ -20,6 +22,16 @@ class _Basis:
     is_planned: bool = False
     # The stage that made up a result.
     origin: str | None = None
+
+
+def refuse_malformed_fixtures(roles: Iterable[Role], findings: Findings) -> None:
+    """A live stage before the mock would otherwise be paid for first."""
+    files = {role.config.get("mock_evidence_file") for role in roles if role.mode == "mock"}
+    for file in sorted(Path(each) for each in files if each):
+        document = read_document(file)
+        if not is_recorded(document):
+            for problem in shape_problems(document):
+                findings.problem(problem, file.name)
 
 
 def refuse_live_after_synthesized(

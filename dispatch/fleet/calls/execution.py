@@ -193,6 +193,11 @@ def _checked(call: Call, card: Context, outcome: Outcome, source: str) -> Ending
     if isinstance(outcome, Completed) and "result" in call.lease.spec.get("group", {}):
         outcome = evaluating.with_result(call, outcome)
     match outcome:
+        case Completed(summary=dict() | list(), output=None):
+            # Later stages would take the null for its output. The failed card keeps the data.
+            message = "the summary should be text. Give data as the output: Completed(summary, output)"
+            failure = _rejected(outcome, "OUTPUT_INVALID", message, retryable=False)
+            return _result(call, card, replace(failure, output=outcome.summary), source)
         case Completed() | Failed():
             return _result(call, card, outcome, source)
         case Waiting(reason="approval" | "evidence" | "external"):

@@ -14,7 +14,7 @@ from dispatch.model.contract.outcomes import ESTIMATES, Completed, Failed, Outco
 from dispatch.model.contract.role import Role
 from dispatch.model.contract.worker import Config, Worker
 from dispatch.model.errors import BadInput, Problem
-from dispatch.model.fixtures import FIXTURE_SCHEMA, RUN_ID_MARK, fixture_names
+from dispatch.model.fixtures import RUN_ID_MARK, fixture_names, is_recorded
 from dispatch.model.workflow.evidence import make_evidence, shape_problems
 from dispatch.model.workflow.plan import synthesized_refusal, works_after_synthesized
 from dispatch.model.workflow.spec import Spec
@@ -75,7 +75,7 @@ def _fixture_file(config: Config, path: str) -> Path | None:
 
 def _from_file(file: Path, card: Context, call: Call) -> Completed | Failed:
     document = read_document(file)
-    if isinstance(document, dict) and document.get("schema_version") == FIXTURE_SCHEMA:
+    if is_recorded(document):
         return _replay(json.loads(json.dumps(document).replace(RUN_ID_MARK, card.run_id)), file, card, call)
     if problems := list(shape_problems(document)):
         raise BadInput(*(Problem(problem, file.name) for problem in problems))

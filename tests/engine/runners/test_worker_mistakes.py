@@ -62,6 +62,14 @@ def test_mistakes_are_named_as_early_as_they_can_be(project, board):
     assert 'the reason of Waiting should be "external"' in run.card("a").error.message
 
 
+def test_data_given_as_the_summary_fails_the_card_which_keeps_it(project, board):
+    source = SOURCE.replace("Waiting, ", "Completed, ")
+    project.write("mine.py", source.replace("return Waiting(", "return Completed({'id': 7})  # "))
+    run = board.submit(WORKFLOW, runtime_map())
+    run.wait(60)
+    assert (run.card("a").error.code, run.card("a").output) == ("OUTPUT_INVALID", {"id": 7})
+
+
 def test_a_poll_of_outside_work_is_no_news(project, board, capsys):
     project.write("mine.py", SOURCE)
     run = board.submit(WORKFLOW, runtime_map())
