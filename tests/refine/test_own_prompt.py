@@ -5,6 +5,7 @@ import json
 import pytest
 
 from dispatch import BadInput
+from tests.kernels.support import need_sandbox
 from tests.support.model_server import ModelServer
 from workers.pipelines.agents.prompt_checks import AgentPrompts
 from workers.pipelines.agents.react import ReactAgent
@@ -12,6 +13,8 @@ from workers.pipelines.prompt_adapters import own_prompt, with_adapters_prompt
 
 
 def test_the_winner_takes_the_place_of_the_agents_prompt_on_seeded_splits(study):
+    need_sandbox()
+
     def reply(request):
         if "You improve an adapter" in request.system:
             return '<file path="ADAPTER.md">Say yes.</file>'
