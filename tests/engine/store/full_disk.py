@@ -62,8 +62,6 @@ def fill_the_temporary_folder_and_then_the_home(project):
     work.finish(board, {"role": "quick"})
 
     fill(temporary)
-    # The node may yet delete the first run's files, so the second one's need more room than that frees.
-    project.write("large.txt", "x\n" * 1_000_000)
     run = work.submit(board, {"role": "quick"})
     stall = until(lambda: run.summary().stalled)
     assert f"the disk is full at {temporary}. Free some space there, or set TMPDIR" in stall.why, stall
