@@ -251,6 +251,8 @@ def test_what_is_no_whole_backup_is_refused_and_so_is_a_store_in_use(board, work
 
 @pytest.mark.parametrize("had_webhook", [True, False])
 def test_a_restore_leaves_to_be_sent_only_what_was_raised_for_a_webhook(board, work, had_webhook, tmp_path):
+    # The node has no webhook, and turns it off as it starts. It has done so once it has run a card.
+    work.finish(board, {"role": "quick"})
     if had_webhook:
         notices.turn_on(board._store)
     work.finish(board, {"role": "quick"})
