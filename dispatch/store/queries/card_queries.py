@@ -9,6 +9,7 @@ from sqlalchemy import (
     Connection,
     case,
     func,
+    literal_column,
     or_,
     select,
     union_all,
@@ -207,12 +208,13 @@ def _failed_children(connection: Connection, parents: Sequence[AnyRow]) -> dict[
     """By parent, for cards of one run."""
     if not parents:
         return {}
-    # Adding zero makes the database use the index of states, and not that of parents.
-    is_child = among(cards.c.parent_id + 0, [parent.id for parent in parents])
-    failed = select(cards.c.parent_id, func.count()).where(
+    # Adding zero makes the database use the index of states. That of parents would read the whole run.
+    parent_id = cards.c.parent_id + literal_column("0")
+    is_child = among(parent_id, [parent.id for parent in parents])
+    failed = select(parent_id, func.count()).where(
         cards.c.run_id == parents[0].run_id, cards.c.state == "failed", is_child, gathering.IS_CURRENT
     )
-    return dict(connection.execute(failed.group_by(cards.c.parent_id)).all())
+    return dict(connection.execute(failed.group_by(parent_id)).all())
 
 
 def _batches(ids: Sequence[int]) -> list[Sequence[int]]:
