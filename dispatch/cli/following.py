@@ -191,15 +191,10 @@ class _Progress:
     next_command: str | None
     settled_children: int
     at: float
-    attempt: int
     # What the outside system last said, while the stage waits for one.
     outside: str | None
 
     def is_news_since(self, before: "_Progress") -> bool:
-        # Each look at outside work makes its card ready and running for a moment.
-        is_poll = self.state in ("ready", "running") and self.attempt == before.attempt
-        if before.outside is not None and is_poll and not self.next_command:
-            return False
         if (self.state, self.next_command) != (before.state, before.next_command):
             return True
         has_advanced = self.settled_children > before.settled_children or self.outside != before.outside
@@ -233,9 +228,7 @@ class _ProgressLines:
         )
         state = "running" if is_busy_parent else card.state
         outside = (card.message or "") if state == "waiting" and card.waiting_for == "external" else None
-        progress = _Progress(
-            state, card.next_command, card.settled_children, time.monotonic(), card.attempt, outside
-        )
+        progress = _Progress(state, card.next_command, card.settled_children, time.monotonic(), outside)
         before = self._latest_news.get(card.stage)
         if before and not progress.is_news_since(before):
             return
