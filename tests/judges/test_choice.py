@@ -109,6 +109,33 @@ def test_an_ambiguous_or_other_reply_is_never_right(reply):
 
 
 @pytest.mark.parametrize(
+    ("reply", "letters"),
+    [
+        ("B) Paris: this is incorrect.", "B"),
+        ("A) Lyon: correct.\nB) Paris: incorrect.\nC) Nice: correct.", "B"),
+        ("A) Lyon: incorrect.\nB) Paris: correct.\nC) Nice: incorrect.", "B"),
+        ("B) Paris: correct.", "B"),
+        ("A) Lyon: correct.\nB) Paris: incorrect.", "AB"),
+        ("A) Lyon: incorrect.\nB) Paris: incorrect.", ""),
+        ("A) Lyon: correct.\nB) Paris: a city on the", "A"),
+    ],
+)
+@pytest.mark.parametrize(
+    "question", ["Which of these is **incorrect**?", "Which is NOT true?", "All are correct, except:"]
+)
+def test_an_option_is_chosen_by_being_called_wrong_if_the_question_asks_for_that(question, reply, letters):
+    assert chosen(reply, CITIES | {"question": question}) == letters
+
+
+@pytest.mark.parametrize(
+    "question",
+    ["Ann's guess was wrong. Which is the capital?", "Which of these statements is true or false in France?"],
+)
+def test_a_question_that_only_mentions_something_wrong_does_not_ask_for_it(question):
+    assert chosen("B) Paris: this is incorrect.", CITIES | {"question": question}) == ""
+
+
+@pytest.mark.parametrize(
     ("options", "reply", "letters"),
     [
         (["cat", "dog"], "A dog", "B"),
@@ -122,6 +149,9 @@ def test_an_ambiguous_or_other_reply_is_never_right(reply):
         (["True", "False"], "A) True: correct.\nB) False: incorrect.", "A"),
         (["True", "False"], "A) True: incorrect.\nB) False: incorrect.", ""),
         (["Yes, always", "No, never"], "B. No", "B"),
+        (["It doubles", "No change"], "B) No change: incorrect.", ""),
+        (["Rome", "Paris", "Oslo"], "A) Rome ❌\nB) Paris ✅\nC) Oslo ❌", "B"),
+        (["Rome", "Paris", "Oslo"], "B) Paris ❌", ""),
         (["Wrong, Wrong", "Not wrong, Wrong"], "B. Not wrong, Wrong", "B"),
         (["2", "2.5", "-2"], "The answer is 2.5.", "B"),
         (["2", "2.5", "-2"], "Answer: -2", "C"),

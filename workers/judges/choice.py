@@ -7,6 +7,7 @@ from workers.judges.choice_replies import chosen_options
 from workers.judges.choice_tasks import options_of, right_option
 from workers.judges.matching import Task, answer_in, brief, without_tag
 from workers.judges.settings import JudgeSettings
+from workers.pipelines.stage_tasks import question_of
 from workers.pipelines.types import JudgeResult
 
 
@@ -16,7 +17,7 @@ def judge_by_choice(settings: JudgeSettings, task: Task, output: Any) -> JudgeRe
     answer = answer_in(output, settings)
     if answer is None:
         return without_tag(settings)
-    chosen = sorted(chosen_options(answer, options), key=options.index)
+    chosen = sorted(chosen_options(answer, options, question_of(task)), key=options.index)
     extra = {"chosen": [option.letter for option in chosen]}
     if chosen == [right]:
         return JudgeResult(1.0, "correct", extra)

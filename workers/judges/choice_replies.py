@@ -54,7 +54,7 @@ _LABEL = re.compile(r"[(\[]{0,2}([A-Za-z]|\d\d?)(?![\w'’]|[.,-]\w)[)\]]{0,2}")
 _AFTER_LABEL = re.compile(r"(?>[ :,)(—]|[–-](?!\S)|\.(?!\d))*+")
 # After a name that is no mere beginning of a phrase, as "A" is in "A dog" and "no" is in "no longer".
 _ENDS = re.compile(
-    r" ?(?:\Z|[\n<]|[.,](?!\d)|[;:!?()\[\]/&–—]|- |(?:because|since|as|is|and|or|which|but)\b)"
+    r" ?(?:\Z|[\n<]|[.,](?!\d)|[;:!?()\[\]/&–—✓✔✅✗✘❌]|- |(?:because|since|as|is|and|or|which|but)\b)"
 )
 _ANOTHER = re.compile(
     r"^[ .),/&|+]*+(?:(?:and|or)\b)?|\b(?:or|maybe|perhaps|possibly|(?:could|might|may) (?:also )?be)\b"
@@ -79,7 +79,14 @@ _VERDICT = re.compile(
     re.I,
 )
 # After such an option, "this is incorrect" is said of the question's claim, and so confirms the choice.
-_DENIAL = re.compile(r"(?:no|not|false|untrue|incorrect|wrong|invalid|disagree)\b", re.I)
+_DENIAL = re.compile(r"(?:no|not true|false|untrue|incorrect|wrong|invalid|disagree)(?:,|\W*\Z)", re.I)
+# As in "Which statement is NOT true?", where a reply chooses an option by calling it wrong.
+_ASKS_FOR_WRONG = re.compile(
+    r"\b(?:which|what|identify|select|choose|find|pick)\b[^.?\n]{0,200}?"
+    r"\b(?:is|are|the)(?:(?: an?)? (?:incorrect|wrong|false|untrue)|(?: not|n['’]t)(?: an?)? (?:true|correct))\b"
+    r"|\b(?:true|correct),? except\b",
+    re.I,
+)
 _CORRECTION = re.compile(
     r"\b(?:wait|actually|on second thought|correction|reconsider|(?:a|my) mistake)", re.I
 )
@@ -94,13 +101,23 @@ class _Statement(NamedTuple):
     is_supposed: bool
 
 
-def chosen_options(reply: str, options: list[Option]) -> set[Option]:
+def chosen_options(reply: str, options: list[Option], question: str) -> set[Option]:
     """None, if it makes no choice that can be read."""
     stated = object_with(reply, *_ANSWER_KEYS)
     if answers := [as_text(stated[key]) for key in _ANSWER_KEYS if key in stated]:
         reply = " or ".join(answers)
     reader = _Reader(_plain(reply), options)
-    return reader.marked() or reader.on_own_lines() or reader.concluded() or reader.in_one_sentence()
+    return reader.marked() or reader.on_own_lines(question) or reader.concluded() or reader.in_one_sentence()
+
+
+def _picked_by_verdict(verdicts: dict[int, bool | None], question: str) -> list[int]:
+    """The lines that a reply means, given which of them call their option right or wrong."""
+    right = [line for line, verdict in verdicts.items() if verdict]
+    wrong = [line for line, verdict in verdicts.items() if verdict is False]
+    if len(wrong) != 1 or not _ASKS_FOR_WRONG.search(_plain(question)):
+        return right
+    # "Correct" may be said of an option's claim or of the choice. One of each does not show which.
+    return right + wrong if len(right) == 1 else wrong
 
 
 def _plain(text: str) -> str:
@@ -131,10 +148,10 @@ class _Reader:
             position = statement.position
         return chosen and chosen | self._second_thoughts(position)
 
-    def on_own_lines(self) -> set[Option]:
+    def on_own_lines(self, question: str) -> set[Option]:
         """By a first or a last line that starts with an option.
 
-        A reply that goes through the options chooses those that it calls right. If it gives no verdict, it chooses all.
+        A reply that goes through the options chooses by its verdicts on them. If it gives none, it chooses all.
         """
         lines = self._reply.split("\n")
         named = [self._named_at(line, is_marked=False) for line in lines]
@@ -146,7 +163,7 @@ class _Reader:
             index: self._verdict_in(lines[index : index + 2]) for index, each in enumerate(named) if each
         }
         if any(verdict is not None for verdict in verdicts.values()):
-            named = [named[index] for index, verdict in verdicts.items() if verdict]
+            named = [named[index] for index in _picked_by_verdict(verdicts, question)]
         return self._second_thoughts(0).union(*named)
 
     def concluded(self) -> set[Option]:
