@@ -8,6 +8,7 @@ from typing import Any
 from dispatch.model.contract.role import Role
 from dispatch.model.errors import BadInput, Problem, listed
 from dispatch.model.security.scrub import Scrubber, holds_secret, is_written_credential
+from dispatch.model.security.secrets import secret_values
 from dispatch.settings import Settings
 from dispatch.snapshots import folders
 from dispatch.snapshots.git.pinning import GitSource, pin
@@ -104,7 +105,7 @@ class Bundle:
         return scrubbed
 
     def holds_credential(self, text: str) -> bool:
-        return self._scrubber.instruction(text) != text
+        return bool(self._scrubber.find_in(text) or secret_values([("", text)]))
 
     def vet_data(self, value: Any, file: str, place: Place = ()) -> None:
         """Raises BadInput if the value of a secret variable is anywhere in it."""

@@ -157,6 +157,8 @@ def test_a_credential_is_refused_as_a_key(board, project):
         with pytest.raises(BadInput, match="the key holds a credential"):
             board.submit({"stages": [{"id": "a", "type": "report"}]}, key=secret)
     assert not board.runs()
+    board.submit({"stages": [{"id": "a", "type": "report"}]}, key="rotate-token:2031-05-17")
+    assert len(board.runs()) == 1
 
 
 def test_no_value_from_a_token_names_a_file_or_a_repository(board, project):
