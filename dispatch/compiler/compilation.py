@@ -98,7 +98,7 @@ def compile_roles(
     findings.raise_problems()
     assert scope is not None
     used = _used_roles(cards, compiled)
-    refuse_malformed_fixtures((each.role for each in used.values()), findings)
+    refuse_malformed_fixtures(scope, used, findings)
     refuse_live_after_synthesized(scope, compiled, findings)
     findings.raise_problems()
 

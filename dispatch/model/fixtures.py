@@ -3,6 +3,7 @@
 # The `environment_id` of the map that `export --fixtures` writes.
 REPLAY_ENVIRONMENT = "replay"
 FIXTURE_SCHEMA = "dispatch.fixture.v1"
+EVIDENCE_SUFFIX = ".evidence.json"
 # Stands for the id of whichever run replays the fixture.
 RUN_ID_MARK = "{{dispatch:run_id}}"
 
@@ -13,7 +14,7 @@ def fixture_name(path: str) -> str:
 
 def fixture_names(path: str) -> list[str]:
     """Where a mock looks for the card's result: a recording, or evidence that a user wrote."""
-    return [fixture_name(path), f"{path}.evidence.json"]
+    return [fixture_name(path), path + EVIDENCE_SUFFIX]
 
 
 def is_recorded(document: object) -> bool:

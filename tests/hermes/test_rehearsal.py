@@ -204,6 +204,16 @@ def test_a_fixture_that_is_no_evidence_and_a_deadline_with_a_unit_are_refused_at
         board.check(*documents([{}], deadline_ms="30m"))
 
 
+@pytest.mark.parametrize(
+    ("stage", "file"),
+    [({}, "work.json"), ({}, "work.evidence.json"), ({"for_each": ["a"]}, "work/0.evidence.json")],
+)
+def test_a_malformed_fixture_in_a_folder_is_refused_at_submit(board, project, stage, file):
+    project.write(f"fixtures/{file}", json.dumps({"sumary": "Yes."}))
+    with pytest.raises(BadInput, match=r"\.json.*summary: say"):
+        board.check(*documents([stage], mock_evidence_dir="fixtures"), mode="mock")
+
+
 def test_a_fixture_that_reports_a_failed_validation_fails_as_it_would_live(board, project):
     project.write("bad.json", json.dumps({"summary": "No.", "fields": {"validation_status": "failed"}}))
     stages = [{}, {"id": "next", "depends_on": ["work"]}]

@@ -1,6 +1,6 @@
 """Refuses what is known to be wrong with a rehearsal before it runs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -9,7 +9,7 @@ from dispatch.compiler.roles import CompiledRole
 from dispatch.compiler.workflow.drafts import Scope, StageDraft
 from dispatch.files import read_document
 from dispatch.model.contract.role import Role
-from dispatch.model.fixtures import fixture_names, is_recorded
+from dispatch.model.fixtures import EVIDENCE_SUFFIX, fixture_names, is_recorded
 from dispatch.model.workflow.evidence import shape_problems
 from dispatch.model.workflow.plan import synthesized_refusal, works_after_synthesized
 from dispatch.validation import Findings
@@ -24,10 +24,15 @@ class _Basis:
     origin: str | None = None
 
 
-def refuse_malformed_fixtures(roles: Iterable[Role], findings: Findings) -> None:
+def refuse_malformed_fixtures(workflow: Scope, used: Mapping[str, CompiledRole], findings: Findings) -> None:
     """A live stage before the mock would otherwise be paid for first."""
-    files = {role.config.get("mock_evidence_file") for role in roles if role.mode == "mock"}
-    for file in sorted(Path(each) for each in files if each):
+    mocks = {name: each.role for name, each in used.items() if each.role.mode == "mock"}
+    files = {Path(file) for role in mocks.values() if (file := role.config.get("mock_evidence_file"))}
+    for stage in workflow.stages.values():
+        for draft in stage.with_inner():
+            if role := mocks.get(draft.document.role or ""):
+                files.update(_fixtures_in_folder(role, draft))
+    for file in sorted(files):
         document = read_document(file)
         if not is_recorded(document):
             for problem in shape_problems(document):
@@ -73,7 +78,22 @@ def _synthesizes(role: Role, draft: StageDraft) -> bool:
         return False
     if not (folder := role.config.get("mock_evidence_dir")):
         return True
-    if parents := [each for each in draft.with_outer() if each.fans_out or each.document.revise]:
-        # Children are what is mocked, and their fixtures are in a folder of their outermost parent's name.
-        return not Path(folder, parents[-1].name).is_dir()
-    return not any(Path(folder, name).is_file() for name in fixture_names(draft.name))
+    if children := _folder_of_children(folder, draft):
+        return not children.is_dir()
+    return not _fixtures_in_folder(role, draft)
+
+
+def _fixtures_in_folder(role: Role, draft: StageDraft) -> list[Path]:
+    """The stage's own fixture, or else the evidence that a user wrote for its children."""
+    if role.traits.coordinates or not (folder := role.config.get("mock_evidence_dir")):
+        return []
+    if children := _folder_of_children(folder, draft):
+        return list(children.rglob(f"*{EVIDENCE_SUFFIX}"))
+    files = [Path(folder, name) for name in fixture_names(draft.name)]
+    return [file for file in files if file.is_file()][:1]
+
+
+def _folder_of_children(folder: str, draft: StageDraft) -> Path | None:
+    """Where children are what is mocked, their fixtures are in a folder of their outermost parent's name."""
+    parents = [each for each in draft.with_outer() if each.fans_out or each.document.revise]
+    return Path(folder, parents[-1].name) if parents else None
