@@ -193,7 +193,7 @@ def _checked(call: Call, card: Context, outcome: Outcome, source: str) -> Ending
     if isinstance(outcome, Completed) and "result" in call.lease.spec.get("group", {}):
         outcome = evaluating.with_result(call, outcome)
     match outcome:
-        case Completed(summary=dict() | list(), output=None):
+        case Completed(output=None) if not isinstance(outcome.summary, str | None):
             # Later stages would take the null for its output. The failed card keeps the data.
             message = "the summary should be text. Give data as the output: Completed(summary, output)"
             failure = _rejected(outcome, "OUTPUT_INVALID", message, retryable=False)

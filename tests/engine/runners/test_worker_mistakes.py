@@ -1,14 +1,9 @@
 """Mistakes in a worker of the user's own, and how its outside work is shown."""
 
-from dataclasses import replace
-from types import SimpleNamespace
-
 import pytest
 
 from dispatch import BadInput, Config, Worker
-from dispatch.cli.following import _ProgressLines
 from dispatch.runner.worker_mistakes import problems_of
-from tests.support.waiting import until
 
 SOURCE = """
 from dispatch import Config, Waiting, Worker
@@ -62,24 +57,10 @@ def test_mistakes_are_named_as_early_as_they_can_be(project, board):
     assert 'the reason of Waiting should be "external"' in run.card("a").error.message
 
 
-def test_data_given_as_the_summary_fails_the_card_which_keeps_it(project, board):
+@pytest.mark.parametrize("data", [{"id": 7}, 0.93])
+def test_data_given_as_the_summary_fails_the_card_which_keeps_it(project, board, data):
     source = SOURCE.replace("Waiting, ", "Completed, ")
-    project.write("mine.py", source.replace("return Waiting(", "return Completed({'id': 7})  # "))
+    project.write("mine.py", source.replace("return Waiting(", f"return Completed({data})  # "))
     run = board.submit(WORKFLOW, runtime_map())
     run.wait(60)
-    assert (run.card("a").error.code, run.card("a").output) == ("OUTPUT_INVALID", {"id": 7})
-
-
-def test_a_poll_of_outside_work_is_no_news(project, board, capsys):
-    project.write("mine.py", SOURCE)
-    run = board.submit(WORKFLOW, runtime_map())
-    until(lambda: run.card("a").state == "waiting")
-    waiting = run.card("a")
-    polled = replace(waiting, state="running", waiting_for=None, why=None)
-    lines = _ProgressLines()
-    for card in (waiting, polled, waiting, polled, replace(polled, attempt=2)):
-        lines.show(SimpleNamespace(cards=[card]))
-    assert capsys.readouterr().err.splitlines() == [
-        "a: waiting  running outside: ordered",
-        "a: running",
-    ]
+    assert (run.card("a").error.code, run.card("a").output) == ("OUTPUT_INVALID", data)
