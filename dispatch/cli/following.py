@@ -1,7 +1,6 @@
 """Waits for a run, and shows its progress meanwhile."""
 
 import sys
-import textwrap
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -165,8 +164,10 @@ def _warn_of_retries(view: "RunView", warned_stages: set[str]) -> None:
     """Once for each stage. In an outage, its count of children would otherwise stand still with no reason given."""
     for card in view.cards:
         if card.child_error and card.stage not in warned_stages:
+            from dispatch.rendering.formats import clip
+
             warned_stages.add(card.stage)
-            cause = textwrap.shorten(card.child_error.message, _LONGEST_CAUSE)
+            cause = clip(" ".join(card.child_error.message.split()), _LONGEST_CAUSE)
             output.warn([f"a card of {card.stage} failed, and will be tried again: {cause}"])
 
 
@@ -220,7 +221,7 @@ class _ProgressLines:
         attempt = (card.stage, card.attempt)
         if card.waiting_for == "external":
             self._polled_attempts.add(attempt)
-        if card.state in ("ready", "running") and attempt in self._polled_attempts:
+        if card.state in ("ready", "running") and attempt in self._polled_attempts and not card.next_command:
             return
         # A parent wakes and waits again all the time, so it counts as running throughout.
         is_busy_parent = (
