@@ -32,7 +32,7 @@ class Command(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
-            _, _, given = self.make_parser(ctx).parse_args(list(args))
+            _, extra, given = self.make_parser(ctx).parse_args(list(args))
         except click.NoSuchOption as error:
             key = error.option_name.removeprefix("--")
             # Click would suggest --mode for --model.
@@ -43,7 +43,16 @@ class Command(click.Command):
         for option, times in Counter(given).items():
             if times > 1 and _takes_one_value(option) and not ctx.resilient_parsing:
                 ctx.fail(f"{option.opts[-1]} is given {times} times, but takes one value.")
+        if extra and not (ctx.allow_extra_args or ctx.resilient_parsing):
+            self._refuse_forgotten_flag(ctx, extra[0])
         return super().parse_args(ctx, args)
+
+    def _refuse_forgotten_flag(self, ctx: click.Context, argument: str) -> None:
+        flags = {flag for option in self.params for flag in option.opts}
+        if "--param" in flags and "=" in argument:
+            ctx.fail(f"one argument too many. If it is a parameter, write --param {argument}")
+        if "--map" in flags and argument.lower().endswith((".yaml", ".yml", ".json")):
+            ctx.fail(f"one argument too many. If it is a runtime map, write --map {argument}")
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Options"):

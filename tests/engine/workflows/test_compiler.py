@@ -224,6 +224,11 @@ def test_check_does_not_say_no_problems_after_a_warning(project):
     assert ("with 1 warning" in said, "no problems" in said) == (True, False)
 
 
+@pytest.mark.parametrize(("flag", "value"), [("--map", "map.yaml"), ("--param", "rows=a.json")])
+def test_a_forgotten_flag_is_named(project, flag, value):
+    assert f"write {flag} {value}" in project.run("submit", "flow.yaml", value, code=2).stderr
+
+
 def test_an_option_that_takes_one_value_is_refused_twice(project):
     done = project.run("check", "flow.yaml", "--goal", "a", "--goal", "b", code=2)
     assert "--goal is given 2 times" in done.stderr
