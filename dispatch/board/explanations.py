@@ -17,7 +17,7 @@ from dispatch.model.wording.plurals import counted
 from dispatch.model.workflow.spec import approvers_of
 from dispatch.store import budgets, fleet_state
 from dispatch.store.queries import card_queries, forecasts, run_queries
-from dispatch.store.queries.questions import after_synthesized, answer_command
+from dispatch.store.queries.questions import after_synthesized, answer_command, later_try
 from dispatch.store.rows import AnyRow, CardGroup
 from dispatch.store.sql.database import Connection
 
@@ -188,8 +188,8 @@ class Explainer:
             case "approval":
                 approvers = " or ".join(approvers_of(row.spec))
                 needed = f"needs the approval of {approvers}" if approvers else "needs a person's approval"
-                if later_try := _later_try(row):
-                    needed += f" for {later_try}"
+                if path := later_try(row):
+                    needed += f" for {path}"
                 why = f"{needed}: {message}" if message else needed
                 return Explanation(why, answer_command(row))
             case "evidence":
@@ -342,14 +342,3 @@ def _slots_are_full(queue: str) -> Explanation:
 
 def _command(*words: str) -> str:
     return shlex.join(["dispatch", *words])
-
-
-def _later_try(row: AnyRow) -> str | None:
-    """The card that a gate asks about after sending a stage back. That stage's own row still shows the first try."""
-    stage = row.spec.get("stage", {})
-    if "revise" not in stage:
-        return None
-    details = (row.wait or {}).get("details") or {}
-    if "choose" in stage:
-        details = details.get("details") or {}
-    return str(details["of"]) if details.get("try", 1) > 1 else None

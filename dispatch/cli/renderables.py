@@ -122,7 +122,7 @@ def run_board(run: RunView) -> RenderableType:
     for command in commands[:10]:
         # A command is not wrapped, so that it can be copied.
         parts.append(_unwrapped(f"  {command}"))
-    if any(command.startswith("dispatch approve ") for command in commands):
+    if any(card.waiting_for == "approval" for card in run.cards):
         parts.append(Text(_OTHER_ANSWERS, "dim"))
     return Group(*parts)
 

@@ -143,15 +143,14 @@ class RunReader:
             card = CardDetail(
                 **dict(view),
                 **{name: given[name] for name in ("params", "inputs", "folders", "item", "parameters")},
-                details=wait.get("details"),
+                details=questions.details_of(row),
                 subject=wait.get("subject"),
                 events=event_queries.latest_events(connection, row.id, _LATEST_EVENTS),
             )
         if card.waiting_for in NEEDS_PERSON:
             card.question_id = max((each.id for each in card.events if each.kind == "waiting"), default=0)
         if questions.is_choice(row):
-            card.choices = [Choice.from_stored(choice) for choice in card.details["choices"]]
-            card.details = card.details["details"] or None
+            card.choices = [Choice.from_stored(choice) for choice in wait["details"]["choices"]]
         add_diffs(self._store, card, whole=whole)
         return card
 

@@ -1,6 +1,7 @@
 """What a run asks of people, for `dispatch inbox` and for webhooks."""
 
 import shlex
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -48,6 +49,22 @@ def answer_command(row: AnyRow) -> str:
 def is_choice(row: AnyRow) -> bool:
     """Whether it is a gate that waits for a person to choose."""
     return row.waiting_for == "approval" and "choose" in row.spec.get("stage", {})
+
+
+def details_of(row: AnyRow) -> Any:
+    """What a waiting card asks about, without the choices that a gate stores beside that."""
+    if row.state != "waiting" or not row.wait:
+        return None
+    details = row.wait.get("details")
+    return (details["details"] or None) if is_choice(row) else details
+
+
+def later_try(row: AnyRow) -> str | None:
+    """The card that a gate asks about after sending a stage back. That stage's own row still shows the first try."""
+    if "revise" not in row.spec.get("stage", {}):
+        return None
+    details = details_of(row) or {}
+    return str(details["of"]) if details.get("try", 1) > 1 else None
 
 
 def after_synthesized(origin: str, text: str) -> str:
