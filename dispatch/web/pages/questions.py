@@ -87,10 +87,15 @@ class Question:
     @property
     def characters(self) -> int:
         """How much there is to read."""
-        results = [[stage.summary, stage.output] for stage in self.work if self.shows_results]
-        choices = [choice.description for choice in self.card.choices]
         card = self.card
-        return len(as_json([card.message, card.item, self.details, card.proposed_diff, results, choices]))
+        stages = self.work if self.shows_results else []
+        results = [[stage.summary, stage.output] for stage in stages]
+        choices = [choice.description for choice in card.choices]
+        diffs = card.diffs or [diff for stage in stages for diff in stage.diffs]
+        diffs_of_choices = [diff for choice in card.choices for diff in choice.diffs]
+        changes = [card.proposed_diff, *(diff.text for diff in diffs + diffs_of_choices)]
+        question = card.message or card.instruction
+        return len(as_json([question, card.item, self.details, changes, results, choices]))
 
     @cached_property
     def budget_need(self) -> BudgetNeed | None:
