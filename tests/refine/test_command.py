@@ -101,6 +101,18 @@ def test_following_does_not_start_a_fleet_that_was_taken_down(example):
     assert "no effect" in example.run("refine", "--run", "last", "--max-rounds", 9, code=2).stderr
 
 
+def test_a_refinement_that_stops_before_it_finds_anything_replaces_no_earlier_finalist(study):
+    study.refine({"variants": [{"prompt": "apples pears plums\n"}]})
+    study.project.run("refine", "--collect", "last", "--output", "out", code=3)
+    finalist = Path("out/finalist/ADAPTER.md").read_text()
+    study.project.write("judge.py", "def score(task, output): return 1 / 0")
+    failed = study.submit()
+    done = study.project.run("refine", "--collect", failed.id, "--output", "out", code=1)
+    assert "out is left as it was" in done.stderr
+    assert Path("out/finalist/ADAPTER.md").read_text() == finalist
+    assert Path("refinements", failed.id, "report.md").is_file()
+
+
 def test_a_refinement_that_has_moved_is_not_offered_for_approval(study):
     study.configure({"variants": [{"prompt": "apples pears plums\n"}]})
     study.submit().export(study.project.folder / "moved", move=True)

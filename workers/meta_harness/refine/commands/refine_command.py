@@ -20,7 +20,7 @@ from workers.meta_harness.refine.planning.forecast import budget_problem, foreca
 from workers.meta_harness.refine.planning.plan import RefinementTasks, make_plan
 from workers.meta_harness.refine.planning.settings import limit_overrides, read_section
 from workers.meta_harness.refine.report import write_report
-from workers.meta_harness.refine.state import FINALIST, Refinement
+from workers.meta_harness.refine.state import BASELINE, FINALIST, Refinement
 from workers.meta_harness.refine.view import latest
 
 _STAGE = "refine"
@@ -104,7 +104,7 @@ def _follow_and_export(
     later = with_folders(_collect_command(run), output=output)
     view = wait_for(run, later, detach=detach, timeout=timeout, log_of=stage, already_said=already_said)
     if refinement := latest(run, stage):
-        folder = output or Path("refinements", run.id)
+        folder = _folder_for(view, refinement, output)
         _export(run, stage, refinement, folder)
         _print(view, stage, refinement, folder)
     else:
@@ -114,6 +114,15 @@ def _follow_and_export(
 
 def _collect_command(run: Run) -> str:
     return f"dispatch refine --collect {run.id}"
+
+
+def _folder_for(view: RunView, refinement: Refinement, output: Path | None) -> Path:
+    default = Path("refinements", view.run_id)
+    has_stopped_with_nothing = view.status in ("failed", "cancelled") and refinement.finalist == BASELINE
+    if output and (output / FINALIST).exists() and has_stopped_with_nothing:
+        say(f"{shown_path(output)} is left as it was, since this run stopped before it found anything.")
+        return default
+    return output or default
 
 
 def _export(run: Run, stage: str, refinement: Refinement, folder: Path) -> None:
