@@ -12,6 +12,7 @@ from dispatch.files.text import format_of, likely_cause, read_text, refuse
 from dispatch.model import bounds, json_text
 
 YAML_FORMATS = (".yaml", ".yml")
+DOCUMENT_FORMATS = (".json", *YAML_FORMATS)
 
 # Strings are matched first, so that what looks like a comment or a comma inside one is left alone.
 _COMMENT = re.compile(f"({json_text.STRING})|{json_text.COMMENT}", re.DOTALL)

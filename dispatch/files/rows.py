@@ -14,6 +14,8 @@ from dispatch.model import bounds
 from dispatch.model.errors import BadInput
 
 _LINE_FORMATS = (".jsonl", ".ndjson")
+# A file of these holds rows and nothing else, unlike one of JSON or YAML.
+ROW_FORMATS = (*_LINE_FORMATS, *TABLE_FORMATS, ".parquet")
 _BINARY_FORMATS = (".xlsx", ".xls", ".ods", ".numbers", ".arrow", ".feather", ".zip")
 _LINE = re.compile(r"^.*", re.MULTILINE)
 # A line that is neither blank nor a comment.

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dispatch import BadInput, Problem
-from dispatch.files import format_of, read_document, wrong_kind
+from dispatch.files import ROW_FORMATS, format_of, read_document, wrong_kind
 from workers.evaluation.config.matrix import Settings, arms_of, matrix_problems
 from workers.evaluation.config.overrides import apply_override, set_key
 from workers.evaluation.config.sections import AgentSection, EvalConfig, PipelineSection, shown_path
@@ -16,7 +16,6 @@ from workers.pipelines.agents.registry import REGISTERED
 
 # The keys of `judge` that say which judge it is.
 _JUDGE_KEYS = ("path", "name", "role")
-_ROW_FORMATS = (".jsonl", ".ndjson", ".csv", ".tsv", ".parquet")
 _HARBOR_JUDGE_KEYS = ("reward", "score_range", "pass_score")
 
 
@@ -41,7 +40,7 @@ def load_arms(
 
 
 def _read(file: Path) -> Any:
-    if format_of(file) in _ROW_FORMATS:
+    if format_of(file) in ROW_FORMATS:
         message = f"is no eval config. Tasks are named in one, as in data: {{tasks: {file.name}}}"
         raise BadInput(Problem(message, shown_path(file.absolute())))
     return read_document(file)

@@ -20,7 +20,6 @@ Task = dict[str, Any]
 
 _MOST_PROBLEMS = 20
 _KEY_CHARS = 60
-_ROW_FORMATS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".yaml", ".yml")
 
 
 @dataclass
@@ -208,7 +207,8 @@ def _split_entries(file: Path, tasks: Mapping[str, Task]) -> list[tuple[str, str
         if line in tasks or (line and not line.startswith("#"))
     ]
     starts_with_id = bool(lines) and lines[0][1] in tasks
-    if not lines or starts_with_id or files.format_of(file) not in _ROW_FORMATS:
+    may_hold_rows = files.format_of(file) in (*files.ROW_FORMATS, *files.DOCUMENT_FORMATS)
+    if not lines or starts_with_id or not may_hold_rows:
         return lines
     return _ids_in_rows(file)
 
