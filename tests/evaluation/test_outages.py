@@ -17,7 +17,7 @@ AGENT = """
     def run(task, adapter, params):
         outside = pathlib.Path(params["outside"])
         # While the file is there, the run gets no further than halfway.
-        while (outside / "hold").exists() and len((outside / "calls").read_text().split()) >= 150:
+        while (outside / "hold").exists() and len((outside / "calls").read_text().split()) >= 300:
             time.sleep(0.05)
         with (outside / "calls").open("a") as calls:
             calls.write(f"{task['id']}\\n")
@@ -44,7 +44,7 @@ def test_killing_the_whole_fleet_halfway_redoes_no_result_and_changes_no_figure(
     project.env["DISPATCH_LEASE_SECONDS"] = "3"
     project.write("agent.py", AGENT)
     project.write("judge.py", "def score(task, output):\n    return output.output % 3 / 2")
-    project.write("tasks.jsonl", "\n".join(json.dumps({"id": number}) for number in range(100)))
+    project.write("tasks.jsonl", "\n".join(json.dumps({"id": number}) for number in range(200)))
     agent = {"name": "agent.py:run", "concurrency": 8, "params": {"outside": str(outside)}}
     project.write(
         "run.yaml", {"data": {"tasks": "tasks.jsonl"}, "agent": agent, "judge": {"path": "judge.py"}}
@@ -54,7 +54,7 @@ def test_killing_the_whole_fleet_halfway_redoes_no_result_and_changes_no_figure(
 
     run_id = project.json("eval", "run.yaml", "--repeats", 3, "--detach")["run_id"]
     run = project.board().run(run_id)
-    until(lambda: len(calls.read_text().split()) >= 150, timeout=200)
+    until(lambda: len(calls.read_text().split()) >= 300, timeout=200)
     runners = [
         each.pid for pid in project.fleet_pids() for each in psutil.Process(pid).children(recursive=True)
     ]
@@ -62,21 +62,21 @@ def test_killing_the_whole_fleet_halfway_redoes_no_result_and_changes_no_figure(
     until(lambda: not any(map(is_alive, runners)))
     recorded = [card for card in run.cards(parent="eval") if card.state in ("completed", "failed")]
     acted = Counter(card.stage.split("/")[1] for card in recorded if card.stage.endswith("/act"))
-    assert 130 <= acted.total() <= 160
+    assert 280 <= acted.total() <= 310
     calls.write_text("")
     hold.unlink()
     # On a busy machine, the new node could lose so short a lease, and would then repeat a trial.
     del project.env["DISPATCH_LEASE_SECONDS"]
 
     resumed = project.json("eval", "--collect", run_id, "--output", "resumed")
-    assert Counter(calls.read_text().split()) + acted == {str(number): 3 for number in range(100)}
+    assert Counter(calls.read_text().split()) + acted == {str(number): 3 for number in range(200)}
     now = {card.stage: card for card in run.cards(parent="eval")}
     assert [now[card.stage] for card in recorded] == recorded
 
     undisturbed = project.json("eval", "run.yaml", "--repeats", 3, "--output", "undisturbed")
     assert figures(resumed) == figures(undisturbed)
-    assert (resumed["runs"], resumed["agent_errors"], resumed["unscored"]) == (300, 6, 0)
-    assert len(Path("resumed/results.jsonl").read_text().splitlines()) == 300
+    assert (resumed["runs"], resumed["agent_errors"], resumed["unscored"]) == (600, 12, 0)
+    assert len(Path("resumed/results.jsonl").read_text().splitlines()) == 600
 
 
 @pytest.mark.parametrize("agent", ["react", "own_client.py:run"])

@@ -192,16 +192,16 @@ def test_the_cli_gets_its_home_and_no_inherited_board(cli, fake):
     assert "HERMES_KANBAN_DB" not in fake.environment
 
 
-def test_a_hundred_cards_share_a_few_cli_starts_a_round_and_hold_no_slot(cli, fake):
-    run = cli.submit({"for_each": list(range(100))}, poll_interval_ms=2000)
-    for task_id in hermes_ids(run, 100):
+def test_two_hundred_cards_share_a_few_cli_starts_a_round_and_hold_no_slot(cli, fake):
+    run = cli.submit({"for_each": list(range(200))}, poll_interval_ms=2000)
+    for task_id in hermes_ids(run, 200):
         fake.start(task_id)
 
     def polls_since(event_id):
         return sum(event.kind == "polled" for event in run.events(after=event_id, limit=100_000))
 
     last_event, starts = run.events(limit=100_000)[-1].id, len(fake.calls)
-    until(lambda: polls_since(last_event) >= 300)
+    until(lambda: polls_since(last_event) >= 600)
 
     assert len(fake.calls) - starts < polls_since(last_event) / 10
 

@@ -11,11 +11,7 @@ from benchmarks.refinement import CASES, simulate
 from workers.meta_harness.refine.promotion import confirm, detectable_gain
 from workers.stats.racing import comparison_points, race
 
-
-@cache
-def rates_of(case):
-    """On the first quarter of the benchmark's studies."""
-    return simulate(case, studies=500)
+rates_of = cache(simulate)
 
 
 def test_equal_candidates_are_seldom_promoted():

@@ -44,13 +44,13 @@ def test_a_command_that_is_waiting_does_not_undo_down(project, work):
     assert project.fleet_pids() == []
 
 
-def test_a_fan_out_of_several_chunks_completes_with_no_server(project, work):
-    project.write("rows.jsonl", "\n".join(map(str, range(2500))))
+def test_ten_thousand_cards_complete_with_no_server(project, work):
+    project.write("rows.jsonl", "\n".join(map(str, range(10_000))))
     run = project.json(
         "submit", *work.arguments({"role": "item", "for_each": {"file": "rows.jsonl"}}), "--wait"
     )
-    assert run["counts"] == {"completed": 2501}
-    assert project.json("show", "last", "s0")["output"] == list(range(2500))
+    assert run["counts"] == {"completed": 10_001}
+    assert project.json("show", "last", "s0")["output"] == list(range(10_000))
 
 
 def test_a_scaled_queue_follows_its_backlog_down_to_zero(served, work):
