@@ -7,7 +7,7 @@ warm node, on SQLite with full sync, and is run twice: on a node of the default 
 the agent 8 slots and the judges' queue has others, and on a node whose only 8 slots do the judging too.
 
 Memory: the peak resident size of the node, of its largest runner and of the submitting process, sampled ten times
-a second during evaluations of 3,000 and 30,000 runs that do not sleep. Each has a fresh node.
+a second during evaluations of 3,000 and 30,000 trials that do not sleep. Each has a fresh node.
 """
 
 import argparse
@@ -128,7 +128,9 @@ def speed(tasks, rounds):
             rows.append([name, f"{seconds:.2f}", f"{seconds / ideal:.2f}x"])
         else:
             rows.append([name, "not installed", ""])
-    fleet.table([f"{tasks * REPEATS} runs of {SECONDS} s on {SLOTS} slots", "Seconds", "Of the ideal"], rows)
+    fleet.table(
+        [f"{tasks * REPEATS} trials of {SECONDS} s on {SLOTS} slots", "Seconds", "Of the ideal"], rows
+    )
 
 
 @contextmanager
@@ -162,7 +164,7 @@ def memory(sizes):
                 seconds, _ = in_dispatch(board, config)
         megabytes = [f"{peaks[name] / 2**20:.0f}" for name in ("node", "runner", "submitter")]
         rows.append([f"{runs:,}", *megabytes, f"{runs / seconds:.0f}"])
-    fleet.table(["Runs", "Node, MB", "Runner, MB", "Submitter, MB", "Runs a second"], rows)
+    fleet.table(["Trials", "Node, MB", "Runner, MB", "Submitter, MB", "Trials a second"], rows)
 
 
 if __name__ == "__main__":

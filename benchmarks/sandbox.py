@@ -29,7 +29,7 @@ def measure(tasks, rounds):
     means = {name: statistics.fmean(each) for name, each in times.items()}
     rows = [[name, f"{seconds:.2f}", f"{seconds / means['None']:.2f}x"] for name, seconds in means.items()]
     fleet.table(
-        [f"Sandbox, for {tasks * REPEATS} runs of {SECONDS} s", "Seconds", "Of the time without"], rows
+        [f"Sandbox, for {tasks * REPEATS} trials of {SECONDS} s", "Seconds", "Of the time without"], rows
     )
 
 

@@ -104,7 +104,7 @@ def test_an_unfinished_evaluation_is_refused_and_a_cancelled_one_can_be_rejudged
 
 def test_rehearsals_run_no_agent(lab):
     lab.write([{}] * 10)
-    assert "Planned 10 runs" in lab.run("eval", "run.yaml", "--mode", "dry-run").stdout
+    assert "Planned 10 trials" in lab.run("eval", "run.yaml", "--mode", "dry-run").stdout
     assert "10 x a synthesized mock result" in lab.run("eval", "run.yaml", "--mode", "mock").stderr
     assert lab.calls() == []
 

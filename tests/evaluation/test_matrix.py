@@ -122,6 +122,13 @@ def test_models_by_prompts_give_one_table_whose_figures_equal_an_independent_cal
     assert "model lab/small, lab/large; prompt direct.md, steps.md" in lab.run("runs").stdout
 
 
+def test_of_arms_with_the_same_score_none_is_called_best(lab, arms):
+    arms([1, 2], [0])
+    said = lab.run("eval", "run.yaml").stdout
+    assert "No one arm is best. These score the same: arm-1 (1), arm-2 (2)." in said
+    assert said.count("tied") == 2
+
+
 def test_only_what_was_added_is_run_and_an_evaluation_that_adds_nothing_is_run_anew(lab, arms):
     tasks = [0, {"level": 0, "act": "1 / 0"}]
     arms([1], tasks)
@@ -209,6 +216,9 @@ def test_it_says_when_a_new_file_beside_the_users_agent_has_ended_reuse(lab):
     lab.write([{}, {}, {}])
     lab.project.write(".gitignore", "ignored.txt")
     first = lab.evaluate("--limit", 1)["run_id"]
+    # This run is not the one that is named, as it never completes.
+    assert lab.evaluate("--limit", 3, "--repeats", 3, "--budget-usd", 0.1, code=3)["status"] == "waiting"
+    lab.board.run("last").cancel()
     lab.project.write("notes.txt", "unrelated")
     said = lab.run("eval", "run.yaml", "--limit", 2).stderr
     assert f"Trials of {first} were not reused" in said
@@ -279,7 +289,7 @@ def test_the_arms_share_the_agents_concurrency_and_the_maps_changes_and_replay_f
 
 def test_an_arm_or_a_second_judge_that_only_fails_stops_all_before_the_rest_is_paid_for(lab, arms):
     arms([1, "no number"], [0] * 12, concurrency=1)
-    assert "in arm-2, the first five runs all failed alike" in lab.run("eval", "run.yaml", code=1).stderr
+    assert "in arm-2, the first five trials all failed alike" in lab.run("eval", "run.yaml", code=1).stderr
     assert len(new_calls(lab)) == 10
 
     lab.project.write("broken.py", "def score(task, output): raise ValueError('no style')")

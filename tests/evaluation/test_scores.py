@@ -27,7 +27,7 @@ def test_a_tenth_may_be_missing_and_is_left_out(status):
     assert figures([1] * 9 + [status])["mean_score"] == 1
     too_many = figures([1] * 8 + [status])
     assert (too_many["mean_score"], too_many["solved_once"], too_many["missing"]) == (None, None, 1)
-    assert "1 of 9 runs have no score" in too_many["no_verdict"]
+    assert "1 of 9 trials have no score" in too_many["no_verdict"]
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_a_crash_in_place_of_an_answer_never_raises_a_mean_that_is_known_to_be_n
 def test_five_of_six_unscored_give_no_mean_and_exit_1(lab):
     lab.write([{}] + [{"act": "raise Retryable('down')"}] * 5, eval={"retries": 0})
     done = lab.run("eval", "run.yaml", "--output", "out", code=1)
-    assert "none: 5 of 6 runs have no score" in done.stdout
+    assert "none: 5 of 6 trials have no score" in done.stdout
     assert "1.000" not in done.stdout
     assert json.loads(Path("out/summary.json").read_text())["mean_score"] is None
     assert lab.json("compare", "last", "last", code=1)["verdict"] is None
@@ -87,7 +87,7 @@ def test_with_negative_scores_a_crash_needs_the_judges_range(lab):
 
 def test_a_judge_that_fails_differently_on_every_task_stops_the_spending(lab):
     lab.write([{"judge": f"{{}}['{letter * 3}']"} for letter in "abcdefghijklmnopqrst"])
-    assert "none of the first five runs could be judged" in lab.run("eval", "run.yaml", code=1).stderr
+    assert "none of the first five trials could be judged" in lab.run("eval", "run.yaml", code=1).stderr
     assert len(lab.calls()) == 8
 
 

@@ -154,7 +154,7 @@ def test_a_study_leaves_out_what_the_judge_failed_on_and_keeps_to_one_judge(stud
         _ = unscored.reward
     with pytest.raises(BadInput, match="cannot change the tasks or the judge"):
         evaluate(HarnessCandidate("b", {"judge": "exact"}))
-    with pytest.raises(Refused, match="1 of 2 runs have no score"):
+    with pytest.raises(Refused, match="1 of 2 trials have no score"):
         FleetEvaluator("run.yaml", limit=2, board=study.board)(HarnessCandidate("a", None))
 
 

@@ -31,10 +31,10 @@ CASES = [
     Case("a gain", 200, 3),
     Case("repeats that are much alike", 100, 5, noise_sd=1.5),
     Case("few tasks", 20, 3),
-    Case("few tasks, one run each", 30, 1),
+    Case("few tasks, one trial each", 30, 1),
     Case("near the ceiling", 100, 1, levels=(4, 4.5)),
     Case("graded scores", 30, 2, graded=True),
-    Case("a tenth of runs unscored", 100, 3, unscored_share=0.1),
+    Case("a tenth of trials unscored", 100, 3, unscored_share=0.1),
 ]
 
 

@@ -101,7 +101,7 @@ def test_a_running_or_cancelled_evaluation_shows_its_results_so_far(page, fleet)
     expect(page.locator("#view")).to_contain_text("Partial results: this evaluation has not ended")
     run.cancel()
     expect(page.locator("#view")).to_contain_text("Partial results: this evaluation was cancelled")
-    expect(section(page, "So far")).to_contain_text("2 of 3 runs0.500")
+    expect(section(page, "So far")).to_contain_text("2 of 3 trials0.500")
     page.get_by_role("link", name="t1", exact=True).click()
     expect(section(page, "reason")).to_contain_text(REASON)
 

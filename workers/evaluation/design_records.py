@@ -131,23 +131,32 @@ def _settle_reuse(
         # A record keeps the first value that was put.
         is_known = history.put(agents[arm], this_evaluation) != this_evaluation
         design.reuse = "findings" if adds_something and is_known and not is_fresh else "nothing"
-        extended = _note_scope(card, design, designs.values())
         if not (is_known or is_fresh):
-            design.agent_changed_since = extended
+            design.agent_changed_since = _run_extended(card, design, designs.values())
 
 
-def _note_scope(card: Context, design: Design, all_arms: Iterable[Design]) -> str | None:
-    """Records what is evaluated. Returns this arm's last run, if that had other arms, tasks, repeats or judges.
+def _run_extended(card: Context, design: Design, all_arms: Iterable[Design]) -> str | None:
+    """This arm's last completed run, if that had other arms, tasks, repeats or judges.
 
     Its user may then expect that run's trials to be reused.
     """
     history = card.records(_HISTORY, shared=True)
+    earlier = [
+        value for _, value in history.scan(_scopes_key(card, design)) if value["run_id"] != card.run_id
+    ]
+    if earlier and earlier[-1]["scope"] != _scope_of(design, all_arms):
+        return str(earlier[-1]["run_id"])
+    return None
+
+
+def _scopes_key(card: Context, design: Design) -> str:
     arm = digest([card.mode, design.config, design.settings, design.model, design.prompt, design.adapter])
+    return f"scope/{arm}/"
+
+
+def _scope_of(design: Design, all_arms: Iterable[Design]) -> str:
     judges = [design.judge_digest, list(design.other_judges)]
-    scope = digest([design.tasks, design.repeats, judges, [each.settings for each in all_arms]])
-    earlier = [value for _, value in history.scan(f"scope/{arm}/") if value["run_id"] != card.run_id]
-    history.put(f"scope/{arm}/{card.run_id}", {"run_id": card.run_id, "scope": scope})
-    return earlier[-1]["run_id"] if earlier and earlier[-1]["scope"] != scope else None
+    return digest([design.tasks, design.repeats, judges, [each.settings for each in all_arms]])
 
 
 def note_completed(card: Context, designs: Collection[Design]) -> None:
@@ -156,6 +165,8 @@ def note_completed(card: Context, designs: Collection[Design]) -> None:
     for design in designs:
         if design.coverage:
             history.put(f"{design.coverage}/{this_evaluation}", this_evaluation)
+            scope = {"run_id": card.run_id, "scope": _scope_of(design, designs)}
+            history.put(f"{_scopes_key(card, design)}{card.run_id}", scope)
 
 
 def _key_of(designs: Iterable[Design]) -> str:

@@ -86,6 +86,6 @@ def _scores_of(arm: str, schedule: Schedule, start: int, stop: int) -> list[floa
     trials = (stop - start) * repeats
     if are_too_many_missing(len(lost), trials):
         raise Outage(
-            f"{len(lost):,} of the last {trials:,} runs of {arm} could not be run or judged. {lost[0]}"
+            f"{len(lost):,} of the last {trials:,} trials of {arm} could not be run or judged. {lost[0]}"
         )
     return [fmean(scores) if scores else None for scores in by_task.values()]

@@ -133,9 +133,9 @@ def _conclude(card: Context, schedules: _Schedules, stopped_by: Fault | None = N
 def _common_cause(failed: Sequence[Trial]) -> str | None:
     """Why the rest would fail too. An agent that fails in several ways may merely have met hard tasks."""
     if len({trial.failure_kind for trial in failed}) == 1:
-        return f"the first five runs all failed alike. {failed[0].error}"
+        return f"the first five trials all failed alike. {failed[0].error}"
     if lost := [trial for trial in failed if trial.status != "error"]:
-        return f"none of the first five runs could be judged. {lost[0].error}"
+        return f"none of the first five trials could be judged. {lost[0].error}"
     return None
 
 

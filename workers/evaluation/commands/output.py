@@ -97,9 +97,9 @@ def follow_and_report(
 
 def _print_plan(findings: Findings, view: RunView) -> None:
     arms = findings.evaluation.arms
-    runs = sum(arm.summary["runs"] for arm in arms)
+    trials = sum(arm.summary["runs"] for arm in arms)
     first = next(arms[0].rows())["card"]
-    planned = f"Planned {counted(runs, 'run')}. See one: dispatch show {view.run_id} {first}"
+    planned = f"Planned {counted(trials, 'trial')}. See one: dispatch show {view.run_id} {first}"
     emit({**findings.as_json(), "forecast": view.forecast}, f"{planned}\n{view.forecast}")
 
 

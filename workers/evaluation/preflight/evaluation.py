@@ -156,7 +156,7 @@ def _check_figures(config: EvalConfig, tasks: Sequence[Task], repeats: int) -> N
 def _check_size(check: Preflight, trials: int, judges: int) -> None:
     most = _MOST_CARDS // (1 + judges)
     if trials > most:
-        check.problem(f"{trials:,} runs are more than the limit of {most:,}")
+        check.problem(f"{trials:,} trials are more than the limit of {most:,}")
 
 
 def _prepare_arms(

@@ -146,7 +146,7 @@ def _telling_answers(side: Results, directions: Mapping[str, float], layout: Lay
     return answers
 
 
-def trial_blocks(results: Results, layout: Layout, title: str = "Runs, lowest first") -> Iterator[Block]:
+def trial_blocks(results: Results, layout: Layout, title: str = "Trials, lowest first") -> Iterator[Block]:
     return row_blocks(results, results.rows(), results.summary["runs"], layout, title)
 
 
@@ -157,7 +157,9 @@ def row_blocks(
     page = layout.page("runs", total)
     rows = heapq.nsmallest(page.stop, all_rows, key=_lowest_first)[page.start :]
     if not rows:
-        yield Note(f"{results.name} holds scores, but not the answers." if total else "No run has finished.")
+        yield Note(
+            f"{results.name} holds scores, but not the answers." if total else "No trial has finished."
+        )
         return
     tasks = results.tasks() if isinstance(results, Evaluation) else {}
     judges = list(dict.fromkeys(name for row in rows for name in list(row.get("judges", ()))[1:]))

@@ -13,7 +13,7 @@ from matplotlib.transforms import Bbox
 from workers.evaluation.reports.tables import varied_settings
 from workers.evaluation.results.formats import Standing
 from workers.evaluation.results.lineup import Lineup
-from workers.evaluation.results.ranking import cost_of_a_run
+from workers.evaluation.results.ranking import cost_of_a_trial
 
 # By standing: the legend's words, the marker and its colour. The shapes differ for readers who see no colours.
 _STYLES = {
@@ -22,7 +22,7 @@ _STYLES = {
     "worse": ("worse", "v", "#64748b"),
     "dropped": ("dropped", "X", "#d97706"),
 }
-_RUNS_PRICED = 1000
+_TRIALS_PRICED = 1000
 # Costs that span more than this get a logarithmic axis.
 _LINEAR_RATIO = 20
 # With more text than this, points are labelled with their names, and the table says what those are.
@@ -66,10 +66,12 @@ def _points(lineup: Lineup) -> list[_Point]:
     labels = _labels(lineup)
     points = []
     for name, summary in lineup.summaries.items():
-        cost, score = cost_of_a_run(summary), summary["mean_score"]
+        cost, score = cost_of_a_trial(summary), summary["mean_score"]
         standing = lineup.ranking["standings"][name]
         if cost is not None and score is not None and standing["verdict"]:
-            points.append(_Point(labels[name], cost * _RUNS_PRICED, score, summary.get("interval"), standing))
+            points.append(
+                _Point(labels[name], cost * _TRIALS_PRICED, score, summary.get("interval"), standing)
+            )
     return sorted(points, key=lambda point: -point.score)
 
 
@@ -106,7 +108,7 @@ def _set_up_axes(axes: Axes, costs: list[float]) -> None:
         axes.xaxis.set_minor_formatter(NullFormatter())
     axes.margins(0.08)
     axes.xaxis.set_major_formatter(FuncFormatter(lambda usd, _: f"${usd:,g}" if usd >= 0 else ""))
-    axes.set(xlabel=f"cost of {_RUNS_PRICED:,} runs", ylabel="mean score, with its 95% interval")
+    axes.set(xlabel=f"cost of {_TRIALS_PRICED:,} trials", ylabel="mean score, with its 95% interval")
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", alpha=0.25)
 

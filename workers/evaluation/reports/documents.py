@@ -50,8 +50,8 @@ def _blocks(subject: Subject, layout: Layout) -> Iterator[Block]:
         a, b, comparison = subject
         yield from _comparison(a, b, comparison, layout)
         if layout is _WHOLE:
-            yield from blocks.trial_blocks(a, layout, "A's runs, lowest first")
-            yield from blocks.trial_blocks(b, layout, "B's runs, lowest first")
+            yield from blocks.trial_blocks(a, layout, "A's trials, lowest first")
+            yield from blocks.trial_blocks(b, layout, "B's trials, lowest first")
 
 
 def _evaluation(findings: Findings, layout: Layout) -> Iterator[Block]:
@@ -111,4 +111,4 @@ def _member(lineup: Lineup, name: str, *, against_best: bool) -> Iterator[Block]
             flipped = compare(lineup.members[best], member)["flipped"]
             title = f"Tasks that flipped from {best} (A) to {name} (B)"
             yield from blocks.flipped_blocks(lineup.members[best], member, flipped, _WHOLE, title)
-    yield from blocks.trial_blocks(member, _WHOLE, f"Runs of {name}, lowest first")
+    yield from blocks.trial_blocks(member, _WHOLE, f"Trials of {name}, lowest first")

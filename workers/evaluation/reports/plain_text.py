@@ -21,7 +21,7 @@ _VERDICTS = {"better": "B is better than A", "worse": "B is worse than A", "inco
 
 def headline(summary: Summary) -> str:
     """One line for the evaluation's card."""
-    size = f"{summary['tasks']:,} x {summary['repeats']:,} runs"
+    size = f"{summary['tasks']:,} x {summary['repeats']:,} trials"
     if summary["rehearsal"]:
         return f"a rehearsal of {size}, which has no score"
     error = "" if summary["standard_error"] is None else f" ± {summary['standard_error']:.3f}"
@@ -32,7 +32,7 @@ def headline(summary: Summary) -> str:
 def summary_facts(summary: Summary) -> dict[str, str]:
     facts = {
         **_what_ran(summary),
-        "Runs": "{runs:,} (tasks {tasks:,}, repeats {repeats:,}, split {split})".format_map(summary),
+        "Trials": "{runs:,} (tasks {tasks:,}, repeats {repeats:,}, split {split})".format_map(summary),
         "Mean score": _mean_score(summary),
     }
     if summary.get("dropped_after"):
@@ -40,7 +40,7 @@ def summary_facts(summary: Summary) -> dict[str, str]:
     for name, judge in list(summary.get("judges", {}).items())[1:]:
         facts[f"Judge {name}"] = score_text(judge["mean_score"])
         if judge["missing"]:
-            facts[f"Judge {name}"] += f" ({judge['missing']:,} runs lack its score)"
+            facts[f"Judge {name}"] += f" ({judge['missing']:,} trials lack its score)"
     for k, share in summary.get("pass_at", {}).items():
         facts[f"pass@{k}"] = score_text(share)
     if summary["solved_once"] is not None:
@@ -59,14 +59,14 @@ def summary_facts(summary: Summary) -> dict[str, str]:
     if summary["refused"]:
         facts["Refused"] = f"{summary['refused']:,} of the tasks, by the model or its filter"
     if summary["timed_out"]:
-        facts["Out of time"] = f"in {summary['timed_out']:,} of the runs, whose work was verified as it was"
+        facts["Out of time"] = f"in {summary['timed_out']:,} of the trials, whose work was verified as it was"
     if summary["tool_results_cut"]:
-        facts["Tool results"] = f"cut in {summary['tool_results_cut']:,} of the runs, at tool_result_chars"
+        facts["Tool results"] = f"cut in {summary['tool_results_cut']:,} of the trials, at tool_result_chars"
     if summary["errors"]:
         counts = "agent {agent_errors:,}, judge {judge_errors:,}, infrastructure {unscored:,}".format_map(
             summary
         )
-        facts["Failed runs"] = f"{summary['errors']:,} ({counts})"
+        facts["Failed trials"] = f"{summary['errors']:,} ({counts})"
     if summary["agent_errors"] and not summary["no_verdict"]:
         facts["Mean without them"] = score_text(summary["mean_score_without_failures"])
     return facts
@@ -84,7 +84,7 @@ def matrix_heading(summaries: tables.Summaries) -> str:
     longest = max(arms, key=lambda arm: arm["tasks"])
     facts = {
         "Run": longest["run_id"],
-        "Runs": f"{sum(arm['runs'] for arm in arms):,} ({size.format(len(arms), **longest)})",
+        "Trials": f"{sum(arm['runs'] for arm in arms):,} ({size.format(len(arms), **longest)})",
     }
     if reused := sum(arm["reused"] for arm in arms):
         facts["Reused"] = _REUSED.format(reused)
@@ -144,7 +144,7 @@ def remarks(summary: Summary) -> Iterator[str]:
     if summary["synthesized"]:
         yield f"{summary['synthesized']:,} x a synthesized mock result, not scored"
     if summary["unscored"]:
-        work = "judging" if summary["rejudged_from"] else "runs"
+        work = "judging" if summary["rejudged_from"] else "trials"
         yield f"Redo the unscored {work}: dispatch retry {run} --wait"
     if summary["agent_errors"] and summary["score_range"][0] is None:
         command = "eval CONFIG" if summary["ran_in_containers"] else f"rejudge {run}"
@@ -152,7 +152,7 @@ def remarks(summary: Summary) -> Iterator[str]:
     if summary["agent_errors"] and not summary["rejudged_from"]:
         yield f"After fixing the agent's code: dispatch retry {run} --errors --refresh --wait"
     if summary["judge_errors"] and summary["ran_in_containers"]:
-        yield "Harbor's own mean counts a run without a reward as 0. Here it has no score."
+        yield "Harbor's own mean counts a trial without a reward as 0. Here it has no score."
     elif summary["judge_errors"] and not summary["stopped_early"]:
         yield f"After fixing the judge: dispatch rejudge {run}"
     elif summary["judge_errors"]:
@@ -165,7 +165,7 @@ def side_facts(side: ComparedSide) -> dict[str, str]:
     return {
         **_what_ran(side),
         "Mean score": score_text(side["mean_score"]),
-        "Failed runs": f"{side['errors']:,} of {side['runs']:,}",
+        "Failed trials": f"{side['errors']:,} of {side['runs']:,}",
         "Cost": cost_text(side),
     }
 

@@ -7,7 +7,7 @@ from dispatch import format_usd
 from dispatch.views import Cell, Note, Table, Tone
 from workers.evaluation.display_names import setting_text, setting_texts
 from workers.evaluation.results.formats import ComparedSide, Ranking, Standing, Summary
-from workers.evaluation.results.ranking import cost_of_a_run
+from workers.evaluation.results.ranking import cost_of_a_trial, equals_of_best
 
 # By name, as in the ranking.
 Summaries = Mapping[str, Summary]
@@ -25,10 +25,11 @@ def arms_table(summaries: Summaries, ranking: Ranking, title: str = "Arms") -> T
         for heading, column in _figure_columns(summaries).items()
         if any(column(summary) is not None for summary in summaries.values())
     }
+    equals = equals_of_best(ranking)
     rows = []
     for name in in_order(summaries, ranking):
         summary = summaries[name]
-        standing = _standing(ranking["standings"][name], summary)
+        standing = _standing(ranking["standings"][name], summary, is_shared=name in equals)
         cells = [column(summary) for column in figures.values()]
         rows.append([name, *settings[name].values(), score_and_interval(summary), standing, *cells])
     return Table(title, ["Arm", *_short_keys(keys), "Score (95%)", "Standing", *figures], rows)
@@ -71,10 +72,15 @@ def findings(summaries: Summaries, ranking: Ranking) -> Iterator[str]:
     if ranking["best"] is None:
         yield f"There is no ranking: {ranking['no_verdict']}."
         return
-    yield f"Best: {labels[ranking['best']]}."
-    if tied := having("tied"):
-        yield f"Cannot be told apart from it, allowing for all the comparisons: {', '.join(tied)}."
-    elif having("worse"):
+    equals = equals_of_best(ranking)
+    if equals:
+        yield f"No one arm is best. These score the same: {', '.join(labels[name] for name in equals)}."
+    else:
+        yield f"Best: {labels[ranking['best']]}."
+    if tied := [name for name in having("tied") if name not in equals]:
+        best = "them" if equals else "it"
+        yield f"Cannot be told apart from {best}, allowing for all the comparisons: {', '.join(tied)}."
+    elif having("worse") and not equals:
         yield f"It is better than {', '.join(having('worse'))}, allowing for all the comparisons."
     if lacking := having(None):
         yield f"Not ranked, for lack of a score: {', '.join(lacking)}."
@@ -139,9 +145,9 @@ def _figure_columns(summaries: Summaries) -> dict[str, _Column]:
         for k in summary.get("pass_at") or ():
             columns[f"pass@{k}"] = _figure("pass_at", k, as_text=score_text)
     columns["Cost"] = cost_text
-    # Totals over different numbers of runs do not show which is cheaper.
+    # Totals over different numbers of trials do not show which is cheaper.
     if len({summary["runs"] for summary in summaries.values()}) > 1:
-        columns["Cost a run"] = _cost_of_a_run
+        columns["Cost a trial"] = _cost_of_a_trial
     return columns | {
         "Tokens": _figure("tokens", as_text="{:,}".format),
         "Median": _figure("latency_s", "median", as_text=_seconds),
@@ -151,8 +157,8 @@ def _figure_columns(summaries: Summaries) -> dict[str, _Column]:
     }
 
 
-def _cost_of_a_run(summary: Summary) -> Cell:
-    cost = cost_of_a_run(summary)
+def _cost_of_a_trial(summary: Summary) -> Cell:
+    cost = cost_of_a_trial(summary)
     return None if cost is None else format_usd(cost)
 
 
@@ -168,8 +174,8 @@ def _figure(*keys: str, as_text: Callable[[Any], str]) -> _Column:
     return column
 
 
-def _standing(standing: Standing, summary: Summary) -> Cell:
-    verdict = standing["verdict"]
+def _standing(standing: Standing, summary: Summary, *, is_shared: bool) -> Cell:
+    verdict = "tied" if is_shared else standing["verdict"]
     if verdict is None:
         return None
     text = f"dropped at {summary['dropped_after']:,}" if verdict == "dropped" else verdict

@@ -90,11 +90,11 @@ class Gate:
             causes["crashed, which is too many to tell from an outage"] = results.sheet.other_crashes
         lost = sum(causes.values())
         if not lost:
-            return True, f"none of the {planned:,} runs was lost"
+            return True, f"none of the {planned:,} trials was lost"
         counts = "; ".join(f"{count:,} {cause}" for cause, count in causes.items() if count)
         passed = lost / planned <= self.max_unscored + ROUNDING
         return passed, (
-            f"{lost:,} of {planned:,} runs were lost ({counts}). That is a share of {lost / planned:.3g},"
+            f"{lost:,} of {planned:,} trials were lost ({counts}). That is a share of {lost / planned:.3g},"
             f" and --max-unscored allows {self.max_unscored:g}"
         )
 
@@ -118,7 +118,10 @@ class Gate:
         if found.verdict == "worse":
             return False, f"it is worse than the baseline: {_described(found)}"
         if at_worst.verdict == "worse":
-            return False, f"it is worse than the baseline if the unscored runs failed: {_described(at_worst)}"
+            return (
+                False,
+                f"it is worse than the baseline if the unscored trials failed: {_described(at_worst)}",
+            )
         return True, f"it is not shown to be worse than the baseline: {_described(found)}"
 
 
@@ -155,12 +158,18 @@ def _high_enough(arm: Evaluation, least: float) -> tuple[bool, str]:
     worst_case = arm.sheet.at_worst(summary["repeats"]).scores()
     scale = worst_case.scale
     if scale.lowest is None:
-        return False, "the unscored runs could have any score, as judge.score_range does not give the lowest"
+        return (
+            False,
+            "the unscored trials could have any score, as judge.score_range does not give the lowest",
+        )
     by_task = worst_case.by_task(scale)
     at_worst = fmean(score for scores in by_task.values() for score in scores)
     passed = at_worst >= least - ROUNDING
     outcome = f"{'not under' if passed else 'under'} {least:g}"
-    return passed, f"the mean score is {mean:.6g}, and {at_worst:.6g} if the unscored runs failed: {outcome}"
+    return (
+        passed,
+        f"the mean score is {mean:.6g}, and {at_worst:.6g} if the unscored trials failed: {outcome}",
+    )
 
 
 def _confidence(arms: int) -> float:

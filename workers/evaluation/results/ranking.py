@@ -25,7 +25,7 @@ class Entry:
     was_dropped: bool = False
 
 
-def cost_of_a_run(summary: Summary) -> float | None:
+def cost_of_a_trial(summary: Summary) -> float | None:
     if summary["cost_usd"] is None or not summary["runs"]:
         return None
     return summary["cost_usd"] / summary["runs"]
@@ -41,7 +41,7 @@ def rank_evaluations(
         Entry(
             name,
             scored[name].by_task(scale) if name in scored else {},
-            cost_of_a_run(summary),
+            cost_of_a_trial(summary),
             was_dropped=summary.get("dropped_after") is not None,
         )
         for name, summary in summaries.items()
@@ -78,6 +78,16 @@ def rank(
         else:
             _compare_with_best(standing, entry, best, originals or {}, confidence, largest)
     return {"best": best.name, "no_verdict": None, "confidence": confidence, "standings": standings}
+
+
+def equals_of_best(ranking: Ranking) -> list[str]:
+    """The best, and those with the very same score. Empty if it has none beside it."""
+    others = [
+        name
+        for name, standing in ranking["standings"].items()
+        if standing["difference"] is not None and abs(standing["difference"]) <= ROUNDING
+    ]
+    return [ranking["best"], *others] if ranking["best"] and others else []
 
 
 def unranked(was_dropped: Mapping[str, bool], reason: str) -> Ranking:

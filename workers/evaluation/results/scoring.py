@@ -148,7 +148,9 @@ class Scores:
         unstarted = missing - sum(self.statuses[name] for name in _CAUSES)
         if unstarted:
             causes.append(f"{unstarted:,} were not started")
-        raise NoVerdict(f"{missing:,} of {planned:,} runs have no score, over a tenth ({', '.join(causes)})")
+        raise NoVerdict(
+            f"{missing:,} of {planned:,} trials have no score, over a tenth ({', '.join(causes)})"
+        )
 
 
 def common_scale(evaluations: Collection[Scores]) -> Scale:

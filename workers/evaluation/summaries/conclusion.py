@@ -50,7 +50,7 @@ def _fault_of(summary: Summary) -> Fault | None:
     where = f"in {summary['arm']}, " if summary["arm"] else ""
     if summary["errors"] == summary["runs"]:
         first = summary["failures"][0]["error"] if summary["failures"] else "there was none to judge"
-        return Fault("ALL_RUNS_FAILED", f"{where}every run failed. {first}")
+        return Fault("ALL_RUNS_FAILED", f"{where}every trial failed. {first}")
     if summary["rehearsal"]:
         return None
     if summary["no_verdict"]:

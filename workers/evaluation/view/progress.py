@@ -33,7 +33,7 @@ def progress_blocks(request: ViewRequest, evaluation: Evaluation, layout: Layout
     state = evaluation.card.state
     situation = {"cancelled": "was cancelled", "failed": "has failed"}.get(state, "has not ended")
     yield Note(
-        f"Partial results: this evaluation {situation}. The runs that have finished are no random sample,"
+        f"Partial results: this evaluation {situation}. The trials that have finished are no random sample,"
         " so their score may be far from the whole one.",
         "warning",
     )
@@ -42,7 +42,7 @@ def progress_blocks(request: ViewRequest, evaluation: Evaluation, layout: Layout
     )
     if len(arms) > 1:
         yield Choice("Arm", "arm", {name: _label(arm) for name, arm in arms.items()})
-    yield from blocks.row_blocks(shown, shown_rows, len(shown_rows), layout, "Finished runs, lowest first")
+    yield from blocks.row_blocks(shown, shown_rows, len(shown_rows), layout, "Finished trials, lowest first")
 
 
 def rows_so_far(board: Board, evaluation: Evaluation, key: str = "") -> Iterator[ResultRow]:
@@ -112,7 +112,7 @@ def _figures(arm: Evaluation, rows: Sequence[ResultRow]) -> list[Cell]:
     scores = Scores(design.score_range, rows)
     scored = sum(scores.statuses[status] for status in SCORED)
     figures = scores.mean_figures(scored, originals_of(list(arm.tasks().values()), design.question_fields))
-    finished = f"{len(rows):,} of {design.task_count * design.repeats:,} runs"
+    finished = f"{len(rows):,} of {design.task_count * design.repeats:,} trials"
     return [finished, tables.score_and_interval(figures), len(rows) - scores.statuses["ok"]]
 
 

@@ -1,4 +1,4 @@
-"""The Results tab: the figures or the table of arms, a comparison with another evaluation, and the runs."""
+"""The Results tab: the figures or the table of arms, a comparison with another evaluation, and the trials."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
