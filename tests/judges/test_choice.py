@@ -115,13 +115,20 @@ def test_an_ambiguous_or_other_reply_is_never_right(reply):
         ("A) Lyon: correct.\nB) Paris: incorrect.\nC) Nice: correct.", "B"),
         ("A) Lyon: incorrect.\nB) Paris: correct.\nC) Nice: incorrect.", "B"),
         ("B) Paris: correct.", "B"),
+        ("B) Paris: this is not the correct answer.", ""),
         ("A) Lyon: correct.\nB) Paris: incorrect.", "AB"),
         ("A) Lyon: incorrect.\nB) Paris: incorrect.", ""),
         ("A) Lyon: correct.\nB) Paris: a city on the", "A"),
     ],
 )
 @pytest.mark.parametrize(
-    "question", ["Which of these is **incorrect**?", "Which is NOT true?", "All are correct, except:"]
+    "question",
+    [
+        "Which of these is **incorrect**?",
+        "Which is NOT true of France?",
+        "All are correct, except:",
+        "Pick the false statement.",
+    ],
 )
 def test_an_option_is_chosen_by_being_called_wrong_if_the_question_asks_for_that(question, reply, letters):
     assert chosen(reply, CITIES | {"question": question}) == letters
@@ -129,7 +136,13 @@ def test_an_option_is_chosen_by_being_called_wrong_if_the_question_asks_for_that
 
 @pytest.mark.parametrize(
     "question",
-    ["Ann's guess was wrong. Which is the capital?", "Which of these statements is true or false in France?"],
+    [
+        "Ann's guess was wrong. Which is the capital?",
+        "What is the false positive rate?",
+        "What is wrong with this code?",
+        "Which statement about the false vocal cords is correct?",
+        "Which test is a false friend?",
+    ],
 )
 def test_a_question_that_only_mentions_something_wrong_does_not_ask_for_it(question):
     assert chosen("B) Paris: this is incorrect.", CITIES | {"question": question}) == ""
@@ -152,6 +165,9 @@ def test_a_question_that_only_mentions_something_wrong_does_not_ask_for_it(quest
         (["It doubles", "No change"], "B) No change: incorrect.", ""),
         (["Rome", "Paris", "Oslo"], "A) Rome ❌\nB) Paris ✅\nC) Oslo ❌", "B"),
         (["Rome", "Paris", "Oslo"], "B) Paris ❌", ""),
+        (["Rome", "Paris", "Oslo"], "The answer is Paris ❌\nRome ✅", "A"),
+        (["Yes", "No - never"], "B) No - never: this is incorrect.", "B"),
+        (["Valid", "Not valid"], "B) Not valid: this is incorrect.", "B"),
         (["Wrong, Wrong", "Not wrong, Wrong"], "B. Not wrong, Wrong", "B"),
         (["2", "2.5", "-2"], "The answer is 2.5.", "B"),
         (["2", "2.5", "-2"], "Answer: -2", "C"),

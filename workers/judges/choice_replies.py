@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from workers.base.answers import object_with
 from workers.judges.choice_tasks import Option
@@ -74,16 +74,21 @@ _REJECTED = re.compile(r"[ )]*+(?:is|are|seems)(?:n['’]t| not| wrong| incorrec
 _VERDICT = re.compile(
     r"[\s.:,;(—–-]*+(?P<subject>(?:this|that|it)(?: one| option| choice| answer)?(?: is|['’]s) )?"
     r"(?:(?P<right>correct|right|yes|the (?:correct |right )?answer|[✓✔✅])"
-    r"|incorrect|wrong|no|not (?:correct|right|it|the (?:correct |right )?answer)|[✗✘❌])"
+    r"|(?P<wrong>incorrect|wrong|not (?:correct|right)|[✗✘❌])|no|not (?:it|the (?:correct |right )?answer))"
     r"(?= ?(?:[^\w ]|\Z)| (?:because|since|as)\b)",
     re.I,
 )
 # After such an option, "this is incorrect" is said of the question's claim, and so confirms the choice.
-_DENIAL = re.compile(r"(?:no|not true|false|untrue|incorrect|wrong|invalid|disagree)(?:,|\W*\Z)", re.I)
+_DENIAL = re.compile(
+    r"(?:no|not (?:true|correct|valid)|false|untrue|incorrect|wrong|invalid|disagree)(?! ?\w|-\w)", re.I
+)
 # As in "Which statement is NOT true?", where a reply chooses an option by calling it wrong.
+_WRONG = r"(?:incorrect|wrong|false|untrue)"
+_CLAIM = r"(?:statement|claim|sentence|option|answer|choice|one)s?\b"
 _ASKS_FOR_WRONG = re.compile(
-    r"\b(?:which|what|identify|select|choose|find|pick)\b[^.?\n]{0,200}?"
-    r"\b(?:is|are|the)(?:(?: an?)? (?:incorrect|wrong|false|untrue)|(?: not|n['’]t)(?: an?)? (?:true|correct))\b"
+    rf"\bwhich\b[^.?\n]{{0,200}}?\b(?:is|are)(?: {_WRONG}|(?: not|n['’]t) (?:true|correct))"
+    r"(?=[.?:\n]|\Z| (?:about|regarding|concerning|of|for)\b)"
+    rf"|\b(?:which\b[^.?\n]{{0,200}}?\bis|identify|select|choose|find|pick) (?:an?|the) {_WRONG} {_CLAIM}"
     r"|\b(?:true|correct),? except\b",
     re.I,
 )
@@ -91,6 +96,10 @@ _CORRECTION = re.compile(
     r"\b(?:wait|actually|on second thought|correction|reconsider|(?:a|my) mistake)", re.I
 )
 _CLAUSE_START = re.compile(r".*(?:[.,;:!?\n]|\b(?:so|but|therefore|thus|hence)\b)", re.S)
+
+
+# "wrong" may be said of an option's own claim, but "not the answer" only of choosing it.
+_Verdict = Literal["right", "wrong", "not the answer"]
 
 
 class _Statement(NamedTuple):
@@ -110,10 +119,10 @@ def chosen_options(reply: str, options: list[Option], question: str) -> set[Opti
     return reader.marked() or reader.on_own_lines(question) or reader.concluded() or reader.in_one_sentence()
 
 
-def _picked_by_verdict(verdicts: dict[int, bool | None], question: str) -> list[int]:
+def _picked_by_verdict(verdicts: dict[int, _Verdict | None], question: str) -> list[int]:
     """The lines that a reply means, given which of them call their option right or wrong."""
-    right = [line for line, verdict in verdicts.items() if verdict]
-    wrong = [line for line, verdict in verdicts.items() if verdict is False]
+    right = [line for line, verdict in verdicts.items() if verdict == "right"]
+    wrong = [line for line, verdict in verdicts.items() if verdict == "wrong"]
     if len(wrong) != 1 or not _ASKS_FOR_WRONG.search(_plain(question)):
         return right
     # "Correct" may be said of an option's claim or of the choice. One of each does not show which.
@@ -162,7 +171,7 @@ class _Reader:
         verdicts = {
             index: self._verdict_in(lines[index : index + 2]) for index, each in enumerate(named) if each
         }
-        if any(verdict is not None for verdict in verdicts.values()):
+        if any(verdicts.values()):
             named = [named[index] for index in _picked_by_verdict(verdicts, question)]
         return self._second_thoughts(0).union(*named)
 
@@ -186,7 +195,7 @@ class _Reader:
         correction = _CORRECTION.search(self._reply, position)
         return self._mentioned_in(self._reply[correction.end() :][: self._window]) if correction else set()
 
-    def _verdict_in(self, lines: list[str]) -> bool | None:
+    def _verdict_in(self, lines: list[str]) -> _Verdict | None:
         """Whether the option that the lines start with is called right or wrong. None if it is called neither."""
         text = _skip(_BEFORE_NAME, "\n".join(lines))
         named, length = self._name_at(text)
@@ -198,8 +207,10 @@ class _Reader:
         if _LABEL.fullmatch(text, 0, length) and not is_plain:
             return None
         if verdict["right"]:
-            return True
-        return None if any(_DENIAL.match(option.text) for option in named) else False
+            return "right"
+        if any(_DENIAL.match(option.text) for option in named):
+            return None
+        return "wrong" if verdict["wrong"] else "not the answer"
 
     def _mentioned_in(self, text: str) -> set[Option]:
         chosen: set[Option] = set()
@@ -239,6 +250,8 @@ class _Reader:
         named, length = self._name_at(text)
         rest = text[length : length + self._window]
         if not named or _REJECTED.match(rest) or rest.startswith("?"):
+            return set()
+        if is_marked and re.match(r"[ )]*[✗✘❌]", rest):
             return set()
         if not is_marked and re.match(r" (?:is|as|which|but)\b", rest):
             # A line such as "B is a city in Spain" discusses an option.
