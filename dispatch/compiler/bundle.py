@@ -1,14 +1,14 @@
 """The content that travels with a plan. It is the user's, so it is never rewritten: a secret in it is refused."""
 
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from dispatch.model.contract.role import Role
 from dispatch.model.errors import BadInput, Problem, listed
-from dispatch.model.security.scrub import Scrubber, holds_secret, is_written_credential
-from dispatch.model.security.secrets import secret_values
+from dispatch.model.security.scrub import Scrubber, holds_secret, is_written_credential, scrub_credentials
 from dispatch.settings import Settings
 from dispatch.snapshots import folders
 from dispatch.snapshots.git.pinning import GitSource, pin
@@ -18,6 +18,7 @@ from dispatch.snapshots.spool import BlobSpool
 from dispatch.validation import Place, spell_place
 
 _SHOWN_PATHS = 5
+_DATE = re.compile(r"(?<=[:=])\d{4}-\d\d-\d\d(?![\d-])")
 
 
 class Bundle:
@@ -105,7 +106,9 @@ class Bundle:
         return scrubbed
 
     def holds_credential(self, text: str) -> bool:
-        return bool(self._scrubber.find_in(text) or secret_values([("", text)]))
+        # With its date, "rotate-token:2031-05-17" would have the shape of one.
+        undated = _DATE.sub("", text)
+        return bool(self._scrubber.find_in(text)) or scrub_credentials(undated) != undated
 
     def vet_data(self, value: Any, file: str, place: Place = ()) -> None:
         """Raises BadInput if the value of a secret variable is anywhere in it."""

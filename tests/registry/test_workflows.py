@@ -150,15 +150,16 @@ def test_under_a_key_a_default_that_is_spelt_out_is_the_same_request(board, proj
 def test_a_credential_is_refused_as_a_key(board, project):
     project.write(".env", "SEARCH_TOKEN=no-shape-but-secret")
     register(board, project, ISSUE)
-    for secret in ("sk-0123456789abcdefghij", "no-shape-but-secret"):
+    for secret in ("sk-0123456789abcdefghij", "no-shape-but-secret", "token:a8F3kq9Zx7Lm2Pq5"):
         with pytest.raises(BadInput, match="the key holds a credential") as refusal:
             board.workflows.start("triage", parameters={"issue": 1}, key=f"for {secret}", by=BOARD_TOKEN)
         assert secret not in str(refusal.value)
         with pytest.raises(BadInput, match="the key holds a credential"):
             board.submit({"stages": [{"id": "a", "type": "report"}]}, key=secret)
     assert not board.runs()
-    board.submit({"stages": [{"id": "a", "type": "report"}]}, key="rotate-token:2031-05-17")
-    assert len(board.runs()) == 1
+    for harmless in ("rotate-token:2031-05-17", "key=550e8400-e29b-41d4-a716-446655440000"):
+        board.submit({"stages": [{"id": "a", "type": "report"}]}, key=harmless)
+    assert len(board.runs()) == 2
 
 
 def test_no_value_from_a_token_names_a_file_or_a_repository(board, project):
