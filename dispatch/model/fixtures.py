@@ -3,7 +3,8 @@
 # The `environment_id` of the map that `export --fixtures` writes.
 REPLAY_ENVIRONMENT = "replay"
 FIXTURE_SCHEMA = "dispatch.fixture.v1"
-EVIDENCE_SUFFIX = ".evidence.json"
+# Of the folder beside a fixture that holds its card's artifacts.
+ARTIFACTS_SUFFIX = ".artifacts"
 # Stands for the id of whichever run replays the fixture.
 RUN_ID_MARK = "{{dispatch:run_id}}"
 
@@ -14,7 +15,14 @@ def fixture_name(path: str) -> str:
 
 def fixture_names(path: str) -> list[str]:
     """Where a mock looks for the card's result: a recording, or evidence that a user wrote."""
-    return [fixture_name(path), path + EVIDENCE_SUFFIX]
+    return [fixture_name(path), f"{path}.evidence.json"]
+
+
+def card_path_of(name: str) -> str | None:
+    """The reverse of `fixture_names`. None for a file among a recording's artifacts."""
+    if f"{ARTIFACTS_SUFFIX}/" in name:
+        return None
+    return name.removesuffix(".json").removesuffix(".evidence")
 
 
 def is_recorded(document: object) -> bool:

@@ -9,7 +9,13 @@ from typing import Any, NotRequired, TypedDict
 from dispatch.model.contract.card import Card, input_hash
 from dispatch.model.contract.checkout import is_checkout
 from dispatch.model.contract.role import Role
-from dispatch.model.fixtures import FIXTURE_SCHEMA, REPLAY_ENVIRONMENT, RUN_ID_MARK, fixture_name
+from dispatch.model.fixtures import (
+    ARTIFACTS_SUFFIX,
+    FIXTURE_SCHEMA,
+    REPLAY_ENVIRONMENT,
+    RUN_ID_MARK,
+    fixture_name,
+)
 from dispatch.outputs import output_folder
 from dispatch.snapshots import folders
 from dispatch.snapshots.fixture_layouts import Layout, layout_of
@@ -67,7 +73,7 @@ def _write_fixture(store: Store, connection: Connection, row: AnyRow, file: Path
     fields = inputs.card_fields(connection, row.run_id, row.spec, strict=False)
     card = Card(run_id=row.run_id, path=row.path, **fields)
     result = row.result or {}
-    artifacts = {name: f"{file.stem}.artifacts/{name}" for name in result.get("artifacts", {})}
+    artifacts = {name: f"{file.stem}{ARTIFACTS_SUFFIX}/{name}" for name in result.get("artifacts", {})}
     get = partial(stream_blob, store)
     layouts = {}
     checkouts = {}

@@ -1,5 +1,6 @@
 """Refuses what is known to be wrong with a rehearsal before it runs."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
@@ -9,7 +10,7 @@ from dispatch.compiler.roles import CompiledRole
 from dispatch.compiler.workflow.drafts import Scope, StageDraft
 from dispatch.files import read_document
 from dispatch.model.contract.role import Role
-from dispatch.model.fixtures import EVIDENCE_SUFFIX, fixture_names, is_recorded
+from dispatch.model.fixtures import card_path_of, fixture_names, is_recorded
 from dispatch.model.workflow.evidence import shape_problems
 from dispatch.model.workflow.plan import synthesized_refusal, works_after_synthesized
 from dispatch.validation import Findings
@@ -36,7 +37,7 @@ def refuse_malformed_fixtures(workflow: Scope, used: Mapping[str, CompiledRole],
         document = read_document(file)
         if not is_recorded(document):
             for problem in shape_problems(document):
-                findings.problem(problem, file.name)
+                findings.problem(problem, os.path.relpath(file))
 
 
 def refuse_live_after_synthesized(
@@ -84,13 +85,19 @@ def _synthesizes(role: Role, draft: StageDraft) -> bool:
 
 
 def _fixtures_in_folder(role: Role, draft: StageDraft) -> list[Path]:
-    """The stage's own fixture, or else the evidence that a user wrote for its children."""
+    """The files that the mock would read for the stage, or for its children."""
     if role.traits.coordinates or not (folder := role.config.get("mock_evidence_dir")):
         return []
+    paths = {draft.name}
     if children := _folder_of_children(folder, draft):
-        return list(children.rglob(f"*{EVIDENCE_SUFFIX}"))
-    files = [Path(folder, name) for name in fixture_names(draft.name)]
-    return [file for file in files if file.is_file()][:1]
+        names = (file.relative_to(folder).as_posix() for file in children.rglob("*.json"))
+        paths = {path for name in names if (path := card_path_of(name))}
+    return [file for path in paths if (file := _fixture_of(folder, path))]
+
+
+def _fixture_of(folder: str, path: str) -> Path | None:
+    files = (Path(folder, name) for name in fixture_names(path))
+    return next((file for file in files if file.is_file()), None)
 
 
 def _folder_of_children(folder: str, draft: StageDraft) -> Path | None:
