@@ -127,6 +127,7 @@ def test_of_arms_with_the_same_score_none_is_called_best(lab, arms):
     said = lab.run("eval", "run.yaml").stdout
     assert "No one arm is best. These score the same: arm-1 (1), arm-2 (2)." in said
     assert said.count("tied") == 2
+    assert lab.board.run("last").card("eval").summary.startswith("2 of 2 arms share the top score")
 
 
 def test_only_what_was_added_is_run_and_an_evaluation_that_adds_nothing_is_run_anew(lab, arms):

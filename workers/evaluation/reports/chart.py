@@ -13,7 +13,7 @@ from matplotlib.transforms import Bbox
 from workers.evaluation.reports.tables import varied_settings
 from workers.evaluation.results.formats import Standing
 from workers.evaluation.results.lineup import Lineup
-from workers.evaluation.results.ranking import cost_of_a_trial
+from workers.evaluation.results.ranking import cost_of_a_trial, shown_standings
 
 # By standing: the legend's words, the marker and its colour. The shapes differ for readers who see no colours.
 _STYLES = {
@@ -64,10 +64,11 @@ def score_against_cost(lineup: Lineup) -> str | None:
 
 def _points(lineup: Lineup) -> list[_Point]:
     labels = _labels(lineup)
+    standings = shown_standings(lineup.ranking)
     points = []
     for name, summary in lineup.summaries.items():
         cost, score = cost_of_a_trial(summary), summary["mean_score"]
-        standing = lineup.ranking["standings"][name]
+        standing = standings[name]
         if cost is not None and score is not None and standing["verdict"]:
             points.append(
                 _Point(labels[name], cost * _TRIALS_PRICED, score, summary.get("interval"), standing)

@@ -7,7 +7,7 @@ from dispatch import format_usd
 from dispatch.views import Cell, Note, Table, Tone
 from workers.evaluation.display_names import setting_text, setting_texts
 from workers.evaluation.results.formats import ComparedSide, Ranking, Standing, Summary
-from workers.evaluation.results.ranking import cost_of_a_trial, equals_of_best
+from workers.evaluation.results.ranking import cost_of_a_trial, equals_of_best, shown_standings
 
 # By name, as in the ranking.
 Summaries = Mapping[str, Summary]
@@ -25,11 +25,11 @@ def arms_table(summaries: Summaries, ranking: Ranking, title: str = "Arms") -> T
         for heading, column in _figure_columns(summaries).items()
         if any(column(summary) is not None for summary in summaries.values())
     }
-    equals = equals_of_best(ranking)
+    standings = shown_standings(ranking)
     rows = []
     for name in in_order(summaries, ranking):
         summary = summaries[name]
-        standing = _standing(ranking["standings"][name], summary, is_shared=name in equals)
+        standing = _standing(standings[name], summary)
         cells = [column(summary) for column in figures.values()]
         rows.append([name, *settings[name].values(), score_and_interval(summary), standing, *cells])
     return Table(title, ["Arm", *_short_keys(keys), "Score (95%)", "Standing", *figures], rows)
@@ -80,8 +80,9 @@ def findings(summaries: Summaries, ranking: Ranking) -> Iterator[str]:
     if tied := [name for name in having("tied") if name not in equals]:
         best = "them" if equals else "it"
         yield f"Cannot be told apart from {best}, allowing for all the comparisons: {', '.join(tied)}."
-    elif having("worse") and not equals:
-        yield f"It is better than {', '.join(having('worse'))}, allowing for all the comparisons."
+    elif worse := having("worse"):
+        best = equals[0] if equals else "It"
+        yield f"{best} is better than {', '.join(worse)}, allowing for all the comparisons."
     if lacking := having(None):
         yield f"Not ranked, for lack of a score: {', '.join(lacking)}."
     if frontier := [name for name in in_order(summaries, ranking) if standings[name]["is_best_for_cost"]]:
@@ -174,8 +175,8 @@ def _figure(*keys: str, as_text: Callable[[Any], str]) -> _Column:
     return column
 
 
-def _standing(standing: Standing, summary: Summary, *, is_shared: bool) -> Cell:
-    verdict = "tied" if is_shared else standing["verdict"]
+def _standing(standing: Standing, summary: Summary) -> Cell:
+    verdict = standing["verdict"]
     if verdict is None:
         return None
     text = f"dropped at {summary['dropped_after']:,}" if verdict == "dropped" else verdict

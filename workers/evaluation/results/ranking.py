@@ -90,6 +90,14 @@ def equals_of_best(ranking: Ranking) -> list[str]:
     return [ranking["best"], *others] if ranking["best"] and others else []
 
 
+def shown_standings(ranking: Ranking) -> dict[str, Standing]:
+    """For a reader, to whom none of equals is the best. JSON names one, so that a script has an arm to use."""
+    standings = dict(ranking["standings"])
+    for name in equals_of_best(ranking):
+        standings[name] = standings[name] | {"verdict": "tied"}
+    return standings
+
+
 def unranked(was_dropped: Mapping[str, bool], reason: str) -> Ranking:
     """`was_dropped` has every name."""
     standings = {name: _unranked_standing(dropped) for name, dropped in was_dropped.items()}

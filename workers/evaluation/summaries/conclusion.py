@@ -7,7 +7,7 @@ from dispatch import Completed, Context, Failed
 from workers.evaluation.reports.plain_text import headline
 from workers.evaluation.reports.tables import arm_labels
 from workers.evaluation.results.formats import MatrixSummary, Ranking, Summary
-from workers.evaluation.results.ranking import rank_evaluations, unranked
+from workers.evaluation.results.ranking import equals_of_best, rank_evaluations, unranked
 from workers.evaluation.results.scoring import NoVerdict
 from workers.evaluation.schedules import Schedule
 from workers.evaluation.summaries.summary import ArmResults, save_summary, summarize
@@ -83,6 +83,8 @@ def _matrix_headline(matrix: MatrixSummary) -> str:
     best = matrix["ranking"]["best"]
     if best is None:
         return f"{len(summaries):,} arms, with no ranking: {matrix['ranking']['no_verdict']}"
+    if equals := equals_of_best(matrix["ranking"]):
+        return f"{len(equals):,} of {len(summaries):,} arms share the top score: {headline(summaries[best])}"
     return (
         f"the best of {len(summaries):,} arms is {arm_labels(summaries)[best]}: {headline(summaries[best])}"
     )
