@@ -1,5 +1,6 @@
 """`command` and `group`, which make every command read its flags and show its help in the same way."""
 
+import shlex
 import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
@@ -50,9 +51,9 @@ class Command(click.Command):
     def _refuse_forgotten_flag(self, ctx: click.Context, argument: str) -> None:
         flags = {flag for option in self.params for flag in option.opts}
         if "--param" in flags and "=" in argument:
-            ctx.fail(f"one argument too many. If it is a parameter, write --param {argument}")
+            ctx.fail(f"one argument too many. If it is a parameter, write --param {shlex.quote(argument)}")
         if "--map" in flags and argument.lower().endswith((".yaml", ".yml", ".json")):
-            ctx.fail(f"one argument too many. If it is a runtime map, write --map {argument}")
+            ctx.fail(f"one argument too many. If it is a runtime map, write --map {shlex.quote(argument)}")
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Options"):
