@@ -44,16 +44,16 @@ def test_patches_stand_side_by_side_and_a_click_chooses_one(page, fleet, tmp_pat
     assert page.evaluate("window.ran") is None
 
 
-def test_a_long_diff_is_read_on_its_own_page_and_not_in_the_inbox(web, tmp_path):
-    function = f"{web.project.write('editing/edit.py', EDIT.replace('card.item + ', '300_000 * '))}:edit"
+def test_a_long_diff_is_read_on_its_own_page_and_not_in_the_inbox(empty_web, project, tmp_path):
+    function = f"{project.write('editing/edit.py', EDIT.replace('card.item + ', '300_000 * '))}:edit"
     roles = {"roles": {"editor": {"adapter": "function", "config": {"function": function}}}}
     edit = {
         "id": "edit",
         "role": "editor",
         "folders": {"code": {"git": str(make_repository(tmp_path / "repo"))}},
     }
-    web.board.submit({"stages": [edit, gate("review", "edit")]}, roles).wait(120)
-    assert "The work is too long for this page" in web.client.get("/inbox").text
+    empty_web.board.submit({"stages": [edit, gate("review", "edit")]}, roles).wait(120)
+    assert "The work is too long for this page" in empty_web.client.get("/inbox").text
 
 
 def test_the_api_lists_the_choices_and_takes_only_one_of_them(web):
