@@ -9,8 +9,9 @@ from pathlib import Path
 from dispatch.compiler.roles import CompiledRole
 from dispatch.compiler.workflow.drafts import Scope, StageDraft
 from dispatch.files import read_document
+from dispatch.files.fixtures import fixture_in, fixtures_below
 from dispatch.model.contract.role import Role
-from dispatch.model.fixtures import card_path_of, fixture_names, is_recorded
+from dispatch.model.fixtures import is_recorded
 from dispatch.model.workflow.evidence import shape_problems
 from dispatch.model.workflow.plan import synthesized_refusal, works_after_synthesized
 from dispatch.validation import Findings
@@ -79,28 +80,22 @@ def _synthesizes(role: Role, draft: StageDraft) -> bool:
         return False
     if not (folder := role.config.get("mock_evidence_dir")):
         return True
-    if children := _folder_of_children(folder, draft):
-        return not children.is_dir()
-    return not _fixtures_in_folder(role, draft)
+    if parent := _outermost_parent(draft):
+        return not Path(folder, parent).is_dir()
+    return fixture_in(Path(folder), draft.name) is None
 
 
 def _fixtures_in_folder(role: Role, draft: StageDraft) -> list[Path]:
     """The files that the mock would read for the stage, or for its children."""
     if role.traits.coordinates or not (folder := role.config.get("mock_evidence_dir")):
         return []
-    paths = {draft.name}
-    if children := _folder_of_children(folder, draft):
-        names = (file.relative_to(folder).as_posix() for file in children.rglob("*.json"))
-        paths = {path for name in names if (path := card_path_of(name))}
-    return [file for path in paths if (file := _fixture_of(folder, path))]
+    if parent := _outermost_parent(draft):
+        return fixtures_below(Path(folder), parent)
+    file = fixture_in(Path(folder), draft.name)
+    return [file] if file else []
 
 
-def _fixture_of(folder: str, path: str) -> Path | None:
-    files = (Path(folder, name) for name in fixture_names(path))
-    return next((file for file in files if file.is_file()), None)
-
-
-def _folder_of_children(folder: str, draft: StageDraft) -> Path | None:
-    """Where children are what is mocked, their fixtures are in a folder of their outermost parent's name."""
+def _outermost_parent(draft: StageDraft) -> str | None:
+    """Where children are what is mocked, their fixtures are in a folder of this name."""
     parents = [each for each in draft.with_outer() if each.fans_out or each.document.revise]
-    return Path(folder, parents[-1].name) if parents else None
+    return parents[-1].name if parents else None

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dispatch.files import read_document
+from dispatch.files.fixtures import fixture_in
 from dispatch.fleet.calls.call import Call
 from dispatch.model.contract.card import digest, input_hash, is_safe_relative_path
 from dispatch.model.contract.context import Context
@@ -14,7 +15,7 @@ from dispatch.model.contract.outcomes import ESTIMATES, Completed, Failed, Outco
 from dispatch.model.contract.role import Role
 from dispatch.model.contract.worker import Config, Worker
 from dispatch.model.errors import BadInput, Problem
-from dispatch.model.fixtures import RUN_ID_MARK, fixture_names, is_recorded
+from dispatch.model.fixtures import RUN_ID_MARK, is_recorded
 from dispatch.model.workflow.evidence import make_evidence, shape_problems
 from dispatch.model.workflow.plan import synthesized_refusal, works_after_synthesized
 from dispatch.model.workflow.spec import Spec
@@ -66,10 +67,8 @@ def mock(call: Call, card: Context) -> Sourced:
 
 
 def _fixture_file(config: Config, path: str) -> Path | None:
-    if config.mock_evidence_dir:
-        for name in fixture_names(path):
-            if (config.mock_evidence_dir / name).is_file():
-                return config.mock_evidence_dir / name
+    if config.mock_evidence_dir and (file := fixture_in(config.mock_evidence_dir, path)):
+        return file
     return config.mock_evidence_file
 
 
