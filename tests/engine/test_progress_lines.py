@@ -22,6 +22,10 @@ def test_the_polls_of_outside_work_are_no_news_but_a_new_attempt_or_a_lost_node_
     lines.show(view)
     assert states_said(capsys) == ["ready", "running"]
 
+    for card.state, card.waiting_for in [*POLLS, ("completed", None)]:
+        lines.show(view)
+    assert states_said(capsys) == ["waiting", "completed"]
+
 
 def test_the_warning_of_a_retry_keeps_the_start_of_a_cause_without_spaces(board, work, capsys):
     view = work.finish(board, {"id": "job", "code": "output = 1"}).poll()

@@ -206,19 +206,20 @@ def test_a_fixture_that_is_no_evidence_and_a_deadline_with_a_unit_are_refused_at
 
 @pytest.mark.parametrize(
     ("stage", "file"),
-    [({}, "work.json"), ({}, "work.evidence.json"), ({"for_each": ["a"]}, "work/0.json")],
+    [({}, "draft.json"), ({}, "draft.evidence.json"), ({"for_each": ["a"]}, "draft/0.json")],
 )
 def test_a_malformed_fixture_in_a_folder_is_refused_at_submit(board, project, stage, file):
     project.write(f"fixtures/{file}", json.dumps({"sumary": "Yes."}))
     with pytest.raises(BadInput, match=f"fixtures/{file}.*summary: say"):
-        board.check(*documents([stage], mock_evidence_dir="fixtures"), mode="mock")
+        board.check(*documents([{"id": "draft", **stage}], mock_evidence_dir="fixtures"), mode="mock")
 
 
 def test_files_that_a_mock_does_not_read_are_not_checked(board, project):
-    project.write("fixtures/work/0.json", json.dumps({"summary": "Yes."}))
-    project.write("fixtures/work/0.evidence.json", "{}")
-    project.write("fixtures/work/0.artifacts/data.json", "{}")
-    run = board.submit(*documents([{"for_each": ["a"]}], mock_evidence_dir="fixtures"), mode="mock")
+    project.write("fixtures/draft/0.json", json.dumps({"summary": "Yes."}))
+    project.write("fixtures/draft/0.evidence.json", "{}")
+    project.write("fixtures/draft/0.artifacts/data.json", "{}")
+    stage = {"id": "draft", "for_each": ["a"]}
+    run = board.submit(*documents([stage], mock_evidence_dir="fixtures"), mode="mock")
     assert run.wait(60).status == "completed"
 
 
